@@ -1,0 +1,140 @@
+//! Choosing an instruction set at run time.
+#![allow(unsafe_code)]
+
+use std::sync::OnceLock;
+
+/// An instruction set that this processor has: no other can be constructed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Isa {
+    level: Level,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Level {
+    #[cfg(target_arch = "x86_64")]
+    Avx512,
+    #[cfg(target_arch = "x86_64")]
+    Avx2,
+    #[cfg(target_arch = "aarch64")]
+    Neon,
+    Portable,
+}
+
+impl Isa {
+    /// The instruction set named by `TEGULA_ISA` if that is available, or else the widest. Decided once.
+    pub fn best() -> Isa {
+        static BEST: OnceLock<Isa> = OnceLock::new();
+        *BEST.get_or_init(|| Isa::from_env().unwrap_or_else(|_| Isa::available()[0]))
+    }
+
+    /// As [`Isa::best`], but says so when `TEGULA_ISA` names nothing that this processor has.
+    pub fn from_env() -> Result<Isa, String> {
+        match std::env::var_os("TEGULA_ISA").filter(|name| !name.is_empty()) {
+            Some(name) => Isa::named(&name.to_string_lossy()),
+            None => Ok(Isa::available()[0]),
+        }
+    }
+
+    fn named(name: &str) -> Result<Isa, String> {
+        let available = Isa::available();
+        available.iter().copied().find(|isa| isa.name().eq_ignore_ascii_case(name)).ok_or_else(|| {
+            let names: Vec<_> = available.iter().map(|isa| isa.name()).collect();
+            format!("TEGULA_ISA is {name:?}, but this processor offers only {}", names.join(", "))
+        })
+    }
+
+    /// Every instruction set that this processor has, widest first. The last is `portable`.
+    pub fn available() -> Vec<Isa> {
+        let mut levels = Vec::new();
+        #[cfg(target_arch = "x86_64")]
+        {
+            use std::arch::is_x86_feature_detected as has;
+            if has!("avx2") && has!("fma") && has!("f16c") {
+                if has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl") {
+                    levels.push(Level::Avx512);
+                }
+                levels.push(Level::Avx2);
+            }
+        }
+        #[cfg(target_arch = "aarch64")]
+        levels.push(Level::Neon);
+        levels.push(Level::Portable);
+        levels.into_iter().map(|level| Isa { level }).collect()
+    }
+
+    /// `avx512`, `avx2`, `neon` or `portable`.
+    pub fn name(self) -> &'static str {
+        match self.level {
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 => "avx512",
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 => "avx2",
+            #[cfg(target_arch = "aarch64")]
+            Level::Neon => "neon",
+            Level::Portable => "portable",
+        }
+    }
+
+    /// Runs `f` compiled for this instruction set, so that its plain loops become vector code.
+    ///
+    /// Only what is inlined gains: mark the closure, and whatever it calls, `#[inline(always)]`.
+    ///
+    /// ```
+    /// use tegula_simd::{Isa, math};
+    ///
+    /// let mut values = [0.0; 100];
+    /// Isa::best().vectorize(
+    ///     #[inline(always)]
+    ///     || {
+    ///         for value in &mut values {
+    ///             *value = math::exp(*value);
+    ///         }
+    ///     },
+    /// );
+    /// assert_eq!(values, [1.0; 100]);
+    /// ```
+    #[inline(always)]
+    pub fn vectorize<R>(self, f: impl FnOnce() -> R) -> R {
+        match self.level {
+            // SAFETY: `available` detected these features before it made this level.
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 => unsafe { with_avx512(f) },
+            // SAFETY: as above.
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 => unsafe { with_avx2(f) },
+            _ => with_baseline(f),
+        }
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")]
+fn with_avx512<R>(f: impl FnOnce() -> R) -> R {
+    f()
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2,fma,f16c")]
+fn with_avx2<R>(f: impl FnOnce() -> R) -> R {
+    f()
+}
+
+/// Out of line like the others, so that callers stay small.
+#[inline(never)]
+fn with_baseline<R>(f: impl FnOnce() -> R) -> R {
+    f()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_round_trip_and_a_wrong_one_lists_the_choices() {
+        for isa in Isa::available() {
+            assert_eq!(Isa::named(isa.name()), Ok(isa));
+        }
+        let message = Isa::named("mmx").unwrap_err();
+        assert!(message.contains("\"mmx\"") && message.contains("portable"), "{message}");
+    }
+}

@@ -1,0 +1,18 @@
+//! The CPU kernels of Tegula: slices in, slices out.
+//!
+//! An [`Isa`] picks the instruction set at run time, a [`ThreadPool`] spreads the work, and a [`Cpu`] is the pair that
+//! every kernel takes. The whole interface is safe: a kernel panics if a slice is too short for its shape.
+
+mod isa;
+pub mod math;
+mod threads;
+
+pub use isa::Isa;
+pub use threads::ThreadPool;
+
+/// Where a kernel runs. Kernels decide for themselves when work is too small to split.
+#[derive(Clone, Copy, Debug)]
+pub struct Cpu<'a> {
+    pub isa: Isa,
+    pub pool: &'a ThreadPool,
+}

@@ -1,0 +1,4 @@
+//! Every kernel against a plain reference. One binary, since linking costs more than running.
+
+mod math;
+mod threads;
