@@ -1,1 +1,18 @@
-//! The vocabulary that every other crate shares.
+//! The vocabulary that every other crate shares: element types, symbolic sizes, strided layouts and errors.
+
+mod dim;
+mod dtype;
+mod element;
+mod error;
+mod layout;
+mod scalar;
+mod shape;
+
+pub use dim::{Bindings, Dim, Symbol};
+pub use dtype::DType;
+pub use element::Element;
+pub use error::{Code, Error, Result, Status};
+pub use half::{bf16, f16};
+pub use layout::{Layout, Sizes};
+pub use scalar::Scalar;
+pub use shape::{MAX_RANK, Shape, TensorType};

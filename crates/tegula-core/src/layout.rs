@@ -1,0 +1,183 @@
+use smallvec::SmallVec;
+
+/// One integer per axis, inline for the usual ranks.
+pub type Sizes = SmallVec<[usize; 4]>;
+
+/// Where a tensor's elements lie in its storage. Strides and the offset count elements, and a stride of 0 repeats.
+///
+/// Views are changes of layout alone. Their arguments are checked by the ops' shape rules, not here.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Layout {
+    pub sizes: Sizes,
+    pub strides: Sizes,
+    pub offset: usize,
+}
+
+impl Layout {
+    /// Row-major order with no gaps.
+    #[inline]
+    pub fn contiguous(sizes: &[usize]) -> Self {
+        let mut strides = Sizes::from_slice(sizes);
+        let mut step = 1_usize;
+        for stride in strides.iter_mut().rev() {
+            // Only an empty tensor can wrap, and its strides are never followed.
+            (*stride, step) = (step, step.wrapping_mul(*stride));
+        }
+        Self { sizes: Sizes::from_slice(sizes), strides, offset: 0 }
+    }
+
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.sizes.len()
+    }
+
+    #[inline]
+    pub fn numel(&self) -> usize {
+        self.sizes.iter().fold(1, |count, &size| count.wrapping_mul(size))
+    }
+
+    /// Each axis's size and stride.
+    #[inline]
+    pub fn axes(&self) -> impl DoubleEndedIterator<Item = (usize, usize)> + ExactSizeIterator {
+        self.sizes.iter().copied().zip(self.strides.iter().copied())
+    }
+
+    #[inline]
+    pub fn is_contiguous(&self) -> bool {
+        let mut step = 1_usize;
+        let mut in_order = true;
+        for (size, stride) in self.axes().rev() {
+            in_order &= size == 1 || stride == step;
+            step = step.wrapping_mul(size);
+        }
+        in_order || step == 0
+    }
+
+    /// Whether several positions name one element, so that it cannot be written through.
+    pub fn repeats(&self) -> bool {
+        self.axes().any(|(size, stride)| size > 1 && stride == 0)
+    }
+
+    /// The layout with each repeating axis cut to one position. Broadcasting it gives `self` back.
+    #[must_use]
+    pub fn without_repeats(&self) -> Layout {
+        let sizes = self.axes().map(|(size, stride)| if stride == 0 { size.min(1) } else { size }).collect();
+        Layout { sizes, ..self.clone() }
+    }
+
+    /// The axes from the slowest in memory to the fastest.
+    pub fn memory_order(&self) -> Sizes {
+        let mut order: Sizes = (0..self.rank()).collect();
+        order.sort_by_key(|&axis| std::cmp::Reverse(self.strides[axis]));
+        order
+    }
+
+    /// Axis `i` of the result is axis `order[i]` of `self`.
+    #[must_use]
+    pub fn permute(&self, order: &[usize]) -> Layout {
+        let pick = |values: &Sizes| order.iter().map(|&axis| values[axis]).collect();
+        Layout { sizes: pick(&self.sizes), strides: pick(&self.strides), offset: self.offset }
+    }
+
+    /// Repeats axes of size 1, and adds leading axes, to reach `sizes`.
+    #[inline]
+    #[must_use]
+    pub fn broadcast(&self, sizes: &[usize]) -> Layout {
+        let mut strides = Sizes::from_elem(0, sizes.len());
+        for ((stride, &wanted), (size, own)) in strides.iter_mut().zip(sizes).rev().zip(self.axes().rev()) {
+            if size == wanted {
+                *stride = own;
+            }
+        }
+        Layout { sizes: Sizes::from_slice(sizes), strides, offset: self.offset }
+    }
+
+    /// Keeps `len` positions of `axis`, `step` apart, from `start` on.
+    #[must_use]
+    pub fn slice(&self, axis: usize, start: usize, len: usize, step: usize) -> Layout {
+        let mut view = self.clone();
+        view.sizes[axis] = len;
+        if view.numel() > 0 {
+            view.offset += start * self.strides[axis];
+            view.strides[axis] *= if len > 1 { step } else { 1 };
+        }
+        view
+    }
+
+    /// The same elements in the same row-major order under new sizes, if strides can express that.
+    pub fn reshape(&self, sizes: &[usize]) -> Option<Layout> {
+        let mut view = Layout { offset: self.offset, ..Layout::contiguous(sizes) };
+        if self.is_contiguous() {
+            return Some(view);
+        }
+        // Each new axis takes a factor from a run of old axes that are evenly spaced in memory.
+        let mut old = self.axes().rev().filter(|&(size, _)| size != 1);
+        let (mut left, mut step) = (1, 1);
+        for (&size, stride) in sizes.iter().zip(&mut view.strides).rev() {
+            while left % size != 0 {
+                let (old_size, old_stride) = old.next()?;
+                if left == 1 {
+                    step = old_stride;
+                } else if old_stride != step * left {
+                    return None;
+                }
+                left *= old_size;
+            }
+            *stride = step;
+            (left, step) = (left / size, step * size);
+        }
+        Some(view)
+    }
+
+    /// The offset of the element that comes `index`-th in row-major order.
+    #[inline]
+    pub fn offset_of(&self, mut index: usize) -> usize {
+        let mut offset = self.offset;
+        for (size, stride) in self.axes().rev() {
+            offset += index % size * stride;
+            index /= size;
+        }
+        offset
+    }
+
+    /// The offset of each element in row-major order: plain and slow, for small tensors and reference code.
+    pub fn offsets(&self) -> impl ExactSizeIterator<Item = usize> {
+        (0..self.numel()).map(|index| self.offset_of(index))
+    }
+
+    /// The layout of the axes in `range` alone, the others held at position 0.
+    #[must_use]
+    pub fn sub_axes(&self, range: std::ops::Range<usize>) -> Layout {
+        Layout { sizes: self.sizes[range.clone()].into(), strides: self.strides[range].into(), offset: self.offset }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reshaped_view_keeps_the_order_of_elements() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut strided_views = 0;
+        for _ in 0..2000 {
+            let sizes: Vec<usize> = (0..rng.usize(1..5)).map(|_| rng.usize(1..5)).collect();
+            let mut order: Vec<usize> = (0..sizes.len()).collect();
+            rng.shuffle(&mut order);
+            let mut layout = Layout::contiguous(&sizes).permute(&order);
+            layout = layout.slice(0, 0, layout.sizes[0].div_ceil(2), rng.usize(1..3));
+
+            let (mut left, mut wanted) = (layout.numel(), vec![]);
+            while left > 1 {
+                let factor = (rng.usize(1..=left)..=left).find(|factor| left % factor == 0).unwrap();
+                wanted.push(factor);
+                left /= factor;
+            }
+            if let Some(view) = layout.reshape(&wanted) {
+                assert!(view.offsets().eq(layout.offsets()), "{layout:?} as {view:?}");
+                strided_views += usize::from(!layout.is_contiguous());
+            }
+        }
+        assert!(strided_views > 100);
+    }
+}

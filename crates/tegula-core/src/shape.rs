@@ -1,0 +1,166 @@
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+
+use smallvec::SmallVec;
+
+use crate::{Bindings, DType, Dim, Result, Sizes, bail, ensure, error};
+
+/// The most axes that a tensor can have.
+pub const MAX_RANK: usize = 32;
+
+/// The extents of a tensor, each a number or, while tracing, an expression. It derefs to `[Dim]`.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub struct Shape(SmallVec<[Dim; 4]>);
+
+impl Shape {
+    /// The number of elements.
+    pub fn numel(&self) -> Dim {
+        self.iter().product()
+    }
+
+    /// The extents as plain integers. Fails if one is symbolic or negative.
+    #[inline]
+    pub fn sizes(&self) -> Result<Sizes> {
+        let mut sizes = Sizes::new();
+        for dim in self.iter() {
+            let Some(size) = dim.as_i64() else { bail!(NotConcrete, "the shape {self} is not known until run time") };
+            let Ok(size) = usize::try_from(size) else {
+                bail!(NegativeExtent, "the shape {self} has a negative extent")
+            };
+            sizes.push(size);
+        }
+        Ok(sizes)
+    }
+
+    /// Whether every extent is a number.
+    #[inline]
+    pub fn is_concrete(&self) -> bool {
+        self.iter().all(|dim| dim.as_i64().is_some())
+    }
+
+    /// The shape with numbers in place of expressions.
+    #[doc(hidden)]
+    pub fn bind(&self, bindings: &Bindings) -> Result<Shape> {
+        self.iter().map(|dim| dim.evaluate(bindings).map(Dim::from)).collect()
+    }
+
+    /// The shape that both broadcast to, by NumPy's rules. What cannot be told yet is checked at run time.
+    #[inline]
+    pub fn broadcast(&self, other: &Shape) -> Result<Shape> {
+        if self == other || other.is_empty() {
+            return Ok(self.clone());
+        }
+        let (mut result, shorter) =
+            if self.len() >= other.len() { (self.clone(), other) } else { (other.clone(), self) };
+        for (dim, peer) in result.iter_mut().rev().zip(shorter.iter().rev()) {
+            *dim = dim.broadcast(peer).ok_or_else(|| error!(ShapeMismatch, "{self} and {other} do not broadcast"))?;
+        }
+        Ok(result)
+    }
+
+    /// Whether this shape can broadcast to `target`, for some values of the symbols.
+    #[inline]
+    pub fn may_broadcast_to(&self, target: &Shape) -> bool {
+        let mut pairs = self.iter().rev().zip(target.iter().rev());
+        self.len() <= target.len() && pairs.all(|(dim, wanted)| dim.may_equal(wanted) || dim.may_equal(&Dim::ONE))
+    }
+
+    /// Appends an extent.
+    pub fn push(&mut self, extent: impl Into<Dim>) {
+        self.0.push(extent.into());
+    }
+
+    /// The shape with one extent replaced.
+    #[must_use]
+    pub fn with(&self, axis: usize, extent: impl Into<Dim>) -> Shape {
+        self.splice(axis..axis + 1, &[extent.into()])
+    }
+
+    /// The shape with a run of axes replaced by any number of others.
+    #[must_use]
+    pub fn splice(&self, axes: std::ops::Range<usize>, extents: &[Dim]) -> Shape {
+        self[..axes.start].iter().chain(extents).chain(&self[axes.end..]).collect()
+    }
+
+    /// The position of `axis`, where a negative one counts from the end.
+    #[inline]
+    pub fn axis(&self, axis: i64) -> Result<usize> {
+        let rank = self.len() as i64;
+        ensure!((-rank..rank).contains(&axis), AxisOutOfRange, "the shape {self} has no axis {axis}");
+        Ok(if axis < 0 { axis + rank } else { axis } as usize)
+    }
+}
+
+impl Deref for Shape {
+    type Target = [Dim];
+
+    #[inline]
+    fn deref(&self) -> &[Dim] {
+        &self.0
+    }
+}
+
+impl DerefMut for Shape {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [Dim] {
+        &mut self.0
+    }
+}
+
+impl<D: Into<Dim>> FromIterator<D> for Shape {
+    #[inline]
+    fn from_iter<I: IntoIterator<Item = D>>(extents: I) -> Self {
+        Self(extents.into_iter().map(Into::into).collect())
+    }
+}
+
+impl<D: Into<Dim>, const N: usize> From<[D; N]> for Shape {
+    #[inline]
+    fn from(extents: [D; N]) -> Self {
+        extents.into_iter().collect()
+    }
+}
+
+impl<D: Into<Dim> + Clone> From<&[D]> for Shape {
+    #[inline]
+    fn from(extents: &[D]) -> Self {
+        extents.iter().cloned().collect()
+    }
+}
+
+impl fmt::Display for Shape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}", &self[..])
+    }
+}
+
+impl fmt::Debug for Shape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// An element type and a shape: all that a shape rule knows of a tensor. Shown as `f32[batch, 384]`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct TensorType {
+    pub dtype: DType,
+    pub shape: Shape,
+}
+
+impl TensorType {
+    #[inline]
+    pub fn new(dtype: DType, shape: impl Into<Shape>) -> Self {
+        Self { dtype, shape: shape.into() }
+    }
+
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.shape.len()
+    }
+}
+
+impl fmt::Display for TensorType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.dtype, self.shape)
+    }
+}
