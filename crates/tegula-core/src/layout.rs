@@ -65,11 +65,44 @@ impl Layout {
         Layout { sizes, ..self.clone() }
     }
 
-    /// The axes from the slowest in memory to the fastest.
+    /// The axes from the slowest in memory to the fastest. Those that repeat or have one position keep their place.
     pub fn memory_order(&self) -> Sizes {
         let mut order: Sizes = (0..self.rank()).collect();
-        order.sort_by_key(|&axis| std::cmp::Reverse(self.strides[axis]));
+        let places: Sizes = (0..self.rank()).filter(|&axis| self.sizes[axis] > 1 && self.strides[axis] > 0).collect();
+        let mut sorted = places.clone();
+        sorted.sort_by_key(|&axis| std::cmp::Reverse(self.strides[axis]));
+        for (place, axis) in places.into_iter().zip(sorted) {
+            order[place] = axis;
+        }
         order
+    }
+
+    /// No gaps, with the axes lying in memory in the given order, slowest first.
+    pub fn dense(sizes: &[usize], order: &[usize]) -> Layout {
+        let mut layout = Layout::contiguous(sizes);
+        let mut step = 1_usize;
+        for &axis in order.iter().rev() {
+            (layout.strides[axis], step) = (step, step.wrapping_mul(sizes[axis]));
+        }
+        layout
+    }
+
+    /// The same elements in the same order on the fewest axes, and at least one.
+    #[must_use]
+    pub fn coalesce(&self) -> Layout {
+        let mut merged = Layout { sizes: Sizes::new(), strides: Sizes::new(), offset: self.offset };
+        for (size, stride) in self.axes().filter(|&(size, _)| size != 1) {
+            match merged.sizes.last_mut().zip(merged.strides.last_mut()) {
+                Some((outer_size, outer_stride)) if *outer_stride == size.wrapping_mul(stride) => {
+                    (*outer_size, *outer_stride) = (outer_size.wrapping_mul(size), stride);
+                }
+                _ => {
+                    merged.sizes.push(size);
+                    merged.strides.push(stride);
+                }
+            }
+        }
+        if merged.rank() == 0 { Layout { offset: self.offset, ..Layout::contiguous(&[1]) } } else { merged }
     }
 
     /// Axis `i` of the result is axis `order[i]` of `self`.

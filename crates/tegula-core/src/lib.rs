@@ -8,7 +8,7 @@ mod layout;
 mod scalar;
 mod shape;
 
-pub use dim::{Bindings, Dim, Symbol};
+pub use dim::{Bindings, Deferred, Dim, Symbol};
 pub use dtype::DType;
 pub use element::Element;
 pub use error::{Code, Error, Result, Status};

@@ -3,7 +3,7 @@ use std::ops::{Deref, DerefMut};
 
 use smallvec::SmallVec;
 
-use crate::{Bindings, DType, Dim, Result, Sizes, bail, ensure, error};
+use crate::{Bindings, DType, Dim, Error, Result, Sizes, ensure, error};
 
 /// The most axes that a tensor can have.
 pub const MAX_RANK: usize = 32;
@@ -23,13 +23,19 @@ impl Shape {
     pub fn sizes(&self) -> Result<Sizes> {
         let mut sizes = Sizes::new();
         for dim in self.iter() {
-            let Some(size) = dim.as_i64() else { bail!(NotConcrete, "the shape {self} is not known until run time") };
-            let Ok(size) = usize::try_from(size) else {
-                bail!(NegativeExtent, "the shape {self} has a negative extent")
-            };
-            sizes.push(size);
+            let size = dim.as_i64().and_then(|size| usize::try_from(size).ok());
+            sizes.push(size.ok_or_else(|| self.not_a_size(dim))?);
         }
         Ok(sizes)
+    }
+
+    #[cold]
+    fn not_a_size(&self, extent: &Dim) -> Error {
+        match extent.as_i64() {
+            Some(_) => error!(NegativeExtent, "the shape {self} has a negative extent"),
+            None if *extent == Dim::UNDEFINED => error!(SizeOverflow, "an extent of {self} overflows 64 bits"),
+            None => error!(NotConcrete, "the shape {self} is not known until run time"),
+        }
     }
 
     /// Whether every extent is a number.
@@ -125,6 +131,18 @@ impl<D: Into<Dim> + Clone> From<&[D]> for Shape {
     #[inline]
     fn from(extents: &[D]) -> Self {
         extents.iter().cloned().collect()
+    }
+}
+
+impl<D: Into<Dim>> From<Vec<D>> for Shape {
+    fn from(extents: Vec<D>) -> Self {
+        extents.into_iter().collect()
+    }
+}
+
+impl From<&Shape> for Shape {
+    fn from(shape: &Shape) -> Self {
+        shape.clone()
     }
 }
 

@@ -11,7 +11,7 @@ mod tests;
 use std::sync::Arc;
 
 use polynomial::{Atom, Polynomial};
-pub use symbol::{Bindings, Symbol};
+pub use symbol::{Bindings, Deferred, Symbol};
 
 use crate::{Result, error};
 
@@ -35,7 +35,9 @@ impl Dim {
     pub const ZERO: Dim = Dim(Repr::Number(0));
     /// The number 1.
     pub const ONE: Dim = Dim(Repr::Number(1));
-    const UNDEFINED: Dim = Dim(Repr::Undefined);
+    /// What overflow gives, and what a shape rule gives for an extent that only running the op can tell.
+    #[doc(hidden)]
+    pub const UNDEFINED: Dim = Dim(Repr::Undefined);
 
     /// The number, unless this is an expression.
     #[inline]
@@ -119,7 +121,7 @@ macro_rules! from_integers {
         }
     )*};
 }
-from_integers!(i32, i64, usize);
+from_integers!(i32, i64, u32, u64, usize);
 
 impl From<&Dim> for Dim {
     #[inline]

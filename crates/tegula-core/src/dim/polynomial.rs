@@ -2,7 +2,7 @@
 
 use super::bounds::Bounds;
 use super::{Bindings, Dim, Repr, Symbol, floor_divide};
-use crate::{Result, error};
+use crate::Result;
 
 /// A product of two sums is multiplied out only up to this weight, so that expressions cannot grow exponentially.
 const MAX_EXPANDED_WEIGHT: usize = 128;
@@ -50,9 +50,7 @@ impl Atom {
     fn evaluate(&self, bindings: &Bindings) -> Result<Option<i64>> {
         let mut values = self.operands().iter().map(|operand| operand.evaluate(bindings));
         Ok(Some(match self {
-            Atom::Symbol(symbol) => *bindings
-                .get(symbol)
-                .ok_or_else(|| error!(UnboundSymbol, "the size \"{symbol}\" is not an extent of any input"))?,
+            Atom::Symbol(symbol) => symbol.value(bindings)?,
             Atom::Quotient([a, b]) => return Ok(floor_divide(a.evaluate(bindings)?, b.evaluate(bindings)?)),
             Atom::Min(_) => values.try_fold(i64::MAX, |least, value| value.map(|value| least.min(value)))?,
             Atom::Max(_) => values.try_fold(i64::MIN, |most, value| value.map(|value| most.max(value)))?,
@@ -147,8 +145,10 @@ pub(super) fn add_scaled(a: &Dim, b: &Dim, scale: i64) -> Dim {
 pub(super) fn multiply(a: &Dim, b: &Dim) -> Dim {
     let (left, right) = (terms_of(a), terms_of(b));
     let expanded_weight = left.len() * b.weight() as usize + right.len() * a.weight() as usize;
-    if left.len().min(right.len()) > 1 && expanded_weight > MAX_EXPANDED_WEIGHT {
-        return Dim::from(Atom::Group(a.clone())) * Dim::from(Atom::Group(b.clone()));
+    let copies_symbols = left.len().max(right.len()) > 1 && a.as_i64().is_none() && b.as_i64().is_none();
+    if copies_symbols && expanded_weight > MAX_EXPANDED_WEIGHT {
+        let factor = |dim: &Dim, terms: usize| if terms > 1 { Atom::Group(dim.clone()).into() } else { dim.clone() };
+        return factor(a, left.len()) * factor(b, right.len());
     }
     let mut terms = vec![];
     for (x, y) in left.iter().flat_map(|x| right.iter().map(move |y| (x, y))) {

@@ -1,0 +1,199 @@
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use tegula_core::{DType, Element, Layout, Result, Scalar, TensorType, ensure, error, with_element};
+
+use crate::SharedBytes;
+use crate::storage::Storage;
+
+/// A strided view of elements in memory: what a tensor holds once it has been computed.
+#[derive(Clone)]
+pub struct Array {
+    storage: Arc<Storage>,
+    dtype: DType,
+    layout: Layout,
+    packed: bool,
+}
+
+/// The bytes that a dense array takes, if they can be addressed.
+#[inline]
+fn byte_count(dtype: DType, sizes: &[usize]) -> Result<usize> {
+    // Extents of 0 count as 1 here, so that no stride or partial product of an empty array overflows either.
+    let span = sizes.iter().try_fold(dtype.size(), |bytes, &size| bytes.checked_mul(size.max(1)));
+    match span.filter(|&bytes| isize::try_from(bytes).is_ok()) {
+        Some(bytes) => Ok(if sizes.contains(&0) { 0 } else { bytes }),
+        None => Err(error!(SizeOverflow, "the size of {dtype}{sizes:?} in bytes overflows")),
+    }
+}
+
+impl Array {
+    /// A contiguous array with arbitrary contents.
+    #[inline]
+    pub fn empty(dtype: DType, sizes: &[usize]) -> Result<Array> {
+        Array::dense(dtype, Layout::contiguous(sizes))
+    }
+
+    /// An array with arbitrary contents, in a layout that has no gaps and no offset.
+    #[inline]
+    pub fn dense(dtype: DType, layout: Layout) -> Result<Array> {
+        Array::written(dtype, layout, |_| Ok(()))
+    }
+
+    /// As [`Array::dense`], with the bytes written before they are shared, which saves an atomic operation.
+    #[inline]
+    pub fn written(dtype: DType, layout: Layout, write: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<Array> {
+        let mut storage = Storage::new(byte_count(dtype, &layout.sizes)?)?;
+        write(storage.bytes_mut().unwrap_or_default())?;
+        Ok(Array { storage: Arc::new(storage), dtype, layout, packed: false })
+    }
+
+    /// Weights in a back end's own arrangement. They keep their type, but only the op they were made for can read them.
+    pub fn packed(like: &Array, bytes: usize, write: impl FnOnce(&mut [u8])) -> Result<Array> {
+        let mut storage = Storage::new(bytes)?;
+        write(storage.bytes_mut().unwrap_or_default());
+        let layout = Layout::contiguous(&[]).broadcast(like.sizes());
+        Ok(Array { storage: Arc::new(storage), dtype: like.dtype, layout, packed: true })
+    }
+
+    pub fn from_slice<T: Element>(values: &[T], sizes: &[usize]) -> Result<Array> {
+        let wanted = byte_count(T::DTYPE, sizes)? / T::DTYPE.size();
+        ensure!(values.len() == wanted, ShapeMismatch, "{} values do not fill the shape {sizes:?}", values.len());
+        Array::written(T::DTYPE, Layout::contiguous(sizes), |bytes| {
+            let stored = bytemuck::cast_slice_mut::<u8, T::Stored>(bytes);
+            stored.iter_mut().zip(values).for_each(|(stored, value)| *stored = value.store());
+            Ok(())
+        })
+    }
+
+    /// A 0-D array of `value`, cast to `dtype`.
+    #[inline]
+    pub fn scalar(value: Scalar, dtype: DType) -> Array {
+        let mut storage = Storage::Inline([0; _], dtype.size());
+        let bytes = storage.bytes_mut().unwrap_or_default();
+        with_element!(dtype, T => bytes.copy_from_slice(bytemuck::bytes_of(&value.to::<T>().store())));
+        Array { storage: Arc::new(storage), dtype, layout: Layout::contiguous(&[]), packed: false }
+    }
+
+    /// Borrows contiguous elements, which need not be aligned.
+    pub fn borrowed(bytes: &SharedBytes, range: Range<usize>, dtype: DType, sizes: &[usize]) -> Result<Array> {
+        let (wanted, available) = (byte_count(dtype, sizes)?, bytes.as_ref().len());
+        let inside = bytes.as_ref().get(range.clone()).is_some();
+        ensure!(inside, InvalidData, "bytes {range:?} lie outside the {available} that there are");
+        ensure!(range.len() == wanted, InvalidData, "{dtype}{sizes:?} takes {wanted} bytes, not {}", range.len());
+        if wanted == 0 {
+            return Array::empty(dtype, sizes);
+        }
+        let storage = Arc::new(Storage::Borrowed(bytes.clone(), range));
+        Ok(Array { storage, dtype, layout: Layout::contiguous(sizes), packed: false })
+    }
+
+    /// Another view of the same storage.
+    #[inline]
+    #[must_use]
+    pub fn view(&self, layout: Layout) -> Array {
+        Array { storage: Arc::clone(&self.storage), layout, ..*self }
+    }
+
+    /// As [`Array::view`], with each element repeated as broadcasting to `sizes` asks.
+    pub fn broadcast(&self, sizes: &[usize]) -> Result<Array> {
+        byte_count(self.dtype, sizes)?;
+        Ok(self.view(self.layout.broadcast(sizes)))
+    }
+
+    /// The same bits as elements of another type of the same size.
+    #[must_use]
+    pub fn reinterpret(&self, dtype: DType) -> Array {
+        assert_eq!(dtype.size(), self.dtype.size());
+        Array { dtype, ..self.clone() }
+    }
+
+    #[inline]
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    #[inline]
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    #[inline]
+    pub fn sizes(&self) -> &[usize] {
+        &self.layout.sizes
+    }
+
+    #[inline]
+    pub fn numel(&self) -> usize {
+        self.layout.numel()
+    }
+
+    #[inline]
+    pub fn tensor_type(&self) -> TensorType {
+        TensorType::new(self.dtype, self.sizes())
+    }
+
+    #[inline]
+    pub fn is_packed(&self) -> bool {
+        self.packed
+    }
+
+    /// False only for borrowed bytes, which can be moved but must be copied before arithmetic.
+    #[inline]
+    pub fn is_aligned(&self) -> bool {
+        !matches!(*self.storage, Storage::Borrowed(..))
+            || self.bytes().as_ptr().addr().is_multiple_of(self.dtype.size())
+    }
+
+    /// The whole storage, which the layout indexes.
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        self.storage.bytes()
+    }
+
+    /// The whole storage as elements.
+    ///
+    /// # Panics
+    /// Unless the array [is aligned](Array::is_aligned) for `T`.
+    #[inline]
+    pub fn elements<T: Pod>(&self) -> &[T] {
+        bytemuck::cast_slice(self.bytes())
+    }
+
+    /// The layout and the whole storage, unless that is shared, read-only or broadcast.
+    #[inline]
+    pub fn writable(&mut self) -> Option<(&Layout, &mut [u8])> {
+        let bytes = Arc::get_mut(&mut self.storage)?.bytes_mut()?;
+        (!self.layout.repeats() || self.layout.numel() == 0).then_some((&self.layout, bytes))
+    }
+
+    /// Each element in row-major order: plain and slow, for small arrays.
+    pub fn scalars(&self) -> impl ExactSizeIterator<Item = Scalar> {
+        self.layout.offsets().map(|offset| self.scalar_at(offset))
+    }
+
+    /// The element at an offset into the storage.
+    pub fn scalar_at(&self, offset: usize) -> Scalar {
+        let bytes = &self.bytes()[offset * self.dtype.size()..][..self.dtype.size()];
+        with_element!(self.dtype, T => T::load(bytemuck::pod_read_unaligned(bytes)).to_scalar())
+    }
+
+    /// Equal for two arrays exactly when they are the same view of the same storage.
+    pub fn identity(&self) -> (usize, DType, &Layout) {
+        (Arc::as_ptr(&self.storage).addr(), self.dtype, &self.layout)
+    }
+
+    /// Stops the pages of a mapped file behind this array from counting as resident, once a copy has replaced them.
+    pub fn evict(&self) {
+        if let Storage::Borrowed(shared, range) = &*self.storage {
+            shared.evict(range.clone());
+        }
+    }
+}
+
+impl fmt::Debug for Array {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.tensor_type())
+    }
+}

@@ -1,0 +1,67 @@
+//! Process-wide counts of the events that cost time.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::pool;
+
+/// What the process has done so far. Subtract two readings to see what lay between them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    /// Calls that block their caller until queued work is done, whether or not it was done already.
+    pub host_waits: u64,
+    /// Extents that had to be read from a tensor which a stream computed.
+    pub read_backs: u64,
+    /// Kernels run. A view runs none.
+    pub kernel_launches: u64,
+    /// Graphs compiled.
+    pub compilations: u64,
+    /// Copies between devices that passed through a staging buffer.
+    pub staged_copies: u64,
+    /// Writes in place that first had to copy a tensor whose storage was shared, read-only or broadcast.
+    pub copies_on_write: u64,
+    /// Bytes that live tensors hold. Tensors of up to 128 bytes are not counted.
+    pub pool_bytes_in_use: u64,
+    /// Bytes that the pool keeps for reuse.
+    pub pool_bytes_cached: u64,
+}
+
+/// One of the counts of [`Counters`].
+#[derive(Clone, Copy)]
+pub enum Count {
+    HostWait,
+    ReadBack,
+    KernelLaunch,
+    Compilation,
+    StagedCopy,
+    CopyOnWrite,
+}
+
+static COUNTS: [AtomicU64; 6] = [const { AtomicU64::new(0) }; 6];
+
+impl Count {
+    #[inline]
+    pub fn record(self) {
+        COUNTS[self as usize].fetch_add(1, Relaxed);
+    }
+
+    fn read(self) -> u64 {
+        COUNTS[self as usize].load(Relaxed)
+    }
+}
+
+impl Counters {
+    /// The counts as they stand.
+    pub fn read() -> Counters {
+        Counters {
+            host_waits: Count::HostWait.read(),
+            read_backs: Count::ReadBack.read(),
+            kernel_launches: Count::KernelLaunch.read(),
+            compilations: Count::Compilation.read(),
+            staged_copies: Count::StagedCopy.read(),
+            copies_on_write: Count::CopyOnWrite.read(),
+            pool_bytes_in_use: pool::bytes_in_use() as u64,
+            pool_bytes_cached: pool::bytes_cached() as u64,
+        }
+    }
+}

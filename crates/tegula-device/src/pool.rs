@@ -1,0 +1,153 @@
+//! The host's memory pool: it reuses memory, keeps under a limit, and lets go of what has fallen out of use.
+
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tegula_core::{Error, Result, error};
+
+use crate::arena::Arena;
+use crate::mapping::Span;
+
+/// Up to this size the system allocator is quicker than our lock, and zeroing takes a few nanoseconds.
+const SMALL_BYTES: usize = 4096;
+/// Idle memory up to this much is kept for good, so that a request after a pause pays for no page faults.
+const KEPT_BYTES: usize = 32 << 20;
+/// The rest goes back to the system after one to two periods of disuse.
+const DECAY_PERIOD: Duration = Duration::from_secs(1);
+
+struct Pool {
+    arena: Arena,
+    /// At least the bytes that are idle or in use, so that a warm call need not count pages.
+    high_water: usize,
+    decaying: bool,
+}
+
+static POOL: Mutex<Pool> = Mutex::new(Pool { arena: Arena::new(), high_water: 0, decaying: false });
+static IN_USE: AtomicUsize = AtomicUsize::new(0);
+static LIMIT: LazyLock<AtomicUsize> = LazyLock::new(|| AtomicUsize::new(total_memory()));
+
+/// The memory of the machine, or of the container if that is less.
+pub fn total_memory() -> usize {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    let bytes = system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
+    usize::try_from(bytes).ok().filter(|&bytes| bytes > 0).unwrap_or(usize::MAX)
+}
+
+/// Caps the bytes in use and cached together. `None` restores the default, [`total_memory`].
+pub fn set_limit(bytes: Option<usize>) {
+    LIMIT.store(bytes.unwrap_or_else(total_memory), Relaxed);
+    POOL.lock().keep_under_limit();
+}
+
+pub fn limit() -> usize {
+    LIMIT.load(Relaxed)
+}
+
+/// Returns all cached memory to the system.
+pub fn trim() {
+    POOL.lock().arena.release(usize::MAX, false);
+}
+
+pub(crate) fn bytes_in_use() -> usize {
+    IN_USE.load(Relaxed)
+}
+
+pub(crate) fn bytes_cached() -> usize {
+    POOL.lock().arena.idle_bytes()
+}
+
+impl Pool {
+    fn keep_under_limit(&mut self) {
+        let excess = (bytes_in_use() + self.arena.idle_bytes()).saturating_sub(limit());
+        if excess > 0 {
+            self.arena.release(excess, false);
+        }
+    }
+
+    fn take(&mut self, bytes: usize) -> Option<Span> {
+        let span = self.arena.take(bytes)?;
+        self.high_water = self.high_water.max(bytes_in_use());
+        self.keep_under_limit();
+        Some(span)
+    }
+
+    fn give_back(&mut self, span: Span) {
+        self.arena.give_back(span);
+        if !self.decaying && self.high_water.saturating_sub(bytes_in_use()) > KEPT_BYTES {
+            self.decaying = std::thread::Builder::new().name("tegula-pool".into()).spawn(decay).is_ok();
+        }
+    }
+}
+
+/// Runs until little is idle, so an idle process has no thread of ours awake.
+fn decay() {
+    loop {
+        std::thread::sleep(DECAY_PERIOD);
+        let mut pool = POOL.lock();
+        let excess = pool.arena.idle_bytes().saturating_sub(KEPT_BYTES);
+        if excess == 0 {
+            (pool.decaying, pool.high_water) = (false, bytes_in_use());
+            return;
+        }
+        pool.arena.release(excess, true);
+    }
+}
+
+/// Memory from the pool, aligned for any element type. Its contents are arbitrary, but initialised.
+pub(crate) struct Block {
+    bytes: usize,
+    memory: Memory,
+}
+
+enum Memory {
+    Small(Vec<u64>),
+    Large(Span),
+}
+
+impl Block {
+    pub fn new(bytes: usize) -> Result<Block> {
+        let within_limit = |in_use: usize| in_use.checked_add(bytes).filter(|&total| total <= limit());
+        IN_USE.fetch_update(Relaxed, Relaxed, within_limit).map_err(|in_use| over_limit(bytes, in_use))?;
+        let mut block = Block { bytes, memory: Memory::Small(Vec::new()) };
+        block.memory = if bytes <= SMALL_BYTES {
+            Memory::Small(vec![0; bytes.div_ceil(8)])
+        } else {
+            let span = POOL.lock().take(bytes);
+            Memory::Large(span.ok_or_else(|| error!(OutOfMemory, "the system refused {bytes} bytes of memory"))?)
+        };
+        Ok(block)
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        match &self.memory {
+            Memory::Small(words) => &bytemuck::cast_slice(words)[..self.bytes],
+            Memory::Large(span) => &span.bytes()[..self.bytes],
+        }
+    }
+
+    #[inline]
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        match &mut self.memory {
+            Memory::Small(words) => &mut bytemuck::cast_slice_mut(words)[..self.bytes],
+            Memory::Large(span) => &mut span.bytes_mut()[..self.bytes],
+        }
+    }
+}
+
+#[cold]
+fn over_limit(bytes: usize, in_use: usize) -> Error {
+    error!(OutOfMemory, "out of memory: {bytes} bytes are needed, with {in_use} in use under a limit of {}", limit())
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        IN_USE.fetch_sub(self.bytes, Relaxed);
+        if let Memory::Large(span) = std::mem::replace(&mut self.memory, Memory::Small(Vec::new())) {
+            POOL.lock().give_back(span);
+        }
+    }
+}

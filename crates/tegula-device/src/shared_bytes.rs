@@ -1,0 +1,59 @@
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use memmap2::Mmap;
+use tegula_core::{Error, Result, ensure};
+
+/// Read-only bytes that many tensors borrow: a mapped file, or a buffer that was read whole.
+#[derive(Clone)]
+pub struct SharedBytes(Arc<Source>);
+
+enum Source {
+    Mapped(Mmap),
+    Owned(Vec<u8>),
+}
+
+impl SharedBytes {
+    /// Maps a file. It must not be overwritten or cut short while any tensor borrows from it.
+    pub fn map(path: &Path) -> Result<SharedBytes> {
+        let in_file = |error: std::io::Error| Error::from(error).context(path.display());
+        // Asked first, since opening a pipe would block.
+        let is_file = path.metadata().map_err(in_file)?.is_file();
+        ensure!(is_file, InvalidArgument, "{} is not a regular file", path.display());
+        let file = File::open(path).map_err(in_file)?;
+        // SAFETY: sound as long as nobody changes the file. No program can ensure that; the manual states the rule.
+        let map = unsafe { Mmap::map(&file) }.map_err(in_file)?;
+        Ok(SharedBytes(Arc::new(Source::Mapped(map))))
+    }
+
+    /// Stops a range of a mapped file from counting as resident. Reading it again still works.
+    pub fn evict(&self, range: Range<usize>) {
+        #[cfg(unix)]
+        if let Source::Mapped(map) = &*self.0
+            && map.get(range.clone()).is_some()
+        {
+            // SAFETY: the map is shared and read-only, so the same bytes come back from the file on the next read.
+            let _ = unsafe { map.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, range.start, range.len()) };
+        }
+    }
+}
+
+impl From<Vec<u8>> for SharedBytes {
+    fn from(bytes: Vec<u8>) -> Self {
+        SharedBytes(Arc::new(Source::Owned(bytes)))
+    }
+}
+
+impl AsRef<[u8]> for SharedBytes {
+    #[inline]
+    fn as_ref(&self) -> &[u8] {
+        match &*self.0 {
+            Source::Mapped(map) => map,
+            Source::Owned(bytes) => bytes,
+        }
+    }
+}

@@ -1,0 +1,52 @@
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use tegula_core::Result;
+
+use crate::SharedBytes;
+use crate::pool::Block;
+
+/// Tensors up to this size lie in the header's own allocation.
+const INLINE_BYTES: usize = 128;
+/// As a float of any width this is NaN, so it spreads to every result that reads it.
+const POISON_BYTE: u8 = 0xFF;
+
+static POISON: LazyLock<bool> = LazyLock::new(|| std::env::var_os("TEGULA_POISON").is_some_and(|value| value == "1"));
+
+/// The bytes behind one or more arrays.
+pub enum Storage {
+    Inline([u64; INLINE_BYTES / 8], usize),
+    Pooled(Block),
+    /// The only kind that can be misaligned, or read-only.
+    Borrowed(SharedBytes, Range<usize>),
+}
+
+impl Storage {
+    #[inline]
+    pub fn new(bytes: usize) -> Result<Storage> {
+        let mut storage =
+            if bytes <= INLINE_BYTES { Storage::Inline([0; _], bytes) } else { Storage::Pooled(Block::new(bytes)?) };
+        if cfg!(debug_assertions) && *POISON {
+            storage.bytes_mut().unwrap_or_default().fill(POISON_BYTE);
+        }
+        Ok(storage)
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        match self {
+            Storage::Inline(words, len) => &bytemuck::cast_slice(words)[..*len],
+            Storage::Pooled(block) => block.bytes(),
+            Storage::Borrowed(shared, range) => &shared.as_ref()[range.clone()],
+        }
+    }
+
+    #[inline]
+    pub fn bytes_mut(&mut self) -> Option<&mut [u8]> {
+        match self {
+            Storage::Inline(words, len) => Some(&mut bytemuck::cast_slice_mut(words)[..*len]),
+            Storage::Pooled(block) => Some(block.bytes_mut()),
+            Storage::Borrowed(..) => None,
+        }
+    }
+}
