@@ -3,6 +3,8 @@
 
 use std::sync::OnceLock;
 
+use crate::vector::{Vector, dispatch};
+
 /// An instruction set that this processor has: no other can be constructed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Isa {
@@ -62,6 +64,16 @@ impl Isa {
         levels.into_iter().map(|level| Isa { level }).collect()
     }
 
+    #[inline(always)]
+    pub(crate) fn level(self) -> Level {
+        self.level
+    }
+
+    /// How many `f32`s a vector holds.
+    pub(crate) fn lanes(self) -> usize {
+        dispatch!(self, V => V::LANES)
+    }
+
     /// `avx512`, `avx2`, `neon` or `portable`.
     pub fn name(self) -> &'static str {
         match self.level {
@@ -109,19 +121,19 @@ impl Isa {
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")]
-fn with_avx512<R>(f: impl FnOnce() -> R) -> R {
+pub(crate) fn with_avx512<R>(f: impl FnOnce() -> R) -> R {
     f()
 }
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2,fma,f16c")]
-fn with_avx2<R>(f: impl FnOnce() -> R) -> R {
+pub(crate) fn with_avx2<R>(f: impl FnOnce() -> R) -> R {
     f()
 }
 
 /// Out of line like the others, so that callers stay small.
 #[inline(never)]
-fn with_baseline<R>(f: impl FnOnce() -> R) -> R {
+pub(crate) fn with_baseline<R>(f: impl FnOnce() -> R) -> R {
     f()
 }
 

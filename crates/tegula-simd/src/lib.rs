@@ -3,11 +3,21 @@
 //! An [`Isa`] picks the instruction set at run time, a [`ThreadPool`] spreads the work, and a [`Cpu`] is the pair that
 //! every kernel takes. The whole interface is safe: a kernel panics if a slice is too short for its shape.
 
+mod epilogue;
+mod gemm;
 mod isa;
 pub mod math;
+pub mod matmul;
+mod matrix;
+pub mod rows;
+mod scratch;
 mod threads;
+mod vector;
+mod window;
 
+pub use epilogue::{Activation, Epilogue};
 pub use isa::Isa;
+pub use matrix::Matrix;
 pub use threads::ThreadPool;
 
 /// Where a kernel runs. Kernels decide for themselves when work is too small to split.

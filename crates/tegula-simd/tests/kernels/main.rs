@@ -1,4 +1,7 @@
 //! Every kernel against a plain reference. One binary, since linking costs more than running.
 
 mod math;
+mod matmul;
+mod rows;
+mod support;
 mod threads;

@@ -1,0 +1,127 @@
+//! What a product goes through on its way out of the registers.
+
+use crate::vector::functions::each_vector;
+use crate::vector::{Vector, compiled_for};
+use crate::window::Window;
+use crate::{Matrix, math};
+
+/// A function of each element. All of them keep NaN.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Activation {
+    #[default]
+    Identity,
+    Relu,
+    /// The slope below zero.
+    LeakyRelu(f32),
+    /// The least and the greatest result. If they cross, the greatest wins.
+    Clamp(f32, f32),
+    Gelu,
+    GeluTanh,
+    Silu,
+    Sigmoid,
+    Tanh,
+}
+
+/// `activation(product + bias + residual)`.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Epilogue<'a> {
+    /// One for each column.
+    pub bias: Option<&'a [f32]>,
+    /// Laid out as the output is.
+    pub residual: Option<&'a [f32]>,
+    pub activation: Activation,
+}
+
+impl<'a> Epilogue<'a> {
+    /// The epilogue of a window that starts `offset` elements into the output, in column `col`.
+    #[inline]
+    pub(crate) fn at(self, offset: usize, col: usize) -> Self {
+        Epilogue {
+            bias: self.bias.map(|bias| &bias[col..]),
+            residual: self.residual.map(|residual| &residual[offset..]),
+            ..self
+        }
+    }
+
+    /// Panics unless there is a bias and a residual for all of `out`, if there are any.
+    #[inline]
+    pub(crate) fn check(&self, out: &Window) {
+        assert!(self.bias.is_none_or(|bias| bias.len() >= out.cols()), "the bias is too short");
+        if let Some(data) = self.residual {
+            Matrix { data, rows: out.rows(), cols: out.cols(), row_stride: out.stride(), col_stride: 1 }.check();
+        }
+    }
+
+    /// Finishes the products in `out`, for kernels that cannot do so in registers.
+    #[inline(never)]
+    pub(crate) fn apply<V: Vector>(self, mut out: Window) {
+        if self.bias.is_some() || self.residual.is_some() {
+            let mut out = out.reborrow();
+            compiled_for!(V, {
+                for row in 0..out.rows() {
+                    let residual = self.residual.map(|residual| &residual[row * out.stride()..]);
+                    let out = out.row(row);
+                    for addend in [self.bias, residual].into_iter().flatten() {
+                        each_vector!(V, (at, len) in out.len(), {
+                            let out = &mut out[at..][..len];
+                            (V::load_or(out, 0.0) + V::load_or(&addend[at..][..len], 0.0)).store_some(out);
+                        });
+                    }
+                }
+            });
+        }
+        self.activation.apply::<V>(out);
+    }
+}
+
+impl Activation {
+    /// The limits of an activation that only clamps, which is cheap enough to inline in every kernel.
+    #[inline]
+    pub(crate) fn limits(self) -> Option<(f32, f32)> {
+        match self {
+            Activation::Relu => Some((0.0, f32::INFINITY)),
+            Activation::Clamp(low, high) => Some((low, high)),
+            _ => None,
+        }
+    }
+
+    #[inline(never)]
+    pub(crate) fn apply<V: Vector>(self, mut out: Window) {
+        macro_rules! vectors {
+            (|$x:ident| $y:expr) => {
+                compiled_for!(V, {
+                    for row in 0..out.rows() {
+                        let row = out.row(row);
+                        each_vector!(V, (at, len) in row.len(), {
+                            let values = &mut row[at..][..len];
+                            let $x = V::load_or(values, 0.0);
+                            $y.store_some(values);
+                        });
+                    }
+                })
+            };
+        }
+        macro_rules! scalars {
+            ($function:path) => {
+                compiled_for!(V, {
+                    for row in 0..out.rows() {
+                        for x in out.row(row) {
+                            *x = $function(*x);
+                        }
+                    }
+                })
+            };
+        }
+        match self {
+            Activation::Identity => {}
+            Activation::Relu => Activation::Clamp(0.0, f32::INFINITY).apply::<V>(out),
+            Activation::Clamp(low, high) => vectors!(|x| x.at_least(V::splat(low)).at_most(V::splat(high))),
+            Activation::LeakyRelu(slope) => vectors!(|x| x.if_below(V::zero(), x * V::splat(slope), x)),
+            Activation::Gelu => scalars!(math::gelu),
+            Activation::GeluTanh => scalars!(math::gelu_tanh),
+            Activation::Silu => scalars!(math::silu),
+            Activation::Sigmoid => scalars!(math::sigmoid),
+            Activation::Tanh => scalars!(math::tanh),
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Cutting a product into tasks.
+
+use std::ops::Range;
+
+use super::micro::TILE_ROWS;
+use crate::Cpu;
+
+/// The least work worth a thread, in multiplications: a few microseconds, against about one to fork and join.
+const THREAD_WORK: usize = 1 << 17;
+/// Reading a weight from memory takes about as long as multiplying it by this many rows.
+const WEIGHT_ROWS: usize = 8;
+/// Enough tasks for each thread that the quick can relieve the slow.
+const TASKS_PER_THREAD: usize = 4;
+/// The most columns in a task.
+const TASK_COLS: usize = 256;
+
+/// The extents of a product, or of each of several like it.
+#[derive(Clone, Copy)]
+pub(crate) struct Shape {
+    pub count: usize,
+    pub rows: usize,
+    pub depth: usize,
+    pub cols: usize,
+}
+
+/// Tasks go by row block, then product, then column block. As a thread is dealt consecutive tasks, threads share out
+/// the rows when there are many, and each reads its own part of the weights when there are few.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Grid {
+    count: usize,
+    rows: usize,
+    cols: usize,
+    panel: usize,
+    row_blocks: usize,
+    col_blocks: usize,
+    threads: usize,
+}
+
+impl Grid {
+    /// Tasks have at most about `max_rows` rows, and whole panels of `panel` columns.
+    pub fn new(cpu: Cpu, shape: Shape, max_rows: usize, panel: usize) -> Grid {
+        let Shape { count, rows, depth, cols } = shape;
+        let work = [count, depth, cols].into_iter().fold(rows + WEIGHT_ROWS, usize::saturating_mul);
+        let threads = cpu.pool.threads().min(work / THREAD_WORK).max(1);
+        let panels = cols.div_ceil(panel);
+        // The last round of tasks may leave threads idle, but for no more than a sixteenth of the time.
+        let is_even = |tasks: usize| tasks.next_multiple_of(threads) * 15 <= tasks * 16;
+        let mut row_blocks = rows.div_ceil(max_rows);
+        if rows >= cols * count && threads > 1 {
+            row_blocks = row_blocks.next_multiple_of(threads).min(rows.div_ceil(TILE_ROWS)).max(row_blocks);
+        }
+        while !is_even(row_blocks * count * panels) && rows >= (row_blocks + 1) * TILE_ROWS {
+            row_blocks += 1;
+        }
+        let suits = |col_blocks: usize| {
+            let tasks = row_blocks * count * col_blocks;
+            let are_alike = panels.next_multiple_of(col_blocks) * 7 <= panels * 8;
+            threads == 1 || (tasks >= threads * TASKS_PER_THREAD && is_even(tasks) && are_alike)
+        };
+        let col_blocks = (cols.div_ceil(TASK_COLS.max(panel))..panels).find(|&blocks| suits(blocks)).unwrap_or(panels);
+        Grid { count, rows, cols, panel, row_blocks, col_blocks, threads }
+    }
+
+    /// Calls `f` with the product, rows and columns of each task. No two overlap.
+    pub fn run(&self, cpu: Cpu, f: &(dyn Fn(usize, Range<usize>, Range<usize>) + Sync)) {
+        let tasks = self.row_blocks * self.count * self.col_blocks;
+        let task = |task: usize| {
+            let (rest, col_block) = (task / self.col_blocks, task % self.col_blocks);
+            let rows = share(self.rows, TILE_ROWS, rest / self.count, self.row_blocks);
+            f(rest % self.count, rows, share(self.cols, self.panel, col_block, self.col_blocks));
+        };
+        if self.threads == 1 { (0..tasks).for_each(task) } else { cpu.pool.run(tasks, task) }
+    }
+}
+
+/// Share `index` of `shares` of `total`, in whole units but for the end.
+pub(crate) fn share(total: usize, unit: usize, index: usize, shares: usize) -> Range<usize> {
+    let [start, end] = [index, index + 1].map(|i| (i * total.div_ceil(unit) / shares * unit).min(total));
+    start..end
+}

@@ -1,0 +1,141 @@
+//! Kernels that work on each row of a matrix.
+
+use crate::matrix::{blocks, copy};
+use crate::vector::functions::{each_vector, exp_of_negative, fold, greatest};
+use crate::vector::{MAX_LANES, Vector, vectorized};
+use crate::window::Window;
+use crate::{Cpu, Matrix};
+
+/// The fewest elements in a task: a couple of microseconds of work.
+const TASK_LEN: usize = 8192;
+
+/// Shares the rows out, and evaluates `$body` for each.
+macro_rules! each_row {
+    ($cpu:ident, $V:ident, $x:ident, $width:ident, $out:ident, $body:expr) => {
+        assert_eq!($x.len(), $out.len(), "the output has the wrong length");
+        if $x.is_empty() {
+            return;
+        }
+        assert!($x.len().is_multiple_of($width), "the last row is short");
+        let len = TASK_LEN.next_multiple_of($width);
+        $cpu.pool.for_each_chunk($out, len, |task, $out| {
+            vectorized!($cpu.isa, $V => {
+                for ($x, $out) in $x[task * len..].chunks_exact($width).zip($out.chunks_exact_mut($width)) {
+                    $body;
+                }
+            })
+        });
+    };
+}
+
+/// The softmax of each row. Shares under 1e-38 of the greatest may come out as 0.
+pub fn softmax(cpu: Cpu, x: &[f32], width: usize, out: &mut [f32]) {
+    each_row!(cpu, V, x, width, out, {
+        let sum = exponentials::<V>(x, greatest::<V>(x), out);
+        let scale = V::splat(1.0 / sum);
+        each_vector!(V, (at, len) in out.len(), {
+            let out = &mut out[at..][..len];
+            (V::load_or(out, 0.0) * scale).store_some(out);
+        });
+    });
+}
+
+/// The logarithm of the softmax of each row.
+pub fn log_softmax(cpu: Cpu, x: &[f32], width: usize, out: &mut [f32]) {
+    each_row!(cpu, V, x, width, out, {
+        let peak = greatest::<V>(x);
+        let (peak, log_sum) = (V::splat(peak), V::splat(exponentials::<V>(x, peak, out).ln()));
+        each_vector!(V, (at, len) in x.len(), {
+            (V::load_or(&x[at..][..len], 0.0) - peak - log_sum).store_some(&mut out[at..][..len]);
+        });
+    });
+}
+
+/// Writes e^(x - peak), and returns the sum.
+#[inline(always)]
+fn exponentials<V: Vector>(x: &[f32], peak: f32, out: &mut [f32]) -> f32 {
+    let mut total = 0.0;
+    for (x, out) in x.chunks(SUM_LEN).zip(out.chunks_mut(SUM_LEN)) {
+        let mut sum = V::zero();
+        each_vector!(V, (at, len) in x.len(), {
+            let e = exp_of_negative(V::load_or(&x[at..][..len], f32::NEG_INFINITY) - V::splat(peak));
+            e.store_some(&mut out[at..][..len]);
+            sum = sum + e;
+        });
+        total += f64::from(sum.sum());
+    }
+    total as f32
+}
+
+/// Longer sums are made in pieces and gathered in `f64`, so that their error does not grow with the row.
+const SUM_LEN: usize = 2048;
+
+/// `(x - mean) / sqrt(variance + epsilon) * scale + bias`.
+#[derive(Clone, Copy, Debug)]
+pub struct Norm<'a> {
+    pub epsilon: f32,
+    /// If false the mean is taken to be 0, which gives the root-mean-square norm.
+    pub centered: bool,
+    /// One for each column.
+    pub scale: Option<&'a [f32]>,
+    /// One for each column.
+    pub bias: Option<&'a [f32]>,
+}
+
+/// Normalises each row.
+pub fn normalize(cpu: Cpu, x: &[f32], width: usize, norm: Norm, out: &mut [f32]) {
+    each_row!(cpu, V, x, width, out, normalize_row::<V>(x, norm, out));
+}
+
+#[inline(always)]
+fn normalize_row<V: Vector>(x: &[f32], norm: Norm, out: &mut [f32]) {
+    let share = 1.0 / x.len() as f64;
+    let (mut sum, mut squares) = (0.0, 0.0);
+    if norm.centered {
+        for x in x.chunks(SUM_LEN) {
+            sum += f64::from(fold(x, 0.0, V::zero(), V::add, V::add).sum());
+        }
+    }
+    // A second pass, about the mean, since the difference of two large sums would cancel.
+    let mean = (sum * share) as f32;
+    for x in x.chunks(SUM_LEN) {
+        let lanes = fold(
+            x,
+            mean,
+            V::zero(),
+            #[inline(always)]
+            |sum: V, x: V| (x - V::splat(mean)).mul_add(x - V::splat(mean), sum),
+            V::add,
+        );
+        squares += f64::from(lanes.sum());
+    }
+    let factor = V::splat(1.0 / ((squares * share) as f32 + norm.epsilon).sqrt());
+    let (scale, bias) = (norm.scale.map(|scale| &scale[..x.len()]), norm.bias.map(|bias| &bias[..x.len()]));
+    each_vector!(V, (at, len) in x.len(), {
+        let mut y = (V::load_or(&x[at..][..len], 0.0) - V::splat(mean)) * factor;
+        if let Some(scale) = scale {
+            y = y * V::load_or(&scale[at..][..len], 0.0);
+        }
+        if let Some(bias) = bias {
+            y = y + V::load_or(&bias[at..][..len], 0.0);
+        }
+        y.store_some(&mut out[at..][..len]);
+    });
+}
+
+/// Writes `x` to `out`, row by row. Any strides will do, but it is made for a `row_stride` of 1.
+pub fn transpose(cpu: Cpu, x: Matrix<u32>, out: &mut [u32]) {
+    /// So many columns are read together: their lines and pages stay in the caches until they are used up.
+    const BAND_COLS: usize = 64;
+    assert_eq!(out.len(), x.rows * x.cols, "the output has the wrong length");
+    let Matrix { data, rows, cols, row_stride, col_stride } = x;
+    let x = Matrix { data: bytemuck::cast_slice(data), rows, cols, row_stride, col_stride };
+    let task_rows = (2 * TASK_LEN).div_ceil(cols.max(1)).next_multiple_of(MAX_LANES);
+    cpu.pool.for_each_chunk(bytemuck::cast_slice_mut(out), task_rows * cols, |task, out| {
+        let rows = task * task_rows..rows.min((task + 1) * task_rows);
+        let mut out = Window::row_major(out, rows.len(), cols);
+        for cols in blocks(0..cols, if rows.len() > MAX_LANES { BAND_COLS } else { cols }) {
+            copy(cpu.isa, x.part(rows.clone(), cols.clone()), out.part(0..rows.len(), cols));
+        }
+    });
+}

@@ -1,0 +1,63 @@
+//! Eight lanes, in 16 registers.
+
+use std::arch::x86_64::*;
+
+use super::Vector;
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(crate) struct Avx2(pub(super) __m256);
+
+operators!(Avx2: Add add _mm256_add_ps, Sub sub _mm256_sub_ps, Mul mul _mm256_mul_ps, Div div _mm256_div_ps);
+
+impl Vector for Avx2 {
+    const LANES: usize = 8;
+    const TILE_VECTORS: usize = 2;
+
+    #[inline(always)]
+    fn enter<R>(f: impl FnOnce() -> R) -> R {
+        proven!(crate::isa::with_avx2(f))
+    }
+
+    #[inline(always)]
+    fn splat(x: f32) -> Self {
+        Self(proven!(_mm256_set1_ps(x)))
+    }
+
+    #[inline(always)]
+    fn mul_add(self, factor: Self, addend: Self) -> Self {
+        Self(proven!(_mm256_fmadd_ps(self.0, factor.0, addend.0)))
+    }
+
+    #[inline(always)]
+    fn at_least(self, low: Self) -> Self {
+        Self(proven!(_mm256_max_ps(low.0, self.0)))
+    }
+
+    #[inline(always)]
+    fn at_most(self, high: Self) -> Self {
+        Self(proven!(_mm256_min_ps(high.0, self.0)))
+    }
+
+    #[inline(always)]
+    fn if_below(self, limit: Self, then: Self, otherwise: Self) -> Self {
+        Self(proven!(_mm256_blendv_ps(otherwise.0, then.0, _mm256_cmp_ps::<_CMP_LT_OQ>(self.0, limit.0))))
+    }
+
+    #[inline(always)]
+    fn power_of_two(self) -> Self {
+        let exponent = proven!(_mm256_add_epi32(_mm256_castps_si256(self.0), _mm256_set1_epi32(127)));
+        Self(proven!(_mm256_castsi256_ps(_mm256_slli_epi32::<23>(exponent))))
+    }
+
+    #[inline(always)]
+    fn interleave(self, other: Self) -> (Self, Self) {
+        let (low, high) = proven!((_mm256_unpacklo_ps(self.0, other.0), _mm256_unpackhi_ps(self.0, other.0)));
+        proven!((Self(_mm256_permute2f128_ps::<0x20>(low, high)), Self(_mm256_permute2f128_ps::<0x31>(low, high))))
+    }
+
+    #[inline(always)]
+    fn first(self) -> f32 {
+        proven!(_mm256_cvtss_f32(self.0))
+    }
+}

@@ -1,0 +1,96 @@
+//! Sixteen lanes, in 32 registers.
+
+use std::arch::x86_64::*;
+
+use super::Vector;
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(crate) struct Avx512(pub(super) __m512);
+
+operators!(Avx512: Add add _mm512_add_ps, Sub sub _mm512_sub_ps, Mul mul _mm512_mul_ps, Div div _mm512_div_ps);
+
+/// Selects the first `len` lanes.
+#[inline(always)]
+fn mask(len: usize) -> __mmask16 {
+    ((1u32 << len.min(16)) - 1) as __mmask16
+}
+
+impl Vector for Avx512 {
+    const LANES: usize = 16;
+    const TILE_VECTORS: usize = 4;
+
+    #[inline(always)]
+    fn enter<R>(f: impl FnOnce() -> R) -> R {
+        proven!(crate::isa::with_avx512(f))
+    }
+
+    #[inline(always)]
+    fn splat(x: f32) -> Self {
+        Self(proven!(_mm512_set1_ps(x)))
+    }
+
+    #[inline(always)]
+    fn mul_add(self, factor: Self, addend: Self) -> Self {
+        Self(proven!(_mm512_fmadd_ps(self.0, factor.0, addend.0)))
+    }
+
+    #[inline(always)]
+    fn at_least(self, low: Self) -> Self {
+        Self(proven!(_mm512_max_ps(low.0, self.0)))
+    }
+
+    #[inline(always)]
+    fn at_most(self, high: Self) -> Self {
+        Self(proven!(_mm512_min_ps(high.0, self.0)))
+    }
+
+    #[inline(always)]
+    fn if_below(self, limit: Self, then: Self, otherwise: Self) -> Self {
+        Self(proven!(_mm512_mask_blend_ps(_mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, limit.0), otherwise.0, then.0)))
+    }
+
+    #[inline(always)]
+    fn power_of_two(self) -> Self {
+        let exponent = proven!(_mm512_add_epi32(_mm512_castps_si512(self.0), _mm512_set1_epi32(127)));
+        Self(proven!(_mm512_castsi512_ps(_mm512_slli_epi32::<23>(exponent))))
+    }
+
+    #[inline(always)]
+    fn interleave(self, other: Self) -> (Self, Self) {
+        let low = proven!(_mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23));
+        let high = proven!(_mm512_add_epi32(low, _mm512_set1_epi32(8)));
+        proven!((
+            Self(_mm512_permutex2var_ps(self.0, low, other.0)),
+            Self(_mm512_permutex2var_ps(self.0, high, other.0))
+        ))
+    }
+
+    #[inline(always)]
+    fn first(self) -> f32 {
+        proven!(_mm512_cvtss_f32(self.0))
+    }
+
+    #[inline(always)]
+    fn sum(self) -> f32 {
+        proven!(_mm512_reduce_add_ps(self.0))
+    }
+
+    #[inline(always)]
+    fn load_or(from: &[f32], fill: f32) -> Self {
+        if from.len() >= Self::LANES {
+            return Self::load(from);
+        }
+        // SAFETY: lanes outside the mask, and so outside the slice, are not read.
+        Self(unsafe { _mm512_mask_loadu_ps(Self::splat(fill).0, mask(from.len()), from.as_ptr()) })
+    }
+
+    #[inline(always)]
+    fn store_some(self, to: &mut [f32]) {
+        if to.len() >= Self::LANES {
+            return self.store(to);
+        }
+        // SAFETY: lanes outside the mask, and so outside the slice, are not written.
+        unsafe { _mm512_mask_storeu_ps(to.as_mut_ptr(), mask(to.len()), self.0) }
+    }
+}

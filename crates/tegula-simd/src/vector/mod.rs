@@ -1,0 +1,241 @@
+//! One register of `f32`s on each instruction set, so that a kernel is written once.
+//!
+//! The vector types are named by [`dispatch!`] alone, which takes an [`Isa`](crate::Isa) as proof that the processor
+//! has them. That is why their methods are safe.
+#![allow(unsafe_code)]
+
+use std::ops::{Add, Div, Mul, Sub};
+
+/// Defines the arithmetic operators of a vector type by its intrinsics.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+macro_rules! operators {
+    ($vector:ident: $($operator:ident $method:ident $intrinsic:ident),*) => {$(
+        impl std::ops::$operator for $vector {
+            type Output = Self;
+            #[inline(always)]
+            fn $method(self, other: Self) -> Self {
+                Self(proven!($intrinsic(self.0, other.0)))
+            }
+        }
+    )*};
+}
+
+/// Calls intrinsics that touch no memory.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+macro_rules! proven {
+    ($call:expr) => {{
+        // SAFETY: `dispatch!` names a vector type only on a processor that has its instructions.
+        unsafe { $call }
+    }};
+}
+
+#[cfg(target_arch = "x86_64")]
+pub(crate) mod avx2;
+#[cfg(target_arch = "x86_64")]
+pub(crate) mod avx512;
+pub(crate) mod functions;
+#[cfg(target_arch = "aarch64")]
+pub(crate) mod neon;
+pub(crate) mod portable;
+
+/// Evaluates `$body` with `$V` naming the vector type of `$isa`.
+macro_rules! dispatch {
+    ($isa:expr, $V:ident => $body:expr) => {
+        match $isa.level() {
+            #[cfg(target_arch = "x86_64")]
+            $crate::isa::Level::Avx512 => {
+                type $V = $crate::vector::avx512::Avx512;
+                $body
+            }
+            #[cfg(target_arch = "x86_64")]
+            $crate::isa::Level::Avx2 => {
+                type $V = $crate::vector::avx2::Avx2;
+                $body
+            }
+            #[cfg(target_arch = "aarch64")]
+            $crate::isa::Level::Neon => {
+                type $V = $crate::vector::neon::Neon;
+                $body
+            }
+            $crate::isa::Level::Portable => {
+                type $V = $crate::vector::portable::Portable;
+                $body
+            }
+        }
+    };
+}
+
+/// Evaluates `$body` in a function of its own, compiled for the instructions of `$V`. Whatever it calls with vectors
+/// must be `#[inline(always)]`, closures too.
+macro_rules! compiled_for {
+    ($V:ty, $body:expr) => {
+        <$V>::enter(
+            #[inline(always)]
+            move || $body,
+        )
+    };
+}
+
+/// [`dispatch!`], then [`compiled_for!`].
+macro_rules! vectorized {
+    ($isa:expr, $V:ident => $body:expr) => {
+        $crate::vector::dispatch!($isa, $V => $crate::vector::compiled_for!($V, $body))
+    };
+}
+
+pub(crate) use {compiled_for, dispatch, vectorized};
+
+/// The most lanes that any vector has.
+pub(crate) const MAX_LANES: usize = 16;
+/// The size of a cache line in bytes.
+pub(crate) const LINE: usize = 64;
+
+pub(crate) trait Vector:
+    Copy + 'static + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self>
+{
+    const LANES: usize;
+    /// The width of a register tile in vectors: six rows of it, and one to multiply by, must fit the registers.
+    const TILE_VECTORS: usize;
+
+    /// Calls `f` out of line, with these instructions enabled.
+    fn enter<R>(f: impl FnOnce() -> R) -> R;
+
+    fn splat(x: f32) -> Self;
+    /// `self * factor + addend`, fused where the processor can.
+    fn mul_add(self, factor: Self, addend: Self) -> Self;
+    /// The greater of the two, or `self` if that is NaN.
+    fn at_least(self, low: Self) -> Self;
+    /// The lesser of the two, or `self` if that is NaN.
+    fn at_most(self, high: Self) -> Self;
+    /// `if self < limit { then } else { otherwise }` in each lane.
+    fn if_below(self, limit: Self, then: Self, otherwise: Self) -> Self;
+    /// 2^n, where `self` is n + [`ROUNDER`](crate::math::ROUNDER) and -126 ≤ n ≤ 127; 0 for n = -127.
+    fn power_of_two(self) -> Self;
+    /// Alternates the lanes of the two: their first halves, then their second halves.
+    fn interleave(self, other: Self) -> (Self, Self);
+    fn first(self) -> f32;
+
+    /// # Safety
+    /// `LANES` values must be readable at `from`, which need not be aligned.
+    #[inline(always)]
+    unsafe fn read(from: *const f32) -> Self {
+        // SAFETY: by the caller's promise; a vector is `LANES` floats and nothing else.
+        unsafe { from.cast::<Self>().read_unaligned() }
+    }
+
+    /// # Safety
+    /// `LANES` values must be writable at `to`, which need not be aligned.
+    #[inline(always)]
+    unsafe fn write(self, to: *mut f32) {
+        // SAFETY: as for `read`.
+        unsafe { to.cast::<Self>().write_unaligned(self) }
+    }
+
+    /// The first `LANES` values.
+    #[inline(always)]
+    fn load(from: &[f32]) -> Self {
+        // SAFETY: slicing checked the length.
+        unsafe { Self::read(from[..Self::LANES].as_ptr()) }
+    }
+
+    #[inline(always)]
+    fn store(self, to: &mut [f32]) {
+        // SAFETY: slicing checked the length.
+        unsafe { self.write(to[..Self::LANES].as_mut_ptr()) }
+    }
+
+    /// As many values as there are, up to `LANES`, and then `fill`.
+    #[inline(always)]
+    fn load_or(from: &[f32], fill: f32) -> Self {
+        if from.len() >= Self::LANES { Self::load(from) } else { Self::load(&padded(from, fill)) }
+    }
+
+    /// Stores as many lanes as fit.
+    #[inline(always)]
+    fn store_some(self, to: &mut [f32]) {
+        if to.len() >= Self::LANES {
+            return self.store(to);
+        }
+        let mut lanes = [0.0; MAX_LANES];
+        self.store(&mut lanes);
+        to.copy_from_slice(&lanes[..to.len()]);
+    }
+
+    #[inline(always)]
+    fn zero() -> Self {
+        Self::splat(0.0)
+    }
+
+    /// Combines all lanes, pairwise.
+    #[inline(always)]
+    fn reduce(mut self, combine: impl Fn(Self, Self) -> Self) -> f32 {
+        for _ in 0..Self::LANES.ilog2() {
+            let (low, high) = self.interleave(self);
+            self = combine(low, high);
+        }
+        self.first()
+    }
+
+    #[inline(always)]
+    fn sum(self) -> f32 {
+        self.reduce(Self::add)
+    }
+
+    /// Transposes the square that the first `LANES` vectors form.
+    #[inline(always)]
+    fn transpose(square: [Self; MAX_LANES]) -> [Self; MAX_LANES] {
+        // Written out, so that the square stays in registers at any optimisation level.
+        let square = shuffle(shuffle(square));
+        let square = if Self::LANES >= 8 { shuffle(square) } else { square };
+        if Self::LANES >= 16 { shuffle(square) } else { square }
+    }
+}
+
+/// A perfect shuffle: it rotates the bits of each element's index by one.
+#[inline(always)]
+fn shuffle<V: Vector>(square: [V; MAX_LANES]) -> [V; MAX_LANES] {
+    let mut shuffled = square;
+    for i in 0..V::LANES / 2 {
+        (shuffled[2 * i], shuffled[2 * i + 1]) = square[i].interleave(square[i + V::LANES / 2]);
+    }
+    shuffled
+}
+
+#[inline(never)]
+fn padded(values: &[f32], fill: f32) -> [f32; MAX_LANES] {
+    let mut lanes = [fill; MAX_LANES];
+    lanes[..values.len()].copy_from_slice(values);
+    lanes
+}
+
+/// Asks for a line to be brought to the first-level cache. Any address will do.
+#[inline(always)]
+pub(crate) fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and SSE is part of x86-64.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults, and changes nothing that a program can see.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags));
+    }
+    let _ = address;
+}
+
+/// As [`prefetch`], but to the second-level cache, for data that is wanted later.
+#[inline(always)]
+pub(crate) fn prefetch_far<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: as in `prefetch`.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: as in `prefetch`.
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags));
+    }
+    let _ = address;
+}

@@ -1,0 +1,67 @@
+//! Four lanes, in 32 registers.
+
+use std::arch::aarch64::*;
+
+use super::Vector;
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(crate) struct Neon(pub(super) float32x4_t);
+
+operators!(Neon: Add add vaddq_f32, Sub sub vsubq_f32, Mul mul vmulq_f32, Div div vdivq_f32);
+
+impl Vector for Neon {
+    const LANES: usize = 4;
+    const TILE_VECTORS: usize = 4;
+
+    #[inline(always)]
+    fn enter<R>(f: impl FnOnce() -> R) -> R {
+        crate::isa::with_baseline(f)
+    }
+
+    #[inline(always)]
+    fn splat(x: f32) -> Self {
+        Self(proven!(vdupq_n_f32(x)))
+    }
+
+    #[inline(always)]
+    fn mul_add(self, factor: Self, addend: Self) -> Self {
+        Self(proven!(vfmaq_f32(addend.0, self.0, factor.0)))
+    }
+
+    #[inline(always)]
+    fn at_least(self, low: Self) -> Self {
+        self.if_below(low, low, self)
+    }
+
+    #[inline(always)]
+    fn at_most(self, high: Self) -> Self {
+        high.if_below(self, high, self)
+    }
+
+    #[inline(always)]
+    fn if_below(self, limit: Self, then: Self, otherwise: Self) -> Self {
+        Self(proven!(vbslq_f32(vcltq_f32(self.0, limit.0), then.0, otherwise.0)))
+    }
+
+    #[inline(always)]
+    fn power_of_two(self) -> Self {
+        let exponent = proven!(vaddq_u32(vreinterpretq_u32_f32(self.0), vdupq_n_u32(127)));
+        Self(proven!(vreinterpretq_f32_u32(vshlq_n_u32::<23>(exponent))))
+    }
+
+    #[inline(always)]
+    fn interleave(self, other: Self) -> (Self, Self) {
+        proven!((Self(vzip1q_f32(self.0, other.0)), Self(vzip2q_f32(self.0, other.0))))
+    }
+
+    #[inline(always)]
+    fn first(self) -> f32 {
+        proven!(vgetq_lane_f32::<0>(self.0))
+    }
+
+    #[inline(always)]
+    fn sum(self) -> f32 {
+        proven!(vaddvq_f32(self.0))
+    }
+}

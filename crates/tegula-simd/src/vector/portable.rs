@@ -1,0 +1,81 @@
+//! Four lanes in plain Rust, for the compiler to make of them what it can.
+
+use std::ops::{Add, Div, Mul, Sub};
+
+use super::Vector;
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(crate) struct Portable(pub(super) [f32; 4]);
+
+impl Portable {
+    #[inline(always)]
+    pub(super) fn from_fn(lane: impl Fn(usize) -> f32) -> Self {
+        Self([lane(0), lane(1), lane(2), lane(3)])
+    }
+}
+
+macro_rules! lane_by_lane {
+    ($($operator:ident $method:ident),*) => {$(
+        impl $operator for Portable {
+            type Output = Self;
+            #[inline]
+            fn $method(self, other: Self) -> Self {
+                Self::from_fn(|i| self.0[i].$method(other.0[i]))
+            }
+        }
+    )*};
+}
+
+lane_by_lane!(Add add, Sub sub, Mul mul, Div div);
+
+impl Vector for Portable {
+    const LANES: usize = 4;
+    const TILE_VECTORS: usize = 1;
+
+    #[inline(always)]
+    fn enter<R>(f: impl FnOnce() -> R) -> R {
+        crate::isa::with_baseline(f)
+    }
+
+    #[inline]
+    fn splat(x: f32) -> Self {
+        Self([x; 4])
+    }
+
+    #[inline]
+    fn mul_add(self, factor: Self, addend: Self) -> Self {
+        self * factor + addend
+    }
+
+    #[inline]
+    fn at_least(self, low: Self) -> Self {
+        self.if_below(low, low, self)
+    }
+
+    #[inline]
+    fn at_most(self, high: Self) -> Self {
+        high.if_below(self, high, self)
+    }
+
+    #[inline]
+    fn if_below(self, limit: Self, then: Self, otherwise: Self) -> Self {
+        Self::from_fn(|i| if self.0[i] < limit.0[i] { then.0[i] } else { otherwise.0[i] })
+    }
+
+    #[inline]
+    fn power_of_two(self) -> Self {
+        Self::from_fn(|i| f32::from_bits(self.0[i].to_bits().wrapping_add(127) << 23))
+    }
+
+    #[inline]
+    fn interleave(self, other: Self) -> (Self, Self) {
+        let (a, b) = (self.0, other.0);
+        (Self([a[0], b[0], a[1], b[1]]), Self([a[2], b[2], a[3], b[3]]))
+    }
+
+    #[inline]
+    fn first(self) -> f32 {
+        self.0[0]
+    }
+}
