@@ -1,9 +1,9 @@
 //! What a product goes through on its way out of the registers.
 
 use crate::vector::functions::each_vector;
-use crate::vector::{Vector, compiled_for};
+use crate::vector::{Vector, compiled_for, vectorized};
 use crate::window::Window;
-use crate::{Matrix, math};
+use crate::{Isa, Matrix, math};
 
 /// A function of each element. All of them keep NaN.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -52,25 +52,28 @@ impl<'a> Epilogue<'a> {
         }
     }
 
+    /// The result of a product with no depth.
+    pub(crate) fn apply_to_zeros(self, isa: Isa, mut out: Window) {
+        (0..out.rows()).for_each(|row| out.row(row).fill(0.0));
+        self.apply(isa, out);
+    }
+
     /// Finishes the products in `out`, for kernels that cannot do so in registers.
-    #[inline(never)]
-    pub(crate) fn apply<V: Vector>(self, mut out: Window) {
-        if self.bias.is_some() || self.residual.is_some() {
-            let mut out = out.reborrow();
-            compiled_for!(V, {
-                for row in 0..out.rows() {
-                    let residual = self.residual.map(|residual| &residual[row * out.stride()..]);
-                    let out = out.row(row);
-                    for addend in [self.bias, residual].into_iter().flatten() {
-                        each_vector!(V, (at, len) in out.len(), {
-                            let out = &mut out[at..][..len];
-                            (V::load_or(out, 0.0) + V::load_or(&addend[at..][..len], 0.0)).store_some(out);
-                        });
-                    }
+    pub(crate) fn apply(self, isa: Isa, mut out: Window) {
+        vectorized!(isa, V => {
+            for row in 0..out.rows() {
+                let residual = self.residual.map(|residual| &residual[row * out.stride()..]);
+                let out = out.row(row);
+                for addend in [self.bias, residual] {
+                    let Some(addend) = addend else { continue };
+                    each_vector!(V, (at, len) in out.len(), {
+                        let out = &mut out[at..][..len];
+                        (V::load_or(out, 0.0) + V::load_or(&addend[at..][..len], 0.0)).store_some(out);
+                    });
                 }
-            });
-        }
-        self.activation.apply::<V>(out);
+            }
+            self.activation.apply::<V>(out);
+        });
     }
 }
 
@@ -112,6 +115,7 @@ impl Activation {
                 })
             };
         }
+        out = out.flattened();
         match self {
             Activation::Identity => {}
             Activation::Relu => Activation::Clamp(0.0, f32::INFINITY).apply::<V>(out),

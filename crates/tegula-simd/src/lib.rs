@@ -3,12 +3,16 @@
 //! An [`Isa`] picks the instruction set at run time, a [`ThreadPool`] spreads the work, and a [`Cpu`] is the pair that
 //! every kernel takes. The whole interface is safe: a kernel panics if a slice is too short for its shape.
 
+pub mod attention;
+pub mod conv;
 mod epilogue;
 mod gemm;
+pub mod int8;
 mod isa;
 pub mod math;
 pub mod matmul;
 mod matrix;
+pub mod pool;
 pub mod rows;
 mod scratch;
 mod threads;

@@ -1,8 +1,12 @@
 //! Products of `f32` matrices.
 
-use crate::gemm::micro::{Finish, MAX_PANEL, Panel, Rows, TILE_ROWS, multiply, panel_width};
+use crate::gemm::dots::dots;
+use crate::gemm::grid::{Grid, Shape};
+use crate::gemm::micro::{Finish, Panel, Rows, multiply, panel_width};
+use crate::gemm::tiles::{MAX_PANEL, TILE_ROWS};
 use crate::gemm::{self, MAX_DEPTH, Packed, Strided, Weights};
 use crate::matrix::{blocks, copy};
+use crate::vector::MAX_LANES;
 use crate::window::Window;
 use crate::{Cpu, Epilogue, Isa, Matrix, scratch};
 
@@ -60,11 +64,31 @@ pub fn matmul(cpu: Cpu, a: Matrix<f32>, b: Rhs, epilogue: Epilogue, out: &mut [f
         Rhs::Packed { data, .. } => {
             gemm::product(cpu, a, &Packed::new(cpu.isa, data, depth, cols), cols, epilogue, out)
         }
+        Rhs::Plain(b) if a.rows <= DOT_ROWS && depth >= MAX_LANES && a.has_rows() && b.row_stride == 1 => {
+            by_columns(cpu, a, b.transposed(), epilogue, out);
+        }
         Rhs::Plain(matrix) => {
             let weights = Strided { isa: cpu.isa, matrix, in_place: a.rows <= 2 * TILE_ROWS };
             gemm::product(cpu, a, &weights, cols, epilogue, out);
         }
     }
+}
+
+/// Transposing a weight costs about as much as using it in this many dot products.
+const DOT_ROWS: usize = 4;
+
+/// The product of a few rows with columns that are slices too.
+fn by_columns(cpu: Cpu, a: Matrix<f32>, columns: Matrix<f32>, epilogue: Epilogue, out: &mut [f32]) {
+    let shape = Shape { count: 1, rows: a.rows, depth: a.cols, cols: columns.rows };
+    Grid::new(cpu, shape, DOT_ROWS, MAX_LANES).run_over(cpu, epilogue, out, &|rows, cols, epilogue, mut out| {
+        for block in blocks(0..cols.len(), MAX_LANES) {
+            let columns = Rows::Strided(columns.part(cols.start + block.start..cols.start + block.end, 0..a.cols));
+            for (index, row) in rows.clone().enumerate() {
+                dots(cpu.isa, columns, a.row(row), &mut out.row(index)[block.clone()]);
+            }
+        }
+        epilogue.apply(cpu.isa, out);
+    });
 }
 
 /// Writes `a` times `b` to `out`, or adds it, on this thread and with little overhead: for operands in the cache.

@@ -72,6 +72,8 @@ pub(crate) fn copy(isa: Isa, from: Matrix<f32>, mut to: Window) {
     if from.rows == 0 || from.cols == 0 {
     } else if from.has_rows() {
         vectorized!(isa, V => copy_rows::<V>(from, to));
+    } else if from.col_stride == 0 {
+        vectorized!(isa, V => spread::<V>(from, to));
     } else if from.row_stride == 1 {
         vectorized!(isa, V => copy_columns::<V>(from.transposed(), to));
     } else {
@@ -88,6 +90,17 @@ fn copy_rows<V: Vector>(from: Matrix<f32>, mut to: Window) {
     for row in 0..from.rows {
         let (from, to) = (from.row(row), to.row(row));
         each_vector!(V, (at, len) in from.len(), V::load_or(&from[at..][..len], 0.0).store_some(&mut to[at..]));
+    }
+}
+
+#[inline(always)]
+fn spread<V: Vector>(from: Matrix<f32>, mut to: Window) {
+    for row in 0..from.rows {
+        let (values, padding) = to.row(row).split_at_mut(from.cols);
+        each_vector!(V, (at, len) in from.cols, V::splat(from.at(row, 0)).store_some(&mut values[at..][..len]));
+        if !padding.is_empty() {
+            padding.fill(0.0);
+        }
     }
 }
 

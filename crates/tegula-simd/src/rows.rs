@@ -1,7 +1,7 @@
 //! Kernels that work on each row of a matrix.
 
 use crate::matrix::{blocks, copy};
-use crate::vector::functions::{each_vector, exp_of_negative, fold, greatest};
+use crate::vector::functions::{SUM_LEN, each_vector, exponentials, fold, greatest};
 use crate::vector::{MAX_LANES, Vector, vectorized};
 use crate::window::Window;
 use crate::{Cpu, Matrix};
@@ -50,25 +50,6 @@ pub fn log_softmax(cpu: Cpu, x: &[f32], width: usize, out: &mut [f32]) {
         });
     });
 }
-
-/// Writes e^(x - peak), and returns the sum.
-#[inline(always)]
-fn exponentials<V: Vector>(x: &[f32], peak: f32, out: &mut [f32]) -> f32 {
-    let mut total = 0.0;
-    for (x, out) in x.chunks(SUM_LEN).zip(out.chunks_mut(SUM_LEN)) {
-        let mut sum = V::zero();
-        each_vector!(V, (at, len) in x.len(), {
-            let e = exp_of_negative(V::load_or(&x[at..][..len], f32::NEG_INFINITY) - V::splat(peak));
-            e.store_some(&mut out[at..][..len]);
-            sum = sum + e;
-        });
-        total += f64::from(sum.sum());
-    }
-    total as f32
-}
-
-/// Longer sums are made in pieces and gathered in `f64`, so that their error does not grow with the row.
-const SUM_LEN: usize = 2048;
 
 /// `(x - mean) / sqrt(variance + epsilon) * scale + bias`.
 #[derive(Clone, Copy, Debug)]

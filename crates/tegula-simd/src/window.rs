@@ -68,9 +68,11 @@ impl<'a> Window<'a> {
         Window { start, rows: rows.len(), cols: cols.len(), stride: self.stride, borrow: PhantomData }
     }
 
-    #[inline(always)]
-    pub fn reborrow(&mut self) -> Window<'_> {
-        self.part(0..self.rows, 0..self.cols)
+    /// The same elements as one row, if there are no gaps between them.
+    #[inline]
+    pub fn flattened(self) -> Self {
+        let len = self.rows * self.cols;
+        if self.cols == self.stride { Window { rows: 1, cols: len, stride: len, ..self } } else { self }
     }
 }
 

@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use super::micro::TILE_ROWS;
-use crate::Cpu;
+use super::tiles::TILE_ROWS;
+use crate::window::{Output, Window};
+use crate::{Cpu, Epilogue};
 
 /// The least work worth a thread, in multiplications: a few microseconds, against about one to fork and join.
 const THREAD_WORK: usize = 1 << 17;
@@ -13,6 +14,8 @@ const WEIGHT_ROWS: usize = 8;
 const TASKS_PER_THREAD: usize = 4;
 /// The most columns in a task.
 const TASK_COLS: usize = 256;
+
+type Task<'a> = dyn Fn(Range<usize>, Range<usize>, Epilogue, Window) + Sync + 'a;
 
 /// The extents of a product, or of each of several like it.
 #[derive(Clone, Copy)]
@@ -70,6 +73,19 @@ impl Grid {
             f(rest % self.count, rows, share(self.cols, self.panel, col_block, self.col_blocks));
         };
         if self.threads == 1 { (0..tasks).for_each(task) } else { cpu.pool.run(tasks, task) }
+    }
+
+    /// As [`run`](Self::run) for a single product, but also hands each task its part of the epilogue and output.
+    #[allow(unsafe_code)]
+    pub fn run_over(&self, cpu: Cpu, epilogue: Epilogue, out: &mut [f32], f: &Task) {
+        assert!(self.count == 1 && out.len() == self.rows * self.cols, "the output has the wrong length");
+        let out = Output::new(out);
+        self.run(cpu, &|_, rows, cols| {
+            let offset = rows.start * self.cols + cols.start;
+            // SAFETY: the tasks do not overlap.
+            let out = unsafe { out.window(offset, rows.len(), cols.len(), self.cols) };
+            f(rows, cols.clone(), epilogue.at(offset, cols.start), out);
+        });
     }
 }
 

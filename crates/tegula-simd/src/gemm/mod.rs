@@ -3,16 +3,19 @@
 //! A task takes a block of rows through a few panels, one block of depth at a time. The rows and the panel stay in the
 //! second-level cache, while the next panel is fetched.
 
+pub(crate) mod dots;
 pub(crate) mod grid;
 pub(crate) mod micro;
 pub(crate) mod table;
+pub(crate) mod tiles;
 
 use std::ops::Range;
 
 use self::grid::{Grid, Shape};
-use self::micro::{Finish, MAX_PANEL, Panel, Rows, TILE_ROWS, multiply, panel_width};
+use self::micro::{Finish, Panel, Rows, multiply, panel_width};
+use self::tiles::{MAX_PANEL, TILE_ROWS};
 use crate::matrix::{blocks, copy, even_block};
-use crate::window::{Output, Window};
+use crate::window::Window;
 use crate::{Cpu, Epilogue, Isa, Matrix, scratch};
 
 /// The most depth in a block. With `MAX_ROWS`, the rows and two panels take 3/4 of a 1 MiB second-level cache.
@@ -126,7 +129,6 @@ impl Pass<'_> {
 }
 
 /// Writes `a` times `weights`, which have `cols` columns, to `out`.
-#[allow(unsafe_code)]
 pub(crate) fn product(
     cpu: Cpu,
     a: Matrix<f32>,
@@ -136,12 +138,8 @@ pub(crate) fn product(
     out: &mut [f32],
 ) {
     let shape = Shape { count: 1, rows: a.rows, depth: a.cols, cols };
-    let out = Output::new(out);
-    Grid::new(cpu, shape, MAX_ROWS, panel_width(cpu.isa)).run(cpu, &|_, rows, task_cols| {
-        let offset = rows.start * cols + task_cols.start;
-        // SAFETY: the tasks of a grid do not overlap.
-        let out = unsafe { out.window(offset, rows.len(), task_cols.len(), cols) };
-        block(cpu.isa, a.part(rows, 0..a.cols), weights, task_cols.start, epilogue.at(offset, task_cols.start), out);
+    Grid::new(cpu, shape, MAX_ROWS, panel_width(cpu.isa)).run_over(cpu, epilogue, out, &|rows, cols, epilogue, out| {
+        block(cpu.isa, a.part(rows, 0..a.cols), weights, cols.start, epilogue, out);
     });
 }
 

@@ -6,9 +6,9 @@ use std::ops::Range;
 
 use crate::matrix::spans;
 
-/// The longest run that can be left as zeros.
+/// The longest run.
 pub(crate) const MAX_RUN: usize = 1024;
-static ZEROS: [f32; MAX_RUN] = [0.0; MAX_RUN];
+pub(crate) static ZEROS: [f32; MAX_RUN] = [0.0; MAX_RUN];
 
 thread_local! {
     static SPARE: Cell<Vec<*const f32>> = const { Cell::new(Vec::new()) };
@@ -26,12 +26,12 @@ pub(crate) struct Table<'a> {
 }
 
 impl<'a> Table<'a> {
-    /// A table of zeros.
-    pub fn new(rows: usize, runs: usize, run_len: usize) -> Self {
-        assert!(run_len <= MAX_RUN);
+    /// A table in which every run is `blank`.
+    pub fn new(rows: usize, runs: usize, run_len: usize, blank: &'a [f32]) -> Self {
+        assert!(run_len <= blank.len());
         let mut starts = SPARE.try_with(Cell::take).unwrap_or_default();
         starts.clear();
-        starts.resize(rows.strict_mul(runs), ZEROS.as_ptr());
+        starts.resize(rows.strict_mul(runs), blank.as_ptr());
         Table { starts, rows, runs, run_len, borrow: PhantomData }
     }
 
@@ -56,7 +56,8 @@ impl<'a> Table<'a> {
         self.run_len
     }
 
-    pub(super) fn starts(&self) -> &[*const f32] {
+    /// By run, then by row.
+    pub fn starts(&self) -> &[*const f32] {
         &self.starts
     }
 }

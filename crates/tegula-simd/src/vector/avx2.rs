@@ -10,6 +10,18 @@ pub(crate) struct Avx2(pub(super) __m256);
 
 operators!(Avx2: Add add _mm256_add_ps, Sub sub _mm256_sub_ps, Mul mul _mm256_mul_ps, Div div _mm256_div_ps);
 
+impl Avx2 {
+    #[inline(always)]
+    pub fn bits(self) -> __m256i {
+        proven!(_mm256_castps_si256(self.0))
+    }
+
+    #[inline(always)]
+    pub fn from_bits(bits: __m256i) -> Self {
+        Self(proven!(_mm256_castsi256_ps(bits)))
+    }
+}
+
 impl Vector for Avx2 {
     const LANES: usize = 8;
     const TILE_VECTORS: usize = 2;
@@ -46,14 +58,34 @@ impl Vector for Avx2 {
 
     #[inline(always)]
     fn power_of_two(self) -> Self {
-        let exponent = proven!(_mm256_add_epi32(_mm256_castps_si256(self.0), _mm256_set1_epi32(127)));
-        Self(proven!(_mm256_castsi256_ps(_mm256_slli_epi32::<23>(exponent))))
+        let exponent = proven!(_mm256_add_epi32(self.bits(), _mm256_set1_epi32(127)));
+        Self::from_bits(proven!(_mm256_slli_epi32::<23>(exponent)))
     }
 
     #[inline(always)]
     fn interleave(self, other: Self) -> (Self, Self) {
         let (low, high) = proven!((_mm256_unpacklo_ps(self.0, other.0), _mm256_unpackhi_ps(self.0, other.0)));
         proven!((Self(_mm256_permute2f128_ps::<0x20>(low, high)), Self(_mm256_permute2f128_ps::<0x31>(low, high))))
+    }
+
+    #[inline(always)]
+    fn max_or_nan(self, other: Self) -> Self {
+        Self(proven!(_mm256_or_ps(_mm256_max_ps(self.0, other.0), _mm256_cmp_ps::<_CMP_UNORD_Q>(self.0, self.0))))
+    }
+
+    #[inline(always)]
+    fn int_add(self, other: Self) -> Self {
+        Self::from_bits(proven!(_mm256_add_epi32(self.bits(), other.bits())))
+    }
+
+    #[inline(always)]
+    fn int_mul(self, other: Self) -> Self {
+        Self::from_bits(proven!(_mm256_mullo_epi32(self.bits(), other.bits())))
+    }
+
+    #[inline(always)]
+    fn int_to_float(self) -> Self {
+        Self(proven!(_mm256_cvtepi32_ps(self.bits())))
     }
 
     #[inline(always)]

@@ -16,6 +16,18 @@ fn mask(len: usize) -> __mmask16 {
     ((1u32 << len.min(16)) - 1) as __mmask16
 }
 
+impl Avx512 {
+    #[inline(always)]
+    pub fn bits(self) -> __m512i {
+        proven!(_mm512_castps_si512(self.0))
+    }
+
+    #[inline(always)]
+    pub fn from_bits(bits: __m512i) -> Self {
+        Self(proven!(_mm512_castsi512_ps(bits)))
+    }
+}
+
 impl Vector for Avx512 {
     const LANES: usize = 16;
     const TILE_VECTORS: usize = 4;
@@ -52,8 +64,8 @@ impl Vector for Avx512 {
 
     #[inline(always)]
     fn power_of_two(self) -> Self {
-        let exponent = proven!(_mm512_add_epi32(_mm512_castps_si512(self.0), _mm512_set1_epi32(127)));
-        Self(proven!(_mm512_castsi512_ps(_mm512_slli_epi32::<23>(exponent))))
+        let exponent = proven!(_mm512_add_epi32(self.bits(), _mm512_set1_epi32(127)));
+        Self::from_bits(proven!(_mm512_slli_epi32::<23>(exponent)))
     }
 
     #[inline(always)]
@@ -64,6 +76,26 @@ impl Vector for Avx512 {
             Self(_mm512_permutex2var_ps(self.0, low, other.0)),
             Self(_mm512_permutex2var_ps(self.0, high, other.0))
         ))
+    }
+
+    #[inline(always)]
+    fn max_or_nan(self, other: Self) -> Self {
+        Self(proven!(_mm512_mask_max_ps(self.0, _mm512_cmp_ps_mask::<_CMP_ORD_Q>(self.0, self.0), self.0, other.0)))
+    }
+
+    #[inline(always)]
+    fn int_add(self, other: Self) -> Self {
+        Self::from_bits(proven!(_mm512_add_epi32(self.bits(), other.bits())))
+    }
+
+    #[inline(always)]
+    fn int_mul(self, other: Self) -> Self {
+        Self::from_bits(proven!(_mm512_mullo_epi32(self.bits(), other.bits())))
+    }
+
+    #[inline(always)]
+    fn int_to_float(self) -> Self {
+        Self(proven!(_mm512_cvtepi32_ps(self.bits())))
     }
 
     #[inline(always)]

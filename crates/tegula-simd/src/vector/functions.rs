@@ -81,3 +81,22 @@ macro_rules! each_vector {
     };
 }
 pub(crate) use each_vector;
+
+/// Writes e^(x - peak), and returns the sum.
+#[inline(always)]
+pub(crate) fn exponentials<V: Vector>(x: &[f32], peak: f32, out: &mut [f32]) -> f32 {
+    let mut total = 0.0;
+    for (x, out) in x.chunks(SUM_LEN).zip(out.chunks_mut(SUM_LEN)) {
+        let mut sum = V::zero();
+        each_vector!(V, (at, len) in x.len(), {
+            let e = exp_of_negative(V::load_or(&x[at..][..len], f32::NEG_INFINITY) - V::splat(peak));
+            e.store_some(&mut out[at..][..len]);
+            sum = sum + e;
+        });
+        total += f64::from(sum.sum());
+    }
+    total as f32
+}
+
+/// Longer sums are made in pieces and gathered in `f64`, so that their error does not grow with the row.
+pub(crate) const SUM_LEN: usize = 2048;

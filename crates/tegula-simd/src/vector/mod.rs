@@ -83,6 +83,8 @@ macro_rules! vectorized {
     };
 }
 
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+pub(crate) use proven;
 pub(crate) use {compiled_for, dispatch, vectorized};
 
 /// The most lanes that any vector has.
@@ -114,6 +116,14 @@ pub(crate) trait Vector:
     /// Alternates the lanes of the two: their first halves, then their second halves.
     fn interleave(self, other: Self) -> (Self, Self);
     fn first(self) -> f32;
+    /// The greater of the two, or NaN if either is.
+    fn max_or_nan(self, other: Self) -> Self;
+
+    /// The wrapping sum of lanes that hold the bits of `i32`s.
+    fn int_add(self, other: Self) -> Self;
+    /// Their wrapping product.
+    fn int_mul(self, other: Self) -> Self;
+    fn int_to_float(self) -> Self;
 
     /// # Safety
     /// `LANES` values must be readable at `from`, which need not be aligned.
@@ -164,6 +174,11 @@ pub(crate) trait Vector:
     #[inline(always)]
     fn zero() -> Self {
         Self::splat(0.0)
+    }
+
+    #[inline(always)]
+    fn splat_int(x: i32) -> Self {
+        Self::splat(f32::from_bits(x as u32))
     }
 
     /// Combines all lanes, pairwise.

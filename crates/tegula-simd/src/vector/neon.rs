@@ -10,6 +10,18 @@ pub(crate) struct Neon(pub(super) float32x4_t);
 
 operators!(Neon: Add add vaddq_f32, Sub sub vsubq_f32, Mul mul vmulq_f32, Div div vdivq_f32);
 
+impl Neon {
+    #[inline(always)]
+    pub fn bits(self) -> uint32x4_t {
+        proven!(vreinterpretq_u32_f32(self.0))
+    }
+
+    #[inline(always)]
+    pub fn from_bits(bits: uint32x4_t) -> Self {
+        Self(proven!(vreinterpretq_f32_u32(bits)))
+    }
+}
+
 impl Vector for Neon {
     const LANES: usize = 4;
     const TILE_VECTORS: usize = 4;
@@ -46,13 +58,33 @@ impl Vector for Neon {
 
     #[inline(always)]
     fn power_of_two(self) -> Self {
-        let exponent = proven!(vaddq_u32(vreinterpretq_u32_f32(self.0), vdupq_n_u32(127)));
-        Self(proven!(vreinterpretq_f32_u32(vshlq_n_u32::<23>(exponent))))
+        let exponent = proven!(vaddq_u32(self.bits(), vdupq_n_u32(127)));
+        Self::from_bits(proven!(vshlq_n_u32::<23>(exponent)))
     }
 
     #[inline(always)]
     fn interleave(self, other: Self) -> (Self, Self) {
         proven!((Self(vzip1q_f32(self.0, other.0)), Self(vzip2q_f32(self.0, other.0))))
+    }
+
+    #[inline(always)]
+    fn max_or_nan(self, other: Self) -> Self {
+        Self(proven!(vmaxq_f32(self.0, other.0)))
+    }
+
+    #[inline(always)]
+    fn int_add(self, other: Self) -> Self {
+        Self::from_bits(proven!(vaddq_u32(self.bits(), other.bits())))
+    }
+
+    #[inline(always)]
+    fn int_mul(self, other: Self) -> Self {
+        Self::from_bits(proven!(vmulq_u32(self.bits(), other.bits())))
+    }
+
+    #[inline(always)]
+    fn int_to_float(self) -> Self {
+        Self(proven!(vcvtq_f32_s32(vreinterpretq_s32_f32(self.0))))
     }
 
     #[inline(always)]

@@ -10,7 +10,7 @@ pub(crate) struct Portable(pub(super) [f32; 4]);
 
 impl Portable {
     #[inline(always)]
-    pub(super) fn from_fn(lane: impl Fn(usize) -> f32) -> Self {
+    pub fn from_fn(lane: impl Fn(usize) -> f32) -> Self {
         Self([lane(0), lane(1), lane(2), lane(3)])
     }
 }
@@ -72,6 +72,26 @@ impl Vector for Portable {
     fn interleave(self, other: Self) -> (Self, Self) {
         let (a, b) = (self.0, other.0);
         (Self([a[0], b[0], a[1], b[1]]), Self([a[2], b[2], a[3], b[3]]))
+    }
+
+    #[inline]
+    fn max_or_nan(self, other: Self) -> Self {
+        Self::from_fn(|i| if self.0[i] > other.0[i] || self.0[i].is_nan() { self.0[i] } else { other.0[i] })
+    }
+
+    #[inline]
+    fn int_add(self, other: Self) -> Self {
+        Self::from_fn(|i| f32::from_bits(self.0[i].to_bits().wrapping_add(other.0[i].to_bits())))
+    }
+
+    #[inline]
+    fn int_mul(self, other: Self) -> Self {
+        Self::from_fn(|i| f32::from_bits(self.0[i].to_bits().wrapping_mul(other.0[i].to_bits())))
+    }
+
+    #[inline]
+    fn int_to_float(self) -> Self {
+        Self::from_fn(|i| self.0[i].to_bits() as i32 as f32)
     }
 
     #[inline]

@@ -1,5 +1,8 @@
 //! Every kernel against a plain reference. One binary, since linking costs more than running.
 
+mod attention;
+mod conv;
+mod int8;
 mod math;
 mod matmul;
 mod rows;

@@ -1,0 +1,164 @@
+//! Attention with a query in each lane.
+//!
+//! Scores and outputs are kept transposed. The softmax then never combines lanes, and both products read the keys and
+//! values in place, as their left operands: only the queries are transposed on the way in, and the result on the way
+//! out.
+
+use std::ops::Range;
+
+use super::Task;
+use crate::gemm::grid::share;
+use crate::gemm::micro::{Finish, Panel, Rows, multiply, panel_width};
+use crate::gemm::tiles::MAX_PANEL;
+use crate::matrix::{blocks, copy, even_block};
+use crate::vector::functions::exp_of_negative;
+use crate::vector::{Vector, compiled_for, dispatch};
+use crate::window::Window;
+use crate::{Isa, Matrix, scratch};
+
+/// The most queries in a task, which all use a block of keys while it is in the cache.
+pub(super) const MAX_QUERIES: usize = 256;
+/// The scores of this many keys for a panel of queries about fill the first-level cache.
+const MAX_KEYS: usize = 132;
+
+/// What is known of a panel of queries, a column each.
+struct State<'a> {
+    /// The greatest score so far, but never -∞, so that it can be subtracted.
+    peaks: &'a mut [f32],
+    /// The sum of e^(score - peak).
+    sums: &'a mut [f32],
+    /// The values, weighted likewise.
+    outputs: &'a mut [f32],
+}
+
+pub(super) fn attend(isa: Isa, task: &Task, mut out: Window) {
+    let (queries, width, value_width, lanes) = (task.query.rows, task.query.cols, task.value.cols, isa.lanes());
+    let (padded, count) = (queries.next_multiple_of(lanes), queries.div_ceil(panel_width(isa)));
+    let panels = (0..count).map(|index| {
+        let rows = share(queries, lanes, index, count);
+        (rows.clone(), rows.len().next_multiple_of(lanes))
+    });
+    let lens = [padded * width, padded * value_width, padded, padded, MAX_KEYS * MAX_PANEL];
+    scratch::with(lens, |[scaled, outputs, peaks, sums, scores]| {
+        for (rows, cols) in panels.clone() {
+            let to = Window::row_major(&mut scaled[rows.start * width..], width, cols);
+            copy(isa, task.query.part(rows, 0..width).transposed(), to);
+        }
+        isa.vectorize(
+            #[inline(always)]
+            || {
+                scaled.iter_mut().for_each(|value| *value *= task.scale);
+                outputs.fill(0.0);
+                sums.fill(0.0);
+                peaks.fill(f32::MIN);
+            },
+        );
+        let seen = task.visible(queries - 1, 0..task.key.rows).end;
+        for keys in blocks(0..seen, even_block(seen, MAX_KEYS)) {
+            for (rows, cols) in panels.clone() {
+                let state = State {
+                    peaks: &mut peaks[rows.start..][..cols],
+                    sums: &mut sums[rows.start..][..cols],
+                    outputs: &mut outputs[rows.start * value_width..][..cols * value_width],
+                };
+                let (queries, keys) = (&scaled[rows.start * width..], task.visible(rows.end - 1, keys.clone()));
+                if !keys.is_empty() {
+                    absorb(isa, task, rows, queries, keys, state, scores);
+                }
+            }
+        }
+        for (rows, cols) in panels {
+            let (outputs, factors) =
+                (&mut outputs[rows.start * value_width..][..cols * value_width], &mut sums[rows.start..][..cols]);
+            factors.iter_mut().for_each(|sum| *sum = task.factor(*sum));
+            dispatch!(isa, V => scale_columns::<V>(outputs, factors));
+            let result = Matrix::row_major(outputs, value_width, cols).transposed().part(0..rows.len(), 0..value_width);
+            copy(isa, result, out.part(rows, 0..value_width));
+        }
+    });
+}
+
+/// Adds what `keys` contribute to the queries `rows`.
+fn absorb(
+    isa: Isa,
+    task: &Task,
+    rows: Range<usize>,
+    queries: &[f32],
+    keys: Range<usize>,
+    mut state: State,
+    scores: &mut [f32],
+) {
+    let cols = state.peaks.len();
+    let scores = &mut scores[..keys.len() * cols];
+    if let Some(mask) = task.mask {
+        copy(isa, mask.part(rows.clone(), keys.clone()).transposed(), Window::row_major(scores, keys.len(), cols));
+    }
+    let key_rows = Rows::Strided(task.key.part(keys.clone(), 0..task.key.cols));
+    let finish = Finish { accumulate: task.mask.is_some(), ..Finish::default() };
+    multiply(
+        isa,
+        key_rows,
+        Panel { data: queries, stride: cols },
+        finish,
+        &[],
+        Window::row_major(scores, keys.len(), cols),
+    );
+    for key in task.visible(rows.start, keys.clone()).end..keys.end {
+        let blind = key as isize + 1 - task.horizon - rows.start as isize;
+        scores[(key - keys.start) * cols..][..blind as usize].fill(f32::NEG_INFINITY);
+    }
+    dispatch!(isa, V => match cols / V::LANES {
+        1 => weigh::<V, 1>(scores, &mut state),
+        2 => weigh::<V, 2>(scores, &mut state),
+        3 => weigh::<V, 3>(scores, &mut state),
+        _ => weigh::<V, 4>(scores, &mut state),
+    });
+    let values = task.value.part(keys, 0..task.value.cols).transposed();
+    let (finish, outputs) =
+        (Finish { accumulate: true, ..finish }, Window::row_major(state.outputs, values.rows, cols));
+    multiply(isa, Rows::Strided(values), Panel { data: scores, stride: cols }, finish, &[], outputs);
+}
+
+/// Turns rows of `C` vectors of scores into weights, and brings the state to the new peaks.
+fn weigh<V: Vector, const C: usize>(scores: &mut [f32], state: &mut State) {
+    if const { C <= V::TILE_VECTORS } {
+        compiled_for!(V, {
+            let (mut peaks, mut sums) = ([V::zero(); C], [V::zero(); C]);
+            for (c, peak) in peaks.iter_mut().enumerate() {
+                *peak = V::load(&state.peaks[c * V::LANES..]);
+            }
+            for row in scores.chunks_exact(C * V::LANES) {
+                for (c, peak) in peaks.iter_mut().enumerate() {
+                    *peak = peak.at_least(V::load(&row[c * V::LANES..]));
+                }
+            }
+            for row in scores.chunks_exact_mut(C * V::LANES) {
+                for c in 0..C {
+                    let weight = exp_of_negative(V::load(&row[c * V::LANES..]) - peaks[c]);
+                    weight.store(&mut row[c * V::LANES..]);
+                    sums[c] = sums[c] + weight;
+                }
+            }
+            let mut decays = [0.0; MAX_PANEL];
+            for c in 0..C {
+                let at = c * V::LANES;
+                let decay = exp_of_negative(V::load(&state.peaks[at..]) - peaks[c]);
+                V::load(&state.sums[at..]).mul_add(decay, sums[c]).store(&mut state.sums[at..]);
+                peaks[c].store(&mut state.peaks[at..]);
+                decay.store(&mut decays[at..]);
+            }
+            scale_columns::<V>(state.outputs, &decays[..C * V::LANES]);
+        });
+    }
+}
+
+#[inline(never)]
+fn scale_columns<V: Vector>(rows: &mut [f32], factors: &[f32]) {
+    compiled_for!(V, {
+        for row in rows.chunks_exact_mut(factors.len()) {
+            for (values, factors) in row.chunks_exact_mut(V::LANES).zip(factors.chunks_exact(V::LANES)) {
+                (V::load(values) * V::load(factors)).store(values);
+            }
+        }
+    });
+}

@@ -1,0 +1,123 @@
+//! Convolutions, with channels last: the input is `[batch, d, h, w, in_channels]`, and the output likewise. One or two
+//! dimensions are three with leading extents of 1.
+//!
+//! A convolution is a matrix product whose rows are the pixels under the filter, read where they lie. A transposed one
+//! is an ordinary one for each phase of its stride, so no zeros are multiplied and no output is written twice.
+
+pub(crate) mod channelwise;
+mod dense;
+mod packing;
+pub(crate) mod sweep;
+
+use self::channelwise::Combine;
+use self::sweep::Geometry;
+use crate::gemm::{self, Packed};
+use crate::{Cpu, Epilogue, Isa, Matrix};
+
+/// What is known of a convolution before the size of its input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Filter {
+    pub in_channels: usize,
+    pub out_channels: usize,
+    pub groups: usize,
+    pub kernel: [usize; 3],
+    pub stride: [usize; 3],
+    pub dilation: [usize; 3],
+}
+
+/// The sizes of one call. Whatever falls outside the input is zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Extents {
+    pub batch: usize,
+    pub input: [usize; 3],
+    pub output: [usize; 3],
+    /// Pads the input of a convolution, and crops the output of a transposed one.
+    pub pad_before: [usize; 3],
+}
+
+impl Filter {
+    fn taps(&self) -> usize {
+        self.kernel.iter().product()
+    }
+
+    /// The channels in and out of each group.
+    fn group_channels(&self) -> (usize, usize) {
+        let channels = [self.in_channels, self.out_channels];
+        assert!(
+            channels.iter().all(|count| count.is_multiple_of(self.groups)),
+            "the groups do not divide the channels"
+        );
+        channels.map(|count| count / self.groups.max(1)).into()
+    }
+
+    fn is_depthwise(&self) -> bool {
+        self.groups > 1 && self.group_channels() == (1, 1)
+    }
+}
+
+/// How many `f32`s [`pack`] writes.
+pub fn packed_len(isa: Isa, filter: &Filter) -> usize {
+    packing::len(isa, filter)
+}
+
+/// Lays out `weights`, which are `[out_channels, in_channels / groups, d, h, w]`, for [`conv`].
+pub fn pack(cpu: Cpu, filter: &Filter, weights: &[f32], out: &mut [f32]) {
+    packing::pack(cpu, filter, false, weights, out);
+}
+
+/// Writes the epilogue of the convolution of `x`, whose columns are the channels.
+pub fn conv(
+    cpu: Cpu,
+    filter: &Filter,
+    extents: &Extents,
+    x: &[f32],
+    packed: &[f32],
+    epilogue: Epilogue,
+    out: &mut [f32],
+) {
+    let geometry = Geometry { filter, extents, transposed: false };
+    if !geometry.has_output(x, out) {
+        return;
+    }
+    let is_pointwise = filter.kernel == [1; 3] && filter.stride == [1; 3] && filter.groups == 1;
+    if is_pointwise && extents.pad_before == [0; 3] && extents.input == extents.output {
+        let (depth, cols) = filter.group_channels();
+        let pixels = Matrix::row_major(x, out.len() / cols, depth);
+        return gemm::product(cpu, pixels, &Packed::new(cpu.isa, packed, depth, cols), cols, epilogue, out);
+    }
+    sweep_filter(cpu, geometry, x, packed, epilogue, out);
+}
+
+/// How many `f32`s [`pack_transposed`] writes.
+pub fn packed_len_transposed(isa: Isa, filter: &Filter) -> usize {
+    packing::len(isa, filter)
+}
+
+/// Lays out `weights`, which are `[in_channels, out_channels / groups, d, h, w]`, for [`conv_transposed`].
+pub fn pack_transposed(cpu: Cpu, filter: &Filter, weights: &[f32], out: &mut [f32]) {
+    packing::pack(cpu, filter, true, weights, out);
+}
+
+/// As [`conv`], but input `i` adds to output `i * stride + tap * dilation - pad_before`.
+pub fn conv_transposed(
+    cpu: Cpu,
+    filter: &Filter,
+    extents: &Extents,
+    x: &[f32],
+    packed: &[f32],
+    epilogue: Epilogue,
+    out: &mut [f32],
+) {
+    let geometry = Geometry { filter, extents, transposed: true };
+    if geometry.has_output(x, out) {
+        sweep_filter(cpu, geometry, x, packed, epilogue, out);
+    }
+}
+
+fn sweep_filter(cpu: Cpu, geometry: Geometry, x: &[f32], packed: &[f32], epilogue: Epilogue, out: &mut [f32]) {
+    if geometry.filter.is_depthwise() {
+        channelwise::run(cpu, geometry, x, Combine::Weighted(packed), epilogue, out);
+    } else {
+        dense::run(cpu, geometry, x, packed, epilogue, out);
+    }
+}

@@ -1,0 +1,306 @@
+//! The register tiles on which every product runs.
+//!
+//! A tile is up to six rows by one panel. Rows are read in place, a value at a time: six of them fit the address
+//! registers, and the ways of the first-level cache whatever their stride. With AVX-512 a step is 10 loads for 24
+//! fused multiplies, which keeps two 512-bit ports busy with the panel coming from the second-level cache.
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::ptr::null;
+
+use super::micro::{Finish, Rows, Starts};
+use crate::Activation;
+use crate::matrix::spans;
+use crate::vector::{LINE, MAX_LANES, Vector, compiled_for, prefetch, prefetch_far};
+use crate::window::Window;
+
+pub(crate) const TILE_ROWS: usize = 6;
+const MAX_VECTORS: usize = 4;
+pub(crate) const MAX_PANEL: usize = MAX_VECTORS * MAX_LANES;
+
+/// The arithmetic of a step. Integers travel as the bits of `f32`s.
+pub(crate) trait Dot: 'static {
+    type V: Vector;
+    /// The bytes of weights that a step reads for each column.
+    const WEIGHT_BYTES: usize = 4;
+    const INTEGER: bool = true;
+
+    /// As [`Vector::enter`], with any further instructions that `step` needs.
+    #[inline(always)]
+    fn enter<R>(f: impl FnOnce() -> R) -> R {
+        Self::V::enter(f)
+    }
+
+    /// # Safety
+    /// `WEIGHT_BYTES` for each lane must be readable at `from`.
+    #[inline(always)]
+    unsafe fn weights(from: *const u8) -> Self::V {
+        // SAFETY: by the caller's promise.
+        unsafe { Self::V::read(from.cast()) }
+    }
+
+    fn step(values: Self::V, weights: Self::V, sums: Self::V) -> Self::V;
+}
+
+pub(crate) struct Float<V>(PhantomData<V>);
+
+impl<V: Vector> Dot for Float<V> {
+    type V = V;
+    const INTEGER: bool = false;
+
+    #[inline(always)]
+    fn step(values: V, weights: V, sums: V) -> V {
+        values.mul_add(weights, sums)
+    }
+}
+
+/// Turns sums of raw integers into the result: `(sum + offset + row_sum * factor) * scale`.
+#[derive(Clone, Copy)]
+pub(crate) struct Correction<'a> {
+    pub offsets: &'a [i32; MAX_PANEL],
+    /// The sum of each row, and the factor of each column.
+    pub row_terms: Option<(&'a [i32], &'a [i32; MAX_PANEL])>,
+    /// Without these the result stays an integer.
+    pub scales: Option<&'a [f32; MAX_PANEL]>,
+}
+
+/// The operands of a product of some rows with one panel.
+pub(crate) struct Operands<'a> {
+    pub a: Rows<'a>,
+    pub b: &'a [u8],
+    /// In bytes.
+    pub b_stride: usize,
+    pub correction: Option<Correction<'a>>,
+    pub finish: Finish<'a>,
+    /// Fetched meanwhile, a little at each step, so that weights arrive from memory while the arithmetic goes on.
+    pub upcoming: &'a [u8],
+}
+
+/// The operands, once checked.
+struct Job<'a> {
+    a: Starts,
+    b: *const u8,
+    b_stride: usize,
+    correction: Option<Correction<'a>>,
+    upcoming: *const u8,
+    upcoming_step: usize,
+    out: *mut f32,
+    out_stride: usize,
+    cols: usize,
+    /// Null, or laid out as `out`, and perhaps `out` itself.
+    addend: *const f32,
+    bias: *const f32,
+    activation: Activation,
+}
+
+/// Writes the product to `out`, which sets the number of rows and columns.
+#[inline(always)]
+pub(crate) fn multiply<D: Dot>(operands: Operands, mut out: Window) {
+    let Operands { a, b, b_stride, correction, finish: Finish { accumulate, epilogue }, upcoming } = operands;
+    let (rows, cols) = (out.rows(), out.cols());
+    if rows == 0 || cols == 0 {
+        return;
+    }
+    let a = a.starts(rows);
+    let (vectors, steps, tiles) = (cols.div_ceil(D::V::LANES), a.runs * a.run_len, rows.div_ceil(TILE_ROWS));
+    assert!(
+        vectors <= D::V::TILE_VECTORS && spans(steps, vectors * D::V::LANES * D::WEIGHT_BYTES, b_stride, 1, b.len())
+    );
+    epilogue.check(&out);
+    let start = out.as_mut_ptr();
+    let mut job = Job {
+        a,
+        b: b.as_ptr(),
+        b_stride,
+        correction,
+        upcoming: if upcoming.is_empty() { b.as_ptr() } else { upcoming.as_ptr() },
+        upcoming_step: if upcoming.is_empty() { 0 } else { upcoming.len().div_ceil((tiles * steps).max(1)) },
+        out: start,
+        out_stride: out.stride(),
+        cols,
+        addend: if accumulate { start } else { epilogue.residual.map_or(null(), <[f32]>::as_ptr) },
+        bias: epilogue.bias.map_or(null(), <[f32]>::as_ptr),
+        activation: epilogue.activation,
+    };
+    // Tiles of one or two rows wait for loads, so the shortfall is spread: 13 rows are 5 + 4 + 4.
+    let shortfall = tiles * TILE_ROWS - rows;
+    let (short, tall) =
+        if shortfall < tiles { (TILE_ROWS - 1, tiles - shortfall) } else { (rows / tiles, rows % tiles) };
+    let (kernels, mut row) = (&const { kernels::<D>() }, 0);
+    for (height, count) in [(short + 1, tall), (short, tiles - tall)] {
+        if count > 0 {
+            // SAFETY: the operands were checked above for all `rows`, which these tiles add up to.
+            unsafe { kernels[height - 1][vectors - 1](&mut job, row, count) };
+            row += height * count;
+        }
+    }
+}
+
+type Kernel = unsafe fn(&mut Job, usize, usize);
+
+const fn kernels<D: Dot>() -> [[Kernel; MAX_VECTORS]; TILE_ROWS] {
+    macro_rules! heights {
+        ($($R:literal)*) => { [$([tiles::<D, $R, 1>, tiles::<D, $R, 2>, tiles::<D, $R, 3>, tiles::<D, $R, 4>]),*] };
+    }
+    heights!(1 2 3 4 5 6)
+}
+
+/// Computes `count` tiles of `R` rows by `C` vectors, from row `first` on.
+///
+/// # Safety
+/// The job must be valid for those rows, and its columns must take `C` vectors.
+unsafe fn tiles<D: Dot, const R: usize, const C: usize>(job: &mut Job, first: usize, count: usize) {
+    if const { C <= D::V::TILE_VECTORS } {
+        compiled_for!(D, {
+            for tile in 0..count {
+                let row = first + tile * R;
+                // SAFETY: by the caller's promise.
+                let mut sums = unsafe { sums::<D, R, C>(job, row) };
+                if const { D::INTEGER } {
+                    sums = correct(sums, job, row);
+                }
+                // SAFETY: as above.
+                unsafe { store(sums, job, row) };
+            }
+        });
+    }
+}
+
+/// # Safety
+/// As for [`tiles`].
+#[inline(always)]
+unsafe fn sums<D: Dot, const R: usize, const C: usize>(job: &mut Job, row: usize) -> [[D::V; C]; R] {
+    let mut offset = row * job.out_stride;
+    for _ in 0..R {
+        for line in 0..(C * size_of::<D::V>()).div_ceil(LINE) {
+            prefetch(job.out.wrapping_add(offset).wrapping_byte_add(line * LINE));
+            if !job.addend.is_null() {
+                prefetch(job.addend.wrapping_add(offset).wrapping_byte_add(line * LINE));
+            }
+        }
+        offset += job.out_stride;
+    }
+    let mut sums = [[D::V::zero(); C]; R];
+    let (mut b, mut upcoming) = (job.b, job.upcoming);
+    for run in 0..job.a.runs {
+        // SAFETY: the run and the rows are the job's.
+        let a = unsafe { job.a.of::<R>(run, row) };
+        let mut at = 0usize;
+        for _ in 0..job.a.run_len {
+            let mut weights = [D::V::zero(); C];
+            for (c, weight) in weights.iter_mut().enumerate() {
+                // SAFETY: the panel has a row of `C` vectors for each step.
+                *weight = unsafe { D::weights(b.add(c * D::V::LANES * D::WEIGHT_BYTES)) };
+            }
+            prefetch_far(upcoming);
+            for r in 0..R {
+                // SAFETY: a run has `run_len` values, `step` apart.
+                let value = D::V::splat(unsafe { *a[r].add(at) });
+                for c in 0..C {
+                    sums[r][c] = D::step(value, weights[c], sums[r][c]);
+                }
+            }
+            at = at.wrapping_add(job.a.step);
+            b = b.wrapping_add(job.b_stride);
+            upcoming = upcoming.wrapping_add(job.upcoming_step);
+        }
+    }
+    job.upcoming = upcoming;
+    sums
+}
+
+/// Evaluates `$body` for each vector of a tile, given its row and its first column.
+macro_rules! each {
+    (($sum:ident, $r:pat, $col:pat) in $sums:ident, $body:expr) => {
+        for r in 0..R {
+            for c in 0..C {
+                let ($sum, $r, $col) = (&mut $sums[r][c], r, c * V::LANES);
+                $body;
+            }
+        }
+    };
+}
+
+#[inline(always)]
+fn correct<V: Vector, const R: usize, const C: usize>(mut sums: [[V; C]; R], job: &Job, row: usize) -> [[V; C]; R] {
+    let Some(Correction { offsets, row_terms, scales }) = job.correction else { return sums };
+    let offsets: &[f32; MAX_PANEL] = bytemuck::cast_ref(offsets);
+    each!((sum, _, col) in sums, *sum = sum.int_add(V::load(&offsets[col..])));
+    if let Some((row_sums, factors)) = row_terms {
+        let (row_sums, factors): (_, &[f32; MAX_PANEL]) = (&row_sums[row..][..R], bytemuck::cast_ref(factors));
+        each!((sum, r, col) in sums, *sum = sum.int_add(V::splat_int(row_sums[r]).int_mul(V::load(&factors[col..]))));
+    }
+    if let Some(scales) = scales {
+        each!((sum, _, col) in sums, *sum = sum.int_to_float() * V::load(&scales[col..]));
+    }
+    sums
+}
+
+/// # Safety
+/// As for [`tiles`].
+#[inline(always)]
+unsafe fn store<V: Vector, const R: usize, const C: usize>(mut sums: [[V; C]; R], job: &Job, row: usize) {
+    let (offset, stride) = (row * job.out_stride, job.out_stride);
+    if job.cols < C * V::LANES {
+        let mut spilled = [[V::zero(); C]; R];
+        each!((sum, r, col) in sums, spilled[r][col / V::LANES] = *sum);
+        // SAFETY: by the caller's promise.
+        return unsafe { store_ragged(spilled.as_flattened(), job, row) };
+    }
+    if !job.bias.is_null() {
+        // SAFETY: there is a bias for each column, and the columns fill their vectors.
+        each!((sum, _, col) in sums, *sum = *sum + unsafe { V::read(job.bias.add(col)) });
+    }
+    if !job.addend.is_null() {
+        // SAFETY: the addend is laid out as the output, in which the whole tile lies.
+        each!((sum, r, col) in sums, *sum = *sum + unsafe { V::read(job.addend.add(offset + r * stride + col)) });
+    }
+    let limits = job.activation.limits();
+    if let Some((low, high)) = limits {
+        each!((sum, _, _) in sums, *sum = sum.at_least(V::splat(low)).at_most(V::splat(high)));
+    }
+    let out = job.out;
+    // SAFETY: the whole tile lies in the output.
+    each!((sum, r, col) in sums, unsafe { sum.write(out.add(offset + r * stride + col)) });
+    if limits.is_none() && job.activation != Activation::Identity {
+        // SAFETY: as above.
+        job.activation.apply::<V>(unsafe { job.window(row, R) });
+    }
+}
+
+/// As [`store`], for a tile whose last vector is not full.
+///
+/// # Safety
+/// As for [`tiles`].
+#[inline(never)]
+unsafe fn store_ragged<V: Vector>(sums: &[V], job: &Job, first: usize) {
+    let vectors = job.cols.div_ceil(V::LANES);
+    compiled_for!(V, {
+        for (row, sums) in sums.chunks_exact(vectors).enumerate() {
+            let offset = (first + row) * job.out_stride;
+            for (c, &(mut sum)) in sums.iter().enumerate() {
+                let (col, len) = (c * V::LANES, job.cols - c * V::LANES);
+                for (addend, offset) in [(job.bias, col), (job.addend, offset + col)] {
+                    if !addend.is_null() {
+                        // SAFETY: this is the rest of a row of the bias or of the addend.
+                        sum = sum + V::load_or(unsafe { std::slice::from_raw_parts(addend.add(offset), len) }, 0.0);
+                    }
+                }
+                // SAFETY: this is the rest of a row of the output, and the addend is no longer borrowed.
+                sum.store_some(unsafe { std::slice::from_raw_parts_mut(job.out.add(offset + col), len) });
+            }
+        }
+    });
+    // SAFETY: by the caller's promise.
+    job.activation.apply::<V>(unsafe { job.window(first, sums.len() / vectors) });
+}
+
+impl Job<'_> {
+    /// # Safety
+    /// The rows must be among the job's.
+    #[inline(always)]
+    unsafe fn window(&self, first: usize, rows: usize) -> Window<'_> {
+        // SAFETY: they are part of the window that `multiply` holds.
+        unsafe { Window::from_raw(self.out.add(first * self.out_stride), rows, self.cols, self.out_stride) }
+    }
+}

@@ -1,0 +1,169 @@
+use fastrand::Rng;
+use tegula_simd::conv::{self, Extents, Filter};
+use tegula_simd::pool;
+
+use crate::support::*;
+
+fn volume(size: [usize; 3]) -> usize {
+    size.iter().product()
+}
+
+fn unravel(index: usize, [_, h, w]: [usize; 3]) -> [usize; 3] {
+    [index / w / h, index / w % h, index % w]
+}
+
+/// Each input pixel, output pixel and tap that meet.
+fn meetings(filter: &Filter, extents: &Extents, transposed: bool) -> Vec<[usize; 3]> {
+    let (near, far) = if transposed { (extents.input, extents.output) } else { (extents.output, extents.input) };
+    let mut meetings = Vec::new();
+    for pixel in 0..extents.batch * volume(near) {
+        for tap in 0..volume(filter.kernel) {
+            let (at, offset) = (unravel(pixel % volume(near), near), unravel(tap, filter.kernel));
+            let other = (0..3).try_fold(pixel / volume(near), |other, i| {
+                let at =
+                    (at[i] * filter.stride[i] + offset[i] * filter.dilation[i]).checked_sub(extents.pad_before[i])?;
+                (at < far[i]).then_some(other * far[i] + at)
+            });
+            meetings.extend(other.map(|other| if transposed { [pixel, other, tap] } else { [other, pixel, tap] }));
+        }
+    }
+    meetings
+}
+
+fn check(rng: &mut Rng, filter: Filter, extents: Extents, transposed: bool) {
+    let Filter { in_channels, out_channels, groups, .. } = filter;
+    let (inputs, outputs, taps) = (in_channels / groups, out_channels / groups, volume(filter.kernel));
+    let pixels = extents.batch * volume(extents.output);
+    let x = random(rng, extents.batch * volume(extents.input) * in_channels);
+    let weights = random(rng, out_channels * inputs * taps);
+    let mut exact = vec![0.0; pixels * out_channels];
+    for [from, to, tap] in meetings(&filter, &extents, transposed) {
+        for channel in 0..out_channels {
+            let first = channel / outputs * inputs;
+            let (start, step) =
+                if transposed { (first * outputs + channel % outputs, outputs) } else { (channel * inputs, 1) };
+            let (x, weights, mut sum, mut i) = (&x[from * in_channels + first..], &weights[..], 0.0, 0);
+            while i < inputs {
+                sum += x[i] as f64 * weights[(start + i * step) * taps + tap] as f64;
+                i += 1;
+            }
+            exact[to * out_channels + channel] += sum;
+        }
+    }
+    let epilogue = OwnedEpilogue::random(rng, pixels, out_channels);
+    let exact = epilogue.apply(exact);
+    for_each_cpu(|cpu| {
+        let mut out = unwritten(exact.len());
+        if transposed {
+            let mut packed = unwritten(conv::packed_len_transposed(cpu.isa, &filter));
+            conv::pack_transposed(cpu, &filter, &weights, &mut packed);
+            conv::conv_transposed(cpu, &filter, &extents, &x, &packed, epilogue.view(), &mut out);
+        } else {
+            let mut packed = unwritten(conv::packed_len(cpu.isa, &filter));
+            conv::pack(cpu, &filter, &weights, &mut packed);
+            conv::conv(cpu, &filter, &extents, &x, &packed, epilogue.view(), &mut out);
+        }
+        assert_close(&out, &exact, sum_tolerance(inputs * taps), (cpu, filter, extents, transposed));
+    });
+}
+
+/// Of any rank, with windows that hang over both ends.
+fn random_shapes(rng: &mut Rng, [in_channels, out_channels, groups]: [usize; 3]) -> (Filter, Extents) {
+    let rank = rng.usize(1..=3);
+    let mut along =
+        |unused, choices: &[usize]| std::array::from_fn(|i| if i + rank < 3 { unused } else { pick(rng, choices) });
+    let sizes: &[usize] = [&[0, 1, 6, 13, 40][..], &[1, 2, 5, 7], &[1, 2, 3]][rank - 1];
+    let (kernel, stride, dilation) = (along(1, &[1, 2, 3, 3, 4]), along(1, &[1, 1, 2, 3, 4]), along(1, &[1, 1, 2, 3]));
+    let (input, output, pad_before) = (along(1, sizes), along(1, sizes), along(0, &[0, 0, 1, 2, 5]));
+    let batch = pick(rng, &[0, 1, 1, 1, 1, 2, 3]);
+    (
+        Filter { in_channels, out_channels, groups, kernel, stride, dilation },
+        Extents { batch, input, output, pad_before },
+    )
+}
+
+#[test]
+fn random_convolutions_match_the_reference() {
+    let rng = &mut Rng::with_seed(1);
+    let dense = [[0, 3, 1], [2, 0, 1], [1, 1, 1], [3, 16, 1], [1, 33, 1], [17, 2, 1], [16, 65, 1], [20, 1, 1]];
+    let grouped = [[4, 6, 2], [34, 34, 2], [3, 6, 3], [5, 5, 5], [16, 16, 16], [70, 70, 70]];
+    let channels = [&dense[..], &grouped].concat();
+    for case in 0..900 {
+        let (filter, extents) = random_shapes(rng, channels[case / 2 % channels.len()]);
+        check(rng, filter, extents, case % 2 == 1);
+    }
+}
+
+/// A two-dimensional layer, padded to keep its size but for the stride.
+fn layer(
+    channels: [usize; 3],
+    size: [usize; 2],
+    kernel: [usize; 2],
+    stride: usize,
+    transposed: bool,
+) -> (Filter, Extents) {
+    let ([in_channels, out_channels, groups], kernel) = (channels, [1, kernel[0], kernel[1]]);
+    let stride = [1, if size[0] > 1 { stride } else { 1 }, stride];
+    let (large, small) = ([1, size[0], size[1]], [1, size[0].div_ceil(stride[1]), size[1].div_ceil(stride[2])]);
+    let (input, output) = if transposed { (small, large) } else { (large, small) };
+    let extents = Extents { batch: 1, input, output, pad_before: kernel.map(|kernel| (kernel - 1) / 2) };
+    (Filter { in_channels, out_channels, groups, kernel, stride, dilation: [1; 3] }, extents)
+}
+
+#[test]
+fn layers_of_several_blocks_match_the_reference() {
+    let rng = &mut Rng::with_seed(2);
+    let layers = [
+        ([3, 20, 1], [40, 38], [7, 7], 2),
+        ([40, 70, 1], [9, 9], [1, 1], 1),
+        ([100, 70, 1], [5, 4], [3, 3], 1),
+        ([800, 17, 1], [3, 3], [3, 3], 2),
+        ([32, 1, 1], [1, 900], [1, 7], 1),
+        ([16, 8, 1], [1, 2500], [1, 16], 8),
+        ([1, 18, 1], [1, 2000], [1, 900], 100),
+        ([16, 5, 1], [10, 10], [9, 9], 1),
+        ([300, 300, 300], [15, 15], [3, 3], 1),
+        ([20, 20, 20], [11, 12], [9, 9], 1),
+    ];
+    for (channels, size, kernel, stride) in layers {
+        for transposed in [false, true] {
+            let (filter, extents) = layer(channels, size, kernel, stride, transposed);
+            check(rng, filter, extents, transposed);
+        }
+    }
+}
+
+#[test]
+fn pooling_matches_the_reference_and_keeps_nan() {
+    let rng = &mut Rng::with_seed(3);
+    for case in 0..300 {
+        let channels = pick(rng, &[0, 1, 7, 16, 17, 70]);
+        let (filter, extents) = if case < 6 {
+            layer([channels; 3], [24, 21], [9, 10], 2, false)
+        } else {
+            random_shapes(rng, [channels; 3])
+        };
+        let mut x = random(rng, extents.batch * volume(extents.input) * channels);
+        for value in x.iter_mut().step_by(97) {
+            *value = pick(rng, &[f32::NAN, f32::NEG_INFINITY]);
+        }
+        let len = extents.batch * volume(extents.output) * channels;
+        let (mut greatest, mut sums) = (vec![f64::NEG_INFINITY; len], vec![0.0; len]);
+        for [from, to, _] in meetings(&filter, &extents, false) {
+            for channel in 0..channels {
+                let (value, at) = (f64::from(x[from * channels + channel]), to * channels + channel);
+                sums[at] += value;
+                if value > greatest[at] || value.is_nan() {
+                    greatest[at] = value;
+                }
+            }
+        }
+        for_each_cpu(|cpu| {
+            let mut out = vec![7.0; len];
+            pool::max(cpu, &filter, &extents, &x, &mut out);
+            assert_close(&out, &greatest, 0.0, (cpu, filter, extents));
+            pool::sum(cpu, &filter, &extents, &x, &mut out);
+            assert_close(&out, &sums, sum_tolerance(volume(filter.kernel)), (cpu, filter, extents));
+        });
+    }
+}
