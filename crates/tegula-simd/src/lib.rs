@@ -12,6 +12,7 @@ mod isa;
 pub mod math;
 pub mod matmul;
 mod matrix;
+pub mod narrow;
 pub mod pool;
 pub mod rows;
 mod scratch;

@@ -38,6 +38,20 @@ impl<'a, T: Copy> Matrix<'a, T> {
         &self.data[row * self.row_stride..][..self.cols]
     }
 
+    /// Copies a row to the start of `out`, and fills the rest with zeros.
+    pub(crate) fn copy_row(&self, row: usize, out: &mut [T])
+    where
+        T: Default,
+    {
+        let (values, padding) = out.split_at_mut(self.cols);
+        if self.has_rows() {
+            values.copy_from_slice(self.row(row));
+        } else {
+            values.iter_mut().enumerate().for_each(|(col, value)| *value = self.at(row, col));
+        }
+        padding.fill(T::default());
+    }
+
     /// Whether each row is a slice.
     #[inline]
     pub(crate) fn has_rows(&self) -> bool {

@@ -15,7 +15,7 @@ use crate::vector::{LINE, MAX_LANES, Vector, compiled_for, prefetch, prefetch_fa
 use crate::window::Window;
 
 pub(crate) const TILE_ROWS: usize = 6;
-const MAX_VECTORS: usize = 4;
+pub(crate) const MAX_VECTORS: usize = 4;
 pub(crate) const MAX_PANEL: usize = MAX_VECTORS * MAX_LANES;
 
 /// The arithmetic of a step. Integers travel as the bits of `f32`s.

@@ -18,6 +18,16 @@ use crate::vector::{neon::Neon, proven};
 pub(crate) trait ByteDot: Dot {
     /// Whether the weights are `i8`, or else `u8`.
     const SIGNED: bool = true;
+    /// The most bits that the codes of [`mixed`](Self::mixed) may have.
+    const MIXED_BITS: u32 = 8;
+    /// What `mixed` takes from each code first.
+    const MIXED_CENTER: u8 = 0;
+
+    /// Adds to each lane of `sums` four products of unsigned `codes` and signed `values`.
+    #[inline(always)]
+    fn mixed(codes: Self::V, values: Self::V, sums: Self::V) -> Self::V {
+        Self::step(codes, values, sums)
+    }
 }
 
 /// Evaluates `$body` with `$D` naming the best [`ByteDot`] within `$isa`. Nothing else may name them, as this is what
@@ -108,7 +118,15 @@ impl Dot for Vnni256 {
 pub(crate) struct Pairs;
 
 #[cfg(target_arch = "x86_64")]
-impl ByteDot for Pairs {}
+impl ByteDot for Pairs {
+    const MIXED_BITS: u32 = 7;
+
+    #[inline(always)]
+    fn mixed(codes: Avx2, values: Avx2, sums: Avx2) -> Avx2 {
+        let pairs = Avx2::from_bits(proven!(_mm256_maddubs_epi16(codes.bits(), values.bits())));
+        Self::step(pairs, Avx2::splat_int(0x0001_0001), sums)
+    }
+}
 
 #[cfg(target_arch = "x86_64")]
 impl Dot for Pairs {
@@ -133,6 +151,12 @@ pub(crate) struct Udot;
 #[cfg(target_arch = "aarch64")]
 impl ByteDot for Udot {
     const SIGNED: bool = false;
+    const MIXED_CENTER: u8 = 128;
+
+    #[inline(always)]
+    fn mixed(codes: Neon, values: Neon, sums: Neon) -> Neon {
+        Neon::from_bits(proven!(sdot(sums.bits(), veorq_u32(codes.bits(), vdupq_n_u32(0x8080_8080)), values.bits())))
+    }
 }
 
 #[cfg(target_arch = "aarch64")]
@@ -142,27 +166,38 @@ impl Dot for Udot {
 
     #[inline(always)]
     fn step(values: Neon, weights: Neon, sums: Neon) -> Neon {
-        /// The intrinsic is not yet stable.
+        Neon::from_bits(proven!(udot(sums.bits(), values.bits(), weights.bits())))
+    }
+}
+
+/// The intrinsics for these are not yet stable.
+#[cfg(target_arch = "aarch64")]
+macro_rules! dot_instructions {
+    ($($name:ident),*) => {$(
         #[inline]
         #[target_feature(enable = "dotprod")]
-        fn udot(mut sums: uint32x4_t, a: uint32x4_t, b: uint32x4_t) -> uint32x4_t {
+        fn $name(mut sums: uint32x4_t, a: uint32x4_t, b: uint32x4_t) -> uint32x4_t {
             // SAFETY: it touches only these registers.
             unsafe {
                 std::arch::asm!(
-                    "udot {:v}.4s, {:v}.16b, {:v}.16b",
+                    concat!(stringify!($name), " {:v}.4s, {:v}.16b, {:v}.16b"),
                     inout(vreg) sums, in(vreg) a, in(vreg) b,
                     options(pure, nomem, nostack, preserves_flags),
                 );
             }
             sums
         }
-        Neon::from_bits(proven!(udot(sums.bits(), values.bits(), weights.bits())))
-    }
+    )*};
 }
+
+#[cfg(target_arch = "aarch64")]
+dot_instructions!(udot, sdot);
 
 pub(crate) struct Singles;
 
-impl ByteDot for Singles {}
+impl ByteDot for Singles {
+    const MIXED_BITS: u32 = 0;
+}
 
 impl Dot for Singles {
     type V = Portable;

@@ -89,6 +89,23 @@ impl Vector for Avx2 {
     }
 
     #[inline(always)]
+    fn bit_field(self, shift: u32, mask: u32) -> Self {
+        let shifted = proven!(_mm256_srlv_epi32(self.bits(), _mm256_set1_epi32(shift as i32)));
+        Self::from_bits(proven!(_mm256_and_si256(shifted, _mm256_set1_epi32(mask as i32))))
+    }
+
+    #[inline(always)]
+    unsafe fn read_halves<const BRAIN: bool>(from: *const u8) -> Self {
+        // SAFETY: by the caller's promise.
+        let halves = unsafe { _mm_loadu_si128(from.cast()) };
+        if BRAIN {
+            Self::from_bits(proven!(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(halves))))
+        } else {
+            Self(proven!(_mm256_cvtph_ps(halves)))
+        }
+    }
+
+    #[inline(always)]
     fn first(self) -> f32 {
         proven!(_mm256_cvtss_f32(self.0))
     }

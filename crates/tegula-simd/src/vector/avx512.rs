@@ -99,6 +99,23 @@ impl Vector for Avx512 {
     }
 
     #[inline(always)]
+    fn bit_field(self, shift: u32, mask: u32) -> Self {
+        let shifted = proven!(_mm512_srlv_epi32(self.bits(), _mm512_set1_epi32(shift as i32)));
+        Self::from_bits(proven!(_mm512_and_si512(shifted, _mm512_set1_epi32(mask as i32))))
+    }
+
+    #[inline(always)]
+    unsafe fn read_halves<const BRAIN: bool>(from: *const u8) -> Self {
+        // SAFETY: by the caller's promise.
+        let halves = unsafe { _mm256_loadu_si256(from.cast()) };
+        if BRAIN {
+            Self::from_bits(proven!(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(halves))))
+        } else {
+            Self(proven!(_mm512_cvtph_ps(halves)))
+        }
+    }
+
+    #[inline(always)]
     fn first(self) -> f32 {
         proven!(_mm512_cvtss_f32(self.0))
     }

@@ -124,6 +124,14 @@ pub(crate) trait Vector:
     /// Their wrapping product.
     fn int_mul(self, other: Self) -> Self;
     fn int_to_float(self) -> Self;
+    /// `(self >> shift) & mask`, with zeros shifted in.
+    fn bit_field(self, shift: u32, mask: u32) -> Self;
+
+    /// Widens `LANES` half floats, which are `bf16` if `BRAIN` and otherwise `f16`.
+    ///
+    /// # Safety
+    /// They must be readable at `from`, which need not be aligned.
+    unsafe fn read_halves<const BRAIN: bool>(from: *const u8) -> Self;
 
     /// # Safety
     /// `LANES` values must be readable at `from`, which need not be aligned.
@@ -152,6 +160,19 @@ pub(crate) trait Vector:
     fn store(self, to: &mut [f32]) {
         // SAFETY: slicing checked the length.
         unsafe { self.write(to[..Self::LANES].as_mut_ptr()) }
+    }
+
+    /// The first `LANES` values of bytes that need not be aligned.
+    #[inline(always)]
+    fn load_bytes(from: &[u8]) -> Self {
+        // SAFETY: slicing checked the length.
+        unsafe { Self::read(from[..size_of::<Self>()].as_ptr().cast()) }
+    }
+
+    #[inline(always)]
+    fn load_halves<const BRAIN: bool>(from: &[u8]) -> Self {
+        // SAFETY: slicing checked the length.
+        unsafe { Self::read_halves::<BRAIN>(from[..2 * Self::LANES].as_ptr()) }
     }
 
     /// As many values as there are, up to `LANES`, and then `fill`.
@@ -253,4 +274,14 @@ pub(crate) fn prefetch_far<T>(address: *const T) {
         std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags));
     }
     let _ = address;
+}
+
+/// Prefetches what a stream of weights will hold a little after `now`.
+#[inline(always)]
+pub(crate) fn fetch_ahead(now: &[u8]) {
+    /// What one core can read from memory while it waits for one line.
+    const DISTANCE: usize = 4096;
+    for line in 0..now.len().div_ceil(LINE) {
+        prefetch_far(now.as_ptr().wrapping_add(DISTANCE + line * LINE));
+    }
 }

@@ -88,6 +88,22 @@ impl Vector for Neon {
     }
 
     #[inline(always)]
+    fn bit_field(self, shift: u32, mask: u32) -> Self {
+        Self::from_bits(proven!(vandq_u32(vshlq_u32(self.bits(), vdupq_n_s32(-(shift as i32))), vdupq_n_u32(mask))))
+    }
+
+    #[inline(always)]
+    unsafe fn read_halves<const BRAIN: bool>(from: *const u8) -> Self {
+        // SAFETY: by the caller's promise.
+        let halves = unsafe { from.cast::<uint16x4_t>().read_unaligned() };
+        if BRAIN {
+            Self::from_bits(proven!(vshll_n_u16::<16>(halves)))
+        } else {
+            Self(proven!(vcvt_f32_f16(std::mem::transmute::<uint16x4_t, float16x4_t>(halves))))
+        }
+    }
+
+    #[inline(always)]
     fn first(self) -> f32 {
         proven!(vgetq_lane_f32::<0>(self.0))
     }

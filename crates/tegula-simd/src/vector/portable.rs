@@ -95,6 +95,20 @@ impl Vector for Portable {
     }
 
     #[inline]
+    fn bit_field(self, shift: u32, mask: u32) -> Self {
+        Self::from_fn(|i| f32::from_bits(self.0[i].to_bits() >> shift & mask))
+    }
+
+    #[inline]
+    unsafe fn read_halves<const BRAIN: bool>(from: *const u8) -> Self {
+        // SAFETY: by the caller's promise.
+        let halves = unsafe { from.cast::<[u16; 4]>().read_unaligned() };
+        Self::from_fn(|i| {
+            if BRAIN { f32::from_bits(u32::from(halves[i]) << 16) } else { half::f16::from_bits(halves[i]).to_f32() }
+        })
+    }
+
+    #[inline]
     fn first(self) -> f32 {
         self.0[0]
     }

@@ -5,6 +5,7 @@ mod conv;
 mod int8;
 mod math;
 mod matmul;
+mod narrow;
 mod rows;
 mod support;
 mod threads;

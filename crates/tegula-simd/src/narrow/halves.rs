@@ -1,0 +1,138 @@
+//! Half floats, in panels like those of `f32` weights.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use super::{Format, Packed};
+use crate::gemm::grid::{Grid, Shape};
+use crate::gemm::micro::{Finish, Panel, Rows, panel_width};
+use crate::gemm::tiles::{self, Dot, MAX_PANEL, Operands, TILE_ROWS};
+use crate::gemm::{self, Weights};
+use crate::matrix::{blocks, copy};
+use crate::vector::{Vector, dispatch, vectorized};
+use crate::window::Window;
+use crate::{Cpu, Epilogue, Isa, Matrix};
+
+/// Up to this many rows, widening the weights again in each tile is quicker than storing them.
+const FEW_ROWS: usize = 6 * TILE_ROWS;
+
+pub(super) fn len(isa: Isa, rows: usize, cols: usize) -> usize {
+    2 * gemm::Packed::len(isa, rows, cols)
+}
+
+pub(super) fn pack(cpu: Cpu, b: Matrix<u16>, out: &mut [u8]) {
+    b.check();
+    let (isa, width) = (cpu.isa, panel_width(cpu.isa));
+    cpu.pool.for_each_chunk(&mut out[..len(isa, b.rows, b.cols)], len(isa, b.rows, width), |panel, out| {
+        let b = b.part(0..b.rows, panel * width..b.cols.min((panel + 1) * width));
+        let (out, stride) = (out.as_chunks_mut::<2>().0, b.cols.next_multiple_of(isa.lanes()));
+        let paired = pack_pairs(isa, b, out, stride);
+        for (row, out) in out.chunks_exact_mut(stride).enumerate().skip(paired) {
+            let (values, padding) = out.split_at_mut(b.cols);
+            if b.has_rows() {
+                values.copy_from_slice(bytemuck::cast_slice(b.row(row)));
+            } else {
+                values.iter_mut().enumerate().for_each(|(col, value)| *value = b.at(row, col).to_ne_bytes());
+            }
+            padding.fill([0; 2]);
+        }
+    });
+}
+
+/// Transposes columns two rows at a time, as words, if they lie so. Returns how many rows it did.
+fn pack_pairs(isa: Isa, b: Matrix<u16>, out: &mut [[u8; 2]], stride: usize) -> usize {
+    const BLOCK_PAIRS: usize = 64;
+    let words = bytemuck::try_cast_slice(&b.data[..b.data.len() / 2 * 2]).ok();
+    let Some(data) = words.filter(|_| b.row_stride == 1 && b.col_stride.is_multiple_of(2)) else { return 0 };
+    let pairs = Matrix { data, rows: b.rows / 2, cols: b.cols, row_stride: 1, col_stride: b.col_stride / 2 };
+    let mut block = [0.0; BLOCK_PAIRS * MAX_PANEL];
+    for (rows, out) in blocks(0..pairs.rows, BLOCK_PAIRS).zip(out.chunks_mut(2 * BLOCK_PAIRS * stride)) {
+        copy(isa, pairs.part(rows.clone(), 0..b.cols), Window::row_major(&mut block, rows.len(), stride));
+        for (words, out) in block.chunks_exact(stride).zip(out.chunks_exact_mut(2 * stride)) {
+            let (even, odd) = out.split_at_mut(stride);
+            for ((word, even), odd) in words.iter().zip(even).zip(odd) {
+                [*even, *odd] = bytemuck::cast(*word);
+            }
+        }
+    }
+    2 * pairs.rows
+}
+
+pub(super) struct HalfPanels<'a> {
+    isa: Isa,
+    b: Packed<'a>,
+}
+
+impl<'a> HalfPanels<'a> {
+    pub fn new(isa: Isa, b: Packed<'a>) -> Self {
+        HalfPanels { isa, b: Packed { data: &b.data[..len(isa, b.rows, b.cols)], ..b } }
+    }
+
+    /// The columns of the panel that starts at `col`, with its padding.
+    fn stride(&self, col: usize) -> usize {
+        self.b.cols.saturating_sub(col).min(panel_width(self.isa)).next_multiple_of(self.isa.lanes())
+    }
+}
+
+impl Weights for HalfPanels<'_> {
+    fn panel<'a>(&'a self, depth: Range<usize>, cols: Range<usize>, scratch: &'a mut [f32]) -> Panel<'a> {
+        let (halves, is_brain, out) = (self.source(depth, cols.start), self.b.format == Format::BF16, &mut *scratch);
+        vectorized!(self.isa, V => {
+            for (halves, out) in halves.chunks_exact(2 * V::LANES).zip(out.chunks_exact_mut(V::LANES)) {
+                if is_brain { V::load_halves::<true>(halves) } else { V::load_halves::<false>(halves) }.store(out);
+            }
+        });
+        Panel { data: scratch, stride: self.stride(cols.start) }
+    }
+
+    fn source(&self, depth: Range<usize>, col: usize) -> &[u8] {
+        let [start, end] = [depth.start, depth.end].map(|row| 2 * (col * self.b.rows + row * self.stride(col)));
+        self.b.data.get(start..end).unwrap_or_default()
+    }
+}
+
+struct Widening<V, const BRAIN: bool>(PhantomData<V>);
+
+#[allow(unsafe_code)]
+impl<V: Vector, const BRAIN: bool> Dot for Widening<V, BRAIN> {
+    type V = V;
+    const WEIGHT_BYTES: usize = 2;
+    const INTEGER: bool = false;
+
+    #[inline(always)]
+    unsafe fn weights(from: *const u8) -> V {
+        // SAFETY: the caller promises two bytes for each lane.
+        unsafe { V::read_halves::<BRAIN>(from) }
+    }
+
+    #[inline(always)]
+    fn step(values: V, weights: V, sums: V) -> V {
+        values.mul_add(weights, sums)
+    }
+}
+
+pub(super) fn matmul(cpu: Cpu, a: Matrix<f32>, weights: HalfPanels, epilogue: Epilogue, out: &mut [f32]) {
+    let (b, width) = (weights.b, panel_width(cpu.isa));
+    if a.rows > FEW_ROWS {
+        return gemm::product(cpu, a, &weights, b.cols, epilogue, out);
+    }
+    let grid = Grid::new(cpu, Shape { count: 1, rows: a.rows, depth: a.cols, cols: b.cols }, FEW_ROWS, width);
+    grid.run_over(cpu, epilogue, out, &|rows, cols, epilogue, mut out| {
+        for within in blocks(0..cols.len(), width) {
+            let col = cols.start + within.start;
+            let operands = Operands {
+                a: Rows::Strided(a.part(rows.clone(), 0..a.cols)),
+                b: weights.source(0..b.rows, col),
+                b_stride: 2 * weights.stride(col),
+                correction: None,
+                finish: Finish { accumulate: false, epilogue: epilogue.at(within.start, within.start) },
+                upcoming: weights.source(0..b.rows, col + width),
+            };
+            let out = out.part(0..rows.len(), within);
+            dispatch!(cpu.isa, V => match b.format {
+                Format::BF16 => tiles::multiply::<Widening<V, true>>(operands, out),
+                _ => tiles::multiply::<Widening<V, false>>(operands, out),
+            });
+        }
+    });
+}
