@@ -140,6 +140,6 @@ macro_rules! bail {
 #[macro_export]
 macro_rules! ensure {
     ($condition:expr, $($error:tt)+) => {
-        let true = $condition else { $crate::bail!($($error)+) };
+        let true = ($condition) else { $crate::bail!($($error)+) };
     };
 }

@@ -5,6 +5,7 @@ mod dtype;
 mod element;
 mod error;
 mod layout;
+mod placed;
 mod scalar;
 mod shape;
 
@@ -14,5 +15,6 @@ pub use element::Element;
 pub use error::{Code, Error, Result, Status};
 pub use half::{bf16, f16};
 pub use layout::{Layout, Sizes};
-pub use scalar::Scalar;
+pub use placed::Placed;
+pub use scalar::{Literal, Scalar};
 pub use shape::{MAX_RANK, Shape, TensorType};

@@ -1,6 +1,6 @@
 use std::fmt;
 
-use crate::{DType, Element, with_element};
+use crate::{DType, Dim, Element, with_element};
 
 /// One value that keeps its kind: an integer never passes through a float on its way into a tensor.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -26,6 +26,15 @@ impl Scalar {
         with_element!(dtype, T => self.to::<T>().to_scalar())
     }
 
+    /// The value as a size or a position. A `u64` that is too large saturates rather than turn negative.
+    #[doc(hidden)]
+    pub fn to_extent(self) -> i64 {
+        match self {
+            Scalar::UInt(value) => value.try_into().unwrap_or(i64::MAX),
+            other => other.to(),
+        }
+    }
+
     /// The narrowest type that holds every value of this kind.
     pub fn dtype(self) -> DType {
         match self {
@@ -41,6 +50,31 @@ impl<T: Element> From<T> for Scalar {
     #[inline]
     fn from(value: T) -> Self {
         value.to_scalar()
+    }
+}
+
+/// A number that is not a tensor: a Rust number or bool, a [`Scalar`], or a [`Dim`].
+pub trait Literal {
+    /// The number, or else the expression that stands for it.
+    fn into_scalar(self) -> Result<Scalar, Dim>;
+}
+
+impl<T: Into<Scalar>> Literal for T {
+    #[inline]
+    fn into_scalar(self) -> Result<Scalar, Dim> {
+        Ok(self.into())
+    }
+}
+
+impl Literal for Dim {
+    fn into_scalar(self) -> Result<Scalar, Dim> {
+        self.as_i64().map(Scalar::Int).ok_or(self)
+    }
+}
+
+impl Literal for &Dim {
+    fn into_scalar(self) -> Result<Scalar, Dim> {
+        self.clone().into_scalar()
     }
 }
 

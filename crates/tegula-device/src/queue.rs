@@ -38,8 +38,9 @@ impl<T> Promise<T> {
         Arc::unwrap_or_clone(self.0).into_inner().expect("the wait has ended")
     }
 
-    pub fn is_ready(&self) -> bool {
-        self.0.get().is_some()
+    /// The result, if it is there already.
+    pub fn peek(&self) -> Option<&Result<T>> {
+        self.0.get()
     }
 }
 

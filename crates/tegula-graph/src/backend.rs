@@ -1,0 +1,91 @@
+//! What a device implements, and the one way in which every op runs on it, eagerly or from a plan.
+
+use smallvec::SmallVec;
+use tegula_core::{Bindings, Layout, Result, TensorType, ensure};
+use tegula_device::Array;
+use tegula_device::counters::Count;
+
+use crate::op::{Custom, Op};
+use crate::rewrite::Pass;
+
+/// The kernels of one device. Ops arrive with numbers for all extents, and have passed their shape rules.
+pub trait Backend: Send + Sync {
+    /// Computes an op that is neither a view nor a write in place. The result may have any layout.
+    fn run(&self, op: &Op, inputs: &[&Array], result: &TensorType) -> Result<Array>;
+
+    /// Computes an op that [writes in place](Op::writes_in_place). `inputs` are those after the target.
+    fn update(&self, op: &Op, target: (&Layout, &mut [u8]), inputs: &[&Array]) -> Result<()>;
+
+    fn run_custom(&self, custom: &Custom, inputs: Vec<Array>, dims: &[i64]) -> Result<Vec<Array>>;
+
+    /// The same elements, contiguous, in storage of their own.
+    fn copy(&self, x: &Array) -> Result<Array>;
+
+    /// The rewrites that suit this device, in order.
+    fn passes(&self) -> &[Pass];
+}
+
+#[inline]
+fn types_of<'a>(arrays: impl IntoIterator<Item = &'a Array>) -> SmallVec<[TensorType; 3]> {
+    arrays.into_iter().map(Array::tensor_type).collect()
+}
+
+/// Checks and runs one op.
+pub fn evaluate(backend: &dyn Backend, op: &Op, inputs: &[&Array]) -> Result<Array> {
+    if op.writes_in_place() {
+        let mut target = inputs[0].clone();
+        evaluate_in_place(backend, op, &mut target, &inputs[1..])?;
+        return Ok(target);
+    }
+    let types = types_of(inputs.iter().copied());
+    let result = op.infer(&types)?;
+    let outcome = if op.is_view() {
+        view(backend, op, inputs[0], &result)
+    } else {
+        Count::KernelLaunch.record();
+        backend.run(op, inputs, &result)
+    };
+    outcome.map_err(|error| op.blame(&types, error))
+}
+
+fn view(backend: &dyn Backend, op: &Op, x: &Array, result: &TensorType) -> Result<Array> {
+    if let Some(view) = op.view(x, result)? {
+        return Ok(view);
+    }
+    Count::KernelLaunch.record();
+    Ok(backend.copy(x)?.view(Layout::contiguous(&result.shape.sizes()?)))
+}
+
+/// Checks and runs an op that writes in place, on a copy if others can see the target. An error changes nothing.
+pub fn evaluate_in_place(backend: &dyn Backend, op: &Op, target: &mut Array, inputs: &[&Array]) -> Result<()> {
+    let types = types_of([&*target].into_iter().chain(inputs.iter().copied()));
+    op.infer(&types)?;
+    let mut write = || {
+        if target.writable().is_none() {
+            *target = if matches!(op, Op::Fill) {
+                Array::empty(target.dtype(), target.sizes())?
+            } else {
+                Count::CopyOnWrite.record();
+                backend.copy(target)?
+            };
+        }
+        Count::KernelLaunch.record();
+        backend.update(op, target.writable().expect("new storage is not shared"), inputs)
+    };
+    write().map_err(|error| op.blame(&types, error))
+}
+
+/// Checks and runs a custom op, and holds it to its shape rule.
+pub fn evaluate_custom(backend: &dyn Backend, custom: &Custom, inputs: Vec<Array>) -> Result<Vec<Array>> {
+    let types = types_of(&inputs);
+    let run = || {
+        let promised = custom.op.infer(&types, &custom.dims)?;
+        let dims: Vec<i64> = custom.dims.iter().map(|dim| dim.evaluate(&Bindings::new())).collect::<Result<_>>()?;
+        Count::KernelLaunch.record();
+        let outputs = backend.run_custom(custom, inputs, &dims)?;
+        let kept = promised[..] == types_of(&outputs)[..];
+        ensure!(kept, ShapeMismatch, "it gave {outputs:?}, against its own shape rule");
+        Ok(outputs)
+    };
+    run().map_err(|error| Op::Custom(custom.clone()).blame(&types, error))
+}

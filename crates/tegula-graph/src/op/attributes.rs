@@ -1,0 +1,173 @@
+use std::hash::{Hash, Hasher};
+
+use tegula_core::{Scalar, Shape, Sizes};
+use tegula_device::Array;
+
+use super::Unary;
+
+/// A number that is compared by its bits, so that ops can be keys: NaN equals itself, and 0 differs from -0.
+#[derive(Clone, Copy, Debug)]
+pub struct Exact<T>(pub T);
+
+impl<T: Copy + Into<Scalar>> Exact<T> {
+    fn bits(self) -> (bool, bool, u64) {
+        match self.0.into() {
+            Scalar::Float(value) => (true, false, value.to_bits()),
+            Scalar::Int(value) => (false, value < 0, value as u64),
+            other => (false, false, other.to()),
+        }
+    }
+}
+
+impl<T: Copy + Into<Scalar>> PartialEq for Exact<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.bits() == other.bits()
+    }
+}
+
+impl<T: Copy + Into<Scalar>> Eq for Exact<T> {}
+
+impl<T: Copy + Into<Scalar>> Hash for Exact<T> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.bits().hash(state);
+    }
+}
+
+/// An array in a graph. Small ones are compared by value, and large ones by where they lie.
+#[derive(Clone, Debug)]
+pub struct Constant(pub Array);
+
+impl Constant {
+    fn values(&self) -> Option<impl Iterator<Item = Exact<Scalar>>> {
+        const SMALL: usize = 16;
+        (self.0.numel() <= SMALL && !self.0.is_packed()).then(|| self.0.scalars().map(Exact))
+    }
+}
+
+impl PartialEq for Constant {
+    fn eq(&self, other: &Self) -> bool {
+        match self.values().zip(other.values()) {
+            Some((ours, theirs)) => self.0.tensor_type() == other.0.tensor_type() && ours.eq(theirs),
+            None => self.0.identity() == other.0.identity(),
+        }
+    }
+}
+
+impl Eq for Constant {}
+
+impl Hash for Constant {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.0.dtype(), self.0.sizes()).hash(state);
+        match self.values() {
+            Some(values) => values.for_each(|value| value.hash(state)),
+            None => self.0.identity().hash(state),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Distribution {
+    /// In `[0, 1)`.
+    Uniform,
+    Normal,
+}
+
+/// How many values become one. `Max` and `Min` propagate NaN.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Reduction {
+    Sum,
+    Product,
+    Max,
+    Min,
+    Mean,
+}
+
+impl Reduction {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Reduction::Sum => "sum",
+            Reduction::Product => "prod",
+            Reduction::Max => "amax",
+            Reduction::Min => "amin",
+            Reduction::Mean => "mean",
+        }
+    }
+}
+
+/// Positions added at either end of each axis. A negative number takes positions away.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Padding {
+    pub before: Shape,
+    pub after: Shape,
+}
+
+/// How a window moves along each spatial axis.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Window {
+    pub stride: Sizes,
+    pub dilation: Sizes,
+}
+
+/// Weights are `[out, in / groups, ..]`. Transposed, they are `[in, out / groups, ..]` and padding crops the result.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Conv {
+    pub window: Window,
+    pub groups: usize,
+    pub transposed: bool,
+}
+
+/// The greatest value, or else the sum, under each position of a window. Padding counts for nothing.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Pool {
+    pub kernel: Sizes,
+    pub window: Window,
+    pub max: bool,
+}
+
+/// What follows a product while it is still in registers: `activation(product + bias + residual)`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Epilogue {
+    /// One value per output channel.
+    pub bias: bool,
+    /// Broadcasts to the result.
+    pub residual: bool,
+    pub activation: Option<Unary>,
+}
+
+impl Epilogue {
+    /// The bias and the residual, which are the last of an op's inputs.
+    pub fn operands<'a, T>(&self, inputs: &'a [T]) -> (Option<&'a T>, Option<&'a T>) {
+        let mut rest = inputs.iter().rev();
+        let residual = if self.residual { rest.next() } else { None };
+        (rest.next().filter(|_| self.bias), residual)
+    }
+}
+
+/// The op for which weights are packed.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Packing {
+    MatMul,
+    MatMulInteger,
+    Conv(Conv),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Norm {
+    pub epsilon: Exact<f32>,
+    /// Whether the mean is taken away first, as in layer norm and unlike RMS norm.
+    pub centered: bool,
+    pub scale: bool,
+    pub bias: bool,
+}
+
+/// Key and value may have fewer heads than the query, each serving a run of its heads.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Attention {
+    pub scale: Exact<f32>,
+    /// Query `i` sees key `j` if `j <= i + causal`.
+    pub causal: Option<tegula_core::Dim>,
+    /// Whether a query that sees no key gives 0 rather than NaN.
+    pub zero_masked_rows: bool,
+}

@@ -1,0 +1,267 @@
+//! The closed set of ops. Everything else is composed from these.
+
+mod attributes;
+mod custom;
+mod elementwise;
+mod infer;
+mod view;
+
+use std::sync::Arc;
+
+pub use attributes::{
+    Attention, Constant, Conv, Distribution, Epilogue, Exact, Norm, Packing, Padding, Pool, Reduction, Window,
+};
+pub use custom::{Custom, CustomOp};
+pub use elementwise::{Binary, Instruction, Unary};
+use tegula_core::{DType, Dim, Error, Scalar, Shape, Sizes, Symbol, TensorType};
+
+/// One operation with its attributes. Comments list the inputs where there is more than one.
+///
+/// Ops never promote types, and their axes are never negative. Indices are `i64`; a negative one counts from the end.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Op {
+    /// The graph's k-th input.
+    Input(usize),
+    Constant(Constant),
+    Empty(TensorType),
+    Full(Exact<Scalar>, TensorType),
+    /// The input, broadcast and written out.
+    FullOf(Shape),
+    /// 0, 1, 2 and so on, as `i64`.
+    Iota(Dim),
+    /// With a seed, the same values on every run.
+    Random(Distribution, Option<u64>, TensorType),
+
+    /// A small tensor of sizes, which the host computes.
+    Dims(Arc<[Dim]>, TensorType),
+    /// Passes its input on, and binds a symbol to each of its values.
+    NameValues(Arc<[Symbol]>),
+    /// Passes its input on, and binds symbols to some of its extents.
+    NameExtents(Arc<[(usize, Symbol)]>),
+
+    Unary(Unary),
+    Binary(Binary),
+    /// Condition, value where true, value where false.
+    Select,
+    Cast(DType),
+    /// Several elementwise ops in one pass over memory.
+    Map(Arc<[Instruction]>),
+
+    /// One extent may be -1, for whatever is left.
+    Reshape(Shape),
+    Permute(Sizes),
+    Broadcast(Shape),
+    Slice {
+        axis: usize,
+        start: Dim,
+        len: Dim,
+        step: usize,
+    },
+    Bitcast(DType),
+    Contiguous,
+
+    Concat(usize),
+    /// Tensor, 0-D value.
+    Pad(Box<Padding>),
+    /// Tensor, indices. The indices' axes replace the given one.
+    Gather(usize),
+    /// Tensor, indices of the same rank. The result has the indices' shape.
+    GatherElements(usize),
+
+    /// Target, value that broadcasts to it.
+    Fill,
+    /// Target, values, which go to the box that starts at `starts`.
+    SliceAssign {
+        starts: Shape,
+        steps: Sizes,
+    },
+    /// Target, indices, values. Values with one destination are combined, or else the last wins.
+    Scatter(usize, Option<Reduction>),
+
+    /// The axes are sorted, and stay with extent 1.
+    Reduce(Reduction, Sizes),
+    /// The position of the first greatest or least value, NaN being both. The axis stays with extent 1.
+    ArgReduce {
+        axis: usize,
+        greatest: bool,
+    },
+    /// An inclusive running reduction.
+    Scan(Reduction, usize),
+    /// The positions of the first `count` values in stable order, NaN being greatest.
+    ArgSort {
+        axis: usize,
+        descending: bool,
+        count: Dim,
+    },
+    /// The coordinates of the non-zero elements: `[count, rank]`.
+    NonZero,
+
+    /// `[.., m, k]`, `[.., k, n]`, then the epilogue's inputs. An `f32` left side may meet a half-precision right.
+    MatMul(Epilogue),
+    /// `u8[.., m, k]`, 8-bit `[k, n]`, their zero points `u8[]` and `i32[1 or n]`. Gives `i32`, or with an epilogue
+    /// takes `f32[1 or n]` scales and the epilogue's inputs too, and gives `f32`.
+    MatMulInteger(Option<Epilogue>),
+    /// `[batch, channels, ..]`, weights, then the epilogue's inputs.
+    Conv(Box<(Conv, Padding)>, Epilogue),
+    Pool(Box<(Pool, Padding)>),
+    /// Constant weights in the back end's own arrangement.
+    Pack(Box<Packing>),
+
+    /// Over the last axis.
+    Softmax {
+        log: bool,
+    },
+    /// Over the last axis. Tensor, then scale and bias where present.
+    Norm(Norm),
+    /// Query, key and value as `[batch, heads, positions, width]`, and optionally a mask to add to the scores.
+    Attention(Attention),
+    /// The scale and zero point, as `f32[2]`, that spread the input and 0 over the range of `u8`.
+    QuantizationOf,
+    /// Tensor, scale and zero point as `f32[2]`. Gives `u8`.
+    Quantize,
+
+    /// Its results are read through [`Op::Output`].
+    Custom(Custom),
+    Output(usize),
+}
+
+/// Calls `$visit` on each `Dim` among the attributes, by shared or exclusive reference.
+macro_rules! visit_dims {
+    ($op:expr, $visit:ident, $iter:ident, $shared:expr $(, $mut:tt)?) => {{
+        let mut padding = |padding: &$($mut)? Padding| {
+            padding.before.$iter().chain(padding.after.$iter()).for_each(&mut *$visit);
+        };
+        match $op {
+            Op::Pad(pad) => padding(pad),
+            Op::Conv(conv, _) => padding(&$($mut)? conv.1),
+            Op::Pool(pool) => padding(&$($mut)? pool.1),
+            Op::Empty(ty) | Op::Full(_, ty) | Op::Random(_, _, ty) => ty.shape.$iter().for_each($visit),
+            Op::FullOf(shape) | Op::Reshape(shape) | Op::Broadcast(shape) | Op::SliceAssign { starts: shape, .. } => {
+                shape.$iter().for_each($visit);
+            }
+            Op::Iota(dim) | Op::ArgSort { count: dim, .. } | Op::Attention(Attention { causal: Some(dim), .. }) => {
+                $visit(dim);
+            }
+            Op::Slice { start, len, .. } => [start, len].into_iter().for_each($visit),
+            Op::Dims(dims, _) | Op::Custom(Custom { dims, .. }) => $shared(dims).$iter().for_each($visit),
+            _ => {}
+        }
+    }};
+}
+
+impl Op {
+    /// Calls `visit` on each extent among the attributes.
+    #[inline]
+    pub fn visit_dims(&self, visit: &mut impl FnMut(&Dim)) {
+        visit_dims!(self, visit, iter, Arc::as_ref);
+    }
+
+    /// Whether the attributes are all numbers.
+    #[inline]
+    pub fn is_bound(&self) -> bool {
+        let mut bound = true;
+        self.visit_dims(&mut |dim| bound &= dim.as_i64().is_some());
+        bound
+    }
+
+    /// The op with numbers in place of expressions.
+    pub fn bind(&self, bindings: &tegula_core::Bindings) -> tegula_core::Result<Op> {
+        let (mut op, mut outcome) = (self.clone(), Ok(()));
+        let visit = &mut |dim: &mut Dim| match dim.evaluate(bindings) {
+            Ok(value) => *dim = value.into(),
+            Err(error) => outcome = Err(error.context(self.name())),
+        };
+        visit_dims!(&mut op, visit, iter_mut, Arc::make_mut, mut);
+        outcome.map(|()| op)
+    }
+
+    /// The symbols whose values this op finds out.
+    pub fn defines(&self) -> Vec<&Symbol> {
+        match self {
+            Op::NameValues(symbols) => symbols.iter().collect(),
+            Op::NameExtents(names) => names.iter().map(|(_, symbol)| symbol).collect(),
+            _ => vec![],
+        }
+    }
+
+    /// Whether each element of the result depends only on the inputs' elements at its own position.
+    pub fn is_elementwise(&self) -> bool {
+        matches!(self, Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Cast(_) | Op::Map(_))
+    }
+
+    /// Whether the result is the first input with some elements changed.
+    #[inline]
+    pub fn writes_in_place(&self) -> bool {
+        matches!(self, Op::Fill | Op::SliceAssign { .. } | Op::Scatter(..))
+    }
+
+    /// Whether one evaluation may stand for another with the same inputs.
+    pub fn is_repeatable(&self) -> bool {
+        !matches!(self, Op::Input(_) | Op::Empty(_) | Op::Random(_, None, _) | Op::Custom(_) | Op::Output(_))
+    }
+
+    /// The name by which errors and profiles call it.
+    pub fn name(&self) -> &str {
+        match self {
+            Op::Input(_) => "input",
+            Op::Constant(_) => "constant",
+            Op::Empty(_) => "empty",
+            Op::Full(..) | Op::FullOf(_) => "full",
+            Op::Iota(_) => "arange",
+            Op::Random(..) => "random",
+            Op::Dims(..) => "sizes",
+            Op::NameValues(_) | Op::NameExtents(_) => "read_sizes",
+            Op::Unary(unary) => unary.name(),
+            Op::Binary(binary) => binary.name(),
+            Op::Select => "where",
+            Op::Cast(_) => "cast",
+            Op::Map(_) => "fused_elementwise",
+            Op::Reshape(_) => "reshape",
+            Op::Permute(_) => "permute",
+            Op::Broadcast(_) => "broadcast",
+            Op::Slice { .. } => "slice",
+            Op::Bitcast(_) => "bitcast",
+            Op::Contiguous => "contiguous",
+            Op::Concat(_) => "cat",
+            Op::Pad(_) => "pad",
+            Op::Gather(_) => "index_select",
+            Op::GatherElements(_) => "gather",
+            Op::Fill => "fill_",
+            Op::SliceAssign { .. } => "slice_assign_",
+            Op::Scatter(..) => "scatter",
+            Op::Reduce(reduction, _) => reduction.name(),
+            Op::ArgReduce { greatest: true, .. } => "argmax",
+            Op::ArgReduce { greatest: false, .. } => "argmin",
+            Op::Scan(..) => "scan",
+            Op::ArgSort { .. } => "sort",
+            Op::NonZero => "nonzero",
+            Op::MatMul(_) => "matmul",
+            Op::MatMulInteger(_) => "matmul_integer",
+            Op::Conv(conv, _) if conv.0.transposed => "conv_transpose",
+            Op::Conv(..) => "conv",
+            Op::Pool(_) => "pool",
+            Op::Pack(_) => "pack",
+            Op::Softmax { log: false } => "softmax",
+            Op::Softmax { log: true } => "log_softmax",
+            Op::Norm(Norm { centered: true, .. }) => "layer_norm",
+            Op::Norm(_) => "rms_norm",
+            Op::Attention(_) => "attention",
+            Op::QuantizationOf => "quantization_range",
+            Op::Quantize => "quantize",
+            Op::Custom(custom) => custom.op.name(),
+            Op::Output(_) => "output",
+        }
+    }
+
+    /// Puts the op and its inputs in front of an error: `add(f32[2], f32[3]): ...`.
+    #[cold]
+    pub fn blame(&self, inputs: &[TensorType], error: Error) -> Error {
+        const SHOWN: usize = 8;
+        let mut shown: Vec<String> = inputs.iter().take(SHOWN).map(TensorType::to_string).collect();
+        shown.extend((inputs.len() > SHOWN).then(|| "...".to_owned()));
+        match inputs {
+            [] => error.context(self.name()),
+            _ => error.context(format_args!("{}({})", self.name(), shown.join(", "))),
+        }
+    }
+}

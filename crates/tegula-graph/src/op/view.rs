@@ -1,0 +1,32 @@
+use tegula_core::{Result, TensorType};
+use tegula_device::Array;
+
+use super::Op;
+
+impl Op {
+    /// Whether the op only rearranges its input, and so needs a kernel at most to copy.
+    pub fn is_view(&self) -> bool {
+        use Op::*;
+        matches!(self, Reshape(_) | Permute(_) | Broadcast(_) | Slice { .. } | Bitcast(_) | Contiguous)
+            || matches!(self, NameValues(_) | NameExtents(_))
+    }
+
+    /// The result as a view of the input's storage, if it can be one. The shape rule has checked the arguments.
+    #[inline]
+    pub(crate) fn view(&self, x: &Array, result: &TensorType) -> Result<Option<Array>> {
+        let layout = x.layout();
+        Ok(match self {
+            Op::Reshape(_) => layout.reshape(&result.shape.sizes()?).map(|layout| x.view(layout)),
+            Op::Permute(order) => Some(x.view(layout.permute(order))),
+            Op::Broadcast(shape) => Some(x.broadcast(&shape.sizes()?)?),
+            Op::Slice { axis, start, step, .. } => {
+                let start = start.as_i64().unwrap_or_default() as usize;
+                Some(x.view(layout.slice(*axis, start, result.shape.sizes()?[*axis], *step)))
+            }
+            Op::Bitcast(dtype) => Some(x.reinterpret(*dtype)),
+            Op::Contiguous => layout.is_contiguous().then(|| x.clone()),
+            Op::NameValues(_) | Op::NameExtents(_) => Some(x.clone()),
+            _ => None,
+        })
+    }
+}

@@ -1,0 +1,214 @@
+//! A graph as a flat list of steps, with each value's lifetime worked out.
+//!
+//! A value goes back to the pool at its last use, and the pool hands out its lowest free memory first, so a run keeps
+//! to a small, warm region whatever the sizes. A step that writes in place is handed its target at its last use.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use smallvec::SmallVec;
+use tegula_core::{Bindings, Result, TensorType, ensure};
+use tegula_device::Array;
+
+use crate::graph::at_origin;
+use crate::{Backend, Graph, Op, RunOptions, evaluate, evaluate_custom, evaluate_in_place};
+
+/// Runs a graph at any size, from any number of threads at once.
+pub struct Plan {
+    inputs: Vec<(String, TensorType)>,
+    constants: Vec<Array>,
+    /// Values live in numbered slots, the inputs in the first.
+    slots: usize,
+    steps: Vec<Step>,
+    outputs: Vec<Source>,
+}
+
+struct Step {
+    op: Op,
+    is_bound: bool,
+    inputs: SmallVec<[Source; 3]>,
+    /// Which result goes to which slot.
+    results: SmallVec<[(usize, usize); 1]>,
+    origin: Option<Arc<str>>,
+}
+
+#[derive(Clone, Copy)]
+enum Source {
+    Constant(usize),
+    Slot(usize),
+    /// The last use of a slot's value.
+    Last(usize),
+}
+
+impl Plan {
+    pub fn new(graph: &Graph) -> Plan {
+        let inputs = graph.inputs.clone();
+        let mut plan = Plan { slots: inputs.len(), inputs, constants: vec![], steps: vec![], outputs: vec![] };
+        let mut reads_left = vec![0_usize; graph.nodes.len()];
+        let live: Vec<_> = graph.live_nodes().collect();
+        live.iter().flat_map(|(_, node)| &node.inputs).chain(&graph.outputs).for_each(|&id| reads_left[id] += 1);
+
+        let mut sources = vec![Source::Constant(0); graph.nodes.len()];
+        let mut free_slots = vec![];
+        for (id, node) in live {
+            // A slot is written only once the step's inputs are done with, so it may be one of theirs.
+            let mut new_slot = |free_slots: &mut Vec<usize>| {
+                free_slots.pop().unwrap_or_else(|| {
+                    plan.slots += 1;
+                    plan.slots - 1
+                })
+            };
+            let result = match &node.op {
+                Op::Input(index) => {
+                    sources[id] = Source::Slot(*index);
+                    continue;
+                }
+                Op::Constant(constant) => {
+                    sources[id] = Source::Constant(plan.constants.len());
+                    plan.constants.push(constant.0.clone());
+                    continue;
+                }
+                // These follow their custom op directly.
+                Op::Output(index) => Some(*index),
+                op => {
+                    let mut inputs: SmallVec<_> = node.inputs.iter().map(|&input| sources[input]).collect();
+                    for (source, &input) in inputs.iter_mut().zip(&node.inputs) {
+                        reads_left[input] -= 1;
+                        if let (Source::Slot(slot), 0) = (*source, reads_left[input]) {
+                            *source = Source::Last(slot);
+                            free_slots.push(slot);
+                        }
+                    }
+                    let (op, origin) = (op.clone(), node.origin.clone());
+                    plan.steps.push(Step { is_bound: op.is_bound(), op, inputs, results: SmallVec::new(), origin });
+                    (!matches!(node.op, Op::Custom(_)) && reads_left[id] > 0).then_some(0)
+                }
+            };
+            if let (Some(result), Some(step)) = (result, plan.steps.last_mut()) {
+                let slot = new_slot(&mut free_slots);
+                step.results.push((result, slot));
+                sources[id] = Source::Slot(slot);
+            }
+        }
+        plan.outputs = graph.outputs.iter().map(|&output| sources[output]).collect();
+        plan
+    }
+
+    /// Inputs that the caller holds nowhere else may be overwritten, and come back as outputs.
+    pub fn run(&self, backend: &dyn Backend, inputs: Vec<Array>, options: &RunOptions) -> Result<Vec<Array>> {
+        let bindings = self.bind_inputs(&inputs)?;
+        let mut slots: Vec<_> = inputs.into_iter().map(Some).collect();
+        slots.resize(self.slots, None);
+        let mut run = Run { constants: &self.constants, backend, slots, bindings };
+        for step in &self.steps {
+            options.check().and_then(|()| run.step(step, options)).map_err(|error| at_origin(&step.origin, error))?;
+        }
+        self.outputs.iter().map(|&output| evaluate(backend, &Op::Contiguous, &[run.get(output)])).collect()
+    }
+
+    fn bind_inputs(&self, given: &[Array]) -> Result<Bindings> {
+        let names = || self.inputs.iter().map(|(name, _)| name).collect::<Vec<_>>();
+        let count = self.inputs.len();
+        ensure!(
+            given.len() == count,
+            WrongInputs,
+            "the model takes {count} inputs, {:?}, not {}",
+            names(),
+            given.len()
+        );
+        let mut bindings = Bindings::new();
+        for ((name, ty), array) in self.inputs.iter().zip(given) {
+            ensure!(array.dtype() == ty.dtype, DTypeMismatch, "the input {name:?} must be {ty}, not {array:?}");
+            ensure!(array.sizes().len() == ty.rank(), ShapeMismatch, "the input {name:?} must be {ty}, not {array:?}");
+            for (extent, &size) in ty.shape.iter().zip(array.sizes()) {
+                if let Some(symbol) = extent.as_symbol() {
+                    bindings.entry(symbol.clone()).or_insert(size as i64);
+                }
+            }
+        }
+        for ((name, ty), array) in self.inputs.iter().zip(given) {
+            for (extent, &size) in ty.shape.iter().zip(array.sizes()) {
+                let wanted = extent.evaluate(&bindings)?;
+                let because = || extent.as_i64().map_or(format!(", since {extent} is {wanted}"), |_| String::new());
+                ensure!(
+                    wanted == size as i64,
+                    ShapeMismatch,
+                    "the input {name:?} must be {ty}, not {array:?}{}",
+                    because()
+                );
+            }
+        }
+        Ok(bindings)
+    }
+}
+
+struct Run<'a> {
+    constants: &'a [Array],
+    backend: &'a dyn Backend,
+    slots: Vec<Option<Array>>,
+    bindings: Bindings,
+}
+
+impl Run<'_> {
+    fn get(&self, source: Source) -> &Array {
+        match source {
+            Source::Constant(index) => &self.constants[index],
+            Source::Slot(slot) | Source::Last(slot) => self.slots[slot].as_ref().expect("a value outlives its uses"),
+        }
+    }
+
+    fn get_all(&self, sources: &[Source]) -> SmallVec<[&Array; 8]> {
+        sources.iter().map(|&source| self.get(source)).collect()
+    }
+
+    fn take(&mut self, source: Source) -> Array {
+        match source {
+            Source::Last(slot) => self.slots[slot].take().expect("a value has one last use"),
+            _ => self.get(source).clone(),
+        }
+    }
+
+    fn step(&mut self, step: &Step, options: &RunOptions) -> Result<()> {
+        let Some(profile) = &options.profile else { return self.compute(step) };
+        let inputs: Vec<_> = step.inputs.iter().map(|&source| self.get(source).tensor_type()).collect();
+        let start = Instant::now();
+        self.compute(step)?;
+        let result = step.results.first().map(|&(_, slot)| self.get(Source::Slot(slot)));
+        profile.record(&step.op, step.origin.as_deref(), &inputs, result, start);
+        Ok(())
+    }
+
+    fn compute(&mut self, step: &Step) -> Result<()> {
+        let op = if step.is_bound { &step.op } else { &step.op.bind(&self.bindings)? };
+        let result = if let Op::Custom(custom) = op {
+            let inputs = step.inputs.iter().map(|&source| self.take(source)).collect();
+            let results = evaluate_custom(self.backend, custom, inputs)?;
+            step.results.iter().for_each(|&(index, slot)| self.slots[slot] = results.get(index).cloned());
+            return Ok(());
+        } else if op.writes_in_place() {
+            let mut target = self.take(step.inputs[0]);
+            evaluate_in_place(self.backend, op, &mut target, &self.get_all(&step.inputs[1..]))?;
+            target
+        } else {
+            evaluate(self.backend, op, &self.get_all(&step.inputs))?
+        };
+        match op {
+            Op::NameValues(symbols) => {
+                self.bindings.extend(symbols.iter().cloned().zip(result.scalars().map(|value| value.to_extent())));
+            }
+            Op::NameExtents(names) => {
+                self.bindings.extend(names.iter().map(|(axis, name)| (name.clone(), result.sizes()[*axis] as i64)));
+            }
+            _ => {}
+        }
+        for source in &step.inputs {
+            if let Source::Last(slot) = source {
+                self.slots[*slot] = None;
+            }
+        }
+        if let Some(&(_, slot)) = step.results.first() {
+            self.slots[slot] = Some(result);
+        }
+        Ok(())
+    }
+}

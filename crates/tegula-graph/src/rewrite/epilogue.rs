@@ -1,0 +1,127 @@
+//! Moves what follows a matrix product or a convolution into it: scale, bias, residual and activation.
+
+use smallvec::SmallVec;
+use tegula_core::{DType, Dim, Shape};
+
+use super::simplify::{drop_identity, merge_views};
+use super::{Pass, Rewriter};
+use crate::op::{Binary, Epilogue};
+use crate::{NodeId, Op};
+
+pub const EPILOGUES: Pass =
+    &[merge_views, drop_identity, reshape_rows_first, dequantize, scale_channels, bias_or_residual, activation];
+
+/// A product in `f32` that nothing else uses, taken apart so that it can be put together with more.
+struct Product {
+    id: NodeId,
+    /// The inputs before the epilogue's.
+    operands: SmallVec<[NodeId; 8]>,
+    bias: Option<NodeId>,
+    residual: Option<NodeId>,
+    epilogue: Epilogue,
+    channel_axis: usize,
+}
+
+impl Product {
+    fn of(r: &Rewriter, id: NodeId) -> Option<Product> {
+        let node = Some(&r[id]).filter(|_| r.is_f32(id) && r.is_used_once(id))?;
+        let (epilogue, channel_axis) = match node.op {
+            Op::MatMul(epilogue) | Op::MatMulInteger(Some(epilogue)) => (epilogue, node.ty.rank() - 1),
+            Op::Conv(_, epilogue) => (epilogue, 1),
+            _ => return None,
+        };
+        let (bias, residual) = epilogue.operands(&node.inputs);
+        let operands = node.inputs[..node.inputs.len() - bias.iter().chain(&residual).count()].into();
+        Some(Product { id, operands, bias: bias.copied(), residual: residual.copied(), epilogue, channel_axis })
+    }
+
+    /// A product that ends at most in a bias.
+    fn affine(r: &Rewriter, id: NodeId) -> Option<Product> {
+        Product::of(r, id).filter(|product| product.residual.is_none() && product.epilogue.activation.is_none())
+    }
+
+    fn rebuild(mut self, r: &mut Rewriter) -> Option<NodeId> {
+        let mut op = r[self.id].op.clone();
+        if let Op::MatMul(epilogue) | Op::MatMulInteger(Some(epilogue)) | Op::Conv(_, epilogue) = &mut op {
+            *epilogue = Epilogue { bias: self.bias.is_some(), residual: self.residual.is_some(), ..self.epilogue };
+        }
+        self.operands.extend(self.bias.into_iter().chain(self.residual));
+        r.add(op, &self.operands)
+    }
+}
+
+/// Exporters flatten the rows for a 2-D product and restore them after, which hides what follows.
+fn reshape_rows_first(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
+    let Op::Reshape(_) = r[id].op else { return None };
+    let mut product = Product::affine(r, r[id].inputs[0])?;
+    let (shape, rows, weights) = (&r[id].ty.shape, product.operands[0], &r[product.operands[1]].ty);
+    let (Op::MatMul(_), [inner, cols], [_, .., last]) = (&r[product.id].op, &weights.shape[..], &shape[..]) else {
+        return None;
+    };
+    let known = last == cols && *cols.bounds().start() > 0 && !shape.contains(&Dim::UNDEFINED);
+    let reshape = known.then(|| Op::Reshape(shape.with(shape.len() - 1, inner)))?;
+    let rows = r.add(reshape, &[rows])?;
+    let rows = merge_views(r, rows).unwrap_or(rows);
+    product.operands[0] = drop_identity(r, rows).unwrap_or(rows);
+    product.rebuild(r)
+}
+
+/// `f32(integer product) · scales`.
+fn dequantize(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
+    r.either_order(id, Binary::Mul).find_map(|(cast, scales)| {
+        let product = *r[cast].inputs.first()?;
+        let (Op::Cast(DType::F32), Op::MatMulInteger(None)) = (&r[cast].op, &r[product].op) else { return None };
+        let mut inputs = (r.is_used_once(cast) && r.is_used_once(product)).then(|| r[product].inputs.clone())?;
+        let one = r[scales].ty.shape.numel() == 1;
+        inputs.push(if one {
+            r.add(Op::Reshape([1].into()), &[scales])
+        } else {
+            r.vector_along(scales, product, r[product].ty.rank() - 1)
+        }?);
+        r.add(Op::MatMulInteger(Some(Epilogue::default())), &inputs)
+    })
+}
+
+/// A constant factor per channel, as in batch norm, goes into a convolution's weights.
+fn scale_channels(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
+    r.either_order(id, Binary::Mul).find_map(|(product, scales)| {
+        let mut product = Product::affine(r, product)?;
+        let weights = product.operands[1];
+        let is_forward_conv = matches!(&r[product.id].op, Op::Conv(conv, _) if !conv.0.transposed);
+        let finite = |array: &tegula_device::Array| array.scalars().all(|scale| scale.to::<f64>().is_finite());
+        if !is_forward_conv || !r[weights].is_constant || !finite(r[scales].constant()?) {
+            return None;
+        }
+        let scales = r.vector_along(scales, product.id, 1)?;
+        let column: Shape = (0..r[weights].ty.rank()).map(|axis| if axis == 0 { -1 } else { 1 }).collect();
+        let column = r.add(Op::Reshape(column), &[scales])?;
+        product.operands[1] = r.add(Op::Binary(Binary::Mul), &[weights, column])?;
+        if let Some(bias) = product.bias {
+            product.bias = Some(r.add(Op::Binary(Binary::Mul), &[bias, scales])?);
+        }
+        product.rebuild(r)
+    })
+}
+
+fn bias_or_residual(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
+    r.either_order(id, Binary::Add).find_map(|(product, term)| {
+        let mut product = Product::affine(r, product).filter(|product| r[product.id].ty == r[id].ty)?;
+        match (r.vector_along(term, product.id, product.channel_axis), product.bias) {
+            (Some(vector), None) => product.bias = Some(vector),
+            (Some(vector), Some(bias)) => product.bias = Some(r.add(Op::Binary(Binary::Add), &[bias, vector])?),
+            // A smaller term would have to be written out first.
+            (None, _) if r[term].ty.rank() == r[id].ty.rank() && r[term].ty.shape.last() != Some(&Dim::ONE) => {
+                product.residual = Some(term);
+            }
+            (None, _) => return None,
+        }
+        product.rebuild(r)
+    })
+}
+
+fn activation(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
+    let Op::Unary(function) = r[id].op else { return None };
+    let mut product = Product::of(r, r[id].inputs[0]).filter(|product| product.epilogue.activation.is_none())?;
+    product.epilogue.activation = Some(Some(function).filter(|function| function.is_activation())?);
+    product.rebuild(r)
+}

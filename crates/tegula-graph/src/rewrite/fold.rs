@@ -1,0 +1,44 @@
+//! Computes at compile time what rewrites have made of constants: scaled, joined and packed weights.
+
+use tegula_core::Result;
+
+use crate::graph::at_origin;
+use crate::op::Constant;
+use crate::{Backend, Graph, Op, evaluate};
+
+/// A tensor made from nothing is worth keeping up to this many elements. Past it, each run makes its own.
+const MAX_CREATED_ELEMENTS: i64 = 1 << 22;
+
+pub fn fold_constants(mut graph: Graph, backend: &dyn Backend) -> Result<Graph> {
+    let mut uses = graph.uses();
+    let written: Vec<_> =
+        graph.live_nodes().filter(|(_, node)| node.op.writes_in_place()).map(|(_, node)| node.inputs[0]).collect();
+    let mut is_written = vec![false; graph.nodes.len()];
+    written.into_iter().for_each(|target| is_written[target] = true);
+
+    for id in 0..graph.nodes.len() {
+        let node = &graph[id];
+        let small = node.ty.shape.numel().as_i64().is_some_and(|count| count <= MAX_CREATED_ELEMENTS);
+        let worth_keeping = !node.inputs.is_empty() || (small && !is_written[id]);
+        if uses[id] == 0 || node.constant().is_some() || !worth_keeping || !node.is_constant {
+            continue;
+        }
+        let Some(inputs) = node.inputs.iter().map(|&input| graph[input].constant()).collect::<Option<Vec<_>>>() else {
+            continue;
+        };
+        let array = evaluate(backend, &node.op, &inputs).map_err(|error| at_origin(&node.origin, error))?;
+        let copied = !node.op.is_view();
+        graph.nodes[id].op = Op::Constant(Constant(array));
+        // Each original goes as soon as its replacement exists, so that two copies of the weights are never resident.
+        for input in std::mem::take(&mut graph.nodes[id].inputs) {
+            uses[input] -= 1;
+            if copied {
+                graph[input].constant().inspect(|original| original.evict());
+            }
+            if uses[input] == 0 {
+                graph.nodes[input].op = Op::Empty(graph[input].ty.clone());
+            }
+        }
+    }
+    Ok(graph)
+}

@@ -1,0 +1,119 @@
+//! Control over one run: when to give up, and what to measure.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use tegula_core::{Result, TensorType, ensure};
+use tegula_device::Array;
+
+use crate::Op;
+
+/// Settings for one run of a model. A run stops between ops, never within one.
+#[derive(Clone, Debug, Default)]
+pub struct RunOptions {
+    deadline: Option<Instant>,
+    cancellation: Option<Cancellation>,
+    pub(crate) profile: Option<Profile>,
+}
+
+impl RunOptions {
+    /// Fails the run if it is still going at this time.
+    #[must_use]
+    pub fn deadline(self, deadline: Instant) -> Self {
+        Self { deadline: Some(deadline), ..self }
+    }
+
+    /// Fails the run once `cancellation` is cancelled.
+    #[must_use]
+    pub fn cancellation(self, cancellation: &Cancellation) -> Self {
+        Self { cancellation: Some(cancellation.clone()), ..self }
+    }
+
+    /// Adds the time of each op to `profile`.
+    #[must_use]
+    pub fn profile(self, profile: &Profile) -> Self {
+        Self { profile: Some(profile.clone()), ..self }
+    }
+
+    /// Fails if the run has been cancelled or has passed its deadline.
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        let cancelled = self.cancellation.as_ref().is_some_and(|cancellation| cancellation.0.load(Relaxed));
+        ensure!(!cancelled, Cancelled, "the run was cancelled");
+        let in_time = self.deadline.is_none_or(|deadline| Instant::now() < deadline);
+        ensure!(in_time, DeadlineExceeded, "the run passed its deadline");
+        Ok(())
+    }
+}
+
+/// A switch by which any thread can stop the runs that were given it. Clones are the same switch.
+#[derive(Clone, Debug, Default)]
+pub struct Cancellation(Arc<AtomicBool>);
+
+impl Cancellation {
+    /// Stops the runs, present and future.
+    pub fn cancel(&self) {
+        self.0.store(true, Relaxed);
+    }
+}
+
+/// Collects the time of each op in the runs that were given it. Clones are the same collection.
+#[derive(Clone, Debug, Default)]
+pub struct Profile(Arc<Mutex<Vec<StepTime>>>);
+
+/// One op of one run.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StepTime {
+    /// The op after fusion, such as `matmul`.
+    pub op: String,
+    /// The types of its inputs, such as `f32[16, 384], f32[384, 384]`.
+    pub inputs: String,
+    /// The node of the model's file that it came from.
+    pub origin: Option<String>,
+    /// When it began.
+    pub start: Instant,
+    /// How long it took.
+    pub duration: Duration,
+    /// Two for each multiply-add of a product, convolution or attention done the direct way; otherwise 0.
+    pub flops: u64,
+}
+
+impl Profile {
+    /// Removes and returns what has been collected.
+    pub fn take(&self) -> Vec<StepTime> {
+        std::mem::take(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    pub(crate) fn record(
+        &self,
+        op: &Op,
+        origin: Option<&str>,
+        inputs: &[TensorType],
+        result: Option<&Array>,
+        start: Instant,
+    ) {
+        let step = StepTime {
+            duration: start.elapsed(),
+            start,
+            op: op.name().to_owned(),
+            inputs: inputs.iter().map(TensorType::to_string).collect::<Vec<_>>().join(", "),
+            origin: origin.map(str::to_owned),
+            flops: result.and_then(|result| multiply_adds(op, inputs, result)).map_or(0, |count| 2 * count as u64),
+        };
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).push(step);
+    }
+}
+
+fn multiply_adds(op: &Op, inputs: &[TensorType], result: &Array) -> Option<usize> {
+    let (first, second) = (inputs.first()?.shape.sizes().ok()?, inputs.get(1)?.shape.sizes().ok()?);
+    let product = |sizes: &[usize]| sizes.iter().product::<usize>();
+    Some(match op {
+        Op::MatMul(_) | Op::MatMulInteger(_) => result.numel() * first.last()?,
+        Op::Conv(conv, _) if conv.0.transposed => product(&first) * product(&second[1..]),
+        Op::Conv(..) => result.numel() * product(&second[1..]),
+        Op::Attention(_) => (product(&first) + result.numel()) * second[2],
+        _ => return None,
+    })
+}
