@@ -1,0 +1,95 @@
+//! Convolution and pooling. Their results lie channels-last in memory, and the ops between them keep that order, so a
+//! network is transposed once on the way in and once on the way out.
+
+use tegula_core::{DType, Layout, Result, Sizes};
+use tegula_device::Array;
+use tegula_graph::op::{Conv, Epilogue, Padding, Pool, Window};
+use tegula_simd::conv::{self, Extents, Filter};
+use tegula_simd::{Cpu, pool};
+
+use crate::elementwise::cast;
+use crate::matmul::Finish;
+use crate::movement::{full, pad};
+use crate::operands::{Dense, compute, with_axis_last};
+
+/// The kernels have three spatial axes; missing ones come first.
+fn three(values: &[usize], missing: usize) -> [usize; 3] {
+    std::array::from_fn(|axis| (axis + values.len()).checked_sub(3).map_or(missing, |axis| values[axis]))
+}
+
+fn filter(channels: [usize; 2], groups: usize, kernel: &[usize], window: &Window) -> Filter {
+    let (kernel, stride, dilation) = (three(kernel, 1), three(&window.stride, 1), three(&window.dilation, 1));
+    Filter { in_channels: channels[0], out_channels: channels[1], groups, kernel, stride, dilation }
+}
+
+fn conv_filter(conv: &Conv, weights: &[usize]) -> Filter {
+    let (whole, grouped) = (weights[0], weights[1] * conv.groups);
+    filter(if conv.transposed { [whole, grouped] } else { [grouped, whole] }, conv.groups, &weights[2..], &conv.window)
+}
+
+/// The input and its extents. Kernels take no negative padding at the start, so the input is changed to suit.
+fn placed(
+    cpu: Cpu,
+    x: &Array,
+    padding: &Padding,
+    transposed_by: Option<&[usize]>,
+    result: &[usize],
+) -> Result<(Array, Extents)> {
+    let (mut x, mut before) = (x.clone(), Sizes::new());
+    for (axis, count) in (2..).zip(padding.before.iter().filter_map(|count| count.as_i64())) {
+        let (size, excess) = (x.sizes()[axis], count.unsigned_abs() as usize);
+        before.push(match transposed_by {
+            _ if count >= 0 => excess,
+            None => {
+                x = x.view(x.layout().slice(axis, excess.min(size), size.saturating_sub(excess), 1));
+                0
+            }
+            // Each zero in front of the input moves the result on by one stride.
+            Some(stride) => {
+                let zeros = excess.div_ceil(stride[axis - 2]);
+                let mut sizes = Sizes::from_slice(x.sizes());
+                sizes[axis] += zeros;
+                let none: tegula_core::Shape = sizes.iter().map(|_| 0).collect();
+                let padding = Padding { before: none.with(axis, zeros), after: none };
+                x = pad(cpu, &x, &full(cpu, 0.into(), DType::F32, &[])?, &padding, &sizes)?;
+                zeros * stride[axis - 2] - excess
+            }
+        });
+    }
+    let (input, output) = (three(&x.sizes()[2..], 1), three(&result[2..], 1));
+    Ok((x, Extents { batch: result[0], input, output, pad_before: three(&before, 0) }))
+}
+
+pub fn pack(cpu: Cpu, conv: &Conv, weights: &Array) -> Result<Array> {
+    let (filter, wide) = (conv_filter(conv, weights.sizes()), cast(cpu, weights, DType::F32)?);
+    let dense = Dense::row_major(cpu, &wide)?;
+    let len = if conv.transposed { conv::packed_len_transposed } else { conv::packed_len }(cpu.isa, &filter);
+    let pack = if conv.transposed { conv::pack_transposed } else { conv::pack };
+    Array::packed(weights, len * 4, |out| pack(cpu, &filter, dense.values(), bytemuck::cast_slice_mut(out)))
+}
+
+pub fn conv(
+    cpu: Cpu,
+    conv: &Conv,
+    padding: &Padding,
+    inputs: &[&Array],
+    epilogue: &Epilogue,
+    sizes: &[usize],
+) -> Result<Array> {
+    let (filter, order) = (conv_filter(conv, inputs[1].sizes()), with_axis_last(sizes.len(), 1));
+    let weights = if inputs[1].is_packed() { inputs[1] } else { &pack(cpu, conv, inputs[1])? };
+    let (x, extents) = placed(cpu, inputs[0], padding, conv.transposed.then_some(&conv.window.stride), sizes)?;
+    let (x, layout) = (Dense::in_order(cpu, &x, &order)?, Layout::dense(sizes, &order));
+    let finish = Finish::new(cpu, epilogue, inputs, &layout)?;
+    let kernel = if conv.transposed { conv::conv_transposed } else { conv::conv };
+    compute(DType::F32, layout, |out: &mut [f32]| {
+        kernel(cpu, &filter, &extents, x.values(), weights.elements(), finish.part(0, out.len()), out);
+    })
+}
+
+pub fn pool(cpu: Cpu, pooling: &Pool, padding: &Padding, x: &Array, sizes: &[usize]) -> Result<Array> {
+    let filter = filter([sizes[1]; 2], sizes[1], &pooling.kernel, &pooling.window);
+    let ((x, extents), order) = (placed(cpu, x, padding, None, sizes)?, with_axis_last(sizes.len(), 1));
+    let (x, kernel) = (Dense::in_order(cpu, &x, &order)?, if pooling.max { pool::max } else { pool::sum });
+    compute(DType::F32, Layout::dense(sizes, &order), |out| kernel(cpu, &filter, &extents, x.values(), out))
+}

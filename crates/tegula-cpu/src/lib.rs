@@ -1,0 +1,157 @@
+//! The CPU back end: it brings strided arrays to the kernels of `tegula-simd`, and has plain loops for the other ops.
+//!
+//! Data moves by element width, and arithmetic is written for few types, which keeps the build quick.
+
+mod conv;
+mod elementwise;
+mod indexing;
+mod matmul;
+mod movement;
+mod operands;
+mod passes;
+mod random;
+mod reduce;
+mod rows;
+mod strided;
+
+use std::sync::OnceLock;
+
+use tegula_core::{DType, Layout, Result, TensorType, bail};
+use tegula_device::Array;
+use tegula_graph::op::{Custom, Packing};
+use tegula_graph::rewrite::Pass;
+use tegula_graph::{Backend, Op};
+use tegula_simd::{Cpu, Isa, ThreadPool};
+
+use crate::elementwise::cast;
+use crate::operands::aligned;
+
+const MAX_THREADS: usize = 512;
+
+/// The kernels of the best instruction set, on a pool of threads.
+pub struct CpuBackend {
+    isa: Isa,
+    pool: ThreadPool,
+}
+
+impl CpuBackend {
+    /// All who ask for the same number of threads share one pool, so that its workers do not compete with another's.
+    #[inline]
+    pub fn with_threads(threads: usize) -> &'static CpuBackend {
+        static BACKENDS: [OnceLock<Box<CpuBackend>>; MAX_THREADS] = [const { OnceLock::new() }; _];
+        let threads = threads.clamp(1, MAX_THREADS);
+        BACKENDS[threads - 1].get_or_init(|| Box::new(CpuBackend { isa: Isa::best(), pool: ThreadPool::new(threads) }))
+    }
+
+    #[inline]
+    fn cpu(&self) -> Cpu<'_> {
+        Cpu { isa: self.isa, pool: &self.pool }
+    }
+}
+
+impl Backend for CpuBackend {
+    fn run(&self, op: &Op, inputs: &[&Array], result: &TensorType) -> Result<Array> {
+        let cpu = self.cpu();
+        if let Op::NonZero = op {
+            return indexing::nonzero(cpu, inputs[0]);
+        }
+        let (dtype, sizes) = (result.dtype, &result.shape.sizes()?[..]);
+        match op {
+            Op::Empty(_) => Array::empty(dtype, sizes),
+            Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Cast(_) => {
+                elementwise::apply(cpu, op, inputs, dtype, sizes)
+            }
+            Op::Map(program) => elementwise::run(cpu, program, inputs, sizes),
+            Op::Full(value, _) => movement::full(cpu, value.0, dtype, sizes),
+            Op::FullOf(_) => movement::copy(cpu, &inputs[0].broadcast(sizes)?, Layout::contiguous(sizes)),
+            Op::Iota(_) => movement::iota(sizes[0]),
+            Op::Dims(values, _) => movement::sizes(values, dtype, sizes),
+            Op::Random(distribution, seed, _) => random::draw(cpu, *distribution, *seed, dtype, sizes),
+            Op::Concat(axis) => movement::concat(cpu, inputs, *axis, sizes),
+            Op::Pad(padding) => movement::pad(cpu, inputs[0], inputs[1], padding, sizes),
+            Op::Gather(axis) => indexing::gather(cpu, inputs[0], *axis, inputs[1], sizes),
+            Op::GatherElements(axis) => indexing::gather_elements(cpu, inputs[0], *axis, inputs[1]),
+            Op::Pack(packing) => match &**packing {
+                Packing::MatMul => matmul::pack(cpu, inputs[0]),
+                Packing::MatMulInteger => matmul::pack_integers(cpu, inputs[0]),
+                Packing::Conv(conv) => conv::pack(cpu, conv, inputs[0]),
+            },
+            _ if sizes.contains(&0) => Array::empty(dtype, sizes),
+            Op::Reduce(reduction, _) if inputs[0].numel() == 0 => {
+                movement::full(cpu, reduce::of_nothing(*reduction, dtype), dtype, sizes)
+            }
+            _ => arithmetic(cpu, op, inputs, dtype, sizes),
+        }
+    }
+
+    fn update(&self, op: &Op, target: (&Layout, &mut [u8]), inputs: &[&Array]) -> Result<()> {
+        let (cpu, (layout, bytes), values) = (self.cpu(), target, inputs[inputs.len() - 1]);
+        match op {
+            Op::Fill => strided::copy(cpu, &values.broadcast(&layout.sizes)?, layout, bytes),
+            Op::SliceAssign { starts, steps } => {
+                let starts = starts.sizes()?;
+                let narrowed =
+                    |region: Layout, axis| region.slice(axis, starts[axis], values.sizes()[axis], steps[axis]);
+                strided::copy(cpu, values, &(0..layout.rank()).fold(layout.clone(), narrowed), bytes);
+            }
+            Op::Scatter(axis, reduction) => {
+                indexing::scatter(cpu, (layout, bytes), *axis, inputs[0], values, *reduction)?
+            }
+            _ => bail!(Internal, "it does not write in place"),
+        }
+        Ok(())
+    }
+
+    fn run_custom(&self, custom: &Custom, inputs: Vec<Array>, dims: &[i64]) -> Result<Vec<Array>> {
+        let align = |input: Array| if input.is_aligned() { Ok(input) } else { self.copy(&input) };
+        custom.op.run(self.cpu(), inputs.into_iter().map(align).collect::<Result<_>>()?, dims)
+    }
+
+    fn copy(&self, x: &Array) -> Result<Array> {
+        movement::copy(self.cpu(), x, Layout::contiguous(x.sizes()))
+    }
+
+    fn passes(&self) -> &[Pass] {
+        passes::PASSES
+    }
+}
+
+/// The type in which a kernel computes on `dtype`. Integers wrap alike at every width.
+fn working_type(dtype: DType) -> DType {
+    match dtype {
+        DType::F64 | DType::U64 => dtype,
+        _ if dtype.is_float() => DType::F32,
+        _ => DType::I64,
+    }
+}
+
+/// Runs an op that has a result to compute, on aligned inputs of the working type.
+fn arithmetic(cpu: Cpu, op: &Op, inputs: &[&Array], dtype: DType, sizes: &[usize]) -> Result<Array> {
+    let wanted = |x: &Array| match op {
+        Op::MatMulInteger(_) => x.dtype(),
+        _ if x.is_packed() => x.dtype(),
+        _ => working_type(x.dtype()),
+    };
+    if !inputs.iter().all(|x| x.is_aligned() && x.dtype() == wanted(x)) {
+        let prepared = inputs.iter().map(|x| cast(cpu, &*aligned(cpu, x)?, wanted(x))).collect::<Result<Vec<_>>>()?;
+        let result = arithmetic(cpu, op, &prepared.iter().collect::<Vec<_>>(), working_type(dtype), sizes)?;
+        return cast(cpu, &result, dtype);
+    }
+    let x = inputs[0];
+    match op {
+        Op::Reduce(reduction, axes) => reduce::reduce(cpu, x, *reduction, axes, sizes),
+        Op::ArgReduce { axis, greatest } => reduce::arg_reduce(cpu, x, *axis, *greatest),
+        Op::Scan(reduction, axis) => reduce::scan(cpu, x, *reduction, *axis),
+        Op::ArgSort { axis, descending, .. } => reduce::arg_sort(cpu, x, *axis, *descending, sizes[*axis]),
+        Op::MatMul(epilogue) => matmul::matmul(cpu, inputs, epilogue, sizes),
+        Op::MatMulInteger(epilogue) => matmul::matmul_integers(cpu, inputs, epilogue.as_ref(), sizes),
+        Op::Conv(conv, epilogue) => conv::conv(cpu, &conv.0, &conv.1, inputs, epilogue, sizes),
+        Op::Pool(pool) => conv::pool(cpu, &pool.0, &pool.1, x, sizes),
+        Op::Softmax { log } => rows::softmax(cpu, x, *log),
+        Op::Norm(norm) => rows::normalize(cpu, norm, inputs),
+        Op::Attention(attention) => rows::attention(cpu, attention, inputs, sizes),
+        Op::QuantizationOf => matmul::quantization_of(cpu, x),
+        Op::Quantize => matmul::quantize(cpu, x, inputs[1]),
+        _ => bail!(Unsupported, "the CPU has no kernel for it"),
+    }
+}

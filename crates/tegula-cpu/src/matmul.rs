@@ -1,0 +1,175 @@
+//! Matrix products, and the quantising that feeds the integer one.
+
+use bytemuck::Pod;
+use tegula_core::{DType, Layout, Result};
+use tegula_device::Array;
+use tegula_graph::op::{Epilogue, Unary};
+use tegula_simd::matmul::Rhs;
+use tegula_simd::{Activation, Cpu, Matrix, int8, matmul};
+
+use crate::elementwise::cast;
+use crate::movement::copy;
+use crate::operands::{Dense, aligned, compute};
+use crate::reduce::{Number, with_number};
+
+/// Below this many multiply-adds, about 5 µs, a task takes several matrices of a batch.
+const TASK_PRODUCTS: usize = 1 << 18;
+
+/// The operands of an epilogue, laid out as the result is.
+pub struct Finish {
+    bias: Option<Array>,
+    residual: Option<Array>,
+    activation: Activation,
+}
+
+impl Finish {
+    pub fn new(cpu: Cpu, epilogue: &Epilogue, inputs: &[&Array], result: &Layout) -> Result<Finish> {
+        let laid_out = |x: &Array, layout: &Layout| {
+            let x = x.broadcast(&layout.sizes)?;
+            let same = x.layout().axes().zip(layout.axes()).all(|(ours, wanted)| ours.0 == 1 || ours == wanted);
+            if same { Ok(x) } else { copy(cpu, &x, layout.clone()) }
+        };
+        let (bias, residual) = epilogue.operands(inputs);
+        let activation = match epilogue.activation {
+            None => Activation::Identity,
+            Some(Unary::Relu) => Activation::Relu,
+            Some(Unary::LeakyRelu(slope)) => Activation::LeakyRelu(slope.0 as f32),
+            Some(Unary::Clamp(low, high)) => Activation::Clamp(low.0 as f32, high.0 as f32),
+            Some(Unary::Gelu) => Activation::Gelu,
+            Some(Unary::GeluTanh) => Activation::GeluTanh,
+            Some(Unary::Silu) => Activation::Silu,
+            Some(Unary::Sigmoid) => Activation::Sigmoid,
+            Some(Unary::Tanh) => Activation::Tanh,
+            Some(other) => unreachable!("{other:?} is not an activation"),
+        };
+        Ok(Finish {
+            bias: bias.map(|bias| laid_out(bias, &Layout::contiguous(bias.sizes()))).transpose()?,
+            residual: residual.map(|residual| laid_out(residual, result)).transpose()?,
+            activation,
+        })
+    }
+
+    /// The epilogue for `len` elements of the result, from the `start`-th on.
+    pub fn part(&self, start: usize, len: usize) -> tegula_simd::Epilogue<'_> {
+        tegula_simd::Epilogue {
+            bias: self.bias.as_ref().map(|bias| &bias.elements()[bias.layout().offset..][..bias.numel()]),
+            residual: self
+                .residual
+                .as_ref()
+                .map(|residual| &residual.elements()[residual.layout().offset + start..][..len]),
+            activation: self.activation,
+        }
+    }
+}
+
+/// The last two axes of `x`, starting at `offset`.
+fn matrix_at<T: Pod>(x: &Array, offset: usize) -> Matrix<'_, T> {
+    let Layout { sizes, strides, .. } = x.layout();
+    let (rank, data) = (sizes.len(), x.elements().get(offset..).unwrap_or_default());
+    Matrix {
+        data,
+        rows: sizes[rank - 2],
+        cols: sizes[rank - 1],
+        row_stride: strides[rank - 2],
+        col_stride: strides[rank - 1],
+    }
+}
+
+fn matrix<T: Pod>(x: &Array) -> Matrix<'_, T> {
+    matrix_at(x, x.layout().offset)
+}
+
+/// All leading axes as rows of one matrix.
+fn as_rows(cpu: Cpu, x: &Array) -> Result<Array> {
+    let (leading, cols) = x.sizes().split_at(x.sizes().len() - 1);
+    let sizes = [leading.iter().product(), cols[0]];
+    match x.layout().reshape(&sizes) {
+        Some(layout) => Ok(x.view(layout)),
+        None => Ok(copy(cpu, x, Layout::contiguous(x.sizes()))?.view(Layout::contiguous(&sizes))),
+    }
+}
+
+pub fn pack(cpu: Cpu, weights: &Array) -> Result<Array> {
+    let wide = cast(cpu, &*aligned(cpu, weights)?, DType::F32)?;
+    let len = matmul::packed_len(cpu.isa, wide.sizes()[0], wide.sizes()[1]);
+    Array::packed(weights, len * 4, |out| matmul::pack(cpu, matrix(&wide), bytemuck::cast_slice_mut(out)))
+}
+
+pub fn matmul(cpu: Cpu, inputs: &[&Array], epilogue: &Epilogue, sizes: &[usize]) -> Result<Array> {
+    let (a, b, layout) = (inputs[0], inputs[1], Layout::contiguous(sizes));
+    let (batch, &[rows, cols]) = sizes.split_last_chunk().expect("a product has two axes");
+    let (inner, finish) = (b.sizes()[b.sizes().len() - 2], Finish::new(cpu, epilogue, inputs, &layout)?);
+    if a.dtype() == DType::F32 && b.sizes()[..b.sizes().len() - 2].iter().all(|&size| size == 1) {
+        let rhs =
+            if b.is_packed() { Rhs::Packed { data: b.elements(), rows: inner, cols } } else { Rhs::Plain(matrix(b)) };
+        let a = as_rows(cpu, a)?;
+        return compute(DType::F32, layout, |out: &mut [f32]| {
+            matmul::matmul(cpu, matrix(&a), rhs, finish.part(0, out.len()), out)
+        });
+    }
+
+    let [a_batch, b_batch] = [a, b].map(|x| x.layout().sub_axes(0..x.sizes().len() - 2).broadcast(batch));
+    let (count, each) = (a_batch.numel(), rows * cols);
+    // A few large products are better split from within, which they are when one task has them all.
+    let evenly_shared = count % cpu.pool.threads() == 0 || count > 8 * cpu.pool.threads() || a.dtype() != DType::F32;
+    let per_task = if evenly_shared { TASK_PRODUCTS.div_ceil((each * inner).max(1)) } else { count };
+    compute(a.dtype(), layout, |out: &mut [u8]| {
+        let bytes_each = each * a.dtype().size();
+        cpu.pool.for_each_chunk(out, per_task * bytes_each, |task, out| {
+            for (out, index) in out.chunks_exact_mut(bytes_each).zip(task * per_task..) {
+                let (a_at, b_at) = (a_batch.offset_of(index), b_batch.offset_of(index));
+                if a.dtype() == DType::F32 {
+                    let (rhs, out) = (Rhs::Plain(matrix_at(b, b_at)), bytemuck::cast_slice_mut(out));
+                    matmul::matmul(cpu, matrix_at(a, a_at), rhs, finish.part(index * each, each), out);
+                } else {
+                    with_number!(a.dtype(), T => plain::<T>(matrix_at(a, a_at), matrix_at(b, b_at), bytemuck::cast_slice_mut(out)));
+                }
+            }
+        });
+    })
+}
+
+fn plain<T: Number>(a: Matrix<T>, b: Matrix<T>, out: &mut [T]) {
+    out.fill(T::zeroed());
+    for (row, out) in out.chunks_exact_mut(b.cols).enumerate() {
+        for inner in 0..a.cols {
+            let (factor, b_row) = (a.data[row * a.row_stride + inner * a.col_stride], &b.data[inner * b.row_stride..]);
+            for (col, out) in out.iter_mut().enumerate() {
+                *out = T::finish(T::add((*out).into(), T::mul(factor.into(), b_row[col * b.col_stride].into())), 1);
+            }
+        }
+    }
+}
+
+pub fn pack_integers(cpu: Cpu, weights: &Array) -> Result<Array> {
+    let len = int8::packed_len(cpu.isa, weights.sizes()[0], weights.sizes()[1]);
+    Array::packed(weights, len, |out| int8::pack(cpu, matrix(weights), weights.dtype() == DType::I8, out))
+}
+
+pub fn matmul_integers(cpu: Cpu, inputs: &[&Array], epilogue: Option<&Epilogue>, sizes: &[usize]) -> Result<Array> {
+    let (a, b_zero, layout) = (as_rows(cpu, inputs[0])?, Dense::row_major(cpu, inputs[3])?, Layout::contiguous(sizes));
+    let b = if inputs[1].is_packed() { inputs[1] } else { &pack_integers(cpu, inputs[1])? };
+    let a_zero = inputs[2].bytes()[inputs[2].layout().offset];
+    let product =
+        int8::Product { a: matrix(&a), a_zero, packed: b.bytes(), cols: b.sizes()[1], b_zero: b_zero.values() };
+    let Some(epilogue) = epilogue else { return compute(DType::I32, layout, |out| int8::matmul(cpu, &product, out)) };
+    let (scales, finish) = (Dense::row_major(cpu, inputs[4])?, Finish::new(cpu, epilogue, inputs, &layout)?);
+    compute(DType::F32, layout, |out: &mut [f32]| {
+        int8::matmul_scaled(cpu, &product, scales.values(), finish.part(0, out.len()), out)
+    })
+}
+
+pub fn quantization_of(cpu: Cpu, x: &Array) -> Result<Array> {
+    let (low, high) = int8::range(cpu, Dense::in_order(cpu, x, &x.layout().memory_order())?.values());
+    let (low, high) = (low.min(0.0), high.max(0.0));
+    let scale = if high == low { 1.0 } else { (high - low) / 255.0 };
+    Array::from_slice(&[scale, (-low / scale).clamp(0.0, 255.0).round_ties_even()], &[2])
+}
+
+pub fn quantize(cpu: Cpu, x: &Array, quantization: &Array) -> Result<Array> {
+    let (order, quantization) = (x.layout().memory_order(), Dense::row_major(cpu, quantization)?);
+    let (dense, both) = (Dense::in_order(cpu, x, &order)?, quantization.values::<f32>());
+    compute(DType::U8, Layout::dense(x.sizes(), &order), |out| {
+        int8::quantize(cpu, dense.values(), both[0], both[1] as u8, out)
+    })
+}

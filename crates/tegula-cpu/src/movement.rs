@@ -1,0 +1,79 @@
+//! Ops that write a new array without arithmetic.
+
+use tegula_core::{DType, Dim, Element, Layout, Result, Scalar, ensure, with_element};
+use tegula_device::Array;
+use tegula_graph::op::Padding;
+use tegula_simd::Cpu;
+
+use crate::operands::{TASK_BYTES, compute, with_width};
+use crate::strided;
+
+pub fn copy(cpu: Cpu, x: &Array, layout: Layout) -> Result<Array> {
+    compute(x.dtype(), layout.clone(), |bytes| strided::copy(cpu, x, &layout, bytes))
+}
+
+#[inline]
+pub fn full(cpu: Cpu, value: Scalar, dtype: DType, sizes: &[usize]) -> Result<Array> {
+    let mut bits = [0; 8];
+    with_element!(dtype, T => bits[..dtype.size()].copy_from_slice(bytemuck::bytes_of(&value.to::<T>().store())));
+    with_width!(dtype, Unit => {
+        let unit: Unit = bytemuck::pod_read_unaligned(&bits[..dtype.size()]);
+        compute(dtype, Layout::contiguous(sizes), |out: &mut [Unit]| match TASK_BYTES / dtype.size() {
+            per_task if out.len() <= per_task => out.fill(unit),
+            per_task => cpu.pool.for_each_chunk(out, per_task, |_, part| part.fill(unit)),
+        })
+    })
+}
+
+pub fn iota(len: usize) -> Result<Array> {
+    compute(DType::I64, Layout::contiguous(&[len]), |out: &mut [i64]| {
+        out.iter_mut().zip(0..).for_each(|(out, index)| *out = index)
+    })
+}
+
+pub fn sizes(values: &[Dim], dtype: DType, sizes: &[usize]) -> Result<Array> {
+    let values = || values.iter().map(|value| Scalar::Int(value.as_i64().unwrap_or_default()));
+    for value in values() {
+        ensure!(
+            value.cast(dtype).to_extent() == value.to_extent(),
+            SizeOverflow,
+            "the size {value} does not fit in {dtype}"
+        );
+    }
+    with_element!(dtype, T => compute(dtype, Layout::contiguous(sizes), |out| {
+        out.iter_mut().zip(values()).for_each(|(out, value)| *out = value.to::<T>().store());
+    }))
+}
+
+/// The result keeps the memory order of the largest part, so that channels-last tensors stay so.
+pub fn concat(cpu: Cpu, parts: &[&Array], axis: usize, sizes: &[usize]) -> Result<Array> {
+    let largest = parts.iter().max_by_key(|part| part.numel()).unwrap_or(&parts[0]);
+    let layout = Layout::dense(sizes, &largest.layout().memory_order());
+    compute(largest.dtype(), layout.clone(), |bytes| {
+        let mut start = 0;
+        for part in parts {
+            strided::copy(cpu, part, &layout.slice(axis, start, part.sizes()[axis], 1), bytes);
+            start += part.sizes()[axis];
+        }
+    })
+}
+
+pub fn pad(cpu: Cpu, x: &Array, value: &Array, padding: &Padding, sizes: &[usize]) -> Result<Array> {
+    let layout = Layout::dense(sizes, &x.layout().memory_order());
+    compute(x.dtype(), layout.clone(), |bytes| {
+        // Axis by axis, the borders are filled and the region between them is carried on.
+        let (mut source, mut region) = (x.layout().clone(), layout);
+        for (axis, before) in padding.before.iter().enumerate() {
+            let before = before.as_i64().unwrap_or_default();
+            let skipped = (before.min(0).unsigned_abs() as usize).min(x.sizes()[axis]);
+            let start = (before.max(0) as usize).min(sizes[axis]);
+            let len = (x.sizes()[axis] - skipped).min(sizes[axis] - start);
+            for (from, to) in [(0, start), (start + len, sizes[axis])] {
+                let border = region.slice(axis, from, to - from, 1);
+                strided::copy(cpu, &value.view(value.layout().broadcast(&border.sizes)), &border, bytes);
+            }
+            (source, region) = (source.slice(axis, skipped, len, 1), region.slice(axis, start, len, 1));
+        }
+        strided::copy(cpu, &x.view(source), &region, bytes);
+    })
+}
