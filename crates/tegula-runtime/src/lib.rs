@@ -1,0 +1,26 @@
+//! Tensors and the one API over them, which runs an op at once, queues it on a stream, or records it in a trace.
+
+mod dispatch;
+mod extents;
+mod model;
+mod operand;
+pub mod ops;
+mod placement;
+mod settings;
+mod stream;
+mod tensor;
+mod trace;
+
+pub use dispatch::apply_custom;
+pub use extents::{Extent, Extents};
+pub use model::{CompileOptions, Model};
+pub use operand::ScalarOrTensor;
+pub use placement::{Placement, Target};
+pub use settings::{
+    DeviceInfo, default_device, devices, set_default_device, set_memory_limit, set_threads, threads, trim, with_threads,
+};
+pub use stream::{Event, Stream};
+pub use tegula_device::{Counters, Device, SharedBytes};
+pub use tegula_graph::{Cancellation, Profile, RunOptions, StepTime};
+pub use tensor::{Tensor, TensorIndex};
+pub use trace::{Graph, TensorSpec, set_trace_label, trace, trace_input};

@@ -1,0 +1,62 @@
+//! Matrix products, plain and quantised.
+
+use tegula_core::{DType, Result, ensure};
+use tegula_graph::Op;
+use tegula_graph::op::Epilogue;
+
+use super::{add, bitcast, cast, reshape, select, squeeze, sub, transpose, unsqueeze, xor};
+use crate::dispatch::apply;
+use crate::{Tensor, shape};
+
+/// The matrix product, by NumPy's rules: leading axes broadcast, and a vector acts as one row or one column.
+///
+/// The types must be equal, except that an `f32` left side may meet `f16` or `bf16` weights, which stay narrow.
+pub fn matmul(a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    match (a.rank(), b.rank()) {
+        (1.., 1) => squeeze(&matmul(a, &unsqueeze(b, 1)?)?, -1),
+        (1, 2..) => squeeze(&matmul(&unsqueeze(a, 0)?, b)?, -2),
+        _ => apply(Op::MatMul(Epilogue::default()), &[a, b]),
+    }
+}
+
+/// `x · weightᵀ + bias`, with `weight` as `[out, in]`.
+pub fn linear(x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
+    ensure!(weight.rank() == 2, ShapeMismatch, "linear: the weight must be [out, in], not {}", weight.shape());
+    let product = matmul(x, &transpose(weight, 0, 1)?)?;
+    bias.map_or(Ok(product.clone()), |bias| add(&product, cast(bias, product.dtype())?))
+}
+
+/// The exact `i32` product of two 8-bit matrices, each less its zero point.
+///
+/// A zero point is one value, or one for each row of `a` or column of `b`.
+pub fn matmul_integer(a: &Tensor, b: &Tensor, a_zero: Option<&Tensor>, b_zero: Option<&Tensor>) -> Result<Tensor> {
+    let zero_point = |x: &Tensor, zero: Option<&Tensor>| {
+        let dtype = x.dtype();
+        ensure!(
+            matches!(dtype, DType::U8 | DType::I8),
+            DTypeMismatch,
+            "matmul_integer: it takes u8 or i8, not {dtype}"
+        );
+        let zero = zero.map_or_else(|| cast(&Tensor::scalar(0_u8), dtype), |zero| Ok(zero.clone()))?;
+        ensure!(zero.dtype() == dtype, DTypeMismatch, "matmul_integer: a zero point of {dtype} is {}", zero.dtype());
+        Ok(zero)
+    };
+    let (a_zero, b_zero) = (zero_point(a, a_zero)?, cast(&zero_point(b, b_zero)?, DType::I32)?);
+    let one_a_zero = a_zero.shape().numel() == 1;
+    if one_a_zero && a.rank() >= 2 && b.rank() == 2 && b_zero.rank() <= 1 {
+        // Adding 128 to both a signed value and its zero point changes nothing.
+        let unsigned =
+            |x: &Tensor| if x.dtype() == DType::I8 { xor(bitcast(x, DType::U8)?, 0x80) } else { Ok(x.clone()) };
+        let (a_zero, b_zero) = (reshape(&unsigned(&a_zero)?, shape![])?, reshape(&b_zero, [b_zero.shape().numel()])?);
+        return apply(Op::MatMulInteger(None), &[&unsigned(a)?, b, &a_zero, &b_zero]);
+    }
+    let a_zero = if a_zero.rank() == 1 && !one_a_zero { unsqueeze(&a_zero, 1)? } else { a_zero };
+    matmul(&sub(cast(a, DType::I32)?, a_zero)?, &sub(cast(b, DType::I32)?, b_zero)?)
+}
+
+/// Spreads the values of `x`, and 0, over the range of `u8`. Gives the codes, the scale and the zero point, such that
+/// `x` is close to `(codes - zero point) * scale`.
+pub fn dynamic_quantize(x: &Tensor) -> Result<(Tensor, Tensor, Tensor)> {
+    let both = apply(Op::QuantizationOf, &[x])?;
+    Ok((apply(Op::Quantize, &[x, &both])?, select(&both, 0, 0)?, cast(&select(&both, 0, 1)?, DType::U8)?))
+}

@@ -1,0 +1,248 @@
+mod display;
+mod index;
+mod methods;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+pub use index::TensorIndex;
+use tegula_core::{
+    Bindings, DType, Dim, Element, Layout, Result, Scalar, Shape, Sizes, TensorType, bail, ensure, error,
+};
+use tegula_device::{Array, Device, SharedBytes};
+use tegula_graph::{Op, evaluate};
+
+use crate::settings::backend;
+use crate::stream::Pending;
+use crate::trace::Traced;
+use crate::{Extents, Placement, Target, ops};
+
+/// The most values that can be read as sizes before they are known.
+const MAX_SYMBOLIC_VALUES: usize = 4096;
+
+/// An n-dimensional array. It behaves as a value: cloning and views are cheap, and a write never shows through them.
+///
+/// Inside [`trace`](crate::trace) a tensor may stand for values and sizes that only a run will have.
+#[derive(Clone)]
+pub struct Tensor(pub(crate) Repr);
+
+#[derive(Clone)]
+pub(crate) enum Repr {
+    Ready(Array),
+    Pending(Box<Pending>),
+    Traced(Arc<Traced>),
+}
+
+#[doc(hidden)]
+impl From<Array> for Tensor {
+    #[inline]
+    fn from(array: Array) -> Self {
+        Tensor(Repr::Ready(array))
+    }
+}
+
+fn concrete(shape: impl Into<Extents>, op: &str) -> Result<Sizes> {
+    shape.into().resolve(op)?.bind(&Bindings::new()).and_then(|shape| shape.sizes()).map_err(|error| error.context(op))
+}
+
+impl Tensor {
+    /// Copies values, given in row-major order.
+    pub fn from_slice<T: Element>(values: &[T], shape: impl Into<Extents>) -> Result<Tensor> {
+        let array = Array::from_slice(values, &concrete(shape, "from_slice")?);
+        array.map(Tensor::from).map_err(|error| error.context("from_slice"))
+    }
+
+    /// Copies elements, given in row-major order and this machine's byte order.
+    pub fn from_bytes(bytes: &[u8], shape: impl Into<Extents>, dtype: DType) -> Result<Tensor> {
+        let sizes = concrete(shape, "from_bytes")?;
+        let wanted = sizes.iter().try_fold(dtype.size(), |count, &size| count.checked_mul(size));
+        ensure!(
+            wanted == Some(bytes.len()),
+            ShapeMismatch,
+            "from_bytes: {} bytes are not {dtype}{sizes:?}",
+            bytes.len()
+        );
+        let write = |out: &mut [u8]| {
+            out.copy_from_slice(bytes);
+            Ok(())
+        };
+        Array::written(dtype, Layout::contiguous(&sizes), write).map(Tensor::from)
+    }
+
+    /// Borrows contiguous elements, which need not be aligned, from a mapped file or a shared buffer.
+    #[doc(hidden)]
+    pub fn from_shared_bytes(
+        bytes: &SharedBytes,
+        range: Range<usize>,
+        dtype: DType,
+        sizes: &[usize],
+    ) -> Result<Tensor> {
+        Array::borrowed(bytes, range, dtype, sizes).map(Tensor::from)
+    }
+
+    /// A 0-D tensor of the value's own type.
+    pub fn scalar<T: Element>(value: T) -> Tensor {
+        Array::scalar(value.into(), T::DTYPE).into()
+    }
+
+    /// As [`ops::full`], for a literal shape and value.
+    pub fn full(shape: impl Into<Shape>, value: impl Into<Scalar>, placement: impl Into<Placement>) -> Result<Tensor> {
+        let shape = shape.into();
+        let is_literal = shape.iter().all(|extent| extent.as_i64().is_some() || *extent == Dim::UNDEFINED);
+        ensure!(is_literal, InvalidArgument, "Tensor::full takes a literal shape, not {shape}: use ops::full");
+        ops::full(shape, value.into(), placement)
+    }
+
+    /// The type of the elements.
+    #[inline]
+    pub fn dtype(&self) -> DType {
+        match &self.0 {
+            Repr::Ready(array) => array.dtype(),
+            Repr::Pending(pending) => pending.ty.dtype,
+            Repr::Traced(traced) => traced.ty.dtype,
+        }
+    }
+
+    /// The element type and the shape. Never waits.
+    #[inline]
+    pub fn tensor_type(&self) -> TensorType {
+        match &self.0 {
+            Repr::Ready(array) => array.tensor_type(),
+            Repr::Pending(pending) => match pending.promise.peek() {
+                Some(Ok(array)) => array.tensor_type(),
+                _ => pending.ty.clone(),
+            },
+            Repr::Traced(traced) => traced.ty.clone(),
+        }
+    }
+
+    /// The extents, as expressions where they are not known yet. Never waits, and stays right in a trace.
+    #[inline]
+    pub fn shape(&self) -> Shape {
+        self.tensor_type().shape
+    }
+
+    /// The number of axes.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.shape().len()
+    }
+
+    /// The extent of one axis. A negative axis counts from the end.
+    pub fn dim(&self, axis: i64) -> Result<Dim> {
+        let shape = self.shape();
+        Ok(shape[shape.axis(axis)?].clone())
+    }
+
+    /// The extents of a tensor of rank `N`: `let [batch, len, width] = x.dims()?`.
+    pub fn dims<const N: usize>(&self) -> Result<[Dim; N]> {
+        let shape = self.shape();
+        shape.to_vec().try_into().map_err(|_| error!(ShapeMismatch, "the shape {shape} does not have {N} axes"))
+    }
+
+    /// The extents as plain integers. Waits for any that a stream has yet to compute, and fails for symbolic ones.
+    pub fn sizes(&self) -> Result<Vec<usize>> {
+        let shape = if self.is_traced() { self.shape() } else { self.shape().bind(&Bindings::new())? };
+        Ok(shape.sizes()?.to_vec())
+    }
+
+    /// The device that holds the elements.
+    pub fn device(&self) -> Device {
+        if let Repr::Pending(pending) = &self.0 { pending.stream.device() } else { Device::Cpu }
+    }
+
+    /// Whether the values will only exist when a traced graph runs.
+    pub fn is_traced(&self) -> bool {
+        matches!(self.0, Repr::Traced(_))
+    }
+
+    /// The same values on a stream or a device. Taking them off a stream waits for them. In a trace it does nothing.
+    pub fn to(&self, stream_or_device: impl Into<Target>) -> Result<Tensor> {
+        let (target, this) = (stream_or_device.into(), self.clone());
+        match target.open()? {
+            _ if self.is_traced() => Ok(this),
+            Some(stream) => Ok(stream.compute(self.tensor_type(), move || this.into_array())),
+            None => this.into_array().map(Tensor::from),
+        }
+    }
+
+    /// The values in row-major order. `T` must be the tensor's own type. Waits for a stream.
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        ensure!(self.dtype() == T::DTYPE, DTypeMismatch, "{} cannot be read as {}", self.tensor_type(), T::DTYPE);
+        self.read(|bytes| {
+            let mut values = reserve(bytes.len() / T::DTYPE.size())?;
+            values
+                .extend(bytes.chunks_exact(T::DTYPE.size()).map(|bytes| T::load(bytemuck::pod_read_unaligned(bytes))));
+            Ok(values)
+        })
+    }
+
+    /// The elements in row-major order and this machine's byte order, a bool as 0 or 1. Waits for a stream.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        if self.dtype() == DType::Bool {
+            return ops::cast(self, DType::U8)?.to_bytes();
+        }
+        self.read(|bytes| {
+            let mut copy = reserve(bytes.len())?;
+            copy.extend_from_slice(bytes);
+            Ok(copy)
+        })
+    }
+
+    /// The only value, cast to `T`. Waits for a stream.
+    pub fn item<T: Element>(&self) -> Result<T> {
+        let array = self.array()?;
+        ensure!(array.numel() == 1, ShapeMismatch, "item needs one element, and {array:?} has {}", array.numel());
+        Ok(array.scalar_at(array.layout().offset).to())
+    }
+
+    /// The values of a small integer tensor as extents. Never waits, and stays right in a trace.
+    pub fn to_dims(&self) -> Result<Vec<Dim>> {
+        let ty = self.tensor_type();
+        ensure!(!ty.dtype.is_float(), DTypeMismatch, "sizes must be integers, not {ty}");
+        let count = ty.shape.numel().as_i64().and_then(|count| usize::try_from(count).ok());
+        match (&self.0, count.filter(|&count| count <= MAX_SYMBOLIC_VALUES)) {
+            (Repr::Ready(array), _) => {
+                let mut dims = reserve(array.numel())?;
+                dims.extend(array.scalars().map(|value| Dim::from(value.to_extent())));
+                Ok(dims)
+            }
+            (Repr::Pending(pending), Some(count)) => Ok(pending.to_dims(count)),
+            (Repr::Traced(traced), Some(count)) => traced.to_dims(count),
+            _ => bail!(NotConcrete, "{ty} is not a short list of sizes"),
+        }
+    }
+
+    fn read<R>(&self, f: impl FnOnce(&[u8]) -> Result<R>) -> Result<R> {
+        let array = evaluate(backend(), &Op::Contiguous, &[self.array()?])?;
+        let (start, width) = (if array.numel() == 0 { 0 } else { array.layout().offset }, array.dtype().size());
+        f(&array.bytes()[start * width..][..array.numel() * width])
+    }
+
+    pub(crate) fn array(&self) -> Result<&Array> {
+        match &self.0 {
+            Repr::Ready(array) => Ok(array),
+            Repr::Pending(pending) => pending.promise.wait(),
+            Repr::Traced(traced) => {
+                bail!(NotConcrete, "the values of a traced {} are not known until run time", traced.ty)
+            }
+        }
+    }
+
+    /// Gives up this handle, so that the array is unique if the handle was.
+    pub(crate) fn into_array(self) -> Result<Array> {
+        match self.0 {
+            Repr::Ready(array) => Ok(array),
+            Repr::Pending(pending) => pending.promise.take(),
+            Repr::Traced(_) => self.array().cloned(),
+        }
+    }
+}
+
+fn reserve<T>(count: usize) -> Result<Vec<T>> {
+    let mut values = Vec::new();
+    values
+        .try_reserve_exact(count)
+        .map_err(|_| error!(OutOfMemory, "there is no memory to read {count} values into"))?;
+    Ok(values)
+}

@@ -1,0 +1,26 @@
+//! A tensor runtime for inference.
+//!
+//! Write tensor code with [`ops`], and run it eagerly or [`trace`] it once and run the compiled [`Model`] at any size.
+//!
+//! ```
+//! use tegula::{DType, Device, Tensor, TensorSpec, ops, shape, trace};
+//!
+//! let weight = Tensor::from_slice(&[1.0_f32, -1.0, 2.0, 0.5], [2, 2])?;
+//! let layer = |x: &Tensor| ops::linear(x, &weight, None)?.relu();
+//!
+//! let x = Tensor::from_slice(&[1.0_f32, 2.0], [1, 2])?;
+//! assert_eq!(layer(&x)?.to_vec::<f32>()?, [0.0, 3.0]);
+//!
+//! let input = TensorSpec::new("x", DType::F32, shape!["batch", 2]);
+//! let model = trace(&[input], |inputs| Ok(vec![layer(&inputs[0])?]))?.compile(Device::Cpu)?;
+//! assert_eq!(model.run(&[x])?[0].to_vec::<f32>()?, [0.0, 3.0]);
+//! # Ok::<(), tegula::Error>(())
+//! ```
+#![warn(missing_docs)]
+
+pub use tegula_core::{DType, Dim, Element, Error, Placed, Result, Scalar, Shape, Status, TensorType, bf16, f16};
+pub use tegula_runtime::{
+    Cancellation, CompileOptions, Counters, Device, DeviceInfo, Event, Extent, Extents, Graph, Model, Placement,
+    Profile, RunOptions, ScalarOrTensor, StepTime, Stream, Target, Tensor, TensorIndex, TensorSpec, default_device,
+    devices, ops, set_default_device, set_memory_limit, set_threads, shape, threads, trace, trim,
+};
