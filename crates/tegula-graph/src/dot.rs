@@ -12,7 +12,7 @@ impl Graph {
                 _ => node.op.name(),
             };
             let border = if self.outputs.contains(&id) { 2 } else { 1 };
-            let label = format!("{}\\n{}", escape(title), escape(&node.ty.to_string()));
+            let label = format!("{}\\n{}", escape_dot(title), escape_dot(&node.ty.to_string()));
             let _ = writeln!(dot, "  n{id} [label=\"{label}\", peripheries={border}];");
             for input in node.inputs.iter().filter(|&&input| self[input].constant().is_none()) {
                 let _ = writeln!(dot, "  n{input} -> n{id};");
@@ -22,7 +22,7 @@ impl Graph {
     }
 }
 
-/// Graphviz reads both backslash escapes and HTML entities in a label.
-fn escape(text: &str) -> String {
+/// Text as part of a quoted label, in which Graphviz reads both backslash escapes and HTML entities.
+pub fn escape_dot(text: &str) -> String {
     text.replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;").replace(char::is_control, " ")
 }

@@ -45,6 +45,15 @@ impl RunOptions {
         ensure!(in_time, DeadlineExceeded, "the run passed its deadline");
         Ok(())
     }
+
+    /// Adds to the profile, if there is one, a step that a front end ran outside any plan.
+    #[doc(hidden)]
+    pub fn record_step(&self, op: impl FnOnce() -> String, origin: &str, start: Instant) {
+        if let Some(profile) = &self.profile {
+            let (duration, origin) = (start.elapsed(), Some(origin.to_owned()));
+            profile.push(StepTime { op: op(), inputs: String::new(), origin, start, duration, flops: 0 });
+        }
+    }
 }
 
 /// A switch by which any thread can stop the runs that were given it. Clones are the same switch.
@@ -102,6 +111,10 @@ impl Profile {
             origin: origin.map(str::to_owned),
             flops: result.and_then(|result| multiply_adds(op, inputs, result)).map_or(0, |count| 2 * count as u64),
         };
+        self.push(step);
+    }
+
+    fn push(&self, step: StepTime) {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).push(step);
     }
 }
