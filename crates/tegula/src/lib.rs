@@ -18,6 +18,9 @@
 //! ```
 #![warn(missing_docs)]
 
+#[cfg(feature = "onnx")]
+pub mod onnx;
+
 pub use tegula_core::{DType, Dim, Element, Error, Placed, Result, Scalar, Shape, Status, TensorType, bf16, f16};
 pub use tegula_runtime::{
     Cancellation, CompileOptions, Counters, Device, DeviceInfo, Event, Extent, Extents, Graph, Model, Placement,

@@ -1,0 +1,147 @@
+//! If, Loop and SequenceMap. Their subgraphs keep their own compiled segments from one call to the next.
+
+use tegula_core::{DType, Element, Result, Shape, bail, ensure};
+use tegula_runtime::{Tensor, ops};
+
+use super::{Executor, Frame, Slot, scan};
+use crate::graph::{Node, Subgraph};
+use crate::value::check_sequence_length;
+use crate::{DeclaredDim, Value, ValueType};
+
+#[derive(Clone, Copy)]
+pub enum Control {
+    If,
+    Loop,
+    Scan,
+    SequenceMap,
+}
+
+impl Control {
+    pub(super) fn run(self, node: &Node, frame: &Frame, executor: &Executor) -> Result<Vec<Slot>> {
+        let inputs: Vec<Option<Slot>> = node.inputs.iter().map(|input| input.map(|input| frame.get(input))).collect();
+        let body = || Ok::<_, tegula_core::Error>(Callee { subgraph: node.subgraph("body")?, frame, executor });
+        match self {
+            Self::If => {
+                let subgraph = taken_branch(node, inputs.first().and_then(Option::as_ref).map(Slot::value))?;
+                Callee { subgraph, frame, executor }.call(Vec::new())
+            }
+            Self::Loop => run_loop(&body()?, &inputs),
+            Self::Scan => scan::run(node, &body()?, &inputs),
+            Self::SequenceMap => map_sequences(&body()?, &present(&inputs)?),
+        }
+    }
+}
+
+/// A subgraph, with the frame that it captures from.
+pub struct Callee<'a> {
+    subgraph: &'a Subgraph,
+    frame: &'a Frame<'a>,
+    executor: &'a Executor<'a>,
+}
+
+impl Callee<'_> {
+    pub fn call(&self, arguments: Vec<Slot>) -> Result<Vec<Slot>> {
+        self.executor.options.check()?;
+        check_arguments(self.subgraph, arguments.len())?;
+        let captured = self.subgraph.captures.iter().map(|&value| self.frame.get(value));
+        let inputs = arguments.into_iter().map(Slot::into_variable).chain(captured).collect();
+        Ok(self.executor.run(&self.subgraph.graph, inputs)?.into_iter().map(Slot::into_variable).collect())
+    }
+
+    /// One list for each output after the first `carried`, to collect what every iteration gives.
+    pub fn collectors(&self, carried: usize) -> Result<Vec<Vec<Tensor>>> {
+        let outputs = self.subgraph.graph.outputs.len();
+        ensure!(carried <= outputs, InvalidData, "its body has {outputs} outputs, but needs at least {carried}");
+        Ok(vec![Vec::new(); outputs - carried])
+    }
+
+    /// Stacks what the iterations gave for the body's output number `output`.
+    pub fn stack(&self, output: usize, parts: &[Tensor], axis: i64) -> Result<Tensor> {
+        if !parts.is_empty() {
+            return ops::stack(parts, axis);
+        }
+        // With no iteration to go by, the declared type must do.
+        let (dtype, dims) = match &self.subgraph.output_types[output] {
+            ValueType::Tensor { element, shape } => (element.storage()?, shape.as_deref().unwrap_or_default()),
+            _ => (DType::F32, &[][..]),
+        };
+        let sizes = dims.iter().map(|dim| if let DeclaredDim::Fixed(size) = dim { *size } else { 0 });
+        let part =
+            ops::unsqueeze(&ops::broadcast_to(&ops::zeros(Shape::default(), dtype)?, sizes.collect::<Shape>())?, axis)?;
+        ops::narrow(&part, axis, 0, 0)
+    }
+}
+
+fn check_arguments(subgraph: &Subgraph, given: usize) -> Result<()> {
+    let (name, declared) = (&subgraph.attribute, subgraph.graph.inputs.len() - subgraph.captures.len());
+    ensure!(declared == given, InvalidData, "its {name} has {declared} inputs, but is given {given}");
+    Ok(())
+}
+
+/// Fails with `NotConcrete` while tracing, unless the condition is settled by then.
+pub fn taken_branch<'a>(node: &'a Node, condition: Option<&Value>) -> Result<&'a Subgraph> {
+    let Some(condition) = condition else { bail!(InvalidData, "it has no condition") };
+    let branch = node.subgraph(if single(condition, "the condition")? { "then_branch" } else { "else_branch" })?;
+    check_arguments(branch, 0)?;
+    Ok(branch)
+}
+
+fn single<T: Element>(value: &Value, role: &str) -> Result<T> {
+    let tensor = value.tensor()?;
+    ensure!(tensor.dtype() == T::DTYPE, DTypeMismatch, "{role} must be {}, not {value}", T::DTYPE);
+    match tensor.to_vec::<T>()?[..] {
+        [only] => Ok(only),
+        _ => bail!(ShapeMismatch, "{role} must have one element, but is {value}"),
+    }
+}
+
+pub fn present(inputs: &[Option<Slot>]) -> Result<Vec<Slot>> {
+    let Some(inputs) = inputs.iter().cloned().collect() else { bail!(InvalidData, "one of its inputs is left out") };
+    Ok(inputs)
+}
+
+pub fn collect(collectors: &mut [Vec<Tensor>], outputs: Vec<Slot>) -> Result<()> {
+    for (parts, output) in collectors.iter_mut().zip(outputs) {
+        check_sequence_length(parts.len() + 1)?;
+        parts.push(output.value().tensor()?.clone());
+    }
+    Ok(())
+}
+
+fn run_loop(body: &Callee, inputs: &[Option<Slot>]) -> Result<Vec<Slot>> {
+    let given = |index: usize| inputs.get(index).and_then(Option::as_ref);
+    let trips = given(0).map_or(Ok(i64::MAX), |trips| single(trips.value(), "the trip count"))?;
+    let mut condition = given(1).cloned().unwrap_or_else(|| Tensor::scalar(true).into());
+    let mut carried = present(inputs.get(2..).unwrap_or_default())?;
+    let first_collected = 1 + carried.len();
+    let mut collectors = body.collectors(first_collected)?;
+    for iteration in 0..trips {
+        // The schema ignores the body's condition when the node has none, but exported loops rely on it all the same.
+        if !single::<bool>(condition.value(), "the condition")? {
+            break;
+        }
+        let counter = Tensor::scalar(iteration).into();
+        carried = body.call([counter, condition].into_iter().chain(carried).collect())?;
+        collect(&mut collectors, carried.split_off(first_collected))?;
+        condition = carried.remove(0);
+    }
+    let stacked =
+        collectors.iter().zip(first_collected..).map(|(parts, output)| Ok(body.stack(output, parts, 0)?.into()));
+    carried.into_iter().map(Ok).chain(stacked).collect()
+}
+
+fn map_sequences(body: &Callee, inputs: &[Slot]) -> Result<Vec<Slot>> {
+    let Some(first) = inputs.first() else { bail!(InvalidData, "it has no sequence to map") };
+    let length = first.value().sequence()?.len();
+    let mut sequences = vec![Vec::new(); body.subgraph.graph.outputs.len()];
+    for index in 0..length {
+        let arguments = inputs.iter().map(|input| match input.value() {
+            Value::Sequence(values) if values.len() == length => Ok(values[index].clone().into()),
+            Value::Sequence(values) => bail!(ShapeMismatch, "its sequences have {length} and {} values", values.len()),
+            _ => Ok(input.clone()),
+        });
+        let outputs = body.call(arguments.collect::<Result<_>>()?)?;
+        sequences.iter_mut().zip(outputs).for_each(|(sequence, output)| sequence.push(output.value().clone()));
+    }
+    Ok(sequences.into_iter().map(|values| Value::Sequence(values).into()).collect())
+}

@@ -1,0 +1,122 @@
+//! A run of nodes, traced and compiled once.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use tegula_core::{Result, Shape};
+use tegula_runtime::{CompileOptions, Model, Tensor, trace};
+
+use super::guard::{GuardBuilder, Guards};
+use super::tracer::Tracer;
+use super::{Executor, Frame, Slot};
+use crate::graph::ValueId;
+use crate::{ElementType, Value};
+
+/// How many compilations of one segment are kept. Only other ranks, element types or constants make more than one.
+const MAX_VARIANTS: usize = 8;
+
+pub struct Segment {
+    /// The position of the first node that is not part of it.
+    pub end: usize,
+    guards: Guards,
+    /// Absent when nothing is left to compute.
+    model: Option<Model>,
+    /// The values that later nodes need.
+    results: Vec<(ValueId, Recipe)>,
+}
+
+/// How a value is put together from the compiled model's outputs.
+enum Recipe {
+    Constant(Arc<Value>),
+    Output { index: usize, element: ElementType, shape: Shape },
+    Sequence(Vec<Recipe>),
+}
+
+impl Recipe {
+    /// Appends the traced tensors in `value` to `outputs`.
+    fn new(value: Value, outputs: &mut Vec<Tensor>) -> Self {
+        if let Value::Sequence(values) = value {
+            return Self::Sequence(values.into_iter().map(|value| Self::new(value, outputs)).collect());
+        }
+        match value.storage() {
+            Ok((element, tensor)) if tensor.is_traced() => {
+                outputs.push(tensor.clone());
+                Self::Output { index: outputs.len() - 1, element, shape: tensor.shape() }
+            }
+            _ => Self::Constant(Arc::new(value)),
+        }
+    }
+
+    fn assemble(&self, outputs: &[Tensor]) -> Slot {
+        match self {
+            Self::Constant(value) => Slot::Constant(value.clone()),
+            Self::Output { index, element, shape } => {
+                Slot::Variable(Value::from_storage(*element, outputs[*index].clone()), Some(shape.clone()))
+            }
+            Self::Sequence(parts) => {
+                Value::Sequence(parts.iter().map(|part| part.assemble(outputs).value().clone()).collect()).into()
+            }
+        }
+    }
+}
+
+impl Segment {
+    fn compile(frame: &Frame, start: usize, failed: Option<&Guards>, executor: &Executor) -> Result<Self> {
+        let mut tracer = Tracer::new(frame, GuardBuilder::weaker_than(failed), executor.options);
+        let (mut end, mut results, mut outputs) = (start, Vec::new(), Vec::new());
+        let graph = trace(&[], |_| {
+            end = tracer.trace_from(start)?;
+            let values = tracer.take_results(start..end).into_iter();
+            results = values.map(|(id, value)| (id, Recipe::new(value, &mut outputs))).collect();
+            Ok(outputs.clone())
+        })?;
+        let guards = tracer.into_guards();
+        let options = CompileOptions::new(executor.device).threads(executor.threads);
+        let model = if outputs.is_empty() { None } else { Some(graph.compile(options)?) };
+        Ok(Self { end, guards, model, results })
+    }
+
+    pub fn op_counts(&self) -> BTreeMap<String, usize> {
+        self.model.as_ref().map(|model| model.graph().op_counts()).unwrap_or_default()
+    }
+
+    pub(super) fn run(&self, frame: &mut Frame, executor: &Executor) -> Result<()> {
+        let mut outputs = Vec::new();
+        if let Some(model) = &self.model {
+            let inputs = self.guards.tensors().map(|input| Ok(frame.slots[&input].value().storage()?.1.clone()));
+            let inputs = inputs.collect::<Result<Vec<_>>>()?;
+            outputs = model.run_with(inputs, executor.options)?;
+        }
+        frame.release(self.guards.values(), self.end);
+        frame.slots.extend(self.results.iter().map(|(value, recipe)| (*value, recipe.assemble(&outputs))));
+        Ok(())
+    }
+}
+
+/// A graph's compiled segments, by the position of their first node.
+#[derive(Default)]
+pub struct SegmentCache(Mutex<FxHashMap<usize, Vec<Arc<Segment>>>>);
+
+impl SegmentCache {
+    pub(super) fn find_or_compile(&self, frame: &Frame, start: usize, executor: &Executor) -> Result<Arc<Segment>> {
+        // Held while compiling, so that callers who arrive together do not each pack the weights.
+        let mut segments = self.0.lock();
+        let variants = segments.entry(start).or_default();
+        let mut too_narrow = None;
+        for (index, variant) in variants.iter().enumerate().filter(|(_, variant)| variant.guards.admit_types(frame)) {
+            if variant.guards.admit_sizes(frame)? {
+                return Ok(variant.clone());
+            }
+            too_narrow = Some(index);
+        }
+        let failed = too_narrow.map(|index| &variants[index].guards);
+        let segment = Arc::new(Segment::compile(frame, start, failed, executor)?);
+        if let Some(index) = too_narrow.or((variants.len() == MAX_VARIANTS).then_some(0)) {
+            variants.remove(index);
+        }
+        variants.push(segment.clone());
+        Ok(segment)
+    }
+}

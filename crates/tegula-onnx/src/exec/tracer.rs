@@ -1,0 +1,102 @@
+//! Applies nodes to traced tensors, up to the first that needs more than a trace knows.
+
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+use tegula_core::{Code, Result, bail};
+use tegula_runtime::{RunOptions, TensorSpec, set_trace_label, trace_input};
+
+use super::guard::{GuardBuilder, Guards};
+use super::{Control, Frame, Slot, control, node_outputs};
+use crate::Value;
+use crate::graph::{Graph, Implementation, Node, ValueId};
+use crate::operators::Body;
+
+pub struct Tracer<'a> {
+    /// Where values from before the segment come from. An inlined branch has none: it is handed all that it reads.
+    frame: Option<&'a Frame<'a>>,
+    graph: &'a Graph,
+    values: FxHashMap<ValueId, Value>,
+    guards: GuardBuilder<'a>,
+    options: &'a RunOptions,
+}
+
+impl<'a> Tracer<'a> {
+    pub fn new(frame: &'a Frame<'a>, guards: GuardBuilder<'a>, options: &'a RunOptions) -> Self {
+        Self { frame: Some(frame), graph: frame.graph, values: FxHashMap::default(), guards, options }
+    }
+
+    /// Traces as many nodes as it can, and gives the position of the first that it cannot.
+    pub fn trace_from(&mut self, start: usize) -> Result<usize> {
+        for position in start..self.graph.nodes.len() {
+            match self.trace_node(position) {
+                Err(error) if error.code() == Code::NotConcrete => return Ok(position),
+                other => other?,
+            }
+        }
+        Ok(self.graph.nodes.len())
+    }
+
+    /// The values that the traced nodes leave for later ones.
+    pub fn take_results(&mut self, traced: Range<usize>) -> Vec<(ValueId, Value)> {
+        let outputs = self.graph.nodes[traced].iter().flat_map(|node| node.outputs.iter().flatten());
+        outputs.filter_map(|output| self.values.remove_entry(output)).collect()
+    }
+
+    pub fn into_guards(self) -> Guards {
+        self.guards.guards
+    }
+
+    fn trace_node(&mut self, position: usize) -> Result<()> {
+        self.options.check()?;
+        let node = &self.graph.nodes[position];
+        let outputs = self.apply(node).and_then(|results| node_outputs(node, results));
+        self.values.extend(outputs.map_err(|error| error.context(&node.label))?);
+        // Folded constants can be as large as the weights, so each goes as soon as it has been used.
+        for value in node.reads().filter(|&value| !self.graph.is_needed_from(value, position + 1)) {
+            self.values.remove(&value);
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, node: &Node) -> Result<Vec<Value>> {
+        let Implementation::BuiltIn(operator) = node.implementation else { bail!(NotConcrete, "it runs eagerly") };
+        if let Body::Control(Control::Loop | Control::Scan | Control::SequenceMap) = operator.body {
+            bail!(NotConcrete, "it runs eagerly");
+        }
+        let inputs = node.inputs.iter().map(|input| input.map(|input| self.read(input)).transpose());
+        let inputs = inputs.collect::<Result<Vec<_>>>()?;
+        set_trace_label(Some(node.label.clone()));
+        let Body::Control(Control::If) = operator.body else { return operator.apply(node, inputs, self.options) };
+
+        let branch = control::taken_branch(node, inputs.first().and_then(Option::as_ref))?;
+        let captured = branch.captures.iter().map(|&value| self.read(value)).collect::<Result<Vec<_>>>()?;
+        let graph = &branch.graph;
+        let values = graph.inputs.iter().copied().zip(captured).collect();
+        let mut inner = Tracer { frame: None, graph, values, guards: GuardBuilder::default(), options: self.options };
+        (0..graph.nodes.len()).try_for_each(|position| inner.trace_node(position))?;
+        graph.outputs.iter().map(|&output| inner.read(output)).collect()
+    }
+
+    fn read(&mut self, id: ValueId) -> Result<Value> {
+        if let Some(value) = self.values.get(&id) {
+            return Ok(value.clone());
+        }
+        let (element, shape) = match self.frame.and_then(|frame| frame.slots.get(&id)) {
+            None => return Ok(Value::clone(&self.graph.constants[&id])),
+            Some(Slot::Constant(constant)) => {
+                self.guards.assume_constant(id, constant);
+                return Ok(self.values.entry(id).or_insert(Value::clone(constant)).clone());
+            }
+            Some(Slot::Declared(element, shape)) => {
+                (*element, self.guards.assume_tensor(id, *element, Some(shape), None))
+            }
+            Some(Slot::Variable(value, hint)) => {
+                let Ok((element, tensor)) = value.storage() else { bail!(NotConcrete, "{value} cannot be traced") };
+                (element, self.guards.assume_tensor(id, element, hint.as_ref(), Some(&tensor.sizes()?)))
+            }
+        };
+        let input = trace_input(&TensorSpec::new(format!("%{id}"), element.storage()?, shape))?;
+        Ok(self.values.entry(id).or_insert(Value::from_storage(element, input)).clone())
+    }
+}

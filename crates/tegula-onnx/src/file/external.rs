@@ -1,0 +1,80 @@
+//! Weights kept in files beside the model. The model names the files, so it must not be able to name just any.
+
+use std::collections::HashMap;
+use std::path::{Component, Path, PathBuf};
+
+use bytes::Bytes;
+use tegula_core::{Error, Result, bail, ensure, error};
+use tegula_runtime::SharedBytes;
+
+use super::proto::TensorProto;
+use super::{Buffer, impostor};
+
+/// The folder that a model's data files lie in, and those of them that are open.
+pub struct ExternalData {
+    folder: PathBuf,
+    /// Where the model's own file really is. In the Hugging Face cache the model and its data are both links into it.
+    blobs: Option<PathBuf>,
+    open: HashMap<PathBuf, Buffer>,
+    resolved: HashMap<String, Buffer>,
+}
+
+impl ExternalData {
+    pub fn in_folder(folder: &Path) -> Result<Self> {
+        let folder = folder.canonicalize().map_err(|error| Error::from(error).context(folder.display()))?;
+        Ok(Self { folder, blobs: None, open: HashMap::new(), resolved: HashMap::new() })
+    }
+
+    pub fn beside(model: &Path) -> Result<Self> {
+        let absolute = std::path::absolute(model)?;
+        let blobs = model.canonicalize()?.parent().map(Path::to_owned);
+        Ok(Self { blobs, ..Self::in_folder(absolute.parent().unwrap_or(&absolute))? })
+    }
+
+    /// The data of `tensor`, and the file that it is part of. Without a stated length it has `expected` bytes.
+    pub fn read(&mut self, tensor: &TensorProto, expected: usize) -> Result<(Buffer, Bytes)> {
+        let entry = |key: &str| {
+            let found = tensor.external_data.iter().find(|entry| entry.key == key);
+            found.map(|entry| String::from_utf8_lossy(&entry.value))
+        };
+        let number = |key: &str, default: usize| {
+            entry(key).map_or(Ok(default), |text| {
+                text.parse()
+                    .map_err(|_| error!(InvalidData, "the {key} {text:?} of its external data is no byte count"))
+            })
+        };
+        let Some(location) = entry("location") else { bail!(InvalidData, "its external data has no location") };
+        let (offset, length) = (number("offset", 0)?, number("length", expected)?);
+        let file = self.file(&location).map_err(|error| error.context(format_args!("external data {location:?}")))?;
+        let size = file.bytes.len();
+        let Some(end) = offset.checked_add(length).filter(|end| *end <= size) else {
+            bail!(InvalidData, "{length} bytes at offset {offset} lie past the end of {location:?}, which has {size}")
+        };
+        let part = file.bytes.slice(offset..end);
+        Ok((file, part))
+    }
+
+    fn file(&mut self, location: &str) -> Result<Buffer> {
+        if let Some(file) = self.resolved.get(location) {
+            return Ok(file.clone());
+        }
+        let path = self.resolve(Path::new(location))?;
+        // Many spellings may name one file, which is still mapped once.
+        let file = self.open.get(&path).cloned().map_or_else(|| SharedBytes::map(&path).map(Buffer::new), Ok)?;
+        if let Some(message) = impostor::failed_download(&file.bytes) {
+            bail!(InvalidData, "{message}");
+        }
+        self.open.insert(path, file.clone());
+        self.resolved.insert(location.to_owned(), file.clone());
+        Ok(file)
+    }
+
+    fn resolve(&self, location: &Path) -> Result<PathBuf> {
+        let descends = location.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+        ensure!(descends, InvalidData, "the path must be relative, and stay in the model's folder");
+        let path = self.folder.join(location).canonicalize()?;
+        let inside = path.starts_with(&self.folder) || path.parent() == self.blobs.as_deref();
+        ensure!(inside, InvalidData, "it is a link that leaves the model's folder");
+        Ok(path)
+    }
+}

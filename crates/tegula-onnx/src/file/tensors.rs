@@ -1,0 +1,151 @@
+//! `TensorProto` to and from tensors.
+
+use bytes::Bytes;
+use tegula_core::{MAX_RANK, Result, bail, ensure, error};
+use tegula_runtime::{Tensor, ops};
+
+use super::Buffer;
+use super::external::ExternalData;
+use super::proto::{SparseTensorProto, TensorProto};
+use crate::operators::scatter_nd;
+use crate::{ElementType, Value};
+
+/// Turns the tensors of one file into values, borrowing their bytes wherever the layout allows.
+pub struct TensorReader {
+    file: Buffer,
+    external: Option<ExternalData>,
+}
+
+impl TensorReader {
+    pub(super) fn new(file: Buffer, external: Option<ExternalData>) -> Self {
+        Self { file, external }
+    }
+
+    pub fn read(&mut self, proto: &TensorProto) -> Result<Value> {
+        let element = ElementType::from_code(proto.data_type.into())?;
+        let dtype = element.storage()?;
+        let shape = sizes(&proto.dims)?;
+        let count = shape.iter().try_fold(1_usize, |count, &size| count.checked_mul(size));
+        let Some((count, bits)) = count.and_then(|count| Some((count, count.checked_mul(element.bits())?))) else {
+            bail!(InvalidData, "its shape {shape:?} is impossibly large")
+        };
+        let expected = bits.div_ceil(8);
+        let (file, data) = self.data(proto, element, expected)?;
+        ensure!(
+            data.len() == expected,
+            InvalidData,
+            "{element}{shape:?} takes {expected} bytes, but its data has {}",
+            data.len()
+        );
+        let stored = match element.bits() {
+            width @ ..8 => Tensor::from_slice(&unpack(&data, width, count), &shape[..])?,
+            _ => file.borrow(&data, dtype, &shape)?,
+        };
+        Ok(Value::from_storage(element, stored))
+    }
+
+    pub fn read_sparse(&mut self, proto: &SparseTensorProto) -> Result<Value> {
+        let (values, indices) = (self.read(&proto.values)?, self.read(&proto.indices)?);
+        let (values, indices) = (values.tensor()?, indices.tensor()?);
+        let zeros = ops::full(&sizes(&proto.dims)?[..], 0, values.dtype())?;
+        // Each index is either a row of coordinates, or a position in the flattened tensor.
+        let dense = match indices.rank() {
+            1 => scatter_nd(&ops::flatten(&zeros, 0, -1)?, &ops::unsqueeze(indices, 1)?, values, None)?,
+            _ => scatter_nd(&zeros, indices, values, None)?,
+        };
+        Ok(ops::reshape(&dense, zeros.shape())?.into())
+    }
+
+    /// The tensor's elements in the layout of `raw_data`, and the buffer that they are part of.
+    fn data(&mut self, proto: &TensorProto, element: ElementType, expected: usize) -> Result<(Buffer, Bytes)> {
+        if proto.is_external {
+            let Some(external) = &mut self.external else {
+                bail!(InvalidArgument, "its data is in another file: load the model by its path, or name the folder")
+            };
+            return external.read(proto, expected);
+        }
+        if let Some(raw) = proto.raw_data.as_ref().filter(|raw| !raw.is_empty()) {
+            return Ok((self.file.clone(), raw.clone()));
+        }
+        let width = element.bits().div_ceil(8);
+        let bytes = match element {
+            ElementType::F32 | ElementType::F64 => {
+                match &[&proto.float_data, &proto.double_data][usize::from(element == ElementType::F64)][..] {
+                    [whole] => return Ok((self.file.clone(), whole.clone())),
+                    pieces => pieces.concat(),
+                }
+            }
+            ElementType::I64 => proto.int64_data.iter().flat_map(|number| number.to_le_bytes()).collect(),
+            ElementType::U32 | ElementType::U64 => {
+                proto.uint64_data.iter().flat_map(|number| number.to_le_bytes().into_iter().take(width)).collect()
+            }
+            // 6-bit codes come one to a number, where 4- and 2-bit codes come packed in bytes.
+            ElementType::F6E2M3 | ElementType::F6E3M2 => {
+                pack(&proto.int32_data.iter().map(|&code| code as u8).collect::<Vec<_>>(), 6)
+            }
+            _ => proto.int32_data.iter().flat_map(|number| number.to_le_bytes().into_iter().take(width)).collect(),
+        };
+        let buffer = Buffer::new(bytes);
+        Ok((buffer.clone(), buffer.bytes))
+    }
+}
+
+pub fn write(name: &str, value: &Value) -> Result<TensorProto> {
+    let (element, tensor) = value.storage()?;
+    let bytes = match element.bits() {
+        width @ ..8 => pack(&tensor.to_vec::<u8>()?, width),
+        _ => tensor.to_bytes()?,
+    };
+    Ok(TensorProto {
+        name: name.to_owned(),
+        data_type: element as i32,
+        dims: tensor.shape().sizes()?.iter().map(|&size| size as i64).collect(),
+        raw_data: Some(bytes.into()),
+        ..TensorProto::default()
+    })
+}
+
+fn sizes(dims: &[i64]) -> Result<Vec<usize>> {
+    ensure!(dims.len() <= MAX_RANK, Unsupported, "it has {} axes, and the limit is {MAX_RANK}", dims.len());
+    let sizes = dims.iter().map(|&dim| usize::try_from(dim));
+    sizes.collect::<Result<_, _>>().map_err(|_| error!(InvalidData, "its shape {dims:?} has a negative extent"))
+}
+
+/// Splits a stream of bits, lowest first, into `count` codes of `width` bits.
+fn unpack(packed: &[u8], width: usize, count: usize) -> Vec<u8> {
+    let code_at = |bit: usize| {
+        let pair = [packed[bit / 8], packed.get(bit / 8 + 1).copied().unwrap_or(0)];
+        (u16::from_le_bytes(pair) >> (bit % 8)) as u8 & ((1 << width) - 1)
+    };
+    (0..count).map(|index| code_at(index * width)).collect()
+}
+
+fn pack(codes: &[u8], width: usize) -> Vec<u8> {
+    let length = (codes.len() * width).div_ceil(8);
+    let mut packed = vec![0; length + 1];
+    for (code, bit) in codes.iter().zip((0..).step_by(width)) {
+        let [low, high] = (u16::from(code & ((1 << width) - 1)) << (bit % 8)).to_le_bytes();
+        packed[bit / 8] |= low;
+        packed[bit / 8 + 1] |= high;
+    }
+    packed.truncate(length);
+    packed
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn narrow_codes_are_packed_lowest_bits_first() {
+        let cases: [(usize, &[u8], &[u8]); 3] = [
+            (4, &[1, 2, 15], &[0x21, 0x0f]),
+            (2, &[0, 1, 2, 3, 1], &[0b1110_0100, 0b01]),
+            (6, &[0b11_1111, 0b00_0110, 0b10_0001, 0b00_0011], &[0b1011_1111, 0b0001_0001, 0b0000_1110]),
+        ];
+        for (width, codes, packed) in cases {
+            assert_eq!(pack(codes, width), packed);
+            assert_eq!(unpack(packed, width, codes.len()), codes);
+        }
+    }
+}

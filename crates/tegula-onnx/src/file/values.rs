@@ -1,0 +1,72 @@
+//! Single values as ONNX's test data stores them, in `.pb` files.
+
+use prost::Message;
+use tegula_core::{Result, bail, ensure, error};
+
+use super::proto::{ContainerProto, ContentKind, TensorProto};
+use super::{Buffer, TensorReader, describe, impostor, tensors};
+use crate::{Value, ValueInfo, ValueType};
+
+impl Value {
+    /// Reads a serialised `TensorProto`, `SequenceProto` or `OptionalProto`. The bytes do not say which they are, so
+    /// `value_type` does.
+    pub fn from_protobuf(bytes: Vec<u8>, value_type: &ValueType) -> Result<Self> {
+        let buffer = Buffer::new(bytes);
+        if let Some(explanation) = impostor::failed_download(&buffer.bytes) {
+            bail!(InvalidData, "{explanation}");
+        }
+        let corrupt = |error| {
+            error!(InvalidData, "this is not a serialised {value_type}, or it is corrupt ({})", describe(&error))
+        };
+        let bytes = buffer.bytes.clone();
+        let reader = &mut TensorReader::new(buffer, None);
+        match value_type {
+            ValueType::Sequence(_) => read_sequence(&ContainerProto::decode(bytes).map_err(corrupt)?, reader),
+            ValueType::Optional(_) => read_optional(&ContainerProto::decode(bytes).map_err(corrupt)?, reader),
+            _ => reader.read(&TensorProto::decode(bytes).map_err(corrupt)?),
+        }
+    }
+
+    /// Serialises the value as the input or output that `info` describes.
+    pub fn to_protobuf(&self, info: &ValueInfo) -> Result<Vec<u8>> {
+        let contents = match (self, &info.value_type) {
+            (Self::None, _) => &[],
+            (_, ValueType::Optional(_)) => std::slice::from_ref(self),
+            (Self::Sequence(values), _) => values,
+            _ => return Ok(tensors::write(&info.name, self)?.encode_to_vec()),
+        };
+        Ok(ContainerProto { name: info.name.clone(), ..write_container(contents)? }.encode_to_vec())
+    }
+}
+
+fn read_sequence(proto: &ContainerProto, reader: &mut TensorReader) -> Result<Value> {
+    read_contents(proto, reader).map(Value::Sequence)
+}
+
+fn read_optional(proto: &ContainerProto, reader: &mut TensorReader) -> Result<Value> {
+    let mut contents = read_contents(proto, reader)?;
+    ensure!(contents.len() <= 1, InvalidData, "an optional holds {} values", contents.len());
+    Ok(contents.pop().unwrap_or(Value::None))
+}
+
+fn read_contents(proto: &ContainerProto, reader: &mut TensorReader) -> Result<Vec<Value>> {
+    match proto.content() {
+        ContentKind::Sequence => proto.sequences.iter().map(|inner| read_sequence(inner, reader)).collect(),
+        ContentKind::Optional => proto.optionals.iter().map(|inner| read_optional(inner, reader)).collect(),
+        ContentKind::Tensor | ContentKind::Undefined => proto.tensors.iter().map(|inner| reader.read(inner)).collect(),
+    }
+}
+
+fn write_container(contents: &[Value]) -> Result<ContainerProto> {
+    let mut proto = ContainerProto::default();
+    proto.set_content(ContentKind::Tensor);
+    for value in contents {
+        if let Value::Sequence(inner) = value {
+            proto.set_content(ContentKind::Sequence);
+            proto.sequences.push(write_container(inner)?);
+        } else {
+            proto.tensors.push(tensors::write("", value)?);
+        }
+    }
+    Ok(proto)
+}

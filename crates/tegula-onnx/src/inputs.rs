@@ -1,0 +1,144 @@
+//! A model's inputs: matches what a caller gives with what the graph declares.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use tegula_core::{DType, Dim, Result, Shape, Symbol, bail, ensure};
+
+use crate::exec::Slot;
+use crate::file::proto::GraphProto;
+use crate::graph::Graph;
+use crate::{DeclaredDim, ElementType, Value, ValueInfo, ValueType};
+
+pub struct Inputs {
+    /// Those that have no default.
+    pub required: Vec<ValueInfo>,
+    all: Vec<Input>,
+    by_name: HashMap<String, usize>,
+}
+
+struct Input {
+    info: ValueInfo,
+    hint: Option<Shape>,
+    /// The initializer of the same name.
+    default: Option<Arc<Value>>,
+}
+
+impl Inputs {
+    pub fn new(proto: &GraphProto, graph: &Graph) -> Self {
+        let inputs = proto.input.iter().map(ValueInfo::from_proto).zip(&graph.inputs);
+        let all: Vec<Input> = inputs
+            .map(|(info, id)| Input { hint: hint(&info.value_type), info, default: graph.constants.get(id).cloned() })
+            .collect();
+        Self {
+            required: all.iter().filter(|input| input.default.is_none()).map(|input| input.info.clone()).collect(),
+            by_name: all.iter().enumerate().map(|(index, input)| (input.info.name.clone(), index)).collect(),
+            all,
+        }
+    }
+
+    /// Stand-ins to compile with before any run. An input of unknown rank stops the trace where it is first read.
+    pub fn declared(&self) -> Vec<Slot> {
+        let stand_in = |input: &Input| match (&input.default, &input.info.value_type, &input.hint) {
+            (Some(default), ..) => Slot::Constant(default.clone()),
+            (None, ValueType::Tensor { element, .. }, Some(shape)) => Slot::Declared(*element, shape.clone()),
+            _ => Value::None.into(),
+        };
+        self.all.iter().map(stand_in).collect()
+    }
+
+    /// Whether [`Inputs::declared`] says all that a trace needs.
+    pub fn are_declared(&self) -> bool {
+        let is_tensor = |input: &Input| matches!(input.info.value_type, ValueType::Tensor { .. });
+        self.all.iter().all(|input| input.default.is_some() || (is_tensor(input) && input.hint.is_some()))
+    }
+
+    pub fn by_position(&self, values: &[Value]) -> Result<Vec<Slot>> {
+        let (count, given) = (self.required.len(), values.len());
+        ensure!(count == given, WrongInputs, "the model takes {count} inputs ({}), but got {given}", self.names());
+        let mut values = values.iter();
+        self.all.iter().map(|input| input.bind(input.default.is_none().then(|| values.next()).flatten())).collect()
+    }
+
+    pub fn by_name(&self, values: &[(&str, Value)]) -> Result<Vec<Slot>> {
+        let mut given = vec![None; self.all.len()];
+        for (name, value) in values {
+            let Some(&index) = self.by_name.get(*name) else {
+                bail!(WrongInputs, "the model has no input {name:?}; it takes {}", self.names())
+            };
+            ensure!(given[index].replace(value).is_none(), WrongInputs, "the input {name:?} is given twice");
+        }
+        self.all.iter().zip(given).map(|(input, value)| input.bind(value)).collect()
+    }
+
+    fn names(&self) -> String {
+        let names: Vec<String> = self.required.iter().map(|input| format!("{:?}", input.name)).collect();
+        if names.is_empty() { "none".to_owned() } else { names.join(", ") }
+    }
+}
+
+impl Input {
+    fn bind(&self, value: Option<&Value>) -> Result<Slot> {
+        let ValueInfo { name, value_type } = &self.info;
+        match (value, &self.default, value_type) {
+            (Some(value), ..) => {
+                check(value, value_type).map_err(|error| error.context(format_args!("input {name:?}")))?;
+                Ok(Slot::Variable(value.clone(), self.hint.clone()))
+            }
+            (None, Some(default), _) => Ok(Slot::Constant(default.clone())),
+            (None, None, ValueType::Optional(_)) => Ok(Value::None.into()),
+            (None, None, _) => bail!(WrongInputs, "the input {name:?} ({value_type}) is missing"),
+        }
+    }
+}
+
+fn hint(value_type: &ValueType) -> Option<Shape> {
+    let dim = |dim: &DeclaredDim| match dim {
+        DeclaredDim::Fixed(size) => Dim::from(*size),
+        DeclaredDim::Named(name) if name != "?" => Dim::from(name.as_str()),
+        _ => Symbol::fresh_size().into(),
+    };
+    match value_type {
+        ValueType::Tensor { shape, .. } => Some(shape.as_ref()?.iter().map(dim).collect()),
+        ValueType::Optional(content) => hint(content),
+        _ => None,
+    }
+}
+
+fn check(value: &Value, declared: &ValueType) -> Result<()> {
+    match (value, declared) {
+        (_, ValueType::Unknown) | (Value::None, ValueType::Optional(_)) => Ok(()),
+        (_, ValueType::Optional(content)) => check(value, content),
+        // The tensors of one sequence differ in shape, whatever it declares.
+        (Value::Sequence(values), ValueType::Sequence(content)) => {
+            values.iter().try_for_each(|value| match **content {
+                ValueType::Tensor { element, .. } => check(value, &ValueType::Tensor { element, shape: None }),
+                _ => check(value, content),
+            })
+        }
+        (Value::Tensor(tensor) | Value::Codes(_, tensor), ValueType::Tensor { element, shape }) => {
+            let given = value.storage()?.0;
+            if given != *element || tensor.dtype() != element.storage()? {
+                let (given, wanted) = (numpy_name(given), numpy_name(*element));
+                bail!(
+                    DTypeMismatch,
+                    "the model takes {wanted}, but got {given}: convert it, as with `.astype(\"{wanted}\")`"
+                );
+            }
+            let sizes = tensor.sizes()?;
+            let fits = |(dim, size): (&DeclaredDim, &usize)| !matches!(dim, DeclaredDim::Fixed(fixed) if fixed != size);
+            let agrees = |shape: &Vec<_>| shape.len() == sizes.len() && shape.iter().zip(sizes.iter()).all(fits);
+            ensure!(shape.as_ref().is_none_or(agrees), ShapeMismatch, "the model takes {declared}, but got {value}");
+            Ok(())
+        }
+        _ => bail!(WrongInputs, "the model takes {declared}, but got {value}"),
+    }
+}
+
+fn numpy_name(element: ElementType) -> &'static str {
+    match element.dtype() {
+        Some(DType::F32) => "float32",
+        Some(DType::F64) => "float64",
+        _ => element.onnx_name(),
+    }
+}

@@ -1,0 +1,24 @@
+//! Loads and runs ONNX models.
+//!
+//! `file` parses, `graph` checks and orders, `operators` says what each node means in terms of `ops::*`, and `exec`
+//! traces the nodes into compiled segments and runs them.
+
+mod exec;
+mod file;
+mod graph;
+mod inputs;
+mod inspect;
+mod metadata;
+mod model;
+mod operators;
+mod options;
+mod types;
+mod value;
+
+pub use graph::{Attribute, Attributes};
+pub use inspect::{Summary, inspect};
+pub use metadata::Metadata;
+pub use model::Model;
+pub use options::{CustomOpResult, LoadOptions};
+pub use types::{DeclaredDim, ElementType, ValueInfo, ValueType};
+pub use value::Value;

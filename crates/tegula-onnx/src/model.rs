@@ -1,0 +1,127 @@
+use std::collections::BTreeSet;
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use tegula_core::{Result, ensure};
+use tegula_runtime::{Device, RunOptions, default_device};
+
+use crate::exec::{Executor, Segment, Slot};
+use crate::file::ModelFile;
+use crate::graph::{Graph, Lowered, lower};
+use crate::inputs::Inputs;
+use crate::{LoadOptions, Metadata, Value, ValueInfo, ValueType};
+
+/// An ONNX model, compiled and ready to run at any size, from any number of threads.
+pub struct Model {
+    pub(crate) graph: Graph,
+    inputs: Inputs,
+    outputs: Vec<ValueInfo>,
+    metadata: Metadata,
+    device: Device,
+    threads: usize,
+}
+
+impl Model {
+    /// Loads a model, with any external data beside it.
+    ///
+    /// The files are mapped, not copied: overwriting one while the model lives can kill the process. Where that may
+    /// happen, use [`Model::from_bytes`].
+    pub fn load(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
+        let path = path.as_ref();
+        let file = ModelFile::open(path, options.data_folder.as_deref())?;
+        Self::from_file(file, options).map_err(|error| error.context(path.display()))
+    }
+
+    /// Loads a model from the contents of its file.
+    pub fn from_bytes(bytes: Vec<u8>, options: &LoadOptions) -> Result<Self> {
+        Self::from_file(ModelFile::from_bytes(bytes, options.data_folder.as_deref())?, options)
+    }
+
+    fn from_file(file: ModelFile, options: &LoadOptions) -> Result<Self> {
+        let (model, unsupported) = Self::import(file, options)?;
+        let unsupported = Vec::from_iter(unsupported);
+        ensure!(
+            unsupported.is_empty(),
+            Unsupported,
+            "the model needs what is not supported: {}",
+            unsupported.join(", ")
+        );
+        // Otherwise the first run, which knows more, can make a longer segment.
+        if model.inputs.are_declared() {
+            model.prepare(options)?;
+        }
+        Ok(model)
+    }
+
+    /// The model before any compilation, and all that keeps it from running.
+    pub(crate) fn import(mut file: ModelFile, options: &LoadOptions) -> Result<(Self, BTreeSet<String>)> {
+        let Lowered { graph, mut unsupported } = lower(&file.header, &file.graph, &mut file.tensors, options)?;
+        let model = Self {
+            inputs: Inputs::new(&file.graph, &graph),
+            outputs: file.graph.output.iter().map(ValueInfo::from_proto).collect(),
+            metadata: Metadata::new(&file.header, &file.graph),
+            device: options.device.map_or_else(default_device, Ok)?,
+            threads: options.threads,
+            graph,
+        };
+        model.device.check()?;
+        for info in model.inputs().iter().chain(model.outputs()) {
+            if let ValueType::Tensor { element, .. } = info.value_type
+                && element.storage().is_err()
+            {
+                unsupported.insert(format!("{element} tensors"));
+            }
+        }
+        Ok((model, unsupported))
+    }
+
+    pub(crate) fn prepare(&self, options: &LoadOptions) -> Result<Arc<Segment>> {
+        self.executor(&options.interruption).prepare(&self.graph, self.inputs.declared())
+    }
+
+    fn executor<'a>(&self, options: &'a RunOptions) -> Executor<'a> {
+        Executor { device: self.device, threads: self.threads, options }
+    }
+
+    /// The inputs that a run needs, in order. Those that have an initializer as a default are not among them.
+    pub fn inputs(&self) -> &[ValueInfo] {
+        &self.inputs.required
+    }
+
+    /// The outputs, in order.
+    pub fn outputs(&self) -> &[ValueInfo] {
+        &self.outputs
+    }
+
+    /// What the file says about the model.
+    pub fn metadata(&self) -> &Metadata {
+        &self.metadata
+    }
+
+    /// Runs the model on one value for each of [`Model::inputs`], and gives one for each of [`Model::outputs`].
+    pub fn run(&self, inputs: &[Value]) -> Result<Vec<Value>> {
+        self.run_with(inputs, &RunOptions::default())
+    }
+
+    /// As [`Model::run`], with a deadline, a way to cancel or a profile.
+    pub fn run_with(&self, inputs: &[Value], options: &RunOptions) -> Result<Vec<Value>> {
+        self.execute(self.inputs.by_position(inputs)?, options)
+    }
+
+    /// Runs the model on inputs given by name. An optional input may be left out, and a default overridden.
+    pub fn run_named(&self, inputs: &[(&str, Value)], options: &RunOptions) -> Result<Vec<Value>> {
+        self.execute(self.inputs.by_name(inputs)?, options)
+    }
+
+    fn execute(&self, inputs: Vec<Slot>, options: &RunOptions) -> Result<Vec<Value>> {
+        let outputs = self.executor(options).run(&self.graph, inputs)?;
+        Ok(outputs.iter().map(|output| output.value().clone()).collect())
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Model").field("inputs", &self.inputs()).field("outputs", &self.outputs).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,131 @@
+//! Operators that make a tensor from attributes, sizes or chance.
+
+use tegula_core::{DType, Dim, Result, Shape, bail, ensure};
+use tegula_runtime::{ScalarOrTensor, Tensor, ops};
+
+use super::{Call, Operator, as_scalar, many, one, positions_along, values, working_type};
+use crate::{Attribute, Attributes, Value};
+
+const SEEDED: &str = "With a `seed`, every run draws the same values";
+
+pub const OPERATORS: &[Operator] = &[
+    one("Bernoulli", 15, bernoulli).note(SEEDED),
+    values("Constant", 1, constant),
+    values("ConstantOfShape", 9, constant_of_shape),
+    many("Dropout", 7, dropout).note(SEEDED),
+    one("EyeLike", 9, eye_like),
+    one("Multinomial", 7, multinomial).note(SEEDED),
+    one("OneHot", 9, one_hot),
+    one("RandomNormal", 1, |call| random(call, None, normal)).note(SEEDED),
+    one("RandomNormalLike", 1, |call| random(call, Some(call.input(0)?), normal)).note(SEEDED),
+    one("RandomUniform", 1, |call| random(call, None, uniform)).note(SEEDED),
+    one("RandomUniformLike", 1, |call| random(call, Some(call.input(0)?), uniform)).note(SEEDED),
+    one("Range", 11, range),
+];
+
+fn constant(call: &Call) -> Result<Vec<Value>> {
+    let Some((_, attribute)) = call.iter().next() else { bail!(InvalidData, "it has no value") };
+    Ok(vec![match attribute {
+        Attribute::Tensor(value) => value.clone(),
+        Attribute::Int(number) => Tensor::scalar(*number).into(),
+        Attribute::Float(number) => Tensor::scalar(*number).into(),
+        Attribute::Ints(numbers) => Tensor::from_slice(numbers, [numbers.len()])?.into(),
+        Attribute::Floats(numbers) => Tensor::from_slice(numbers, [numbers.len()])?.into(),
+        Attribute::Text(_) | Attribute::Texts(_) => bail!(Unsupported, "string tensors are not supported"),
+    }])
+}
+
+fn constant_of_shape(call: &Call) -> Result<Vec<Value>> {
+    let zero = Tensor::scalar(0_f32).into();
+    let (element, fill) = call.tensor("value")?.unwrap_or(&zero).storage()?;
+    Ok(vec![Value::from_storage(element, ops::full(call.dims(0)?, as_scalar(fill)?, fill.dtype())?)])
+}
+
+fn range(call: &Call) -> Result<Tensor> {
+    // As literals, a start of 0 and a step of 1 cost no arithmetic.
+    let operand = |index| -> Result<ScalarOrTensor> {
+        let input = call.input(index)?;
+        Ok(match (input.is_traced(), input.dtype().is_float()) {
+            (true, _) => input.into(),
+            (false, true) => ops::cast(input, DType::F64)?.item::<f64>()?.into(),
+            (false, false) => ops::cast(input, DType::I64)?.item::<i64>()?.into(),
+        })
+    };
+    ops::arange(operand(0)?, operand(1)?, operand(2)?, call.input(0)?.dtype())
+}
+
+fn eye_like(call: &Call) -> Result<Tensor> {
+    let x = call.input(0)?;
+    let [rows, columns] = x.dims()?;
+    let diagonals = ops::sub(positions_along(1, &columns, 2)?, positions_along(0, &rows, 2)?)?;
+    ops::cast(&ops::eq(diagonals, call.int_or("k", 0)?)?, call.dtype_or("dtype", x.dtype())?)
+}
+
+fn one_hot(call: &Call) -> Result<Tensor> {
+    let axis = call.int_or("axis", -1)?;
+    let indices = ops::unsqueeze(&ops::cast(call.input(0)?, DType::I64)?, axis)?;
+    let depth = as_scalar(&ops::cast(call.input(1)?, DType::I64)?)?.to_dims()?.remove(0);
+    ensure!(*depth.bounds().end() > 0, InvalidArgument, "the depth {depth} is not positive");
+    let classes = positions_along(indices.shape().axis(axis)?, &depth, indices.rank())?;
+    let mut hot = ops::eq(&indices, &classes)?;
+    if call.opset() >= 11 {
+        hot = ops::or(hot, ops::eq(&indices, ops::sub(&classes, depth)?)?)?;
+    }
+    let off_and_on = ops::reshape(call.input(2)?, [2])?;
+    ops::where_(&hot, ops::select(&off_and_on, 0, 1)?, ops::select(&off_and_on, 0, 0)?)
+}
+
+fn seed(call: &Call) -> Result<Option<u64>> {
+    Ok(match call.get("seed") {
+        Some(Attribute::Int(seed)) => Some(*seed as u64),
+        _ => call.float("seed")?.map(|seed| seed.to_bits().into()),
+    })
+}
+
+fn random(call: &Call, like: Option<&Tensor>, draw: fn(&Call, Shape, DType) -> Result<Tensor>) -> Result<Tensor> {
+    let shape = match like {
+        Some(like) => like.shape(),
+        None => call.required("shape", Attributes::ints)?.into(),
+    };
+    let dtype = call.dtype_or("dtype", like.map_or(DType::F32, Tensor::dtype))?;
+    ops::cast(&draw(call, shape, working_type(dtype))?, dtype)
+}
+
+fn normal(call: &Call, shape: Shape, dtype: DType) -> Result<Tensor> {
+    let (mean, scale) = (call.float_or("mean", 0.0)?, call.float_or("scale", 1.0)?);
+    ops::add(ops::mul(ops::randn(shape, seed(call)?, dtype)?, scale)?, mean)
+}
+
+fn uniform(call: &Call, shape: Shape, dtype: DType) -> Result<Tensor> {
+    let (low, high) = (call.float_or("low", 0.0)?, call.float_or("high", 1.0)?);
+    ops::add(ops::mul(ops::rand(shape, seed(call)?, dtype)?, high - low)?, low)
+}
+
+fn bernoulli(call: &Call) -> Result<Tensor> {
+    let chances = call.input(0)?;
+    let draws = ops::rand(chances.shape(), seed(call)?, working_type(chances.dtype()))?;
+    ops::cast(&ops::lt(draws, chances)?, call.dtype_or("dtype", chances.dtype())?)
+}
+
+/// A class is drawn as the number of cumulative probabilities that a uniform number reaches.
+fn multinomial(call: &Call) -> Result<Tensor> {
+    let logits = ops::cast(call.input(0)?, DType::F32)?;
+    let [batch, _] = logits.dims()?;
+    let cumulative = ops::unsqueeze(&ops::cumsum(&ops::softmax(&logits, 1)?, 1)?, 1)?;
+    let draws = ops::rand([batch, call.positive("sample_size", Some(1))?.into(), Dim::ONE], seed(call)?, DType::F32)?;
+    // The total is 1 only up to rounding.
+    let draws = ops::mul(draws, ops::narrow(&cumulative, 2, -1, 1)?)?;
+    ops::cast(&ops::sum(&ops::le(cumulative, draws)?, 2, false)?, call.dtype_or("dtype", DType::I32)?)
+}
+
+fn dropout(call: &Call) -> Result<Vec<Tensor>> {
+    let x = call.input(0)?;
+    if call.number(2)? != Some(true) {
+        let mask_type = if call.opset() < 10 { x.dtype() } else { DType::Bool };
+        return Ok(vec![x.clone(), ops::ones(x.shape(), mask_type)?]);
+    }
+    let ratio = call.optional(1)?.map_or(Ok(Tensor::scalar(0.5_f32)), as_scalar)?;
+    let kept = ops::ge(ops::rand(x.shape(), seed(call)?, DType::F32)?, &ratio)?;
+    let scaled = ops::cast(&ops::div(x, ops::sub(1, &ratio)?)?, x.dtype())?;
+    Ok(vec![ops::where_(&kept, scaled, 0)?, kept])
+}

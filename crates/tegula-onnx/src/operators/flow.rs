@@ -1,0 +1,88 @@
+//! Control flow, sequences and optionals.
+
+use tegula_core::{Dim, Result, bail, ensure};
+use tegula_runtime::{Tensor, ops};
+
+use super::{Body, Call, Operator, known, one, values};
+use crate::exec::Control;
+use crate::value::check_sequence_length;
+use crate::{Attributes, Value};
+
+pub const OPERATORS: &[Operator] = &[
+    Operator::new("If", 1, Body::Control(Control::If)),
+    Operator::new("Loop", 1, Body::Control(Control::Loop)),
+    Operator::new("Scan", 8, Body::Control(Control::Scan)),
+    Operator::new("SequenceMap", 17, Body::Control(Control::SequenceMap)),
+    one("ConcatFromSequence", 11, join),
+    values("Identity", 1, |call| Ok(vec![call.value(0)?.clone()])),
+    values("Optional", 15, |call| Ok(vec![call.optional_value(0).cloned().unwrap_or(Value::None)])),
+    values("OptionalGetElement", 15, |call| match call.value(0)? {
+        Value::None => bail!(InvalidArgument, "the optional is empty"),
+        value => Ok(vec![value.clone()]),
+    }),
+    one("OptionalHasElement", 15, |call| {
+        Ok(Tensor::scalar(!matches!(call.optional_value(0), None | Some(Value::None))))
+    }),
+    values("SequenceAt", 11, |call| {
+        call.input(1)?;
+        let values = call.value(0)?.sequence()?;
+        Ok(vec![values[position(call, 1, values.len())?].clone()])
+    }),
+    values("SequenceConstruct", 11, |call| {
+        Ok(vec![Value::Sequence(call.values()?.into_iter().map(member).collect::<Result<_>>()?)])
+    }),
+    values("SequenceEmpty", 11, |_| Ok(vec![Value::Sequence(Vec::new())])),
+    values("SequenceErase", 11, erase),
+    values("SequenceInsert", 11, insert),
+    one("SequenceLength", 11, |call| Ok(Tensor::scalar(call.value(0)?.sequence()?.len() as i64))),
+    values("SplitToSequence", 11, split),
+];
+
+/// Operators only put tensors in sequences, so none can nest them without end.
+fn member(value: &Value) -> Result<Value> {
+    value.storage().map(|_| value.clone())
+}
+
+/// Which of `places` places in the sequence an input names. The default is the last.
+fn position(call: &Call, input: usize, places: usize) -> Result<usize> {
+    let (length, places) = (call.value(0)?.sequence()?.len() as i64, places as i64);
+    let given = call.number(input)?.unwrap_or(places - 1);
+    ensure!((-length..places).contains(&given), IndexOutOfRange, "a sequence of {length} has no position {given}");
+    Ok(if given < 0 { given + length } else { given } as usize)
+}
+
+fn insert(call: &Call) -> Result<Vec<Value>> {
+    let mut values = call.value(0)?.sequence()?.to_vec();
+    check_sequence_length(values.len() + 1)?;
+    values.insert(position(call, 2, values.len() + 1)?, member(call.value(1)?)?);
+    Ok(vec![Value::Sequence(values)])
+}
+
+fn erase(call: &Call) -> Result<Vec<Value>> {
+    let mut values = call.value(0)?.sequence()?.to_vec();
+    values.remove(position(call, 1, values.len())?);
+    Ok(vec![Value::Sequence(values)])
+}
+
+fn join(call: &Call) -> Result<Tensor> {
+    let tensors = call.value(0)?.sequence()?.iter().map(Value::tensor).collect::<Result<Vec<_>>>()?;
+    let axis = call.required("axis", Attributes::int)?;
+    if call.flag_or("new_axis", false)? { ops::stack(&tensors, axis) } else { ops::cat(&tensors, axis) }
+}
+
+fn split(call: &Call) -> Result<Vec<Value>> {
+    let (x, axis, given) = (call.input(0)?, call.int_or("axis", 0)?, call.optional(1)?);
+    let lengths = if given.is_some_and(|lengths| lengths.rank() > 0) {
+        call.dims(1)?
+    } else {
+        let (extent, length) = (known(&x.dim(axis)?)?, call.number::<i64>(1)?.unwrap_or(1));
+        ensure!(length > 0, InvalidArgument, "the length {length} of its parts is not positive");
+        let length = length as usize;
+        check_sequence_length(extent.div_ceil(length))?;
+        (0..extent).step_by(length).map(|start| Dim::from(length.min(extent - start))).collect()
+    };
+    let drop_axis = given.is_none() && !call.flag_or("keepdims", true)?;
+    let parts = ops::split(x, axis, lengths)?.into_iter();
+    let parts = parts.map(|part| if drop_axis { ops::squeeze(&part, axis) } else { Ok(part) }.map(Value::from));
+    Ok(vec![Value::Sequence(parts.collect::<Result<_>>()?)])
+}

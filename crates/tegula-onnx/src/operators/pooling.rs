@@ -1,0 +1,113 @@
+//! Pooling.
+
+use tegula_core::{DType, Dim, Result, Shape, ensure};
+use tegula_runtime::{Tensor, ops};
+
+use super::window::{AutoPad, Geometry, sizes};
+use super::{Call, Operator, axes_from, many, one, positions_along, widened};
+use crate::Attributes;
+
+pub const OPERATORS: &[Operator] = &[
+    one("AveragePool", 1, |call| {
+        let pooling = Pooling::new(call)?;
+        let count_padding = call.flag_or("count_include_pad", false)?;
+        widened(call.input(0)?, |x| ops::avg_pool(x, &pooling.kernel, &pooling.window(), count_padding))
+    }),
+    one("GlobalAveragePool", 1, |call| widened(call.input(0)?, |x| ops::mean(x, axes_from(2, x), true))),
+    one("GlobalLpPool", 2, |call| norm(call, |powers| ops::sum(powers, axes_from(2, powers), true))),
+    one("GlobalMaxPool", 1, |call| ops::amax(call.input(0)?, axes_from(2, call.input(0)?), true)),
+    one("LpPool", 2, |call| norm(call, |powers| Pooling::new(call)?.sum(powers))),
+    many("MaxPool", 1, max_pool),
+    one("MaxUnpool", 9, unpool),
+];
+
+struct Pooling {
+    kernel: Vec<usize>,
+    geometry: Geometry,
+    ceil_mode: bool,
+}
+
+impl Pooling {
+    fn new(call: &Call) -> Result<Self> {
+        let kernel = sizes(call, "kernel_shape", call.required("kernel_shape", Attributes::ints)?.len(), 1)?;
+        let geometry = Geometry::new(call, call.input(0)?, &Shape::from(&kernel[..]))?;
+        // With `auto_pad`, both roundings give the same extents.
+        let ceil_mode = call.flag_or("ceil_mode", false)? && geometry.auto_pad == AutoPad::Explicit;
+        Ok(Self { kernel, geometry, ceil_mode })
+    }
+
+    fn window(&self) -> ops::Window {
+        self.geometry.window().ceil_mode(self.ceil_mode)
+    }
+
+    /// The mean times the count, once the padding is such that no window hangs over it.
+    fn sum(mut self, x: &Tensor) -> Result<Tensor> {
+        let Geometry { input, reach, strides, before, after, .. } = &mut self.geometry;
+        for axis in (0..input.len()).filter(|_| self.ceil_mode) {
+            let (room, stride) = (&input[axis] + &before[axis], strides[axis]);
+            let last = (&room + &after[axis] - &reach[axis]).div_ceil(stride).minimum((&room - 1) / stride);
+            after[axis] = last * stride + &reach[axis] - room;
+        }
+        ops::mul(ops::avg_pool(x, &self.kernel, &self.geometry.window(), true)?, Shape::from(&self.kernel[..]).numel())
+    }
+
+    /// The row-major position in `x` of the first element under each window that has the window's maximum.
+    fn positions_of(&self, maxima: &Tensor, x: &Tensor) -> Result<Tensor> {
+        // Each spatial axis becomes two: the window's place, and the element within it.
+        let (shape, windows, rank) = (x.shape(), maxima.shape(), 2 + 2 * self.kernel.len());
+        let Geometry { input, strides, dilations, before, .. } = &self.geometry;
+        let mut position =
+            ops::add(ops::mul(positions_along(0, &shape[0], rank)?, &shape[1])?, positions_along(1, &shape[1], rank)?)?;
+        let (mut inside, mut maxima) = (Tensor::scalar(true), maxima.clone());
+        for (axis, &size) in self.kernel.iter().enumerate() {
+            let start = ops::mul(positions_along(2 + 2 * axis, &windows[2 + axis], rank)?, Dim::from(strides[axis]))?;
+            let offset = ops::mul(positions_along(3 + 2 * axis, &size.into(), rank)?, Dim::from(dilations[axis]))?;
+            let at = ops::sub(ops::add(start, offset)?, &before[axis])?;
+            let clamped = ops::clamp(&at, 0, &input[axis] - 1)?;
+            inside = ops::and(inside, ops::eq(at, &clamped)?)?;
+            position = ops::add(ops::mul(position, &input[axis])?, clamped)?;
+            maxima = ops::unsqueeze(&maxima, 3 + 2 * axis as i64)?;
+        }
+        let seen = ops::index_select(&ops::flatten(x, 0, -1)?, 0, &position)?;
+        let wins = ops::and(inside, ops::or(ops::eq(&seen, maxima)?, ops::ne(&seen, &seen)?)?)?;
+        let elements: Vec<i64> = (3..rank as i64).step_by(2).collect();
+        ops::amin(&ops::where_(&wins, position, shape.numel() - 1)?, elements, false)
+    }
+}
+
+/// The p-norm, given a way to sum.
+fn norm(call: &Call, sum: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
+    let order = call.positive("p", Some(2))? as f64;
+    widened(call.input(0)?, |x| ops::pow(sum(&ops::pow(ops::abs(x)?, order)?)?, order.recip()))
+}
+
+fn max_pool(call: &Call) -> Result<Vec<Tensor>> {
+    let (x, pooling) = (call.input(0)?, Pooling::new(call)?);
+    let maxima = ops::max_pool(x, &pooling.kernel, &pooling.window())?;
+    if !call.wants_outputs_from(1) {
+        return Ok(vec![maxima]);
+    }
+    let mut positions = pooling.positions_of(&maxima, x)?;
+    if call.flag_or("storage_order", false)? {
+        let order: Vec<i64> = [0, 1].into_iter().chain(axes_from(2, x).into_iter().rev()).collect();
+        let numbers =
+            ops::reshape(&ops::arange(0, x.shape().numel(), 1, DType::I64)?, ops::permute(x, &order)?.shape())?;
+        positions = ops::index_select(&ops::flatten(&ops::permute(&numbers, order)?, 0, -1)?, 0, &positions)?;
+    }
+    Ok(vec![maxima, positions])
+}
+
+fn unpool(call: &Call) -> Result<Tensor> {
+    let (x, geometry) = (call.input(0)?, Pooling::new(call)?.geometry);
+    let shape: Shape = if call.optional(2)?.is_some() {
+        call.dims(2)?.into()
+    } else {
+        let spatial =
+            (0..x.rank() - 2).map(|axis| geometry.spread(axis) - &geometry.before[axis] - &geometry.after[axis]);
+        x.shape()[..2].iter().cloned().chain(spatial).collect()
+    };
+    ensure!(shape.len() == x.rank(), ShapeMismatch, "the output_shape {shape} does not suit {}", x.shape());
+    let mut result = ops::zeros([shape.numel()], x.dtype())?;
+    ops::scatter_(&mut result, 0, &ops::flatten(call.input(1)?, 0, -1)?, ops::flatten(x, 0, -1)?, None)?;
+    ops::reshape(&result, shape)
+}

@@ -1,0 +1,100 @@
+//! Operators that read a shape, or give the same elements another one.
+
+use tegula_core::{Dim, MAX_RANK, Result, Shape, bail, ensure};
+use tegula_runtime::{Tensor, ops};
+
+use super::{Call, Operator, one};
+
+pub const OPERATORS: &[Operator] = &[
+    one("DepthToSpace", 1, depth_to_space).moving_elements(),
+    one("Expand", 8, |call| {
+        let x = call.input(0)?;
+        ops::broadcast_to(x, x.shape().broadcast(&call.dims(1)?.into())?)
+    })
+    .moving_elements(),
+    one("Flatten", 1, flatten).moving_elements(),
+    one("Reshape", 5, reshape).moving_elements().note("A 0 that is itself a tensor's extent stays 0"),
+    one("Shape", 1, shape),
+    one("Size", 1, |call| ops::from_dims(&[call.value(0)?.storage()?.1.shape().numel()], Shape::default())),
+    one("SpaceToDepth", 1, space_to_depth).moving_elements(),
+    one("Squeeze", 1, |call| match call.moved_ints("axes", 13, 1)?.filter(|axes| !axes.is_empty()) {
+        Some(axes) => ops::squeeze(call.input(0)?, axes),
+        None => ops::squeeze(call.input(0)?, ..),
+    })
+    .moving_elements(),
+    one("Tile", 6, |call| ops::tile(call.input(0)?, call.dims(1)?)).moving_elements(),
+    one("Transpose", 1, |call| {
+        let x = call.input(0)?;
+        ops::permute(x, call.ints("perm")?.map_or_else(|| (0..x.rank() as i64).rev().collect(), <[_]>::to_vec))
+    })
+    .moving_elements(),
+    one("Unsqueeze", 1, unsqueeze).moving_elements(),
+];
+
+fn shape(call: &Call) -> Result<Tensor> {
+    let shape = call.value(0)?.storage()?.1.shape();
+    let rank = shape.len() as i64;
+    let clamped = |axis: i64| if axis < 0 { axis + rank } else { axis }.clamp(0, rank) as usize;
+    let (start, end) = (clamped(call.int_or("start", 0)?), clamped(call.int_or("end", rank)?));
+    let extents = &shape[start..end.max(start)];
+    ops::from_dims(extents, [extents.len()])
+}
+
+fn reshape(call: &Call) -> Result<Tensor> {
+    let (x, mut target) = (call.input(0)?, call.dims(1)?);
+    if !call.flag_or("allowzero", false)? {
+        for (extent, original) in target.iter_mut().zip(x.shape().iter()) {
+            // What is never negative is some tensor's extent, where 0 can only mean 0. Leaving it alone keeps the
+            // expressions plain enough to prove shapes equal.
+            if *extent == 0 || *extent.bounds().start() < 0 {
+                *extent = &*extent + extent.equals(&Dim::ZERO) * original;
+            }
+        }
+    }
+    ops::reshape(x, target)
+}
+
+fn flatten(call: &Call) -> Result<Tensor> {
+    let (x, axis) = (call.input(0)?, call.int_or("axis", 1)?);
+    let shape = x.shape();
+    let (rows, columns) = shape.split_at(if axis == x.rank() as i64 { x.rank() } else { shape.axis(axis)? });
+    ops::reshape(x, [rows, columns].map(|extents| extents.iter().product::<Dim>()))
+}
+
+fn unsqueeze(call: &Call) -> Result<Tensor> {
+    let Some(axes) = call.moved_ints("axes", 13, 1)? else { bail!(InvalidData, "it has no axes") };
+    let x = call.input(0)?;
+    let rank = x.rank() + axes.len();
+    ensure!(rank <= MAX_RANK, Unsupported, "a rank of {rank} is over the limit of {MAX_RANK}");
+    let mut shape = Shape::from(vec![Dim::ONE; rank]);
+    let added = axes.iter().map(|&axis| shape.axis(axis)).collect::<Result<Vec<_>>>()?;
+    let kept: Vec<usize> = (0..rank).filter(|axis| !added.contains(axis)).collect();
+    ensure!(kept.len() == x.rank(), InvalidArgument, "{axes:?} names an axis twice");
+    kept.into_iter().zip(x.shape().iter()).for_each(|(axis, extent)| shape[axis] = extent.clone());
+    ops::reshape(x, shape)
+}
+
+/// The side of a block, and whether each channel's block is contiguous in depth.
+fn blocks(call: &Call) -> Result<(Dim, bool)> {
+    Ok((call.positive("blocksize", None)?.into(), call.choice("mode", &[("DCR", false), ("CRD", true)])?))
+}
+
+fn depth_to_space(call: &Call) -> Result<Tensor> {
+    let (x, (side, channels_first)) = (call.input(0)?, blocks(call)?);
+    let [batch, depth, height, width] = x.dims()?;
+    let channels = depth / (&side * &side);
+    let (split, order) = match channels_first {
+        true => ([&batch, &channels, &side, &side, &height, &width], [0, 1, 4, 2, 5, 3]),
+        false => ([&batch, &side, &side, &channels, &height, &width], [0, 3, 4, 1, 5, 2]),
+    };
+    ops::reshape(&ops::permute(&ops::reshape(x, split)?, order)?, [batch, channels, height * &side, width * &side])
+}
+
+fn space_to_depth(call: &Call) -> Result<Tensor> {
+    let (x, (side, channels_first)) = (call.input(0)?, blocks(call)?);
+    let [batch, channels, height, width] = x.dims()?;
+    let (rows, columns) = (height / &side, width / &side);
+    let split = ops::reshape(x, [&batch, &channels, &rows, &side, &columns, &side])?;
+    let order = if channels_first { [0, 1, 3, 5, 2, 4] } else { [0, 3, 5, 1, 2, 4] };
+    ops::reshape(&ops::permute(&split, order)?, [batch, channels * &side * &side, rows, columns])
+}

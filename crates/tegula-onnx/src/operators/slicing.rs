@@ -1,0 +1,89 @@
+//! Cutting, joining and padding.
+
+use tegula_core::{Dim, Result, Shape, bail, ensure};
+use tegula_runtime::ops::PadMode;
+use tegula_runtime::{Tensor, ops};
+
+use super::{Call, Operator, axes_from, many, one};
+use crate::Attributes;
+
+pub const OPERATORS: &[Operator] = &[
+    one("CenterCropPad", 18, center_crop_pad),
+    one("Concat", 4, |call| {
+        let tensors = call.values()?.into_iter().map(|value| value.tensor()).collect::<Result<Vec<_>>>()?;
+        ops::cat(&tensors, call.required("axis", Attributes::int)?)
+    })
+    .moving_elements(),
+    one("Pad", 2, pad).moving_elements(),
+    one("Slice", 1, slice).moving_elements(),
+    many("Split", 2, split).moving_elements(),
+    one("Trilu", 14, |call| {
+        let (x, diagonal) = (call.input(0)?, call.optional(1)?.map_or(Ok(Dim::ZERO), |_| call.dim(1))?);
+        if call.flag_or("upper", true)? { ops::triu(x, diagonal) } else { ops::tril(x, diagonal) }
+    }),
+];
+
+fn slice(call: &Call) -> Result<Tensor> {
+    let (Some(starts), Some(ends)) = (call.moved_dims("starts", 10, 1)?, call.moved_dims("ends", 10, 2)?) else {
+        bail!(InvalidData, "it needs starts and ends")
+    };
+    let axes = call.moved_ints("axes", 10, 3)?.unwrap_or_else(|| (0..starts.len() as i64).collect());
+    let steps = call.numbers(4)?.unwrap_or_else(|| vec![1; starts.len()]);
+    let lengths = [starts.len(), ends.len(), axes.len(), steps.len()];
+    ensure!(lengths == [starts.len(); 4], ShapeMismatch, "its starts, ends, axes and steps number {lengths:?}");
+    (0..axes.len()).try_fold(call.input(0)?.clone(), |x, i| ops::slice(&x, axes[i], &starts[i], &ends[i], steps[i]))
+}
+
+fn split(call: &Call) -> Result<Vec<Tensor>> {
+    let (x, axis, outputs) = (call.input(0)?, call.int_or("axis", 0)?, call.output_count());
+    let lengths = call.moved_dims("split", 13, 1)?.filter(|lengths| !lengths.is_empty());
+    let parts =
+        lengths.as_ref().map_or_else(|| call.positive("num_outputs", Some(outputs)), |lengths| Ok(lengths.len()))?;
+    ensure!(parts == outputs, InvalidData, "it makes {parts} parts, but has {outputs} outputs");
+    lengths.map_or_else(|| ops::chunk(x, axis, parts), |lengths| ops::split(x, axis, lengths))
+}
+
+/// One count for each axis of `x`, from counts for the given axes.
+fn on_axes(x: &Tensor, axes: &[i64], counts: &[Dim]) -> Result<Shape> {
+    let mut all: Shape = (0..x.rank()).map(|_| 0).collect();
+    for (&axis, count) in axes.iter().zip(counts) {
+        all[x.shape().axis(axis)?] = count.clone();
+    }
+    Ok(all)
+}
+
+fn pad(call: &Call) -> Result<Tensor> {
+    let x = call.input(0)?;
+    let Some(pads) = call.moved_dims("pads", 11, 1)? else { bail!(InvalidData, "it has no pads") };
+    let axes = call.numbers(3)?.unwrap_or_else(|| axes_from(0, x));
+    ensure!(pads.len() == 2 * axes.len(), ShapeMismatch, "{pads:?} is not two pads for each of {} axes", axes.len());
+    let value = call.optional(2)?.map_or(call.float_or("value", 0.0)?.into(), Into::into);
+    let modes = [
+        ("constant", &PadMode::Constant(value)),
+        ("reflect", &PadMode::Reflect),
+        ("edge", &PadMode::Replicate),
+        ("wrap", &PadMode::Circular),
+    ];
+    let (before, after) = pads.split_at(axes.len());
+    ops::pad(x, on_axes(x, &axes, before)?, on_axes(x, &axes, after)?, call.choice("mode", &modes)?.clone())
+}
+
+/// Adds `count` zeros at the end of one axis.
+pub fn pad_end(x: &Tensor, axis: i64, count: impl Into<Dim>) -> Result<Tensor> {
+    ops::pad(x, on_axes(x, &[], &[])?, on_axes(x, &[axis], &[count.into()])?, PadMode::Constant(0.into()))
+}
+
+fn center_crop_pad(call: &Call) -> Result<Tensor> {
+    let (x, wanted) = (call.input(0)?, call.dims(1)?);
+    let axes = call.ints("axes")?.map_or_else(|| axes_from(0, x), <[_]>::to_vec);
+    ensure!(wanted.len() == axes.len(), ShapeMismatch, "{wanted:?} is not one extent for each of {} axes", axes.len());
+    let (mut before, mut after) = (Vec::new(), Vec::new());
+    for (&axis, wanted) in axes.iter().zip(wanted) {
+        // Whether it is added or removed, an odd position goes at the end.
+        let growth = wanted - x.dim(axis)?;
+        let half = growth.maximum(0) / 2 - (-&growth).maximum(0) / 2;
+        after.push(growth - &half);
+        before.push(half);
+    }
+    ops::pad(x, on_axes(x, &axes, &before)?, on_axes(x, &axes, &after)?, PadMode::Constant(0.into()))
+}

@@ -1,0 +1,79 @@
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tegula_core::{Error, Result, bail, error};
+use tegula_runtime::{Device, RunOptions, Tensor};
+
+use crate::graph::canonical_domain;
+use crate::{Attributes, Value};
+
+/// How to load a [`Model`](crate::Model).
+#[derive(Clone, Default)]
+#[must_use]
+pub struct LoadOptions {
+    pub(crate) device: Option<Device>,
+    pub(crate) threads: usize,
+    pub(crate) interruption: RunOptions,
+    pub(crate) data_folder: Option<PathBuf>,
+    pub(crate) custom_ops: Vec<Arc<CustomOp>>,
+}
+
+impl LoadOptions {
+    /// The device that the model runs on, if not the default device.
+    pub fn device(self, device: Device) -> Self {
+        Self { device: Some(device), ..self }
+    }
+
+    /// How many threads a run may use on the CPU. 0, the default, takes the setting of the process.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads, ..self }
+    }
+
+    /// Lets the deadline or the cancellation in `options` stop the load, which computes the model's constant parts.
+    pub fn interrupted_by(self, options: RunOptions) -> Self {
+        Self { interruption: options, ..self }
+    }
+
+    /// Where the model's external data lies. The default is beside its file; a model loaded from bytes has none.
+    pub fn data_folder(self, folder: impl Into<PathBuf>) -> Self {
+        Self { data_folder: Some(folder.into()), ..self }
+    }
+
+    /// Supplies an operator, or replaces a built-in one. On every run, `function` gets a node's inputs and
+    /// attributes, and gives its outputs. The default domain is `""`.
+    pub fn custom_op(
+        mut self,
+        domain: &str,
+        name: &str,
+        function: impl Fn(&[Tensor], &Attributes) -> CustomOpResult + Send + Sync + 'static,
+    ) -> Self {
+        let (domain, name) = (canonical_domain(domain).to_owned(), name.to_owned());
+        self.custom_ops.push(Arc::new(CustomOp { domain, name, function: Box::new(function) }));
+        self
+    }
+}
+
+/// The outputs of a [custom operator](LoadOptions::custom_op), or an error of any type.
+pub type CustomOpResult = Result<Vec<Tensor>, Box<dyn std::error::Error + Send + Sync>>;
+
+type CustomFunction = dyn Fn(&[Tensor], &Attributes) -> CustomOpResult + Send + Sync;
+
+pub struct CustomOp {
+    pub domain: String,
+    pub name: String,
+    function: Box<CustomFunction>,
+}
+
+impl CustomOp {
+    pub fn apply(&self, mut inputs: Vec<Option<Value>>, attributes: &Attributes) -> Result<Vec<Value>> {
+        while inputs.pop_if(|input| input.is_none()).is_some() {}
+        let tensors = inputs.iter().map(|input| match input {
+            Some(value) => value.tensor().cloned(),
+            None => bail!(Unsupported, "a custom operator may only leave out its last inputs"),
+        });
+        let outputs = (self.function)(&tensors.collect::<Result<Vec<_>>>()?, attributes).map_err(|cause| {
+            cause.downcast::<Error>().map_or_else(|other| error!(InvalidArgument, "{other}"), |ours| *ours)
+        })?;
+        Ok(outputs.into_iter().map(Value::Tensor).collect())
+    }
+}

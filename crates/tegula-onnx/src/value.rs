@@ -1,0 +1,77 @@
+use std::fmt::{self, Display};
+
+use tegula_core::{Result, bail, ensure, error};
+use tegula_runtime::Tensor;
+
+use crate::ElementType;
+
+/// What an ONNX model takes and gives.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Value {
+    /// A tensor.
+    Tensor(Tensor),
+    /// A tensor of an 8-bit float or of a 6-, 4- or 2-bit type: a `U8` tensor with one element's bits at the low end
+    /// of each byte.
+    Codes(ElementType, Tensor),
+    /// A sequence.
+    Sequence(Vec<Value>),
+    /// An empty optional. One that holds a value is simply that value.
+    None,
+}
+
+impl Value {
+    /// The tensor, if this is [`Value::Tensor`].
+    pub fn tensor(&self) -> Result<&Tensor> {
+        match self {
+            Self::Tensor(tensor) => Ok(tensor),
+            Self::Codes(element, _) => bail!(Unsupported, "{element} tensors are not supported here"),
+            other => bail!(InvalidArgument, "expected a tensor, but got {other}"),
+        }
+    }
+
+    /// A tensor of type `element`, from the tensor that stores it.
+    pub(crate) fn from_storage(element: ElementType, stored: Tensor) -> Self {
+        if element.dtype().is_some() { Self::Tensor(stored) } else { Self::Codes(element, stored) }
+    }
+
+    /// The element type of a tensor of any kind, and the tensor that stores it.
+    pub(crate) fn storage(&self) -> Result<(ElementType, &Tensor)> {
+        match self {
+            Self::Codes(element, codes) => Ok((*element, codes)),
+            other => other.tensor().map(|tensor| (tensor.dtype().into(), tensor)),
+        }
+    }
+
+    pub(crate) fn sequence(&self) -> Result<&[Value]> {
+        match self {
+            Self::Sequence(values) => Ok(values),
+            other => Err(error!(InvalidArgument, "expected a sequence, but got {other}")),
+        }
+    }
+}
+
+impl From<Tensor> for Value {
+    fn from(tensor: Tensor) -> Self {
+        Self::Tensor(tensor)
+    }
+}
+
+/// Shows the type, not the contents: `f32[2, 3]`.
+impl Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tensor(tensor) => write!(f, "{}{}", tensor.dtype(), tensor.shape()),
+            Self::Codes(element, codes) => write!(f, "{element}{}", codes.shape()),
+            Self::Sequence(values) => write!(f, "a sequence of {}", values.len()),
+            Self::None => f.write_str("an empty optional"),
+        }
+    }
+}
+
+/// Small tensors lie outside the pool, so the memory limit alone would not bound a long list of them.
+pub fn check_sequence_length(length: usize) -> Result<()> {
+    const LIMIT: usize = 1 << 20;
+    ensure!(length <= LIMIT, Unsupported, "a sequence of {length} tensors is over the limit of {LIMIT}");
+    Ok(())
+}

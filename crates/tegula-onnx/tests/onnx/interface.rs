@@ -1,0 +1,110 @@
+use prost::Message;
+use tegula_core::Status;
+use tegula_onnx::{Attributes, ElementType, LoadOptions, Model, Summary, Value, ValueType, inspect};
+use tegula_runtime::{Cancellation, Profile, RunOptions, Tensor, ops};
+
+use crate::build::*;
+
+fn dense_layer() -> GraphProto {
+    let nodes = [node("p = MatMul(x, w)"), node("s = Add(p, b)"), node("y = Relu(s)")];
+    let main = graph(&["x: float[batch, 2]"], nodes, &["y: float[batch, _]"]);
+    main.weight("w", &[1.0_f32, 2.0, 3.0, 4.0], &[2, 2]).weight("b", &[0.0_f32, -100.0], &[2])
+}
+
+fn summary(main: GraphProto) -> Summary {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, main.bytes()).unwrap();
+    inspect(&file, &LoadOptions::default()).unwrap()
+}
+
+#[test]
+fn a_model_describes_itself() {
+    let metadata_props = vec![EntryProto { key: "labels".into(), value: "cat,dog".into() }];
+    let model = ModelProto { producer_name: "test".into(), metadata_props, ..dense_layer().at_opset(21) };
+    let model = model.load().unwrap();
+    assert_eq!(model.inputs()[0].value_type.to_string(), "f32[batch, 2]");
+    assert_eq!(model.outputs()[0].value_type.to_string(), "f32[batch, ?]");
+    let metadata = model.metadata();
+    assert_eq!(
+        (&*metadata.producer_name, metadata.opsets[""], &*metadata.properties["labels"]),
+        ("test", 21, "cat,dog")
+    );
+}
+
+#[test]
+fn threads_share_a_model() {
+    let model = &dense_layer().load().unwrap();
+    std::thread::scope(|scope| {
+        for rows in 0..4 {
+            let x = tensor(&vec![1.0_f32; 2 * rows], &[rows, 2]);
+            scope.spawn(move || assert_eq!(run::<f32>(model, &[x]), [4.0, 0.0].repeat(rows)));
+        }
+    });
+}
+
+#[test]
+fn loads_and_runs_can_be_cancelled() {
+    let cancellation = Cancellation::default();
+    cancellation.cancel();
+    let options = RunOptions::default().cancellation(&cancellation);
+    let run = dense_layer().load().unwrap().run_with(&[tensor(&[1.0_f32; 2], &[1, 2])], &options);
+    let load = Model::from_bytes(dense_layer().bytes(), &LoadOptions::default().interrupted_by(options));
+    assert_eq!([run.unwrap_err().status(), load.unwrap_err().status()], [Status::Interrupted; 2]);
+}
+
+#[test]
+fn a_custom_operator_runs_between_compiled_parts() {
+    let scale = |inputs: &[Tensor], attributes: &Attributes| match attributes.float("by")? {
+        Some(factor) => Ok(vec![ops::mul(&inputs[0], factor)?]),
+        None => Err("no factor".into()),
+    };
+    let options = LoadOptions::default().custom_op("acme", "Scale", scale);
+    let load = |custom: NodeProto| {
+        let main = graph(&["x: float[n]"], [node("a = Neg(x)"), custom, node("y = Neg(b)")], &["y"]);
+        Model::from_bytes(main.at_opset(21).encode_to_vec(), &options).unwrap()
+    };
+    let (x, profile) = ([vector(&[1.0_f32, 2.0])], Profile::default());
+    let y = load(node("b = acme.Scale(a)").with("by", 3.0)).run_with(&x, &RunOptions::default().profile(&profile));
+    assert_eq!(elements::<f32>(&y.unwrap()[0]), [3.0, 6.0]);
+    assert_eq!(profile.take().iter().map(|step| &*step.op).collect::<Vec<_>>(), ["neg", "acme.Scale", "neg"]);
+    assert_refused(load(node("b = acme.Scale(a)")).run(&x), &["node \"b\" (Scale): no factor"]);
+}
+
+#[test]
+fn inspection_counts_weights_and_operators() {
+    let summary = summary(dense_layer());
+    assert_eq!((summary.weight_count, summary.weight_elements, summary.weight_bytes), (2, 6, 24));
+    assert_eq!(summary.operators.keys().collect::<Vec<_>>(), ["Add", "MatMul", "Relu"]);
+    assert_eq!(Vec::from_iter(summary.fused_operators), [("matmul".to_owned(), 1)]);
+}
+
+#[test]
+fn inspection_draws_a_model_that_cannot_run() {
+    let odd = NodeProto { name: "a\"]; x -> y [\\".into(), ..node("y = Strange(x)") };
+    let summary = summary(graph(&["x: float[n]"], [odd], &["y"]));
+    assert_eq!(summary.unsupported, ["Strange"]);
+    let outside_quotes: String = summary.dot.replace("\\\\", "").replace("\\\"", "").split('"').step_by(2).collect();
+    assert_eq!(outside_quotes.matches("->").count(), 2, "{}", summary.dot);
+}
+
+#[test]
+fn values_survive_protobuf() {
+    let mut info = dense_layer().load().unwrap().inputs()[0].clone();
+    let codes = Value::Codes(ElementType::I4, Tensor::from_slice(&[1_u8, 15, 8], [3]).unwrap());
+    let sequence = Value::Sequence(vec![vector(&[1_i64, -2]), scalar(true)]);
+    let any = || Box::new(ValueType::Unknown);
+    let cases = [
+        (tensor::<f32>(&[], &[0, 2]), ValueType::Unknown),
+        (codes, ValueType::Unknown),
+        (sequence.clone(), ValueType::Sequence(any())),
+        (Value::Sequence(vec![]), ValueType::Sequence(any())),
+        (sequence, ValueType::Optional(any())),
+        (scalar(2.5_f64), ValueType::Optional(any())),
+        (Value::None, ValueType::Optional(any())),
+    ];
+    for (value, value_type) in cases {
+        info.value_type = value_type;
+        let read = Value::from_protobuf(value.to_protobuf(&info).unwrap(), &info.value_type).unwrap();
+        assert_eq!(format!("{read:?}"), format!("{value:?}"));
+    }
+}

@@ -1,0 +1,13 @@
+mod bad_files;
+mod bad_runs;
+mod build;
+mod control_flow;
+mod external_data;
+mod interface;
+mod mutation;
+mod operators;
+#[path = "../../src/file/proto.rs"]
+#[allow(dead_code)]
+mod proto;
+mod resources;
+mod unusual_models;

@@ -1,0 +1,98 @@
+//! Compilations and memory. Both are counted for the whole process, so each test here gets a process of its own.
+
+use std::process::Command;
+
+use tegula_core::Status;
+use tegula_runtime::{Counters, set_memory_limit};
+
+use crate::build::*;
+use crate::control_flow::{choose, growing_loop};
+
+/// Runs `test` in a new process, as the only test there.
+pub fn alone(test: impl FnOnce()) {
+    const MARK: &str = "TEGULA_TEST_ALONE";
+    if std::env::var_os(MARK).is_some() {
+        return test();
+    }
+    let name = std::thread::current().name().unwrap().to_owned();
+    let arguments = [&name, "--exact", "--include-ignored", "--nocapture"];
+    let child = Command::new(std::env::current_exe().unwrap()).args(arguments).env(MARK, "1").output().unwrap();
+    let (output, errors) = (String::from_utf8_lossy(&child.stdout), String::from_utf8_lossy(&child.stderr));
+    assert!(child.status.success() && output.contains("1 passed"), "{}\n{output}\n{errors}", child.status);
+}
+
+fn compilations_in(work: impl FnOnce()) -> u64 {
+    let before = Counters::read().compilations;
+    work();
+    Counters::read().compilations - before
+}
+
+#[test]
+fn sizes_that_depend_on_data_need_one_compilation_at_load() {
+    alone(|| {
+        let nodes = [
+            node("found = NonZero(x)"),
+            node("count = Size(found)"),
+            node("steps = Range(zero, count, one)"),
+            node("shape = Shape(steps)"),
+            node("ones = ConstantOfShape(shape)").with("value", weight("", &[1_i64], &[1])),
+            node("y = Add(steps, ones)"),
+        ];
+        let main = graph(&["x: float[n]"], nodes, &["y"]).weight("zero", &[0_i64], &[]).weight("one", &[1_i64], &[]);
+        let mut model = None;
+        assert_eq!(compilations_in(|| model = main.load().ok()), 1);
+        let runs = || {
+            for n in 0..20 {
+                let y = run::<i64>(model.as_ref().unwrap(), &[vector(&[0.0_f32, 1.0].repeat(n))]);
+                assert_eq!(y, (1..=n as i64).collect::<Vec<_>>());
+            }
+        };
+        assert_eq!(compilations_in(runs), 0);
+    });
+}
+
+#[test]
+fn loops_and_branches_are_not_compiled_again() {
+    alone(|| {
+        let looping = growing_loop().load().unwrap();
+        let iterate = |n: i64| drop(looping.run(&[scalar(n), vector(&[1.0_f32, 2.0])]).unwrap());
+        iterate(2);
+        assert_eq!(compilations_in(|| (0..20).for_each(iterate)), 0);
+
+        let main = graph(&["c: bool[]", "x: float[n]"], [choose("c"), node("y = Abs(chosen)")], &["y"]);
+        let branching = main.weight("zero", &[0_i64], &[1]).load().unwrap();
+        let branch = |n: usize| drop(branching.run(&[scalar(n.is_multiple_of(2)), vector(&vec![1.0_f32; n])]).unwrap());
+        (1..3).for_each(branch);
+        assert_eq!(compilations_in(|| (0..20).for_each(branch)), 0);
+    });
+}
+
+#[test]
+fn memory_does_not_climb_with_new_sizes_or_stay_high() {
+    alone(|| {
+        let nodes = [node("a = Softmax(x)"), node("b = CumSum(a, zero)"), node("y = Softmax(b)")];
+        let model = graph(&["x: float[n]"], nodes, &["y"]).weight("zero", &[0_i64], &[]).load().unwrap();
+        let held_after = |sizes: &mut dyn Iterator<Item = usize>| {
+            sizes.for_each(|n| drop(model.run(&[vector(&vec![1.0_f32; n])]).unwrap()));
+            Counters::read().pool_bytes_in_use
+        };
+        let settled = held_after(&mut [2000].into_iter());
+        assert!(held_after(&mut (1000..1200)) <= settled);
+        assert!(held_after(&mut [1 << 20].into_iter().chain(1000..1200)) <= settled);
+    });
+}
+
+#[test]
+fn constant_folding_and_runs_obey_the_memory_limit() {
+    alone(|| {
+        set_memory_limit(Some(8 << 20));
+        let folded = graph(&[], [node("y = Add(column, row)")], &["y"]);
+        let folded = folded.weight("column", &[1.0_f32; 2048], &[2048, 1]).weight("row", &[1.0_f32; 2048], &[2048]);
+        let outcome = folded.load().and_then(|model| model.run(&[]));
+        assert_eq!(assert_refused(outcome, &["(Add)", "limit"]).status(), Status::OutOfMemory);
+
+        let model = graph(&["shape: int64[1]"], [node("y = ConstantOfShape(shape)")], &["y"]).load().unwrap();
+        assert_eq!(assert_refused(model.run(&[vector(&[1_i64 << 24])]), &["limit"]).status(), Status::OutOfMemory);
+        assert_eq!(run::<f32>(&model, &[vector(&[2_i64])]), [0.0; 2]);
+    });
+}
