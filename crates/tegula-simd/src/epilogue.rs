@@ -88,6 +88,12 @@ impl Activation {
         }
     }
 
+    /// Whether kernels must [`apply`](Self::apply) it after they have stored their results.
+    #[inline]
+    pub(crate) fn is_separate(self) -> bool {
+        !matches!(self, Activation::Identity | Activation::Relu | Activation::Clamp(..))
+    }
+
     #[inline(never)]
     pub(crate) fn apply<V: Vector>(self, mut out: Window) {
         macro_rules! vectors {

@@ -8,6 +8,7 @@ pub(crate) mod channelwise;
 mod dense;
 mod packing;
 pub(crate) mod sweep;
+mod winograd;
 
 use self::channelwise::Combine;
 use self::sweep::Geometry;
@@ -85,7 +86,10 @@ pub fn conv(
         let pixels = Matrix::row_major(x, out.len() / cols, depth);
         return gemm::product(cpu, pixels, &Packed::new(cpu.isa, packed, depth, cols), cols, epilogue, out);
     }
-    sweep_filter(cpu, geometry, x, packed, epilogue, out);
+    let plan = winograd::Plan::choose(cpu.isa.lanes(), filter, extents);
+    if !plan.is_some_and(|plan| plan.run(cpu, filter, extents, x, packed, epilogue, out)) {
+        sweep_filter(cpu, geometry, x, packed, epilogue, out);
+    }
 }
 
 /// How many `f32`s [`pack_transposed`] writes.

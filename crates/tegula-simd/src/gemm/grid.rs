@@ -64,6 +64,10 @@ impl Grid {
         Grid { count, rows, cols, panel, row_blocks, col_blocks, threads }
     }
 
+    pub fn with_single_panels(self) -> Grid {
+        Grid { col_blocks: self.cols.div_ceil(self.panel), ..self }
+    }
+
     /// Calls `f` with the product, rows and columns of each task. No two overlap.
     pub fn run(&self, cpu: Cpu, f: &(dyn Fn(usize, Range<usize>, Range<usize>) + Sync)) {
         let tasks = self.row_blocks * self.count * self.col_blocks;

@@ -55,7 +55,7 @@ impl<'a> Packed<'a> {
         Packed { data, depth, padded_cols: cols.next_multiple_of(isa.lanes()), width: panel_width(isa) }
     }
 
-    fn find(&self, depth: Range<usize>, col: usize) -> Panel<'a> {
+    pub fn find(&self, depth: Range<usize>, col: usize) -> Panel<'a> {
         let stride = self.width.min(self.padded_cols.saturating_sub(col));
         let [start, end] = [depth.start, depth.end].map(|row| col * self.depth + row * stride);
         Panel { data: self.data.get(start..end).unwrap_or_default(), stride }

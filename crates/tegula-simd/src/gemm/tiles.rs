@@ -255,14 +255,13 @@ unsafe fn store<V: Vector, const R: usize, const C: usize>(mut sums: [[V; C]; R]
         // SAFETY: the addend is laid out as the output, in which the whole tile lies.
         each!((sum, r, col) in sums, *sum = *sum + unsafe { V::read(job.addend.add(offset + r * stride + col)) });
     }
-    let limits = job.activation.limits();
-    if let Some((low, high)) = limits {
+    if let Some((low, high)) = job.activation.limits() {
         each!((sum, _, _) in sums, *sum = sum.at_least(V::splat(low)).at_most(V::splat(high)));
     }
     let out = job.out;
     // SAFETY: the whole tile lies in the output.
     each!((sum, r, col) in sums, unsafe { sum.write(out.add(offset + r * stride + col)) });
-    if limits.is_none() && job.activation != Activation::Identity {
+    if job.activation.is_separate() {
         // SAFETY: as above.
         job.activation.apply::<V>(unsafe { job.window(row, R) });
     }

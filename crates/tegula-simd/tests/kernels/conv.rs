@@ -31,10 +31,18 @@ fn meetings(filter: &Filter, extents: &Extents, transposed: bool) -> Vec<[usize;
 }
 
 fn check(rng: &mut Rng, filter: Filter, extents: Extents, transposed: bool) {
+    check_with(rng, filter, extents, transposed, None);
+}
+
+/// `odd_value` takes the place of one of the inputs.
+fn check_with(rng: &mut Rng, filter: Filter, extents: Extents, transposed: bool, odd_value: Option<f32>) {
     let Filter { in_channels, out_channels, groups, .. } = filter;
     let (inputs, outputs, taps) = (in_channels / groups, out_channels / groups, volume(filter.kernel));
     let pixels = extents.batch * volume(extents.output);
-    let x = random(rng, extents.batch * volume(extents.input) * in_channels);
+    let mut x = random(rng, extents.batch * volume(extents.input) * in_channels);
+    if let Some(value) = odd_value {
+        *rng.choice(&mut x).unwrap() = value;
+    }
     let weights = random(rng, out_channels * inputs * taps);
     let mut exact = vec![0.0; pixels * out_channels];
     for [from, to, tap] in meetings(&filter, &extents, transposed) {
@@ -52,6 +60,9 @@ fn check(rng: &mut Rng, filter: Filter, extents: Extents, transposed: bool) {
     }
     let epilogue = OwnedEpilogue::random(rng, pixels, out_channels);
     let exact = epilogue.apply(exact);
+    // Winograd's transforms amplify the rounding errors of shorter sums.
+    let may_transform = !transposed && groups == 1 && filter.stride == [1; 3] && filter.kernel[2] >= 3;
+    let tolerance = sum_tolerance(inputs * taps) * if may_transform { 8.0 } else { 1.0 };
     for_each_cpu(|cpu| {
         let mut out = unwritten(exact.len());
         if transposed {
@@ -63,7 +74,7 @@ fn check(rng: &mut Rng, filter: Filter, extents: Extents, transposed: bool) {
             conv::pack(cpu, &filter, &weights, &mut packed);
             conv::conv(cpu, &filter, &extents, &x, &packed, epilogue.view(), &mut out);
         }
-        assert_close(&out, &exact, sum_tolerance(inputs * taps), (cpu, filter, extents, transposed));
+        assert_close(&out, &exact, tolerance, (cpu, filter, extents, transposed));
     });
 }
 
@@ -129,6 +140,37 @@ fn layers_of_several_blocks_match_the_reference() {
         for transposed in [false, true] {
             let (filter, extents) = layer(channels, size, kernel, stride, transposed);
             check(rng, filter, extents, transposed);
+        }
+    }
+}
+
+#[test]
+fn layers_that_suit_winograd_match_the_reference() {
+    let rng = &mut Rng::with_seed(4);
+    for case in 0..60 {
+        let kernel = [[3, 3], [3, 3], [3, 3], [1, 3], [1, 4], [1, 5], [1, 7], [1, 9], [1, 13]][case % 9];
+        let size = pick(rng, if kernel[0] == 3 { &[[7, 7], [8, 12], [13, 10]] } else { &[[1, 61], [1, 97], [3, 24]] });
+        let channels = pick(rng, &[[32, 32, 1], [16, 48, 1], [80, 16, 1]]);
+        let (mut filter, mut extents) = layer(channels, size, kernel, 1, false);
+        filter.dilation = [1, pick(rng, &[1, 1, 2]), pick(rng, &[1, 1, 2, 3])];
+        (extents.batch, extents.pad_before) = (rng.usize(1..=2), [0, rng.usize(..3), rng.usize(..6)]);
+        check(rng, filter, extents, false);
+    }
+    for (channels, size, kernel) in
+        [([16, 16, 1], [46, 45], [3, 3]), ([80, 144, 1], [8, 7], [3, 3]), ([16, 80, 1], [1, 900], [1, 5])]
+    {
+        let (filter, extents) = layer(channels, size, kernel, 1, false);
+        check(rng, filter, extents, false);
+    }
+}
+
+#[test]
+fn a_value_that_is_not_finite_spoils_only_the_outputs_that_read_it() {
+    let rng = &mut Rng::with_seed(5);
+    for (size, kernel) in [([12, 12], [3, 3]), ([1, 100], [1, 3]), ([1, 100], [1, 6])] {
+        let (filter, extents) = layer([32, 32, 1], size, kernel, 1, false);
+        for value in [f32::NAN, f32::INFINITY] {
+            check_with(rng, filter, extents, false, Some(value));
         }
     }
 }

@@ -1,0 +1,156 @@
+//! Winograd's method, for 3×3 filters and for those that are one tap high. It saves 60 to 75% of the multiplications.
+//!
+//! Filters are transformed as they are used, a block at a time into the cache. So they take no more memory, and no
+//! longer to load or to read, than for the direct method, and each call can choose between the two by its sizes.
+//!
+//! The transform along the height is an outer loop over its points, each of which is a problem along the width alone.
+//! That keeps only a sixth of the transformed values at a time.
+
+mod kernels;
+mod task;
+mod transform;
+
+use std::sync::LazyLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use self::task::Task;
+use super::{Extents, Filter};
+use crate::gemm::Packed;
+use crate::gemm::grid::{Grid, Shape};
+use crate::gemm::table::MAX_RUN;
+use crate::gemm::tiles::MAX_PANEL;
+use crate::vector::portable::Portable;
+use crate::vector::{Vector, dispatch};
+use crate::window::Output;
+use crate::{Cpu, Epilogue};
+
+/// The transformed inputs and products of a task take about this many values: half of a 1 MiB second-level cache.
+const TASK_VALUES: usize = 128 << 10;
+/// The fewest and the most tiles in a full task. Each task transforms its filters anew, at the cost of `FILTER_TILES`.
+const TASK_TILES: (usize, usize) = (24, 120);
+/// Transforming filters takes as long as multiplying them by this many tiles.
+const FILTER_TILES: usize = 3;
+/// Transforming an input or an output takes as long as multiplying it by this many channels.
+const TRANSFORM_CHANNELS: usize = 6;
+
+/// A point of the transform along the height.
+#[derive(Clone, Copy)]
+struct Term {
+    /// The lines of a tile's input that it combines, and their factors.
+    lines: [usize; 4],
+    input: [f32; 4],
+    filter: [f32; 3],
+    output: [f32; 4],
+}
+
+static FLAT: [Term; 1] = [Term { lines: [0; 4], input: [1.0; 4], filter: [1.0; 3], output: [1.0; 4] }];
+
+static TALL: LazyLock<[Term; 6]> = LazyLock::new(|| {
+    fn unit<const N: usize>(index: usize) -> [Portable; N] {
+        std::array::from_fn(|i| Portable::splat(f32::from(i == index)))
+    }
+    // The first and the last reach every line of the output, which they begin and finish. 0 and ∞ reach one each.
+    let lines = [1, 2, 3, 4];
+    [(0, lines), (4, [0, 2, 4, 1]), (5, [1, 3, 5, 2]), (1, lines), (2, lines), (3, lines)].map(|(point, lines)| Term {
+        lines,
+        input: lines.map(|line| transform::input::<_, 6>(unit(line))[point].first()),
+        filter: std::array::from_fn(|tap| transform::filter::<_, 6, 3>(unit(tap))[point].first()),
+        output: transform::output::<_, 6, 4>(unit(point)).map(Portable::first),
+    })
+});
+
+/// How a convolution is tiled.
+#[derive(Clone, Copy)]
+pub(super) struct Plan {
+    terms: &'static [Term],
+    points: usize,
+    /// The taps along the width are taken in `chunks` chunks of `taps`, as if each were further channels.
+    taps: usize,
+    chunks: usize,
+    /// The outputs of a tile along the height and the width. They lie a dilation apart.
+    tile: [usize; 2],
+    /// The tiles along the height and the width.
+    counts: [usize; 2],
+    tiles: usize,
+    task_tiles: usize,
+}
+
+impl Plan {
+    /// The best plan, unless the direct method would be about as quick.
+    pub fn choose(lanes: usize, filter: &Filter, extents: &Extents) -> Option<Plan> {
+        let (Filter { in_channels: inputs, out_channels: outputs, kernel, dilation, .. }, size) =
+            (*filter, extents.output);
+        let is_flat = kernel[0] == 1 && extents.input[0] == 1 && size[0] == 1 && extents.pad_before[0] == 0;
+        let fills_lanes = inputs > 0 && inputs.is_multiple_of(lanes) && outputs.is_multiple_of(lanes);
+        if !is_flat || !fills_lanes || filter.groups != 1 || filter.stride != [1; 3] {
+            return None;
+        }
+        let (terms, points, choices): (&[Term], _, &[usize]) = match kernel {
+            [_, 3, 3] => (&*TALL, 6, &[3]),
+            [_, 1, (3..)] => (&FLAT, 10, &[3, 5, 7]),
+            _ => return None,
+        };
+        let plans = choices.iter().filter_map(|&taps| {
+            let (chunks, tile) = (kernel[2].div_ceil(taps), [if kernel[1] == 3 { 4 } else { 1 }, points + 1 - taps]);
+            let counts = [0, 1].map(|axis| {
+                let (size, dilation) = (size[axis + 1], dilation[axis + 1]);
+                size / (tile[axis] * dilation) * dilation + dilation.min(size % (tile[axis] * dilation))
+            });
+            let task_tiles = (TASK_VALUES / points / (chunks * inputs + MAX_PANEL)).clamp(TASK_TILES.0, TASK_TILES.1);
+            let tiles = extents.batch * counts[0] * counts[1];
+            (chunks * inputs <= MAX_RUN).then_some(Plan {
+                terms,
+                points,
+                taps,
+                chunks,
+                tile,
+                counts,
+                tiles,
+                task_tiles,
+            })
+        });
+        let direct = (extents.batch * size[1] * size[2] * filter.taps()) as f32;
+        let cost = |plan: &Plan| {
+            let tiles = (plan.tiles + FILTER_TILES * plan.tiles.div_ceil(plan.task_tiles)) as f32;
+            let transforms = TRANSFORM_CHANNELS as f32 * (1.0 / inputs as f32 + 1.0 / outputs.min(MAX_PANEL) as f32);
+            tiles * (plan.terms.len() * plan.points * plan.chunks) as f32 * (1.0 + transforms)
+        };
+        plans.min_by(|a, b| cost(a).total_cmp(&cost(b))).filter(|plan| cost(plan) < 0.85 * direct)
+    }
+
+    /// Returns false if it met a value that is not finite. That spoils whole tiles, so `out` must then be made anew.
+    #[must_use]
+    #[expect(clippy::too_many_arguments, reason = "those of `conv`")]
+    pub fn run(
+        &self,
+        cpu: Cpu,
+        filter: &Filter,
+        extents: &Extents,
+        x: &[f32],
+        packed: &[f32],
+        epilogue: Epilogue,
+        out: &mut [f32],
+    ) -> bool {
+        let (inputs, cols) = (filter.in_channels, filter.out_channels);
+        let weights = Packed::new(cpu.isa, packed, filter.taps() * inputs, cols);
+        let shape =
+            Shape { count: 1, rows: self.tiles, depth: self.terms.len() * self.points * self.chunks * inputs, cols };
+        let grid = Grid::new(cpu, shape, self.task_tiles, MAX_PANEL);
+        // Each term reads all of a task's filters, so they should stay in the cache.
+        let grid = if self.terms.len() > 1 { grid.with_single_panels() } else { grid };
+        let run: fn(Task) -> bool = dispatch!(cpu.isa, V => match (self.points, self.taps) {
+            (6, _) => |task| task.run::<V, 6, 3, 4, 4, 3>(),
+            (_, 3) => |task| task.run::<V, 10, 3, 8, 1, 1>(),
+            (_, 5) => |task| task.run::<V, 10, 5, 6, 1, 1>(),
+            _ => |task| task.run::<V, 10, 7, 4, 1, 1>(),
+        });
+        let (out, is_finite) = (Output::new(out), AtomicBool::new(true));
+        grid.run(cpu, &|_, tiles, cols| {
+            if !run(Task { isa: cpu.isa, plan: self, filter, extents, x, weights, epilogue, out, tiles, cols }) {
+                is_finite.store(false, Relaxed);
+            }
+        });
+        is_finite.into_inner()
+    }
+}
