@@ -44,7 +44,10 @@ pub fn softmax(cpu: Cpu, x: &[f32], width: usize, out: &mut [f32]) {
 pub fn log_softmax(cpu: Cpu, x: &[f32], width: usize, out: &mut [f32]) {
     each_row!(cpu, V, x, width, out, {
         let peak = greatest::<V>(x);
-        let (peak, log_sum) = (V::splat(peak), V::splat(exponentials::<V>(x, peak, out).ln()));
+        let sum = exponentials::<V>(x, peak, out);
+        // Beside the peak's own 1, a small sum of the others loses its digits, and they are the peak's whole result.
+        let log_sum = if sum < 1.01 { out.iter().filter(|&&term| term < 0.5).sum::<f32>().ln_1p() } else { sum.ln() };
+        let (peak, log_sum) = (V::splat(peak), V::splat(log_sum));
         each_vector!(V, (at, len) in x.len(), {
             (V::load_or(&x[at..][..len], 0.0) - peak - log_sum).store_some(&mut out[at..][..len]);
         });

@@ -6,8 +6,8 @@ use tegula_graph::op::{self, Exact, Norm};
 
 use super::axes::position;
 use super::{
-    add, amax, broadcast_to, cast, div, eq, exp, flatten, iota, le, log, matmul, mean, mul, reshape, rsqrt, sqrt, sub,
-    sum, transpose, unsqueeze, where_,
+    add, amax, broadcast_to, cast, div, eq, exp, flatten, iota, le, log1p, matmul, mean, mul, reshape, rsqrt, sqrt,
+    sub, sum, transpose, unsqueeze, where_,
 };
 use crate::dispatch::apply;
 use crate::{Tensor, shape};
@@ -31,8 +31,13 @@ fn softmax_along(name: &str, x: &Tensor, axis: i64, logarithm: bool) -> Result<T
     }
     let shifted = sub(x, amax(x, -1, true)?)?;
     let powers = exp(&shifted)?;
-    let total = sum(&powers, -1, true)?;
-    if logarithm { sub(shifted, log(&total)?) } else { div(powers, total) }
+    if !logarithm {
+        return div(&powers, sum(&powers, -1, true)?);
+    }
+    // The peak's own 1 stays out of the sum, where it would round the small terms away.
+    let is_peak = eq(&shifted, 0)?;
+    let others = add(sum(&where_(&is_peak, 0, powers)?, -1, true)?, sub(sum(&is_peak, -1, true)?, 1)?)?;
+    sub(shifted, log1p(&others)?)
 }
 
 /// Brings the axes from `axis` on to mean 0 and variance 1, then applies `weight` and `bias`, which broadcast.
