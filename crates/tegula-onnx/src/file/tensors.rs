@@ -106,7 +106,7 @@ pub fn write(name: &str, value: &Value) -> Result<TensorProto> {
 }
 
 fn sizes(dims: &[i64]) -> Result<Vec<usize>> {
-    ensure!(dims.len() <= MAX_RANK, Unsupported, "it has {} axes, and the limit is {MAX_RANK}", dims.len());
+    ensure!(dims.len() <= MAX_RANK, InvalidData, "it has {} axes, and the limit is {MAX_RANK}", dims.len());
     let sizes = dims.iter().map(|&dim| usize::try_from(dim));
     sizes.collect::<Result<_, _>>().map_err(|_| error!(InvalidData, "its shape {dims:?} has a negative extent"))
 }

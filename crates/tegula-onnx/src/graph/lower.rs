@@ -4,14 +4,16 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use prost::Message;
-use tegula_core::{Code, Result, bail, ensure, error};
+use tegula_core::{Result, bail, ensure, error};
 
 use super::order::{captured_names, in_dependency_order};
 use super::{Attribute, Graph, Implementation, Node, Subgraph, ValueId, canonical_domain, label, qualified};
 use crate::file::TensorReader;
-use crate::file::proto::{AttributeKind, AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OpsetProto};
+use crate::file::proto::{
+    AttributeKind, AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OpsetProto, TensorProto,
+};
 use crate::operators::{self, NEWEST_OPSET};
-use crate::{LoadOptions, Value, ValueInfo};
+use crate::{ElementType, LoadOptions, Value, ValueInfo};
 
 /// The most nodes in a model, with its functions inlined.
 const MAX_NODES: usize = 2_000_000;
@@ -143,11 +145,11 @@ impl<'a> Lowering<'a> {
             let input = builder.define(&mut names, name)?;
             builder.graph.inputs.push(input);
         }
-        let dense = proto.initializer.iter().map(|tensor| (&*tensor.name, self.tensors.read(tensor)));
+        let dense = proto.initializer.iter().map(|tensor| (&*tensor.name, self.tensor(tensor)));
         let mut weights: Vec<_> = dense.collect();
         weights.extend(proto.sparse_initializer.iter().map(|s| (&*s.values.name, self.tensors.read_sparse(s))));
         for (name, weight) in weights {
-            let weight = self.supported(weight).map_err(|error| error.context(format_args!("weight {name:?}")))?;
+            let weight = weight.map_err(|error| error.context(format_args!("weight {name:?}")))?;
             // An initializer that is also listed as an input is that input's default.
             let value = match names.get(name) {
                 Ok(Some(input)) => input,
@@ -169,14 +171,13 @@ impl<'a> Lowering<'a> {
     }
 
     /// Notes a tensor of an unsupported type and goes on, so that all that a model lacks is reported at once.
-    fn supported(&mut self, tensor: Result<Value>) -> Result<Value> {
-        match tensor {
-            Err(error) if error.code() == Code::Unsupported => {
-                self.unsupported.insert(error.to_string().replace(" are not supported", ""));
-                Ok(Value::None)
-            }
-            other => other,
+    fn tensor(&mut self, proto: &TensorProto) -> Result<Value> {
+        let element = ElementType::from_code(proto.data_type.into())?;
+        if element.storage().is_err() {
+            self.unsupported.insert(format!("{element} tensors"));
+            return Ok(Value::None);
         }
+        self.tensors.read(proto)
     }
 
     fn body(
@@ -302,10 +303,10 @@ impl<'a> Lowering<'a> {
                 return Ok(Some(Attribute::Texts(proto.strings.iter().map(text).collect())));
             }
             (AttributeKind::Type, ..) => return Ok(None),
-            (AttributeKind::Tensor, Some(dense), _) => self.tensors.read(dense),
+            (AttributeKind::Tensor, Some(dense), _) => self.tensor(dense),
             (AttributeKind::SparseTensor, _, Some(sparse)) => self.tensors.read_sparse(sparse),
             _ => bail!(InvalidData, "the attribute has no value of a known kind"),
         };
-        Ok(Some(Attribute::Tensor(self.supported(tensor)?)))
+        Ok(Some(Attribute::Tensor(tensor?)))
     }
 }

@@ -8,15 +8,11 @@ use super::{Call, Operator, axes_from, many, one, positions_along, widened};
 use crate::Attributes;
 
 pub const OPERATORS: &[Operator] = &[
-    one("AveragePool", 1, |call| {
-        let pooling = Pooling::new(call)?;
-        let count_padding = call.flag_or("count_include_pad", false)?;
-        widened(call.input(0)?, |x| ops::avg_pool(x, &pooling.kernel, &pooling.window(), count_padding))
-    }),
+    one("AveragePool", 1, average).note("Without `pads`, `count_include_pad` counts what `ceil_mode` lets hang over"),
     one("GlobalAveragePool", 1, |call| widened(call.input(0)?, |x| ops::mean(x, axes_from(2, x), true))),
     one("GlobalLpPool", 2, |call| norm(call, |powers| ops::sum(powers, axes_from(2, powers), true))),
     one("GlobalMaxPool", 1, |call| ops::amax(call.input(0)?, axes_from(2, call.input(0)?), true)),
-    one("LpPool", 2, |call| norm(call, |powers| Pooling::new(call)?.sum(powers))),
+    one("LpPool", 2, lp_pool),
     many("MaxPool", 1, max_pool),
     one("MaxUnpool", 9, unpool),
 ];
@@ -40,15 +36,15 @@ impl Pooling {
         self.geometry.window().ceil_mode(self.ceil_mode)
     }
 
-    /// The mean times the count, once the padding is such that no window hangs over it.
-    fn sum(mut self, x: &Tensor) -> Result<Tensor> {
+    /// The same windows, with padding under whatever would hang over the end.
+    fn with_overhang_as_padding(mut self) -> Self {
         let Geometry { input, reach, strides, before, after, .. } = &mut self.geometry;
         for axis in (0..input.len()).filter(|_| self.ceil_mode) {
             let (room, stride) = (&input[axis] + &before[axis], strides[axis]);
             let last = (&room + &after[axis] - &reach[axis]).div_ceil(stride).minimum((&room - 1) / stride);
             after[axis] = last * stride + &reach[axis] - room;
         }
-        ops::mul(ops::avg_pool(x, &self.kernel, &self.geometry.window(), true)?, Shape::from(&self.kernel[..]).numel())
+        Self { ceil_mode: false, ..self }
     }
 
     /// The row-major position in `x` of the first element under each window that has the window's maximum.
@@ -79,6 +75,21 @@ impl Pooling {
 fn norm(call: &Call, sum: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
     let order = call.positive("p", Some(2))? as f64;
     widened(call.input(0)?, |x| ops::pow(sum(&ops::pow(ops::abs(x)?, order)?)?, order.recip()))
+}
+
+fn lp_pool(call: &Call) -> Result<Tensor> {
+    let pooling = Pooling::new(call)?.with_overhang_as_padding();
+    let count = Shape::from(&pooling.kernel[..]).numel();
+    norm(call, |powers| ops::mul(ops::avg_pool(powers, &pooling.kernel, &pooling.window(), true)?, count))
+}
+
+fn average(call: &Call) -> Result<Tensor> {
+    let (mut pooling, count_padding) = (Pooling::new(call)?, call.flag_or("count_include_pad", false)?);
+    // As in ONNX's reference. PyTorch, which never counts the overhang, always writes `pads`.
+    if count_padding && call.get("pads").is_none() {
+        pooling = pooling.with_overhang_as_padding();
+    }
+    widened(call.input(0)?, |x| ops::avg_pool(x, &pooling.kernel, &pooling.window(), count_padding))
 }
 
 fn max_pool(call: &Call) -> Result<Vec<Tensor>> {

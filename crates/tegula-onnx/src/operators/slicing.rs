@@ -65,7 +65,15 @@ fn pad(call: &Call) -> Result<Tensor> {
         ("wrap", &PadMode::Circular),
     ];
     let (before, after) = pads.split_at(axes.len());
-    ops::pad(x, on_axes(x, &axes, before)?, on_axes(x, &axes, after)?, call.choice("mode", &modes)?.clone())
+    let (pads, mode) = ([on_axes(x, &axes, before)?, on_axes(x, &axes, after)?], call.choice("mode", &modes)?.clone());
+    let crops = pads.iter().flat_map(|pads| pads.iter()).any(|count| *count.bounds().start() < 0);
+    if !crops || matches!(mode, PadMode::Constant(_)) {
+        return ops::pad(x, &pads[0], &pads[1], mode);
+    }
+    // What is cropped away is not there to be mirrored or wrapped.
+    let part = |side: usize, of: fn(&Dim, i64) -> Dim| pads[side].iter().map(|count| of(count, 0)).collect::<Shape>();
+    let cropped = ops::pad(x, part(0, Dim::minimum), part(1, Dim::minimum), PadMode::Constant(0.into()))?;
+    ops::pad(&cropped, part(0, Dim::maximum), part(1, Dim::maximum), mode)
 }
 
 /// Adds `count` zeros at the end of one axis.

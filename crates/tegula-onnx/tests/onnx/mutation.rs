@@ -8,7 +8,7 @@ use fastrand::Rng;
 use prost::Message;
 use tegula_core::Result;
 use tegula_onnx::{LoadOptions, Model, Value, ValueType};
-use tegula_runtime::{RunOptions, set_memory_limit};
+use tegula_runtime::{Device, RunOptions, set_memory_limit};
 
 use crate::build::*;
 use crate::control_flow::{choose, growing_loop};
@@ -76,7 +76,8 @@ fn mutate_list(rng: &mut Rng, list: &mut Vec<i64>) {
     }
 }
 
-fn mutate_tensor(rng: &mut Rng, tensor: &mut TensorProto) -> Option<()> {
+fn mutate_tensor(rng: &mut Rng, tensors: &mut [TensorProto]) -> Option<()> {
+    let tensor = pick(rng, tensors)?;
     let mut bytes = tensor.raw_data.as_ref()?.to_vec();
     let count = |dims: &[i64]| dims.iter().try_fold(1_usize, |count, &dim| count.checked_mul(dim.try_into().ok()?));
     let mut width = bytes.len().checked_div(count(&tensor.dims)?)?;
@@ -102,7 +103,8 @@ fn mutate_tensor(rng: &mut Rng, tensor: &mut TensorProto) -> Option<()> {
     Some(())
 }
 
-fn mutate_node(rng: &mut Rng, node: &mut NodeProto, donor: &NodeProto) -> Option<()> {
+fn mutate_node(rng: &mut Rng, nodes: &mut [NodeProto], donor: &NodeProto) -> Option<()> {
+    let node = pick(rng, nodes)?;
     match rng.u8(..10) {
         0 => (node.op_type, node.domain) = (donor.op_type.clone(), donor.domain.clone()),
         1 => _ = [&mut node.input, &mut node.output][rng.usize(..2)].pop(),
@@ -117,8 +119,8 @@ fn mutate_node(rng: &mut Rng, node: &mut NodeProto, donor: &NodeProto) -> Option
             attribute.i = rng.choice(AWKWARD)?;
             attribute.f = rng.choice([0.0, -1.0, 1e30, f32::NAN])?;
             mutate_list(rng, &mut attribute.ints);
-            attribute.t.iter_mut().for_each(|tensor| _ = mutate_tensor(rng, tensor));
-            mutate_node(rng, pick(rng, &mut attribute.g.as_mut()?.node)?, donor)?;
+            attribute.t.iter_mut().for_each(|tensor| _ = mutate_tensor(rng, std::slice::from_mut(&mut **tensor)));
+            mutate_node(rng, &mut attribute.g.as_mut()?.node, donor)?;
         }
     }
     Some(())
@@ -128,11 +130,11 @@ fn mutate(rng: &mut Rng, case: &mut Case, donor: &Case) -> Option<()> {
     let main = case.model.graph.as_mut()?;
     match rng.u8(..10) {
         0 => pick(rng, &mut case.model.opset_import)?.version = rng.i64(6..30),
-        1 => mutate_tensor(rng, pick(rng, &mut main.initializer)?)?,
-        2..6 => mutate_tensor(rng, pick(rng, &mut case.inputs)?)?,
+        1 => mutate_tensor(rng, &mut main.initializer)?,
+        2..6 => mutate_tensor(rng, &mut case.inputs)?,
         _ => {
             let donor = rng.choice(&donor.model.graph.as_ref()?.node)?;
-            mutate_node(rng, pick(rng, &mut main.node)?, donor)?;
+            mutate_node(rng, &mut main.node, donor)?;
         }
     }
     Some(())
@@ -172,7 +174,7 @@ fn load_and_run(model: Vec<u8>, inputs: &[TensorProto]) -> Result<Vec<Value>> {
 
 /// Each seed makes one mutant.
 fn fuzz(cases: &[Case], seeds: std::ops::Range<u64>) {
-    set_memory_limit(Some(MEMORY_LIMIT));
+    set_memory_limit(Device::Cpu, Some(MEMORY_LIMIT)).unwrap();
     let (mut ran, mut panicked) = (0, Vec::new());
     for seed in seeds.clone() {
         let rng = &mut Rng::with_seed(seed);

@@ -134,3 +134,12 @@ fn unseeded_noise_is_not_folded() {
     let model = graph(&[], [node("y = RandomUniform()").with("shape", vec![8])], &["y"]).load().unwrap();
     assert_ne!(run::<f32>(&model, &[]), run::<f32>(&model, &[]));
 }
+
+#[test]
+fn log_softmax_keeps_the_digits_of_a_near_certainty() {
+    for to in [1, 11] {
+        let nodes = [node("a = Cast(x)").with("to", to), node("b = LogSoftmax(a)"), node("y = Cast(b)").with("to", 1)];
+        let y = apply(21, |x| graph(&[x], nodes, &["y"]), vector(&[0.0_f32, -40.0])).1;
+        assert!((y[0] / -(-40_f32).exp() - 1.0).abs() < 1e-5 && y[1] == -40.0, "{y:?}");
+    }
+}

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use tegula_core::Status;
-use tegula_runtime::{Counters, set_memory_limit};
+use tegula_runtime::{Counters, Device, set_memory_limit};
 
 use crate::build::*;
 use crate::control_flow::{choose, growing_loop};
@@ -85,7 +85,7 @@ fn memory_does_not_climb_with_new_sizes_or_stay_high() {
 #[test]
 fn constant_folding_and_runs_obey_the_memory_limit() {
     alone(|| {
-        set_memory_limit(Some(8 << 20));
+        set_memory_limit(Device::Cpu, Some(8 << 20)).unwrap();
         let folded = graph(&[], [node("y = Add(column, row)")], &["y"]);
         let folded = folded.weight("column", &[1.0_f32; 2048], &[2048, 1]).weight("row", &[1.0_f32; 2048], &[2048]);
         let outcome = folded.load().and_then(|model| model.run(&[]));
