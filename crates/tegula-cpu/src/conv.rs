@@ -65,7 +65,9 @@ pub fn pack(cpu: Cpu, conv: &Conv, weights: &Array) -> Result<Array> {
     let dense = Dense::row_major(cpu, &wide)?;
     let len = if conv.transposed { conv::packed_len_transposed } else { conv::packed_len }(cpu.isa, &filter);
     let pack = if conv.transposed { conv::pack_transposed } else { conv::pack };
-    Array::packed(weights, len * 4, |out| pack(cpu, &filter, dense.values(), bytemuck::cast_slice_mut(out)))
+    Array::packed(weights.dtype(), weights.sizes(), (), len * 4, |out| {
+        pack(cpu, &filter, dense.values(), bytemuck::cast_slice_mut(out))
+    })
 }
 
 pub fn conv(

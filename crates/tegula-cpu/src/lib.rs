@@ -13,6 +13,7 @@ mod random;
 mod reduce;
 mod rows;
 mod strided;
+mod weights;
 
 use std::sync::OnceLock;
 
@@ -71,11 +72,7 @@ impl Backend for CpuBackend {
             Op::Pad(padding) => movement::pad(cpu, inputs[0], inputs[1], padding, sizes),
             Op::Gather(axis) => indexing::gather(cpu, inputs[0], *axis, inputs[1], sizes),
             Op::GatherElements(axis) => indexing::gather_elements(cpu, inputs[0], *axis, inputs[1]),
-            Op::Pack(packing) => match &**packing {
-                Packing::MatMul => matmul::pack(cpu, inputs[0]),
-                Packing::MatMulInteger => matmul::pack_integers(cpu, inputs[0]),
-                Packing::Conv(conv) => conv::pack(cpu, conv, inputs[0]),
-            },
+            Op::Pack(packing) => pack(cpu, packing, inputs, sizes),
             _ if sizes.contains(&0) => Array::empty(dtype, sizes),
             Op::Reduce(reduction, _) if inputs[0].numel() == 0 => {
                 movement::full(cpu, reduce::of_nothing(*reduction, dtype), dtype, sizes)
@@ -114,6 +111,18 @@ impl Backend for CpuBackend {
     fn passes(&self) -> &[Pass] {
         passes::PASSES
     }
+}
+
+fn pack(cpu: Cpu, packing: &Packing, inputs: &[&Array], sizes: &[usize]) -> Result<Array> {
+    let packed = match packing {
+        Packing::MatMul => weights::pack(cpu, inputs[0]),
+        Packing::Quantize(blocks) => weights::quantize(cpu, blocks, inputs[0]),
+        Packing::Codes(blocks, _) => weights::pack_codes(cpu, blocks, inputs, sizes),
+        Packing::MatMulInteger => matmul::pack_integers(cpu, inputs[0]),
+        Packing::Conv(conv) => conv::pack(cpu, conv, inputs[0]),
+    };
+    inputs.iter().for_each(|original| original.evict());
+    packed
 }
 
 /// The type in which a kernel computes on `dtype`. Integers wrap alike at every width.

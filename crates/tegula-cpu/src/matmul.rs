@@ -7,10 +7,10 @@ use tegula_graph::op::{Epilogue, Unary};
 use tegula_simd::matmul::Rhs;
 use tegula_simd::{Activation, Cpu, Matrix, int8, matmul};
 
-use crate::elementwise::cast;
 use crate::movement::copy;
-use crate::operands::{Dense, aligned, compute};
+use crate::operands::{Dense, compute};
 use crate::reduce::{Number, with_number};
+use crate::weights;
 
 /// Below this many multiply-adds, about 5 µs, a task takes several matrices of a batch.
 const TASK_PRODUCTS: usize = 1 << 18;
@@ -75,7 +75,7 @@ fn matrix_at<T: Pod>(x: &Array, offset: usize) -> Matrix<'_, T> {
     }
 }
 
-fn matrix<T: Pod>(x: &Array) -> Matrix<'_, T> {
+pub fn matrix<T: Pod>(x: &Array) -> Matrix<'_, T> {
     matrix_at(x, x.layout().offset)
 }
 
@@ -89,22 +89,14 @@ fn as_rows(cpu: Cpu, x: &Array) -> Result<Array> {
     }
 }
 
-pub fn pack(cpu: Cpu, weights: &Array) -> Result<Array> {
-    let wide = cast(cpu, &*aligned(cpu, weights)?, DType::F32)?;
-    let len = matmul::packed_len(cpu.isa, wide.sizes()[0], wide.sizes()[1]);
-    Array::packed(weights, len * 4, |out| matmul::pack(cpu, matrix(&wide), bytemuck::cast_slice_mut(out)))
-}
-
 pub fn matmul(cpu: Cpu, inputs: &[&Array], epilogue: &Epilogue, sizes: &[usize]) -> Result<Array> {
     let (a, b, layout) = (inputs[0], inputs[1], Layout::contiguous(sizes));
     let (batch, &[rows, cols]) = sizes.split_last_chunk().expect("a product has two axes");
     let (inner, finish) = (b.sizes()[b.sizes().len() - 2], Finish::new(cpu, epilogue, inputs, &layout)?);
     if a.dtype() == DType::F32 && b.sizes()[..b.sizes().len() - 2].iter().all(|&size| size == 1) {
-        let rhs =
-            if b.is_packed() { Rhs::Packed { data: b.elements(), rows: inner, cols } } else { Rhs::Plain(matrix(b)) };
         let a = as_rows(cpu, a)?;
         return compute(DType::F32, layout, |out: &mut [f32]| {
-            matmul::matmul(cpu, matrix(&a), rhs, finish.part(0, out.len()), out)
+            weights::multiply(cpu, matrix(&a), b, finish.part(0, out.len()), out)
         });
     }
 
@@ -143,7 +135,9 @@ fn plain<T: Number>(a: Matrix<T>, b: Matrix<T>, out: &mut [T]) {
 
 pub fn pack_integers(cpu: Cpu, weights: &Array) -> Result<Array> {
     let len = int8::packed_len(cpu.isa, weights.sizes()[0], weights.sizes()[1]);
-    Array::packed(weights, len, |out| int8::pack(cpu, matrix(weights), weights.dtype() == DType::I8, out))
+    Array::packed(weights.dtype(), weights.sizes(), (), len, |out| {
+        int8::pack(cpu, matrix(weights), weights.dtype() == DType::I8, out)
+    })
 }
 
 pub fn matmul_integers(cpu: Cpu, inputs: &[&Array], epilogue: Option<&Epilogue>, sizes: &[usize]) -> Result<Array> {

@@ -42,11 +42,16 @@ impl<'a> Dense<'a> {
     }
 
     #[inline]
-    pub fn values<T: Pod>(&self) -> &[T] {
-        match self.0.numel() {
-            0 => &[],
-            count => &self.0.elements()[self.0.layout().offset..][..count],
+    pub fn bytes(&self) -> &[u8] {
+        match (self.0.numel(), self.0.dtype().size()) {
+            (0, _) => &[],
+            (count, width) => &self.0.bytes()[self.0.layout().offset * width..][..count * width],
         }
+    }
+
+    #[inline]
+    pub fn values<T: Pod>(&self) -> &[T] {
+        Some(self.bytes()).filter(|bytes| !bytes.is_empty()).map_or(&[], bytemuck::cast_slice)
     }
 }
 

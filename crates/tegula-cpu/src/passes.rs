@@ -20,8 +20,7 @@ fn pack_weights(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
         Op::Conv(conv, _) => Packing::Conv(conv.0.clone()),
         _ => return None,
     };
-    let is_packed = matches!(weights.op, Op::Pack(_)) || weights.constant().is_some_and(|array| array.is_packed());
-    if is_packed || weights.ty.shape.numel() == 0 || !weights.is_constant {
+    if weights.is_packed() || weights.ty.shape.numel() == 0 || !weights.is_constant {
         return None;
     }
     inputs[1] = r.add(Op::Pack(Box::new(packing)), &[inputs[1]])?;

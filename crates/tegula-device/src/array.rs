@@ -1,3 +1,4 @@
+use std::any::Any;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
@@ -6,6 +7,7 @@ use bytemuck::Pod;
 use tegula_core::{DType, Element, Layout, Result, Scalar, TensorType, ensure, error, with_element};
 
 use crate::SharedBytes;
+use crate::pool::Block;
 use crate::storage::Storage;
 
 /// A strided view of elements in memory: what a tensor holds once it has been computed.
@@ -14,7 +16,6 @@ pub struct Array {
     storage: Arc<Storage>,
     dtype: DType,
     layout: Layout,
-    packed: bool,
 }
 
 /// The bytes that a dense array takes, if they can be addressed.
@@ -46,15 +47,21 @@ impl Array {
     pub fn written(dtype: DType, layout: Layout, write: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<Array> {
         let mut storage = Storage::new(byte_count(dtype, &layout.sizes)?)?;
         write(storage.bytes_mut().unwrap_or_default())?;
-        Ok(Array { storage: Arc::new(storage), dtype, layout, packed: false })
+        Ok(Array { storage: Arc::new(storage), dtype, layout })
     }
 
     /// Weights in a back end's own arrangement. They keep their type, but only the op they were made for can read them.
-    pub fn packed(like: &Array, bytes: usize, write: impl FnOnce(&mut [u8])) -> Result<Array> {
-        let mut storage = Storage::new(bytes)?;
-        write(storage.bytes_mut().unwrap_or_default());
-        let layout = Layout::contiguous(&[]).broadcast(like.sizes());
-        Ok(Array { storage: Arc::new(storage), dtype: like.dtype, layout, packed: true })
+    pub fn packed(
+        dtype: DType,
+        sizes: &[usize],
+        label: impl Any + Send + Sync,
+        bytes: usize,
+        write: impl FnOnce(&mut [u8]),
+    ) -> Result<Array> {
+        let mut block = Block::new(bytes)?;
+        write(block.bytes_mut());
+        let storage = Arc::new(Storage::Packed(block, Box::new(label)));
+        Ok(Array { storage, dtype, layout: Layout::contiguous(&[]).broadcast(sizes) })
     }
 
     pub fn from_slice<T: Element>(values: &[T], sizes: &[usize]) -> Result<Array> {
@@ -73,7 +80,7 @@ impl Array {
         let mut storage = Storage::Inline([0; _], dtype.size());
         let bytes = storage.bytes_mut().unwrap_or_default();
         with_element!(dtype, T => bytes.copy_from_slice(bytemuck::bytes_of(&value.to::<T>().store())));
-        Array { storage: Arc::new(storage), dtype, layout: Layout::contiguous(&[]), packed: false }
+        Array { storage: Arc::new(storage), dtype, layout: Layout::contiguous(&[]) }
     }
 
     /// Borrows contiguous elements, which need not be aligned.
@@ -86,7 +93,7 @@ impl Array {
             return Array::empty(dtype, sizes);
         }
         let storage = Arc::new(Storage::Borrowed(bytes.clone(), range));
-        Ok(Array { storage, dtype, layout: Layout::contiguous(sizes), packed: false })
+        Ok(Array { storage, dtype, layout: Layout::contiguous(sizes) })
     }
 
     /// Another view of the same storage.
@@ -102,11 +109,10 @@ impl Array {
         Ok(self.view(self.layout.broadcast(sizes)))
     }
 
-    /// The same bits as elements of another type of the same size.
+    /// A view of the same storage as elements of another type.
     #[must_use]
-    pub fn reinterpret(&self, dtype: DType) -> Array {
-        assert_eq!(dtype.size(), self.dtype.size());
-        Array { dtype, ..self.clone() }
+    pub fn reinterpret(&self, dtype: DType, layout: Layout) -> Array {
+        Array { dtype, ..self.view(layout) }
     }
 
     #[inline]
@@ -136,7 +142,12 @@ impl Array {
 
     #[inline]
     pub fn is_packed(&self) -> bool {
-        self.packed
+        matches!(*self.storage, Storage::Packed(..))
+    }
+
+    /// The label that a packed array was given, if it is a `T`.
+    pub fn packing<T: Any>(&self) -> Option<&T> {
+        if let Storage::Packed(_, label) = &*self.storage { label.downcast_ref() } else { None }
     }
 
     /// False only for borrowed bytes, which can be moved but must be copied before arithmetic.

@@ -1,3 +1,4 @@
+use std::any::Any;
 use std::ops::Range;
 use std::sync::LazyLock;
 
@@ -17,7 +18,9 @@ static POISON: LazyLock<bool> = LazyLock::new(|| std::env::var_os("TEGULA_POISON
 pub enum Storage {
     Inline([u64; INLINE_BYTES / 8], usize),
     Pooled(Block),
-    /// The only kind that can be misaligned, or read-only.
+    /// A back end's own arrangement, with its label for that.
+    Packed(Block, Box<dyn Any + Send + Sync>),
+    /// The only kind that can be misaligned.
     Borrowed(SharedBytes, Range<usize>),
 }
 
@@ -36,7 +39,7 @@ impl Storage {
     pub fn bytes(&self) -> &[u8] {
         match self {
             Storage::Inline(words, len) => &bytemuck::cast_slice(words)[..*len],
-            Storage::Pooled(block) => block.bytes(),
+            Storage::Pooled(block) | Storage::Packed(block, _) => block.bytes(),
             Storage::Borrowed(shared, range) => &shared.as_ref()[range.clone()],
         }
     }
@@ -46,7 +49,7 @@ impl Storage {
         match self {
             Storage::Inline(words, len) => Some(&mut bytemuck::cast_slice_mut(words)[..*len]),
             Storage::Pooled(block) => Some(block.bytes_mut()),
-            Storage::Borrowed(..) => None,
+            Storage::Packed(..) | Storage::Borrowed(..) => None,
         }
     }
 }

@@ -26,6 +26,11 @@ pub struct Node {
 }
 
 impl Node {
+    /// Whether only the op that these weights were packed for can read them.
+    pub fn is_packed(&self) -> bool {
+        matches!(self.op, Op::Pack(_)) || self.constant().is_some_and(Array::is_packed)
+    }
+
     pub fn constant(&self) -> Option<&Array> {
         match &self.op {
             Op::Constant(constant) => Some(&constant.0),

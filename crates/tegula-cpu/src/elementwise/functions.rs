@@ -67,7 +67,7 @@ fn select<T: Pod>(operands: &[&[u8]], out: &mut [u8]) {
     }
 }
 
-fn cast(isa: Isa, from: DType, to: DType, x: &[u8], out: &mut [u8]) {
+pub fn cast(isa: Isa, from: DType, to: DType, x: &[u8], out: &mut [u8]) {
     match (from, to) {
         (DType::F16, DType::F32) => cast_slice::<u8, f16>(x).convert_to_f32_slice(cast_slice_mut(out)),
         (DType::F32, DType::F16) => cast_slice_mut::<u8, f16>(out).convert_from_f32_slice(cast_slice(x)),

@@ -151,6 +151,20 @@ pub enum Packing {
     MatMul,
     MatMulInteger,
     Conv(Conv),
+    /// For a matrix product, quantised on the way. The result counts as `f32`.
+    Quantize(Blocks),
+    /// For a matrix product with this inner extent, from codes `u8[n, blocks, bytes]`, scales `f32[n, blocks]` and
+    /// optionally zero points like them. The result counts as `f32[k, n]`.
+    Codes(Blocks, usize),
+}
+
+/// Integer weights with a scale for each `len` of them along the inner axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Blocks {
+    pub bits: usize,
+    pub len: usize,
+    /// Whether the other side of the product may be rounded to 8 bits within each block.
+    pub rounds_activations: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -3,7 +3,7 @@
 
 use tegula_core::{DType, Dim, MAX_RANK, Result, Shape, TensorType, bail, ensure};
 
-use super::{Conv, Epilogue, Op, Padding, Reduction, Window};
+use super::{Blocks, Conv, Epilogue, Op, Packing, Padding, Reduction, Window};
 
 impl Op {
     /// The type of the result. An extent that only running the op can tell is [`Dim::UNDEFINED`].
@@ -22,7 +22,8 @@ impl Op {
             (Op::Iota(len), []) => TensorType::new(DType::I64, [len]),
             (Op::FullOf(shape), [value]) => fill(checked(like(value, shape.clone()))?, value)?,
             (Op::Fill, [target, value]) => fill(target.clone(), value)?,
-            (Op::NameValues(_) | Op::Contiguous | Op::Pack(_), [x]) => x.clone(),
+            (Op::NameValues(_) | Op::Contiguous, [x]) => x.clone(),
+            (Op::Pack(packing), [x, per_block @ ..]) => packed(packing, x, per_block)?,
             (Op::NameExtents(names), [x]) => {
                 like(x, names.iter().fold(x.shape.clone(), |shape, (axis, name)| shape.with(*axis, name.clone())))
             }
@@ -252,6 +253,21 @@ fn matmul(a: &Shape, b: &Shape) -> Result<Shape> {
     shape.push(rows);
     shape.push(cols);
     Ok(shape)
+}
+
+fn packed(packing: &Packing, x: &TensorType, per_block: &[TensorType]) -> Result<TensorType> {
+    let (Packing::Quantize(Blocks { bits, len, .. }) | Packing::Codes(Blocks { bits, len, .. }, _)) = *packing else {
+        return Ok(x.clone());
+    };
+    ensure!(bits == 4 || bits == 8, Unsupported, "weights can have 4 or 8 bits, not {bits}");
+    let valid = len.is_multiple_of(8) && (8..=1 << 16).contains(&len);
+    ensure!(valid, Unsupported, "a block must be a multiple of 8 weights, up to 65536, not {len}");
+    let Packing::Codes(_, inner) = *packing else { return Ok(TensorType::new(DType::F32, &floats(x)?.shape)) };
+    let blocks = [of_dtype(x, DType::U8, "codes")?.shape[0].clone(), inner.div_ceil(len).into()];
+    for shape in per_block.iter().map(|other| &other.shape[..]).chain([&x.shape[..2]]) {
+        agree(shape, &blocks, "the blocks given and those needed")?;
+    }
+    Ok(TensorType::new(DType::F32, [inner.into(), blocks[0].clone()]))
 }
 
 /// Checks an epilogue's inputs against the product.

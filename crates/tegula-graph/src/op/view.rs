@@ -23,7 +23,7 @@ impl Op {
                 let start = start.as_i64().unwrap_or_default() as usize;
                 Some(x.view(layout.slice(*axis, start, result.shape.sizes()?[*axis], *step)))
             }
-            Op::Bitcast(dtype) => Some(x.reinterpret(*dtype)),
+            Op::Bitcast(dtype) => Some(x.reinterpret(*dtype, layout.clone())),
             Op::Contiguous => layout.is_contiguous().then(|| x.clone()),
             Op::NameValues(_) | Op::NameExtents(_) => Some(x.clone()),
             _ => None,

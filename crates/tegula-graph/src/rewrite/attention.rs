@@ -42,7 +42,7 @@ fn attention(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
 
     let (rank, shape) = (r[id].ty.rank(), r[id].ty.shape.clone());
     let mut inputs = vec![query, transposed_key, value];
-    if !(3..=4).contains(&rank) || !inputs.iter().all(|&x| r.is_f32(x)) {
+    if !(3..=4).contains(&rank) || !inputs.iter().all(|&x| r.is_f32(x) && !r[x].is_packed()) {
         return None;
     }
     // Products and masks broadcast every which way, so each input is spread over the whole batch and all heads.
