@@ -2,7 +2,7 @@
 
 use tegula::{DType, Device, Status, Stream, Tensor, TensorSpec, ops, shape, trace};
 
-fn main() -> tegula::Result<()> {
+pub fn main() -> tegula::Result<()> {
     let big = (1_i64 << 53) + 1;
     assert_eq!(ops::full([2], big, DType::I64)?.to_vec::<i64>()?, [big, big]);
 

@@ -1,0 +1,9 @@
+//! The public API, as a user calls it.
+
+mod contract;
+mod fusion;
+mod kernels;
+mod ops;
+mod programs;
+mod support;
+mod tracing;

@@ -1,0 +1,72 @@
+use fastrand::Rng;
+use tegula::{CompileOptions, DType, Device, Model, Result, Tensor, TensorSpec, ops, trace};
+
+pub fn tensor<T: tegula::Element>(values: &[T], shape: &[usize]) -> Tensor {
+    Tensor::from_slice(values, shape).unwrap()
+}
+
+pub fn vector<T: tegula::Element>(values: &[T]) -> Tensor {
+    tensor(values, &[values.len()])
+}
+
+/// Floats between -1 and 1, in a layout that is often permuted, offset or has gaps.
+pub fn random(rng: &mut Rng, sizes: &[usize]) -> Tensor {
+    let mut order: Vec<i64> = (0..sizes.len() as i64).collect();
+    if rng.bool() {
+        rng.shuffle(&mut order);
+    }
+    let steps: Vec<usize> = sizes.iter().map(|_| if rng.u8(..6) == 0 { 2 } else { 1 }).collect();
+    let stored: Vec<usize> = order.iter().map(|&axis| (sizes[axis as usize] + 1) * steps[axis as usize] - 1).collect();
+    let values: Vec<f32> = (0..stored.iter().product()).map(|_| rng.f32() * 2.0 - 1.0).collect();
+    let back: Vec<i64> =
+        (0..order.len() as i64).map(|axis| order.iter().position(|&at| at == axis).unwrap() as i64).collect();
+    let cut = |x: Tensor, (axis, &step): (i64, &usize)| ops::slice(&x, axis, step - 1, i64::MAX, step as i64).unwrap();
+    (0..).zip(&steps).fold(tensor(&values, &stored).permute(back).unwrap(), cut)
+}
+
+pub fn values(x: &Tensor) -> Vec<f64> {
+    x.cast(DType::F64).unwrap().to_vec().unwrap()
+}
+
+pub fn wide(x: &Tensor) -> Tensor {
+    x.cast(DType::F64).unwrap()
+}
+
+/// Each error is at most `tolerance` times the larger of 1 and the expected value.
+#[track_caller]
+pub fn assert_close(actual: &Tensor, expected: &Tensor, tolerance: f64, case: impl std::fmt::Debug) {
+    assert_eq!(actual.sizes().unwrap(), expected.sizes().unwrap(), "{case:?}");
+    for (index, (a, e)) in values(actual).into_iter().zip(values(expected)).enumerate() {
+        let close =
+            a == e || (a.is_nan() && e.is_nan()) || (a - e).abs() <= tolerance * e.abs().max(1.0) && e.is_finite();
+        assert!(close, "element {index} is {a}, not {e}, in {case:?}");
+    }
+}
+
+#[track_caller]
+pub fn code<T: std::fmt::Debug>(result: Result<T>) -> &'static str {
+    result.unwrap_err().code_name()
+}
+
+pub type Function<'a> = &'a dyn Fn(&[Tensor]) -> Result<Vec<Tensor>>;
+
+/// Checks that a function gives the same eagerly, traced, and optimised, on each set of inputs.
+#[track_caller]
+pub fn check_all_ways(specs: &[TensorSpec], runs: &[Vec<Tensor>], function: Function) -> Model {
+    let graph = trace(specs, function).unwrap();
+    let plain = graph.compile(CompileOptions::new(Device::Cpu).optimize(false).threads(1)).unwrap();
+    let optimized = graph.compile(CompileOptions::new(Device::Cpu).threads(3)).unwrap();
+    for inputs in runs {
+        let expected = function(inputs).unwrap();
+        for (model, tolerance) in [(&plain, 1e-6), (&optimized, 1e-4)] {
+            let case = || format!("{inputs:?} through\n{graph}\ncompiled to\n{}", model.graph());
+            let outputs = model.run(inputs).unwrap_or_else(|error| panic!("{error}, for {}", case()));
+            assert_eq!(outputs.len(), expected.len());
+            for (output, expected) in outputs.iter().zip(&expected) {
+                assert_eq!(output.dtype(), expected.dtype());
+                assert_close(output, expected, tolerance, format_args!("{}", case()));
+            }
+        }
+    }
+    optimized
+}
