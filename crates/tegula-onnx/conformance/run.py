@@ -5,7 +5,9 @@ Fails if any case crashes, or fails without being listed in known_failures.txt.
 """
 
 import argparse
+import copy
 import fnmatch
+import itertools
 import os
 import subprocess
 import sys
@@ -13,6 +15,7 @@ import tempfile
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +27,14 @@ from onnx.backend.test.loader import load_model_tests
 
 KNOWN_FAILURES = Path(__file__).with_name("known_failures.txt")
 SECONDS_PER_RUN = 120
+
+
+class Form(Enum):
+    """Each case runs in every form, as each takes an operator down another path."""
+
+    AS_GIVEN = "as given"
+    FREE_SIZES = "with free sizes"
+    WEIGHTS = "with free sizes, and all inputs but the first as weights"
 
 
 @dataclass(frozen=True)
@@ -75,12 +86,26 @@ def tolerances(case: TestCase, dtype: str) -> tuple[float, float]:
     return rtol, max(case.atol, 1e-3) if is_fourier else case.atol
 
 
-def run_data_set(command: list[str], case: TestCase, inputs: Any, outputs: Any, folder: Path) -> Failure | None:
+def write_case(model: onnx.ModelProto, inputs: Any, form: Form, folder: Path) -> None:
+    model = copy.deepcopy(model)
+    files = []
+    for value, info in zip(inputs, model.graph.input, strict=False):
+        data = encode(value, info.type)
+        if form is Form.WEIGHTS and files and info.type.HasField("tensor_type"):
+            model.graph.initializer.append(onnx.TensorProto.FromString(data))
+            model.graph.initializer[-1].name = info.name
+        else:
+            files.append(data)
+        if form is not Form.AS_GIVEN:
+            for dim in info.type.tensor_type.shape.dim:
+                dim.Clear()
+    onnx.save(model, folder / "model.onnx")
+    for index, data in enumerate(files):
+        (folder / f"input_{index}.pb").write_bytes(data)
+
+
+def check_outputs(command: list[str], case: TestCase, outputs: Any, folder: Path) -> Failure | None:
     assert case.model is not None
-    graph = case.model.graph
-    onnx.save(case.model, folder / "model.onnx")
-    for index, (value, info) in enumerate(zip(inputs, graph.input, strict=False)):
-        (folder / f"input_{index}.pb").write_bytes(encode(value, info.type))
     arguments = [str(folder / "model.onnx"), "--data", str(folder), "-o", str(folder), "--format", "pb"]
     try:
         process = subprocess.run(command + arguments, capture_output=True, text=True, timeout=SECONDS_PER_RUN)
@@ -89,7 +114,7 @@ def run_data_set(command: list[str], case: TestCase, inputs: Any, outputs: Any, 
     if process.returncode != 0:
         return Failure(process.stderr, crashed=process.returncode != 1)
     try:
-        for index, (value, info) in enumerate(zip(outputs, graph.output, strict=False)):
+        for index, (value, info) in enumerate(zip(outputs, case.model.graph.output, strict=False)):
             actual = decode((folder / f"output_{index}.pb").read_bytes(), info.type)
             assert_agrees(actual, decode(encode(value, info.type), info.type), case)
     except AssertionError as error:
@@ -98,10 +123,12 @@ def run_data_set(command: list[str], case: TestCase, inputs: Any, outputs: Any, 
 
 
 def run_case(command: list[str], case: TestCase) -> Failure | None:
-    for inputs, outputs in case.data_sets or []:
+    assert case.model is not None
+    for form, (inputs, outputs) in itertools.product(Form, case.data_sets or []):
         with tempfile.TemporaryDirectory() as folder:
-            if failure := run_data_set(command, case, inputs, outputs, Path(folder)):
-                return failure
+            write_case(case.model, inputs, form, Path(folder))
+            if failure := check_outputs(command, case, outputs, Path(folder)):
+                return Failure(f"{form.value}: {failure.message}", failure.crashed)
     return None
 
 
