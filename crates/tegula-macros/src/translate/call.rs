@@ -1,0 +1,253 @@
+//! Calls: to helpers, to the library, and to the maths methods that numbers and tiles share.
+
+use proc_macro2::{TokenStream, TokenTree};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{
+    Expr, ExprCall, ExprMethodCall, GenericArgument, Ident, Path, PathArguments, Result, parse_quote,
+    parse_quote_spanned,
+};
+
+use super::expression::marker;
+use super::{Origin, Translator, block_name, refuse, ungrouped};
+
+/// The functions in `tile::` whose first argument is a shape. `TYPED` ones also take an element type.
+const SHAPED: &[&str] =
+    &["arange", "iota", "from_fn", "for_each", "generate", "random", "random_range", "random_int", "random_bits"];
+const TYPED: &[&str] = &["full", "zeros", "ones", "empty", "stack"];
+/// The methods whose first argument is a shape.
+const SHAPED_METHODS: &[&str] =
+    &["load", "load_or", "load_masked", "load_indexed", "view", "slice", "reshape", "broadcast", "pop"];
+
+const UNARY: &[&str] = &[
+    "abs",
+    "signum",
+    "sqrt",
+    "rsqrt",
+    "exp",
+    "exp2",
+    "ln",
+    "log2",
+    "log10",
+    "sin",
+    "cos",
+    "tan",
+    "asin",
+    "acos",
+    "atan",
+    "sinh",
+    "cosh",
+    "tanh",
+    "erf",
+    "sigmoid",
+    "floor",
+    "ceil",
+    "trunc",
+    "round",
+    "round_ties_even",
+];
+const BINARY: &[&str] = &["min", "max", "minimum", "maximum", "powf", "atan2"];
+
+/// Which argument of a method is an axis.
+fn axis_argument(method: &str) -> Option<usize> {
+    match method {
+        "sum_axis" | "min_axis" | "max_axis" | "reduce_axis" | "pick" | "gather" | "squeeze" => Some(0),
+        "load_indexed" | "store_indexed" | "atomic_add_indexed" => Some(2),
+        _ => None,
+    }
+}
+
+fn camel_case(name: &str) -> String {
+    name.split('_').flat_map(|word| [word[..1].to_uppercase(), word[1..].to_owned()]).collect()
+}
+
+impl Translator {
+    /// This copy of the function at `path`.
+    pub(super) fn callee(&self, path: &Path) -> TokenStream {
+        let mut segments: Vec<_> = path.segments.iter().cloned().collect();
+        let (Some(mut last), false) = (segments.pop(), self.on_cpu()) else { return path.to_token_stream() };
+        let (span, root) = (last.ident.span(), path.leading_colon);
+        if let Some(owner) = segments.last_mut().filter(|owner| owner.ident.to_string().starts_with(char::is_uppercase))
+        {
+            // An expression infers the `T` of `Vec3::new`, where a type would take its default.
+            if owner.arguments.is_none() && ["Vec2", "Vec3", "Vec4", "Quat"].iter().any(|name| owner.ident == name) {
+                owner.arguments = PathArguments::AngleBracketed(parse_quote!(<_>));
+            }
+            let support = self.support(span);
+            return quote_spanned!(span=> <#support::Staged<#root #(#segments)::*>>::#last);
+        }
+        let generics = std::mem::take(&mut last.arguments);
+        quote_spanned!(span=> #root #(#segments::)* #last::staged #generics)
+    }
+
+    pub(super) fn call(&mut self, call: &ExprCall, has_type: bool) -> Result<TokenStream> {
+        let Expr::Path(function) = ungrouped(&call.func) else {
+            return refuse(&call.func, "a kernel calls functions by name");
+        };
+        let (span, mut path, arguments) = (call.span(), function.path.clone(), Vec::from_iter(&call.args));
+        if self.local(&call.func).is_some() {
+            let arguments = self.arguments(&arguments)?;
+            return Ok(quote_spanned!(span=> #path(#(#arguments),*)));
+        }
+        let names: Vec<_> = path.segments.iter().map(|segment| segment.ident.to_string()).collect();
+        let names: Vec<_> = names.iter().map(String::as_str).collect();
+        let arguments = match (&names[..], &arguments[..]) {
+            ([.., "tile", "position" | "grid"], []) => return self.ask_grid(&path),
+            ([.., "tile", name], [shape, rest @ ..]) if SHAPED.contains(name) || TYPED.contains(name) => {
+                let shape = self.shape(shape)?;
+                let rest = match *name {
+                    name if TYPED.contains(&name) => self.element_type(&mut path, rest, has_type)?,
+                    "arange" if !has_type => self.of_one_type(rest)?,
+                    _ => self.arguments(rest)?,
+                };
+                [vec![shape], rest].concat()
+            }
+            ([ty @ ("f32" | "f64" | "i32" | "i64" | "u32" | "u64"), method], [receiver, rest @ ..]) => {
+                let (ty, method, typed) = (Ident::new(ty, span), Ident::new(method, span), self.temporary());
+                return self
+                    .block(&parse_quote_spanned!(span=> { let #typed: #ty = #receiver; #typed.#method(#(#rest),*) }));
+            }
+            ([.., "new"], _) if !has_type && path.segments.iter().all(|segment| segment.arguments.is_none()) => {
+                self.of_one_type(&arguments)?
+            }
+            _ => self.arguments(&arguments)?,
+        };
+        let callee = self.callee(&path);
+        Ok(quote_spanned!(span=> #callee(#(#arguments),*)))
+    }
+
+    fn arguments(&mut self, arguments: &[&Expr]) -> Result<Vec<TokenStream>> {
+        arguments.iter().map(|argument| self.expression(argument)).collect()
+    }
+
+    /// Arguments of one type, which is settled here if all of them are numbers.
+    fn of_one_type(&mut self, arguments: &[&Expr]) -> Result<Vec<TokenStream>> {
+        if arguments.iter().all(|argument| super::literal::untyped_number(argument).is_some()) {
+            return arguments.iter().map(|argument| self.untyped(argument)).collect();
+        }
+        self.arguments(arguments)
+    }
+
+    fn ask_grid(&self, path: &Path) -> Result<TokenStream> {
+        if self.origin != Origin::Kernel {
+            return refuse(path, "only a kernel knows where it runs: pass this to the helper as an argument");
+        }
+        let (span, support, name) = (path.span(), self.support(path.span()), path.segments.last());
+        let block = self.on_cpu().then(block_name);
+        Ok(quote_spanned!(span=> #support::#name(#block)))
+    }
+
+    /// Completes `tile::zeros::<T>`, which leaves out the other generic arguments, or else `tile::zeros`.
+    fn element_type(&mut self, path: &mut Path, values: &[&Expr], has_type: bool) -> Result<Vec<TokenStream>> {
+        let span = path.span();
+        let last = path.segments.last_mut().expect("a path has a segment");
+        match (&mut last.arguments, last.ident == "full") {
+            (PathArguments::AngleBracketed(generics), _) => {
+                generics.args.extend(std::iter::repeat_n::<GenericArgument>(parse_quote!(_), 1 + values.len()));
+                return values.iter().map(|value| self.exact(value)).collect();
+            }
+            (_, true) => *path = parse_quote_spanned!(span=> ::tegula::tile::__private::full_of),
+            (arguments, false) if !has_type => *arguments = PathArguments::AngleBracketed(parse_quote!(::<f32, _>)),
+            (_, false) => {}
+        }
+        values.iter().map(|value| if has_type { self.expression(value) } else { self.untyped(value) }).collect()
+    }
+
+    pub(super) fn method_call(&mut self, call: &ExprMethodCall) -> Result<TokenStream> {
+        let ExprMethodCall { receiver, method, turbofish, .. } = call;
+        let (name, span, arguments) = (method.to_string(), method.span(), Vec::from_iter(&call.args));
+        if let Some(maths) = self.maths(call, &name, &arguments)? {
+            return Ok(maths);
+        }
+        let receiver = self.place(receiver)?;
+        let receiver = if self.on_cpu() { receiver } else { quote_spanned!(span=> #receiver.as_receiver()) };
+        if let ("select", [yes, no]) = (name.as_str(), &arguments[..]) {
+            return self.with_operands(yes, no, |yes, no| quote_spanned!(span=> #receiver.#method(*#yes, *#no)));
+        }
+        let arguments = arguments.iter().enumerate().map(|(position, argument)| match position {
+            0 if SHAPED_METHODS.contains(&name.as_str()) => self.shape(argument),
+            _ if axis_argument(&name) == Some(position) => self.axis(argument),
+            _ => self.expression(argument),
+        });
+        let arguments = arguments.collect::<Result<Vec<_>>>()?;
+        Ok(quote_spanned!(span=> #receiver.#method #turbofish(#(#arguments),*)))
+    }
+
+    /// Methods that are operators in all but spelling. Left as methods, `f32`'s own would take their place.
+    fn maths(&mut self, call: &ExprMethodCall, name: &str, arguments: &[&Expr]) -> Result<Option<TokenStream>> {
+        let (span, support, value) = (call.method.span(), self.support(call.method.span()), &*call.receiver);
+        let x = self.temporary();
+        let composed: Expr = match (name, arguments) {
+            (_, []) if UNARY.contains(&name) => {
+                let (operator, value) = (marker(&camel_case(name), span), self.place(value)?);
+                return Ok(Some(quote_spanned!(span=> #support::unary(#operator, #value.as_operand()))));
+            }
+            (_, [other]) if BINARY.contains(&name) => {
+                return self.apply("binary", &camel_case(name), span, value, other).map(Some);
+            }
+            ("clamp", [low, high]) => parse_quote_spanned!(span=> (#value).maximum(#low).minimum(#high)),
+            ("mul_add", [factor, term]) => parse_quote_spanned!(span=> (#value) * (#factor) + (#term)),
+            ("powi", [power]) => parse_quote_spanned!(span=> ::tegula::tile::__private::powi(#value, #power)),
+            ("recip", []) => parse_quote_spanned!(span=> 1 / (#value)),
+            ("is_nan", []) => parse_quote_spanned!(span=> { let #x = #value; #x != #x }),
+            ("is_finite", []) => parse_quote_spanned!(span=> (#value) * 0.0 == 0.0),
+            ("is_infinite", []) => parse_quote_spanned!(span=> { let #x = #value; (#x == #x) & !#x.is_finite() }),
+            _ => return Ok(None),
+        };
+        let composed = self.expression(&composed)?;
+        Ok(Some(quote_spanned!(span=> (#composed))))
+    }
+
+    /// `4` or `[M, N]` as a value of a shape type.
+    fn shape(&mut self, expr: &Expr) -> Result<TokenStream> {
+        let extents = match ungrouped(expr) {
+            Expr::MethodCall(call) if call.method == "shape" => return self.expression(expr),
+            Expr::Call(_) if self.origin == Origin::Library => return self.expression(expr),
+            Expr::Path(_) if self.origin == Origin::Library && self.local(expr).is_some() => {
+                return self.expression(expr);
+            }
+            Expr::Array(array) => Vec::from_iter(&array.elems),
+            extent => vec![extent],
+        };
+        if !(1..=4).contains(&extents.len()) {
+            return refuse(expr, "a tile has 1 to 4 axes");
+        }
+        if let Some(zero) = extents.iter().find(|extent| extent.to_token_stream().to_string() == "0") {
+            return refuse(zero, "a tile's extents are positive");
+        }
+        let (span, support) = (expr.span(), self.support(expr.span()));
+        let name = Ident::new(&format!("Shape{}", extents.len()), span);
+        let extents =
+            extents.iter().map(|extent| self.compile_time(extent, "a tile's shape")).collect::<Result<Vec<_>>>()?;
+        Ok(quote_spanned!(span=> #support::shape::<::tegula::tile::#name<#(#extents),*>>()))
+    }
+
+    fn axis(&mut self, expr: &Expr) -> Result<TokenStream> {
+        let (span, support, axis) = (expr.span(), self.support(expr.span()), self.compile_time(expr, "an axis")?);
+        Ok(quote_spanned!(span=> #support::axis::<#axis>()))
+    }
+
+    /// An expression as a const generic argument.
+    fn compile_time(&self, expr: &Expr, what: &str) -> Result<TokenStream> {
+        if let Some(variable) = self.first_local(expr.to_token_stream()) {
+            let advice = "use a number, a `const` or a const generic parameter";
+            return refuse(
+                &variable,
+                format!("{what} is fixed at compile time, but `{variable}` is a run-time value: {advice}"),
+            );
+        }
+        Ok(match ungrouped(expr) {
+            Expr::Path(path) if self.const_generics.iter().any(|name| path.path.is_ident(name)) => quote!(#path),
+            Expr::Lit(_) | Expr::Unary(_) => quote_spanned!(expr.span()=> { #expr }),
+            _ => quote_spanned!(expr.span()=> { (#expr) as usize }),
+        })
+    }
+
+    fn first_local(&self, tokens: TokenStream) -> Option<Ident> {
+        tokens.into_iter().find_map(|token| match token {
+            TokenTree::Ident(name) => self.locals.iter().any(|local| local.name == name).then_some(name),
+            TokenTree::Group(group) => self.first_local(group.stream()),
+            _ => None,
+        })
+    }
+}

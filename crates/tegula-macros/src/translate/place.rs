@@ -1,0 +1,170 @@
+//! Variables, fields and subscripts: reading, borrowing and assigning them.
+
+use proc_macro2::TokenStream;
+use quote::{ToTokens, quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{Expr, ExprIndex, ExprReference, Member, Result, UnOp, parse_quote, parse_quote_spanned};
+
+use super::literal::untyped_number;
+use super::{Translator, refuse, ungrouped};
+
+/// What `place` is a part of.
+fn base(place: &Expr) -> Option<&Expr> {
+    match ungrouped(place) {
+        Expr::Field(field) => Some(&field.base),
+        Expr::Index(subscript) => Some(&subscript.expr),
+        Expr::Unary(unary) if matches!(unary.op, UnOp::Deref(_)) => Some(&unary.expr),
+        _ => None,
+    }
+}
+
+/// The same part of another base.
+fn rebased(place: &Expr, base: Expr) -> Expr {
+    let mut place = ungrouped(place).clone();
+    match &mut place {
+        Expr::Field(field) => *field.base = base,
+        Expr::Index(subscript) => *subscript.expr = base,
+        Expr::Unary(unary) => *unary.expr = base,
+        _ => {}
+    }
+    place
+}
+
+/// An element has no address: it is read and written whole, by value.
+fn is_in_element(place: &Expr) -> bool {
+    matches!(ungrouped(place), Expr::Index(_)) || base(place).is_some_and(is_in_element)
+}
+
+impl Translator {
+    /// An expression that is not copied, if it names a variable or a part of one.
+    pub(super) fn place(&mut self, expr: &Expr) -> Result<TokenStream> {
+        let expr = ungrouped(expr);
+        let (span, support) = (expr.span(), self.support(expr.span()));
+        match expr {
+            Expr::Path(_) if self.local(expr).is_some() => Ok(quote!(#expr)),
+            Expr::Unary(unary) if matches!(unary.op, UnOp::Deref(_)) => {
+                let reference = self.place(&unary.expr)?;
+                Ok(match self.on_cpu() {
+                    true => quote_spanned!(span=> (*#reference)),
+                    false => quote_spanned!(span=> #support::dereference(#reference)),
+                })
+            }
+            Expr::Field(field) => {
+                let (base, member, whole) = (self.place(&field.base)?, &field.member, self.temporary());
+                Ok(match member {
+                    _ if self.on_cpu() => quote_spanned!(span=> #base.#member),
+                    Member::Named(_) => quote_spanned!(span=> #base.field(|#whole| &#whole.#member)),
+                    Member::Unnamed(_) => quote_spanned!(span=> #support::items(#base).#member),
+                })
+            }
+            _ => {
+                let value = self.untyped(expr)?;
+                Ok(quote_spanned!(span=> (#value)))
+            }
+        }
+    }
+
+    pub(super) fn operand(&mut self, expr: &Expr) -> Result<TokenStream> {
+        let place = self.place(expr)?;
+        Ok(quote_spanned!(expr.span()=> &#place))
+    }
+
+    /// The value that a place holds now, whatever is assigned to it later.
+    pub(super) fn read(&mut self, expr: &Expr) -> Result<TokenStream> {
+        let (place, support) = (self.place(expr)?, self.support(expr.span()));
+        Ok(if self.on_cpu() { place } else { quote_spanned!(expr.span()=> #support::read(#place)) })
+    }
+
+    pub(super) fn subscript(&mut self, subscript: &ExprIndex) -> Result<TokenStream> {
+        let (base, index) = (self.place(&subscript.expr)?, self.untyped(&subscript.index)?);
+        Ok(quote_spanned!(subscript.bracket_token.span.join()=> #base.subscript(#index)))
+    }
+
+    pub(super) fn reference(&mut self, reference: &ExprReference) -> Result<TokenStream> {
+        let ExprReference { mutability, expr, .. } = reference;
+        if mutability.is_some() && is_in_element(expr) {
+            return refuse(reference, "an element cannot be borrowed mutably: copy it, change it and assign it back");
+        }
+        let (span, support, place) = (reference.span(), self.support(reference.span()), self.place(expr)?);
+        Ok(if self.on_cpu() { quote_spanned!(span=> &#mutability #place) } else { quote!(#support::borrow(#place)) })
+    }
+
+    pub(super) fn assign(&mut self, target: &Expr, value: &Expr) -> Result<TokenStream> {
+        let (span, value) = (target.span(), self.expression(value)?);
+        if !is_in_element(target) && !matches!(target, Expr::Tuple(_)) {
+            return self.store(target, value);
+        }
+        let (name, mut indices) = (self.temporary(), TokenStream::new());
+        let target = self.fix_indices(target, &mut indices)?;
+        let store = self.store(&target, name.to_token_stream())?;
+        Ok(quote_spanned!(span=> { let #name = #value; #indices #store }))
+    }
+
+    /// `target op= operand`. As with Rust's own numbers, the operand is evaluated first.
+    pub(super) fn update(
+        &mut self,
+        target: &Expr,
+        operand: &Expr,
+        combine: impl FnOnce(&mut Self, &Expr, &Expr) -> Result<TokenStream>,
+    ) -> Result<TokenStream> {
+        let mut before = TokenStream::new();
+        let is_plain = untyped_number(operand).is_some() || self.local(operand).is_some();
+        let operand = if is_plain { operand.clone() } else { self.evaluate_once(operand, &mut before)? };
+        let target = self.fix_indices(target, &mut before)?;
+        let (name, value) = (self.temporary(), combine(self, &target, &operand)?);
+        let store = self.store(&target, name.to_token_stream())?;
+        Ok(quote_spanned!(target.span()=> { #before let #name = #value; #store }))
+    }
+
+    /// Adds `let name = expr;` to `before`, and returns the name.
+    pub(super) fn evaluate_once(&mut self, expr: &Expr, before: &mut TokenStream) -> Result<Expr> {
+        let value = self.untyped(expr)?;
+        let mut name = self.temporary();
+        name.set_span(name.span().located_at(expr.span()));
+        before.extend(quote!(let #name = #value;));
+        Ok(parse_quote!(#name))
+    }
+
+    /// The same place, safe to mention twice.
+    fn fix_indices(&mut self, place: &Expr, before: &mut TokenStream) -> Result<Expr> {
+        let Some(base) = base(place) else { return Ok(place.clone()) };
+        let mut place = rebased(place, self.fix_indices(base, before)?);
+        if let Expr::Index(subscript) = &mut place {
+            *subscript.index = self.evaluate_once(&subscript.index, before)?;
+        }
+        Ok(place)
+    }
+
+    fn store(&mut self, target: &Expr, value: TokenStream) -> Result<TokenStream> {
+        let (span, support) = (target.span(), self.support(target.span()));
+        match (ungrouped(target), base(target)) {
+            (Expr::Tuple(targets), _) => {
+                let (whole, indices) = (self.temporary(), (0..targets.elems.len()).map(syn::Index::from));
+                let targets = targets.elems.iter();
+                let each = self.block(&parse_quote_spanned!(span=> { #(#targets = #whole.#indices;)* }))?;
+                Ok(quote_spanned!(span=> { let #whole = #value; #each }))
+            }
+            (_, Some(base)) if is_in_element(base) => {
+                let (copy, old) = (self.temporary(), self.expression(base)?);
+                let old = if self.on_cpu() { old } else { quote!(#support::variable(#old)) };
+                let change = self.store(&rebased(target, parse_quote!(#copy)), value)?;
+                let put_back = self.store(base, copy.to_token_stream())?;
+                Ok(quote_spanned!(span=> { let mut #copy = #old; #change; #put_back }))
+            }
+            (Expr::Index(subscript), _) => {
+                let (base, index) = (self.place(&subscript.expr)?, self.untyped(&subscript.index)?);
+                Ok(quote_spanned!(span=> #base.set_subscript(#index, #value)))
+            }
+            (Expr::Path(_), _) if self.local(target).is_none() => {
+                refuse(target, "a kernel assigns only to its own variables")
+            }
+            _ => {
+                let place = self.place(target)?;
+                Ok(match self.on_cpu() {
+                    true => quote_spanned!(span=> #place = #value),
+                    false => quote_spanned!(span=> #support::assign(#place, #value)),
+                })
+            }
+        }
+    }
+}

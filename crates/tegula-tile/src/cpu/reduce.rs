@@ -1,0 +1,78 @@
+//! Reductions, in an order that vectorises. It depends on the tile's shape alone.
+
+use crate::types::shape::{HasAxis, TileShape};
+use crate::types::tile::Tile;
+use crate::types::value::Value;
+
+/// Folds the `len` elements. `len` is a constant to the caller, so that only one of the arms remains.
+#[inline(always)]
+pub fn all<T: Value>(elements: &[T], combine: &impl Fn(T, T) -> T) -> T {
+    match elements.len() {
+        // Four vectors at a time hide the latency of each step.
+        256.. => in_lanes::<T, 64>(elements, combine),
+        16.. => in_lanes::<T, 16>(elements, combine),
+        _ => in_lanes::<T, 1>(elements, combine),
+    }
+}
+
+#[cfg_attr(not(debug_assertions), inline(always))]
+fn in_lanes<T: Value, const LANES: usize>(elements: &[T], combine: &impl Fn(T, T) -> T) -> T {
+    let (chunks, rest) = elements.as_chunks::<LANES>();
+    let mut lanes = chunks[0];
+    for chunk in &chunks[1..] {
+        merge(&mut lanes, chunk, combine);
+    }
+    merge(&mut lanes[..rest.len()], rest, combine);
+    macro_rules! halve {
+        ($($half:literal)*) => {$(
+            if LANES > $half {
+                let (low, high) = lanes.split_at_mut($half);
+                merge(low, high, combine);
+            }
+        )*};
+    }
+    halve!(32 16 8 4 2 1);
+    lanes[0]
+}
+
+#[inline(always)]
+fn merge<T: Value>(into: &mut [T], from: &[T], combine: &impl Fn(T, T) -> T) {
+    for i in 0..into.len() {
+        into[i] = combine(into[i], from[i]);
+    }
+}
+
+#[inline(always)]
+pub fn axis<T: Value, S: HasAxis<AXIS>, const AXIS: usize>(
+    tile: &Tile<T, S>,
+    combine: &impl Fn(T, T) -> T,
+) -> Tile<T, S::Removed> {
+    let (elements, slab) = (tile.as_slice(), S::EXTENT * S::STRIDE);
+    if const { S::STRIDE == 1 } {
+        return Tile::generate(
+            #[inline(always)]
+            |row| all(&elements[row * slab..][..slab], combine),
+        );
+    }
+    let mut result = Tile::generate(
+        #[inline(always)]
+        |i| elements[i / S::STRIDE * slab + i % S::STRIDE],
+    );
+    for outer in 0..S::LEN / slab {
+        for step in 1..S::EXTENT {
+            let from = &elements[outer * slab + step * S::STRIDE..];
+            merge(&mut result.as_mut_slice()[outer * S::STRIDE..][..S::STRIDE], from, combine);
+        }
+    }
+    result
+}
+
+#[inline(always)]
+pub fn scan<T: Value, S: TileShape>(tile: &Tile<T, S>, combine: &impl Fn(T, T) -> T) -> Tile<T, S> {
+    let mut scanned = *tile;
+    let elements = scanned.as_mut_slice();
+    for i in 1..S::LEN {
+        elements[i] = combine(elements[i - 1], elements[i]);
+    }
+    scanned
+}

@@ -1,0 +1,121 @@
+//! Tile IR: a kernel as a program for one block, in a form that a back end can lower.
+//!
+//! It is small on purpose. A register holds a scalar or a tile of scalars: vectors, structs and tuples have been
+//! taken apart, and helper functions inlined. Control flow is structured. No operation traps, so bounds checks are
+//! ordinary branches to a [`Op::Fail`].
+//!
+//! Code outside any per-element region is *uniform*: it runs once for the block, in program order. A back end that
+//! spreads a block over lanes repeats its arithmetic in each, lets one lane make its side effects, and adds the
+//! barriers. The regions of [`Op::Map`], [`Op::Reduce`] and [`Op::Scan`] are *per-element*: they run in any order,
+//! hold no tile operation but [`Op::Get`], and assign to no register from outside.
+
+mod cost;
+mod op;
+pub mod operator;
+mod parameter;
+mod print;
+mod text;
+mod verify;
+
+use std::panic::Location;
+
+use tegula_core::DType;
+
+pub use op::{Atomic, Field, Op};
+pub use operator::{Binary, Compare, Unary};
+pub use parameter::{Access, ElementLayout, Parameter};
+pub use text::{Shown, Text};
+
+/// The most bytes that one field of a tile may take: the register file of a GPU's multiprocessor.
+pub const MAX_TILE_BYTES: usize = 256 << 10;
+
+#[derive(Clone, Debug)]
+pub struct Program {
+    pub name: &'static str,
+    pub parameters: Vec<Parameter>,
+    pub registers: Vec<Register>,
+    pub body: Region,
+}
+
+/// An index into [`Program::registers`]. One instruction or region defines it, for the rest of that region.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Reg(pub usize);
+
+/// Names an [`Op::Scope`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Label(pub usize);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Register {
+    pub dtype: DType,
+    /// Empty for a scalar. A tile's elements are numbered in row-major order.
+    pub extents: &'static [usize],
+    pub storage: Storage,
+    /// Whether instructions may change it after its definition.
+    pub mutable: bool,
+}
+
+/// Where the kernel asks for a tile to be kept. A back end also shares whichever tiles it reads at random.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Storage {
+    Register,
+    Shared,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Region {
+    pub parameters: Vec<Reg>,
+    pub instructions: Vec<Instruction>,
+    pub results: Vec<Reg>,
+}
+
+/// [`Op`] says what the operands, regions and results of each operation are.
+#[derive(Clone, Debug)]
+pub struct Instruction {
+    pub op: Op,
+    pub operands: Vec<Reg>,
+    pub regions: Vec<Region>,
+    pub results: Vec<Reg>,
+    /// The statement of the user's that this came from.
+    pub location: &'static Location<'static>,
+}
+
+impl Register {
+    pub fn new(dtype: DType, extents: &'static [usize]) -> Self {
+        Self { dtype, extents, storage: Storage::Register, mutable: false }
+    }
+
+    pub fn scalar(dtype: DType) -> Self {
+        Self::new(dtype, &[])
+    }
+
+    pub fn is_tile(&self) -> bool {
+        !self.extents.is_empty()
+    }
+
+    pub fn elements(&self) -> usize {
+        self.extents.iter().product()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.elements() * self.dtype.size()
+    }
+}
+
+impl std::ops::Index<Reg> for Program {
+    type Output = Register;
+
+    fn index(&self, reg: Reg) -> &Register {
+        &self.registers[reg.0]
+    }
+}
+
+impl Region {
+    /// The first instruction that passes `test`, at any depth.
+    pub fn find(&self, test: &impl Fn(&Instruction) -> bool) -> Option<&Instruction> {
+        self.instructions.iter().find_map(|instruction| match test(instruction) {
+            true => Some(instruction),
+            false => instruction.regions.iter().find_map(|region| region.find(test)),
+        })
+    }
+}

@@ -1,0 +1,120 @@
+//! The operations. Each is described as `[operands] -> results`.
+
+use tegula_core::{Code, Scalar};
+
+use super::{Binary, Compare, Label, Text, Unary};
+
+/// One scalar field of a parameter's element type: see [`ElementLayout`](super::ElementLayout).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Field {
+    pub parameter: usize,
+    pub field: usize,
+}
+
+/// How an atomic operation changes an element. All are relaxed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Atomic {
+    Add,
+    Min,
+    Max,
+    Exchange,
+    /// Exchanges if the element equals the `expected` operand, which the others ignore.
+    CompareExchange,
+}
+
+/// Indices into arrays are one `i32` for each axis; indices into tiles are one row-major `i32`. Out of range, a
+/// read gives zero and a write does nothing.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Op {
+    /// `[] -> scalar`
+    Constant(Scalar),
+    /// `[] -> scalar`: a field of a parameter that is passed by value.
+    Argument(Field),
+    /// `[] -> i32`: the block's coordinate on an axis, or 0 if the grid lacks that axis.
+    Position(usize),
+    /// `[] -> i32`: the grid's extent on an axis, or 1 if it lacks that axis.
+    GridExtent(usize),
+    /// `[] -> i32`
+    ArrayExtent { parameter: usize, axis: usize },
+
+    /// `[scalar] -> scalar`
+    Unary(Unary),
+    /// `[scalar, scalar] -> scalar`
+    Binary(Binary),
+    /// `[scalar, scalar] -> bool`
+    Compare(Compare),
+    /// `[scalar] -> scalar` of the result's type, as by `Element::from_scalar`.
+    Cast,
+    /// `[bool, if true, if false] -> scalar`
+    Select,
+
+    /// `[] -> register` full of zeros.
+    Zero,
+    /// `[source] -> register` with the same elements, whose extents, storage and mutability may differ.
+    Copy,
+    /// `[mutable target, source] -> ()`
+    Assign,
+
+    /// `[index..] -> scalar`
+    Read(Field),
+    /// `[value, index..] -> ()`. Blocks that write one element leave one of their values there.
+    Write(Field),
+    /// `[value, expected, index..] -> earlier value`
+    Atomic(Atomic, Field),
+    /// `[padding, offset..] -> tile` that spans the array's last axes, with `padding` where it lies outside.
+    Load(Field),
+    /// `[tile, offset..] -> ()`
+    Store(Field),
+
+    /// `[tile, index] -> scalar`
+    Get,
+    /// `[mutable tile, index, scalar] -> ()`
+    Set,
+    /// `[mutable tile, indices, values] -> ()`. Where indices repeat, values add up, or else the last wins.
+    Scatter { add: bool },
+    /// `[tiles..] -> tiles..`, all of `elements` elements. The region takes an element's index and that element of
+    /// each operand, and gives that element of each result.
+    Map { elements: usize },
+    /// `[tiles..] -> tiles.. or scalars..`. Seen as `[outer, extent, inner]`, the tiles lose their middle axis. The
+    /// region takes two sets of elements and gives one; it is associative, commutative and free of side effects.
+    Reduce { extent: usize, inner: usize },
+    /// `[tiles..] -> tiles..`: an inclusive scan of all elements. The region is as for `Reduce`, the earlier set of
+    /// elements first, but need not be commutative.
+    Scan,
+    /// `[mutable c, a, b] -> ()`: adds the matrix product `a·b` to `c`, summing at least as precisely as `c` and `f32`.
+    /// The three float types may differ.
+    Matmul,
+
+    /// `[bool] -> ()`: runs its first region, or else its second.
+    If,
+    /// `[] -> ()`: repeats its region until that exits a scope.
+    Loop,
+    /// `[] -> ()`: runs its region.
+    Scope(Label),
+    /// `[] -> ()`: goes on after the enclosing scope of that name. It ends its region.
+    Exit(Label),
+    /// `[shown..] -> ()`: prints a line.
+    Print(Text),
+    /// `[shown..] -> ()`: fails the launch, and stops the block or at least the element. It ends its region.
+    Fail(Code, Text),
+}
+
+impl Op {
+    /// Whether the first operand is changed.
+    pub fn mutates(&self) -> bool {
+        matches!(self, Op::Assign | Op::Set | Op::Scatter { .. } | Op::Matmul)
+    }
+
+    /// Whether the effect can be seen outside the block.
+    pub fn has_side_effect(&self) -> bool {
+        matches!(self, Op::Write(_) | Op::Atomic(..) | Op::Store(_) | Op::Print(_))
+    }
+
+    pub fn is_per_element(&self) -> bool {
+        matches!(self, Op::Map { .. } | Op::Reduce { .. } | Op::Scan)
+    }
+
+    pub fn ends_region(&self) -> bool {
+        matches!(self, Op::Exit(_) | Op::Fail(..))
+    }
+}

@@ -1,0 +1,57 @@
+//! The tile kernel language.
+//!
+//! `#[kernel]` emits a body twice. One copy is Rust that runs on the CPU, with the help of `cpu`. The other runs once,
+//! with the help of `stage`, and records the kernel as an [`ir::Program`] for other devices. Most of `library` is
+//! written in the language itself, so it has both copies too. A [`Kernel`] is the pair, with its types erased.
+
+// Generated code names `::tegula::tile`, here as in users' crates.
+extern crate self as tegula;
+use language as tile;
+
+mod cpu;
+pub mod ir;
+mod kernel;
+mod library;
+mod stage;
+mod types;
+
+pub use kernel::{Argument, Binding, Call, Kernel, Schedule, View};
+pub use tegula_macros::{func, kernel};
+
+/// What kernels are written with. Users know it as `tegula::tile`.
+pub mod language {
+    pub use tegula_macros::Value;
+
+    pub use crate::cpu::array::Array;
+    pub use crate::library::construct::{arange, empty, for_each, from_fn, full, iota, map, ones, zeros};
+    pub use crate::library::random::{random, random_bits, random_int, random_range, seed};
+    pub use crate::library::stack::{Stack, stack};
+    pub use crate::types::composite::{Mat2, Mat3, Mat4, Matrix, Quat, Vec2, Vec3, Vec4, Vector};
+    pub use crate::types::number::{Float, Integer, Number, Primitive};
+    pub use crate::types::shape::{Shape1, Shape2, Shape3, Shape4, TileShape};
+    pub use crate::types::tile::{Tile, Tile1, Tile2, Tile3, Tile4};
+    pub use crate::types::value::Value;
+
+    /// For generated code only.
+    #[doc(hidden)]
+    pub mod __private {
+        pub use crate::ir::operator;
+        pub use crate::kernel::{Argument, Call, Kernel};
+        pub use crate::library::construct::full_of;
+        pub use crate::library::scalar::{powi, steps};
+        pub use crate::types::operands::Composite;
+        pub use crate::types::value::{FieldVisitor, Fill};
+
+        pub mod cpu {
+            pub use crate::cpu::execute::{Block, Task};
+            pub use crate::cpu::support::*;
+        }
+
+        pub mod stage {
+            pub use crate::stage::control::*;
+            pub use crate::stage::operators::*;
+            pub use crate::stage::parameters::*;
+            pub use crate::stage::staged::*;
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! The operations of the language, written in the language.
+//!
+//! The few that the IR has of its own are `primitive!`s, which spell out both copies. The rest are built on those, so
+//! every device has them. Some also have a faster way `on_cpu!`, which the tests compare with the plain one.
+
+pub mod construct;
+mod factor;
+mod fft;
+pub mod index;
+mod linear;
+mod memory;
+pub mod random;
+mod reduce;
+pub mod scalar;
+mod sort;
+pub mod stack;
+mod vector;
+mod view;
+
+/// What the library's own code calls `tile::`.
+mod tile {
+    pub use super::construct::*;
+    pub use super::random::*;
+}
+
+/// What each file here imports.
+mod prelude {
+    pub use tegula_macros::library;
+
+    pub(crate) use super::index::*;
+    pub(super) use super::tile;
+    pub(crate) use crate::language::*;
+    pub(crate) use crate::types::operands::Supports;
+    pub(crate) use crate::types::shape::{Axis, Coordinates, HasAxis};
+    pub(crate) use crate::{cpu, ir, stage};
+}

@@ -1,0 +1,176 @@
+//! The program that this thread is recording.
+
+use std::cell::RefCell;
+use std::panic::Location;
+
+use rustc_hash::FxHashMap;
+use tegula_core::{Code, DType, Error, Result, Scalar};
+
+use crate::ir::{Binary, Compare, Instruction, Op, Program, Reg, Region, Register};
+
+pub struct Builder {
+    pub program: Program,
+    /// Each `Staged` value is a range of these.
+    pub handles: Vec<Reg>,
+    /// For each label, the registers that take its scope's value, once something exits it.
+    pub exits: Vec<Option<Vec<Reg>>>,
+    pub location: &'static Location<'static>,
+    /// How many calls are open.
+    pub depth: usize,
+    /// The first mistake. Recording goes on, to no purpose, because the IR copy cannot return early.
+    pub error: Option<Error>,
+    /// The instructions of the open regions, outermost first.
+    open: Vec<Vec<Instruction>>,
+    constants: FxHashMap<Reg, Scalar>,
+    /// Registers before this one belong outside the open per-element region, and so cannot change.
+    frozen: usize,
+}
+
+thread_local! {
+    static BUILDER: RefCell<Option<Builder>> = const { RefCell::new(None) };
+}
+
+pub fn record(name: &'static str, stage: &dyn Fn()) -> Result<Program> {
+    BUILDER.set(Some(Builder {
+        program: Program { name, parameters: vec![], registers: vec![], body: Region::default() },
+        handles: vec![],
+        exits: vec![],
+        location: Location::caller(),
+        depth: 0,
+        error: None,
+        open: vec![],
+        constants: FxHashMap::default(),
+        frozen: 0,
+    }));
+    let (body, ()) = region(stage);
+    let Builder { program, error, .. } = BUILDER.take().expect("set above");
+    error.map_or(Ok(Program { body, ..program }), Err)
+}
+
+pub fn with<R>(f: impl FnOnce(&mut Builder) -> R) -> R {
+    BUILDER.with_borrow_mut(|builder| f(builder.as_mut().expect("the IR copy of a kernel runs only inside `record`")))
+}
+
+/// Notes that the kernel breaks a rule of the language.
+pub fn refuse(message: impl Into<String>) {
+    with(|builder| {
+        _ = builder.error.get_or_insert(Error::new(Code::InvalidArgument, message).context(builder.location))
+    });
+}
+
+pub fn declare(register: Register) -> Reg {
+    with(|builder| {
+        builder.program.registers.push(register);
+        Reg(builder.program.registers.len() - 1)
+    })
+}
+
+pub fn register(reg: Reg) -> Register {
+    with(|builder| builder.program[reg])
+}
+
+/// Adds instructions to the open region, unless control has left it.
+pub fn extend(instructions: impl IntoIterator<Item = Instruction>) {
+    with(|builder| {
+        let open = builder.open.last_mut().expect("`record` opens a region");
+        for instruction in instructions {
+            if !open.last().is_some_and(|last| last.op.ends_region()) {
+                open.push(instruction);
+            }
+        }
+    });
+}
+
+pub fn push(op: Op, operands: &[Reg], regions: Vec<Region>, results: &[Reg]) {
+    let location = with(|builder| builder.location);
+    extend([Instruction { op, operands: operands.to_vec(), regions, results: results.to_vec(), location }]);
+}
+
+pub fn effect(op: Op, operands: &[Reg]) {
+    push(op, operands, vec![], &[]);
+}
+
+pub fn define(op: Op, operands: &[Reg], result: Register) -> Reg {
+    let result = declare(result);
+    push(op, operands, vec![], &[result]);
+    result
+}
+
+pub fn scalar(op: Op, operands: &[Reg], dtype: DType) -> Reg {
+    define(op, operands, Register::scalar(dtype))
+}
+
+/// What `body` records, and what it returns.
+pub fn region<R>(body: impl FnOnce() -> R) -> (Region, R) {
+    with(|builder| builder.open.push(vec![]));
+    let result = body();
+    (Region { instructions: with(|builder| builder.open.pop()).unwrap_or_default(), ..Region::default() }, result)
+}
+
+pub fn per_element_region(parameters: &[DType], body: &mut dyn FnMut(&[Reg]) -> Vec<Reg>) -> Region {
+    let outer = with(|builder| std::mem::replace(&mut builder.frozen, builder.program.registers.len()));
+    let parameters: Vec<_> = parameters.iter().map(|&dtype| declare(Register::scalar(dtype))).collect();
+    let (region, results) = region(|| body(&parameters));
+    with(|builder| builder.frozen = outer);
+    Region { parameters, results, ..region }
+}
+
+/// A register that keeps what `reg` holds now.
+pub fn snapshot(reg: Reg) -> Reg {
+    match register(reg) {
+        own if own.mutable && reg.0 >= with(|builder| builder.frozen) => {
+            define(Op::Copy, &[reg], Register { mutable: false, ..own })
+        }
+        _ => reg,
+    }
+}
+
+pub fn constant(dtype: DType, value: Scalar) -> Reg {
+    let value = value.cast(dtype);
+    let reg = scalar(Op::Constant(value), &[], dtype);
+    with(|builder| builder.constants.insert(reg, value));
+    reg
+}
+
+pub fn index(value: usize) -> Reg {
+    constant(DType::I32, Scalar::UInt(value as u64))
+}
+
+pub fn known(reg: Reg) -> Option<Scalar> {
+    with(|builder| builder.constants.get(&reg).copied())
+}
+
+// The next three fold constants, so that index arithmetic and the checks of constant subscripts leave no trace.
+
+pub fn binary(op: Binary, a: Reg, b: Reg) -> Reg {
+    let dtype = register(a).dtype;
+    match (op, known(a), known(b)) {
+        (_, Some(a), Some(b)) => constant(dtype, op.evaluate(dtype, a, b)),
+        (Binary::Add, Some(Scalar::Int(0)), _) | (Binary::And, Some(Scalar::Bool(true)), _) => snapshot(b),
+        (Binary::Add, _, Some(Scalar::Int(0))) | (Binary::Mul | Binary::Div, _, Some(Scalar::Int(1))) => snapshot(a),
+        _ if !op.admits(dtype) => snapshot(a),
+        _ => scalar(Op::Binary(op), &[a, b], dtype),
+    }
+}
+
+pub fn compare(op: Compare, a: Reg, b: Reg) -> Reg {
+    match (known(a), known(b)) {
+        (Some(x), Some(y)) => constant(DType::Bool, op.evaluate(register(a).dtype, x, y).into()),
+        _ => scalar(Op::Compare(op), &[a, b], DType::Bool),
+    }
+}
+
+pub fn cast(reg: Reg, dtype: DType) -> Reg {
+    match known(reg) {
+        Some(value) => constant(dtype, value),
+        None if register(reg).dtype == dtype => snapshot(reg),
+        None => scalar(Op::Cast, &[reg], dtype),
+    }
+}
+
+pub fn select(condition: Reg, yes: Reg, no: Reg) -> Reg {
+    match known(condition) {
+        Some(condition) => snapshot(if condition.to() { yes } else { no }),
+        None => scalar(Op::Select, &[condition, yes, no], register(yes).dtype),
+    }
+}

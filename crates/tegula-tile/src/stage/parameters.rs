@@ -1,0 +1,98 @@
+//! What a kernel is given: its place in the grid, values and arrays.
+
+use tegula_core::DType;
+
+use super::builder::{self, define, effect, scalar};
+use super::staged::{Kind, Staged, borrow, unit};
+use crate::cpu::array::Array;
+use crate::ir::{Access, Atomic, ElementLayout, Field, Op, Parameter, Reg, Register};
+use crate::types::shape::TileShape;
+use crate::types::tile::Tile;
+use crate::types::value::Value;
+
+pub fn position<const RANK: usize>() -> Staged<[i32; RANK]> {
+    per_axis(Op::Position)
+}
+
+pub fn grid<const RANK: usize>() -> Staged<[i32; RANK]> {
+    per_axis(Op::GridExtent)
+}
+
+fn per_axis<const RANK: usize>(op: impl Fn(usize) -> Op) -> Staged<[i32; RANK]> {
+    Staged::holding((0..RANK).map(|axis| scalar(op(axis), &[], DType::I32)).collect())
+}
+
+fn add_parameter(parameter: Parameter) -> usize {
+    builder::with(|builder| {
+        builder.program.parameters.push(parameter);
+        builder.program.parameters.len() - 1
+    })
+}
+
+fn fields_of<T: Value>(parameter: usize) -> impl Iterator<Item = (Field, DType)> {
+    T::registers().into_iter().enumerate().map(move |(field, register)| (Field { parameter, field }, register.dtype))
+}
+
+pub fn value_parameter<T: Value>(name: &'static str) -> Staged<T> {
+    let parameter =
+        add_parameter(Parameter { name, element: ElementLayout::of::<T>(), rank: 0, access: Access::Value });
+    Staged::holding(fields_of::<T>(parameter).map(|(field, dtype)| scalar(Op::Argument(field), &[], dtype)).collect())
+}
+
+pub fn array_parameter<'a, T: Value, const RANK: usize>(
+    name: &'static str,
+    writable: bool,
+) -> Staged<Array<'a, T, RANK>> {
+    let access = if writable { Access::Write } else { Access::Read };
+    borrow(Staged::numbered(add_parameter(Parameter { name, element: ElementLayout::of::<T>(), rank: RANK, access })))
+}
+
+impl<T: Value, const RANK: usize> Staged<Array<'_, T, RANK>> {
+    /// Calls `record` for each field, with that field of each of `values` and then the index as its operands.
+    fn each_field<R>(
+        self,
+        values: &[Vec<Reg>],
+        index: Staged<[i32; RANK]>,
+        record: impl Fn(Field, DType, &[Reg]) -> R,
+    ) -> Vec<R> {
+        let operands = |field: Field| values.iter().map(move |value| value[field.field]).chain(index.registers());
+        fields_of::<T>(self.start)
+            .map(|(field, dtype)| record(field, dtype, &Vec::from_iter(operands(field))))
+            .collect()
+    }
+
+    pub(crate) fn ir_extents(self) -> Staged<[i32; RANK]> {
+        per_axis(|axis| Op::ArrayExtent { parameter: self.start, axis })
+    }
+
+    pub(crate) fn ir_read(self, index: Staged<[i32; RANK]>) -> Staged<T> {
+        Staged::holding(self.each_field(&[], index, |field, dtype, operands| scalar(Op::Read(field), operands, dtype)))
+    }
+
+    /// `Write` for a value, or `Store` for a tile.
+    pub(crate) fn ir_write<V>(self, op: fn(Field) -> Op, index: Staged<[i32; RANK]>, value: Staged<V>) -> Staged<()> {
+        self.each_field(&[value.registers()], index, |field, _, operands| effect(op(field), operands));
+        unit()
+    }
+
+    pub(crate) fn ir_atomic(
+        self,
+        atomic: Atomic,
+        index: Staged<[i32; RANK]>,
+        value: Staged<T>,
+        expected: Staged<T>,
+    ) -> Staged<T> {
+        Staged::holding(self.each_field(&[value.registers(), expected.registers()], index, |field, dtype, operands| {
+            match (atomic, dtype) {
+                (Atomic::Add, DType::Bool) => scalar(Op::Read(field), &operands[2..], dtype),
+                _ => scalar(Op::Atomic(atomic, field), operands, dtype),
+            }
+        }))
+    }
+
+    pub(crate) fn ir_load<S: TileShape>(self, offset: Staged<[i32; RANK]>, padding: Staged<T>) -> Staged<Tile<T, S>> {
+        Staged::holding(self.each_field(&[padding.registers()], offset, |field, dtype, operands| {
+            define(Op::Load(field), operands, Register::new(dtype, S::EXTENTS))
+        }))
+    }
+}

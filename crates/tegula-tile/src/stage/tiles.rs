@@ -1,0 +1,107 @@
+//! The operations on tiles that the IR has of its own.
+
+use tegula_core::DType;
+
+use super::builder::{self, declare, per_element_region, push, register};
+use super::staged::{Staged, mutate, unit};
+use crate::ir::{Binary, Op, Reg, Register, Storage};
+use crate::types::shape::TileShape;
+
+fn dtypes(registers: &[Reg]) -> Vec<DType> {
+    registers.iter().map(|&reg| register(reg).dtype).collect()
+}
+
+/// Records a per-element operation whose results have these extents.
+fn per_element(
+    op: Op,
+    tiles: &[Reg],
+    parameters: &[DType],
+    extents: &'static [usize],
+    body: &mut dyn FnMut(&[Reg]) -> Vec<Reg>,
+) -> Vec<Reg> {
+    let region = per_element_region(parameters, body);
+    let results = dtypes(&region.results).into_iter().map(|dtype| declare(Register::new(dtype, extents)));
+    let results: Vec<_> = results.collect();
+    push(op, tiles, vec![region], &results);
+    results
+}
+
+/// `body` takes an element's position, and then that element of each of `tiles`.
+fn map_registers(extents: &'static [usize], tiles: &[Reg], body: &mut dyn FnMut(&[Reg]) -> Vec<Reg>) -> Vec<Reg> {
+    let parameters = [vec![DType::I32], dtypes(tiles)].concat();
+    per_element(Op::Map { elements: extents.iter().product() }, tiles, &parameters, extents, body)
+}
+
+/// Applies `scalar` to each field of each element. A value meets every element, and a scalar every field.
+pub fn elementwise<const N: usize>(operands: [Vec<Reg>; N], scalar: &dyn Fn([Reg; N]) -> Reg) -> Vec<Reg> {
+    let by_field = |operands: &[Vec<Reg>; N]| {
+        let fields = operands.iter().map(Vec::len).max().unwrap_or(0);
+        (0..fields).map(|field| scalar(operands.each_ref().map(|operand| operand[field % operand.len()]))).collect()
+    };
+    let tiles: Vec<_> = operands.iter().flatten().copied().filter(|&reg| register(reg).is_tile()).collect();
+    let Some(&first) = tiles.first() else { return by_field(&operands) };
+    map_registers(register(first).extents, &tiles, &mut |parameters| {
+        let element = |reg: &Reg| tiles.iter().position(|tile| tile == reg).map_or(*reg, |i| parameters[1 + i]);
+        by_field(&operands.each_ref().map(|operand| operand.iter().map(element).collect()))
+    })
+}
+
+pub fn generate<S: TileShape, T, Out>(mut element: impl FnMut(Staged<i32>) -> Staged<T>) -> Staged<Out> {
+    Staged::holding(map_registers(S::EXTENTS, &[], &mut |position| {
+        element(Staged::holding(position.to_vec())).by_value()
+    }))
+}
+
+pub fn map<S: TileShape, In, T, U, Out>(tiles: Staged<In>, mut f: impl FnMut(Staged<T>) -> Staged<U>) -> Staged<Out> {
+    let mut body = |parameters: &[Reg]| f(Staged::holding(parameters[1..].to_vec())).by_value();
+    Staged::holding(map_registers(S::EXTENTS, &tiles.registers(), &mut body))
+}
+
+/// A reduction or a scan.
+pub fn combine<In, T, Out>(
+    op: Op,
+    tile: Staged<In>,
+    extents: &'static [usize],
+    combine: impl Fn(Staged<T>, Staged<T>) -> Staged<T>,
+) -> Staged<Out> {
+    let tiles = tile.registers();
+    Staged::holding(per_element(op, &tiles, &dtypes(&tiles).repeat(2), extents, &mut |parameters| {
+        let (a, b) = parameters.split_at(tiles.len());
+        combine(Staged::holding(a.to_vec()), Staged::holding(b.to_vec())).by_value()
+    }))
+}
+
+pub fn copy<In, Out>(tile: Staged<In>, extents: &'static [usize], storage: Storage) -> Staged<Out> {
+    let copy = |reg| builder::define(Op::Copy, &[reg], Register { extents, storage, mutable: false, ..register(reg) });
+    Staged::holding(tile.registers().into_iter().map(copy).collect())
+}
+
+pub fn get<In, T>(tile: Staged<In>, position: Staged<i32>) -> Staged<T> {
+    let get = |field| builder::scalar(Op::Get, &[field, position.register()], register(field).dtype);
+    Staged::holding(tile.registers().into_iter().map(get).collect())
+}
+
+/// `Set` or `Scatter`. A sum leaves the `bool` fields of a struct as they are.
+pub fn put<In, At, T>(op: Op, tile: Staged<In>, at: Staged<At>, values: Staged<T>) -> Staged<()> {
+    for (field, value) in tile.registers().into_iter().zip(values.registers()) {
+        if op != (Op::Scatter { add: true }) || register(field).dtype != DType::Bool {
+            mutate(op.clone(), &[field, at.register(), value]);
+        }
+    }
+    unit()
+}
+
+pub fn flatten(extents: &[usize], index: &[Reg]) -> Reg {
+    let axes = extents.iter().zip(&index[index.len() - extents.len()..]).filter(|&(&extent, _)| extent > 1);
+    axes.fold(builder::index(0), |position, (&extent, &coordinate)| {
+        builder::binary(Binary::Add, builder::binary(Binary::Mul, position, builder::index(extent)), coordinate)
+    })
+}
+
+pub fn unflatten(extents: &[usize], position: Reg) -> Vec<Reg> {
+    let coordinate = |axis: usize| {
+        let steps = builder::binary(Binary::Div, position, builder::index(extents[axis + 1..].iter().product()));
+        if axis == 0 { steps } else { builder::binary(Binary::Rem, steps, builder::index(extents[axis])) }
+    };
+    (0..extents.len()).map(coordinate).collect()
+}

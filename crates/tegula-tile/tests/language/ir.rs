@@ -1,0 +1,57 @@
+//! The printer and the verifier.
+
+use tegula_tile::ir::{Access, Label, Op, Program, Reg};
+
+use crate::prelude::*;
+
+#[kernel]
+fn halve_until(x: &mut Array<f32, 1>, limit: f32) {
+    let [block] = tile::position();
+    let mut t = x.load(8, 8 * block).shared();
+    while t.max() > limit {
+        t *= 0.5;
+    }
+    x.store(t, 8 * block);
+}
+
+fn program() -> Program {
+    halve_until(&mut Tensor::of(&[0.0_f32]), 1.0).program().clone()
+}
+
+#[test]
+fn a_program_prints() {
+    assert_eq!(program().to_string(), include_str!("halve_until.ir"));
+    let mut x = Tensor::of(&[8.0_f32, 1.0]);
+    halve_until(&mut x, 3.0).blocks(&[1]);
+    assert_eq!(x.to_vec::<f32>(), [2.0, 0.25]);
+}
+
+#[test]
+fn the_verifier_refuses_damage() {
+    fn position(program: &Program, wanted: fn(&Op) -> bool) -> usize {
+        program.body.instructions.iter().position(|instruction| wanted(&instruction.op)).unwrap()
+    }
+    let damages: [(&str, fn(&mut Program)); 6] = [
+        ("undefined register", |program| _ = program.body.instructions.remove(0)),
+        ("defines a register again", |program| {
+            program.body.instructions.insert(1, program.body.instructions[1].clone())
+        }),
+        ("Store", |program| program.parameters[0].access = Access::Read),
+        ("Assign", |program| program.registers.iter_mut().for_each(|register| register.mutable = false)),
+        ("Load", |program| {
+            let load = position(program, |op| matches!(op, Op::Load(_)));
+            program.body.instructions[load].operands[1] = Reg(0);
+        }),
+        ("outside its scope", |program| {
+            let scope = position(program, |op| matches!(op, Op::Scope(_)));
+            program.body.instructions[scope].op = Op::Scope(Label(999));
+        }),
+    ];
+    program().verify().unwrap();
+    for (words, damage) in damages {
+        let mut program = program();
+        damage(&mut program);
+        let message = program.verify().unwrap_err().to_string();
+        assert!(message.contains(words) && message.contains("ir.rs:"), "{words}: {message}");
+    }
+}

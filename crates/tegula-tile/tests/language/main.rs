@@ -1,0 +1,31 @@
+//! Every kernel here runs twice, as its CPU copy and through an interpreter of its IR, and the two must agree.
+
+// Generated code needs `tegula::tile` and `tegula::Tensor`. `host` stands in for the runtime, which has the real ones.
+extern crate self as tegula;
+
+mod host;
+mod interpreter;
+
+mod algorithms;
+mod arrays;
+mod control;
+mod faults;
+mod ir;
+mod values;
+mod warp;
+
+pub use host::Tensor;
+
+pub mod tile {
+    pub use tegula_tile::language::*;
+
+    pub use crate::host::Launch;
+}
+
+mod prelude {
+    pub use tegula_core::{DType, Element, f16};
+    pub use tegula_tile::{func, kernel};
+
+    pub use crate::Tensor;
+    pub use crate::tile::{self, *};
+}
