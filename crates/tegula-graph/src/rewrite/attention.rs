@@ -11,6 +11,8 @@ pub const ATTENTION: Pass = &[attention];
 
 /// A causal mask, a padding mask and a position bias.
 const MAX_MASKS: usize = 3;
+/// Splitting off the heads, moving them, and merging them into the batch.
+const MAX_VIEWS: usize = 3;
 
 /// How the scores are masked.
 enum Mask {
@@ -38,7 +40,8 @@ fn attention(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
     }
     let (scores, scale) = unscaled(r, scores);
     let (query, transposed_key) = product(r, scores)?;
-    let ((query, query_scale), (transposed_key, key_scale)) = (unscaled(r, query), unscaled(r, transposed_key));
+    let (query, query_scale) = unscaled_under_views(r, query, MAX_VIEWS)?;
+    let (transposed_key, key_scale) = unscaled_under_views(r, transposed_key, MAX_VIEWS)?;
 
     let (rank, shape) = (r[id].ty.rank(), r[id].ty.shape.clone());
     let mut inputs = vec![query, transposed_key, value];
@@ -85,6 +88,19 @@ fn unscaled(r: &Rewriter, mut id: NodeId) -> (NodeId, f64) {
         (id, scale) = (inner, scale * factor);
     }
     (id, scale)
+}
+
+/// As [`unscaled`], also where the heads were split off after the multiplication.
+fn unscaled_under_views(r: &mut Rewriter, id: NodeId, depth: usize) -> Option<(NodeId, f64)> {
+    let (id, scale) = unscaled(r, id);
+    if depth > 0 && matches!(r[id].op, Op::Reshape(_) | Op::Permute(_)) {
+        let viewed = r[id].inputs[0];
+        let (inner, inner_scale) = unscaled_under_views(r, viewed, depth - 1)?;
+        if inner != viewed && r[inner].ty == r[viewed].ty {
+            return Some((r.add(r[id].op.clone(), &[inner])?, scale * inner_scale));
+        }
+    }
+    Some((id, scale))
 }
 
 fn masked(r: &Rewriter, id: NodeId) -> Option<(NodeId, Mask)> {

@@ -105,7 +105,10 @@ fn scale_channels(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
 
 fn bias_or_residual(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
     r.either_order(id, Binary::Add).find_map(|(product, term)| {
-        let mut product = Product::affine(r, product).filter(|product| r[product.id].ty == r[id].ty)?;
+        let mut product = Product::affine(r, product)?;
+        if r[product.id].ty != r[id].ty {
+            product.operands[0] = spread_rows(r, &product, id)?;
+        }
         match (r.vector_along(term, product.id, product.channel_axis), product.bias) {
             (Some(vector), None) => product.bias = Some(vector),
             (Some(vector), Some(bias)) => product.bias = Some(r.add(Op::Binary(Binary::Add), &[bias, vector])?),
@@ -117,6 +120,18 @@ fn bias_or_residual(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
         }
         product.rebuild(r)
     })
+}
+
+/// The left side of a matrix product, broadcast so that the product has the shape of `sum`.
+///
+/// Extents such as `len` and `min(len, 512)` cannot be proved equal, though in a run they nearly always are.
+fn spread_rows(r: &mut Rewriter, product: &Product, sum: NodeId) -> Option<NodeId> {
+    let (rows, own, whole) = (product.operands[0], &r[product.id].ty.shape, &r[sum].ty.shape);
+    let is_linear = !matches!(r[product.id].op, Op::Conv(..)) && r[product.operands[1]].ty.rank() == 2;
+    let likely_equal = own.iter().zip(whole.iter()).all(|(own, whole)| own == whole || own.as_i64().is_none());
+    let fits = is_linear && likely_equal && own.len() == whole.len() && own.last() == whole.last();
+    let shape = fits.then(|| whole.with(whole.len() - 1, &r[rows].ty.shape[whole.len() - 1]))?;
+    r.add(Op::Broadcast(shape), &[rows])
 }
 
 fn activation(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {

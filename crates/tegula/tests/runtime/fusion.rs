@@ -52,6 +52,7 @@ fn epilogues() {
     let linear = |x: &Tensor, rng: &mut Rng| ops::linear(x, &random(rng, &[16, 16]), Some(&random(rng, &[16])));
     assert_eq!(fused(|x, rng| (linear(x, rng)? + x)?.gelu()), "matmul");
     assert_eq!(fused(|x, rng| x + linear(&x.flatten(0, 1)?, rng)?.reshape(x.shape())?), "matmul");
+    assert_eq!(fused(|x, rng| linear(&x.i((.., ..1))?, rng)? + x), "matmul");
     assert_eq!(fused(|x, rng| linear(x, rng)?.relu()? + x), "add matmul");
     assert_eq!(fused(|x, rng| ops::linear(x, &random(rng, &[5, 16]).cast(DType::BF16)?, None)?.silu()), "matmul");
     assert_eq!(
@@ -91,6 +92,9 @@ fn attention() {
         ((&x * 0.6)?.matmul(&(keys * 0.6)?)? + x.i((.., ..1, .., ..1))?.transpose(2, 3)?)?.softmax(-1)?.matmul(&x)
     };
     assert_eq!(fused(with_mask), "attention");
+    let scaled_first =
+        |x: &Tensor| heads(&(x * 0.3)?)?.matmul(&heads(x)?.transpose(2, 3)?)?.softmax(-1)?.matmul(&heads(x)?);
+    assert_eq!(fused(|x, _| scaled_first(x)), "attention");
 }
 
 #[test]
