@@ -3,27 +3,46 @@ use smallvec::SmallVec;
 /// One integer per axis, inline for the usual ranks.
 pub type Sizes = SmallVec<[usize; 4]>;
 
+/// One value per axis. It is several times quicker than collecting, which counts in an op on a few elements.
+#[inline(always)]
+pub(crate) fn per_axis<T: Default>(rank: usize, mut value: impl FnMut(usize) -> T) -> SmallVec<[T; 4]> {
+    if rank > 4 {
+        return (0..rank).map(value).collect();
+    }
+    let mut at = |axis| if axis < rank { value(axis) } else { T::default() };
+    SmallVec::from_buf_and_len([at(0), at(1), at(2), at(3)], rank)
+}
+
 /// Where a tensor's elements lie in its storage. Strides and the offset count elements, and a stride of 0 repeats.
 ///
 /// Views are changes of layout alone. Their arguments are checked by the ops' shape rules, not here.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Layout {
     pub sizes: Sizes,
     pub strides: Sizes,
     pub offset: usize,
 }
 
+impl Clone for Layout {
+    #[inline]
+    fn clone(&self) -> Self {
+        self.rearranged(self.rank(), |axis| axis)
+    }
+}
+
 impl Layout {
+    #[inline(always)]
+    fn rearranged(&self, rank: usize, source: impl Fn(usize) -> usize) -> Layout {
+        let pick = |values: &[usize]| per_axis(rank, |axis| values[source(axis)]);
+        Layout { sizes: pick(&self.sizes), strides: pick(&self.strides), offset: self.offset }
+    }
+
     /// Row-major order with no gaps.
     #[inline]
     pub fn contiguous(sizes: &[usize]) -> Self {
-        let mut strides = Sizes::from_slice(sizes);
-        let mut step = 1_usize;
-        for stride in strides.iter_mut().rev() {
-            // Only an empty tensor can wrap, and its strides are never followed.
-            (*stride, step) = (step, step.wrapping_mul(*stride));
-        }
-        Self { sizes: Sizes::from_slice(sizes), strides, offset: 0 }
+        // Only an empty tensor can wrap, and its strides are never followed.
+        let stride = |axis: usize| sizes[axis + 1..].iter().fold(1_usize, |step, &size| step.wrapping_mul(size));
+        Self { sizes: per_axis(sizes.len(), |axis| sizes[axis]), strides: per_axis(sizes.len(), stride), offset: 0 }
     }
 
     #[inline]
@@ -67,7 +86,10 @@ impl Layout {
 
     /// The axes from the slowest in memory to the fastest. Those that repeat or have one position keep their place.
     pub fn memory_order(&self) -> Sizes {
-        let mut order: Sizes = (0..self.rank()).collect();
+        let mut order = per_axis(self.rank(), |axis| axis);
+        if self.strides.is_sorted_by(|outer, inner| outer >= inner) {
+            return order;
+        }
         let places: Sizes = (0..self.rank()).filter(|&axis| self.sizes[axis] > 1 && self.strides[axis] > 0).collect();
         let mut sorted = places.clone();
         sorted.sort_by_key(|&axis| std::cmp::Reverse(self.strides[axis]));
@@ -108,21 +130,17 @@ impl Layout {
     /// Axis `i` of the result is axis `order[i]` of `self`.
     #[must_use]
     pub fn permute(&self, order: &[usize]) -> Layout {
-        let pick = |values: &Sizes| order.iter().map(|&axis| values[axis]).collect();
-        Layout { sizes: pick(&self.sizes), strides: pick(&self.strides), offset: self.offset }
+        self.rearranged(order.len(), |axis| order[axis])
     }
 
     /// Repeats axes of size 1, and adds leading axes, to reach `sizes`.
     #[inline]
     #[must_use]
     pub fn broadcast(&self, sizes: &[usize]) -> Layout {
-        let mut strides = Sizes::from_elem(0, sizes.len());
-        for ((stride, &wanted), (size, own)) in strides.iter_mut().zip(sizes).rev().zip(self.axes().rev()) {
-            if size == wanted {
-                *stride = own;
-            }
-        }
-        Layout { sizes: Sizes::from_slice(sizes), strides, offset: self.offset }
+        let own =
+            |axis: usize| (axis + self.rank()).checked_sub(sizes.len()).filter(|&own| self.sizes[own] == sizes[axis]);
+        let strides = per_axis(sizes.len(), |axis| own(axis).map_or(0, |own| self.strides[own]));
+        Layout { sizes: per_axis(sizes.len(), |axis| sizes[axis]), strides, offset: self.offset }
     }
 
     /// Keeps `len` positions of `axis`, `step` apart, from `start` on.
@@ -181,7 +199,7 @@ impl Layout {
     /// The layout of the axes in `range` alone, the others held at position 0.
     #[must_use]
     pub fn sub_axes(&self, range: std::ops::Range<usize>) -> Layout {
-        Layout { sizes: self.sizes[range.clone()].into(), strides: self.strides[range].into(), offset: self.offset }
+        self.rearranged(range.len(), |axis| range.start + axis)
     }
 }
 

@@ -3,14 +3,22 @@ use std::ops::{Deref, DerefMut};
 
 use smallvec::SmallVec;
 
+use crate::layout::per_axis;
 use crate::{Bindings, DType, Dim, Error, Result, Sizes, ensure, error};
 
 /// The most axes that a tensor can have.
 pub const MAX_RANK: usize = 32;
 
 /// The extents of a tensor, each a number or, while tracing, an expression. It derefs to `[Dim]`.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Default, PartialEq, Eq, Hash)]
 pub struct Shape(SmallVec<[Dim; 4]>);
+
+impl Clone for Shape {
+    #[inline]
+    fn clone(&self) -> Self {
+        self[..].into()
+    }
+}
 
 impl Shape {
     /// The number of elements.
@@ -21,12 +29,11 @@ impl Shape {
     /// The extents as plain integers. Fails if one is symbolic or negative.
     #[inline]
     pub fn sizes(&self) -> Result<Sizes> {
-        let mut sizes = Sizes::new();
-        for dim in self.iter() {
-            let size = dim.as_i64().and_then(|size| usize::try_from(size).ok());
-            sizes.push(size.ok_or_else(|| self.not_a_size(dim))?);
+        let (extents, size) = (&self[..], |dim: &Dim| usize::try_from(dim.as_i64()?).ok());
+        match extents.iter().find(|dim| size(dim).is_none()) {
+            Some(dim) => Err(self.not_a_size(dim)),
+            None => Ok(per_axis(extents.len(), |axis| size(&extents[axis]).unwrap_or_default())),
         }
-        Ok(sizes)
     }
 
     #[cold]
@@ -72,6 +79,7 @@ impl Shape {
     }
 
     /// Appends an extent.
+    #[inline]
     pub fn push(&mut self, extent: impl Into<Dim>) {
         self.0.push(extent.into());
     }
@@ -79,7 +87,9 @@ impl Shape {
     /// The shape with one extent replaced.
     #[must_use]
     pub fn with(&self, axis: usize, extent: impl Into<Dim>) -> Shape {
-        self.splice(axis..axis + 1, &[extent.into()])
+        let mut shape = self.clone();
+        shape[axis] = extent.into();
+        shape
     }
 
     /// The shape with a run of axes replaced by any number of others.
@@ -116,7 +126,9 @@ impl DerefMut for Shape {
 impl<D: Into<Dim>> FromIterator<D> for Shape {
     #[inline]
     fn from_iter<I: IntoIterator<Item = D>>(extents: I) -> Self {
-        Self(extents.into_iter().map(Into::into).collect())
+        let mut shape = Shape::default();
+        extents.into_iter().for_each(|extent| shape.push(extent));
+        shape
     }
 }
 
@@ -130,7 +142,7 @@ impl<D: Into<Dim>, const N: usize> From<[D; N]> for Shape {
 impl<D: Into<Dim> + Clone> From<&[D]> for Shape {
     #[inline]
     fn from(extents: &[D]) -> Self {
-        extents.iter().cloned().collect()
+        Self(per_axis(extents.len(), |axis| extents[axis].clone().into()))
     }
 }
 
@@ -141,6 +153,7 @@ impl<D: Into<Dim>> From<Vec<D>> for Shape {
 }
 
 impl From<&Shape> for Shape {
+    #[inline]
     fn from(shape: &Shape) -> Self {
         shape.clone()
     }

@@ -12,6 +12,7 @@ mod passes;
 mod random;
 mod reduce;
 mod rows;
+mod small;
 mod strided;
 mod weights;
 
@@ -79,6 +80,10 @@ impl Backend for CpuBackend {
             }
             _ => arithmetic(cpu, op, inputs, dtype, sizes),
         }
+    }
+
+    fn run_small(&self, op: &Op, inputs: &[&Array]) -> Option<Result<Array>> {
+        small::run(self.cpu(), op, inputs)
     }
 
     fn update(&self, op: &Op, target: (&Layout, &mut [u8]), inputs: &[&Array]) -> Result<()> {

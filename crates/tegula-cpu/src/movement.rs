@@ -5,23 +5,34 @@ use tegula_device::Array;
 use tegula_graph::op::Padding;
 use tegula_simd::Cpu;
 
-use crate::operands::{TASK_BYTES, compute, with_width};
+use crate::operands::{TASK_BYTES, compute};
 use crate::strided;
 
 pub fn copy(cpu: Cpu, x: &Array, layout: Layout) -> Result<Array> {
     compute(x.dtype(), layout.clone(), |bytes| strided::copy(cpu, x, &layout, bytes))
 }
 
+/// Repeats one element's bytes.
+#[inline]
+pub fn fill(out: &mut [u8], element: &[u8]) {
+    fn repeat<const N: usize>(out: &mut [u8], element: &[u8]) {
+        out.as_chunks_mut::<N>().0.fill(std::array::from_fn(|index| element[index]));
+    }
+    match element.len() {
+        1 => repeat::<1>(out, element),
+        2 => repeat::<2>(out, element),
+        4 => repeat::<4>(out, element),
+        _ => repeat::<8>(out, element),
+    }
+}
+
 #[inline]
 pub fn full(cpu: Cpu, value: Scalar, dtype: DType, sizes: &[usize]) -> Result<Array> {
-    let mut bits = [0; 8];
-    with_element!(dtype, T => bits[..dtype.size()].copy_from_slice(bytemuck::bytes_of(&value.to::<T>().store())));
-    with_width!(dtype, Unit => {
-        let unit: Unit = bytemuck::pod_read_unaligned(&bits[..dtype.size()]);
-        compute(dtype, Layout::contiguous(sizes), |out: &mut [Unit]| match TASK_BYTES / dtype.size() {
-            per_task if out.len() <= per_task => out.fill(unit),
-            per_task => cpu.pool.for_each_chunk(out, per_task, |_, part| part.fill(unit)),
-        })
+    let element = &mut [0; 8][..dtype.size()];
+    with_element!(dtype, T => element.copy_from_slice(bytemuck::bytes_of(&value.to::<T>().store())));
+    compute(dtype, Layout::contiguous(sizes), |out: &mut [u8]| match out.len() {
+        ..=TASK_BYTES => fill(out, element),
+        _ => cpu.pool.for_each_chunk(out, TASK_BYTES, |_, part| fill(part, element)),
     })
 }
 

@@ -13,6 +13,11 @@ pub trait Backend: Send + Sync {
     /// Computes an op that is neither a view nor a write in place. The result may have any layout.
     fn run(&self, op: &Op, inputs: &[&Array], result: &TensorType) -> Result<Array>;
 
+    /// Checks and computes an op in one go, if it is so small that the shape rule would cost more than the work.
+    fn run_small(&self, _: &Op, _inputs: &[&Array]) -> Option<Result<Array>> {
+        None
+    }
+
     /// Computes an op that [writes in place](Op::writes_in_place). `inputs` are those after the target.
     fn update(&self, op: &Op, target: (&Layout, &mut [u8]), inputs: &[&Array]) -> Result<()>;
 
@@ -27,11 +32,20 @@ pub trait Backend: Send + Sync {
 
 #[inline]
 fn types_of<'a>(arrays: impl IntoIterator<Item = &'a Array>) -> SmallVec<[TensorType; 3]> {
-    arrays.into_iter().map(Array::tensor_type).collect()
+    let mut types = SmallVec::new();
+    arrays.into_iter().for_each(|array| types.push(array.tensor_type()));
+    types
 }
 
 /// Checks and runs one op.
+#[inline]
 pub fn evaluate(backend: &dyn Backend, op: &Op, inputs: &[&Array]) -> Result<Array> {
+    let Some(result) = backend.run_small(op, inputs) else { return check_and_run(backend, op, inputs) };
+    Count::KernelLaunch.record();
+    result.map_err(|error| op.blame(&types_of(inputs.iter().copied()), error))
+}
+
+fn check_and_run(backend: &dyn Backend, op: &Op, inputs: &[&Array]) -> Result<Array> {
     if op.writes_in_place() {
         let mut target = inputs[0].clone();
         evaluate_in_place(backend, op, &mut target, &inputs[1..])?;

@@ -59,6 +59,7 @@ impl Bounds {
         Bounds { low: low_a.min(low_b), high: high_a.max(high_b) }
     }
 
+    #[inline]
     fn of(dim: &Dim) -> Bounds {
         match &dim.0 {
             Repr::Number(number) => Bounds { low: *number, high: *number },

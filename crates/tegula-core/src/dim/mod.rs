@@ -123,6 +123,14 @@ macro_rules! from_integers {
 }
 from_integers!(i32, i64, u32, u64, usize);
 
+/// The number 0.
+impl Default for Dim {
+    #[inline]
+    fn default() -> Self {
+        Dim::ZERO
+    }
+}
+
 impl From<&Dim> for Dim {
     #[inline]
     fn from(dim: &Dim) -> Self {

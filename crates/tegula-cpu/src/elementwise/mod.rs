@@ -32,25 +32,9 @@ pub fn cast(cpu: Cpu, x: &Array, dtype: DType) -> Result<Array> {
     if x.dtype() == dtype { Ok(x.clone()) } else { apply(cpu, &Op::Cast(dtype), &[x], dtype, x.sizes()) }
 }
 
-/// Runs one op. A small one on contiguous inputs goes straight to its function, which keeps eager code cheap.
-#[inline]
+/// Runs a program of one op.
 pub fn apply(cpu: Cpu, op: &Op, inputs: &[&Array], dtype: DType, sizes: &[usize]) -> Result<Array> {
-    let count = sizes.iter().fold(1_usize, |count, &size| count.saturating_mul(size));
-    let is_plain = |x: &&Array| x.numel() == count && x.layout().is_contiguous() && x.is_aligned();
-    if !(1..=BLOCK * BLOCKS_PER_TASK).contains(&count) || !inputs.iter().all(is_plain) {
-        return run(
-            cpu,
-            &[Instruction { op: op.clone(), operands: (0..inputs.len()).collect(), dtype }],
-            inputs,
-            sizes,
-        );
-    }
-    let mut operands = [&[][..]; 3];
-    for (operand, x) in operands.iter_mut().zip(inputs) {
-        *operand = &x.bytes()[x.layout().offset * x.dtype().size()..][..count * x.dtype().size()];
-    }
-    let operand_type = inputs[inputs.len() - 1].dtype();
-    compute(dtype, Layout::contiguous(sizes), |out| functions::apply(cpu.isa, op, operand_type, &operands, out))
+    run(cpu, &[Instruction { op: op.clone(), operands: (0..inputs.len()).collect(), dtype }], inputs, sizes)
 }
 
 /// The result follows the inputs' order in memory, and repeats wherever they all do.

@@ -123,7 +123,7 @@ functions! {
 
 impl Unary {
     #[inline]
-    pub(super) fn result_type(self, operand: DType) -> Result<DType> {
+    pub fn result_type(self, operand: DType) -> Result<DType> {
         self.domain().check(operand)?;
         Ok(if matches!(self, Unary::IsNan) { DType::Bool } else { operand })
     }
@@ -137,7 +137,7 @@ impl Unary {
 
 impl Binary {
     #[inline]
-    pub(super) fn result_type(self, operands: DType) -> Result<DType> {
+    pub fn result_type(self, operands: DType) -> Result<DType> {
         self.domain().check(operands)?;
         Ok(if self.is_comparison() { DType::Bool } else { operands })
     }

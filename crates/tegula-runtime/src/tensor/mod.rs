@@ -125,7 +125,7 @@ impl Tensor {
     /// The number of axes.
     #[inline]
     pub fn rank(&self) -> usize {
-        self.shape().len()
+        if let Repr::Ready(array) = &self.0 { array.sizes().len() } else { self.shape().len() }
     }
 
     /// The extent of one axis. A negative axis counts from the end.
