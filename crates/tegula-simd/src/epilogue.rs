@@ -1,6 +1,6 @@
 //! What a product goes through on its way out of the registers.
 
-use crate::vector::functions::each_vector;
+use crate::vector::functions::{CHAINS, each_vector, gelu, vectors};
 use crate::vector::{Vector, compiled_for, vectorized};
 use crate::window::Window;
 use crate::{Isa, Matrix, math};
@@ -96,7 +96,7 @@ impl Activation {
 
     #[inline(never)]
     pub(crate) fn apply<V: Vector>(self, mut out: Window) {
-        macro_rules! vectors {
+        macro_rules! by_vector {
             (|$x:ident| $y:expr) => {
                 compiled_for!(V, {
                     for row in 0..out.rows() {
@@ -110,7 +110,7 @@ impl Activation {
                 })
             };
         }
-        macro_rules! scalars {
+        macro_rules! by_element {
             ($function:path) => {
                 compiled_for!(V, {
                     for row in 0..out.rows() {
@@ -125,13 +125,35 @@ impl Activation {
         match self {
             Activation::Identity => {}
             Activation::Relu => Activation::Clamp(0.0, f32::INFINITY).apply::<V>(out),
-            Activation::Clamp(low, high) => vectors!(|x| x.at_least(V::splat(low)).at_most(V::splat(high))),
-            Activation::LeakyRelu(slope) => vectors!(|x| x.if_below(V::zero(), x * V::splat(slope), x)),
-            Activation::Gelu => scalars!(math::gelu),
-            Activation::GeluTanh => scalars!(math::gelu_tanh),
-            Activation::Silu => scalars!(math::silu),
-            Activation::Sigmoid => scalars!(math::sigmoid),
-            Activation::Tanh => scalars!(math::tanh),
+            Activation::Clamp(low, high) => by_vector!(|x| x.at_least(V::splat(low)).at_most(V::splat(high))),
+            Activation::LeakyRelu(slope) => by_vector!(|x| x.if_below(V::zero(), x * V::splat(slope), x)),
+            Activation::Gelu => compiled_for!(V, gelu_in_place::<V>(out)),
+            Activation::GeluTanh => by_element!(math::gelu_tanh),
+            Activation::Silu => by_element!(math::silu),
+            Activation::Sigmoid => by_element!(math::sigmoid),
+            Activation::Tanh => by_element!(math::tanh),
+        }
+    }
+}
+
+/// The one costly activation that is common, and so is written by hand.
+#[inline(always)]
+fn gelu_in_place<V: Vector>(mut out: Window) {
+    let mut done = 0;
+    // Rows too short to give each chain a vector are taken in pairs.
+    while out.cols() * 2 == CHAINS * V::LANES && done + 2 <= out.rows() {
+        let y = gelu(vectors!(i < CHAINS => V::load(&out.row(done + i % 2)[i / 2 * V::LANES..])));
+        y.iter().enumerate().for_each(|(i, y)| y.store(&mut out.row(done + i % 2)[i / 2 * V::LANES..]));
+        done += 2;
+    }
+    for row in done..out.rows() {
+        let mut blocks = out.row(row).chunks_exact_mut(CHAINS * V::LANES);
+        for block in &mut blocks {
+            let y = gelu(vectors!(i < CHAINS => V::load(&block[i * V::LANES..])));
+            y.iter().enumerate().for_each(|(i, y)| y.store(&mut block[i * V::LANES..]));
+        }
+        for rest in blocks.into_remainder().chunks_mut(V::LANES) {
+            gelu([V::load_or(rest, 0.0)])[0].store_some(rest);
         }
     }
 }

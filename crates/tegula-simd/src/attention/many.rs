@@ -9,9 +9,9 @@ use std::ops::Range;
 use super::Task;
 use crate::gemm::grid::share;
 use crate::gemm::micro::{Finish, Panel, Rows, multiply, panel_width};
-use crate::gemm::tiles::MAX_PANEL;
+use crate::gemm::tiles::{MAX_PANEL, TILE_ROWS};
 use crate::matrix::{blocks, copy, even_block};
-use crate::vector::functions::exp_of_negative;
+use crate::vector::functions::{CHAINS, exp, vectors};
 use crate::vector::{Vector, compiled_for, dispatch};
 use crate::window::Window;
 use crate::{Isa, Matrix, scratch};
@@ -20,15 +20,19 @@ use crate::{Isa, Matrix, scratch};
 pub(super) const MAX_QUERIES: usize = 256;
 /// The scores of this many keys for a panel of queries about fill the first-level cache.
 const MAX_KEYS: usize = 132;
+/// A peak stays as it is until a score passes it by this much, so that the outputs seldom need rescaling.
+const SLACK: f32 = 4.0;
 
 /// What is known of a panel of queries, a column each.
 struct State<'a> {
-    /// The greatest score so far, but never -∞, so that it can be subtracted.
+    /// Near the greatest score so far, but never -∞, so that it can be subtracted.
     peaks: &'a mut [f32],
     /// The sum of e^(score - peak).
     sums: &'a mut [f32],
     /// The values, weighted likewise.
     outputs: &'a mut [f32],
+    /// Whether `outputs` has yet to be written.
+    is_empty: bool,
 }
 
 pub(super) fn attend(isa: Isa, task: &Task, mut out: Window) {
@@ -48,18 +52,18 @@ pub(super) fn attend(isa: Isa, task: &Task, mut out: Window) {
             #[inline(always)]
             || {
                 scaled.iter_mut().for_each(|value| *value *= task.scale);
-                outputs.fill(0.0);
                 sums.fill(0.0);
                 peaks.fill(f32::MIN);
             },
         );
         let seen = task.visible(queries - 1, 0..task.key.rows).end;
-        for keys in blocks(0..seen, even_block(seen, MAX_KEYS)) {
+        for keys in blocks(0..seen, even_block(seen, MAX_KEYS).next_multiple_of(TILE_ROWS)) {
             for (rows, cols) in panels.clone() {
                 let state = State {
                     peaks: &mut peaks[rows.start..][..cols],
                     sums: &mut sums[rows.start..][..cols],
                     outputs: &mut outputs[rows.start * value_width..][..cols * value_width],
+                    is_empty: keys.start == 0,
                 };
                 let (queries, keys) = (&scaled[rows.start * width..], task.visible(rows.end - 1, keys.clone()));
                 if !keys.is_empty() {
@@ -70,7 +74,13 @@ pub(super) fn attend(isa: Isa, task: &Task, mut out: Window) {
         for (rows, cols) in panels {
             let (outputs, factors) =
                 (&mut outputs[rows.start * value_width..][..cols * value_width], &mut sums[rows.start..][..cols]);
-            factors.iter_mut().for_each(|sum| *sum = task.factor(*sum));
+            if task.visible(rows.end - 1, 0..seen).is_empty() {
+                outputs.fill(0.0);
+            }
+            isa.vectorize(
+                #[inline(always)]
+                || factors.iter_mut().for_each(|sum| *sum = task.factor(*sum)),
+            );
             dispatch!(isa, V => scale_columns::<V>(outputs, factors));
             let result = Matrix::row_major(outputs, value_width, cols).transposed().part(0..rows.len(), 0..value_width);
             copy(isa, result, out.part(rows, 0..value_width));
@@ -89,7 +99,8 @@ fn absorb(
     scores: &mut [f32],
 ) {
     let cols = state.peaks.len();
-    let scores = &mut scores[..keys.len() * cols];
+    let scores = &mut scores[..keys.len().next_multiple_of(CHAINS) * cols];
+    scores[keys.len() * cols..].fill(f32::NEG_INFINITY);
     if let Some(mask) = task.mask {
         copy(isa, mask.part(rows.clone(), keys.clone()).transposed(), Window::row_major(scores, keys.len(), cols));
     }
@@ -108,46 +119,51 @@ fn absorb(
         scores[(key - keys.start) * cols..][..blind as usize].fill(f32::NEG_INFINITY);
     }
     dispatch!(isa, V => match cols / V::LANES {
-        1 => weigh::<V, 1>(scores, &mut state),
-        2 => weigh::<V, 2>(scores, &mut state),
-        3 => weigh::<V, 3>(scores, &mut state),
-        _ => weigh::<V, 4>(scores, &mut state),
+        1 => weigh::<V, 1, CHAINS>(scores, &mut state),
+        2 => weigh::<V, 2, CHAINS>(scores, &mut state),
+        3 => weigh::<V, 3, 6>(scores, &mut state),
+        _ => weigh::<V, 4, 4>(scores, &mut state),
     });
     let values = task.value.part(keys, 0..task.value.cols).transposed();
     let (finish, outputs) =
-        (Finish { accumulate: true, ..finish }, Window::row_major(state.outputs, values.rows, cols));
+        (Finish { accumulate: !state.is_empty, ..finish }, Window::row_major(state.outputs, values.rows, cols));
     multiply(isa, Rows::Strided(values), Panel { data: scores, stride: cols }, finish, &[], outputs);
 }
 
-/// Turns rows of `C` vectors of scores into weights, and brings the state to the new peaks.
-fn weigh<V: Vector, const C: usize>(scores: &mut [f32], state: &mut State) {
+/// Turns rows of `C` vectors of scores into weights, `N` vectors at a time, and brings the state to the new peaks.
+fn weigh<V: Vector, const C: usize, const N: usize>(scores: &mut [f32], state: &mut State) {
     if const { C <= V::TILE_VECTORS } {
         compiled_for!(V, {
-            let (mut peaks, mut sums) = ([V::zero(); C], [V::zero(); C]);
-            for (c, peak) in peaks.iter_mut().enumerate() {
-                *peak = V::load(&state.peaks[c * V::LANES..]);
+            let old = vectors!(c < C => V::load(&state.peaks[c * V::LANES..]));
+            let mut greatest = vectors!(i < N => old[i % C]);
+            for rows in scores.chunks_exact(N * V::LANES) {
+                greatest = vectors!(i < N => greatest[i].at_least(V::load(&rows[i * V::LANES..])));
             }
-            for row in scores.chunks_exact(C * V::LANES) {
-                for (c, peak) in peaks.iter_mut().enumerate() {
-                    *peak = peak.at_least(V::load(&row[c * V::LANES..]));
+            for i in C..N {
+                greatest[i % C] = greatest[i % C].at_least(greatest[i]);
+            }
+            let peaks = vectors!(c < C => (greatest[c] - old[c]).if_below(V::splat(SLACK), old[c], greatest[c]));
+            let decays = exp(vectors!(c < C => old[c] - peaks[c]));
+            let mut sums = vectors!(c < C => V::load(&state.sums[c * V::LANES..]) * decays[c]);
+            let mut added = [V::zero(); C];
+            for rows in scores.chunks_exact_mut(N * V::LANES) {
+                let weights = exp(vectors!(i < N => V::load(&rows[i * V::LANES..]) - peaks[i % C]));
+                for (i, &weight) in weights.iter().enumerate() {
+                    weight.store(&mut rows[i * V::LANES..]);
+                    added[i % C] = added[i % C] + weight;
                 }
             }
-            for row in scores.chunks_exact_mut(C * V::LANES) {
-                for c in 0..C {
-                    let weight = exp_of_negative(V::load(&row[c * V::LANES..]) - peaks[c]);
-                    weight.store(&mut row[c * V::LANES..]);
-                    sums[c] = sums[c] + weight;
-                }
-            }
-            let mut decays = [0.0; MAX_PANEL];
+            sums = vectors!(c < C => sums[c] + added[c]);
+            let (mut factors, mut least) = ([0.0; MAX_PANEL], decays[0]);
             for c in 0..C {
-                let at = c * V::LANES;
-                let decay = exp_of_negative(V::load(&state.peaks[at..]) - peaks[c]);
-                V::load(&state.sums[at..]).mul_add(decay, sums[c]).store(&mut state.sums[at..]);
-                peaks[c].store(&mut state.peaks[at..]);
-                decay.store(&mut decays[at..]);
+                sums[c].store(&mut state.sums[c * V::LANES..]);
+                peaks[c].store(&mut state.peaks[c * V::LANES..]);
+                decays[c].store(&mut factors[c * V::LANES..]);
+                least = least.at_most(decays[c]);
             }
-            scale_columns::<V>(state.outputs, &decays[..C * V::LANES]);
+            if !state.is_empty && least.reduce(V::at_most) != 1.0 {
+                scale_columns::<V>(state.outputs, &factors[..C * V::LANES]);
+            }
         });
     }
 }

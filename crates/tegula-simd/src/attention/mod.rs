@@ -67,6 +67,7 @@ impl Task<'_> {
         keys.start..(self.horizon + query as isize).clamp(keys.start as isize, keys.end as isize) as usize
     }
 
+    #[inline(always)]
     fn factor(&self, sum: f32) -> f32 {
         if sum == 0.0 { self.masked_factor } else { 1.0 / sum }
     }

@@ -22,6 +22,9 @@ use crate::{Cpu, Epilogue, Isa, Matrix, scratch};
 pub(crate) const MAX_DEPTH: usize = 512;
 /// The most rows in a block.
 pub(crate) const MAX_ROWS: usize = 264;
+/// With few rows much of the time goes to waiting for the first block, which nothing has fetched, so blocks are short.
+const FEW_ROWS: usize = 4 * TILE_ROWS;
+const FEW_ROWS_DEPTH: usize = 192;
 /// Blocks of depth are multiples of this, and so whole cache lines of a row.
 const DEPTH_UNIT: usize = 16;
 
@@ -145,7 +148,9 @@ pub(crate) fn product(
 
 /// One task of a [`product`], whose columns start at `first_col`.
 fn block(isa: Isa, a: Matrix<f32>, weights: &dyn Weights, first_col: usize, epilogue: Epilogue, mut out: Window) {
-    let step = even_block(a.cols, MAX_DEPTH).next_multiple_of(DEPTH_UNIT);
+    let step =
+        even_block(a.cols, if (TILE_ROWS + 1..=FEW_ROWS).contains(&a.rows) { FEW_ROWS_DEPTH } else { MAX_DEPTH })
+            .next_multiple_of(DEPTH_UNIT);
     // Rows that are not slices touch a cache line at each step, so they are copied if they will be read again.
     let copies = !a.has_rows() && a.rows > TILE_ROWS && out.cols() > panel_width(isa);
     scratch::with([step * MAX_PANEL, if copies { a.rows * step } else { 0 }], |[panel, copied]| {

@@ -11,7 +11,7 @@ use std::ptr::null;
 use super::micro::{Finish, Rows, Starts};
 use crate::Activation;
 use crate::matrix::spans;
-use crate::vector::{LINE, MAX_LANES, Vector, compiled_for, prefetch, prefetch_far};
+use crate::vector::{FETCH_DISTANCE, LINE, MAX_LANES, Vector, compiled_for, prefetch, prefetch_far};
 use crate::window::Window;
 
 pub(crate) const TILE_ROWS: usize = 6;
@@ -83,6 +83,8 @@ struct Job<'a> {
     b_stride: usize,
     correction: Option<Correction<'a>>,
     upcoming: *const u8,
+    /// The bytes that each tile fetches, and that each of its steps does until it has them.
+    upcoming_share: usize,
     upcoming_step: usize,
     out: *mut f32,
     out_stride: usize,
@@ -108,13 +110,20 @@ pub(crate) fn multiply<D: Dot>(operands: Operands, mut out: Window) {
     );
     epilogue.check(&out);
     let start = out.as_mut_ptr();
+    // A single tile reads weights as fast as they come, and must fetch its own.
+    let (upcoming, upcoming_share) = if tiles == 1 && !upcoming.is_empty() {
+        (b.as_ptr().wrapping_add(FETCH_DISTANCE), steps * b_stride)
+    } else {
+        (upcoming.as_ptr(), upcoming.len().div_ceil(tiles))
+    };
     let mut job = Job {
         a,
         b: b.as_ptr(),
         b_stride,
         correction,
-        upcoming: if upcoming.is_empty() { b.as_ptr() } else { upcoming.as_ptr() },
-        upcoming_step: if upcoming.is_empty() { 0 } else { upcoming.len().div_ceil((tiles * steps).max(1)) },
+        upcoming,
+        upcoming_share,
+        upcoming_step: if upcoming_share <= steps * LINE { LINE } else { upcoming_share.div_ceil(steps.max(1)) },
         out: start,
         out_stride: out.stride(),
         cols,
@@ -181,7 +190,7 @@ unsafe fn sums<D: Dot, const R: usize, const C: usize>(job: &mut Job, row: usize
         offset += job.out_stride;
     }
     let mut sums = [[D::V::zero(); C]; R];
-    let (mut b, mut upcoming) = (job.b, job.upcoming);
+    let (mut b, mut upcoming, upcoming_end) = (job.b, job.upcoming, job.upcoming.wrapping_add(job.upcoming_share));
     for run in 0..job.a.runs {
         // SAFETY: the run and the rows are the job's.
         let a = unsafe { job.a.of::<R>(run, row) };
@@ -192,7 +201,10 @@ unsafe fn sums<D: Dot, const R: usize, const C: usize>(job: &mut Job, row: usize
                 // SAFETY: the panel has a row of `C` vectors for each step.
                 *weight = unsafe { D::weights(b.add(c * D::V::LANES * D::WEIGHT_BYTES)) };
             }
-            prefetch_far(upcoming);
+            if upcoming < upcoming_end {
+                fetch_step(upcoming, job.upcoming_step, C * D::V::LANES * D::WEIGHT_BYTES);
+                upcoming = upcoming.wrapping_add(job.upcoming_step);
+            }
             for r in 0..R {
                 // SAFETY: a run has `run_len` values, `step` apart.
                 let value = D::V::splat(unsafe { *a[r].add(at) });
@@ -202,11 +214,23 @@ unsafe fn sums<D: Dot, const R: usize, const C: usize>(job: &mut Job, row: usize
             }
             at = at.wrapping_add(job.a.step);
             b = b.wrapping_add(job.b_stride);
-            upcoming = upcoming.wrapping_add(job.upcoming_step);
         }
     }
-    job.upcoming = upcoming;
+    job.upcoming = upcoming_end;
     sums
+}
+
+/// Fetches about `len` bytes, but no more than `most`, which is a constant.
+#[inline(always)]
+fn fetch_step(start: *const u8, len: usize, most: usize) {
+    prefetch_far(start);
+    if most > LINE && len > LINE {
+        prefetch_far(start.wrapping_add(LINE));
+        if most > 2 * LINE && len > 2 * LINE {
+            prefetch_far(start.wrapping_add(2 * LINE));
+            prefetch_far(start.wrapping_add(3 * LINE));
+        }
+    }
 }
 
 /// Evaluates `$body` for each vector of a tile, given its row and its first column.

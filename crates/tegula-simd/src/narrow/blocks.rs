@@ -85,6 +85,15 @@ impl Layout {
         }
     }
 
+    /// Moves each code of a word to its [`place`].
+    fn arranged(&self, word: u32) -> u32 {
+        let swap = |word: u32, distance: u32, mask: u32| {
+            let difference = (word ^ word >> distance) & mask;
+            word ^ difference ^ difference << distance
+        };
+        if self.bits == 4 { swap(swap(word, 8, 0x0000_ff00), 4, 0x00f0_00f0) } else { word }
+    }
+
     pub fn pack(self, cpu: Cpu, cols: usize, Codes { codes, scales, zero_points }: Codes, out: &mut [u8]) {
         let Layout { count, width, .. } = self;
         assert_eq!(zero_points.is_some(), self.blocks.zero_points, "the format disagrees about zero points");
@@ -108,7 +117,8 @@ impl Layout {
                     }
                     let codes = codes[index * self.code_bytes()..][..self.code_bytes()].as_chunks().0;
                     for (row, &word) in codes.iter().enumerate() {
-                        words.as_chunks_mut().0[row * width + lane] = u32::from_le_bytes(word).to_ne_bytes();
+                        words.as_chunks_mut().0[row * width + lane] =
+                            self.arranged(u32::from_le_bytes(word)).to_ne_bytes();
                     }
                 }
             }
@@ -116,17 +126,23 @@ impl Layout {
     }
 }
 
+/// The lowest bit of code `index` in its word. Four consecutive codes have a byte each, as byte products need them.
+#[inline(always)]
+fn place(bits: u32, index: u32) -> u32 {
+    index % 4 * 8 + index / 4 * bits
+}
+
 /// Code `index` of each word, divided by its [`place_factor`]. Leaving it in place saves a shift.
 #[inline(always)]
 pub(super) fn code<V: Vector, const BITS: u32>(words: V, index: u32) -> V {
-    let (shift, mask) = (index * BITS, (1 << BITS) - 1);
+    let (shift, mask) = (place(BITS, index), (1 << BITS) - 1);
     // The last would reach the sign.
     if shift + BITS == 32 { words.bit_field(shift, mask) } else { words.bit_field(0, mask << shift) }.int_to_float()
 }
 
 #[inline(always)]
 pub(super) fn place_factor(bits: u32, index: u32) -> f32 {
-    if (index + 1) * bits == 32 { 1.0 } else { 1.0 / (1u32 << (index * bits)) as f32 }
+    if (index + 1) * bits == 32 { 1.0 } else { 1.0 / (1u32 << place(bits, index)) as f32 }
 }
 
 pub(super) struct BlockPanels<'a> {

@@ -1,5 +1,7 @@
 //! Integer weights times rows that are rounded to bytes, block by block.
 
+use std::ops::Range;
+
 use super::blocks::{BlockPanels, Layout};
 use crate::gemm::MAX_ROWS;
 use crate::gemm::grid::{Grid, Shape};
@@ -7,7 +9,7 @@ use crate::gemm::tiles::{Dot, MAX_VECTORS};
 use crate::int8::dot::{ByteDot, dispatch_bytes};
 use crate::math::ROUNDER;
 use crate::matrix::{blocks, even_block};
-use crate::vector::functions::fold;
+use crate::vector::functions::{each_vector, fold};
 use crate::vector::{Vector, compiled_for, fetch_ahead, vectorized};
 use crate::window::Window;
 use crate::{Cpu, Epilogue, Isa, Matrix, scratch};
@@ -22,16 +24,16 @@ pub(super) fn is_quick(isa: Isa, weights: &BlockPanels) -> bool {
     dispatch_bytes!(isa, D => D::MIXED_BITS >= weights.layout.bits && <D as Dot>::V::LANES == isa.lanes())
 }
 
-/// The words of a rounded block of one row: its scale, the sum of its bytes, and the bytes.
-fn block_words(layout: &Layout) -> usize {
-    2 + layout.blocks.len / 4
+/// The words of a rounded row: the scale and the sum of each block, and then all the bytes.
+fn row_words(layout: &Layout) -> usize {
+    layout.count * (2 + layout.blocks.len / 4)
 }
 
 pub(super) fn matmul(cpu: Cpu, a: Matrix<f32>, weights: &BlockPanels, epilogue: Epilogue, out: &mut [f32]) {
     /// Rounding this many values takes a few microseconds.
     const TASK_LEN: usize = 4096;
     let (layout, cols) = (weights.layout, weights.cols);
-    let row_words = layout.count * block_words(&layout);
+    let row_words = row_words(&layout);
     let batch = even_block(a.rows, (BATCH_WORDS / row_words).max(TILE_ROWS)).next_multiple_of(TILE_ROWS);
     let kernel = dispatch_bytes!(cpu.isa, D => if layout.bits == 8 { panel::<D, 8> } else { panel::<D, 4> });
     for (rows, out) in blocks(0..a.rows, batch).zip(out.chunks_mut(batch * cols)) {
@@ -60,91 +62,104 @@ pub(super) fn matmul(cpu: Cpu, a: Matrix<f32>, weights: &BlockPanels, epilogue: 
 }
 
 fn round(isa: Isa, layout: Layout, values: &mut [f32], out: &mut [f32]) {
+    let (headers, bytes) = out.split_at_mut(2 * layout.count);
     vectorized!(isa, V => {
-        for (values, out) in values.chunks_exact_mut(layout.blocks.len).zip(out.chunks_exact_mut(block_words(&layout))) {
+        for (values, header) in values.chunks_exact_mut(layout.blocks.len).zip(headers.as_chunks_mut().0) {
             let peak = fold(values, 0.0, V::zero(), greater_magnitude, V::max_or_nan).reduce(V::max_or_nan);
             // The reciprocal of anything less would overflow.
-            let factor = if peak < 1e-36 { 0.0 } else { 127.0 / peak };
-            let (header, bytes) = out.split_at_mut(2);
-            let mut sums = [0i32; 8];
-            for (values, bytes) in values.as_chunks::<8>().0.iter().zip(bytemuck::cast_slice_mut::<_, u64>(bytes)) {
-                let mut codes = [0u8; 8];
-                for i in 0..8 {
-                    let code = (values[i] * factor + ROUNDER).to_bits();
-                    (codes[i], sums[i]) = (code as u8, sums[i].wrapping_add(code.wrapping_sub(ROUNDER.to_bits()) as i32));
-                }
-                // The low halves of a word's bytes are its even codes.
-                let [a, b, c, d, e, f, g, h] = codes;
-                *bytes = u64::from_ne_bytes(if layout.bits == 4 { [a, c, e, g, b, d, f, h] } else { codes });
-            }
-            header.copy_from_slice(&[peak / 127.0, sums.into_iter().fold(0, i32::wrapping_add) as f32]);
+            let (factor, mut sum) = (V::splat(if peak < 1e-36 { 0.0 } else { 127.0 / peak }), V::zero());
+            each_vector!(V, (at, len) in values.len(), {
+                let rounded = V::load_or(&values[at..][..len], 0.0).mul_add(factor, V::splat(ROUNDER));
+                rounded.store_some(&mut values[at..][..len]);
+                sum = sum + (rounded - V::splat(ROUNDER));
+            });
+            *header = [peak / 127.0, sum.sum()];
+        }
+        for (byte, rounded) in bytemuck::cast_slice_mut::<_, u8>(bytes).iter_mut().zip(values) {
+            *byte = rounded.to_bits() as u8;
         }
     });
 }
 
 #[inline(always)]
 fn greater_magnitude<V: Vector>(peak: V, x: V) -> V {
-    peak.max_or_nan(x.bit_field(0, i32::MAX as u32))
+    peak.max_or_nan(x.abs())
 }
 
 fn panel<D: ByteDot, const BITS: u32>(layout: Layout, a: Matrix<f32>, b: &[u8], mut out: Window) {
     if const { BITS <= D::MIXED_BITS } {
-        let mut row = 0;
-        while row < a.rows {
-            let (rows, tile): (_, fn(Layout, Matrix<f32>, &[u8], Window)) = match a.rows - row {
-                1 => (row..row + 1, tile::<D, BITS, 1>),
-                2 | 3 => (row..row + 2, tile::<D, BITS, 2>),
-                _ => (row..row + TILE_ROWS, tile::<D, BITS, TILE_ROWS>),
-            };
-            row = rows.end;
-            tile(layout, a.part(rows.clone(), 0..a.cols), b, out.part(rows, 0..out.cols()));
-        }
+        let (tall, even) = (a.rows / TILE_ROWS * TILE_ROWS, a.rows / 2 * 2);
+        tiles::<D, BITS, TILE_ROWS>(&layout, &a, 0..tall, b, &mut out);
+        tiles::<D, BITS, 2>(&layout, &a, tall..even, b, &mut out);
+        tiles::<D, BITS, 1>(&layout, &a, even..a.rows, b, &mut out);
+    }
+}
+
+fn tiles<D: ByteDot, const BITS: u32, const R: usize>(
+    layout: &Layout,
+    a: &Matrix<f32>,
+    rows: Range<usize>,
+    b: &[u8],
+    out: &mut Window,
+) {
+    if !rows.is_empty() {
+        compiled_for!(D, {
+            for first in rows.step_by(R) {
+                let (mut rows, totals) = ([&[][..]; R], &mut [[D::V::zero(); MAX_VECTORS]; R]);
+                rows.iter_mut().enumerate().for_each(|(r, row)| *row = a.row(first + r));
+                // Left to itself the compiler spills the totals, and the sums too, to slots that straddle cache lines.
+                let totals = if R > 2 { std::hint::black_box(totals) } else { totals };
+                tile::<D, BITS, R>(*layout, rows, b, totals);
+                for (r, totals) in totals.iter().enumerate() {
+                    for (out, total) in out.row(first + r).chunks_mut(D::V::LANES).zip(totals) {
+                        total.store_some(out);
+                    }
+                }
+            }
+        });
     }
 }
 
 #[allow(unsafe_code)]
-fn tile<D: ByteDot, const BITS: u32, const R: usize>(layout: Layout, a: Matrix<f32>, b: &[u8], mut out: Window) {
-    compiled_for!(D, {
-        let (vectors, parts, words) = (D::V::TILE_VECTORS, (8 / BITS) as usize, block_words(&layout));
-        let mut totals = [[D::V::zero(); MAX_VECTORS]; R];
-        for (index, block) in b.chunks_exact(layout.block_bytes()).enumerate() {
-            let mut values = [&[][..]; R];
-            for (r, values) in values.iter_mut().enumerate() {
-                *values = &a.data[r * a.row_stride + index * words..][..words];
-            }
-            let mut sums = [[D::V::zero(); MAX_VECTORS]; R];
-            fetch_ahead(&block[..1]);
-            let rows = layout.words(block).chunks_exact(vectors * size_of::<D::V>());
-            for (row, step) in rows.zip(0..(words - 2) / parts) {
-                fetch_ahead(row);
-                for part in 0..parts {
-                    let mut codes = [D::V::zero(); MAX_VECTORS];
-                    for (c, codes) in codes[..vectors].iter_mut().enumerate() {
-                        let words = D::V::load_bytes(&row[c * size_of::<D::V>()..]);
-                        *codes = if BITS == 4 { words.bit_field(4 * part as u32, 0x0f0f_0f0f) } else { words };
-                    }
-                    for r in 0..R {
-                        // SAFETY: `step` is below `(words - 2) / parts`, and the slice has `words` values.
-                        let value = D::V::splat(unsafe { *values[r].get_unchecked(2 + step * parts + part) });
-                        for c in 0..vectors {
-                            sums[r][c] = D::mixed(codes[c], value, sums[r][c]);
-                        }
+#[inline(always)]
+fn tile<D: ByteDot, const BITS: u32, const R: usize>(
+    layout: Layout,
+    a: [&[f32]; R],
+    b: &[u8],
+    totals: &mut [[D::V; MAX_VECTORS]; R],
+) {
+    let (vectors, parts, block_words) = (D::V::TILE_VECTORS, (8 / BITS) as usize, layout.blocks.len / 4);
+    assert!(a.iter().all(|row| row.len() >= row_words(&layout)));
+    // SAFETY: each block reads its two header words and at most `block_words` more, so stays within `row_words`.
+    let word = |r: usize, at: usize| unsafe { *a[r].get_unchecked(at) };
+    let mut at = 2 * layout.count;
+    for (index, block) in (0..layout.count).zip(b.chunks_exact(layout.block_bytes())) {
+        let mut sums = [[D::V::zero(); MAX_VECTORS]; R];
+        fetch_ahead(&block[..1]);
+        for row in layout.words(block).chunks_exact(vectors * size_of::<D::V>()).take(block_words / parts) {
+            fetch_ahead(row);
+            for part in 0..parts {
+                let mut codes = [D::V::zero(); MAX_VECTORS];
+                for (c, codes) in codes[..vectors].iter_mut().enumerate() {
+                    let words = D::V::load_bytes(&row[c * size_of::<D::V>()..]);
+                    *codes = if BITS == 4 { words.bit_field(4 * part as u32, 0x0f0f_0f0f) } else { words };
+                }
+                for (r, sums) in sums.iter_mut().enumerate() {
+                    let values = D::V::splat(word(r, at));
+                    for c in 0..vectors {
+                        sums[c] = D::mixed(codes[c], values, sums[c]);
                     }
                 }
-            }
-            for c in 0..vectors {
-                let (scales, zeros) = layout.header::<D::V>(block, c);
-                let offsets = D::V::splat(D::MIXED_CENTER.into()) - zeros;
-                for r in 0..R {
-                    let product = offsets.mul_add(D::V::splat(values[r][1]), sums[r][c].int_to_float());
-                    totals[r][c] = product.mul_add(scales * D::V::splat(values[r][0]), totals[r][c]);
-                }
+                at += 1;
             }
         }
-        for (r, totals) in totals.into_iter().enumerate() {
-            for (out, total) in out.row(r).chunks_mut(D::V::LANES).zip(totals) {
-                total.store_some(out);
+        for c in 0..vectors {
+            let (scales, zeros) = layout.header::<D::V>(block, c);
+            let offsets = D::V::splat(D::MIXED_CENTER.into()) - zeros;
+            for r in 0..R {
+                let product = offsets.mul_add(D::V::splat(word(r, 2 * index + 1)), sums[r][c].int_to_float());
+                totals[r][c] = product.mul_add(scales * D::V::splat(word(r, 2 * index)), totals[r][c]);
             }
         }
-    });
+    }
 }

@@ -57,9 +57,8 @@ impl Vector for Avx2 {
     }
 
     #[inline(always)]
-    fn power_of_two(self) -> Self {
-        let exponent = proven!(_mm256_add_epi32(self.bits(), _mm256_set1_epi32(127)));
-        Self::from_bits(proven!(_mm256_slli_epi32::<23>(exponent)))
+    fn to_exponent(self) -> Self {
+        Self::from_bits(proven!(_mm256_slli_epi32::<23>(self.bits())))
     }
 
     #[inline(always)]
@@ -103,6 +102,18 @@ impl Vector for Avx2 {
         } else {
             Self(proven!(_mm256_cvtph_ps(halves)))
         }
+    }
+
+    #[inline(always)]
+    fn pinned(self) -> Self {
+        #[inline]
+        #[target_feature(enable = "avx")]
+        fn pin(mut x: __m256) -> __m256 {
+            // SAFETY: there is no instruction.
+            unsafe { std::arch::asm!("/* {} */", inout(ymm_reg) x, options(nomem, nostack, preserves_flags)) };
+            x
+        }
+        Self(proven!(pin(self.0)))
     }
 
     #[inline(always)]

@@ -63,9 +63,8 @@ impl Vector for Avx512 {
     }
 
     #[inline(always)]
-    fn power_of_two(self) -> Self {
-        let exponent = proven!(_mm512_add_epi32(self.bits(), _mm512_set1_epi32(127)));
-        Self::from_bits(proven!(_mm512_slli_epi32::<23>(exponent)))
+    fn to_exponent(self) -> Self {
+        Self::from_bits(proven!(_mm512_slli_epi32::<23>(self.bits())))
     }
 
     #[inline(always)]
@@ -113,6 +112,18 @@ impl Vector for Avx512 {
         } else {
             Self(proven!(_mm512_cvtph_ps(halves)))
         }
+    }
+
+    #[inline(always)]
+    fn pinned(self) -> Self {
+        #[inline]
+        #[target_feature(enable = "avx512f")]
+        fn pin(mut x: __m512) -> __m512 {
+            // SAFETY: there is no instruction.
+            unsafe { std::arch::asm!("/* {} */", inout(zmm_reg) x, options(nomem, nostack, preserves_flags)) };
+            x
+        }
+        Self(proven!(pin(self.0)))
     }
 
     #[inline(always)]

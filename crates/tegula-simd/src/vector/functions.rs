@@ -3,30 +3,58 @@
 use std::f32::consts::LOG2_E;
 
 use super::Vector;
-use crate::math::{EXP, ROUNDER};
+use crate::math::{EXP2, GELU_LIMIT, LOG2_TAIL, ROUNDER};
+
+/// How many vectors the functions below should take at once. Each is one long chain, and a processor looks too few
+/// instructions ahead to overlap them unless they come interleaved.
+pub(crate) const CHAINS: usize = 4;
+
+/// Adding this rounds a small number to an integer n, and leaves the exponent of 2^n in the low bits.
+const EXPONENT_ROUNDER: f32 = ROUNDER + 127.0;
+
+/// An array of `$len` vectors. Unlike `array::from_fn`, it is sure to be inlined.
+macro_rules! vectors {
+    ($i:ident < $len:expr => $vector:expr) => {{
+        let mut vectors = [V::zero(); $len];
+        for ($i, vector) in vectors.iter_mut().enumerate() {
+            *vector = $vector;
+        }
+        vectors
+    }};
+}
+pub(crate) use vectors;
 
 /// Coefficients are lowest first.
 #[inline(always)]
-fn polynomial<V: Vector, const N: usize>(x: V, coefficients: [f32; N]) -> V {
-    let mut sum = V::splat(coefficients[N - 1]);
-    for i in (0..N - 1).rev() {
-        sum = sum.mul_add(x, V::splat(coefficients[i]));
+fn polynomial<V: Vector, const N: usize, const TERMS: usize>(x: [V; N], coefficients: [f32; TERMS]) -> [V; N] {
+    let mut sum = [V::splat(coefficients[TERMS - 1]); N];
+    for term in (0..TERMS - 1).rev() {
+        sum = vectors!(i < N => sum[i].mul_add(x[i], V::splat(coefficients[term])).pinned());
     }
     sum
 }
 
-/// e^x for x ≤ 0, within 2 ULP. Results near and below the least normal number are 0, as denormals are slow.
+/// 2^(x * factor), where the exponent is between -127.5, which gives 0, and 127.
 #[inline(always)]
-pub(crate) fn exp_of_negative<V: Vector>(x: V) -> V {
-    /// ln 2 in two parts. The first has so few bits that its multiples are exact, with no fused multiply.
-    const LN_2: [f32; 2] = [355.0 / 512.0, -2.1219444e-4];
-    /// This rounds to -127 ln 2, for which `power_of_two` gives 0.
-    const VANISHING: f32 = -88.0;
-    let x = x.at_least(V::splat(VANISHING));
-    let rounded = x.mul_add(V::splat(LOG2_E), V::splat(ROUNDER));
-    let whole = rounded - V::splat(ROUNDER);
-    let rest = whole.mul_add(V::splat(-LN_2[1]), whole.mul_add(V::splat(-LN_2[0]), x));
-    polynomial(rest, EXP) * rounded.power_of_two()
+fn exp2<V: Vector, const N: usize>(x: [V; N], factor: f32) -> [V; N] {
+    let rounded = vectors!(i < N => x[i].mul_add(V::splat(factor), V::splat(EXPONENT_ROUNDER)).pinned());
+    let less_whole = vectors!(i < N => V::splat(EXPONENT_ROUNDER) - rounded[i]);
+    let fraction = polynomial(vectors!(i < N => x[i].mul_add(V::splat(factor), less_whole[i]).pinned()), EXP2);
+    vectors!(i < N => fraction[i] * rounded[i].to_exponent())
+}
+
+/// e^x for x ≤ 80, within 3 ULP plus what rounding x does. Under about 1e-38 it is 0, as denormals are slow.
+#[inline(always)]
+pub(crate) fn exp<V: Vector, const N: usize>(x: [V; N]) -> [V; N] {
+    exp2(vectors!(i < N => x[i].at_least(V::splat(-88.0))), LOG2_E)
+}
+
+/// As [`math::gelu`](crate::math::gelu), within its bounds.
+#[inline(always)]
+pub(crate) fn gelu<V: Vector, const N: usize>(x: [V; N]) -> [V; N] {
+    let distance = vectors!(i < N => x[i].abs().at_most(V::splat(GELU_LIMIT)));
+    let tail = exp2(polynomial(distance, LOG2_TAIL), 1.0);
+    vectors!(i < N => (V::zero() - distance[i]).mul_add(tail[i], x[i].at_least(V::zero())))
 }
 
 /// Folds `row` into one vector, in four independent chains. Missing lanes read as `fill`.
@@ -87,12 +115,18 @@ pub(crate) use each_vector;
 pub(crate) fn exponentials<V: Vector>(x: &[f32], peak: f32, out: &mut [f32]) -> f32 {
     let mut total = 0.0;
     for (x, out) in x.chunks(SUM_LEN).zip(out.chunks_mut(SUM_LEN)) {
-        let mut sum = V::zero();
-        each_vector!(V, (at, len) in x.len(), {
-            let e = exp_of_negative(V::load_or(&x[at..][..len], f32::NEG_INFINITY) - V::splat(peak));
-            e.store_some(&mut out[at..][..len]);
+        let (mut sum, peak, whole) = (V::zero(), V::splat(peak), x.len() - x.len() % (CHAINS * V::LANES));
+        for (x, out) in x.chunks_exact(CHAINS * V::LANES).zip(out.chunks_exact_mut(CHAINS * V::LANES)) {
+            for (i, e) in exp(vectors!(i < CHAINS => V::load(&x[i * V::LANES..]) - peak)).iter().enumerate() {
+                e.store(&mut out[i * V::LANES..]);
+                sum = sum + *e;
+            }
+        }
+        for (x, out) in x[whole..].chunks(V::LANES).zip(out[whole..].chunks_mut(V::LANES)) {
+            let [e] = exp([V::load_or(x, f32::NEG_INFINITY) - peak]);
+            e.store_some(out);
             sum = sum + e;
-        });
+        }
         total += f64::from(sum.sum());
     }
     total as f32

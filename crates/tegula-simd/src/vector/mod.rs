@@ -91,6 +91,8 @@ pub(crate) use {compiled_for, dispatch, vectorized};
 pub(crate) const MAX_LANES: usize = 16;
 /// The size of a cache line in bytes.
 pub(crate) const LINE: usize = 64;
+/// How many bytes ahead a stream is fetched: about what a core can read from memory while it waits for one line.
+pub(crate) const FETCH_DISTANCE: usize = 4096;
 
 pub(crate) trait Vector:
     Copy + 'static + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self>
@@ -111,8 +113,8 @@ pub(crate) trait Vector:
     fn at_most(self, high: Self) -> Self;
     /// `if self < limit { then } else { otherwise }` in each lane.
     fn if_below(self, limit: Self, then: Self, otherwise: Self) -> Self;
-    /// 2^n, where `self` is n + [`ROUNDER`](crate::math::ROUNDER) and -126 ≤ n ≤ 127; 0 for n = -127.
-    fn power_of_two(self) -> Self;
+    /// Shifts the lowest bits to where the exponent is.
+    fn to_exponent(self) -> Self;
     /// Alternates the lanes of the two: their first halves, then their second halves.
     fn interleave(self, other: Self) -> (Self, Self);
     fn first(self) -> f32;
@@ -202,6 +204,17 @@ pub(crate) trait Vector:
         Self::splat(f32::from_bits(x as u32))
     }
 
+    /// Itself, but computed by this point in the program: the compiler may not move its instructions any later.
+    #[inline(always)]
+    fn pinned(self) -> Self {
+        self
+    }
+
+    #[inline(always)]
+    fn abs(self) -> Self {
+        self.bit_field(0, i32::MAX as u32)
+    }
+
     /// Combines all lanes, pairwise.
     #[inline(always)]
     fn reduce(mut self, combine: impl Fn(Self, Self) -> Self) -> f32 {
@@ -279,9 +292,7 @@ pub(crate) fn prefetch_far<T>(address: *const T) {
 /// Prefetches what a stream of weights will hold a little after `now`.
 #[inline(always)]
 pub(crate) fn fetch_ahead(now: &[u8]) {
-    /// What one core can read from memory while it waits for one line.
-    const DISTANCE: usize = 4096;
     for line in 0..now.len().div_ceil(LINE) {
-        prefetch_far(now.as_ptr().wrapping_add(DISTANCE + line * LINE));
+        prefetch_far(now.as_ptr().wrapping_add(FETCH_DISTANCE + line * LINE));
     }
 }

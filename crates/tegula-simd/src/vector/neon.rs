@@ -57,9 +57,8 @@ impl Vector for Neon {
     }
 
     #[inline(always)]
-    fn power_of_two(self) -> Self {
-        let exponent = proven!(vaddq_u32(self.bits(), vdupq_n_u32(127)));
-        Self::from_bits(proven!(vshlq_n_u32::<23>(exponent)))
+    fn to_exponent(self) -> Self {
+        Self::from_bits(proven!(vshlq_n_u32::<23>(self.bits())))
     }
 
     #[inline(always)]

@@ -64,8 +64,8 @@ impl Vector for Portable {
     }
 
     #[inline]
-    fn power_of_two(self) -> Self {
-        Self::from_fn(|i| f32::from_bits(self.0[i].to_bits().wrapping_add(127) << 23))
+    fn to_exponent(self) -> Self {
+        Self::from_fn(|i| f32::from_bits(self.0[i].to_bits() << 23))
     }
 
     #[inline]

@@ -148,8 +148,12 @@ fn layers_of_several_blocks_match_the_reference() {
 fn layers_that_suit_winograd_match_the_reference() {
     let rng = &mut Rng::with_seed(4);
     for case in 0..60 {
-        let kernel = [[3, 3], [3, 3], [3, 3], [1, 3], [1, 4], [1, 5], [1, 7], [1, 9], [1, 13]][case % 9];
-        let size = pick(rng, if kernel[0] == 3 { &[[7, 7], [8, 12], [13, 10]] } else { &[[1, 61], [1, 97], [3, 24]] });
+        let kernel =
+            [[3, 3], [3, 3], [3, 3], [1, 3], [1, 4], [1, 5], [1, 7], [1, 9], [1, 13], [2, 5], [2, 10]][case % 11];
+        let size = pick(
+            rng,
+            if kernel[0] == 3 { &[[7, 7], [8, 12], [13, 10], [2, 40]] } else { &[[1, 61], [1, 97], [3, 24]] },
+        );
         let channels = pick(rng, &[[32, 32, 1], [16, 48, 1], [80, 16, 1]]);
         let (mut filter, mut extents) = layer(channels, size, kernel, 1, false);
         filter.dilation = [1, pick(rng, &[1, 1, 2]), pick(rng, &[1, 1, 2, 3])];

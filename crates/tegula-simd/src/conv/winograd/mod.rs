@@ -1,10 +1,10 @@
-//! Winograd's method, for 3×3 filters and for those that are one tap high. It saves 60 to 75% of the multiplications.
+//! Winograd's method, for filters of at least three taps along the width. It saves up to 75% of the multiplications.
 //!
 //! Filters are transformed as they are used, a block at a time into the cache. So they take no more memory, and no
 //! longer to load or to read, than for the direct method, and each call can choose between the two by its sizes.
 //!
-//! The transform along the height is an outer loop over its points, each of which is a problem along the width alone.
-//! That keeps only a sixth of the transformed values at a time.
+//! Only 3×3 filters are also transformed along the height: by an outer loop over its points, each of which is a problem
+//! along the width alone. That keeps only a sixth of the transformed values at a time.
 
 mod kernels;
 mod task;
@@ -27,10 +27,12 @@ use crate::{Cpu, Epilogue};
 
 /// The transformed inputs and products of a task take about this many values: half of a 1 MiB second-level cache.
 const TASK_VALUES: usize = 128 << 10;
+/// They may outgrow that cache, for deep filters, but not this bound.
+const MAX_TASK_VALUES: usize = 4 * TASK_VALUES;
 /// The fewest and the most tiles in a full task. Each task transforms its filters anew, at the cost of `FILTER_TILES`.
 const TASK_TILES: (usize, usize) = (24, 120);
 /// Transforming filters takes as long as multiplying them by this many tiles.
-const FILTER_TILES: usize = 3;
+const FILTER_TILES: usize = 7;
 /// Transforming an input or an output takes as long as multiplying it by this many channels.
 const TRANSFORM_CHANNELS: usize = 6;
 
@@ -65,7 +67,8 @@ static TALL: LazyLock<[Term; 6]> = LazyLock::new(|| {
 pub(super) struct Plan {
     terms: &'static [Term],
     points: usize,
-    /// The taps along the width are taken in `chunks` chunks of `taps`, as if each were further channels.
+    /// Taps are taken in `chunks` chunks of `taps` along the width, as if each were further channels. They go line
+    /// by line, unless the terms deal with the height.
     taps: usize,
     chunks: usize,
     /// The outputs of a tile along the height and the width. They lie a dilation apart.
@@ -82,24 +85,23 @@ impl Plan {
         let (Filter { in_channels: inputs, out_channels: outputs, kernel, dilation, .. }, size) =
             (*filter, extents.output);
         let is_flat = kernel[0] == 1 && extents.input[0] == 1 && size[0] == 1 && extents.pad_before[0] == 0;
-        let fills_lanes = inputs > 0 && inputs.is_multiple_of(lanes) && outputs.is_multiple_of(lanes);
-        if !is_flat || !fills_lanes || filter.groups != 1 || filter.stride != [1; 3] {
+        let fills_lanes =
+            (1..=MAX_RUN).contains(&inputs) && inputs.is_multiple_of(lanes) && outputs.is_multiple_of(lanes);
+        if !is_flat || !fills_lanes || filter.groups != 1 || filter.stride != [1; 3] || kernel[1] == 0 || kernel[2] < 3
+        {
             return None;
         }
-        let (terms, points, choices): (&[Term], _, &[usize]) = match kernel {
-            [_, 3, 3] => (&*TALL, 6, &[3]),
-            [_, 1, (3..)] => (&FLAT, 10, &[3, 5, 7]),
-            _ => return None,
-        };
-        let plans = choices.iter().filter_map(|&taps| {
-            let (chunks, tile) = (kernel[2].div_ceil(taps), [if kernel[1] == 3 { 4 } else { 1 }, points + 1 - taps]);
+        let forms = [(&TALL[..], 6, 3), (&FLAT, 10, 3), (&FLAT, 10, 5), (&FLAT, 10, 7)];
+        let plans = forms.into_iter().skip(usize::from(kernel != [1, 3, 3])).filter_map(|(terms, points, taps)| {
+            let (lines, height) = if terms.len() > 1 { (1, 4) } else { (kernel[1], 1) };
+            let (chunks, tile) = (lines * kernel[2].div_ceil(taps), [height, points + 1 - taps]);
             let counts = [0, 1].map(|axis| {
                 let (size, dilation) = (size[axis + 1], dilation[axis + 1]);
                 size / (tile[axis] * dilation) * dilation + dilation.min(size % (tile[axis] * dilation))
             });
             let task_tiles = (TASK_VALUES / points / (chunks * inputs + MAX_PANEL)).clamp(TASK_TILES.0, TASK_TILES.1);
             let tiles = extents.batch * counts[0] * counts[1];
-            (chunks * inputs <= MAX_RUN).then_some(Plan {
+            (points * chunks * inputs * tiles.min(task_tiles) <= MAX_TASK_VALUES).then_some(Plan {
                 terms,
                 points,
                 taps,

@@ -126,12 +126,13 @@ impl Task<'_> {
         cols: Range<usize>,
     ) -> [[&[f32]; R]; HEIGHT] {
         let (width, inputs) = (self.filter.kernel[2], self.filter.in_channels);
+        let (top, left) = (chunk / width.div_ceil(R), chunk % width.div_ceil(R) * R);
         let tap = |line: usize, tap: usize| {
-            let first = (line * width + tap) * inputs;
+            let first = ((top + line) * width + tap) * inputs;
             let depth = first + channels.start..first + channels.end;
             if tap < width { self.weights.find(depth, cols.start).data } else { &NO_WEIGHTS }
         };
-        std::array::from_fn(|line| std::array::from_fn(|index| tap(line, chunk * R + index)))
+        std::array::from_fn(|line| std::array::from_fn(|index| tap(line, left + index)))
     }
 
     fn transform_input<V: Vector, const N: usize, const LINES: usize>(&self, term: &Term, mut out: Window) {
@@ -140,16 +141,17 @@ impl Task<'_> {
         let ([_, line_step, step], mut cursor, mut at) = (self.filter.dilation, self.cursor(), 0);
         compiled_for!(V, {
             for _ in self.tiles.clone() {
-                for chunk in 0..self.plan.chunks {
+                let mut offset = [0, 0];
+                for _ in 0..self.plan.chunks {
                     let mut pixels = [[&ZEROS[..inputs]; N]; LINES];
                     for (pixels, line) in pixels.iter_mut().zip(&term.lines) {
-                        let y = (cursor.origin[0] + line * line_step).wrapping_sub(top);
+                        let y = (cursor.origin[0] + (offset[0] + line) * line_step).wrapping_sub(top);
                         if y >= height {
                             continue;
                         }
                         let line = &self.x[(cursor.image * height + y) * width * inputs..];
                         for (index, pixel) in pixels.iter_mut().enumerate() {
-                            let x = (cursor.origin[1] + (chunk * self.plan.taps + index) * step).wrapping_sub(left);
+                            let x = (cursor.origin[1] + (offset[1] + index) * step).wrapping_sub(left);
                             if x < width {
                                 *pixel = &line[x * inputs..][..inputs];
                             }
@@ -157,6 +159,10 @@ impl Task<'_> {
                     }
                     kernels::input::<V, N, LINES>(&pixels, &term.input, out.part(0..N, at..at + inputs));
                     at += inputs;
+                    offset[1] += self.plan.taps;
+                    if offset[1] >= self.filter.kernel[2] {
+                        offset = [offset[0] + 1, 0];
+                    }
                 }
                 self.advance(&mut cursor);
             }
