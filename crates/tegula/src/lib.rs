@@ -18,6 +18,10 @@
 //! ```
 #![warn(missing_docs)]
 
+#[cfg(feature = "hub")]
+pub mod hub;
+#[cfg(feature = "models")]
+pub mod models;
 #[cfg(feature = "onnx")]
 pub mod onnx;
 

@@ -1,0 +1,84 @@
+//! BERT, and RoBERTa and XLM-RoBERTa, which differ from it only in their positions and their classifier.
+
+use tegula_core::{DType, Result};
+use tegula_runtime::{Tensor, ops};
+
+use super::Encoder;
+use super::layers::{Activation, activation, positions, self_attention, without_padding};
+use crate::batch::Tokens;
+use crate::files::{Config, Weights};
+
+#[derive(Clone, Copy)]
+pub enum Flavor {
+    Bert,
+    Roberta,
+}
+
+pub struct Bert {
+    flavor: Flavor,
+    layers: usize,
+    heads: usize,
+    activation: Activation,
+    epsilon: f64,
+    padding: u32,
+}
+
+impl Bert {
+    pub fn new(config: &Config, flavor: Flavor) -> Result<Bert> {
+        config.only("position_embedding_type", "absolute")?;
+        config.only("is_decoder", false)?;
+        Ok(Bert {
+            flavor,
+            layers: config.size_or("num_hidden_layers", 12)?,
+            heads: config.size_or("num_attention_heads", 12)?,
+            activation: activation(config, "hidden_act", "gelu")?,
+            epsilon: config.or("layer_norm_eps", 1e-12)?,
+            padding: config.or("pad_token_id", 1)?,
+        })
+    }
+
+    fn base(&self, weights: &Weights) -> Weights {
+        weights.base("bert").base("roberta")
+    }
+
+    fn embed(&self, w: &Weights, tokens: &Tokens) -> Result<Tensor> {
+        let (positions, types) = match self.flavor {
+            Flavor::Bert => (positions(0, tokens.ids.dim(1)?)?, tokens.types.clone()),
+            Flavor::Roberta => {
+                let counts = ops::ne(&tokens.ids, self.padding)?.cast(DType::I64)?;
+                (((ops::cumsum(&counts, 1)? * counts)? + self.padding)?, Tensor::scalar(0_i64))
+            }
+        };
+        let x = (w.at("word_embeddings").embedding(&tokens.ids)? + w.at("token_type_embeddings").embedding(&types)?)?;
+        w.at("LayerNorm").layer_norm(&(x + w.at("position_embeddings").embedding(&positions)?)?, self.epsilon)
+    }
+
+    /// Ends each half of a layer: projects, adds the half's input, and normalises.
+    fn output(&self, w: &Weights, x: &Tensor, residual: &Tensor) -> Result<Tensor> {
+        w.at("LayerNorm").layer_norm(&(w.at("dense").linear(x)? + residual)?, self.epsilon)
+    }
+}
+
+impl Encoder for Bert {
+    fn states(&self, weights: &Weights, tokens: &Tokens) -> Result<Tensor> {
+        let (w, options) = (self.base(weights), without_padding(&tokens.mask)?);
+        let mut x = self.embed(&w.at("embeddings"), tokens)?;
+        for layer in 0..self.layers {
+            let w = w.at("encoder.layer").at(layer);
+            let attended =
+                self_attention(&w.at("attention.self"), ["query", "key", "value"], &x, self.heads, &options)?;
+            x = self.output(&w.at("attention.output"), &attended, &x)?;
+            let expanded = (self.activation)(&w.at("intermediate.dense").linear(&x)?)?;
+            x = self.output(&w.at("output"), &expanded, &x)?;
+        }
+        Ok(x)
+    }
+
+    fn classify(&self, w: &Weights, states: &Tensor) -> Result<Tensor> {
+        let (pooler, classifier) = match self.flavor {
+            Flavor::Bert => (self.base(w).at("pooler.dense"), w.at("classifier")),
+            Flavor::Roberta => (w.at("classifier.dense"), w.at("classifier.out_proj")),
+        };
+        classifier.linear(&pooler.linear(&ops::select(states, 1, 0)?)?.tanh()?)
+    }
+}

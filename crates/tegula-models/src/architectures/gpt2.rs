@@ -1,0 +1,69 @@
+//! GPT-2.
+
+use tegula_core::Result;
+use tegula_runtime::{Tensor, ops};
+
+use super::layers::{Activation, activation, positions, split_heads, vocabulary_logits};
+use super::{Cache, CacheShape, Decoder};
+use crate::files::{Config, Weights};
+
+pub struct Gpt2 {
+    shape: CacheShape,
+    context_length: usize,
+    activation: Activation,
+    epsilon: f64,
+    scale: f64,
+    scale_by_layer: bool,
+    tied: bool,
+}
+
+impl Gpt2 {
+    pub fn new(config: &Config) -> Result<Gpt2> {
+        let heads = config.size_or("n_head", 12)?;
+        let head_width = config.size_or("n_embd", 768)? / heads;
+        Ok(Gpt2 {
+            shape: CacheShape { layers: config.size_or("n_layer", 12)?, heads, head_width },
+            context_length: config.size_or("n_positions", 1024)?,
+            activation: activation(config, "activation_function", "gelu_new")?,
+            epsilon: config.or("layer_norm_epsilon", 1e-5)?,
+            scale: if config.or("scale_attn_weights", true)? { (head_width as f64).powf(-0.5) } else { 1.0 },
+            scale_by_layer: config.or("scale_attn_by_inverse_layer_idx", false)?,
+            tied: config.or("tie_word_embeddings", true)?,
+        })
+    }
+
+    fn attention(&self, w: &Weights, x: &Tensor, layer: usize, cache: &mut Cache) -> Result<Tensor> {
+        let parts = ops::chunk(&w.at("c_attn").transposed_linear(x)?, -1, 3)?;
+        let [query, key, value] = [0, 1, 2].map(|part| split_heads(&parts[part], self.shape.heads));
+        let scale = if self.scale_by_layer { self.scale / (layer + 1) as f64 } else { self.scale };
+        w.at("c_proj").transposed_linear(&cache.attend(layer, [query?, key?, value?], scale)?)
+    }
+}
+
+impl Decoder for Gpt2 {
+    fn cache_shape(&self) -> CacheShape {
+        self.shape
+    }
+
+    fn context_length(&self) -> usize {
+        self.context_length
+    }
+
+    fn states(&self, weights: &Weights, tokens: &Tensor, cache: &mut Cache) -> Result<Tensor> {
+        let w = weights.base("transformer");
+        let places = w.at("wpe").embedding(&positions(&cache.past, tokens.dim(1)?)?)?;
+        let mut x = (w.at("wte").embedding(tokens)? + places)?;
+        for layer in 0..self.shape.layers {
+            let w = w.at("h").at(layer);
+            x = (self.attention(&w.at("attn"), &w.at("ln_1").layer_norm(&x, self.epsilon)?, layer, cache)? + &x)?;
+            let expanded = w.at("mlp.c_fc").transposed_linear(&w.at("ln_2").layer_norm(&x, self.epsilon)?)?;
+            x = (w.at("mlp.c_proj").transposed_linear(&(self.activation)(&expanded)?)? + &x)?;
+        }
+        Ok(x)
+    }
+
+    fn logits(&self, weights: &Weights, states: &Tensor) -> Result<Tensor> {
+        let w = weights.base("transformer");
+        vocabulary_logits(weights, &w.at("wte"), self.tied, &w.at("ln_f").layer_norm(states, self.epsilon)?)
+    }
+}

@@ -1,0 +1,58 @@
+//! What several networks share.
+
+use tegula_core::{DType, Dim, Result};
+use tegula_runtime::ops::{self, AttentionOptions};
+use tegula_runtime::{Tensor, shape};
+
+use crate::files::{Config, Weights};
+
+pub type Activation = fn(&Tensor) -> Result<Tensor>;
+
+pub fn activation(config: &Config, key: &str, default: &str) -> Result<Activation> {
+    Ok(match config.text(key, default)? {
+        "gelu" | "gelu_python" => ops::gelu,
+        "gelu_new" | "gelu_fast" | "gelu_pytorch_tanh" => ops::gelu_tanh,
+        "relu" => ops::relu,
+        "silu" | "swish" => ops::silu,
+        _ => return Err(config.unsupported(key)),
+    })
+}
+
+/// `i64[count]`, counting from `first`.
+pub fn positions(first: impl Into<Dim>, count: Dim) -> Result<Tensor> {
+    ops::arange(0, count, 1, DType::I64)? + first.into()
+}
+
+/// `[batch, length, heads · width]` as `[batch, heads, length, width]`.
+pub fn split_heads(x: &Tensor, heads: usize) -> Result<Tensor> {
+    let [batch, length, all] = x.dims()?;
+    x.reshape(shape![batch, length, heads, all / heads])?.transpose(1, 2)
+}
+
+pub fn merge_heads(x: &Tensor) -> Result<Tensor> {
+    x.transpose(1, 2)?.flatten(2, 3)
+}
+
+/// Attention of a sequence to itself, through the query, key and value projections of these names.
+pub fn self_attention(
+    weights: &Weights,
+    projections: [&str; 3],
+    x: &Tensor,
+    heads: usize,
+    options: &AttentionOptions,
+) -> Result<Tensor> {
+    let [query, key, value] = projections.map(|name| split_heads(&weights.at(name).linear(x)?, heads));
+    merge_heads(&ops::attention(&query?, &key?, &value?, options)?)
+}
+
+/// Hides the keys where a `[batch, length]` mask is 0.
+pub fn without_padding(mask: &Tensor) -> Result<AttentionOptions> {
+    Ok(AttentionOptions::default().mask(&mask.cast(DType::Bool)?.unsqueeze(1)?.unsqueeze(1)?))
+}
+
+/// The output layer of a language model, which may be its table of token embeddings. It is the most sensitive to
+/// rounding, so it keeps 8 bits.
+pub fn vocabulary_logits(weights: &Weights, table: &Weights, tied: bool, x: &Tensor) -> Result<Tensor> {
+    let own = weights.at("lm_head");
+    if tied && table.exists() { table } else { &own }.precise().linear(x)
+}

@@ -1,0 +1,89 @@
+//! The networks, one file each. A network reads its settings, then says what it computes from named weights.
+
+mod bert;
+mod cache;
+mod distilbert;
+mod gpt2;
+mod layers;
+mod llama;
+mod resnet;
+mod rotary;
+mod vit;
+
+pub use cache::{Cache, CacheShape};
+use serde_json::Value;
+use tegula_core::{Error, Result, error};
+use tegula_runtime::Tensor;
+
+use crate::batch::Tokens;
+use crate::files::{Config, Weights};
+
+/// Reads a whole text at once.
+pub trait Encoder {
+    /// `f32[batch, length, width]`.
+    fn states(&self, weights: &Weights, tokens: &Tokens) -> Result<Tensor>;
+    /// The logits of each text, from its states.
+    fn classify(&self, weights: &Weights, states: &Tensor) -> Result<Tensor>;
+}
+
+/// Labels images.
+pub trait Vision {
+    /// `f32[batch, labels]`, from `f32[batch, 3, height, width]`.
+    fn logits(&self, weights: &Weights, pixels: &Tensor) -> Result<Tensor>;
+}
+
+/// Predicts the next token.
+pub trait Decoder {
+    fn cache_shape(&self) -> CacheShape;
+    /// The most tokens that it can attend to.
+    fn context_length(&self) -> usize;
+    /// `f32[1, count, width]`, for the `i64[1, count]` tokens that follow those in the cache.
+    fn states(&self, weights: &Weights, tokens: &Tensor, cache: &mut Cache) -> Result<Tensor>;
+    /// The logits of the token after each state.
+    fn logits(&self, weights: &Weights, states: &Tensor) -> Result<Tensor>;
+}
+
+const ENCODERS: &[&str] = &["bert", "distilbert", "roberta", "xlm-roberta"];
+const VISION: &[&str] = &["resnet", "vit"];
+const DECODERS: &[&str] = &["gpt2", "llama", "qwen2", "qwen3"];
+
+pub fn encoder(config: &Config) -> Result<Box<dyn Encoder>> {
+    Ok(match model_type(config)? {
+        "bert" => Box::new(bert::Bert::new(config, bert::Flavor::Bert)?),
+        "roberta" | "xlm-roberta" => Box::new(bert::Bert::new(config, bert::Flavor::Roberta)?),
+        "distilbert" => Box::new(distilbert::DistilBert::new(config)?),
+        _ => return Err(unsupported(config, "text encoders", ENCODERS)),
+    })
+}
+
+pub fn vision(config: &Config) -> Result<Box<dyn Vision>> {
+    config.only("num_channels", 3)?;
+    Ok(match model_type(config)? {
+        "resnet" => Box::new(resnet::ResNet::new(config)?),
+        "vit" => Box::new(vit::Vit::new(config)?),
+        _ => return Err(unsupported(config, "image classifiers", VISION)),
+    })
+}
+
+pub fn decoder(config: &Config) -> Result<Box<dyn Decoder>> {
+    Ok(match model_type(config)? {
+        "gpt2" => Box::new(gpt2::Gpt2::new(config)?),
+        "llama" | "qwen2" | "qwen3" => Box::new(llama::Llama::new(config)?),
+        _ => return Err(unsupported(config, "language models that generate", DECODERS)),
+    })
+}
+
+/// The kind of network, once the options that none of ours implements are ruled out.
+fn model_type(config: &Config) -> Result<&str> {
+    config.only("quantization_config", Value::Null)?;
+    config.only("auto_map", serde_json::json!({}))?;
+    config.only("pruned_heads", serde_json::json!({}))?;
+    config.only("add_cross_attention", false)?;
+    config.text("model_type", "")
+}
+
+fn unsupported(config: &Config, kind: &str, supported: &[&str]) -> Error {
+    let cause =
+        if config.has("model_type") { config.unsupported("model_type") } else { config.invalid("no model_type") };
+    error!(Unsupported, "{cause}; the {kind} are {}", supported.join(", "))
+}

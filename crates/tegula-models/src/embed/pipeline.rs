@@ -1,0 +1,84 @@
+//! What the files of sentence-transformers say to do before and after the network.
+
+use serde_json::Value;
+use tegula_core::Result;
+use tegula_runtime::{Tensor, ops};
+
+use super::Pooling;
+use crate::files::{Folder, Weights};
+
+pub const MODULES: &str = "modules.json";
+const SMALLEST_NORM: f64 = 1e-12;
+
+pub struct Pipeline {
+    pub max_length: Option<usize>,
+    pub pooling: Pooling,
+    prompt: String,
+    lowercase: bool,
+    stages: Vec<Stage>,
+}
+
+enum Stage {
+    Dense { weight: Tensor, bias: Option<Tensor>, tanh: bool },
+    Normalize,
+}
+
+impl Pipeline {
+    pub fn read(folder: &Folder) -> Result<Pipeline> {
+        let network = folder.optional_config("sentence_bert_config.json")?;
+        let model = folder.optional_config("config_sentence_transformers.json")?;
+        model.only("truncate_dim", Value::Null)?;
+        let prompt = model.get::<String>("default_prompt_name")?.map(|name| model.section("prompts").need(&name));
+        let mut pipeline = Pipeline {
+            max_length: network.get("max_seq_length")?,
+            pooling: Pooling::Mean,
+            prompt: prompt.transpose()?.unwrap_or_default(),
+            lowercase: network.or("do_lower_case", false)?,
+            stages: vec![],
+        };
+        for module in folder.optional_config(MODULES)?.entries() {
+            let path = module.text("path", "")?;
+            match module.text("type", "")?.rsplit('.').next() {
+                Some("Transformer") => module.only("path", "")?,
+                Some("Pooling") => {
+                    let config = folder.config(&format!("{path}/config.json"))?;
+                    if !pipeline.prompt.is_empty() {
+                        config.only("include_prompt", true)?;
+                    }
+                    pipeline.pooling = Pooling::read(&config)?;
+                }
+                Some("Dense") => pipeline.stages.push(dense(folder, path)?),
+                Some("Normalize") => pipeline.stages.push(Stage::Normalize),
+                _ => return Err(module.unsupported("type")),
+            }
+        }
+        Ok(pipeline)
+    }
+
+    pub fn prepare(&self, text: &str) -> String {
+        let text = format!("{}{text}", self.prompt);
+        if self.lowercase { text.trim().to_lowercase() } else { text.trim().to_owned() }
+    }
+
+    /// The embedding of each text, from the states of its tokens.
+    pub fn finish(&self, states: &Tensor, mask: &Tensor) -> Result<Tensor> {
+        self.stages.iter().try_fold(self.pooling.apply(states, mask)?, |x, stage| match stage {
+            Stage::Dense { weight, bias, tanh: true } => ops::linear(&x, weight, bias.as_ref())?.tanh(),
+            Stage::Dense { weight, bias, tanh: false } => ops::linear(&x, weight, bias.as_ref()),
+            Stage::Normalize => &x / ops::maximum((&x * &x)?.sum(-1, true)?.sqrt()?, SMALLEST_NORM)?,
+        })
+    }
+}
+
+fn dense(folder: &Folder, path: &str) -> Result<Stage> {
+    let config = folder.config(&format!("{path}/config.json"))?;
+    config.only("use_residual", false)?;
+    config.only("module_input_name", "sentence_embedding")?;
+    let tanh = match config.text("activation_function", "Tanh")?.rsplit('.').next() {
+        Some("Tanh") => true,
+        Some("Identity") => false,
+        _ => return Err(config.unsupported("activation_function")),
+    };
+    let layer = Weights::map(&[folder.file(&format!("{path}/model.safetensors"))?], None)?.at("linear");
+    Ok(Stage::Dense { weight: layer.float("weight")?, bias: layer.bias()?, tanh })
+}

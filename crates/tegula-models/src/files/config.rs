@@ -1,0 +1,90 @@
+//! A JSON file of settings. Its errors name the file, the key and the value.
+
+use std::fmt::Display;
+use std::num::NonZeroU32;
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tegula_core::{Error, Result, error};
+
+#[derive(Clone)]
+pub struct Config {
+    name: String,
+    value: Value,
+}
+
+impl Config {
+    pub fn read(path: &Path, name: String) -> Result<Config> {
+        let text = std::fs::read_to_string(path).map_err(|error| Error::from(error).context(&name))?;
+        match serde_json::from_str(text.trim_start_matches('\u{feff}')) {
+            Ok(value) => Ok(Config { name, value }),
+            Err(cause) => Err(error!(InvalidData, "{name} is not valid JSON: {cause}")),
+        }
+    }
+
+    pub fn empty(name: String) -> Config {
+        Config { name, value: Value::Null }
+    }
+
+    /// The settings under a key.
+    pub fn section(&self, key: &str) -> Config {
+        Config { name: format!("{}: {key}", self.name), value: self.value[key].clone() }
+    }
+
+    /// The entries, if the file is a list.
+    pub fn entries(&self) -> Vec<Config> {
+        let entries = self.value.as_array().into_iter().flatten();
+        entries.map(|value| Config { name: self.name.clone(), value: value.clone() }).collect()
+    }
+
+    /// The value as it is written, which is null for an absent key.
+    pub fn raw(&self, key: &str) -> &Value {
+        &self.value[key]
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        !self.value[key].is_null()
+    }
+
+    pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        serde::Deserialize::deserialize(&self.value[key]).map_err(|cause| self.invalid(format_args!("{key}: {cause}")))
+    }
+
+    pub fn or<T: DeserializeOwned>(&self, key: &str, default: T) -> Result<T> {
+        Ok(self.get(key)?.unwrap_or(default))
+    }
+
+    pub fn need<T: DeserializeOwned>(&self, key: &str) -> Result<T> {
+        self.get(key)?.ok_or_else(|| self.invalid(format_args!("it has no {key}")))
+    }
+
+    pub fn text<'a>(&'a self, key: &str, default: &'a str) -> Result<&'a str> {
+        self.get::<String>(key)?;
+        Ok(self.value[key].as_str().unwrap_or(default))
+    }
+
+    /// A count above zero, and small enough for any arithmetic on sizes.
+    pub fn size(&self, key: &str) -> Result<usize> {
+        Ok(self.need::<NonZeroU32>(key)?.get() as usize)
+    }
+
+    pub fn size_or(&self, key: &str, default: usize) -> Result<usize> {
+        if self.has(key) { self.size(key) } else { Ok(default) }
+    }
+
+    /// Fails if an option is set to anything but the one value that is implemented.
+    pub fn only(&self, key: &str, supported: impl Into<Value>) -> Result<()> {
+        let (given, supported) = (&self.value[key], supported.into());
+        let same_number = given.is_number() && given.as_f64() == supported.as_f64();
+        if given.is_null() || *given == supported || same_number { Ok(()) } else { Err(self.unsupported(key)) }
+    }
+
+    pub fn unsupported(&self, key: &str) -> Error {
+        error!(Unsupported, "{}: {key} is {}, which is not supported", self.name, self.value[key])
+    }
+
+    pub fn invalid(&self, why: impl Display) -> Error {
+        error!(InvalidData, "{}: {why}", self.name)
+    }
+}

@@ -1,0 +1,12 @@
+//! The files of a model: where they are, and its settings, weights and tokenizer.
+
+mod config;
+mod source;
+mod tokenizer;
+mod weights;
+
+pub use config::Config;
+pub use source::Source;
+pub use source::{Folder, WeightFiles};
+pub use tokenizer::Tokenizer;
+pub use weights::Weights;

@@ -1,0 +1,102 @@
+//! A decoder, traced once for prompts and single tokens alike, and the cache that it runs on.
+
+use tegula_core::{DType, Result, bail};
+use tegula_runtime::{Model, RunOptions, Tensor, TensorSpec, ops, shape, trace};
+
+use crate::LoadOptions;
+use crate::architectures::{Cache, CacheShape, Decoder};
+use crate::files::{Folder, WeightFiles, Weights};
+
+/// A long prompt goes through in parts of this many tokens, which bounds the memory of its activations.
+const PREFILL_TOKENS: usize = 512;
+const FIRST_CAPACITY: usize = 256;
+const MAX_LAYERS: usize = 4096;
+
+pub struct LanguageModel {
+    model: Model,
+    shape: CacheShape,
+    pub context_length: usize,
+}
+
+impl LanguageModel {
+    /// The graph takes the new tokens, how many came before, for how many of the last it is to give logits, and the
+    /// cache. It gives the cache back, then the logits.
+    pub fn load(folder: &Folder, decoder: &dyn Decoder, options: &LoadOptions) -> Result<LanguageModel> {
+        let shape @ CacheShape { layers, heads, head_width } = decoder.cache_shape();
+        tegula_core::ensure!(layers <= MAX_LAYERS, Unsupported, "{folder}: {layers} layers are too many");
+        let WeightFiles::Safetensors(paths) = folder.weights()? else {
+            bail!(Unsupported, "{folder}: generating needs the model's safetensors, not an ONNX export")
+        };
+        let weights = Weights::map(&paths, options.quantization)?;
+        let mut inputs = vec![
+            TensorSpec::new("tokens", DType::I64, shape![1, "count"]),
+            TensorSpec::new("past", DType::I64, shape![]),
+            TensorSpec::new("scored", DType::I64, shape![]),
+        ];
+        let entry =
+            |index| TensorSpec::new(format!("cache{index}"), DType::F32, shape![1, heads, "capacity", head_width]);
+        inputs.extend((0..2 * layers).map(entry));
+
+        let graph = trace(&inputs, |inputs| {
+            let [past, scored] = [1, 2].map(|index| inputs[index].to_dims().map(|dims| dims[0].maximum(0)));
+            let (scored, mut cache) = (scored?, Cache { past: past?, entries: inputs[3..].to_vec() });
+            let states = decoder.states(&weights, &inputs[0], &mut cache)?;
+            let last = ops::narrow(&states, 1, states.dim(1)? - &scored, scored)?.squeeze(0)?;
+            cache.entries.push(decoder.logits(&weights, &last)?);
+            Ok(cache.entries)
+        });
+        let model = graph.map_err(|error| error.context(folder))?.compile(options.for_graph()?)?;
+        Ok(LanguageModel { model, shape, context_length: decoder.context_length() })
+    }
+
+    pub fn start(&self) -> Context<'_> {
+        Context { model: self, cache: vec![], len: 0, capacity: 0 }
+    }
+}
+
+/// The tokens that a model has read so far. After an error it must not be used again.
+pub struct Context<'a> {
+    model: &'a LanguageModel,
+    cache: Vec<Tensor>,
+    len: usize,
+    capacity: usize,
+}
+
+impl Context<'_> {
+    /// Reads more tokens, and gives the logits of what follows each of the last `scored`.
+    pub fn advance(&mut self, tokens: &[u32], scored: usize) -> Result<Tensor> {
+        self.reserve(self.len + tokens.len())?;
+        let first_scored = self.len + tokens.len() - scored;
+        let mut logits = vec![];
+        for part in tokens.chunks(PREFILL_TOKENS) {
+            let ids: Vec<i64> = part.iter().copied().map(i64::from).collect();
+            let scored = (self.len + part.len()).saturating_sub(first_scored).min(part.len());
+            let mut inputs = vec![Tensor::from_slice(&ids, [1, ids.len()])?];
+            inputs.extend([self.len, scored].map(|count| Tensor::scalar(count as i64)));
+            // The run gets the only handles to the cache, and so writes to it in place.
+            inputs.append(&mut self.cache);
+            self.cache = self.model.model.run_with(inputs, &RunOptions::default())?;
+            logits.extend(self.cache.pop());
+            self.len += part.len();
+        }
+        if logits.len() == 1 { Ok(logits.remove(0)) } else { ops::cat(&logits, 0) }
+    }
+
+    /// The cache doubles as it fills, since a whole context can take many times the memory of the weights.
+    fn reserve(&mut self, len: usize) -> Result<()> {
+        if len <= self.capacity {
+            return Ok(());
+        }
+        let CacheShape { layers, heads, head_width } = self.model.shape;
+        self.capacity = (2 * len).max(FIRST_CAPACITY).min(self.model.context_length);
+        let mut old = std::mem::take(&mut self.cache).into_iter();
+        for _ in 0..2 * layers {
+            let mut entry = ops::empty([1, heads, self.capacity, head_width], DType::F32)?;
+            if let Some(old) = old.next() {
+                ops::slice_assign_(&mut entry, [0; 4], &ops::narrow(&old, 2, 0, self.len)?)?;
+            }
+            self.cache.push(entry);
+        }
+        Ok(())
+    }
+}

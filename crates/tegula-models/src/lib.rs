@@ -1,0 +1,20 @@
+//! Hugging Face models: their files, their architectures, and the tasks that people use them for.
+//!
+//! `files` reads a model's folder, `architectures` says what each network computes in terms of `ops::*`, and `embed`,
+//! `classify` and `generate` trace one of them and take it from text or images to an answer.
+#![warn(missing_docs)]
+
+mod architectures;
+mod batch;
+mod classify;
+mod embed;
+mod files;
+mod generate;
+mod network;
+mod options;
+
+pub use classify::{Classification, Classifier, Input, Label};
+pub use embed::{Embedder, Embeddings, Pooling};
+pub use files::Source;
+pub use generate::{Finish, GenerateOptions, Generation, Generator};
+pub use options::{LoadOptions, Quantization};

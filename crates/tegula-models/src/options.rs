@@ -1,0 +1,49 @@
+use tegula_core::Result;
+use tegula_runtime::{CompileOptions, Device, default_device};
+
+/// How to load a model.
+#[derive(Clone, Debug, Default)]
+pub struct LoadOptions {
+    device: Option<Device>,
+    threads: usize,
+    pub(crate) quantization: Option<Quantization>,
+}
+
+/// A narrower form for the weights of linear layers: blocks of 32 that share a 16-bit scale.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Quantization {
+    /// 8.5 bits a weight.
+    Int8,
+    /// 4.5 bits a weight, and 8.5 in a language model's output layer.
+    Int4,
+}
+
+impl LoadOptions {
+    /// Where the model runs. By default, on the default device.
+    #[must_use]
+    pub fn device(self, device: Device) -> Self {
+        Self { device: Some(device), ..self }
+    }
+
+    /// The threads that a run may use on the CPU. 0, the default, takes the process's setting.
+    #[must_use]
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads, ..self }
+    }
+
+    /// Quantises safetensors weights as they are loaded.
+    #[must_use]
+    pub fn quantize(self, quantization: Quantization) -> Self {
+        Self { quantization: Some(quantization), ..self }
+    }
+
+    pub(crate) fn for_graph(&self) -> Result<CompileOptions> {
+        Ok(CompileOptions::new(self.device.map_or_else(default_device, Ok)?).threads(self.threads))
+    }
+
+    pub(crate) fn for_onnx(&self) -> Result<tegula_onnx::LoadOptions> {
+        let device = self.device.map_or_else(default_device, Ok)?;
+        Ok(tegula_onnx::LoadOptions::default().device(device).threads(self.threads))
+    }
+}

@@ -1,0 +1,11 @@
+//! Files from the Hugging Face hub, kept in the cache that Python uses too.
+//!
+//! ```no_run
+//! use tegula::hub::Repository;
+//!
+//! let repository = Repository::new("Xenova/all-MiniLM-L6-v2")?.on_progress(|it| eprintln!("{}", it.done));
+//! let path = repository.onnx_file(None)?;
+//! # Ok::<(), tegula::Error>(())
+//! ```
+
+pub use tegula_hub::{Download, Repository};

@@ -1,0 +1,21 @@
+//! Hugging Face models at work: sentence embeddings, classification and text generation.
+//!
+//! A model comes from a folder or, with the `hub` feature, by name.
+//!
+//! ```no_run
+//! use tegula::models::{Embedder, GenerateOptions, Generator, LoadOptions};
+//!
+//! let embedder = Embedder::load("sentence-transformers/all-MiniLM-L6-v2", &LoadOptions::default())?;
+//! println!("{}", embedder.embed(&["A cat sleeps", "A kitten naps"])?.vectors);
+//!
+//! let generator = Generator::load("HuggingFaceTB/SmolLM2-135M-Instruct", &LoadOptions::default())?;
+//! for piece in generator.chat(&[("user", "Why is the sky blue?")], &GenerateOptions::default().max_tokens(100))? {
+//!     print!("{}", piece?);
+//! }
+//! # Ok::<(), tegula::Error>(())
+//! ```
+
+pub use tegula_models::{
+    Classification, Classifier, Embedder, Embeddings, Finish, GenerateOptions, Generation, Generator, Input, Label,
+    LoadOptions, Pooling, Quantization, Source,
+};
