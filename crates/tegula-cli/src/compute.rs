@@ -1,0 +1,32 @@
+use anyhow::Result;
+use bytesize::ByteSize;
+use clap::Args;
+use tegula::Device;
+
+/// The flags of every verb that computes.
+#[derive(Args)]
+#[command(next_help_heading = "Computing")]
+pub struct Compute {
+    /// cpu, cuda[:N], vulkan[:N] or metal [default: $TEGULA_DEVICE, or else cpu]
+    #[arg(long)]
+    device: Option<Device>,
+
+    /// Threads on the CPU [default: all that the affinity and the container's quota allow]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+
+    /// Fail rather than hold more than this in tensors, such as 500MB or 2GiB
+    #[arg(long, value_name = "SIZE")]
+    memory_limit: Option<ByteSize>,
+}
+
+impl Compute {
+    /// Makes these the settings of the process, and gives the device.
+    pub fn apply(&self) -> Result<Device> {
+        let device = self.device.map_or_else(tegula::default_device, Ok)?;
+        tegula::set_default_device(device)?;
+        tegula::set_threads(self.threads.unwrap_or(0).into());
+        tegula::set_memory_limit(device, self.memory_limit.map(|size| size.0.try_into().unwrap_or(usize::MAX)))?;
+        Ok(device)
+    }
+}

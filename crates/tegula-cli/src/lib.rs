@@ -1,0 +1,71 @@
+//! The `tegula` command. It is a library so that the Python package can offer it too, and is not public API.
+
+mod bench;
+mod compute;
+mod devices;
+mod files;
+mod inputs;
+mod inspect;
+mod npy;
+mod print;
+mod run;
+mod source;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+/// Runs models for inference.
+#[derive(Parser)]
+#[command(name = "tegula", bin_name = "tegula", version)]
+struct Command {
+    #[command(subcommand)]
+    verb: Verb,
+
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Verb {
+    /// Run an ONNX model once and show its outputs
+    Run(run::Run),
+    /// Time an ONNX model
+    Bench(bench::Bench),
+    /// Show an ONNX model's inputs, outputs, weights and operators
+    Inspect(inspect::Inspect),
+    /// List the devices, and why any is unavailable
+    Devices,
+}
+
+impl Command {
+    fn execute(self) -> Result<()> {
+        match self.verb {
+            Verb::Run(verb) => verb.execute(self.json),
+            Verb::Bench(verb) => verb.execute(self.json),
+            Verb::Inspect(verb) => verb.execute(self.json),
+            Verb::Devices => devices::execute(self.json),
+        }?;
+        Ok(io::stdout().flush()?)
+    }
+}
+
+/// Runs the command, whose first argument is its own name. Gives the exit status: 0 for done, 1 for refused or failed,
+/// and 2 for wrong usage.
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    match Command::try_parse_from(arguments).map(Command::execute) {
+        Ok(Ok(())) => 0,
+        Ok(Err(error)) if print::reader_has_left(&error) => 0,
+        Ok(Err(error)) => {
+            print::notice("error", format_args!("{error:#}"));
+            1
+        }
+        Err(usage) => {
+            let _ = usage.print();
+            if usage.use_stderr() { 2 } else { 0 }
+        }
+    }
+}

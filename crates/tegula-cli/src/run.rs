@@ -1,0 +1,184 @@
+//! The verb `run`.
+
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+use std::{fs, panic, thread};
+
+use anyhow::{Context, Result, anyhow, bail};
+use clap::{Args, ValueEnum};
+use serde_json::json;
+use tegula::onnx::{LoadOptions, Model, Value, ValueInfo};
+use tegula::{DType, RunOptions, Tensor, ops};
+
+use crate::compute::Compute;
+use crate::files::Staged;
+use crate::inputs::Inputs;
+use crate::npy;
+use crate::print::{self, printable};
+use crate::source::Source;
+
+const VALUES_SHOWN: usize = 8;
+/// How long past its deadline a run may take to stop by itself, with a message that names the node.
+const GRACE: Duration = Duration::from_millis(500);
+/// As much as a main thread usually has.
+const STACK_BYTES: usize = 8 << 20;
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    source: Source,
+
+    #[command(flatten)]
+    inputs: Inputs,
+
+    /// Write the outputs to this folder, as output_0.npy, output_1.npy and so on
+    #[arg(short, long, value_name = "DIR")]
+    output: Option<PathBuf>,
+
+    /// The format of the output files
+    #[arg(long, default_value = "npy", requires = "output")]
+    format: Format,
+
+    /// Give up if loading and running take longer than this
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    timeout: Option<Duration>,
+
+    #[command(flatten)]
+    compute: Compute,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    /// NumPy's
+    Npy,
+    /// ONNX's, which also holds sequences, optionals and the types that NumPy lacks
+    Pb,
+}
+
+fn parse_seconds(text: &str) -> Result<Duration> {
+    Ok(Duration::try_from_secs_f64(text.parse()?)?)
+}
+
+type Outputs = Vec<(ValueInfo, Value)>;
+
+impl Run {
+    pub fn execute(self, json: bool) -> Result<()> {
+        self.compute.apply()?;
+        let (path, inputs) = (self.source.locate()?, self.inputs);
+        let outputs = within(self.timeout, move |options| {
+            let model = Model::load(path, &LoadOptions::default().interrupted_by(options.clone()))?;
+            let values = model.run_named(&inputs.read(&model)?, &options)?;
+            Ok(model.outputs().iter().cloned().zip(values).collect())
+        })?;
+        if let Some(folder) = &self.output {
+            write(&outputs, folder, self.format)?;
+        }
+        if json {
+            let described = outputs.iter().map(|(info, value)| describe(Some(&info.name), value));
+            return Ok(print::line(json!({ "outputs": described.collect::<Result<Vec<_>>>()? }))?);
+        }
+        outputs.iter().try_for_each(|(info, value)| show(&printable(&info.name), value))
+    }
+}
+
+/// A deadline stops a run only between ops, so `work` gets a thread that can be left behind in the middle of one.
+fn within(
+    timeout: Option<Duration>,
+    work: impl FnOnce(RunOptions) -> Result<Outputs> + Send + 'static,
+) -> Result<Outputs> {
+    let Some((timeout, deadline)) = timeout.and_then(|timeout| Some((timeout, Instant::now().checked_add(timeout)?)))
+    else {
+        return work(RunOptions::default());
+    };
+    let (sender, receiver) = mpsc::channel();
+    let options = RunOptions::default().deadline(deadline);
+    let worker = thread::Builder::new().stack_size(STACK_BYTES).spawn(move || _ = sender.send(work(options)))?;
+    let result = match receiver.recv_timeout(timeout.saturating_add(GRACE)) {
+        Ok(result) => result,
+        Err(RecvTimeoutError::Timeout) => Err(anyhow!("the run passed its deadline")),
+        Err(RecvTimeoutError::Disconnected) => panic::resume_unwind(worker.join().expect_err("it sent nothing")),
+    };
+    let is_late = Instant::now() >= deadline;
+    result.map_err(|error| if is_late { error.context(format!("--timeout {}", timeout.as_secs_f64())) } else { error })
+}
+
+/// Replaces no file until all are ready.
+fn write(outputs: &Outputs, folder: &Path, format: Format) -> Result<()> {
+    fs::create_dir_all(folder).with_context(|| format!("cannot create the folder {}", folder.display()))?;
+    let stage = |(index, (info, value)): (usize, &(ValueInfo, Value))| {
+        let (extension, contents) = match (format, value) {
+            (Format::Pb, _) => ("pb", value.to_protobuf(info)?),
+            (Format::Npy, Value::Tensor(tensor)) if tensor.dtype() != DType::BF16 => ("npy", npy::encode(tensor)?),
+            _ => bail!("the output {:?} is {value}, which .npy cannot hold: add --format pb", info.name),
+        };
+        Staged::new(&folder.join(format!("output_{index}.{extension}")), &contents)
+    };
+    outputs.iter().enumerate().map(stage).collect::<Result<Vec<_>>>()?.into_iter().try_for_each(Staged::commit)
+}
+
+fn show(name: &str, value: &Value) -> Result<()> {
+    print::line(format_args!("{name}: {value}"))?;
+    match value {
+        Value::Tensor(tensor) | Value::Codes(_, tensor) => {
+            let mut values = first_values(tensor)?;
+            if tensor.sizes()?.iter().product::<usize>() > values.len() {
+                values.push("...".into());
+            }
+            let kind = if matches!(value, Value::Codes(..)) { "codes " } else { "" };
+            print::line(format_args!("  {kind}[{}]", values.join(", ")))?;
+        }
+        Value::Sequence(items) => {
+            for (index, item) in items.iter().enumerate().take(VALUES_SHOWN) {
+                show(&format!("{name}[{index}]"), item)?;
+            }
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+fn describe(name: Option<&str>, value: &Value) -> Result<serde_json::Value> {
+    let mut described = name.map_or_else(|| json!({}), |name| json!({ "name": name }));
+    let (element, tensor, values_key) = match value {
+        Value::Tensor(tensor) => (tensor.dtype().to_string(), tensor, "first_values"),
+        Value::Codes(element, codes) => (element.to_string(), codes, "first_codes"),
+        Value::Sequence(items) => {
+            described["type"] = "sequence".into();
+            described["items"] = items.iter().map(|item| describe(None, item)).collect::<Result<_>>()?;
+            return Ok(described);
+        }
+        _ => {
+            described["type"] = "none".into();
+            return Ok(described);
+        }
+    };
+    described["type"] = element.into();
+    described["shape"] = tensor.sizes()?.into();
+    // JSON has no number for NaN or an infinity, so those stay text.
+    let to_json = |text: String| serde_json::from_str(&text).unwrap_or(serde_json::Value::String(text));
+    described[values_key] = first_values(tensor)?.into_iter().map(to_json).collect();
+    Ok(described)
+}
+
+/// Each in the fewest digits that tell it from its neighbours.
+fn first_values(tensor: &Tensor) -> Result<Vec<String>> {
+    fn spell<T: tegula::Element + std::fmt::Debug>(values: &Tensor) -> Result<Vec<String>> {
+        Ok(ops::cast(values, T::DTYPE)?.to_vec::<T>()?.iter().map(|value| format!("{value:?}")).collect())
+    }
+    // Cutting each axis first keeps the flattening small, however large a view this is.
+    let (mut corner, mut inner) = (tensor.clone(), 1_usize);
+    for (axis, size) in tensor.sizes()?.into_iter().enumerate().rev() {
+        let kept = size.min(VALUES_SHOWN.div_ceil(inner.max(1)));
+        corner = ops::narrow(&corner, axis as i64, 0, kept)?;
+        inner *= kept;
+    }
+    let first = ops::narrow(&ops::reshape(&corner, [inner])?, 0, 0, inner.min(VALUES_SHOWN))?;
+    match tensor.dtype() {
+        DType::Bool => spell::<bool>(&first),
+        DType::U64 => spell::<u64>(&first),
+        DType::F64 => spell::<f64>(&first),
+        dtype if dtype.is_float() => spell::<f32>(&first),
+        _ => spell::<i64>(&first),
+    }
+}

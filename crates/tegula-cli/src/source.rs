@@ -1,0 +1,54 @@
+//! Finds the ONNX file that a `MODEL` argument stands for.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+
+/// Where exporters put the model within a folder or a repository, in order of preference.
+const USUAL_FILES: [&str; 2] = ["model.onnx", "onnx/model.onnx"];
+
+#[derive(Args)]
+pub struct Source {
+    /// An ONNX file, a folder that holds one, or a Hugging Face name (owner/name)
+    model: PathBuf,
+
+    /// The file within the folder or the repository [default: model.onnx or onnx/model.onnx]
+    #[arg(long)]
+    file: Option<String>,
+}
+
+impl Source {
+    /// The model's file on this machine.
+    pub fn locate(&self) -> Result<PathBuf> {
+        match &self.file {
+            None if self.model.is_dir() => find_in_folder(&self.model),
+            None => Ok(self.model.clone()),
+            Some(file) => {
+                let model = self.model.display();
+                ensure!(!self.model.is_file(), "--file chooses within a folder, but {model} is a file");
+                Ok(self.model.join(file))
+            }
+        }
+    }
+}
+
+fn find_in_folder(folder: &Path) -> Result<PathBuf> {
+    if let Some(usual) = USUAL_FILES.iter().map(|file| folder.join(file)).find(|path| path.is_file()) {
+        return Ok(usual);
+    }
+    let entries = fs::read_dir(folder).with_context(|| format!("cannot read {}", folder.display()))?;
+    let mut models: Vec<PathBuf> = entries.flatten().map(|entry| entry.path()).collect();
+    models.retain(|path| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx")));
+    models.sort();
+    match models.len() {
+        0 => bail!("{} holds no .onnx file", folder.display()),
+        1 => Ok(models.remove(0)),
+        _ => {
+            let names: Vec<_> =
+                models.iter().filter_map(|path| path.file_name()).map(|n| n.to_string_lossy()).collect();
+            bail!("{} holds several models; choose one with --file: {}", folder.display(), names.join(", "))
+        }
+    }
+}
