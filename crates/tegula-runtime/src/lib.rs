@@ -2,6 +2,7 @@
 
 mod dispatch;
 mod extents;
+mod launch;
 mod model;
 mod operand;
 pub mod ops;
@@ -13,6 +14,7 @@ mod trace;
 
 pub use dispatch::apply_custom;
 pub use extents::{Extent, Extents};
+pub use launch::Launch;
 pub use model::{CompileOptions, Model};
 pub use operand::ScalarOrTensor;
 pub use placement::{Placement, Target};

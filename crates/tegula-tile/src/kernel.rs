@@ -86,7 +86,7 @@ impl Kernel {
         if let Some(&kernel) = KERNELS.read().get(&key) {
             return kernel;
         }
-        let instance = Instance::new(name, entry, stage).map_err(|error| in_kernel(name, error));
+        let instance = Instance::new(name, entry, stage).map_err(|error| error.context(name));
         *KERNELS.write().entry(key).or_insert_with(|| Kernel(Box::leak(Box::new(instance))))
     }
 
@@ -102,18 +102,13 @@ impl Kernel {
     /// Checks that the kernel can be launched so, on a grid of `grid_rank` axes.
     pub fn check(self, schedule: Schedule, grid_rank: usize) -> Result<()> {
         let instance = self.instance()?;
-        instance.check(schedule, grid_rank).map_err(|error| in_kernel(instance.program.name, error))
+        instance.check(schedule, grid_rank).map_err(|error| error.context(instance.program.name))
     }
 
     /// Runs the kernel at each point of `grid`, and returns when all have run or one has failed.
     pub fn run(self, cpu: Cpu<'_>, grid: &[usize], bindings: &mut [Binding<'_>]) -> Result<()> {
-        let instance = self.instance()?;
-        execute::run(instance, cpu, grid, bindings).map_err(|error| in_kernel(instance.program.name, error))
+        execute::run(self.instance()?, cpu, grid, bindings)
     }
-}
-
-fn in_kernel(name: &str, error: Error) -> Error {
-    error.context(format_args!("kernel `{name}`"))
 }
 
 impl Instance {

@@ -24,6 +24,7 @@ pub mod hub;
 pub mod models;
 #[cfg(feature = "onnx")]
 pub mod onnx;
+pub mod tile;
 
 pub use tegula_core::{DType, Dim, Element, Error, Placed, Result, Scalar, Shape, Status, TensorType, bf16, f16};
 pub use tegula_runtime::{
@@ -31,3 +32,4 @@ pub use tegula_runtime::{
     Profile, RunOptions, ScalarOrTensor, StepTime, Stream, Target, Tensor, TensorIndex, TensorSpec, default_device,
     devices, ops, set_default_device, set_memory_limit, set_threads, shape, threads, trace, trim,
 };
+pub use tegula_tile::{func, kernel};

@@ -61,6 +61,14 @@ fn camel_case(name: &str) -> String {
     name.split('_').flat_map(|word| [word[..1].to_uppercase(), word[1..].to_owned()]).collect()
 }
 
+/// `tile::__private` for `tile::name`, by the user's own path, so that their import of `tile` counts as used.
+fn private_module(path: &Path) -> Path {
+    let mut private = path.clone();
+    private.segments.pop();
+    private.segments.push(Ident::new("__private", path.span()).into());
+    private
+}
+
 impl Translator {
     /// This copy of the function at `path`.
     pub(super) fn callee(&self, path: &Path) -> TokenStream {
@@ -132,21 +140,24 @@ impl Translator {
         if self.origin != Origin::Kernel {
             return refuse(path, "only a kernel knows where it runs: pass this to the helper as an argument");
         }
-        let (span, support, name) = (path.span(), self.support(path.span()), path.segments.last());
-        let block = self.on_cpu().then(block_name);
-        Ok(quote_spanned!(span=> #support::#name(#block)))
+        let (span, private, name) = (path.span(), private_module(path), path.segments.last());
+        let block = block_name();
+        Ok(match self.on_cpu() {
+            true => quote_spanned!(span=> #private::cpu::#name(#block)),
+            false => quote_spanned!(span=> #private::stage::#name()),
+        })
     }
 
     /// Completes `tile::zeros::<T>`, which leaves out the other generic arguments, or else `tile::zeros`.
     fn element_type(&mut self, path: &mut Path, values: &[&Expr], has_type: bool) -> Result<Vec<TokenStream>> {
-        let span = path.span();
+        let (span, private) = (path.span(), private_module(path));
         let last = path.segments.last_mut().expect("a path has a segment");
         match (&mut last.arguments, last.ident == "full") {
             (PathArguments::AngleBracketed(generics), _) => {
                 generics.args.extend(std::iter::repeat_n::<GenericArgument>(parse_quote!(_), 1 + values.len()));
                 return values.iter().map(|value| self.exact(value)).collect();
             }
-            (_, true) => *path = parse_quote_spanned!(span=> ::tegula::tile::__private::full_of),
+            (_, true) => *path = parse_quote_spanned!(span=> #private::full_of),
             (arguments, false) if !has_type => *arguments = PathArguments::AngleBracketed(parse_quote!(::<f32, _>)),
             (_, false) => {}
         }

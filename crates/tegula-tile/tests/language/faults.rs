@@ -31,7 +31,7 @@ fn a_subscript_out_of_range_names_its_line() {
     assert_says(&error(0, -1), "index -1 is out of range for size 4 [INDEX_OUT_OF_RANGE]", "array");
     assert_says(&error(1, -4), "index (0, -4) is out of range for size (2, 3)", "tile");
     assert_says(&error(2, 2), "index (0, 3) is out of range", "view");
-    assert_says(&error(3, 3), "kernel `run`", "vector");
+    assert_says(&error(3, 3), "index 3 is out of range for size 3", "vector");
 }
 
 #[test]
@@ -129,10 +129,7 @@ fn wrong_arguments_are_named() {
     }
 
     let error = |dtype, sizes: &[usize], grid: &[usize]| run(&Tensor::blank(dtype, sizes)).error(grid);
-    assert_eq!(
-        error(DType::F64, &[2, 3], &[1]),
-        "kernel `run`: `points` takes f32[_, 3], not f64[2, 3] [DTYPE_MISMATCH]"
-    );
+    assert_eq!(error(DType::F64, &[2, 3], &[1]), "`points` takes f32[_, 3], not f64[2, 3] [DTYPE_MISMATCH]");
     assert!(error(DType::F32, &[3, 2], &[1]).contains("not f32[3, 2] [SHAPE_MISMATCH]"));
     assert!(error(DType::F32, &[3], &[1]).contains("not f32[3] [SHAPE_MISMATCH]"));
     assert!(error(DType::F32, &[1, 3], &[1 << 31]).contains("SIZE_OVERFLOW"));
