@@ -134,14 +134,22 @@ def run_case(command: list[str], case: TestCase) -> Failure | None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tegula", help="the path of the command")
-    parser.add_argument("pattern", nargs="?", default="*", help="runs only the cases whose names match")
+    action = parser.add_mutually_exclusive_group(required=True)
+    action.add_argument("tegula", nargs="?", help="the path of the command")
+    action.add_argument("--export", type=Path, metavar="FOLDER", help="writes the cases out instead, for fuzzing")
+    parser.add_argument("--only", default="*", metavar="PATTERN", help="takes only the cases whose names match")
     parser.add_argument("--device", default="cpu")
     args = parser.parse_args()
 
     known = {line for line in KNOWN_FAILURES.read_text().splitlines() if not line.startswith("#")}
     with warnings.catch_warnings(action="ignore"):
-        cases = [case for case in load_model_tests(kind="node") if fnmatch.fnmatchcase(case.name, args.pattern)]
+        cases = [case for case in load_model_tests(kind="node") if fnmatch.fnmatchcase(case.name, args.only)]
+    if args.export:
+        for case in cases:
+            assert case.model is not None and case.data_sets
+            (args.export / case.name).mkdir(parents=True, exist_ok=True)
+            write_case(case.model, case.data_sets[0][0], Form.AS_GIVEN, args.export / case.name)
+        return 0
     command = [args.tegula, "run", "--device", args.device]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         failures = list(pool.map(lambda case: run_case(command, case), cases))

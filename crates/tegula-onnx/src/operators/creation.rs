@@ -67,10 +67,7 @@ fn one_hot(call: &Call) -> Result<Tensor> {
     let depth = as_scalar(&ops::cast(call.input(1)?, DType::I64)?)?.to_dims()?.remove(0);
     ensure!(*depth.bounds().end() > 0, InvalidArgument, "the depth {depth} is not positive");
     let classes = positions_along(indices.shape().axis(axis)?, &depth, indices.rank())?;
-    let mut hot = ops::eq(&indices, &classes)?;
-    if call.opset() >= 11 {
-        hot = ops::or(hot, ops::eq(&indices, ops::sub(&classes, depth)?)?)?;
-    }
+    let hot = ops::or(ops::eq(&indices, &classes)?, ops::eq(&indices, ops::sub(&classes, depth)?)?)?;
     let off_and_on = ops::reshape(call.input(2)?, [2])?;
     ops::where_(&hot, ops::select(&off_and_on, 0, 1)?, ops::select(&off_and_on, 0, 0)?)
 }

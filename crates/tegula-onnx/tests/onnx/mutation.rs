@@ -55,10 +55,10 @@ fn built_in_cases() -> Vec<Case> {
     cases.map(|(main, inputs)| Case { model: main.at_opset(21), inputs }).into()
 }
 
-/// A case in the layout of ONNX's test data, if its inputs are all tensors.
+/// A case as the conformance script exports it, if its inputs are all tensors.
 fn read_case(folder: &Path) -> Option<Case> {
     let model = ModelProto::decode(&std::fs::read(folder.join("model.onnx")).ok()?[..]).ok()?;
-    let files = (0..).map_while(|k| std::fs::read(folder.join(format!("test_data_set_0/input_{k}.pb"))).ok());
+    let files = (0..).map_while(|k| std::fs::read(folder.join(format!("input_{k}.pb"))).ok());
     Some(Case { model, inputs: files.map(|bytes| TensorProto::decode(&bytes[..]).ok()).collect::<Option<_>>()? })
 }
 

@@ -143,3 +143,14 @@ fn log_softmax_keeps_the_digits_of_a_near_certainty() {
         assert!((y[0] / -(-40_f32).exp() - 1.0).abs() < 1e-5 && y[1] == -40.0, "{y:?}");
     }
 }
+
+#[test]
+fn a_backward_slice_starts_inside_the_axis() {
+    for (start, expected) in [(-1, &[2.0, 1.0, 0.0][..]), (i64::MAX, &[2.0, 1.0, 0.0]), (-9, &[0.0])] {
+        let main = |x: &str| {
+            let main = graph(&[x], [node("y = Slice(x, start, end, back, back)")], &["y"]);
+            main.weight("start", &[start], &[1]).weight("end", &[i64::MIN], &[1]).weight("back", &[-1_i64], &[1])
+        };
+        assert_eq!(apply(13, main, counting(&[3])).1, expected);
+    }
+}
