@@ -1,8 +1,9 @@
 //! Conversions between element types.
 
-use tegula_core::{Result, bail, ensure};
+use tegula_core::{Result, ensure};
 use tegula_runtime::ops;
 
+use super::narrow::{Conversion, decode, encode};
 use super::{Call, Operator, values};
 use crate::{Attributes, ElementType, Value};
 
@@ -16,9 +17,14 @@ fn target(call: &Call) -> Result<ElementType> {
     ElementType::from_code(call.required("to", Attributes::int)?)
 }
 
+/// How the node wants numbers to become narrow floats.
+pub fn conversion(call: &Call) -> Result<Conversion> {
+    let roundings = [("up", Conversion::UP), ("nearest", Conversion::NEAREST), ("down", Conversion::DOWN)];
+    Ok(Conversion { saturate: call.flag_or("saturate", true)?, rounds_up_from: call.choice("round_mode", &roundings)? })
+}
+
 fn convert(call: &Call, to: ElementType) -> Result<Vec<Value>> {
-    let Some(dtype) = to.dtype() else { bail!(Unsupported, "casts to {to} are not supported") };
-    Ok(vec![ops::cast(call.input(0)?, dtype)?.into()])
+    Ok(vec![encode(&decode(call.value(0)?)?, to, conversion(call)?)?])
 }
 
 fn bitcast(call: &Call) -> Result<Vec<Value>> {

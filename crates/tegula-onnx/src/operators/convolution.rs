@@ -11,7 +11,7 @@ pub const OPERATORS: &[Operator] = &[
     one("ConvTranspose", 1, transposed),
 ];
 
-fn kernel(call: &Call, weights: &Tensor) -> Result<Shape> {
+pub fn kernel(call: &Call, weights: &Tensor) -> Result<Shape> {
     let kernel = Shape::from(weights.shape().get(2..).unwrap_or_default());
     if let Some(stated) = call.ints("kernel_shape")? {
         let agrees = stated.len() == kernel.len() && kernel.iter().zip(stated).all(|(a, &b)| a.may_equal(&b.into()));

@@ -3,6 +3,7 @@
 use tegula_core::{DType, Result};
 use tegula_runtime::{Tensor, ops};
 
+use super::narrow::decode;
 use super::{Call, Operator, as_scalar, one, widened, working_type};
 
 macro_rules! unary {
@@ -32,7 +33,6 @@ pub const OPERATORS: &[Operator] = &[
     unary!("Exp", 1, exp),
     unary!("Expm1", 29, expm1),
     unary!("Floor", 1, floor),
-    unary!("IsNaN", 9, isnan),
     unary!("Log", 1, log),
     unary!("Log1p", 29, log1p),
     unary!("Neg", 1, neg),
@@ -63,6 +63,7 @@ pub const OPERATORS: &[Operator] = &[
     one("Div", 7, divide).note("An integer over 0 gives 0"),
     one("Erf", 9, |call| widened(call.input(0)?, ops::erf)),
     one("IsInf", 10, is_infinite),
+    one("IsNaN", 9, |call| ops::isnan(&decode(call.value(0)?)?)),
     one("Max", 6, |call| fold(call, |all, next| ops::maximum(all, next))),
     one("Mean", 6, mean),
     one("Min", 6, |call| fold(call, |all, next| ops::minimum(all, next))),
@@ -118,7 +119,7 @@ fn clip(call: &Call) -> Result<Tensor> {
 }
 
 fn is_infinite(call: &Call) -> Result<Tensor> {
-    let x = call.input(0)?;
+    let x = &decode(call.value(0)?)?;
     match (call.flag_or("detect_negative", true)?, call.flag_or("detect_positive", true)?) {
         (true, true) => ops::isinf(x),
         (true, false) => ops::eq(x, f64::NEG_INFINITY),

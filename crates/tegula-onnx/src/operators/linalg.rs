@@ -18,7 +18,7 @@ fn transposed_if(call: &Call, flag: &str, x: &Tensor) -> Result<Tensor> {
     if call.flag_or(flag, false)? && x.rank() > 1 { ops::transpose(x, -1, -2) } else { Ok(x.clone()) }
 }
 
-fn gemm(call: &Call) -> Result<Tensor> {
+pub fn gemm(call: &Call) -> Result<Tensor> {
     let (a, b) = (transposed_if(call, "transA", call.input(0)?)?, transposed_if(call, "transB", call.input(1)?)?);
     ensure!(b.rank() == 2, ShapeMismatch, "B must be a matrix, not {}", b.shape());
     let (alpha, beta) = (call.float_or("alpha", 1.0)?, call.float_or("beta", 1.0)?);

@@ -1,22 +1,42 @@
 //! What each ONNX operator means, in terms of `ops::*`. A family is one file, with a table named `OPERATORS`.
 
 mod activation;
+mod attention;
 mod call;
 mod cast;
 mod convolution;
 mod creation;
+mod determinant;
+mod einsum;
 mod elementwise;
 mod flow;
+mod gguf;
 mod indexing;
+mod integer_convolution;
+mod interpolation;
+mod kernel;
 mod linalg;
+mod losses;
+mod microsoft;
+mod narrow;
+mod neighbourhoods;
 mod normalization;
+mod packing;
 mod pooling;
 mod quantization;
+mod recurrent;
 mod reduction;
+mod regions;
 mod registry;
+mod resize;
+mod rotary;
+mod sampling;
 mod shaping;
+mod signal;
 mod slicing;
 mod stateful;
+mod suppression;
+mod unique;
 mod window;
 
 use tegula_core::{DType, Dim, Result, Shape, error};
@@ -30,20 +50,42 @@ pub use slicing::pad_end;
 
 const FAMILIES: &[&[Operator]] = &[
     activation::OPERATORS,
+    attention::OPERATORS,
     cast::OPERATORS,
     convolution::OPERATORS,
     creation::OPERATORS,
+    determinant::OPERATORS,
+    einsum::OPERATORS,
     elementwise::OPERATORS,
     flow::OPERATORS,
+    gguf::OPERATORS,
     indexing::OPERATORS,
+    integer_convolution::OPERATORS,
     linalg::OPERATORS,
+    losses::OPERATORS,
+    microsoft::attention::OPERATORS,
+    microsoft::block_quantized::OPERATORS,
+    microsoft::fused::OPERATORS,
+    microsoft::grouped_attention::OPERATORS,
+    microsoft::norms::OPERATORS,
+    microsoft::quantized::OPERATORS,
+    neighbourhoods::OPERATORS,
     normalization::OPERATORS,
+    packing::OPERATORS,
     pooling::OPERATORS,
     quantization::OPERATORS,
+    recurrent::OPERATORS,
     reduction::OPERATORS,
+    regions::OPERATORS,
+    resize::OPERATORS,
+    rotary::OPERATORS,
+    sampling::OPERATORS,
     shaping::OPERATORS,
+    signal::OPERATORS,
     slicing::OPERATORS,
     stateful::OPERATORS,
+    suppression::OPERATORS,
+    unique::OPERATORS,
 ];
 
 /// The type to compute in, so that a formula of several steps rounds to `dtype` only once.
@@ -85,4 +127,10 @@ fn axes_from(first: usize, x: &Tensor) -> Vec<i64> {
 /// A tensor with one element as a 0-D one, which broadcasts without adding axes.
 fn as_scalar(x: &Tensor) -> Result<Tensor> {
     ops::reshape(x, Shape::default())
+}
+
+/// The sum of one or more tensors.
+fn sum_of(mut terms: impl Iterator<Item = Result<Tensor>>) -> Result<Tensor> {
+    let first = terms.next().ok_or_else(|| error!(Internal, "there is nothing to add"))??;
+    terms.try_fold(first, |sum, term| ops::add(sum, term?))
 }

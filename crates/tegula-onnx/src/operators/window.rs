@@ -78,6 +78,12 @@ impl Geometry {
         (&self.input[axis] - 1) * self.strides[axis] + &self.reach[axis]
     }
 
+    /// The number of positions that the window takes along each axis.
+    pub fn output(&self) -> Shape {
+        let room = |axis: usize| &self.input[axis] + &self.before[axis] + &self.after[axis] - &self.reach[axis];
+        self.strides.iter().enumerate().map(|(axis, &stride)| room(axis) / stride + 1).collect()
+    }
+
     pub fn window(&self) -> Window {
         Window::default().stride(&self.strides).dilation(&self.dilations).uneven_padding(&self.before, &self.after)
     }

@@ -1,0 +1,178 @@
+//! Attention over `[batch, heads, positions, width]`, and the pieces that all its variants share.
+
+use tegula_core::{DType, Dim, Result, ensure};
+use tegula_runtime::ops::{AttentionOptions, PadMode};
+use tegula_runtime::{Tensor, ops, shape};
+
+use super::kernel::shaped;
+use super::{Call, Operator, along, many, positions_along, working_type};
+
+pub const OPERATORS: &[Operator] = &[many("Attention", 23, attention)];
+
+/// `[batch, positions, heads * width]` as `[batch, heads, positions, width]`.
+pub fn split_heads(x: &Tensor, heads: usize) -> Result<Tensor> {
+    let [batch, positions, packed] = x.dims()?;
+    x.reshape(shape![batch, positions, heads, packed / heads])?.transpose(1, 2)
+}
+
+/// The reverse of [`split_heads`].
+pub fn merge_heads(x: &Tensor) -> Result<Tensor> {
+    x.transpose(1, 2)?.flatten(2, 3)
+}
+
+/// `new` after the positions of `past`, if there is one.
+pub fn appended(past: Option<&Tensor>, new: &Tensor) -> Result<Tensor> {
+    past.map_or(Ok(new.clone()), |past| ops::cat(&[past, new], 2))
+}
+
+/// How queries weigh keys. Each tensor broadcasts to `[batch, heads, queries, keys]`.
+#[derive(Default)]
+pub struct Scoring {
+    /// By default `1 / sqrt(width)`.
+    pub scale: Option<f32>,
+    /// If positive, the bound that scores approach smoothly.
+    pub softcap: f32,
+    /// Added to the scores.
+    pub biases: Vec<Tensor>,
+    /// A key is seen only where all of these are true.
+    pub conditions: Vec<Tensor>,
+    /// Query `i` sees only the keys up to `i + causal`.
+    pub causal: Option<Dim>,
+    /// One score for each head that takes its share of the weight, and has no value.
+    pub sinks: Option<Tensor>,
+}
+
+/// A point on the way from scores to weights.
+#[derive(Clone, Copy)]
+pub enum Stage {
+    Capped,
+    Biased,
+    Weights,
+}
+
+impl Scoring {
+    /// The result, and the scores at the stage asked for.
+    pub fn attend(&self, [query, key, value]: [&Tensor; 3], stage: Option<Stage>) -> Result<(Tensor, Option<Tensor>)> {
+        if stage.is_some() || self.softcap > 0.0 || self.sinks.is_some() {
+            let wide = |x: &Tensor| x.cast(working_type(query.dtype()));
+            let (result, stages) = self.step_by_step(&wide(query)?, &wide(key)?, &wide(value)?)?;
+            let scores = stage.map(|stage| stages[stage as usize].cast(query.dtype())).transpose()?;
+            return Ok((result.cast(query.dtype())?, scores));
+        }
+        let mut options = AttentionOptions::default();
+        if let Some(scale) = self.scale {
+            options = options.scale(scale.into());
+        }
+        if let Some(past) = &self.causal {
+            options = options.causal(past);
+        }
+        if !(self.biases.is_empty() && self.conditions.is_empty()) {
+            options = options.mask(&self.biased(ops::zeros(shape![], query.dtype())?)?);
+        }
+        Ok((ops::attention(query, key, &value.cast(query.dtype())?, &options)?, None))
+    }
+
+    fn biased(&self, scores: Tensor) -> Result<Tensor> {
+        let scores =
+            self.biases.iter().try_fold(scores, |scores, bias| ops::add(&scores, bias.cast(scores.dtype())?))?;
+        self.conditions.iter().try_fold(scores, |scores, seen| ops::where_(seen, scores, f64::NEG_INFINITY))
+    }
+
+    /// For what the fused op cannot do. Gives the result, and the scores at each [`Stage`].
+    fn step_by_step(&self, query: &Tensor, key: &Tensor, value: &Tensor) -> Result<(Tensor, [Tensor; 3])> {
+        let ([batch, heads, queries, width], [_, groups, keys, _]) = (query.dims()?, key.dims()?);
+        // The heads that share a key head are rows of one product.
+        let grouped_product = |x: &Tensor, shared: &Tensor| {
+            let rows = x.reshape([&batch, &groups, &(&heads / &groups * &queries), &x.dim(3)?])?;
+            rows.matmul(shared)?.reshape([&batch, &heads, &queries, &shared.dim(3)?])
+        };
+        let products = grouped_product(query, &key.transpose(2, 3)?)?;
+        let mut capped = match self.scale {
+            Some(scale) => ops::mul(products, scale)?,
+            None => ops::div(products, ops::full(shape![], width, query.dtype())?.sqrt()?)?,
+        };
+        if self.softcap > 0.0 {
+            capped = ops::mul(ops::div(capped, self.softcap)?.tanh()?, self.softcap)?;
+        }
+        let mut biased = self.biased(capped.clone())?;
+        if let Some(past) = &self.causal {
+            biased = ops::where_(&ops::le(lead(&queries, &keys)?, past)?, biased, f64::NEG_INFINITY)?;
+        }
+        let weights = match &self.sinks {
+            Some(sinks) => {
+                let sinks = along(&sinks.cast(query.dtype())?, 1, 4)?.broadcast_to(biased.shape().with(3, 1))?;
+                ops::narrow(&ops::cat(&[&biased, &sinks], 3)?.softmax(3)?, 3, 0, &keys)?
+            }
+            None => ops::where_(&ops::eq(ops::amax(&biased, 3, true)?, f64::NEG_INFINITY)?, 0, biased.softmax(3)?)?,
+        };
+        Ok((grouped_product(&weights, value)?, [capped, biased, weights]))
+    }
+}
+
+/// For each query and key, the key's position less the query's.
+pub fn lead(queries: &Dim, keys: &Dim) -> Result<Tensor> {
+    ops::sub(positions_along(1, keys, 2)?, positions_along(0, queries, 2)?)
+}
+
+fn attention(call: &Call) -> Result<Vec<Tensor>> {
+    let is_packed = call.input(0)?.rank() == 3;
+    let with_heads = |index, heads| match call.input(index)? {
+        x if is_packed => split_heads(x, call.positive(heads, None)?),
+        x => Ok(x.clone()),
+    };
+    let (past_key, past_value) = (call.optional(4)?, call.optional(5)?);
+    ensure!(past_key.is_some() == past_value.is_some(), InvalidData, "past_key and past_value must come together");
+    let query = with_heads(0, "q_num_heads")?;
+    let key = appended(past_key, &with_heads(1, "kv_num_heads")?)?;
+    let value = appended(past_value, &with_heads(2, "kv_num_heads")?)?;
+
+    let stage = match call.int_or("qk_matmul_output_mode", 0)? {
+        2 => Stage::Biased,
+        3 => Stage::Weights,
+        _ => Stage::Capped,
+    };
+    let scoring = scoring(call, &query, &key.dim(2)?)?;
+    let (result, scores) = scoring.attend([&query, &key, &value], call.wants_outputs_from(3).then_some(stage))?;
+    let result = if is_packed { merge_heads(&result)? } else { result };
+    Ok([result, key, value].into_iter().chain(scores).collect())
+}
+
+fn scoring(call: &Call, query: &Tensor, keys: &Dim) -> Result<Scoring> {
+    let [batch, _, queries, _] = query.dims()?;
+    let mut scoring =
+        Scoring { scale: call.float("scale")?, softcap: call.float_or("softcap", 0.0)?, ..Scoring::default() };
+    if let Some(mask) = call.optional(3)? {
+        // A mask that is too short hides the keys past its end.
+        let shortfall = (keys - mask.dim(-1)?).maximum(0);
+        let padded = |hidden: f64| match shortfall == 0 {
+            true => Ok(mask.clone()),
+            false => ops::pad(mask, [0], [&shortfall], PadMode::Constant(hidden.into())),
+        };
+        match mask.dtype() {
+            DType::Bool => scoring.conditions.push(padded(0.0)?),
+            _ => scoring.biases.push(padded(f64::NEG_INFINITY)?),
+        }
+    }
+
+    let (causal, past) = (call.flag_or("is_causal", false)?, call.optional(4)?.map(|past| past.dim(2)).transpose()?);
+    // How far each key lies after the query's own.
+    let ahead = if call.optional(6)?.is_some() {
+        ensure!(past.is_none(), InvalidData, "nonpad_kv_seqlen cannot be used with past_key");
+        let lengths = along(&shaped("nonpad_kv_seqlen", &call.indices(6)?, [batch])?, 0, 4)?;
+        scoring.conditions.push(ops::lt(positions_along(3, keys, 4)?, &lengths)?);
+        let ahead = ops::sub(lead(&queries, keys)?, ops::sub(lengths, &queries)?)?;
+        scoring.conditions.extend(causal.then(|| ops::le(&ahead, 0)).transpose()?);
+        ahead
+    } else {
+        let past = past.unwrap_or(Dim::ZERO);
+        scoring.causal = causal.then(|| past.clone());
+        ops::sub(lead(&queries, keys)?, past)?
+    };
+    if let left @ 0.. = call.int_or("left_window_size", -1)? {
+        scoring.conditions.push(ops::ge(&ahead, -left)?);
+    }
+    if let right @ 0.. = call.int_or("right_window_size", -1)? {
+        scoring.conditions.push(ops::le(&ahead, right)?);
+    }
+    Ok(scoring)
+}

@@ -1,0 +1,84 @@
+//! Weights of a few bits, with a scale and a zero point for each block.
+
+use tegula_core::{DType, Dim, Result, ensure};
+use tegula_runtime::ops::QuantizedWeights;
+use tegula_runtime::{Tensor, ops, shape};
+
+use super::{MICROSOFT, plus_optional, refuse};
+use crate::Value;
+use crate::operators::narrow::decode;
+use crate::operators::packing::unpack_bytes;
+use crate::operators::quantization::per_block;
+use crate::operators::{Call, Operator, along, one, widened};
+
+pub const OPERATORS: &[Operator] = &[
+    one("GatherBlockQuantized", 1, gather).in_domain(MICROSOFT).note("Not along the quantised axis"),
+    one("MatMulNBits", 1, matmul).in_domain(MICROSOFT).note("Weights of 2 bits, or with a g_idx, are widened at load"),
+];
+
+/// The zero point of packed codes that have none of their own.
+fn middle(bits: usize) -> i64 {
+    1 << (bits - 1)
+}
+
+fn matmul(call: &Call) -> Result<Tensor> {
+    refuse(call, &["weight_prepacked"], &[])?;
+    let (depth, columns) = (call.positive("K", None)?, call.positive("N", None)?);
+    let (bits, block) = (call.positive("bits", Some(4))?, call.positive("block_size", None)?);
+    let blocks = depth.div_ceil(block);
+    // Older files flatten these inputs.
+    let rows = |index, width: Dim| call.input(index)?.reshape(shape![columns, width]);
+    let (packed, scales) = (rows(1, Dim::from(blocks) * block * bits / 8)?, rows(2, blocks.into())?);
+    let zeros = match call.optional(3)?.map(Tensor::dtype) {
+        Some(DType::U8) => Some(unpack_bytes(&rows(3, (Dim::from(blocks) * bits).div_ceil(8))?, bits, blocks)?),
+        Some(_) => Some(rows(3, blocks.into())?),
+        None => None,
+    };
+    let (x, owners) = (call.input(0)?, call.optional(4)?);
+    if matches!(bits, 4 | 8) && owners.is_none() {
+        let codes = packed.reshape(shape![columns, blocks, Dim::from(block) * bits / 8])?;
+        let round_inputs = call.int_or("accuracy_level", 0)? == 4;
+        let weights = QuantizedWeights::from_codes(&codes, &scales, zeros.as_ref(), bits, depth, round_inputs)?;
+        return ops::linear_quantized(x, &weights, call.optional(5)?);
+    }
+
+    let codes = unpack_bytes(&packed, bits, depth)?.cast(DType::F32)?;
+    let spread = |parameter: &Tensor| match owners {
+        Some(owners) => ops::index_select(parameter, 1, &ops::narrow(owners, 0, 0, depth)?),
+        None => per_block(parameter, 1, block, &codes),
+    };
+    let centred = zeros.map_or_else(|| ops::sub(&codes, middle(bits)), |zeros| ops::sub(&codes, spread(&zeros)?))?;
+    let weights = ops::mul(centred, spread(&scales)?)?;
+    widened(x, |x| plus_optional(call, &ops::linear(x, &weights, None)?, 5))
+}
+
+/// Picks rows of codes, scales and zero points, and dequantises only those. An index out of range gives zeros.
+fn gather(call: &Call) -> Result<Tensor> {
+    let (shape, indices) = (call.value(0)?.storage()?.1.shape(), call.indices(1)?);
+    let (axis, blocked) = (shape.axis(call.int_or("gather_axis", 0)?)?, shape.axis(call.int_or("quantize_axis", 1)?)?);
+    ensure!(axis != blocked, Unsupported, "the gather_axis must differ from the quantize_axis");
+    let inside = ops::and(ops::ge(&indices, -&shape[axis])?, ops::lt(&indices, &shape[axis])?)?.flatten(0, -1)?;
+    let rows = ops::where_(&inside, indices.flatten(0, -1)?, 0)?;
+    let picked = |index| {
+        let (element, stored) = call.value(index)?.storage()?;
+        decode(&Value::from_storage(element, ops::index_select(stored, axis as i64, &rows)?))
+    };
+    let (mut codes, scales) = (picked(0)?, picked(2)?);
+    let mut zeros = call.optional_value(3).map(|_| picked(3)).transpose()?;
+    if let Value::Tensor(_) = call.value(0)? {
+        let bits = call.positive("bits", Some(4))?;
+        codes = unpack_bytes(&codes, bits, codes.dim(-1)? * 8 / bits)?;
+        zeros = Some(match zeros {
+            Some(packed) => unpack_bytes(&packed, bits, scales.dim(-1)?)?,
+            None => ops::full(scales.shape(), middle(bits), DType::U8)?,
+        });
+    }
+    let spread =
+        |x: &Tensor| per_block(&x.cast(DType::F32)?, blocked as i64, call.positive("block_size", Some(128))?, &codes);
+    let mut values = codes.cast(DType::F32)?;
+    if let Some(zeros) = zeros {
+        values = ops::sub(values, spread(&zeros)?)?;
+    }
+    let values = ops::where_(&along(&inside, axis, shape.len())?, ops::mul(values, spread(&scales)?)?, 0)?;
+    values.reshape(values.shape().splice(axis..axis + 1, &indices.shape()))?.cast(scales.dtype())
+}

@@ -1,0 +1,88 @@
+//! The 8-bit operators that ONNX Runtime's quantiser adds to the standard ones.
+
+use tegula_core::{DType, Result, ensure};
+use tegula_runtime::{Tensor, ops};
+
+use super::{MICROSOFT, plus_optional, refuse};
+use crate::operators::quantization::{centred, per_axis, requantized};
+use crate::operators::recurrent::lstm;
+use crate::operators::{Call, Operator, as_scalar, axes_from, many, one};
+
+pub const OPERATORS: &[Operator] = &[
+    many("DynamicQuantizeLSTM", 1, |call| {
+        lstm(call, &recurrent_weights(call, 1, 8)?, &recurrent_weights(call, 2, 10)?)
+    })
+    .in_domain(MICROSOFT)
+    .note("Only the weights are quantised"),
+    one("DynamicQuantizeMatMul", 1, |call| {
+        let (codes, scale, zero) = ops::dynamic_quantize(call.input(0)?)?;
+        let product = ops::matmul_integer(&codes, call.input(1)?, Some(&zero), call.optional(3)?)?;
+        plus_optional(call, &scaled(&product, &scale, call.input(2)?)?, 4)
+    })
+    .in_domain(MICROSOFT),
+    one("MatMulIntegerToFloat", 1, |call| {
+        let product = ops::matmul_integer(call.input(0)?, call.input(1)?, call.optional(4)?, call.optional(5)?)?;
+        plus_optional(call, &scaled(&product, call.input(2)?, call.input(3)?)?, 6)?.cast(call.input(2)?.dtype())
+    })
+    .in_domain(MICROSOFT),
+    one("QGemm", 1, gemm).in_domain(MICROSOFT),
+    one("QLinearAdd", 1, |call| result(call, 6, &ops::add(operand(call, 0)?, operand(call, 3)?)?)).in_domain(MICROSOFT),
+    one("QLinearConcat", 1, concat).in_domain(MICROSOFT),
+    one("QLinearGlobalAveragePool", 1, |call| {
+        refuse(call, &["channels_last"], &[])?;
+        result(call, 3, &operand(call, 0)?.mean(axes_from(2, call.input(0)?), true)?)
+    })
+    .in_domain(MICROSOFT),
+    one("QLinearLeakyRelu", 1, |call| {
+        result(call, 3, &ops::leaky_relu(&operand(call, 0)?, call.float_or("alpha", 0.01)?.into())?)
+    })
+    .in_domain(MICROSOFT),
+    one("QLinearMul", 1, |call| result(call, 6, &ops::mul(operand(call, 0)?, operand(call, 3)?)?)).in_domain(MICROSOFT),
+    one("QLinearSigmoid", 1, |call| result(call, 3, &operand(call, 0)?.sigmoid()?)).in_domain(MICROSOFT),
+];
+
+/// The numbers that three inputs stand for: codes, their scale, and their zero point.
+fn operand(call: &Call, first: usize) -> Result<Tensor> {
+    ops::mul(centred(call.input(first)?, call.optional(first + 2)?, 0)?, as_scalar(call.input(first + 1)?)?)
+}
+
+/// `y` as codes like those of the first input, by the scale at `index` and the zero point after it.
+fn result(call: &Call, index: usize, y: &Tensor) -> Result<Tensor> {
+    requantized(&ops::div(y, as_scalar(call.input(index)?)?)?, call.optional(index + 1)?, call.input(0)?.dtype())
+}
+
+fn scaled(product: &Tensor, row_scale: &Tensor, column_scale: &Tensor) -> Result<Tensor> {
+    ops::mul(product.cast(DType::F32)?, ops::mul(row_scale.cast(DType::F32)?, column_scale.cast(DType::F32)?)?)
+}
+
+fn gemm(call: &Call) -> Result<Tensor> {
+    let matrix = |index, flag| match call.input(index)? {
+        x if call.flag_or(flag, false)? => x.transpose(0, 1),
+        x => Ok(x.clone()),
+    };
+    let product =
+        ops::matmul_integer(&matrix(0, "transA")?, &matrix(3, "transB")?, call.optional(2)?, call.optional(5)?)?;
+    let scale = ops::mul(call.input(1)?, call.float_or("alpha", 1.0)?)?;
+    let y = scaled(&plus_optional(call, &product, 6)?, &scale, call.input(4)?)?;
+    let Some(zero) = call.optional(8)? else { return Ok(y) };
+    requantized(&ops::div(y, as_scalar(call.input(7)?)?)?, Some(zero), zero.dtype())
+}
+
+/// The result's scale and zero point come first.
+fn concat(call: &Call) -> Result<Tensor> {
+    let (count, zero) = (call.values()?.len(), call.input(1)?);
+    ensure!(count % 3 == 2, InvalidData, "it needs two inputs and then three for each part, not {count}");
+    let parts = (2..count).step_by(3).map(|first| operand(call, first)).collect::<Result<Vec<_>>>()?;
+    let joined = ops::cat(&parts, call.int_or("axis", 0)?)?;
+    requantized(&ops::div(joined, as_scalar(call.input(0)?)?)?, Some(zero), zero.dtype())
+}
+
+/// Codes of `[directions, inputs, gates]`, with a scale for each direction or each gate, as a standard LSTM's weights.
+fn recurrent_weights(call: &Call, index: usize, scale: usize) -> Result<Tensor> {
+    let codes = call.input(index)?.transpose(1, 2)?.cast(DType::F32)?;
+    let spread = |index| match call.input(index)? {
+        each_gate if each_gate.rank() == 2 => each_gate.unsqueeze(2),
+        each_direction => per_axis(each_direction, 0, &codes),
+    };
+    ops::mul(ops::sub(&codes, spread(scale + 1)?)?, spread(scale)?)
+}

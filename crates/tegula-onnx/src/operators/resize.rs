@@ -1,0 +1,226 @@
+//! Resizing, one axis at a time.
+
+use tegula_core::{DType, Dim, Result, ensure, error};
+use tegula_runtime::{Tensor, ops};
+
+use super::interpolation::Filter;
+use super::{Call, Operator, along, one, sum_of, working_type};
+
+pub const OPERATORS: &[Operator] = &[one("Resize", 10, resize), one("Upsample", 7, resize)];
+
+/// Where in the input each position of the output lies.
+#[derive(Clone, Copy, PartialEq)]
+enum Mapping {
+    HalfPixel,
+    HalfPixelSymmetric,
+    PytorchHalfPixel,
+    AlignCorners,
+    Asymmetric,
+    ShiftedAsymmetric,
+    Crop,
+}
+
+const MAPPINGS: &[(&str, Mapping)] = &[
+    ("half_pixel", Mapping::HalfPixel),
+    ("half_pixel_symmetric", Mapping::HalfPixelSymmetric),
+    ("pytorch_half_pixel", Mapping::PytorchHalfPixel),
+    ("align_corners", Mapping::AlignCorners),
+    ("asymmetric", Mapping::Asymmetric),
+    ("tf_half_pixel_for_nn", Mapping::ShiftedAsymmetric),
+    ("tf_crop_and_resize", Mapping::Crop),
+];
+
+/// What happens to one axis.
+struct Stretch {
+    axis: usize,
+    from: Dim,
+    to: Dim,
+    /// A 0-D float. It differs from `to / from` where `to` was rounded.
+    scale: Tensor,
+    /// The part of the axis to resize, as shares of its extent.
+    region: [f64; 2],
+}
+
+fn resize(call: &Call) -> Result<Tensor> {
+    let x = call.input(0)?;
+    let mapping =
+        if call.opset() < 11 { Mapping::Asymmetric } else { call.choice("coordinate_transformation_mode", MAPPINGS)? };
+    let cubic = Filter::Cubic(call.float_or("cubic_coeff_a", -0.75)?);
+    let linear = Some(Filter::Linear);
+    let filter =
+        call.choice("mode", &[("nearest", None), ("linear", linear), ("bilinear", linear), ("cubic", Some(cubic))])?;
+    // Positions are in single precision, as in the frameworks that export: more would break ties differently.
+    let real = if x.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
+
+    let mut y = if filter.is_some() { ops::cast(x, working_type(x.dtype()))? } else { x.clone() };
+    let mut outside = Vec::new();
+    // The last axis is the slowest to gather from, so it goes first, before the others have grown.
+    for stretch in stretches(call, mapping, real)?.iter().rev() {
+        let positions = stretch.positions(mapping)?;
+        y = match filter {
+            None => stretch.pick(&y, &nearest(call, &positions, &stretch.scale)?)?,
+            Some(filter) if call.flag_or("antialias", false)? => stretch.smooth(call, &y, filter, &positions)?,
+            Some(filter) => stretch.interpolate(call, &y, filter, &positions)?,
+        };
+        if mapping == Mapping::Crop {
+            outside.push(along(&ops::not(&stretch.contains(&positions)?)?, stretch.axis, x.rank())?);
+        }
+    }
+    for outside in outside {
+        y = ops::masked_fill(&y, &outside, call.float_or("extrapolation_value", 0.0)?)?;
+    }
+    ops::cast(&if x.dtype().is_float() || y.dtype() == x.dtype() { y } else { ops::round(&y)? }, x.dtype())
+}
+
+/// The axes that change, in order.
+fn stretches(call: &Call, mapping: Mapping, real: DType) -> Result<Vec<Stretch>> {
+    let shape = call.input(0)?.shape();
+    let axes: Vec<usize> = match call.ints("axes")? {
+        Some(axes) => axes.iter().map(|&axis| shape.axis(axis)).collect::<Result<_>>()?,
+        None => (0..shape.len()).collect(),
+    };
+    let distinct = axes.iter().enumerate().all(|(index, axis)| !axes[..index].contains(axis));
+    ensure!(distinct, InvalidData, "the axes {axes:?} repeat");
+    let from: Vec<Dim> = axes.iter().map(|&axis| shape[axis].clone()).collect();
+    // Opset 11 has no way to leave an input out but to make it empty.
+    let is_given = |index| call.optional(index).map(|input| input.is_some_and(|input| input.shape().numel() != 0));
+    let targets = if is_given(3)? { by_sizes(call, &from, real)? } else { by_scales(call, &from, real)? };
+
+    let regions = if mapping == Mapping::Crop && is_given(1)? { call.numbers::<f64>(1)? } else { None };
+    let regions = regions.unwrap_or_else(|| [vec![0.0; axes.len()], vec![1.0; axes.len()]].concat());
+    ensure!(regions.len() == 2 * axes.len(), ShapeMismatch, "the roi needs two values for each of the axes {axes:?}");
+    let mut stretches = Vec::new();
+    for (index, (to, scale)) in targets.into_iter().enumerate() {
+        let region = [regions[index], regions[index + axes.len()]];
+        if scale.is_some() || region != [0.0, 1.0] {
+            let scale = scale.map_or_else(|| number(1, real), Ok)?;
+            stretches.push(Stretch { axis: axes[index], from: from[index].clone(), to, scale, region });
+        }
+    }
+    stretches.sort_by_key(|stretch| stretch.axis);
+    Ok(stretches)
+}
+
+fn number(value: impl Into<Dim>, real: DType) -> Result<Tensor> {
+    ops::full([0; 0], value.into(), real)
+}
+
+fn truncated(extent: &Tensor) -> Result<Dim> {
+    Ok(ops::cast(extent, DType::I64)?.to_dims()?.remove(0))
+}
+
+/// Each axis's new extent and, unless it is known to be 1, its scale.
+type Targets = Vec<(Dim, Option<Tensor>)>;
+
+fn by_scales(call: &Call, from: &[Dim], real: DType) -> Result<Targets> {
+    let scales = match call.opset() {
+        ..9 => call.floats("scales")?.map(<[_]>::to_vec),
+        9 | 10 => call.numbers(1)?,
+        _ => call.numbers(2)?,
+    };
+    let scales = scales.ok_or_else(|| error!(InvalidData, "it has neither scales nor sizes"))?;
+    let valid = scales.len() == from.len() && scales.iter().all(|scale: &f32| scale.is_normal() && *scale > 0.0);
+    ensure!(valid, InvalidArgument, "the scales must be {} positive numbers, not {scales:?}", from.len());
+    let target = |(from, scale): (&Dim, f32)| {
+        let shrinkage = f64::from(scale).recip();
+        let to = match (scale.fract(), shrinkage.fract()) {
+            (0.0, _) => from * scale as i64,
+            (_, 0.0) => from / shrinkage as i64,
+            _ => truncated(&ops::mul(number(from, DType::F32)?, scale)?)?,
+        };
+        Ok((to, (scale != 1.0).then(|| ops::cast(&Tensor::scalar(scale), real)).transpose()?))
+    };
+    from.iter().zip(scales).map(target).collect()
+}
+
+fn by_sizes(call: &Call, from: &[Dim], real: DType) -> Result<Targets> {
+    let sizes = call.dims(3)?;
+    ensure!(sizes.len() == from.len(), ShapeMismatch, "the sizes must be {} extents, not {sizes:?}", from.len());
+    let scales = sizes.iter().zip(from).map(|(to, from)| ops::div(number(to, real)?, from));
+    let scales = scales.collect::<Result<Vec<_>>>()?;
+    let policies = [("stretch", None), ("not_larger", Some(false)), ("not_smaller", Some(true))];
+    let Some(greatest) = call.choice("keep_aspect_ratio_policy", &policies)? else {
+        let target = |((to, from), scale): ((Dim, &Dim), Tensor)| (to.clone(), (to != *from).then_some(scale));
+        return Ok(sizes.into_iter().zip(from).zip(scales).map(target).collect());
+    };
+    let scales = ops::stack(&scales, 0)?;
+    let scale = if greatest { ops::amax(&scales, 0, false) } else { ops::amin(&scales, 0, false) }?;
+    from.iter().map(|from| Ok((truncated(&ops::add(ops::mul(&scale, from)?, 0.5)?)?, Some(scale.clone())))).collect()
+}
+
+fn nearest(call: &Call, positions: &Tensor, scale: &Tensor) -> Result<Tensor> {
+    if call.opset() < 11 {
+        return ops::where_(&ops::lt(scale, 1)?, ops::ceil(positions)?, ops::floor(positions)?);
+    }
+    let roundings: [(_, fn(&Tensor) -> Result<Tensor>); 4] = [
+        ("round_prefer_floor", |positions| ops::ceil(&ops::sub(positions, 0.5)?)),
+        ("round_prefer_ceil", |positions| ops::floor(&ops::add(positions, 0.5)?)),
+        ("floor", ops::floor),
+        ("ceil", ops::ceil),
+    ];
+    call.choice("nearest_mode", &roundings)?(positions)
+}
+
+impl Stretch {
+    fn positions(&self, mapping: Mapping) -> Result<Tensor> {
+        let Self { from, to, scale, region: [start, end], .. } = self;
+        let (real, gaps) = (scale.dtype(), (to - 1).maximum(1));
+        let steps = ops::arange(0, to, 1, real)?;
+        let centres = || ops::div(ops::add(&steps, 0.5)?, scale);
+        match mapping {
+            Mapping::Asymmetric => ops::div(&steps, scale),
+            Mapping::ShiftedAsymmetric => centres(),
+            Mapping::HalfPixel => ops::sub(centres()?, 0.5),
+            Mapping::PytorchHalfPixel => ops::mul(ops::sub(centres()?, 0.5)?, Dim::ONE.less_than(to)),
+            Mapping::HalfPixelSymmetric => {
+                let margin = ops::mul(ops::sub(from, ops::div(to, scale)?)?, 0.5)?;
+                ops::sub(ops::add(centres()?, margin)?, 0.5)
+            }
+            Mapping::AlignCorners => ops::div(ops::mul(&steps, from - 1)?, gaps),
+            Mapping::Crop => {
+                // A single position lies in the middle.
+                let steps = ops::add(&steps, ops::mul(number(to.equals(&Dim::ONE), real)?, 0.5)?)?;
+                let offsets = ops::div(ops::mul(ops::mul(steps, end - start)?, from - 1)?, gaps)?;
+                ops::add(offsets, ops::mul(number(from - 1, real)?, *start)?)
+            }
+        }
+    }
+
+    fn contains(&self, positions: &Tensor) -> Result<Tensor> {
+        ops::and(ops::ge(positions, 0)?, ops::le(positions, &self.from - 1)?)
+    }
+
+    /// The elements at whole positions, the outermost standing in for those beyond.
+    fn pick(&self, x: &Tensor, positions: &Tensor) -> Result<Tensor> {
+        ops::index_select(x, self.axis as i64, &ops::clamp(&ops::cast(positions, DType::I64)?, 0, &self.from - 1)?)
+    }
+
+    fn interpolate(&self, call: &Call, x: &Tensor, filter: Filter, positions: &Tensor) -> Result<Tensor> {
+        let mut taps = filter.taps(positions)?;
+        if call.flag_or("exclude_outside", false)? {
+            for (positions, weights) in &mut taps {
+                *weights = ops::where_(&self.contains(positions)?, &*weights, 0)?;
+            }
+            let total = sum_of(taps.iter().map(|(_, weights)| Ok(weights.clone())))?;
+            for (_, weights) in &mut taps {
+                *weights = ops::div(&*weights, &total)?;
+            }
+        }
+        sum_of(taps.iter().map(|(at, weights)| ops::mul(self.pick(x, at)?, along(weights, self.axis, x.rank())?)))
+    }
+
+    /// As [`Stretch::interpolate`], with the filter widened as much as the axis shrinks.
+    fn smooth(&self, call: &Call, x: &Tensor, filter: Filter, positions: &Tensor) -> Result<Tensor> {
+        let (narrowing, positions) = (ops::minimum(&self.scale, 1)?, positions.unsqueeze(1)?);
+        let reach = ops::where_(&ops::gt(&narrowing, 0)?, ops::div(filter.reach(), &narrowing)?, 1)?;
+        let reach = truncated(&ops::ceil(&reach)?)?;
+        let taps = ops::add(ops::floor(&positions)?, ops::arange(Dim::ONE - &reach, &reach + 1, 1, DType::I64)?)?;
+        let mut weights = filter.weight(&ops::mul(ops::sub(&taps, &positions)?, &narrowing)?)?;
+        if call.flag_or("exclude_outside", false)? {
+            weights = ops::where_(&self.contains(&taps)?, weights, 0)?;
+        }
+        let weights = ops::div(&weights, ops::sum(&weights, 1, true)?)?;
+        let shape = [&weights.shape()[..], &vec![Dim::ONE; x.rank() - self.axis - 1]].concat();
+        ops::sum(&ops::mul(self.pick(x, &taps)?, weights.reshape(shape)?)?, self.axis as i64 + 1, false)
+    }
+}
