@@ -1,7 +1,7 @@
 //! The host's memory pool: it reuses memory, keeps under a limit, and lets go of what has fallen out of use.
 
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -25,6 +25,8 @@ struct Pool {
 }
 
 static POOL: Mutex<Pool> = Mutex::new(Pool { arena: Arena::new(), high_water: 0, decaying: false });
+/// Set in a forked child whose pool is locked for good.
+static ABANDONED: AtomicBool = AtomicBool::new(false);
 static IN_USE: AtomicUsize = AtomicUsize::new(0);
 static LIMIT: LazyLock<AtomicUsize> = LazyLock::new(|| AtomicUsize::new(total_memory()));
 
@@ -49,6 +51,14 @@ pub fn limit() -> usize {
 /// Returns all cached memory to the system.
 pub fn trim() {
     POOL.lock().arena.release(usize::MAX, false);
+}
+
+/// For the child of a fork, which has none of the parent's other threads. If one of those held the pool, this gives
+/// `false`, and tensors may be dropped from now on, but not made.
+pub fn resume_after_fork() -> bool {
+    let is_free = POOL.try_lock().map(|mut pool| pool.decaying = false).is_some();
+    ABANDONED.store(!is_free, Relaxed);
+    is_free
 }
 
 pub(crate) fn bytes_in_use() -> usize {
@@ -146,7 +156,9 @@ fn over_limit(bytes: usize, in_use: usize) -> Error {
 impl Drop for Block {
     fn drop(&mut self) {
         IN_USE.fetch_sub(self.bytes, Relaxed);
-        if let Memory::Large(span) = std::mem::replace(&mut self.memory, Memory::Small(Vec::new())) {
+        if let Memory::Large(span) = std::mem::replace(&mut self.memory, Memory::Small(Vec::new()))
+            && !ABANDONED.load(Relaxed)
+        {
             POOL.lock().give_back(span);
         }
     }

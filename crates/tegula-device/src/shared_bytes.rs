@@ -8,13 +8,13 @@ use std::sync::Arc;
 use memmap2::Mmap;
 use tegula_core::{Error, Result, ensure};
 
-/// Read-only bytes that many tensors borrow: a mapped file, or a buffer that was read whole.
+/// Read-only bytes that many tensors borrow: a mapped file, a buffer that was read whole, or another library's array.
 #[derive(Clone)]
 pub struct SharedBytes(Arc<Source>);
 
 enum Source {
     Mapped(Mmap),
-    Owned(Vec<u8>),
+    Owned(Box<dyn AsRef<[u8]> + Send + Sync>),
 }
 
 impl SharedBytes {
@@ -28,6 +28,11 @@ impl SharedBytes {
         // SAFETY: sound as long as nobody changes the file. No program can ensure that; the manual states the rule.
         let map = unsafe { Mmap::map(&file) }.map_err(in_file)?;
         Ok(SharedBytes(Arc::new(Source::Mapped(map))))
+    }
+
+    /// The bytes that `owner` holds, which is dropped with the last tensor that borrows them.
+    pub fn owned_by(owner: impl AsRef<[u8]> + Send + Sync + 'static) -> SharedBytes {
+        SharedBytes(Arc::new(Source::Owned(Box::new(owner))))
     }
 
     /// Stops a range of a mapped file from counting as resident. Reading it again still works.
@@ -44,7 +49,7 @@ impl SharedBytes {
 
 impl From<Vec<u8>> for SharedBytes {
     fn from(bytes: Vec<u8>) -> Self {
-        SharedBytes(Arc::new(Source::Owned(bytes)))
+        SharedBytes::owned_by(bytes)
     }
 }
 
@@ -53,7 +58,7 @@ impl AsRef<[u8]> for SharedBytes {
     fn as_ref(&self) -> &[u8] {
         match &*self.0 {
             Source::Mapped(map) => map,
-            Source::Owned(bytes) => bytes,
+            Source::Owned(owner) => (**owner).as_ref(),
         }
     }
 }

@@ -18,4 +18,4 @@ pub use dot::escape_dot;
 pub use graph::{Graph, Node, NodeId};
 pub use op::{CustomOp, Op};
 pub use plan::Plan;
-pub use run_options::{Cancellation, Profile, RunOptions, StepTime};
+pub use run_options::{Cancellation, IS_INTERRUPTED, Profile, RunOptions, StepTime};

@@ -1,13 +1,16 @@
 //! Control over one run: when to give up, and what to measure.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use tegula_core::{Result, TensorType, ensure};
 use tegula_device::Array;
 
 use crate::Op;
+
+/// Asked between the ops of every run, on its thread, whether to stop. Python answers Ctrl-C through it.
+pub static IS_INTERRUPTED: OnceLock<fn() -> bool> = OnceLock::new();
 
 /// Settings for one run of a model. A run stops between ops, never within one.
 #[derive(Clone, Debug, Default)]
@@ -40,6 +43,7 @@ impl RunOptions {
     #[inline]
     pub fn check(&self) -> Result<()> {
         let cancelled = self.cancellation.as_ref().is_some_and(|cancellation| cancellation.0.load(Relaxed));
+        let cancelled = cancelled || IS_INTERRUPTED.get().is_some_and(|is_interrupted| is_interrupted());
         ensure!(!cancelled, Cancelled, "the run was cancelled");
         let in_time = self.deadline.is_none_or(|deadline| Instant::now() < deadline);
         ensure!(in_time, DeadlineExceeded, "the run passed its deadline");

@@ -229,8 +229,15 @@ impl Tensor {
         }
     }
 
+    /// The array, unless it belongs to a stream or a trace.
+    #[doc(hidden)]
+    pub fn array_mut(&mut self) -> Option<&mut Array> {
+        if let Repr::Ready(array) = &mut self.0 { Some(array) } else { None }
+    }
+
     /// Gives up this handle, so that the array is unique if the handle was.
-    pub(crate) fn into_array(self) -> Result<Array> {
+    #[doc(hidden)]
+    pub fn into_array(self) -> Result<Array> {
         match self.0 {
             Repr::Ready(array) => Ok(array),
             Repr::Pending(pending) => pending.promise.take(),
