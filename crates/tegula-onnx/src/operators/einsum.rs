@@ -123,7 +123,10 @@ impl Term {
         if axes.is_empty() {
             return Ok(self);
         }
-        Ok(Term { tensor: self.tensor.sum(axes, false)?, labels: self.labels_where(is_needed) })
+        Ok(Term {
+            tensor: self.tensor.sum(axes, false)?.cast(self.tensor.dtype())?,
+            labels: self.labels_where(is_needed),
+        })
     }
 
     /// Sums over the labels that both have and nothing else needs.

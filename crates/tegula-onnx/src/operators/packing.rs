@@ -51,7 +51,8 @@ impl Numeral {
         let numbers = len.div_ceil(self.count);
         let digits = ops::pad(digits, [0], [&numbers * self.count - len], PadMode::Constant(0.into()))?;
         let digits = digits.reshape(shape.splice(shape.len() - 1..shape.len(), &[numbers, self.count.into()]))?;
-        ops::mul(digits, self.powers()?)?.sum(-1, false)
+        let terms = ops::mul(digits, self.powers()?)?;
+        terms.sum(-1, false)?.cast(terms.dtype())
     }
 
     /// The reverse of [`Numeral::read`].

@@ -36,7 +36,7 @@ fn reduce(
     if axes.is_empty() && !call.flag_or("noop_with_empty_axes", false)? {
         axes = axes_from(0, x);
     }
-    formula(x, &axes, call.flag_or("keepdims", true)?)
+    formula(x, &axes, call.flag_or("keepdims", true)?)?.cast(x.dtype())
 }
 
 fn reduce_wide(call: &Call, formula: fn(&Tensor, &[i64], bool) -> Result<Tensor>) -> Result<Tensor> {
@@ -65,7 +65,7 @@ fn running(call: &Call, inclusive: fn(&Tensor, i64) -> Result<Tensor>, neutral: 
     if call.flag_or("exclusive", false)? {
         x = shifted(&x, axis, 1, neutral.into())?;
     }
-    ops::flip(&inclusive(&x, axis)?, reversed)
+    ops::flip(&inclusive(&x, axis)?.cast(x.dtype())?, reversed)
 }
 
 /// Doubles the length of the summed run at each step. One shift by the greatest value would lose early small terms.

@@ -1,4 +1,4 @@
-//! Reductions, scans and sorting. Sums and products of integers keep their type and wrap; those of bools are `i64`.
+//! Reductions, scans and sorting. Sums and products of bools and of integers other than `u64` are `i64`.
 
 use tegula_core::{DType, Dim, Result};
 use tegula_graph::Op;
@@ -10,7 +10,7 @@ use crate::dispatch::apply;
 
 fn operand(reduction: Reduction, x: &Tensor) -> Result<Tensor> {
     match reduction {
-        Reduction::Sum | Reduction::Product if x.dtype() == DType::Bool => cast(x, DType::I64),
+        Reduction::Sum | Reduction::Product if !x.dtype().is_float() && x.dtype() != DType::U64 => cast(x, DType::I64),
         Reduction::Mean if !x.dtype().is_float() => cast(x, DType::F32),
         _ => Ok(x.clone()),
     }

@@ -131,6 +131,7 @@ fn shaping() {
 fn reducing_scanning_and_sorting() {
     let x = tensor(&[3, 1, 3, 0, 5, 2], &[2, 3]);
     is(x.sum(0, true), &[1, 3], [3, 6, 5]);
+    is(vector(&[200_u8, 200]).sum(0, false), &[], [400]);
     is(ops::prod(&x, -1, false), &[2], [9, 0]);
     is(ops::var(&x, 1, 1, false), &[2], [4.0 / 3.0, 19.0 / 3.0]);
     is(ops::all(&x, 1, false), &[2], [1, 0]);
