@@ -18,6 +18,17 @@
 //! ```
 #![warn(missing_docs)]
 
+/// The manual's examples are tests.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../../../README.md")]
+    mod readme {}
+    #[doc = include_str!("../../../docs/tensors.md")]
+    mod tensors {}
+    #[doc = include_str!("../../../docs/adding-an-op.md")]
+    mod adding_an_op {}
+}
+
 #[cfg(feature = "hub")]
 pub mod hub;
 #[cfg(feature = "models")]
