@@ -1,0 +1,26 @@
+//! A language model's logits, for another program to check or to score: `logits MODEL [int8|int4]`.
+//!
+//! Each line of standard input holds token numbers. For each token, the logits of what follows it go to standard
+//! output as raw `f32`.
+
+use std::error::Error;
+use std::io::{self, Write};
+
+use tegula::models::{Generator, LoadOptions, Quantization};
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let options = LoadOptions::default();
+    let generator = match &arguments[..] {
+        [model] => Generator::load(model, &options)?,
+        [model, bits] if bits == "int8" => Generator::load(model, &options.quantize(Quantization::Int8))?,
+        [model, bits] if bits == "int4" => Generator::load(model, &options.quantize(Quantization::Int4))?,
+        _ => return Err("usage: logits MODEL [int8|int4]".into()),
+    };
+    for line in io::stdin().lines() {
+        let tokens = line?.split_whitespace().map(str::parse).collect::<Result<Vec<u32>, _>>()?;
+        io::stdout().write_all(&generator.logits(&tokens)?.to_bytes()?)?;
+        io::stdout().flush()?;
+    }
+    Ok(())
+}
