@@ -1,7 +1,7 @@
 //! Writes output files whole or not at all.
 
 use std::fs;
-use std::io::{self, Write};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -21,13 +21,18 @@ pub struct Staged {
 
 impl Staged {
     pub fn new(path: &Path, contents: &[u8]) -> Result<Self> {
+        Self::from_reader(path, contents)
+    }
+
+    pub fn from_reader(path: &Path, contents: impl Read) -> Result<Self> {
         Self::write(path, contents).with_context(|| format!("cannot write {}", path.display()))
     }
 
-    fn write(path: &Path, contents: &[u8]) -> io::Result<Self> {
+    fn write(path: &Path, mut contents: impl Read) -> io::Result<Self> {
         let existing = fs::metadata(path).ok();
         if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
-            return fs::write(path, contents).map(|()| Self { destination: path.to_owned(), temporary: None });
+            io::copy(&mut contents, &mut fs::File::create(path)?)?;
+            return Ok(Self { destination: path.to_owned(), temporary: None });
         }
         // A link stays a link: what it points to is replaced.
         let destination = if existing.is_some() { path.canonicalize()? } else { std::path::absolute(path)? };
@@ -37,7 +42,7 @@ impl Staged {
         if let Some(existing) = existing {
             file.as_file().set_permissions(existing.permissions())?;
         }
-        file.as_file_mut().write_all(contents)?;
+        io::copy(&mut contents, file.as_file_mut())?;
         Ok(Self { destination, temporary: Some(file.into_temp_path()) })
     }
 

@@ -1,15 +1,25 @@
 //! The `tegula` command. It is a library so that the Python package can offer it too, and is not public API.
 
 mod bench;
+#[cfg(feature = "models")]
+mod classify;
 mod compute;
 mod devices;
+#[cfg(feature = "models")]
+mod embed;
 mod files;
+#[cfg(feature = "models")]
+mod generate;
+#[cfg(feature = "hub")]
+mod hub;
 mod inputs;
 mod inspect;
 mod npy;
 mod print;
 mod run;
 mod source;
+#[cfg(feature = "models")]
+mod task;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -31,6 +41,15 @@ struct Command {
 
 #[derive(Subcommand)]
 enum Verb {
+    /// Turn texts into vectors, and show how alike they are
+    #[cfg(feature = "models")]
+    Embed(embed::Embed),
+    /// Answer a prompt with a language model
+    #[cfg(feature = "models")]
+    Generate(generate::Generate),
+    /// Label images or texts
+    #[cfg(feature = "models")]
+    Classify(classify::Classify),
     /// Run an ONNX model once and show its outputs
     Run(run::Run),
     /// Time an ONNX model
@@ -44,6 +63,12 @@ enum Verb {
 impl Command {
     fn execute(self) -> Result<()> {
         match self.verb {
+            #[cfg(feature = "models")]
+            Verb::Embed(verb) => verb.execute(self.json),
+            #[cfg(feature = "models")]
+            Verb::Generate(verb) => verb.execute(self.json),
+            #[cfg(feature = "models")]
+            Verb::Classify(verb) => verb.execute(self.json),
             Verb::Run(verb) => verb.execute(self.json),
             Verb::Bench(verb) => verb.execute(self.json),
             Verb::Inspect(verb) => verb.execute(self.json),

@@ -59,11 +59,16 @@ fn element_type(header: &NpyHeader) -> Result<(DType, Endianness)> {
 }
 
 pub fn encode(tensor: &Tensor) -> Result<Vec<u8>> {
-    let code = type_code(tensor.dtype()).with_context(|| format!(".npy cannot hold {}", tensor.dtype()))?;
-    let byte_order = if tensor.dtype().size() == 1 { Endianness::Irrelevant } else { Endianness::of_machine() };
-    let dtype = npyz::DType::Plain(format!("{}{code}", byte_order.to_str()).parse()?);
-    let shape: Vec<u64> = tensor.sizes()?.into_iter().map(|size| size as u64).collect();
-    let mut file = WriteOptions::new_header_only().dtype(dtype).shape(&shape).writer(vec![]).write_header_only()?;
+    let mut file = header(tensor.dtype(), &tensor.sizes()?)?;
     file.extend(tensor.to_bytes()?);
     Ok(file)
+}
+
+/// What comes before the elements, which follow in row-major order and this machine's byte order.
+pub fn header(dtype: DType, sizes: &[usize]) -> Result<Vec<u8>> {
+    let code = type_code(dtype).with_context(|| format!(".npy cannot hold {dtype}"))?;
+    let byte_order = if dtype.size() == 1 { Endianness::Irrelevant } else { Endianness::of_machine() };
+    let dtype = npyz::DType::Plain(format!("{}{code}", byte_order.to_str()).parse()?);
+    let shape: Vec<u64> = sizes.iter().map(|&size| size as u64).collect();
+    Ok(WriteOptions::new_header_only().dtype(dtype).shape(&shape).writer(vec![]).write_header_only()?)
 }

@@ -17,11 +17,19 @@ pub struct Source {
     /// The file within the folder or the repository [default: model.onnx or onnx/model.onnx]
     #[arg(long)]
     file: Option<String>,
+
+    #[cfg(feature = "hub")]
+    #[command(flatten)]
+    hub: crate::hub::Hub,
 }
 
 impl Source {
     /// The model's file on this machine.
     pub fn locate(&self) -> Result<PathBuf> {
+        #[cfg(feature = "hub")]
+        if let Some(repository) = self.hub.repository(&self.model)? {
+            return Ok(repository.onnx_file(self.file.as_deref())?);
+        }
         match &self.file {
             None if self.model.is_dir() => find_in_folder(&self.model),
             None => Ok(self.model.clone()),

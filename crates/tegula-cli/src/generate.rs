@@ -1,0 +1,116 @@
+//! `tegula generate`.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use serde_json::json;
+use tegula::models::{Finish, GenerateOptions, Generation, Generator};
+
+use crate::print;
+use crate::task::Task;
+
+const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+/// Small models may never come to a stop token.
+const DEFAULT_MAX_TOKENS: usize = 1024;
+
+#[derive(Args)]
+#[command(after_help = format!("The default model is {DEFAULT_MODEL}."))]
+pub struct Generate {
+    /// What to ask the model or, if it has no chat template, the text to continue
+    prompt: String,
+
+    /// The most new tokens [default: 1024]
+    #[arg(long, value_name = "N")]
+    max_tokens: Option<usize>,
+
+    /// 0 always takes the likeliest token, and more is more adventurous [default: the model's]
+    #[arg(long, value_name = "T", allow_negative_numbers = true, value_parser = |text: &str| up_to(f32::MAX, text))]
+    temperature: Option<f32>,
+
+    /// Sample among the likeliest tokens whose probabilities add up to this [default: the model's]
+    #[arg(long, value_name = "P", allow_negative_numbers = true, value_parser = |text: &str| up_to(1.0, text))]
+    top_p: Option<f32>,
+
+    /// Make sampling repeatable
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+
+    /// A system message to go before the prompt
+    #[arg(long, value_name = "TEXT", conflicts_with = "raw")]
+    system: Option<String>,
+
+    /// Continue the prompt as it stands, with no chat template
+    #[arg(long)]
+    raw: bool,
+
+    #[command(flatten)]
+    task: Task,
+}
+
+fn up_to(greatest: f32, text: &str) -> Result<f32> {
+    let value: f32 = text.parse()?;
+    ensure!(value >= 0.0 && value.is_finite(), "it must be 0 or more");
+    ensure!(value <= greatest, "it must be at most {greatest}");
+    Ok(value)
+}
+
+impl Generate {
+    pub fn execute(self, json: bool) -> Result<()> {
+        let generator = self.task.load(DEFAULT_MODEL, Generator::load)?;
+        let mut generation = self.start(&generator)?;
+        if json {
+            let text = generation.by_ref().collect::<tegula::Result<String>>()?;
+            print::line(report(&text, &generation))?;
+        } else {
+            let mut stdout = io::stdout();
+            for piece in &mut generation {
+                // A model's text can no more be trusted with the terminal than a file's.
+                let piece = piece?.replace(|c: char| c.is_control() && !"\n\r\t".contains(c), "\u{fffd}");
+                stdout.write_all(piece.as_bytes()).and_then(|()| stdout.flush())?;
+            }
+            print::line("")?;
+        }
+        let why = match generation.finish() {
+            Some(Finish::ContextLimit) => {
+                format!("the model's context of {} tokens is full", generator.context_length())
+            }
+            Some(Finish::MaxTokens) if self.max_tokens.is_none() => {
+                format!("it reached {DEFAULT_MAX_TOKENS} tokens, which --max-tokens can raise")
+            }
+            _ => return Ok(()),
+        };
+        print::notice("warning", format_args!("the text is cut short: {why}"));
+        Ok(())
+    }
+
+    fn start<'a>(&self, generator: &'a Generator) -> tegula::Result<Generation<'a>> {
+        let mut options = GenerateOptions::default().max_tokens(self.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS));
+        options = self.temperature.into_iter().fold(options, GenerateOptions::temperature);
+        options = self.top_p.into_iter().fold(options, GenerateOptions::top_p);
+        options = self.seed.into_iter().fold(options, GenerateOptions::seed);
+        match &self.system {
+            Some(system) => generator.chat(&[("system", system), ("user", &self.prompt)], &options),
+            None if generator.can_chat() && !self.raw => generator.chat(&[("user", &self.prompt)], &options),
+            None => generator.complete(&self.prompt, &options),
+        }
+    }
+}
+
+fn report(text: &str, generation: &Generation) -> serde_json::Value {
+    let rate = |tokens: usize, time: Duration| if time.is_zero() { 0.0 } else { tokens as f64 / time.as_secs_f64() };
+    let (prompt_tokens, token_ids) = (generation.prompt_token_ids().len(), generation.token_ids());
+    json!({
+        "text": text,
+        "token_ids": token_ids,
+        "prompt_tokens": prompt_tokens,
+        "finish": match generation.finish() {
+            Some(Finish::MaxTokens) => "max_tokens",
+            Some(Finish::ContextLimit) => "context_limit",
+            _ => "stop",
+        },
+        "prefill_tokens_per_s": rate(prompt_tokens, generation.prefill_time()),
+        "decode_tokens_per_s": rate(token_ids.len().saturating_sub(1), generation.decode_time()),
+    })
+}

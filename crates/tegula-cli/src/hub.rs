@@ -1,0 +1,61 @@
+//! Models by name: the flags that choose a version, and a progress bar for each download.
+
+use std::path::Path;
+use std::sync::Mutex;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use tegula::hub::{Download, Repository};
+
+use crate::print;
+
+/// Settings and other small files come too quickly for a bar.
+const SMALLEST_SHOWN_BYTES: u64 = 1 << 18;
+
+#[derive(Args)]
+pub struct Hub {
+    /// The branch, tag or commit of a model on the hub [default: main, as it was first downloaded]
+    #[arg(long)]
+    revision: Option<String>,
+
+    /// Use only the models that have been downloaded before
+    #[arg(long)]
+    offline: bool,
+}
+
+impl Hub {
+    /// The model on the hub that `model` names, unless it is a path: one that exists, or that could be nothing else.
+    pub fn repository(&self, model: &Path) -> Result<Option<Repository>> {
+        let is_file_name = model.extension().is_some_and(|extension| extension == "onnx" || extension == "safetensors");
+        let name = model.to_str().filter(|name| name.contains('/') && !is_file_name && !model.exists());
+        let Some(mut repository) = name.and_then(|name| Repository::new(name).ok()) else {
+            ensure!(self.revision.is_none(), "--revision is for a model on the hub, and {} is a path", model.display());
+            return Ok(None);
+        };
+        if let Some(revision) = &self.revision {
+            repository = repository.revision(revision);
+        }
+        let bar = Mutex::new(None);
+        let report = move |download: Download| bar.lock().iter_mut().for_each(|bar| show(bar, download));
+        Ok(Some(repository.offline(self.offline).on_progress(report)))
+    }
+}
+
+fn show(bar: &mut Option<ProgressBar>, Download { file, done, total, .. }: Download) {
+    if total == Some(done) || total.unwrap_or(done) < SMALLEST_SHOWN_BYTES {
+        *bar = None;
+        return;
+    }
+    let start = || {
+        let template = "Downloading {msg} {wide_bar} {decimal_bytes} of {decimal_total_bytes}, {eta} left";
+        progress_bar(total, template).with_message(print::printable(file)).with_position(done)
+    };
+    bar.get_or_insert_with(start).set_position(done);
+}
+
+/// A bar on standard error, which is drawn only on a terminal, and wiped when it is dropped.
+pub fn progress_bar(total: Option<u64>, template: &'static str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).expect("the template is valid");
+    total.map_or_else(ProgressBar::no_length, ProgressBar::new).with_style(style).with_finish(ProgressFinish::AndClear)
+}
