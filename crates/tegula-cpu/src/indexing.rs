@@ -4,7 +4,7 @@ use bytemuck::Pod;
 use tegula_core::{DType, Layout, Result, ensure};
 use tegula_device::Array;
 use tegula_graph::Op;
-use tegula_graph::op::{Binary, Reduction};
+use tegula_graph::op::Reduction;
 use tegula_simd::Cpu;
 
 use crate::elementwise::functions;
@@ -101,12 +101,7 @@ pub fn scatter(
     reduction: Option<Reduction>,
 ) -> Result<()> {
     let (dtype, checked) = (values.dtype(), Indices::check(cpu, indices, layout.sizes[axis])?);
-    let combine = reduction.map(|reduction| match (reduction, dtype) {
-        (Reduction::Max, _) | (Reduction::Sum, DType::Bool) => Op::Binary(Binary::Max),
-        (Reduction::Min, _) | (Reduction::Product, DType::Bool) => Op::Binary(Binary::Min),
-        (Reduction::Product, _) => Op::Binary(Binary::Mul),
-        _ => Op::Binary(Binary::Add),
-    });
+    let combine = reduction.map(|reduction| Op::Binary(reduction.combiner(dtype)));
     let values = Dense::row_major(cpu, values)?;
     with_width!(dtype, Unit => {
         let (target, values) = (bytemuck::cast_slice_mut::<u8, Unit>(bytes), values.values::<Unit>());

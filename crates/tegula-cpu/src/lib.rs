@@ -21,12 +21,12 @@ use std::sync::OnceLock;
 use tegula_core::{DType, Layout, Result, TensorType, bail};
 use tegula_device::Array;
 use tegula_graph::op::{Custom, Packing};
-use tegula_graph::rewrite::Pass;
 use tegula_graph::{Backend, Op};
 use tegula_simd::{Cpu, Isa, ThreadPool};
 
 use crate::elementwise::cast;
 use crate::operands::aligned;
+pub use crate::passes::PASSES;
 
 const MAX_THREADS: usize = 512;
 
@@ -43,6 +43,11 @@ impl CpuBackend {
         static BACKENDS: [OnceLock<Box<CpuBackend>>; MAX_THREADS] = [const { OnceLock::new() }; _];
         let threads = threads.clamp(1, MAX_THREADS);
         BACKENDS[threads - 1].get_or_init(|| Box::new(CpuBackend { isa: Isa::best(), pool: ThreadPool::new(threads) }))
+    }
+
+    /// The `f32` values of weights that were quantised in blocks.
+    pub fn unpack(&self, packed: &Array) -> Result<Array> {
+        weights::unpack(self.cpu(), packed)
     }
 
     #[inline]
@@ -76,7 +81,7 @@ impl Backend for CpuBackend {
             Op::Pack(packing) => pack(cpu, packing, inputs, sizes),
             _ if sizes.contains(&0) => Array::empty(dtype, sizes),
             Op::Reduce(reduction, _) if inputs[0].numel() == 0 => {
-                movement::full(cpu, reduce::of_nothing(*reduction, dtype), dtype, sizes)
+                movement::full(cpu, reduction.of_nothing(dtype), dtype, sizes)
             }
             _ => arithmetic(cpu, op, inputs, dtype, sizes),
         }
@@ -86,8 +91,9 @@ impl Backend for CpuBackend {
         small::run(self.cpu(), op, inputs)
     }
 
-    fn update(&self, op: &Op, target: (&Layout, &mut [u8]), inputs: &[&Array]) -> Result<()> {
-        let (cpu, (layout, bytes), values) = (self.cpu(), target, inputs[inputs.len() - 1]);
+    fn update(&self, op: &Op, target: &mut Array, inputs: &[&Array]) -> Result<()> {
+        let (layout, bytes) = target.writable().expect("the target is not shared");
+        let (cpu, values) = (self.cpu(), inputs[inputs.len() - 1]);
         match op {
             Op::Fill => strided::copy(cpu, &values.broadcast(&layout.sizes)?, layout, bytes),
             Op::SliceAssign { starts, steps } => {
@@ -104,6 +110,14 @@ impl Backend for CpuBackend {
         Ok(())
     }
 
+    fn can_update(&self, target: &mut Array) -> bool {
+        target.writable().is_some()
+    }
+
+    fn empty_like(&self, x: &Array) -> Result<Array> {
+        x.empty_like()
+    }
+
     fn run_custom(&self, custom: &Custom, inputs: Vec<Array>, dims: &[i64]) -> Result<Vec<Array>> {
         let align = |input: Array| if input.is_aligned() { Ok(input) } else { self.copy(&input) };
         custom.op.run(self.cpu(), inputs.into_iter().map(align).collect::<Result<_>>()?, dims)
@@ -111,10 +125,6 @@ impl Backend for CpuBackend {
 
     fn copy(&self, x: &Array) -> Result<Array> {
         movement::copy(self.cpu(), x, Layout::contiguous(x.sizes()))
-    }
-
-    fn passes(&self) -> &[Pass] {
-        passes::PASSES
     }
 }
 

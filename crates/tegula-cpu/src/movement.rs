@@ -74,11 +74,8 @@ pub fn pad(cpu: Cpu, x: &Array, value: &Array, padding: &Padding, sizes: &[usize
     compute(x.dtype(), layout.clone(), |bytes| {
         // Axis by axis, the borders are filled and the region between them is carried on.
         let (mut source, mut region) = (x.layout().clone(), layout);
-        for (axis, before) in padding.before.iter().enumerate() {
-            let before = before.as_i64().unwrap_or_default();
-            let skipped = (before.min(0).unsigned_abs() as usize).min(x.sizes()[axis]);
-            let start = (before.max(0) as usize).min(sizes[axis]);
-            let len = (x.sizes()[axis] - skipped).min(sizes[axis] - start);
+        for axis in 0..sizes.len() {
+            let (skipped, start, len) = padding.overlap(axis, x.sizes()[axis], sizes[axis]);
             for (from, to) in [(0, start), (start + len, sizes[axis])] {
                 let border = region.slice(axis, from, to - from, 1);
                 strided::copy(cpu, &value.view(value.layout().broadcast(&border.sizes)), &border, bytes);

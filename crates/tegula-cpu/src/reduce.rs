@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use bytemuck::Pod;
-use tegula_core::{DType, Layout, Result, Scalar, Sizes};
+use tegula_core::{DType, Layout, Result, Sizes};
 use tegula_device::Array;
 use tegula_graph::op::Reduction;
 use tegula_simd::Cpu;
@@ -78,18 +78,6 @@ macro_rules! with_number {
     };
 }
 pub(crate) use with_number;
-
-/// The result of reducing no values.
-pub fn of_nothing(reduction: Reduction, dtype: DType) -> Scalar {
-    Scalar::Float(match reduction {
-        Reduction::Max if dtype == DType::Bool => 0.0,
-        Reduction::Max => f64::NEG_INFINITY,
-        Reduction::Min => f64::INFINITY,
-        Reduction::Product => 1.0,
-        Reduction::Mean => f64::NAN,
-        _ => 0.0,
-    })
-}
 
 pub fn reduce(cpu: Cpu, x: &Array, reduction: Reduction, axes: &[usize], sizes: &[usize]) -> Result<Array> {
     // The reduced axes must lie side by side in memory. They stay in place if they do, and otherwise go last.

@@ -1,6 +1,6 @@
 //! The right side of a matrix product, packed once: as `f32`, as half floats, or quantised in blocks.
 
-use tegula_core::{DType, Layout, Result, f16};
+use tegula_core::{DType, Layout, Result, bail, f16};
 use tegula_device::Array;
 use tegula_graph::op::Blocks;
 use tegula_simd::matmul::{self, Rhs};
@@ -38,6 +38,16 @@ pub fn pack(cpu: Cpu, weights: &Array) -> Result<Array> {
     let len = narrow::packed_len(cpu.isa, format, sizes[0], sizes[1]);
     Array::packed(dtype, sizes, Narrow(format, Activations::F32), len, |out| {
         narrow::pack_halves(cpu, matrix(&weights), out)
+    })
+}
+
+pub fn unpack(cpu: Cpu, weights: &Array) -> Result<Array> {
+    let (Some(&Narrow(format, _)), &[rows, cols]) = (weights.packing(), weights.sizes()) else {
+        bail!(Internal, "only narrow weights can be unpacked");
+    };
+    let packed = narrow::Packed { format, data: weights.bytes(), rows, cols };
+    compute(DType::F32, Layout::dense(&[rows, cols], &[1, 0]), |out: &mut [f32]| {
+        cpu.pool.for_each_chunk(out, rows.max(1), |col, out| narrow::column(cpu.isa, packed, col, out));
     })
 }
 

@@ -8,7 +8,7 @@ use tegula_core::{DType, Element, Layout, Result, Scalar, TensorType, ensure, er
 
 use crate::SharedBytes;
 use crate::pool::Block;
-use crate::storage::Storage;
+use crate::storage::{PinnedBytes, Storage};
 
 /// A strided view of elements in memory: what a tensor holds once it has been computed.
 #[derive(Clone)]
@@ -62,6 +62,34 @@ impl Array {
         write(block.bytes_mut());
         let storage = Arc::new(Storage::Packed(block, Box::new(label)));
         Ok(Array { storage, dtype, layout: Layout::contiguous(&[]).broadcast(sizes) })
+    }
+
+    /// A contiguous array in the GPU memory that `allocate` gives for a number of bytes.
+    pub fn resident<M: Any + Send + Sync>(
+        dtype: DType,
+        sizes: &[usize],
+        allocate: impl FnOnce(usize) -> Result<M>,
+    ) -> Result<Array> {
+        let storage = Arc::new(Storage::Resident(Box::new(allocate(byte_count(dtype, sizes)?)?)));
+        Ok(Array { storage, dtype, layout: Layout::contiguous(sizes) })
+    }
+
+    /// A contiguous array in the pinned memory that `allocate` gives for a number of bytes.
+    pub fn pinned(
+        dtype: DType,
+        sizes: &[usize],
+        allocate: impl FnOnce(usize) -> Result<Box<dyn PinnedBytes>>,
+    ) -> Result<Array> {
+        let storage = Arc::new(Storage::Pinned(allocate(byte_count(dtype, sizes)?)?));
+        Ok(Array { storage, dtype, layout: Layout::contiguous(sizes) })
+    }
+
+    /// A contiguous host array of the same type, which is pinned if this one is.
+    pub fn empty_like(&self) -> Result<Array> {
+        match self.pinning() {
+            Some(pinned) => Array::pinned(self.dtype, self.sizes(), |bytes| pinned.another(bytes)),
+            None => Array::empty(self.dtype, self.sizes()),
+        }
     }
 
     pub fn from_slice<T: Element>(values: &[T], sizes: &[usize]) -> Result<Array> {
@@ -148,6 +176,35 @@ impl Array {
     /// The label that a packed array was given, if it is a `T`.
     pub fn packing<T: Any>(&self) -> Option<&T> {
         if let Storage::Packed(_, label) = &*self.storage { label.downcast_ref() } else { None }
+    }
+
+    /// Whether the host can read the elements.
+    #[inline]
+    pub fn is_on_host(&self) -> bool {
+        !matches!(*self.storage, Storage::Resident(_))
+    }
+
+    /// The GPU memory behind the array, if it is an `M`.
+    pub fn memory<M: Any>(&self) -> Option<&M> {
+        if let Storage::Resident(memory) = &*self.storage { memory.downcast_ref() } else { None }
+    }
+
+    pub fn pinning(&self) -> Option<&dyn PinnedBytes> {
+        if let Storage::Pinned(pinned) = &*self.storage { Some(&**pinned) } else { None }
+    }
+
+    /// Whether no other array, and no other position of this one, would see a write.
+    pub fn is_exclusive(&mut self) -> bool {
+        Arc::get_mut(&mut self.storage).is_some() && (!self.layout.repeats() || self.numel() == 0)
+    }
+
+    /// The offsets from the first element to just past the last.
+    pub fn span(&self) -> Range<usize> {
+        if self.numel() == 0 {
+            return 0..0;
+        }
+        let Layout { offset, .. } = self.layout;
+        offset..offset + 1 + self.layout.axes().map(|(size, stride)| (size - 1) * stride).sum::<usize>()
     }
 
     /// False only for borrowed bytes, which can be moved but must be copied before arithmetic.

@@ -2,6 +2,8 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use parking_lot::Mutex;
+
 use crate::pool;
 
 /// What the process has done so far. Subtract two readings to see what lay between them.
@@ -14,16 +16,22 @@ pub struct Counters {
     pub read_backs: u64,
     /// Kernels run. A view runs none.
     pub kernel_launches: u64,
-    /// Graphs compiled.
+    /// Graphs, and kernels for a GPU, that were compiled.
     pub compilations: u64,
     /// Copies between devices that passed through a staging buffer.
     pub staged_copies: u64,
     /// Writes in place that first had to copy a tensor whose storage was shared, read-only or broadcast.
     pub copies_on_write: u64,
-    /// Bytes that live tensors hold. Tensors of up to 128 bytes are not counted.
+    /// Ops that a GPU lacked, and that ran on the CPU because the program allowed it.
+    pub cpu_fallbacks: u64,
+    /// Bytes that live tensors on the host hold. Tensors of up to 128 bytes are not counted.
     pub pool_bytes_in_use: u64,
-    /// Bytes that the pool keeps for reuse.
+    /// Bytes that the host's pool keeps for reuse.
     pub pool_bytes_cached: u64,
+    /// Bytes that live tensors hold on all GPUs.
+    pub gpu_bytes_in_use: u64,
+    /// Bytes that the pools of all GPUs keep for reuse.
+    pub gpu_bytes_cached: u64,
 }
 
 /// One of the counts of [`Counters`].
@@ -35,9 +43,19 @@ pub enum Count {
     Compilation,
     StagedCopy,
     CopyOnWrite,
+    CpuFallback,
 }
 
-static COUNTS: [AtomicU64; 6] = [const { AtomicU64::new(0) }; 6];
+/// Gives the bytes of a pool that are in use, and those that are cached.
+type PoolGauge = Box<dyn Fn() -> [usize; 2] + Send>;
+
+static COUNTS: [AtomicU64; 7] = [const { AtomicU64::new(0) }; _];
+static GPU_POOLS: Mutex<Vec<PoolGauge>> = Mutex::new(Vec::new());
+
+/// Includes a GPU's pool in the counters.
+pub fn watch_gpu_pool(gauge: PoolGauge) {
+    GPU_POOLS.lock().push(gauge);
+}
 
 impl Count {
     #[inline]
@@ -53,6 +71,7 @@ impl Count {
 impl Counters {
     /// The counts as they stand.
     pub fn read() -> Counters {
+        let gpu_pools: Vec<_> = GPU_POOLS.lock().iter().map(|gauge| gauge()).collect();
         Counters {
             host_waits: Count::HostWait.read(),
             read_backs: Count::ReadBack.read(),
@@ -60,8 +79,11 @@ impl Counters {
             compilations: Count::Compilation.read(),
             staged_copies: Count::StagedCopy.read(),
             copies_on_write: Count::CopyOnWrite.read(),
+            cpu_fallbacks: Count::CpuFallback.read(),
             pool_bytes_in_use: pool::bytes_in_use() as u64,
             pool_bytes_cached: pool::bytes_cached() as u64,
+            gpu_bytes_in_use: gpu_pools.iter().map(|&[in_use, _]| in_use as u64).sum(),
+            gpu_bytes_cached: gpu_pools.iter().map(|&[_, cached]| cached as u64).sum(),
         }
     }
 }

@@ -1,7 +1,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use tegula_core::{Error, Result, bail, error};
+use tegula_core::{Error, Result, error};
 
 /// A processor with its memory. Written `cpu`, `cuda[:N]`, `vulkan[:N]` or `metal`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -16,20 +16,6 @@ pub enum Device {
     Vulkan(usize),
     /// The GPU of a Mac.
     Metal,
-}
-
-impl Device {
-    /// Fails, saying what is missing, unless work can run on this device.
-    #[inline]
-    pub fn check(self) -> Result<()> {
-        let back_end = match self {
-            Device::Cpu => return Ok(()),
-            Device::Cuda(_) => "CUDA",
-            Device::Vulkan(_) => "Vulkan",
-            Device::Metal => "Metal",
-        };
-        bail!(Unavailable, "the device {self} is unavailable: this version of Tegula has no {back_end} back end")
-    }
 }
 
 impl FromStr for Device {

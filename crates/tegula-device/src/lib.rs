@@ -15,3 +15,4 @@ pub use counters::Counters;
 pub use device::Device;
 pub use queue::{Promise, Queue};
 pub use shared_bytes::SharedBytes;
+pub use storage::PinnedBytes;

@@ -4,8 +4,8 @@ use std::sync::LazyLock;
 
 use tegula_core::Result;
 
-use crate::SharedBytes;
 use crate::pool::Block;
+use crate::{Device, SharedBytes};
 
 /// Tensors up to this size lie in the header's own allocation.
 const INLINE_BYTES: usize = 128;
@@ -13,6 +13,19 @@ const INLINE_BYTES: usize = 128;
 const POISON_BYTE: u8 = 0xFF;
 
 static POISON: LazyLock<bool> = LazyLock::new(|| std::env::var_os("TEGULA_POISON").is_some_and(|value| value == "1"));
+
+/// Host memory that a GPU reads and writes directly. Access to its bytes waits for any copy that is under way.
+pub trait PinnedBytes: Any + Send + Sync {
+    fn peer(&self) -> Device;
+
+    /// Aligned for any element type.
+    fn bytes(&self) -> &[u8];
+
+    fn bytes_mut(&mut self) -> &mut [u8];
+
+    /// More memory for the same peer.
+    fn another(&self, bytes: usize) -> Result<Box<dyn PinnedBytes>>;
+}
 
 /// The bytes behind one or more arrays.
 pub enum Storage {
@@ -22,6 +35,9 @@ pub enum Storage {
     Packed(Block, Box<dyn Any + Send + Sync>),
     /// The only kind that can be misaligned.
     Borrowed(SharedBytes, Range<usize>),
+    Pinned(Box<dyn PinnedBytes>),
+    /// In a GPU's memory, which only its back end can reach.
+    Resident(Box<dyn Any + Send + Sync>),
 }
 
 impl Storage {
@@ -41,6 +57,8 @@ impl Storage {
             Storage::Inline(words, len) => &bytemuck::cast_slice(words)[..*len],
             Storage::Pooled(block) | Storage::Packed(block, _) => block.bytes(),
             Storage::Borrowed(shared, range) => &shared.as_ref()[range.clone()],
+            Storage::Pinned(pinned) => pinned.bytes(),
+            Storage::Resident(_) => unreachable!("an array on a GPU is downloaded before the host reads it"),
         }
     }
 
@@ -49,7 +67,8 @@ impl Storage {
         match self {
             Storage::Inline(words, len) => Some(&mut bytemuck::cast_slice_mut(words)[..*len]),
             Storage::Pooled(block) => Some(block.bytes_mut()),
-            Storage::Packed(..) | Storage::Borrowed(..) => None,
+            Storage::Pinned(pinned) => Some(pinned.bytes_mut()),
+            Storage::Packed(..) | Storage::Borrowed(..) | Storage::Resident(_) => None,
         }
     }
 }

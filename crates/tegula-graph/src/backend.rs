@@ -6,7 +6,6 @@ use tegula_device::Array;
 use tegula_device::counters::Count;
 
 use crate::op::{Custom, Op};
-use crate::rewrite::Pass;
 
 /// The kernels of one device. Ops arrive with numbers for all extents, and have passed their shape rules.
 pub trait Backend: Send + Sync {
@@ -19,15 +18,33 @@ pub trait Backend: Send + Sync {
     }
 
     /// Computes an op that [writes in place](Op::writes_in_place). `inputs` are those after the target.
-    fn update(&self, op: &Op, target: (&Layout, &mut [u8]), inputs: &[&Array]) -> Result<()>;
+    fn update(&self, op: &Op, target: &mut Array, inputs: &[&Array]) -> Result<()>;
+
+    /// Whether [`update`](Backend::update) can take this target as it is.
+    fn can_update(&self, target: &mut Array) -> bool;
+
+    /// An array of the same type and arbitrary contents, which [`update`](Backend::update) can take.
+    fn empty_like(&self, x: &Array) -> Result<Array>;
 
     fn run_custom(&self, custom: &Custom, inputs: Vec<Array>, dims: &[i64]) -> Result<Vec<Array>>;
 
     /// The same elements, contiguous, in storage of their own.
     fn copy(&self, x: &Array) -> Result<Array>;
 
-    /// The rewrites that suit this device, in order.
-    fn passes(&self) -> &[Pass];
+    /// The same elements on the host, for a plan to read as extents.
+    fn read_back(&self, x: &Array) -> Result<Array> {
+        Ok(x.clone())
+    }
+
+    /// Counts an op as one kernel. A driver that counts its own launches does nothing here.
+    fn count_launch(&self) {
+        Count::KernelLaunch.record();
+    }
+
+    /// Waits until the kernels so far have run, so that they can be timed.
+    fn finish(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 #[inline]
@@ -41,7 +58,7 @@ fn types_of<'a>(arrays: impl IntoIterator<Item = &'a Array>) -> SmallVec<[Tensor
 #[inline]
 pub fn evaluate(backend: &dyn Backend, op: &Op, inputs: &[&Array]) -> Result<Array> {
     let Some(result) = backend.run_small(op, inputs) else { return check_and_run(backend, op, inputs) };
-    Count::KernelLaunch.record();
+    backend.count_launch();
     result.map_err(|error| op.blame(&types_of(inputs.iter().copied()), error))
 }
 
@@ -56,7 +73,7 @@ fn check_and_run(backend: &dyn Backend, op: &Op, inputs: &[&Array]) -> Result<Ar
     let outcome = if op.is_view() {
         view(backend, op, inputs[0], &result)
     } else {
-        Count::KernelLaunch.record();
+        backend.count_launch();
         backend.run(op, inputs, &result)
     };
     outcome.map_err(|error| op.blame(&types, error))
@@ -66,7 +83,7 @@ fn view(backend: &dyn Backend, op: &Op, x: &Array, result: &TensorType) -> Resul
     if let Some(view) = op.view(x, result)? {
         return Ok(view);
     }
-    Count::KernelLaunch.record();
+    backend.count_launch();
     Ok(backend.copy(x)?.view(Layout::contiguous(&result.shape.sizes()?)))
 }
 
@@ -75,16 +92,16 @@ pub fn evaluate_in_place(backend: &dyn Backend, op: &Op, target: &mut Array, inp
     let types = types_of([&*target].into_iter().chain(inputs.iter().copied()));
     op.infer(&types)?;
     let mut write = || {
-        if target.writable().is_none() {
-            *target = if matches!(op, Op::Fill) {
-                Array::empty(target.dtype(), target.sizes())?
-            } else {
+        if !backend.can_update(target) {
+            let mut own = backend.empty_like(target)?;
+            if !matches!(op, Op::Fill) {
                 Count::CopyOnWrite.record();
-                backend.copy(target)?
-            };
+                backend.update(&Op::Fill, &mut own, &[target])?;
+            }
+            *target = own;
         }
-        Count::KernelLaunch.record();
-        backend.update(op, target.writable().expect("new storage is not shared"), inputs)
+        backend.count_launch();
+        backend.update(op, target, inputs)
     };
     write().map_err(|error| op.blame(&types, error))
 }
@@ -95,7 +112,7 @@ pub fn evaluate_custom(backend: &dyn Backend, custom: &Custom, inputs: Vec<Array
     let run = || {
         let promised = custom.op.infer(&types, &custom.dims)?;
         let dims: Vec<i64> = custom.dims.iter().map(|dim| dim.evaluate(&Bindings::new())).collect::<Result<_>>()?;
-        Count::KernelLaunch.record();
+        backend.count_launch();
         let outputs = backend.run_custom(custom, inputs, &dims)?;
         let kept = promised[..] == types_of(&outputs)[..];
         ensure!(kept, ShapeMismatch, "it gave {outputs:?}, against its own shape rule");

@@ -94,6 +94,11 @@ impl Plan {
         plan
     }
 
+    /// Replaces each constant, as by a copy on the device that is to run the plan.
+    pub fn move_constants(&mut self, mut moved: impl FnMut(&Array) -> Result<Array>) -> Result<()> {
+        self.constants.iter_mut().try_for_each(|constant| moved(constant).map(|array| *constant = array))
+    }
+
     /// Inputs that the caller holds nowhere else may be overwritten, and come back as outputs.
     pub fn run(&self, backend: &dyn Backend, inputs: Vec<Array>, options: &RunOptions) -> Result<Vec<Array>> {
         let bindings = self.bind_inputs(&inputs)?;
@@ -106,7 +111,8 @@ impl Plan {
         self.outputs.iter().map(|&output| evaluate(backend, &Op::Contiguous, &[run.get(output)])).collect()
     }
 
-    fn bind_inputs(&self, given: &[Array]) -> Result<Bindings> {
+    /// Checks the types of the inputs, and gives the values that their extents give to symbols.
+    pub fn bind_inputs(&self, given: &[Array]) -> Result<Bindings> {
         let names = || self.inputs.iter().map(|(name, _)| name).collect::<Vec<_>>();
         let count = self.inputs.len();
         ensure!(
@@ -173,6 +179,7 @@ impl Run<'_> {
         let inputs: Vec<_> = step.inputs.iter().map(|&source| self.get(source).tensor_type()).collect();
         let start = Instant::now();
         self.compute(step)?;
+        self.backend.finish()?;
         let result = step.results.first().map(|&(_, slot)| self.get(Source::Slot(slot)));
         profile.record(&step.op, step.origin.as_deref(), &inputs, result, start);
         Ok(())
@@ -194,7 +201,8 @@ impl Run<'_> {
         };
         match op {
             Op::NameValues(symbols) => {
-                self.bindings.extend(symbols.iter().cloned().zip(result.scalars().map(|value| value.to_extent())));
+                let values = self.backend.read_back(&result)?;
+                self.bindings.extend(symbols.iter().cloned().zip(values.scalars().map(|value| value.to_extent())));
             }
             Op::NameExtents(names) => {
                 self.bindings.extend(names.iter().map(|(axis, name)| (name.clone(), result.sizes()[*axis] as i64)));

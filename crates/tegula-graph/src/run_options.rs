@@ -50,6 +50,11 @@ impl RunOptions {
         Ok(())
     }
 
+    #[doc(hidden)]
+    pub fn is_profiled(&self) -> bool {
+        self.profile.is_some()
+    }
+
     /// Adds to the profile, if there is one, a step that a front end ran outside any plan.
     #[doc(hidden)]
     pub fn record_step(&self, op: impl FnOnce() -> String, origin: &str, start: Instant) {

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use tegula_core::{Result, ensure};
-use tegula_runtime::{Device, RunOptions, default_device};
+use tegula_runtime::{Device, RunOptions, check_device, default_device};
 
 use crate::exec::{Executor, Segment, Slot};
 use crate::file::ModelFile;
@@ -65,7 +65,7 @@ impl Model {
             threads: options.threads,
             graph,
         };
-        model.device.check()?;
+        check_device(model.device)?;
         for info in model.inputs().iter().chain(model.outputs()) {
             if let ValueType::Tensor { element, .. } = info.value_type
                 && element.storage().is_err()
@@ -100,6 +100,8 @@ impl Model {
     }
 
     /// Runs the model on one value for each of [`Model::inputs`], and gives one for each of [`Model::outputs`].
+    ///
+    /// A GPU's outputs come back to the CPU, unless an input is on a GPU: then they stay, and the run may still be queued.
     pub fn run(&self, inputs: &[Value]) -> Result<Vec<Value>> {
         self.run_with(inputs, &RunOptions::default())
     }
@@ -115,8 +117,10 @@ impl Model {
     }
 
     fn execute(&self, inputs: Vec<Slot>, options: &RunOptions) -> Result<Vec<Value>> {
+        let comes_back = self.device != Device::Cpu && !inputs.iter().any(|input| input.value().is_on_gpu());
         let outputs = self.executor(options).run(&self.graph, inputs)?;
-        Ok(outputs.iter().map(|output| output.value().clone()).collect())
+        let delivered = |value: &Value| if comes_back { value.moved(&|_| Device::Cpu) } else { Ok(value.clone()) };
+        outputs.iter().map(|output| delivered(output.value())).collect()
     }
 }
 

@@ -1,7 +1,7 @@
 use std::fmt::{self, Display};
 
 use tegula_core::{Result, bail, ensure, error};
-use tegula_runtime::Tensor;
+use tegula_runtime::{Device, Tensor};
 
 use crate::ElementType;
 
@@ -40,6 +40,29 @@ impl Value {
         match self {
             Self::Codes(element, codes) => Ok((*element, codes)),
             other => other.tensor().map(|tensor| (tensor.dtype().into(), tensor)),
+        }
+    }
+
+    /// The same value, with each tensor on the device that `place` chooses for it.
+    pub(crate) fn moved(&self, place: &impl Fn(&Tensor) -> Device) -> Result<Self> {
+        let moved = |tensor: &Tensor| match place(tensor) {
+            device if device == tensor.device() => Ok(tensor.clone()),
+            device => tensor.to(device),
+        };
+        Ok(match self {
+            Self::Tensor(tensor) => Self::Tensor(moved(tensor)?),
+            Self::Codes(element, codes) => Self::Codes(*element, moved(codes)?),
+            Self::Sequence(values) => {
+                Self::Sequence(values.iter().map(|value| value.moved(place)).collect::<Result<_>>()?)
+            }
+            Self::None => Self::None,
+        })
+    }
+
+    pub(crate) fn is_on_gpu(&self) -> bool {
+        match self {
+            Self::Sequence(values) => values.iter().any(Self::is_on_gpu),
+            other => other.storage().is_ok_and(|(_, tensor)| tensor.device() != Device::Cpu),
         }
     }
 

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 use tegula_core::{Bindings, Dim, Result, TensorType};
-use tegula_device::Array;
+use tegula_device::{Array, Device};
 use tegula_graph::op::Custom;
-use tegula_graph::{CustomOp, Op, evaluate, evaluate_custom, evaluate_in_place};
+use tegula_graph::{Backend, CustomOp, Op, evaluate, evaluate_custom, evaluate_in_place};
 
+use crate::gpu::{Offload, bounded, pinned, ranges};
 use crate::settings::backend;
 use crate::tensor::Repr;
 use crate::trace::Trace;
@@ -16,25 +17,44 @@ use crate::{Stream, Tensor};
 /// In a trace, a tensor made from nothing becomes a constant up to this size, so that its values can be read.
 const MAX_CONSTANT_ELEMENTS: i64 = 1 << 16;
 
+/// Where an op is asked to run.
+#[derive(Clone, Copy)]
+enum Place<'a> {
+    /// On the stream of its first input or extent that is on a GPU, or else that has one.
+    WithInputs,
+    Host,
+    Stream(&'a Stream),
+}
+
 enum Route {
     Now,
     Stream(Stream),
     Trace(Arc<Trace>),
 }
 
-fn route(op: &Op, inputs: &[&Tensor], requested: Option<&Stream>) -> Route {
-    let (mut stream, mut has_free_symbols) = (requested.cloned(), false);
+fn route(op: &Op, inputs: &[&Tensor], place: Place) -> Route {
+    let (mut found, mut has_free_symbols) = (None::<Stream>, false);
+    let mut offer = |stream: &Stream| {
+        if found.as_ref().is_none_or(|found| found.gpu.is_none() && stream.gpu.is_some()) {
+            found = Some(stream.clone());
+        }
+    };
     for input in inputs {
         match &input.0 {
             Repr::Ready(_) => {}
-            Repr::Pending(pending) => _ = stream.get_or_insert_with(|| pending.stream.clone()),
+            Repr::Pending(pending) => offer(&pending.stream),
             Repr::Traced(traced) => return Route::Trace(Arc::clone(&traced.trace)),
         }
     }
     op.visit_dims(&mut |extent| {
         extent.visit_symbols(&mut |symbol| has_free_symbols |= symbol.source().is_none());
-        stream = stream.take().or_else(|| Stream::of_extent(extent));
+        Stream::of_extent(extent).iter().for_each(&mut offer);
     });
+    let stream = match place {
+        Place::WithInputs => found,
+        Place::Host => found.map(Stream::host_side),
+        Place::Stream(stream) => Some(stream.clone()),
+    };
     match (Trace::current(), stream) {
         (Some(trace), _) if has_free_symbols || is_made_on_each_run(op) => Route::Trace(trace),
         (None, Some(stream)) if !has_free_symbols => Route::Stream(stream),
@@ -72,60 +92,69 @@ fn owned(inputs: &[&Tensor]) -> Vec<Tensor> {
     inputs.iter().map(|&input| input.clone()).collect()
 }
 
+/// Applies an op where its inputs are.
 #[inline]
 pub fn apply(op: Op, inputs: &[&Tensor]) -> Result<Tensor> {
-    apply_on(None, op, inputs)
+    apply_at(Place::WithInputs, op, inputs)
 }
 
-/// Applies an op on the given stream, or else on that of its first input or extent that has one.
+/// Applies an op on the given stream, or else on the CPU.
 #[inline]
 pub fn apply_on(stream: Option<&Stream>, op: Op, inputs: &[&Tensor]) -> Result<Tensor> {
+    apply_at(stream.map_or(Place::Host, Place::Stream), op, inputs)
+}
+
+#[inline]
+fn apply_at(place: Place, op: Op, inputs: &[&Tensor]) -> Result<Tensor> {
     match ready(&op, inputs) {
-        Some(arrays) if stream.is_none() => evaluate(backend(), &op, &arrays).map(Tensor::from),
-        _ => dispatch(stream, op, owned(inputs)),
+        Some(arrays) if !matches!(place, Place::Stream(_)) => evaluate(backend(), &op, &arrays).map(Tensor::from),
+        _ => dispatch(place, op, owned(inputs)),
     }
 }
 
-/// Applies an op that writes in place. An error that is found at once leaves the target as it was.
+/// Applies an op that writes in place, on the target's device. An error that is found at once leaves it as it was.
 pub fn apply_in_place(op: Op, target: &mut Tensor, inputs: &[&Tensor]) -> Result<()> {
     if let (Repr::Ready(array), Some(arrays)) = (&mut target.0, ready(&op, inputs)) {
         return evaluate_in_place(backend(), &op, array, &arrays);
     }
+    let own = if let Repr::Pending(pending) = &target.0 { Some(pending.stream.clone()) } else { None };
+    let place = own.as_ref().map_or(Place::Host, Place::Stream);
     let mut inputs = owned(inputs);
     inputs.insert(0, target.clone());
     let all: Vec<&Tensor> = inputs.iter().collect();
-    if let Route::Stream(_) = route(&op, &all, None) {
+    if let Route::Stream(_) = route(&op, &all, place) {
         // From here on nothing can fail, and the worker must find the only handle if it is to write in place.
         op.infer(&types_of(&all))?;
         *target = Tensor::scalar(false);
     }
-    *target = dispatch(None, op, inputs)?;
+    *target = dispatch(place, op, inputs)?;
     Ok(())
 }
 
-fn dispatch(stream: Option<&Stream>, op: Op, inputs: Vec<Tensor>) -> Result<Tensor> {
+fn dispatch(place: Place, op: Op, inputs: Vec<Tensor>) -> Result<Tensor> {
     let borrowed: SmallVec<[&Tensor; 4]> = inputs.iter().collect();
-    let backend = backend();
-    let run = move |op: Op, inputs: Vec<Tensor>| {
-        let arrays = inputs.into_iter().map(Tensor::into_array).collect::<Result<Vec<_>>>()?;
-        let (op, mut arrays) = (op.bind(&Bindings::new())?, arrays.into_iter());
-        let target = op.writes_in_place().then(|| arrays.next()).flatten();
-        let rest: Vec<&Array> = arrays.as_slice().iter().collect();
-        match target {
-            Some(mut target) => evaluate_in_place(backend, &op, &mut target, &rest).map(|()| target),
-            None => evaluate(backend, &op, &rest),
+    let stream = match route(&op, &borrowed, place) {
+        Route::Trace(trace) => return trace.record(op, &borrowed),
+        Route::Stream(stream) => stream,
+        Route::Now => {
+            drop(borrowed);
+            return Engine::of(None).run(&op, inputs).map(Tensor::from);
         }
     };
-    let queued = match route(&op, &borrowed, stream) {
-        Route::Trace(trace) => return trace.record(op, &borrowed),
-        Route::Stream(stream) => Some((op.infer(&types_of(&borrowed))?, stream)),
-        Route::Now => None,
-    };
-    drop(borrowed);
-    match queued {
-        Some((ty, stream)) => Ok(stream.compute(ty, move || run(op, inputs))),
-        None => run(op, inputs).map(Tensor::from),
+    let (ty, mut range) = (op.infer(&types_of(&borrowed))?, None);
+    if stream.gpu.is_some() {
+        if let Some(result) = bounded::apply(&stream, &op, &borrowed, &ty)? {
+            return Ok(result);
+        }
+        range = ranges::of_result(&op, &borrowed, ty.dtype);
     }
+    drop(borrowed);
+    let engine = Engine::of(Some(&stream));
+    let mut result = stream.compute(ty, move || engine.run(&op, inputs));
+    if let Repr::Pending(pending) = &mut result.0 {
+        pending.range = range;
+    }
+    Ok(result)
 }
 
 /// Applies a custom op with extents of its own: now, on a stream (the given one, or its inputs'), or in a trace.
@@ -137,28 +166,58 @@ pub fn apply_custom(
     dims: &[Dim],
     stream: Option<&Stream>,
 ) -> Result<Vec<Tensor>> {
-    let (custom, backend) = (Custom { op, dims: dims.into() }, backend());
+    let custom = Custom { op, dims: dims.into() };
     let (op, borrowed) = (Op::Custom(custom.clone()), inputs.iter().collect::<Vec<_>>());
-    let stream = match route(&op, &borrowed, stream) {
-        Route::Trace(trace) => return trace.record_custom(custom, &borrowed),
-        Route::Stream(stream) => Some(stream),
-        Route::Now => None,
-    };
-    let types = types_of(&borrowed);
-    let results = stream.as_ref().map(|_| custom.op.infer(&types, dims).map_err(|error| op.blame(&types, error)));
-    let run = move || {
+    match route(&op, &borrowed, stream.map_or(Place::WithInputs, Place::Stream)) {
+        Route::Trace(trace) => trace.record_custom(custom, &borrowed),
+        Route::Now => Ok(Engine::of(None).run_custom(custom, inputs)?.into_iter().map(Tensor::from).collect()),
+        Route::Stream(stream) => {
+            let (types, engine) = (types_of(&borrowed), Engine::of(Some(&stream)));
+            let results = custom.op.infer(&types, dims).map_err(|error| op.blame(&types, error))?;
+            Ok(stream.compute_all(results, move || engine.run_custom(custom, inputs)))
+        }
+    }
+}
+
+/// What runs an op whose inputs and extents may have to be waited for.
+struct Engine {
+    cpu: &'static dyn Backend,
+    gpu: Option<Arc<Offload>>,
+}
+
+impl Engine {
+    fn of(stream: Option<&Stream>) -> Engine {
+        Engine { cpu: backend(), gpu: stream.and_then(|stream| stream.gpu.clone()) }
+    }
+
+    fn backend(&self) -> &dyn Backend {
+        self.gpu.as_deref().map_or(self.cpu, |gpu| gpu)
+    }
+
+    fn arrays(&self, inputs: Vec<Tensor>) -> Result<Vec<Array>> {
+        let device = self.gpu.as_ref().map_or(Device::Cpu, |gpu| gpu.device);
+        inputs.into_iter().map(|input| input.into_array_on(device)).collect()
+    }
+
+    fn run(&self, op: &Op, mut inputs: Vec<Tensor>) -> Result<Array> {
+        if let (Op::Fill, None, [_, Tensor(Repr::Pending(value))]) = (op, &self.gpu, &inputs[..])
+            && let Some(gpu) = value.stream.gpu.clone()
+        {
+            let value = inputs.remove(1).into_array_on(gpu.device)?;
+            return pinned::fill_from(&gpu, inputs.remove(0).into_array()?, &value);
+        }
+        let (mut arrays, op) = (self.arrays(inputs)?.into_iter(), op.bind(&Bindings::new())?);
+        let target = op.writes_in_place().then(|| arrays.next()).flatten();
+        let rest: Vec<&Array> = arrays.as_slice().iter().collect();
+        match target {
+            Some(mut target) => evaluate_in_place(self.backend(), &op, &mut target, &rest).map(|()| target),
+            None => evaluate(self.backend(), &op, &rest),
+        }
+    }
+
+    fn run_custom(&self, custom: Custom, inputs: Vec<Tensor>) -> Result<Vec<Array>> {
         let dims =
             custom.dims.iter().map(|dim| dim.evaluate(&Bindings::new()).map(Dim::from)).collect::<Result<_>>()?;
-        let arrays = inputs.into_iter().map(Tensor::into_array).collect::<Result<_>>()?;
-        evaluate_custom(backend, &Custom { dims, ..custom }, arrays)
-    };
-    let Some((results, stream)) = results.transpose()?.zip(stream) else {
-        return Ok(run()?.into_iter().map(Tensor::from).collect());
-    };
-    let all = stream.queue.submit(run);
-    let result = |(index, ty): (usize, TensorType)| {
-        let all = all.clone();
-        stream.compute(ty, move || Ok(all.wait()?[index].clone()))
-    };
-    Ok(results.into_iter().enumerate().map(result).collect())
+        evaluate_custom(self.backend(), &Custom { dims, ..custom }, self.arrays(inputs)?)
+    }
 }

@@ -7,7 +7,7 @@ use tegula_core::{Dim, Result, Scalar, Shape, TensorType, ensure};
 use tegula_cpu::CpuBackend;
 use tegula_device::Array;
 use tegula_device::counters::Count;
-use tegula_graph::{Backend, CustomOp};
+use tegula_graph::{Backend, CustomOp, GpuStream};
 use tegula_simd::Cpu;
 use tegula_tile::ir::{Access, Parameter, Program};
 use tegula_tile::{Argument, Binding, Call, Kernel, Schedule, View};
@@ -88,7 +88,7 @@ impl Launch<'_> {
         if takes {
             targets.iter_mut().for_each(|target| **target = Tensor::scalar(false));
         }
-        let op = Arc::new(KernelOp { kernel, program, values, abandoned: takes.then(Mutex::default) });
+        let op = Arc::new(KernelOp { kernel, schedule, program, values, abandoned: takes.then(Mutex::default) });
         let (outputs, outcome) = match apply_custom(op.clone(), inputs, &grid, self.stream.as_ref()) {
             Ok(outputs) => (outputs, Ok(())),
             Err(error) => {
@@ -124,6 +124,7 @@ fn check(program: &Program, types: &[TensorType], grid: &[Dim]) -> Result<()> {
 /// Its inputs are the kernel's arrays, its extents the grid, and its outputs the arrays that are written.
 struct KernelOp {
     kernel: Kernel,
+    schedule: Schedule,
     program: &'static Program,
     /// The fields of each argument that is passed by value.
     values: Vec<Vec<Scalar>>,
@@ -149,6 +150,12 @@ impl CustomOp for KernelOp {
             return Err(error.clone());
         }
         outcome.map(|()| outputs.collect())
+    }
+
+    fn run_on_gpu(&self, gpu: &dyn GpuStream, mut inputs: Vec<Array>, grid: &[i64]) -> Result<Vec<Array>> {
+        let grid: Vec<_> = grid.iter().map(|&extent| extent as usize).collect();
+        gpu.launch((self.kernel, self.schedule), &grid, &self.values, &mut inputs)?;
+        Ok(written(self.program, inputs).collect())
     }
 }
 

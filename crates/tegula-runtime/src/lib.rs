@@ -2,6 +2,7 @@
 
 mod dispatch;
 mod extents;
+mod gpu;
 mod launch;
 mod model;
 mod operand;
@@ -19,7 +20,8 @@ pub use model::{CompileOptions, Model};
 pub use operand::ScalarOrTensor;
 pub use placement::{Placement, Target};
 pub use settings::{
-    DeviceInfo, default_device, devices, set_default_device, set_memory_limit, set_threads, threads, trim, with_threads,
+    DeviceInfo, check_device, cpu_fallbacks, default_device, devices, set_cpu_fallback, set_default_device,
+    set_memory_limit, set_threads, synchronize, threads, trim, with_threads,
 };
 pub use stream::{Event, Stream};
 pub use tegula_device::{Counters, Device, SharedBytes};

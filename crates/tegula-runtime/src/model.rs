@@ -1,12 +1,15 @@
 use std::fmt;
+use std::sync::Arc;
 
-use tegula_core::Result;
-use tegula_device::Device;
+use tegula_core::{Bindings, Dim, Result, TensorType};
 use tegula_device::counters::Count;
+use tegula_device::{Array, Device};
 use tegula_graph::{Backend, Plan, RunOptions, rewrite};
 
+use crate::gpu::{self, Offload};
 use crate::settings::{backend, with_threads};
-use crate::{Graph, Tensor};
+use crate::tensor::Repr;
+use crate::{Graph, Stream, Tensor};
 
 /// How to compile a [`Graph`]. A [`Device`] converts to the defaults for it.
 #[derive(Clone, Debug)]
@@ -44,20 +47,29 @@ impl From<Device> for CompileOptions {
 /// A compiled graph. It runs at any size, and from any number of threads at once.
 pub struct Model {
     graph: Graph,
-    plan: Plan,
-    backend: &'static dyn Backend,
+    plan: Arc<Plan>,
+    cpu: &'static dyn Backend,
+    /// The default stream of its GPU.
+    stream: Option<&'static Stream>,
 }
 
 impl Model {
     pub(crate) fn new(graph: &tegula_graph::Graph, options: &CompileOptions) -> Result<Model> {
-        options.device.check()?;
+        let stream = gpu::open(options.device)?.map(|gpu| &gpu.default_stream);
         Count::Compilation.record();
-        let backend = with_threads(options.threads, backend);
-        let graph = if options.optimize { rewrite::optimize(graph, backend)? } else { graph.clone() };
-        Ok(Model { plan: Plan::new(&graph), graph: Graph(graph), backend })
+        let cpu = with_threads(options.threads, backend);
+        let passes = if stream.is_some() { gpu::PASSES } else { tegula_cpu::PASSES };
+        let graph = if options.optimize { rewrite::optimize(graph, passes, cpu)? } else { graph.clone() };
+        let mut plan = Plan::new(&graph);
+        if let Some(Stream { gpu: Some(gpu), .. }) = stream {
+            gpu.place_constants(&mut plan)?;
+        }
+        Ok(Model { plan: Arc::new(plan), graph: Graph(graph), cpu, stream })
     }
 
-    /// Computes the outputs from inputs in the order of the graph's.
+    /// Computes the outputs from inputs in the order of the graph's, which may be on any device.
+    ///
+    /// On a GPU the run is queued, like an op: on the stream of the first input that is there, or else the default one.
     pub fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         self.run_with(inputs.to_vec(), &RunOptions::default())
     }
@@ -65,8 +77,50 @@ impl Model {
     /// As [`Model::run`], with options. It keeps the inputs, and so writes in place to any that nothing else holds:
     /// that is how a cache is updated without a copy.
     pub fn run_with(&self, inputs: Vec<Tensor>, options: &RunOptions) -> Result<Vec<Tensor>> {
+        if let Some(default) = self.stream {
+            let own = inputs.iter().find_map(|input| match &input.0 {
+                Repr::Pending(pending) if pending.stream.device() == default.device() => Some(&pending.stream),
+                _ => None,
+            });
+            if let stream @ Stream { gpu: Some(gpu), .. } = &own.unwrap_or(default).clone() {
+                return self.queue(stream, Arc::clone(gpu), inputs, options.clone());
+            }
+        }
         let inputs = inputs.into_iter().map(Tensor::into_array).collect::<Result<_>>()?;
-        Ok(self.plan.run(self.backend, inputs, options)?.into_iter().map(Tensor::from).collect())
+        Ok(self.plan.run(self.cpu, inputs, options)?.into_iter().map(Tensor::from).collect())
+    }
+
+    fn queue(
+        &self,
+        stream: &Stream,
+        gpu: Arc<Offload>,
+        inputs: Vec<Tensor>,
+        options: RunOptions,
+    ) -> Result<Vec<Tensor>> {
+        options.check()?;
+        let (types, plan, is_profiled) = (self.output_types(&inputs)?, Arc::clone(&self.plan), options.is_profiled());
+        let outputs = stream.compute_all(types, move || {
+            let inputs = inputs.into_iter().map(|input| gpu.place_input(input.into_array_on(gpu.device)?));
+            plan.run(&*gpu, inputs.collect::<Result<_>>()?, &options)
+        });
+        if is_profiled {
+            stream.record_event().synchronize()?;
+        }
+        Ok(outputs)
+    }
+
+    /// Checks the inputs if their sizes are known, and gives what follows from those.
+    fn output_types(&self, inputs: &[Tensor]) -> Result<Vec<TensorType>> {
+        let stand_in = |x: &Tensor| Array::scalar(0.into(), x.dtype()).broadcast(&x.shape().sizes()?);
+        let bindings = match inputs.iter().map(stand_in).collect::<Result<Vec<_>>>() {
+            Ok(stand_ins) => self.plan.bind_inputs(&stand_ins)?,
+            Err(_) => Bindings::new(),
+        };
+        let mut types = self.graph.outputs();
+        for extent in types.iter_mut().flat_map(|ty| ty.shape.iter_mut()) {
+            *extent = extent.evaluate(&bindings).ok().filter(|&size| size >= 0).map_or(Dim::UNDEFINED, Dim::from);
+        }
+        Ok(types)
     }
 
     /// The graph after fusion, to look at.

@@ -1,7 +1,8 @@
 use tegula_core::{DType, Placed, Result, ensure};
 use tegula_device::Device;
+use tegula_graph::GpuDevice;
 
-use crate::{Stream, default_device};
+use crate::{Stream, default_device, gpu};
 
 /// Where work goes: a [`Stream`], or a [`Device`], which stands for its default stream.
 #[derive(Clone, Debug)]
@@ -26,8 +27,10 @@ impl Target {
     /// The stream, unless work runs inline. Fails if the device is absent.
     #[inline]
     pub(crate) fn open(&self) -> Result<Option<&Stream>> {
-        self.device()?.check()?;
-        Ok(if let Some(Place::Stream(stream)) = &self.0 { Some(stream) } else { None })
+        match &self.0 {
+            Some(Place::Stream(stream)) => Ok(Some(stream)),
+            _ => Ok(gpu::open(self.device()?)?.map(|gpu| &gpu.default_stream)),
+        }
     }
 }
 
@@ -61,19 +64,21 @@ pub struct Placement {
 }
 
 impl Placement {
-    /// As [`Target::open`], for the peer too.
+    /// As [`Target::open`], and beside it the GPU to pin memory for.
     #[inline]
-    pub(crate) fn open(&self) -> Result<Option<&Stream>> {
+    pub(crate) fn open(&self) -> Result<(Option<&Stream>, Option<&'static dyn GpuDevice>)> {
+        let mut pinned_for = None;
         if self.pinned_for.0.is_some() {
             let (device, peer) = (self.on.device()?, self.pinned_for.device()?);
             ensure!(device == Device::Cpu, PinnedRequiresCpu, "memory pinned for {peer} must be on cpu, not {device}");
-            peer.check()?;
+            pinned_for = gpu::open(peer)?.map(|gpu| gpu.driver);
         }
-        self.on.open()
+        Ok((self.on.open()?, pinned_for))
     }
 
-    pub(crate) fn with_dtype(&self, dtype: DType) -> Placement {
-        Placement { dtype, ..self.clone() }
+    /// For values on the way to a result: on the same stream, and not pinned.
+    pub(crate) fn working(&self, dtype: DType) -> Placement {
+        Placement { dtype, on: self.on.clone(), pinned_for: ().into() }
     }
 }
 

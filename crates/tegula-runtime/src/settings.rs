@@ -1,24 +1,30 @@
-//! Process-wide choices: the default device, the number of threads, and the memory limit.
+//! Process-wide choices: the default device, the number of threads, the memory limit, and falling back to the CPU.
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
-use tegula_core::{Result, error};
+use tegula_core::{Error, Result, bail, error};
 use tegula_cpu::CpuBackend;
+use tegula_device::counters::Count;
 use tegula_device::{Device, pool};
-use tegula_graph::Backend;
 use tegula_simd::{Isa, ThreadPool};
+
+use crate::gpu;
 
 static THREADS: LazyLock<AtomicUsize> = LazyLock::new(|| ThreadPool::default_threads().into());
 static DEFAULT_DEVICE: LazyLock<Mutex<Result<Device>>> = LazyLock::new(|| {
     let named = std::env::var("TEGULA_DEVICE").ok().filter(|name| !name.is_empty());
     let device = named.map_or(Ok(Device::Cpu), |name| name.parse());
-    Mutex::new(device.map_err(|error: tegula_core::Error| error.context("TEGULA_DEVICE")))
+    Mutex::new(device.map_err(|error: Error| error.context("TEGULA_DEVICE")))
 });
 /// Spares each creation op the lock.
 static DEFAULT_IS_CPU: AtomicBool = AtomicBool::new(false);
+static CPU_FALLBACK: LazyLock<AtomicBool> =
+    LazyLock::new(|| std::env::var_os("TEGULA_CPU_FALLBACK").is_some_and(|value| value == "1").into());
+static FALLBACKS: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
 thread_local! {
     static SCOPED_THREADS: Cell<Option<usize>> = const { Cell::new(None) };
@@ -37,7 +43,7 @@ pub fn default_device() -> Result<Device> {
 
 /// Changes the [`default_device`]. Fails if the device is absent.
 pub fn set_default_device(device: Device) -> Result<()> {
-    device.check()?;
+    check_device(device)?;
     let mut default = DEFAULT_DEVICE.lock();
     *default = Ok(device);
     DEFAULT_IS_CPU.store(device == Device::Cpu, Relaxed);
@@ -69,39 +75,93 @@ pub fn with_threads<R>(threads: usize, f: impl FnOnce() -> R) -> R {
 }
 
 #[inline]
-pub(crate) fn backend() -> &'static dyn Backend {
+pub(crate) fn backend() -> &'static CpuBackend {
     CpuBackend::with_threads(threads())
 }
 
 /// Caps the bytes that a device's pool holds, in use and cached. An op that would pass the cap fails with
 /// `Status::OutOfMemory`. `None` restores the default, which is all the memory of the device, or of the container.
 pub fn set_memory_limit(device: Device, bytes: Option<usize>) -> Result<()> {
-    device.check().map(|()| pool::set_limit(bytes))
+    match gpu::open(device)? {
+        Some(gpu) => gpu.driver.set_memory_limit(bytes),
+        None => pool::set_limit(bytes),
+    }
+    Ok(())
 }
 
 /// Returns the memory that a device's pool has cached to the system.
 pub fn trim(device: Device) -> Result<()> {
-    device.check().map(|()| pool::trim())
+    gpu::open(device).map(|gpu| gpu.map_or_else(pool::trim, |gpu| gpu.driver.trim()))
+}
+
+/// Fails, saying what is missing, unless work can run on the device.
+pub fn check_device(device: Device) -> Result<()> {
+    gpu::open(device).map(drop)
+}
+
+/// As [`Stream::synchronize`](crate::Stream::synchronize), for a device's default stream.
+pub fn synchronize(device: Device) -> Result<()> {
+    gpu::open(device)?.map_or(Ok(()), |gpu| gpu.default_stream.synchronize())
+}
+
+/// Lets an op that a GPU lacks run on the CPU instead of failing, as `TEGULA_CPU_FALLBACK=1` does.
+/// [`cpu_fallbacks`] lists those that did.
+pub fn set_cpu_fallback(allowed: bool) {
+    CPU_FALLBACK.store(allowed, Relaxed);
+}
+
+pub(crate) fn cpu_fallback() -> bool {
+    CPU_FALLBACK.load(Relaxed)
+}
+
+/// Each op that has run on the CPU in a GPU's place, with the reason.
+pub fn cpu_fallbacks() -> Vec<String> {
+    FALLBACKS.lock().iter().cloned().collect()
+}
+
+/// Notes that an op is to run on the CPU, or else fails with what the GPU lacks.
+pub(crate) fn allow_cpu_fallback(op: &str, device: Device, lack: Error) -> Result<()> {
+    if !cpu_fallback() {
+        bail!(Unsupported, "{device} cannot run it: {lack}. TEGULA_CPU_FALLBACK=1 lets the CPU run this part");
+    }
+    Count::CpuFallback.record();
+    FALLBACKS.lock().insert(format!("{op} ran on the CPU instead of {device}: {lack}"));
+    Ok(())
 }
 
 /// What a device offers.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct DeviceInfo {
-    /// Its memory, in bytes.
+    /// What its driver calls it, or `cpu`.
+    pub name: String,
+    /// Its memory in bytes, or 0 if its driver does not tell.
     pub memory: u64,
-    /// The instruction set in use, such as `avx2`.
+    /// The instruction set in use, such as `avx2`, or a GPU's driver.
     pub instruction_set: String,
-    /// The threads that an op may use.
+    /// The threads of the host that an op may use.
     pub threads: usize,
 }
 
-/// Each device with what it offers, or with the reason why it is unavailable.
+/// Each device with what it offers. A kind of which there is none comes once, with the reason.
 pub fn devices() -> Vec<(Device, Result<DeviceInfo>)> {
     let describe = |device: Device| {
-        device.check()?;
-        let isa = Isa::from_env().map_err(|message| error!(Unavailable, "{message}"))?;
-        Ok(DeviceInfo { memory: pool::total_memory() as u64, instruction_set: isa.name().into(), threads: threads() })
+        let Some(&gpu::Gpu { driver, .. }) = gpu::open(device)? else {
+            let isa = Isa::from_env().map_err(|message| error!(Unavailable, "{message}"))?;
+            let memory = pool::total_memory() as u64;
+            return Ok(DeviceInfo {
+                name: "cpu".into(),
+                memory,
+                instruction_set: isa.name().into(),
+                threads: threads(),
+            });
+        };
+        let memory = driver.memory().unwrap_or(0);
+        Ok(DeviceInfo { name: driver.name(), memory, instruction_set: driver.driver(), threads: 1 })
     };
-    [Device::Cpu, Device::Cuda(0), Device::Vulkan(0), Device::Metal].map(|device| (device, describe(device))).into()
+    let numbered = |kind: fn(usize) -> Device| {
+        (0..).map(kind).take_while(move |&device| device == kind(0) || check_device(device).is_ok())
+    };
+    let all = [Device::Cpu].into_iter().chain(numbered(Device::Cuda)).chain(numbered(Device::Vulkan));
+    all.chain([Device::Metal]).map(|device| (device, describe(device))).collect()
 }

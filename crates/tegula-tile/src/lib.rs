@@ -16,6 +16,8 @@ mod stage;
 mod types;
 
 pub use kernel::{Argument, Binding, Call, Kernel, Schedule, View};
+/// For back ends that generate IR of their own.
+pub use stage::builder;
 pub use tegula_macros::{func, kernel};
 
 /// What kernels are written with. Users know it as `tegula::tile`.

@@ -40,7 +40,8 @@ pub mod tile;
 pub use tegula_core::{DType, Dim, Element, Error, Placed, Result, Scalar, Shape, Status, TensorType, bf16, f16};
 pub use tegula_runtime::{
     Cancellation, CompileOptions, Counters, Device, DeviceInfo, Event, Extent, Extents, Graph, Model, Placement,
-    Profile, RunOptions, ScalarOrTensor, StepTime, Stream, Target, Tensor, TensorIndex, TensorSpec, default_device,
-    devices, ops, set_default_device, set_memory_limit, set_threads, shape, threads, trace, trim,
+    Profile, RunOptions, ScalarOrTensor, StepTime, Stream, Target, Tensor, TensorIndex, TensorSpec, cpu_fallbacks,
+    default_device, devices, ops, set_cpu_fallback, set_default_device, set_memory_limit, set_threads, shape,
+    synchronize, threads, trace, trim,
 };
 pub use tegula_tile::{func, kernel};

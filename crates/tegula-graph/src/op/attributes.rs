@@ -1,9 +1,9 @@
 use std::hash::{Hash, Hasher};
 
-use tegula_core::{Scalar, Shape, Sizes};
+use tegula_core::{DType, Scalar, Shape, Sizes};
 use tegula_device::Array;
 
-use super::Unary;
+use super::{Binary, Unary};
 
 /// A number that is compared by its bits, so that ops can be keys: NaN equals itself, and 0 differs from -0.
 #[derive(Clone, Copy, Debug)]
@@ -85,6 +85,30 @@ pub enum Reduction {
 }
 
 impl Reduction {
+    /// The result for no values, once it is cast to `dtype`.
+    #[doc(hidden)]
+    pub fn of_nothing(self, dtype: DType) -> Scalar {
+        Scalar::Float(match self {
+            Reduction::Max if dtype == DType::Bool => 0.0,
+            Reduction::Max => f64::NEG_INFINITY,
+            Reduction::Min => f64::INFINITY,
+            Reduction::Product => 1.0,
+            Reduction::Mean => f64::NAN,
+            Reduction::Sum => 0.0,
+        })
+    }
+
+    /// The function that makes one value of two.
+    #[doc(hidden)]
+    pub fn combiner(self, dtype: DType) -> Binary {
+        match (self, dtype) {
+            (Reduction::Max, _) | (Reduction::Sum, DType::Bool) => Binary::Max,
+            (Reduction::Min, _) | (Reduction::Product, DType::Bool) => Binary::Min,
+            (Reduction::Product, _) => Binary::Mul,
+            _ => Binary::Add,
+        }
+    }
+
     pub(super) fn name(self) -> &'static str {
         match self {
             Reduction::Sum => "sum",
@@ -101,6 +125,15 @@ impl Reduction {
 pub struct Padding {
     pub before: Shape,
     pub after: Shape,
+}
+
+impl Padding {
+    /// For an axis that goes from `from` to `to` positions: where those that stay start in each, and how many they are.
+    pub fn overlap(&self, axis: usize, from: usize, to: usize) -> (usize, usize, usize) {
+        let before = self.before[axis].as_i64().unwrap_or_default();
+        let (skipped, start) = ((before.min(0).unsigned_abs() as usize).min(from), (before.max(0) as usize).min(to));
+        (skipped, start, (from - skipped).min(to - start))
+    }
 }
 
 /// How a window moves along each spatial axis.

@@ -2,9 +2,11 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use tegula_core::{Dim, Result, TensorType};
+use tegula_core::{Dim, Result, TensorType, bail};
 use tegula_device::Array;
 use tegula_simd::Cpu;
+
+use crate::GpuStream;
 
 /// An op from outside the closed set, such as a tile kernel.
 pub trait CustomOp: Send + Sync {
@@ -16,6 +18,11 @@ pub trait CustomOp: Send + Sync {
     /// Gives one array for each type that `infer` gave. The inputs are aligned, and may be strided.
     /// One that is [writable](Array::writable) may be changed and returned.
     fn run(&self, cpu: Cpu, inputs: Vec<Array>, dims: &[i64]) -> Result<Vec<Array>>;
+
+    /// As [`run`](CustomOp::run), on a GPU. The inputs may lie on the host.
+    fn run_on_gpu(&self, _gpu: &dyn GpuStream, _inputs: Vec<Array>, _dims: &[i64]) -> Result<Vec<Array>> {
+        bail!(Unsupported, "it has no kernel for a GPU")
+    }
 }
 
 /// One use of a custom op, with extents of its own, such as a grid.

@@ -33,11 +33,11 @@ pub type Rule = fn(&mut Rewriter, NodeId) -> Option<NodeId>;
 /// Rules that are tried together, in one walk over the graph.
 pub type Pass = &'static [Rule];
 
-/// Runs the back end's passes, then computes all that does not depend on the inputs.
-pub fn optimize(graph: &Graph, backend: &dyn Backend) -> Result<Graph> {
+/// Runs a device's passes, then has the host compute all that does not depend on the inputs.
+pub fn optimize(graph: &Graph, passes: &[Pass], host: &dyn Backend) -> Result<Graph> {
     let simplified = apply(graph, SIMPLIFY);
-    let rewritten = backend.passes().iter().fold(simplified, |graph, pass| apply(&graph, pass));
-    fold::fold_constants(rewritten, backend)
+    let rewritten = passes.iter().fold(simplified, |graph, pass| apply(&graph, pass));
+    fold::fold_constants(rewritten, host)
 }
 
 fn apply(graph: &Graph, pass: Pass) -> Graph {

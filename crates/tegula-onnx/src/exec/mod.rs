@@ -15,7 +15,7 @@ use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 use tegula_core::{Result, Shape, bail, ensure};
-use tegula_runtime::{Device, RunOptions, with_threads};
+use tegula_runtime::{Device, RunOptions, Tensor, with_threads};
 
 use crate::graph::{Graph, Implementation, Node, ValueId};
 use crate::operators::Body;
@@ -109,15 +109,26 @@ impl Executor<'_> {
         Ok(graph.outputs.iter().map(|&output| frame.get(output)).collect())
     }
 
+    /// An op runs where its inputs are, so they go to the GPU, but for short lists of integers, which it reads as sizes.
+    fn place(&self, value: &Value) -> Result<Value> {
+        const MAX_SIZES: i64 = 64;
+        let is_short = |x: &Tensor| x.rank() <= 1 && x.shape().numel().as_i64().is_some_and(|count| count <= MAX_SIZES);
+        if self.device == Device::Cpu && !value.is_on_gpu() {
+            return Ok(value.clone());
+        }
+        value.moved(&|x| if x.dtype().is_integer() && is_short(x) { Device::Cpu } else { self.device })
+    }
+
     fn run_eagerly(&self, node: &Node, frame: &Frame) -> Result<Vec<Slot>> {
         let started = Instant::now();
-        let inputs = || node.inputs.iter().map(|input| input.map(|input| frame.get(input).value().clone()));
+        let input = |input: &Option<ValueId>| input.map(|input| self.place(frame.get(input).value())).transpose();
+        let inputs = || node.inputs.iter().map(input).collect::<Result<Vec<_>>>();
         let outputs = match &node.implementation {
             Implementation::BuiltIn(operator) => match operator.body {
                 Body::Control(control) => return control.run(node, frame, self),
-                _ => operator.apply(node, inputs().collect(), self.options)?,
+                _ => operator.apply(node, inputs()?, self.options)?,
             },
-            Implementation::Custom(custom) => custom.apply(inputs().collect(), &node.attributes)?,
+            Implementation::Custom(custom) => custom.apply(inputs()?, &node.attributes)?,
             Implementation::Missing { name, .. } => bail!(Unsupported, "the operator {name} is not supported"),
         };
         self.options.record_step(|| node.operator_name(), &node.label, started);

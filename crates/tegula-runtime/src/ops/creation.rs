@@ -6,12 +6,29 @@ use tegula_graph::op::{Distribution, Exact};
 
 use super::{add, cast, ceil, div, eq, maximum, mul, sub, unsqueeze};
 use crate::dispatch::{apply, apply_in_place, apply_on};
+use crate::gpu::pinned;
 use crate::{Extents, Placement, ScalarOrTensor, Tensor, shape};
 
 #[inline]
 fn create(name: &str, shape: Extents, placement: &Placement, op: impl FnOnce(TensorType) -> Op) -> Result<Tensor> {
-    let stream = placement.open().map_err(|error| error.context(name))?;
-    apply_on(stream, op(TensorType::new(placement.dtype, shape.resolve(name)?)), &[])
+    let (stream, peer) = placement.open().map_err(|error| error.context(name))?;
+    let ty = TensorType::new(placement.dtype, shape.resolve(name)?);
+    let Some(peer) = peer else { return apply_on(stream, op(ty), &[]) };
+    let mut target = pinned::empty(peer, &ty, stream)?;
+    match op(ty) {
+        Op::Empty(_) => {}
+        Op::Full(value, _) => fill_(&mut target, value.0)?,
+        op => fill_(&mut target, apply_on(stream, op, &[])?)?,
+    }
+    Ok(target)
+}
+
+/// Gives values that were computed on the way the type and the memory that were asked for.
+fn finish(values: &Tensor, placement: &Placement) -> Result<Tensor> {
+    match placement.open()? {
+        (_, Some(_)) => full_of(values.shape().into(), &values.into(), placement),
+        _ => cast(values, placement.dtype),
+    }
 }
 
 /// A tensor whose memory is not written, so its cost does not grow with its size. Its values are arbitrary.
@@ -33,14 +50,17 @@ fn full_of(shape: Extents, value: &ScalarOrTensor, placement: &Placement) -> Res
     if let ScalarOrTensor::Scalar(value) = value {
         return create("full", shape, placement, |ty| Op::Full(Exact(*value), ty));
     }
-    let stream = placement.open().map_err(|error| error.context("full"))?;
+    let (stream, peer) = placement.open().map_err(|error| error.context("full"))?;
     let shape = shape.resolve("full")?;
     ensure!(
         !matches!(value, ScalarOrTensor::Absent),
         FillValueAbsent,
         "full: the value to fill {shape} with is absent"
     );
-    apply_on(stream, Op::FullOf(shape), &[&*value.to_tensor(placement.dtype)?])
+    let value = value.to_tensor(placement.dtype)?;
+    let Some(peer) = peer else { return apply_on(stream, Op::FullOf(shape), &[&value]) };
+    let mut target = pinned::empty(peer, &Op::FullOf(shape).infer(&[value.tensor_type()])?, stream)?;
+    fill_(&mut target, &*value).map(|()| target)
 }
 
 /// Overwrites every element, as [`full`] would write it.
@@ -91,29 +111,29 @@ pub fn arange<'a>(
         let [start, end, step] = [start.to_dims()?, end.to_dims()?, step.to_dims()?].map(|mut dims| dims.remove(0));
         (-&((start - end) / step)).maximum(0)
     };
-    let mut values = create("arange", shape![&count], &placement, |_| Op::Iota(count.clone()))?;
+    let mut values = create("arange", shape![&count], &placement.working(DType::I64), |_| Op::Iota(count.clone()))?;
     if known_step != Some(1.0) || floats {
         values = mul(values, step)?;
     }
     if !matches!(operands[0], ScalarOrTensor::Scalar(Scalar::Int(0))) {
         values = add(values, start)?;
     }
-    cast(&values, placement.dtype)
+    finish(&values, &placement)
 }
 
 /// `count` evenly spaced values from `start` to `end`, both included.
 pub fn linspace(start: f64, end: f64, count: impl Into<Dim>, placement: impl Into<Placement>) -> Result<Tensor> {
     let (count, placement) = (count.into(), placement.into());
     ensure!(*count.bounds().end() >= 0, NegativeExtent, "linspace: the count {count} is negative");
-    let share = div(arange(0, &count, 1, placement.with_dtype(DType::F64))?, (count - 1).maximum(1))?;
-    cast(&add(mul(sub(1, &share)?, start)?, mul(&share, end)?)?, placement.dtype)
+    let share = div(arange(0, &count, 1, placement.working(DType::F64))?, (count - 1).maximum(1))?;
+    finish(&add(mul(sub(1, &share)?, start)?, mul(&share, end)?)?, &placement)
 }
 
 /// A matrix with ones on its diagonal.
 pub fn eye(rows: impl Into<Dim>, cols: impl Into<Dim>, placement: impl Into<Placement>) -> Result<Tensor> {
     let (rows, placement) = (rows.into(), placement.into());
-    let rows = create("eye", shape![&rows], &placement, |_| Op::Iota(rows.clone()))?;
-    cast(&eq(unsqueeze(&rows, 1)?, iota(cols)?)?, placement.dtype)
+    let rows = create("eye", shape![&rows], &placement.working(DType::I64), |_| Op::Iota(rows.clone()))?;
+    finish(&eq(unsqueeze(&rows, 1)?, iota(cols)?)?, &placement)
 }
 
 /// Floats drawn evenly from `[0, 1)`. A seed fixes the values; without one, each call and each run draws anew.

@@ -29,7 +29,7 @@ impl fmt::Display for Tensor {
             return write!(f, "[] {array:?}");
         }
         let mut pieces = vec![];
-        lay_out(array, 0, array.layout().offset, &mut pieces);
+        lay_out(&array, 0, array.layout().offset, &mut pieces);
         let values = || pieces.iter().filter_map(|piece| piece.as_ref().ok().copied());
         let style = Style::of(values(), array.dtype(), f.precision());
         let width = values().map(|value| style.show(value).len()).max().unwrap_or(0);

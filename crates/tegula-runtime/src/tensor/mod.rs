@@ -2,6 +2,7 @@ mod display;
 mod index;
 mod methods;
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -12,6 +13,7 @@ use tegula_core::{
 use tegula_device::{Array, Device, SharedBytes};
 use tegula_graph::{Op, evaluate};
 
+use crate::gpu::bounded;
 use crate::settings::backend;
 use crate::stream::Pending;
 use crate::trace::Traced;
@@ -109,7 +111,7 @@ impl Tensor {
         match &self.0 {
             Repr::Ready(array) => array.tensor_type(),
             Repr::Pending(pending) => match pending.promise.peek() {
-                Some(Ok(array)) => array.tensor_type(),
+                Some(Ok(array)) if !pending.is_padded => array.tensor_type(),
                 _ => pending.ty.clone(),
             },
             Repr::Traced(traced) => traced.ty.clone(),
@@ -156,12 +158,25 @@ impl Tensor {
         matches!(self.0, Repr::Traced(_))
     }
 
-    /// The same values on a stream or a device. Taking them off a stream waits for them. In a trace it does nothing.
+    /// The GPU for which the tensor's memory is [pinned](DType::pinned_for), if any. Waits for a stream.
+    pub fn pinned_for(&self) -> Result<Option<Device>> {
+        Ok(self.clone().into_array_on(self.device())?.pinning().map(|pinned| pinned.peer()))
+    }
+
+    /// The same values on a stream, or on a device's default stream. Only `Device::Cpu` waits for them.
+    /// In a trace it does nothing.
     pub fn to(&self, stream_or_device: impl Into<Target>) -> Result<Tensor> {
         let (target, this) = (stream_or_device.into(), self.clone());
         match target.open()? {
             _ if self.is_traced() => Ok(this),
-            Some(stream) => Ok(stream.compute(self.tensor_type(), move || this.into_array())),
+            Some(stream) if matches!(&self.0, Repr::Pending(pending) if pending.stream.is(stream)) => Ok(this),
+            Some(stream) => {
+                let (device, gpu) = (stream.device(), stream.gpu.clone());
+                Ok(stream.compute(self.tensor_type(), move || {
+                    let array = this.into_array_on(device)?;
+                    gpu.map_or(Ok(array.clone()), |gpu| gpu.upload(&array))
+                }))
+            }
             None => this.into_array().map(Tensor::from),
         }
     }
@@ -180,7 +195,7 @@ impl Tensor {
     /// The elements in row-major order and this machine's byte order, a bool as 0 or 1. Waits for a stream.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         if self.dtype() == DType::Bool {
-            return ops::cast(self, DType::U8)?.to_bytes();
+            return ops::cast(&self.to(Device::Cpu)?, DType::U8)?.to_bytes();
         }
         self.read(|bytes| {
             let mut copy = reserve(bytes.len())?;
@@ -207,25 +222,28 @@ impl Tensor {
                 dims.extend(array.scalars().map(|value| Dim::from(value.to_extent())));
                 Ok(dims)
             }
-            (Repr::Pending(pending), Some(count)) => Ok(pending.to_dims(count)),
+            (Repr::Pending(pending), Some(count)) => {
+                let bounded = (count == 1).then(|| bounded::as_extent(self, pending)).flatten();
+                Ok(bounded.map_or_else(|| pending.to_dims(count), |extent| vec![extent]))
+            }
             (Repr::Traced(traced), Some(count)) => traced.to_dims(count),
             _ => bail!(NotConcrete, "{ty} is not a short list of sizes"),
         }
     }
 
     fn read<R>(&self, f: impl FnOnce(&[u8]) -> Result<R>) -> Result<R> {
-        let array = evaluate(backend(), &Op::Contiguous, &[self.array()?])?;
+        let array = evaluate(backend(), &Op::Contiguous, &[&*self.array()?])?;
         let (start, width) = (if array.numel() == 0 { 0 } else { array.layout().offset }, array.dtype().size());
         f(&array.bytes()[start * width..][..array.numel() * width])
     }
 
-    pub(crate) fn array(&self) -> Result<&Array> {
-        match &self.0 {
-            Repr::Ready(array) => Ok(array),
-            Repr::Pending(pending) => pending.promise.wait(),
-            Repr::Traced(traced) => {
-                bail!(NotConcrete, "the values of a traced {} are not known until run time", traced.ty)
-            }
+    /// The values on the host.
+    #[inline]
+    pub(crate) fn array(&self) -> Result<Cow<'_, Array>> {
+        if let Repr::Ready(array) = &self.0 {
+            Ok(Cow::Borrowed(array))
+        } else {
+            self.clone().into_array().map(Cow::Owned)
         }
     }
 
@@ -235,13 +253,22 @@ impl Tensor {
         if let Repr::Ready(array) = &mut self.0 { Some(array) } else { None }
     }
 
-    /// Gives up this handle, so that the array is unique if the handle was.
+    /// Gives up this handle, so that the array, which is on the host, is unique if the handle was.
     #[doc(hidden)]
+    #[inline]
     pub fn into_array(self) -> Result<Array> {
+        self.into_array_on(Device::Cpu)
+    }
+
+    /// As [`Tensor::into_array`], but an array on `device` stays there.
+    #[inline]
+    pub(crate) fn into_array_on(self, device: Device) -> Result<Array> {
         match self.0 {
             Repr::Ready(array) => Ok(array),
-            Repr::Pending(pending) => pending.promise.take(),
-            Repr::Traced(_) => self.array().cloned(),
+            Repr::Pending(pending) => pending.take_on(device),
+            Repr::Traced(traced) => {
+                bail!(NotConcrete, "the values of a traced {} are not known until run time", traced.ty)
+            }
         }
     }
 }

@@ -182,7 +182,7 @@ impl Trace {
                 ensure!(Arc::ptr_eq(&traced.trace, self), InvalidArgument, "a tensor of one trace was used in another");
                 Ok(traced.node)
             }
-            _ => Ok(recording.builder.constant(tensor.array()?.clone())),
+            _ => Ok(recording.builder.constant(tensor.array()?.into_owned())),
         };
         tensors.iter().map(node_of).collect()
     }

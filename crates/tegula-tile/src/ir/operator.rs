@@ -39,7 +39,7 @@ classes! {
 
 macro_rules! operators {
     ($kind:ident { $($needs:ident: $($name:ident),+;)* }) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub enum $kind { $($($name,)+)* }
 
         impl $kind {

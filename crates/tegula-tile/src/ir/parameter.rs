@@ -39,6 +39,10 @@ pub struct ElementLayout {
 }
 
 impl ElementLayout {
+    pub fn scalar(dtype: DType) -> Self {
+        tegula_core::with_element!(dtype, T => Self::of::<T>())
+    }
+
     pub(crate) fn of<T: Value>() -> Self {
         let fields = fields::<T>();
         let (dtype, axes) = match fields.first() {

@@ -1,0 +1,71 @@
+//! What the runtime needs of a GPU, so that it builds without the crate that drives one.
+
+use std::any::Any;
+
+use tegula_core::{DType, Result, Scalar};
+use tegula_device::Array;
+use tegula_tile::{Kernel, Schedule};
+
+use crate::Backend;
+
+/// An open GPU.
+pub trait GpuDevice: Send + Sync {
+    /// The name that its driver gives it.
+    fn name(&self) -> String;
+
+    /// The driver's interface, with its version if known.
+    fn driver(&self) -> String;
+
+    /// In bytes, if the driver tells.
+    fn memory(&self) -> Option<u64>;
+
+    fn new_stream(&self) -> Result<Box<dyn GpuStream>>;
+
+    /// A host array with arbitrary contents, which this GPU reads and writes directly.
+    fn pinned(&self, dtype: DType, sizes: &[usize]) -> Result<Array>;
+
+    fn set_memory_limit(&self, bytes: Option<usize>);
+
+    fn trim(&self);
+
+    /// The bytes of its pool that are in use, and those that are cached.
+    fn pool_bytes(&self) -> [usize; 2];
+}
+
+/// A GPU's kernels, queued in order. They take arrays of that GPU, made on any of its streams, and arrays of the host.
+///
+/// An op or a type that the GPU lacks is `Code::Unsupported`.
+pub trait GpuStream: Backend {
+    /// The same view of a copy in the GPU's memory.
+    fn upload(&self, x: &Array) -> Result<Array>;
+
+    /// Fills a contiguous and exclusive host array of the same type. It waits, unless that is pinned for this GPU.
+    fn download(&self, x: &Array, target: &mut Array) -> Result<()>;
+
+    /// As `Op::NonZero`, with a row for every element of the mask, and beside it the number of rows that count.
+    fn padded_nonzero(&self, mask: &Array) -> Result<[Array; 2]>;
+
+    /// Runs a tile kernel on its arguments of each kind, in order. An array that it cannot take as it is gets replaced.
+    fn launch(
+        &self,
+        kernel: (Kernel, Schedule),
+        grid: &[usize],
+        values: &[Vec<Scalar>],
+        arrays: &mut [Array],
+    ) -> Result<()>;
+
+    fn record(&self) -> Result<Box<dyn GpuEvent>>;
+
+    /// Holds back later kernels until the event completes.
+    fn wait(&self, event: &dyn GpuEvent) -> Result<()>;
+
+    /// Waits for all kernels so far, and gives the first error that they met since the last call.
+    fn synchronize(&self) -> Result<()>;
+}
+
+/// A point in the work of a [`GpuStream`].
+pub trait GpuEvent: Any + Send + Sync {
+    fn is_complete(&self) -> bool;
+
+    fn synchronize(&self) -> Result<()>;
+}
