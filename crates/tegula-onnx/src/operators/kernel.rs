@@ -90,7 +90,8 @@ pub fn shaped(name: &str, x: &Tensor, shape: impl Into<Shape>) -> Result<Tensor>
     let (given, wanted) = (x.shape(), shape.into());
     let fits = given.len() == wanted.len() && given.iter().zip(wanted.iter()).all(|(a, b)| a.may_equal(b));
     ensure!(fits, ShapeMismatch, "{name} must have the shape {wanted}, not {given}");
-    if given == wanted { Ok(x.clone()) } else { ops::reshape(&ops::broadcast_to(x, &wanted)?, &wanted) }
+    // Two shapes that broadcast to each other are equal.
+    if given == wanted { Ok(x.clone()) } else { x.broadcast_to(&wanted)?.broadcast_to(given)?.broadcast_to(wanted) }
 }
 
 /// An input of a kernel that has only single precision.

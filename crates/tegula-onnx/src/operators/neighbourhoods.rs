@@ -7,6 +7,9 @@ use tegula_runtime::{Tensor, ops, shape};
 use super::window::Geometry;
 use super::{Call, Operator, one, widened};
 
+/// Bounds the work for each element. Models use 3 or 5.
+const MAX_RESPONSE_SIZE: usize = 1024;
+
 pub const OPERATORS: &[Operator] = &[
     one("Col2Im", 18, |call| widened(call.input(0)?, |columns| fold(call, columns))),
     one("LRN", 1, |call| widened(call.input(0)?, |x| local_response(call, x))),
@@ -36,6 +39,7 @@ fn fold(call: &Call, columns: &Tensor) -> Result<Tensor> {
 fn local_response(call: &Call, x: &Tensor) -> Result<Tensor> {
     let (size, shape) = (call.positive("size", None)?, x.shape());
     ensure!(shape.len() >= 2, ShapeMismatch, "{shape} has no axis of channels");
+    ensure!(size <= MAX_RESPONSE_SIZE, Unsupported, "the size {size} is over the limit of {MAX_RESPONSE_SIZE}");
     let squares = ops::mul(x, x)?.reshape(shape![&shape[0], 1, &shape[1], Shape::from(&shape[2..]).numel()])?;
     let window = Window::default().stride([1]).uneven_padding([(size - 1) / 2, 0], [size / 2, 0]);
     let energy = ops::avg_pool(&squares, [size, 1], &window, true)?.reshape(shape)?;

@@ -31,10 +31,9 @@ pub const OPERATORS: &[Operator] = &[
 
 /// Cuts the last axis but one to `length`, or fills it up with zeros, and gives real numbers an imaginary part.
 fn complex(x: &Tensor, length: &Dim) -> Result<Tensor> {
-    let parts = x.dim(-1)?;
-    let valid = parts.may_equal(&1.into()) || parts.may_equal(&2.into());
-    ensure!(valid, ShapeMismatch, "the last axis of a signal must have extent 1 or 2, not {parts}");
-    ops::pad(x, [0, 0], [length - x.dim(-2)?, Dim::from(2) - parts], PadMode::Constant(0.into()))
+    let parts = x.dim(-1)?.maximum(1).minimum(2);
+    let x = shaped("a real or complex signal", x, x.shape().with(x.rank() - 1, &parts))?;
+    ops::pad(&x, [0, 0], [length - x.dim(-2)?, Dim::from(2) - parts], PadMode::Constant(0.into()))
 }
 
 /// The unscaled transform of `[.., points, 2]`, in double precision.

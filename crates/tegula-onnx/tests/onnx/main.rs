@@ -10,4 +10,5 @@ mod operators;
 #[allow(dead_code)]
 mod proto;
 mod resources;
+mod specialised_operators;
 mod unusual_models;

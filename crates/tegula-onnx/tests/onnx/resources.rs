@@ -21,7 +21,7 @@ pub fn alone(test: impl FnOnce()) {
     assert!(child.status.success() && output.contains("1 passed"), "{}\n{output}\n{errors}", child.status);
 }
 
-fn compilations_in(work: impl FnOnce()) -> u64 {
+pub fn compilations_in(work: impl FnOnce()) -> u64 {
     let before = Counters::read().compilations;
     work();
     Counters::read().compilations - before
