@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use tegula_core::{Result, ensure};
-use tegula_runtime::{Device, RunOptions, check_device, default_device};
+use tegula_runtime::{Device, RunOptions, check_device, default_device, with_threads};
 
 use crate::exec::{Executor, Segment, Slot};
 use crate::file::ModelFile;
@@ -77,11 +77,11 @@ impl Model {
     }
 
     pub(crate) fn prepare(&self, options: &LoadOptions) -> Result<Arc<Segment>> {
-        self.executor(&options.interruption).prepare(&self.graph, self.inputs.declared())
+        self.with_executor(&options.interruption, |executor| executor.prepare(&self.graph, self.inputs.declared()))
     }
 
-    fn executor<'a>(&self, options: &'a RunOptions) -> Executor<'a> {
-        Executor { device: self.device, threads: self.threads, options }
+    fn with_executor<R>(&self, options: &RunOptions, work: impl FnOnce(Executor) -> R) -> R {
+        with_threads(self.threads, || work(Executor { device: self.device, options }))
     }
 
     /// The inputs that a run needs, in order. Those that have an initializer as a default are not among them.
@@ -118,7 +118,7 @@ impl Model {
 
     fn execute(&self, inputs: Vec<Slot>, options: &RunOptions) -> Result<Vec<Value>> {
         let comes_back = self.device != Device::Cpu && !inputs.iter().any(|input| input.value().is_on_gpu());
-        let outputs = self.executor(options).run(&self.graph, inputs)?;
+        let outputs = self.with_executor(options, |executor| executor.run(&self.graph, inputs))?;
         let delivered = |value: &Value| if comes_back { value.moved(&|_| Device::Cpu) } else { Ok(value.clone()) };
         outputs.iter().map(|output| delivered(output.value())).collect()
     }

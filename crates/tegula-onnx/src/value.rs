@@ -95,6 +95,6 @@ impl Display for Value {
 /// Small tensors lie outside the pool, so the memory limit alone would not bound a long list of them.
 pub fn check_sequence_length(length: usize) -> Result<()> {
     const LIMIT: usize = 1 << 20;
-    ensure!(length <= LIMIT, Unsupported, "a sequence of {length} tensors is over the limit of {LIMIT}");
+    ensure!(length <= LIMIT, Unsupported, "a list of {length} values is over the limit of {LIMIT}");
     Ok(())
 }

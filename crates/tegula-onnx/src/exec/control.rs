@@ -101,8 +101,8 @@ pub fn present(inputs: &[Option<Slot>]) -> Result<Vec<Slot>> {
 }
 
 pub fn collect(collectors: &mut [Vec<Tensor>], outputs: Vec<Slot>) -> Result<()> {
+    check_sequence_length(collectors.iter().map(|parts| parts.len() + 1).sum())?;
     for (parts, output) in collectors.iter_mut().zip(outputs) {
-        check_sequence_length(parts.len() + 1)?;
         parts.push(output.value().tensor()?.clone());
     }
     Ok(())

@@ -15,7 +15,7 @@ use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 use tegula_core::{Result, Shape, bail, ensure};
-use tegula_runtime::{Device, RunOptions, Tensor, with_threads};
+use tegula_runtime::{Device, RunOptions, Tensor};
 
 use crate::graph::{Graph, Implementation, Node, ValueId};
 use crate::operators::Body;
@@ -81,7 +81,6 @@ impl<'a> Frame<'a> {
 
 pub struct Executor<'a> {
     pub device: Device,
-    pub threads: usize,
     pub options: &'a RunOptions,
 }
 
@@ -100,8 +99,7 @@ impl Executor<'_> {
             segment.run(&mut frame, self)?;
             position = segment.end + 1;
             if let Some(node) = graph.nodes.get(segment.end) {
-                let results = with_threads(self.threads, || self.run_eagerly(node, &frame))
-                    .and_then(|results| node_outputs(node, results));
+                let results = self.run_eagerly(node, &frame).and_then(|results| node_outputs(node, results));
                 frame.slots.extend(results.map_err(|error| error.context(&node.label))?);
                 frame.release(node.reads(), position);
             }

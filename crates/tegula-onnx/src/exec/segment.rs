@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tegula_core::{Result, Shape};
-use tegula_runtime::{CompileOptions, Model, Tensor, trace};
+use tegula_runtime::{Model, Tensor, trace};
 
 use super::guard::{GuardBuilder, Guards};
 use super::tracer::Tracer;
@@ -73,8 +73,7 @@ impl Segment {
             Ok(outputs.clone())
         })?;
         let guards = tracer.into_guards();
-        let options = CompileOptions::new(executor.device).threads(executor.threads);
-        let model = if outputs.is_empty() { None } else { Some(graph.compile(options)?) };
+        let model = if outputs.is_empty() { None } else { Some(graph.compile(executor.device)?) };
         Ok(Self { end, guards, model, results })
     }
 

@@ -4,6 +4,7 @@ use tegula_core::{DType, Dim, Element, Result, bail, ensure, error};
 use tegula_runtime::{RunOptions, Tensor, ops};
 
 use crate::graph::Node;
+use crate::value::check_sequence_length;
 use crate::{Attributes, ElementType, Value};
 
 /// One node applied to its inputs, which may be concrete or traced. It derefs to the node's [`Attributes`].
@@ -79,6 +80,7 @@ impl Call<'_> {
     pub fn dims(&self, index: usize) -> Result<Vec<Dim>> {
         let values = self.input(index)?;
         ensure!(values.dtype().is_integer(), DTypeMismatch, "input {index} must hold integers, not {}", values.dtype());
+        check_sequence_length(values.shape().numel().as_i64().map_or(0, |count| count as usize))?;
         values.to_dims()
     }
 

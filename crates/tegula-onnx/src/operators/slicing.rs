@@ -31,7 +31,9 @@ fn slice(call: &Call) -> Result<Tensor> {
     let steps = call.numbers(4)?.unwrap_or_else(|| vec![1; starts.len()]);
     let lengths = [starts.len(), ends.len(), axes.len(), steps.len()];
     ensure!(lengths == [starts.len(); 4], ShapeMismatch, "its starts, ends, axes and steps number {lengths:?}");
-    (0..axes.len()).try_fold(call.input(0)?.clone(), |x, i| {
+    let x = call.input(0)?;
+    ensure!(axes.len() <= x.rank(), ShapeMismatch, "it slices {} axes of {}", axes.len(), x.shape());
+    (0..axes.len()).try_fold(x.clone(), |x, i| {
         // Going backward from before the first position takes that position, where Python would take none.
         let start = if steps[i] < 0 { starts[i].maximum(-&x.dim(axes[i])?) } else { starts[i].clone() };
         ops::slice(&x, axes[i], start, &ends[i], steps[i])

@@ -69,6 +69,15 @@ fn absurd_sizes_are_refused() {
 }
 
 #[test]
+fn lists_that_take_no_pool_memory_are_bounded() {
+    for case in ["y = SplitToSequence(wide)", "y = Reshape(one, wide)"] {
+        let main = graph(&["count: int64[1]"], [node("wide = Expand(one, count)"), node(case)], &["y"]);
+        let model = main.weight("one", &[1_i64], &[1]).load().unwrap();
+        assert_refused(model.run(&[vector(&[1_i64 << 21])]), &["node \"y\"", "over the limit"]);
+    }
+}
+
+#[test]
 fn integer_division_never_kills_the_process() {
     for (operator, by_minus_one) in [("Div", i32::MIN), ("Mod", 0)] {
         let divide = node(&format!("y = {operator}(a, b)"));
