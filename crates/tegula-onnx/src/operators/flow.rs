@@ -8,6 +8,9 @@ use crate::exec::Control;
 use crate::value::check_sequence_length;
 use crate::{Attributes, Value};
 
+/// A split into more parts runs eagerly, rather than as one op of the graph for each.
+const MAX_TRACED_PARTS: usize = 1024;
+
 pub const OPERATORS: &[Operator] = &[
     Operator::new("If", 1, Body::Control(Control::If)),
     Operator::new("Loop", 1, Body::Control(Control::Loop)),
@@ -82,7 +85,14 @@ fn split(call: &Call) -> Result<Vec<Value>> {
         (0..extent).step_by(length).map(|start| Dim::from(length.min(extent - start))).collect()
     };
     let drop_axis = given.is_none() && !call.flag_or("keepdims", true)?;
-    let parts = ops::split(x, axis, lengths)?.into_iter();
-    let parts = parts.map(|part| if drop_axis { ops::squeeze(&part, axis) } else { Ok(part) }.map(Value::from));
+    ensure!(lengths.len() <= MAX_TRACED_PARTS || !call.is_traced(), NotConcrete, "it runs eagerly");
+    // One part of the whole length checks that the lengths add up.
+    let (whole, mut start) = (ops::split(x, axis, [lengths.iter().sum::<Dim>()])?.remove(0), Dim::ZERO);
+    let parts = lengths.iter().map(|length| {
+        call.check_interruption()?;
+        let part = ops::narrow(&whole, axis, &start, length)?;
+        start = &start + length;
+        if drop_axis { ops::squeeze(&part, axis) } else { Ok(part) }.map(Value::from)
+    });
     Ok(vec![Value::Sequence(parts.collect::<Result<_>>()?)])
 }

@@ -24,7 +24,9 @@ pub const OPERATORS: &[Operator] = &[
 /// One value, or one for each position of an axis of `x`, as floats that broadcast to it.
 pub fn per_axis(parameter: &Tensor, axis: i64, x: &Tensor) -> Result<Tensor> {
     let parameter = if parameter.dtype().is_float() { parameter.clone() } else { parameter.cast(DType::F32)? };
-    if parameter.shape().numel() == 1 {
+    // Where there is no such axis, one of unknown length can only be right as one value.
+    let count = parameter.shape().numel();
+    if count == 1 || (count.as_i64().is_none() && x.shape().axis(axis).is_err()) {
         as_scalar(&parameter)
     } else {
         along(&parameter, x.shape().axis(axis)?, x.rank())
