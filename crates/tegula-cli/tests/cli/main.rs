@@ -1,0 +1,8 @@
+//! Drives the binary as a user does.
+
+mod bench;
+mod inspect;
+mod models;
+mod npy;
+mod run;
+mod shell;
