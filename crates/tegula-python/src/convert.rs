@@ -1,0 +1,182 @@
+//! Reads the runtime's types from Python's values.
+
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyFloat, PyInt, PyList, PyString, PyTuple};
+use tegula::ops::{Reduction, Window};
+use tegula::{DType, Device, Dim, Extents, Placement, Scalar, ScalarOrTensor, Shape, Target, Tensor};
+use tegula_core::error;
+
+use crate::call::exception;
+use crate::devices::Stream;
+use crate::dim::PyDim;
+use crate::tensor::TensorBase;
+
+pub type Operand = ScalarOrTensor<'static>;
+
+/// As `FromPyObject`, which the orphan rule keeps us from giving to the runtime's types.
+pub trait FromPython: Sized {
+    fn from_python(object: &Bound<'_, PyAny>) -> PyResult<Self>;
+}
+
+pub fn read<T: FromPython>(object: &Bound<'_, PyAny>) -> PyResult<T> {
+    T::from_python(object)
+}
+
+/// Reads an element of a tuple.
+pub fn item<T: FromPython>(tuple: &Bound<'_, PyAny>, index: usize) -> PyResult<T> {
+    let element = tuple.cast::<PyTuple>()?.get_borrowed_item(index)?;
+    read(&element)
+}
+
+macro_rules! conversions {
+    ($($($kind:ty),+ => |$object:ident| $body:expr;)*) => {$($(
+        impl FromPython for $kind {
+            fn from_python($object: &Bound<'_, PyAny>) -> PyResult<Self> {
+                $body
+            }
+        }
+    )+)*};
+}
+
+conversions! {
+    bool, i64, u64, usize, f64, String => |object| object.extract();
+    Device => |object| object.extract::<&str>()?.parse().map_err(exception);
+    DType => |object| dtype(object);
+    Tensor => |object| match object.cast::<TensorBase>() {
+        Ok(tensor) => Ok(tensor.get().tensor(object.py())),
+        Err(_) => read(&arrays(object.py())?.call_method1("copy_of", (object,))?),
+    };
+    Operand => |object| operand(object);
+    Dim => |object| dim(object);
+    Extents => |object| extents(object);
+    Target => |object| match object.cast::<Stream>() {
+        Ok(stream) => Ok((&stream.get().0).into()),
+        Err(_) if object.is_none() => Ok(().into()),
+        Err(_) => read::<Device>(object).map(Target::from),
+    };
+    Placement => |tuple| {
+        Ok(item::<DType>(tuple, 0)?.on(item::<Target>(tuple, 1)?).pinned_for(item::<Target>(tuple, 2)?).into())
+    };
+    Window => |tuple| {
+        let window = Window::default().stride(item::<Vec<usize>>(tuple, 0)?).dilation(item::<Vec<usize>>(tuple, 1)?);
+        let [padding, output_padding] = [2, 3].map(|index| item::<Vec<Dim>>(tuple, index).map(Shape::from));
+        Ok(window.padding(padding?).output_padding(output_padding?).ceil_mode(item(tuple, 4)?))
+    };
+    Reduction => |object| {
+        use Reduction::*;
+        choose(object, &[("sum", Sum), ("prod", Product), ("amax", Max), ("amin", Min)])
+    };
+}
+
+impl<T: FromPython> FromPython for Option<T> {
+    fn from_python(object: &Bound<'_, PyAny>) -> PyResult<Self> {
+        if object.is_none() { Ok(None) } else { read(object).map(Some) }
+    }
+}
+
+/// A list or a tuple, or one item that stands for a list of itself.
+impl<T: FromPython> FromPython for Vec<T> {
+    fn from_python(object: &Bound<'_, PyAny>) -> PyResult<Self> {
+        if is_list(object) { object.try_iter()?.map(|item| read(&item?)).collect() } else { Ok(vec![read(object)?]) }
+    }
+}
+
+pub fn is_list(object: &Bound<'_, PyAny>) -> bool {
+    object.is_instance_of::<PyTuple>() || object.is_instance_of::<PyList>()
+}
+
+/// The module that knows NumPy's ways.
+pub fn arrays(py: Python<'_>) -> PyResult<Bound<'_, PyModule>> {
+    py.import("tegula._arrays")
+}
+
+/// The option that a string names.
+pub fn choose<T: Clone>(name: &Bound<'_, PyAny>, options: &[(&str, T)]) -> PyResult<T> {
+    let name: &str = name.extract()?;
+    options.iter().find(|(known, _)| *known == name).map(|(_, option)| option.clone()).ok_or_else(|| {
+        let known: Vec<&str> = options.iter().map(|(known, _)| *known).collect();
+        exception(error!(InvalidArgument, "{name:?} is not one of {}", known.join(", ")))
+    })
+}
+
+/// Each type by the name that NumPy and PyTorch give it.
+pub const DTYPES: [(&str, DType); 13] = [
+    ("float32", DType::F32),
+    ("int64", DType::I64),
+    ("bool", DType::Bool),
+    ("float16", DType::F16),
+    ("bfloat16", DType::BF16),
+    ("float64", DType::F64),
+    ("int8", DType::I8),
+    ("int16", DType::I16),
+    ("int32", DType::I32),
+    ("uint8", DType::U8),
+    ("uint16", DType::U16),
+    ("uint32", DType::U32),
+    ("uint64", DType::U64),
+];
+
+pub fn dtype_name(dtype: DType) -> &'static str {
+    DTYPES.iter().find(|(_, known)| *known == dtype).expect("every type has a name").0
+}
+
+fn dtype(object: &Bound<'_, PyAny>) -> PyResult<DType> {
+    if object.is_instance_of::<PyString>() {
+        return choose(object, &DTYPES);
+    }
+    choose(&arrays(object.py())?.call_method1("dtype_name", (object,))?, &DTYPES)
+}
+
+/// A number keeps its kind: a bool is not an integer, and an integer does not pass through a float.
+fn operand(object: &Bound<'_, PyAny>) -> PyResult<Operand> {
+    Ok(if let Ok(tensor) = object.cast::<TensorBase>() {
+        tensor.get().tensor(object.py()).into()
+    } else if let Ok(value) = object.cast::<PyBool>() {
+        value.is_true().into()
+    } else if object.is_instance_of::<PyInt>() {
+        let integer = object.extract().map(Scalar::Int).or_else(|_| object.extract().map(Scalar::UInt));
+        integer.map_err(|_| exception(error!(InvalidArgument, "the integer {object} does not fit in 64 bits")))?.into()
+    } else if let Ok(value) = object.cast::<PyFloat>() {
+        value.value().into()
+    } else if let Ok(dim) = object.cast::<PyDim>() {
+        (&dim.get().0).into()
+    } else if object.is_none() {
+        ScalarOrTensor::Absent
+    } else {
+        operand(&arrays(object.py())?.call_method1("number_or_tensor", (object,))?)?
+    })
+}
+
+fn dim(object: &Bound<'_, PyAny>) -> PyResult<Dim> {
+    if let Ok(dim) = object.cast::<PyDim>() {
+        return Ok(dim.get().0.clone());
+    }
+    let Ok(tensor) = object.cast::<TensorBase>() else { return object.extract::<i64>().map(Dim::from) };
+    let tensor = tensor.get().tensor(object.py());
+    if tensor.rank() > 0 || !tensor.dtype().is_integer() {
+        return Err(PyTypeError::new_err(format!("expected an integer, but got {}", tensor.tensor_type())));
+    }
+    Ok(tensor.to_dims().map_err(exception)?.remove(0))
+}
+
+/// Whatever can be told to the op is, so that the op refuses it with its own name and code.
+fn extents(object: &Bound<'_, PyAny>) -> PyResult<Extents> {
+    let append = |extents: Extents, extent: &Bound<'_, PyAny>| {
+        if let Ok(name) = extent.cast::<PyString>() {
+            return Ok(extents.and(name.to_str()?));
+        }
+        if extent.is_instance_of::<PyInt>() && extent.extract::<i64>().is_err() {
+            return Err(exception(match extent.lt(0)? {
+                true => error!(NegativeExtent, "the extent {extent} is negative"),
+                false => error!(SizeOverflow, "the extent {extent} is too large"),
+            }));
+        }
+        Ok(extents.and(operand(extent)?))
+    };
+    if is_list(object) {
+        object.try_iter()?.try_fold(Extents::default(), |extents, extent| append(extents, &extent?))
+    } else {
+        append(Extents::default(), object)
+    }
+}

@@ -1,0 +1,56 @@
+//! `tegula._native`, which only the package in `python/tegula` calls. Signatures, defaults and documentation are there.
+#![cfg(feature = "extension")]
+
+mod call;
+mod convert;
+mod devices;
+mod dim;
+mod dlpack;
+mod models;
+mod ops;
+mod session;
+mod tensor;
+mod trace;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+mod _native {
+    use std::ffi::OsString;
+
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::call::after_fork;
+    #[pymodule_export]
+    use crate::devices::{
+        Event, Stream, counters, default_device, devices, set_default_device, set_memory_limit, set_threads, threads,
+        trim,
+    };
+    #[pymodule_export]
+    use crate::dim::PyDim;
+    #[pymodule_export]
+    use crate::dlpack::{from_capsule, to_capsule};
+    #[pymodule_export]
+    use crate::models::{Classifier, Embedder, Generation, Generator};
+    #[pymodule_export]
+    use crate::ops::{apply, apply_in_place, apply_many};
+    #[pymodule_export]
+    use crate::session::{Cancellation, Session};
+    #[pymodule_export]
+    use crate::tensor::TensorBase;
+    #[pymodule_export]
+    use crate::trace::{Graph, Model, trace};
+
+    /// Runs the `tegula` command, and gives its exit status.
+    #[pyfunction]
+    fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+        py.detach(|| tegula_cli::main(arguments))
+    }
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        crate::call::answer_signals();
+        module.add("VERSION", env!("CARGO_PKG_VERSION"))
+    }
+}

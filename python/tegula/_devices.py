@@ -1,0 +1,36 @@
+import dataclasses
+
+from . import _native
+
+
+@dataclasses.dataclass(frozen=True)
+class DeviceInfo:
+    """A device that is available, with its memory in bytes."""
+
+    name: str
+    memory: int
+    instruction_set: str
+
+
+def devices() -> list[DeviceInfo]:
+    """The devices that are available. The command `tegula devices` also tells why any other is not."""
+    return [DeviceInfo(*device) for device in _native.devices()]
+
+
+@dataclasses.dataclass(frozen=True)
+class Counters:
+    """What the process has done so far. Subtract two readings of a field to see what lay between them."""
+
+    host_waits: int
+    read_backs: int
+    kernel_launches: int
+    compilations: int
+    staged_copies: int
+    copies_on_write: int
+    pool_bytes_in_use: int
+    pool_bytes_cached: int
+
+
+def counters() -> Counters:
+    """The counts as they stand."""
+    return Counters(*_native.counters())

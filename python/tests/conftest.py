@@ -1,0 +1,39 @@
+import json
+import os
+import string
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+os.environ |= {"HF_HUB_OFFLINE": "1", "ORT_DISABLE_TELEMETRY": "1", "TEGULA_POISON": "1"}
+
+REFERENCES = Path(__file__).parents[2] / "crates/tegula-models/tests/models/references.json"
+
+
+def write_tiny_model(folder, name):
+    """One of the networks that the Rust tests use, with random weights, and a token for each letter."""
+    reference = json.loads(REFERENCES.read_text())[name]
+    random, header, data = np.random.default_rng(0), {}, b""
+    for weight, shape in reference["shapes"].items():
+        values = random.normal(len(shape) == 1 and weight.endswith("weight"), 0.2, shape).astype("<f4").tobytes()
+        header[weight] = {"dtype": "F32", "shape": shape, "data_offsets": [len(data), len(data) + len(values)]}
+        data += values
+    encoded = json.dumps(header).encode()
+    (folder / "model.safetensors").write_bytes(len(encoded).to_bytes(8, "little") + encoded + data)
+    (folder / "config.json").write_text(json.dumps(reference["config"]))
+    if name == "vit":
+        (folder / "preprocessor_config.json").write_text('{"image_processor_type": "ViTImageProcessor", "size": 32}')
+        return folder
+    tokens = ["[CLS]", "[PAD]", "[SEP]", "[UNK]", "[MASK]", *string.ascii_lowercase]
+    tokens += [f"w{number}" for number in range(len(tokens), reference["config"]["vocab_size"])]
+    words = {"type": "WordLevel", "vocab": {token: id for id, token in enumerate(tokens)}, "unk_token": "[UNK]"}
+    (folder / "tokenizer.json").write_text(json.dumps({"pre_tokenizer": {"type": "Whitespace"}, "model": words}))
+    template = "{% for message in messages %}{{ message.content }} {% endfor %}z"
+    (folder / "tokenizer_config.json").write_text(json.dumps({"pad_token": "[PAD]", "chat_template": template}))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    return {name: write_tiny_model(tmp_path_factory.mktemp(name), name) for name in ["bert", "llama", "vit"]}

@@ -1,0 +1,70 @@
+import struct
+import zlib
+
+import numpy as np
+import pytest
+
+import tegula
+from tegula.models import Classifier, Embedder, Generator
+
+
+def grey_png(level):
+    def chunk(body):
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    parts = [
+        b"IHDR" + struct.pack(">IIBBBBB", 1, 1, 8, 0, 0, 0, 0),
+        b"IDAT" + zlib.compress(bytes([0, level])),
+        b"IEND",
+    ]
+    return b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, parts))
+
+
+def test_embeddings_keep_their_order(tiny):
+    embedder, texts = Embedder(tiny["bert"]), ["a b c d", "e", "f g"]
+    vectors = embedder.embed(iter(texts))
+    assert vectors.dtype == np.float32 and not np.allclose(vectors[0], vectors[1])
+    np.testing.assert_allclose(vectors, [embedder.embed([text])[0] for text in texts], atol=1e-5)
+    assert not np.allclose(Embedder(str(tiny["bert"]), pooling="cls", threads=1).embed(texts), vectors)
+    with pytest.raises(TypeError, match="list"):
+        embedder.embed("a b")
+
+
+def test_a_long_text_is_cut_with_a_warning(tiny):
+    embedder = Embedder(tiny["bert"], max_length=3)
+    with pytest.warns(UserWarning, match="1 of the texts"):
+        long, short = embedder.embed(["a b c d e", "a b c"])
+    np.testing.assert_allclose(long, short, atol=1e-5)
+    assert embedder.max_length == 3
+
+
+def test_texts_pairs_and_images_are_classified(tiny, tmp_path):
+    (tmp_path / "white.png").write_bytes(grey_png(255))
+    texts = Classifier(tiny["bert"]).classify(["a b", ("a", "c d")])
+    images = Classifier(tiny["vit"]).classify([tmp_path / "white.png", grey_png(255), grey_png(0)])
+    assert texts[0] != texts[1] and images[0][0].score == pytest.approx(images[1][0].score) != images[2][0].score
+    for labels in texts + images:
+        scores = [label.score for label in labels]
+        assert scores == sorted(scores, reverse=True) and sum(scores) == pytest.approx(1)
+
+
+def test_generation_streams_and_outlives_its_generator(tiny):
+    chat = Generator(tiny["llama"]).chat("a b", max_tokens=5, temperature=0)
+    assert (chat.token_ids, chat.finish) == ([], None)
+    assert "".join(chat) and (len(chat.token_ids), chat.finish) == (5, "max_tokens")
+    generator = Generator(tiny["llama"])
+    list(plain := generator.complete("a b z", max_tokens=5, temperature=0))
+    assert plain.token_ids == chat.token_ids
+    sampled = ["".join(generator.complete("a", max_tokens=8, temperature=2, seed=seed)) for seed in [1, 1, 2]]
+    assert sampled[0] == sampled[1] != sampled[2]
+
+
+def test_loading_mistakes_are_errors(tiny, tmp_path):
+    with pytest.raises(tegula.Error, match="absent"):
+        Embedder(tmp_path / "absent")
+    with pytest.raises(tegula.Error, match="nobody/nothing"):
+        Embedder("nobody/nothing", offline=True)
+    with pytest.raises(tegula.Error, match="int8, int4"):
+        Generator(tiny["llama"], quantize="int3")
+    with pytest.raises(TypeError, match="colour"):
+        Generator(tiny["llama"], colour="red")

@@ -1,0 +1,54 @@
+import os
+import runpy
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tegula.models import Embedder
+
+EXAMPLE = Path(__file__).parents[1] / "examples/ray_embed.py"
+
+
+@pytest.fixture
+def local_ray(tmp_path, monkeypatch):
+    """A cluster of our own on the loopback interface, which contacts nothing else."""
+    # Without a cluster file, Ray asks the clouds' metadata addresses where it is, even with usage statistics off.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    import ray
+
+    ray.init("local", num_cpus=4, num_gpus=0, resources={"TPU": 0}, include_dashboard=False, object_store_memory=2**28)
+    yield
+    ray.shutdown()
+
+
+def test_each_row_comes_out_once_though_a_worker_is_killed(local_ray, tiny, tmp_path):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    texts = [" ".join(chr(ord("a") + int(digit)) for digit in str(number)) for number in range(4096)]
+    table = pa.table({"id": range(len(texts)), "text": texts})
+    (tmp_path / "texts").mkdir()
+    for start in range(0, len(texts), 512):
+        pq.write_table(table.slice(start, 512), tmp_path / f"texts/{start}.parquet")
+
+    embed_dataset = runpy.run_path(EXAMPLE)["embed_dataset"]
+    killed = tmp_path / "killed"
+
+    class Mortal(embed_dataset.__globals__["Embed"]):
+        def __call__(self, batch):
+            if 2400 in batch["id"] and not killed.exists():
+                killed.touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+            return super().__call__(batch)
+
+    embed_dataset.__globals__["Embed"] = Mortal
+    embed_dataset(str(tmp_path / "texts"), str(tmp_path / "out"), str(tiny["bert"]), "text", workers=2, threads=1)
+
+    rows = sorted(pq.read_table(tmp_path / "out").to_pylist(), key=lambda row: row["id"])
+    assert killed.exists() and [(row["id"], row["text"]) for row in rows] == list(enumerate(texts))
+    np.testing.assert_allclose([row["embedding"] for row in rows], Embedder(tiny["bert"]).embed(texts), atol=1e-5)
