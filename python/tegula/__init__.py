@@ -16,9 +16,11 @@ from ._native import (
     Event,
     Stream,
     default_device,
+    set_cpu_fallback,
     set_default_device,
     set_memory_limit,
     set_threads,
+    synchronize,
     threads,
     trim,
 )
@@ -47,8 +49,8 @@ __all__ = [
     "InferenceSession", "Model", "ModelMetadata", "NodeArg", "RunOptions", "SessionOptions", "Status", "Stream",
     "Tensor", "TensorSpec", "bfloat16", "bool", "counters", "default_device", "devices", "float16", "float32",
     "float64", "from_dlpack", "get_available_providers", "get_device", "int8", "int16", "int32", "int64", "models",
-    "ops", "set_default_device", "set_default_logger_severity", "set_memory_limit", "set_threads", "tensor", "threads",
-    "trace", "trim", "uint8", "uint16", "uint32", "uint64",
+    "ops", "set_cpu_fallback", "set_default_device", "set_default_logger_severity", "set_memory_limit", "set_threads",
+    "synchronize", "tensor", "threads", "trace", "trim", "uint8", "uint16", "uint32", "uint64",
 ]  # fmt: skip
 __all__ += ops.__all__
 

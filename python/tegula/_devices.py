@@ -27,8 +27,11 @@ class Counters:
     compilations: int
     staged_copies: int
     copies_on_write: int
+    cpu_fallbacks: int
     pool_bytes_in_use: int
     pool_bytes_cached: int
+    gpu_bytes_in_use: int
+    gpu_bytes_cached: int
 
 
 def counters() -> Counters:

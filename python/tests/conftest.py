@@ -28,7 +28,9 @@ def write_tiny_model(folder, name):
     tokens = ["[CLS]", "[PAD]", "[SEP]", "[UNK]", "[MASK]", *string.ascii_lowercase]
     tokens += [f"w{number}" for number in range(len(tokens), reference["config"]["vocab_size"])]
     words = {"type": "WordLevel", "vocab": {token: id for id, token in enumerate(tokens)}, "unk_token": "[UNK]"}
-    (folder / "tokenizer.json").write_text(json.dumps({"pre_tokenizer": {"type": "Whitespace"}, "model": words}))
+    ends = {"type": "BertProcessing", "cls": ["[CLS]", 0], "sep": ["[SEP]", 2]} if name == "bert" else None
+    tokenizer = {"pre_tokenizer": {"type": "Whitespace"}, "model": words, "post_processor": ends}
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     template = "{% for message in messages %}{{ message.content }} {% endfor %}z"
     (folder / "tokenizer_config.json").write_text(json.dumps({"pad_token": "[PAD]", "chat_template": template}))
     return folder

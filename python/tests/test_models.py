@@ -31,11 +31,11 @@ def test_embeddings_keep_their_order(tiny):
 
 
 def test_a_long_text_is_cut_with_a_warning(tiny):
-    embedder = Embedder(tiny["bert"], max_length=3)
+    embedder = Embedder(tiny["bert"], max_length=5)
     with pytest.warns(UserWarning, match="1 of the texts"):
         long, short = embedder.embed(["a b c d e", "a b c"])
     np.testing.assert_allclose(long, short, atol=1e-5)
-    assert embedder.max_length == 3
+    assert embedder.max_length == 5
 
 
 def test_texts_pairs_and_images_are_classified(tiny, tmp_path):

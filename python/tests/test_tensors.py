@@ -95,6 +95,7 @@ def test_only_reading_waits_for_a_stream():
     assert isinstance(filled.shape[0], tg.Dim) and tg.counters().host_waits == waits
     assert filled.to(other).tolist() == [[7, 7]] * 3 and len(filled) == 3
     done.synchronize()
+    tg.synchronize("cpu")
     assert done.is_complete()
 
 

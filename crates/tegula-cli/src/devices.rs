@@ -13,6 +13,7 @@ pub fn execute(json: bool) -> Result<()> {
             Ok(info) => json!({
                 "name": name,
                 "available": true,
+                "description": info.name,
                 "memory_bytes": info.memory,
                 "instruction_set": info.instruction_set,
                 "threads": info.threads,
@@ -22,7 +23,10 @@ pub fn execute(json: bool) -> Result<()> {
         return Ok(print::line(json!({ "devices": described.collect::<Vec<_>>() }))?);
     }
     let rows = devices.map(|(name, info)| match info {
-        Ok(info) => [name, format!("{}, {}, {} threads", ByteSize(info.memory), info.instruction_set, info.threads)],
+        Ok(info) => {
+            let kind = if name == "cpu" { format!("{} threads", info.threads) } else { info.name };
+            [name, format!("{kind}, {}, {}", ByteSize(info.memory), info.instruction_set)]
+        }
         Err(reason) => [name, reason.to_string()],
     });
     Ok(print::table([Align::Left; 2], rows)?)

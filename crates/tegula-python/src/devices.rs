@@ -11,7 +11,7 @@ pub fn device_or_default(object: &Bound<'_, PyAny>) -> PyResult<Device> {
     let named: Option<Device> = read(object)?;
     let device = compute(object.py(), || {
         let device = named.map_or_else(tegula::default_device, Ok)?;
-        device.check().map(|()| device)
+        tegula_runtime::check_device(device).map(|()| device)
     })?;
     if device != Device::Cpu {
         note_background_work();
@@ -111,6 +111,18 @@ pub fn trim(py: Python<'_>, device: &str) -> PyResult<()> {
     compute(py, || tegula::trim(device.parse()?))
 }
 
+/// As `Stream.synchronize`, for a device's default stream.
+#[pyfunction]
+pub fn synchronize(py: Python<'_>, device: &str) -> PyResult<()> {
+    compute(py, || tegula::synchronize(device.parse()?))
+}
+
+/// Lets an op that a GPU lacks run on the CPU instead of failing, as `TEGULA_CPU_FALLBACK=1` does.
+#[pyfunction]
+pub fn set_cpu_fallback(allowed: bool) {
+    tegula::set_cpu_fallback(allowed);
+}
+
 /// The name, memory and instruction set of each device that is available.
 #[pyfunction]
 pub fn devices(py: Python<'_>) -> PyResult<Vec<(String, u64, String)>> {
@@ -121,7 +133,7 @@ pub fn devices(py: Python<'_>) -> PyResult<Vec<(String, u64, String)>> {
 
 /// In the order of the fields of `tegula.Counters`.
 #[pyfunction]
-pub fn counters(py: Python<'_>) -> PyResult<[u64; 8]> {
+pub fn counters(py: Python<'_>) -> PyResult<[u64; 11]> {
     compute(py, || Ok(Counters::read())).map(|now| {
         [
             now.host_waits,
@@ -130,8 +142,11 @@ pub fn counters(py: Python<'_>) -> PyResult<[u64; 8]> {
             now.compilations,
             now.staged_copies,
             now.copies_on_write,
+            now.cpu_fallbacks,
             now.pool_bytes_in_use,
             now.pool_bytes_cached,
+            now.gpu_bytes_in_use,
+            now.gpu_bytes_cached,
         ]
     })
 }

@@ -24,8 +24,8 @@ mod _native {
     use crate::call::after_fork;
     #[pymodule_export]
     use crate::devices::{
-        Event, Stream, counters, default_device, devices, set_default_device, set_memory_limit, set_threads, threads,
-        trim,
+        Event, Stream, counters, default_device, devices, set_cpu_fallback, set_default_device, set_memory_limit,
+        set_threads, synchronize, threads, trim,
     };
     #[pymodule_export]
     use crate::dim::PyDim;
