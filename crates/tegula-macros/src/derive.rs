@@ -22,14 +22,13 @@ pub fn expand(item: DeriveInput) -> Result<TokenStream> {
 
     let private = quote!(::tegula::tile::__private);
     let (mut zeros, mut zipped) = (vec![], vec![]);
-    let [other, offset, visitor] = ["other", "offset", "visitor"].map(|name| quote::format_ident!("{name}"));
     for field in &fields.named {
         let (member, ty) = (&field.ident, &field.ty);
         let value = quote_spanned!(ty.span()=> <#ty as ::tegula::tile::Value>);
         zeros.push(quote!(#member: #value::ZERO));
         zipped.push(quote! {
             #member: #value::zip_fields(
-                self.#member, #other.#member, #offset + ::core::mem::offset_of!(Self, #member), #visitor,
+                self.#member, other.#member, offset + ::core::mem::offset_of!(Self, #member), visitor,
             )
         });
     }
@@ -44,7 +43,7 @@ pub fn expand(item: DeriveInput) -> Result<TokenStream> {
             const PLAIN: bool = false;
 
             #[inline(always)]
-            fn zip_fields(self, #other: Self, #offset: usize, #visitor: &mut impl #private::FieldVisitor) -> Self {
+            fn zip_fields(self, other: Self, offset: usize, visitor: &mut impl #private::FieldVisitor) -> Self {
                 Self { #(#zipped),* }
             }
         }

@@ -65,8 +65,10 @@ pub fn expand(item: ItemFn) -> Result<TokenStream> {
                 let _: #private::stage::Staged<()> = { #ir_body };
             }
 
-            let kernel = #private::Kernel::new(#label, __entry #instance, __stage #instance);
-            ::core::convert::From::from(#private::Call { kernel, arguments: ::std::vec![#(#arguments),*] })
+            ::core::convert::From::from(#private::Call {
+                kernel: #private::Kernel::new(#label, __entry #instance, __stage #instance),
+                arguments: ::std::vec![#(#arguments),*],
+            })
         }
     })
 }
@@ -95,6 +97,8 @@ fn parameter(input: &FnArg, index: usize, staged: &TokenStream, task: &Ident) ->
         argument: quote!(#private::Argument::#access(#name)),
         bind: quote_spanned!(ty.span()=> let #mutability #bound: #array = #task.array(#index, #writable);),
         pass: quote!(&#mutability #bound),
-        declare: quote_spanned!(ty.span()=> let #staged: #staged_ty = #private::stage::array_parameter(#label, #writable);),
+        declare: quote_spanned! {ty.span()=>
+            let #staged: #staged_ty = #private::stage::array_parameter(#label, #writable);
+        },
     })
 }

@@ -3,10 +3,7 @@
 use proc_macro2::{TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{
-    Expr, ExprCall, ExprMethodCall, GenericArgument, Ident, Path, PathArguments, Result, parse_quote,
-    parse_quote_spanned,
-};
+use syn::{Expr, ExprCall, ExprMethodCall, GenericArgument, Ident, Path, PathArguments, Result, parse_quote_spanned};
 
 use super::expression::marker;
 use super::{Origin, Translator, block_name, refuse, ungrouped};
@@ -79,7 +76,7 @@ impl Translator {
         {
             // An expression infers the `T` of `Vec3::new`, where a type would take its default.
             if owner.arguments.is_none() && ["Vec2", "Vec3", "Vec4", "Quat"].iter().any(|name| owner.ident == name) {
-                owner.arguments = PathArguments::AngleBracketed(parse_quote!(<_>));
+                owner.arguments = PathArguments::AngleBracketed(parse_quote_spanned!(span=> <_>));
             }
             let support = self.support(span);
             return quote_spanned!(span=> <#support::Staged<#root #(#segments)::*>>::#last);
@@ -154,11 +151,14 @@ impl Translator {
         let last = path.segments.last_mut().expect("a path has a segment");
         match (&mut last.arguments, last.ident == "full") {
             (PathArguments::AngleBracketed(generics), _) => {
-                generics.args.extend(std::iter::repeat_n::<GenericArgument>(parse_quote!(_), 1 + values.len()));
+                let inferred: GenericArgument = parse_quote_spanned!(span=> _);
+                generics.args.extend(vec![inferred; 1 + values.len()]);
                 return values.iter().map(|value| self.exact(value)).collect();
             }
             (_, true) => *path = parse_quote_spanned!(span=> #private::full_of),
-            (arguments, false) if !has_type => *arguments = PathArguments::AngleBracketed(parse_quote!(::<f32, _>)),
+            (arguments, false) if !has_type => {
+                *arguments = PathArguments::AngleBracketed(parse_quote_spanned!(span=> ::<f32, _>))
+            }
             (_, false) => {}
         }
         values.iter().map(|value| if has_type { self.expression(value) } else { self.untyped(value) }).collect()

@@ -112,7 +112,7 @@ impl Translator {
         if let Expr::Const(assertion) = expr {
             return Ok(if self.on_cpu() { quote!(#assertion;) } else { quote!() });
         }
-        let (tokens, support) = (self.expression(expr)?, self.support(expr.span()));
+        let (tokens, support) = (self.untyped(expr)?, self.support(expr.span()));
         let is_unit = is_unit || matches!(expr, Expr::Loop(_)) || never_ends(expr);
         Ok(if is_unit && !self.on_cpu() { quote!(let _: #support::Staged<()> = #tokens;) } else { quote!(#tokens;) })
     }

@@ -44,6 +44,7 @@ pub fn integer<T: Primitive, Key: IntegerLiteral<T>>(value: i128, key: Key) -> S
 }
 
 pub fn wide_integer(value: i128) -> Staged<i64> {
+    check_range(value, DType::I64);
     constant(cpu::wide_integer(value))
 }
 

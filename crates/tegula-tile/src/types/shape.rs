@@ -42,7 +42,10 @@ macro_rules! loops {
 }
 
 macro_rules! shapes {
-    ($($(#[$doc:meta])* $name:ident, $rank:literal, $($i:ident < $extent:ident),+; $last:ident; within $($array_rank:literal)+;)*) => {$(
+    ($(
+        $(#[$doc:meta])*
+        $name:ident, $rank:literal, $($i:ident < $extent:ident),+; $last:ident; within $($array_rank:literal)+;
+    )*) => {$(
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, Default)]
         pub struct $name<$(const $extent: usize),+>;

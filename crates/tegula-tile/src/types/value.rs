@@ -14,7 +14,7 @@ use super::operands::Composite;
 /// Use the derive. `zip_fields` visits each scalar at its true offset, and a `PLAIN` type has no invalid bit pattern.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be an element or an argument of a kernel",
-    note = "values are `bool`, fixed-size numbers, vectors, matrices, quaternions, arrays, and structs that derive `Value`"
+    note = "values are `bool`, numbers, vectors, matrices, quaternions, arrays, and structs that derive `Value`"
 )]
 pub unsafe trait Value: Copy + Send + Sync + 'static {
     /// The scalar type of the components, which is what a number beside this value is taken to be.

@@ -7,6 +7,7 @@ macro_rules! as_in_rust {
     ($($name:ident($n:ident) $body:block)*) => {$(
         #[test]
         fn $name() {
+            #[allow(clippy::mut_range_bound)]
             fn rust($n: i32) -> i32 $body
 
             #[func]
@@ -163,6 +164,20 @@ fn tiles_are_values_and_helpers_can_borrow_them() {
     let mut out = Tensor::blank(DType::F32, &[2, 3]);
     run(2, &mut out).blocks(&[1]);
     assert_eq!(out.to_vec::<f32>(), [8.0, 16.0, 24.0, 19.0, 37.0, 0.0]);
+}
+
+#[test]
+fn generated_code_captures_no_name_of_the_users() {
+    #[kernel]
+    fn run(kernel: &Array<i32, 1>, task: i32, arguments: i32, bound0: &mut Array<i32, 1>) {
+        let (__value1, __return, __block) = (kernel[0], task, arguments);
+        let [i] = tile::position();
+        bound0[i] += 2 * __value1 + __return - __block;
+    }
+
+    let mut out = Tensor::of(&[1]);
+    run(&Tensor::of(&[10]), 300, 4000, &mut out).elements(&[1]);
+    assert_eq!(out.to_vec::<i32>(), [-3679]);
 }
 
 #[test]

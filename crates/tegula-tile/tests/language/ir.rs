@@ -31,7 +31,8 @@ fn the_verifier_refuses_damage() {
     fn position(program: &Program, wanted: fn(&Op) -> bool) -> usize {
         program.body.instructions.iter().position(|instruction| wanted(&instruction.op)).unwrap()
     }
-    let damages: [(&str, fn(&mut Program)); 6] = [
+    type Damage = fn(&mut Program);
+    let damages: [(&str, Damage); 6] = [
         ("undefined register", |program| _ = program.body.instructions.remove(0)),
         ("defines a register again", |program| {
             program.body.instructions.insert(1, program.body.instructions[1].clone())

@@ -166,7 +166,9 @@ cases! {
     view_slices_reversed(a: f32, 3) -> (out: f32, 2) {
         put(out, a.load([2, 4, 5], [0, 0, 0]).pick(0, -1).slice([4, 2], [-1, 1], [-1, 2]))
     }
-    slice_indexed_wraps(a: f32, 2; indices: i32, 1) -> (out: f32, 2) { put(out, a.load([4, 3], [0, 0]).gather(0, indices.load(5, 0))) }
+    slice_indexed_wraps(a: f32, 2; indices: i32, 1) -> (out: f32, 2) {
+        put(out, a.load([4, 3], [0, 0]).gather(0, indices.load(5, 0)))
+    }
     squeeze_one_axis(a: f32, 4) -> (out: f32, 3) { put(out, a.load([1, 3, 1, 2], [0; 4]).squeeze(2)) }
     reshape_inferred(a: i32, 2) -> (out: i32, 3) { put(out, a.load([3, 4], [0, 0]).reshape([2, 3, 2])) }
     transpose_3x5(a: f32, 2) -> (out: f32, 2) { put(out, a.load([3, 5], [0, 0]).transpose()) }
@@ -251,13 +253,19 @@ cases! {
     cholesky_solve_two_rhs(a: f64, 2; b: f64, 2) -> (out: f64, 2) {
         put(out, a.load([4, 4], [0, 0]).cholesky_solve(b.load([4, 2], [0, 0])))
     }
-    lower_solve_vector(a: f32, 2; b: f32, 1) -> (out: f32, 1) { put(out, a.load([4, 4], [0, 0]).solve_lower(b.load(4, 0))) }
+    lower_solve_vector(a: f32, 2; b: f32, 1) -> (out: f32, 1) {
+        put(out, a.load([4, 4], [0, 0]).solve_lower(b.load(4, 0)))
+    }
     upper_solve_inplace(a: f32, 2) -> (b: f32, 2) {
         let x = a.load([3, 3], [0, 0]).solve_upper(b.load([3, 2], [0, 0]));
         put(b, x)
     }
-    lu_pivoting(a: f64, 2) -> (lu: f64, 2; pivots: i32, 1; info: i32, 1) { put_factors(lu, pivots, info, a.load([4, 4], [0, 0]).lu()) }
-    lu_singular(a: f32, 2) -> (lu: f32, 2; pivots: i32, 1; info: i32, 1) { put_factors(lu, pivots, info, a.load([3, 3], [0, 0]).lu()) }
+    lu_pivoting(a: f64, 2) -> (lu: f64, 2; pivots: i32, 1; info: i32, 1) {
+        put_factors(lu, pivots, info, a.load([4, 4], [0, 0]).lu())
+    }
+    lu_singular(a: f32, 2) -> (lu: f32, 2; pivots: i32, 1; info: i32, 1) {
+        put_factors(lu, pivots, info, a.load([3, 3], [0, 0]).lu())
+    }
     ldlt_two_by_two_pivot(a: f64, 2) -> (ld: f64, 2; pivots: i32, 1; info: i32, 1) {
         put_factors(ld, pivots, info, a.load([4, 4], [0, 0]).ldlt())
     }

@@ -1,0 +1,4 @@
+//! Kernels as ops. The language itself is tested in `tegula-tile`.
+
+mod launch;
+mod outside;

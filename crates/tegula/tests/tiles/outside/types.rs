@@ -1,0 +1,48 @@
+//! What rustc's type checker refuses.
+#![allow(unused)]
+
+use tegula::tile::{self, Array, Value, Vec2, Vec3};
+
+#[derive(Clone, Copy, Value)]
+#[repr(C)]
+struct Body {
+    mass: f32,
+}
+
+fn plain(x: f32) -> f32 {
+    x
+}
+
+#[tegula::kernel]
+fn wrong_shapes(x: &Array<f32, 1>) {
+    x.load(4, 0) + x.load(8, 0); //~ tiles must have one shape
+    tile::ones([2, 3]).matmul(tile::ones([4, 2])); //~ expected `3`, found `4`
+    x.load([2, 2], 0); //~ has more axes than the 1 that there are here
+    tile::ones([2, 3]).sum_axis(2); //~ has no axis 2
+}
+
+#[tegula::kernel]
+fn wrong_composites(v: Vec2, body: Body) {
+    tile::full::<Vec2<f64>>(4, v); //~ cannot fill a tile of
+    tile::full::<Vec3>(4, v); //~ cannot fill a tile of
+    tile::full::<f32>(4, body); //~ cannot fill a tile of
+    tile::full::<Body>(4, 1.0); //~ cannot fill a tile of
+}
+
+#[tegula::kernel]
+fn no_promotion(x: &Array<f32, 1>, n: i32) {
+    x.load(4, 0) * n; //~ nothing is promoted
+    n.exp(); //~ not defined for elements of type `i32`
+}
+
+#[tegula::kernel]
+fn read_only(x: &Array<f32, 1>) {
+    x[0] = 1.0; //~ cannot borrow `*x` as mutable
+}
+
+#[tegula::kernel]
+fn not_a_helper(x: f32) {
+    plain(x); //~ `plain`
+}
+
+fn main() {}
