@@ -170,6 +170,7 @@ impl Window {
     }
 }
 
+#[expect(clippy::needless_range_loop, reason = "`axis` indexes several arrays")]
 impl<T: Value, const RANK: usize> Array<'_, T, RANK> {
     #[inline(always)]
     fn address(&self, index: [i32; RANK]) -> Option<*mut u8> {
@@ -276,7 +277,7 @@ impl<T: Value, const RANK: usize> Array<'_, T, RANK> {
             }
             for (i, slot) in row.iter_mut().enumerate() {
                 // SAFETY: the window's rows lie within the array.
-                slot.write(unsafe { self.visit(address.add(i * stride), Action::Read, padding, padding) });
+                slot.write(unsafe { self.visit(address.wrapping_add(i * stride), Action::Read, padding, padding) });
             }
         });
     }
@@ -297,7 +298,7 @@ impl<T: Value, const RANK: usize> Array<'_, T, RANK> {
             }
             for (i, &value) in row.iter().enumerate() {
                 // SAFETY: the window's rows lie within the array.
-                unsafe { self.visit(address.add(i * stride), Action::Write, value, value) };
+                unsafe { self.visit(address.wrapping_add(i * stride), Action::Write, value, value) };
             }
         });
     }

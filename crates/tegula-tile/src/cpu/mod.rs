@@ -7,7 +7,7 @@
 pub mod array;
 pub mod execute;
 pub mod fft;
-pub mod matmul;
+pub mod linear;
 mod racy;
 pub mod reduce;
 pub mod sort;

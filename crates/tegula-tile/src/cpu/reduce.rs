@@ -4,7 +4,7 @@ use crate::types::shape::{HasAxis, TileShape};
 use crate::types::tile::Tile;
 use crate::types::value::Value;
 
-/// Folds the `len` elements. `len` is a constant to the caller, so that only one of the arms remains.
+/// The length is a constant to the caller, so only one of the arms remains.
 #[inline(always)]
 pub fn all<T: Value>(elements: &[T], combine: &impl Fn(T, T) -> T) -> T {
     match elements.len() {

@@ -30,7 +30,8 @@ pub fn from_fn<T: Value, S: TileShape>(_shape: S, element: impl FnMut(S::Index) 
         cpu: Tile::from_fn(element),
         ir: {
             let mut element = element;
-            stage::tiles::generate::<S, _, _>(|i| element(Staged::holding(stage::tiles::unflatten(S::EXTENTS, i.register()))))
+            let index = |i: Staged<i32>| Staged::holding(stage::tiles::unflatten(S::EXTENTS, i.register()));
+            stage::tiles::generate::<S, _, _>(|position| element(index(position)))
         },
     )
 }
@@ -65,7 +66,8 @@ fn convert<T: Value, V: Fill<T>>(value: V) -> T {
             Some(copies) => {
                 let (scalar, zero) = (builder::cast(value.register(), T::Component::DTYPE), T::Component::ZERO);
                 let zero = stage::operators::constant(zero).register();
-                Staged::holding((0..fields::<T>().len()).map(|field| if field < copies { scalar } else { zero }).collect())
+                let fields = (0..fields::<T>().len()).map(|field| if field < copies { scalar } else { zero });
+                Staged::holding(fields.collect())
             }
         },
     )

@@ -23,6 +23,10 @@ impl<T: Float, const N: usize> Tile2<T, N, N> {
     pub fn cholesky(&self) -> Self {
         // In the transpose, the column that a step needs is a row.
         let mut upper = self.transpose();
+        on_cpu!({
+            cpu::linear::cholesky_upper(&mut upper);
+            return upper.transpose();
+        });
         for k in 0..N {
             let root = upper.at([k, k]).sqrt();
             let row = tile::from_fn(N, |[j]| if j == k { root } else { upper.at([k, j]) / root });

@@ -27,8 +27,8 @@ pub fn within<const RANK: usize>(index: [i32; RANK], extents: [i32; RANK]) -> bo
             let unsigned = |coordinate| builder::cast(coordinate, DType::U32);
             let axes = index.registers().into_iter().zip(extents.registers());
             let inside = axes.map(|(i, extent)| builder::compare(Compare::Lt, unsigned(i), unsigned(extent)));
-            let all = inside.fold(builder::constant(DType::Bool, true.into()), |a, b| builder::binary(Binary::And, a, b));
-            Staged::holding(vec![all])
+            let yes = builder::constant(DType::Bool, true.into());
+            Staged::holding(vec![inside.fold(yes, |a, b| builder::binary(Binary::And, a, b))])
         },
     )
 }

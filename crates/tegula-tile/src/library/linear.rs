@@ -18,7 +18,7 @@ impl<T: Float, const M: usize, const N: usize> Tile2<T, M, N> {
     /// tile's type and as `f32`.
     pub fn add_matmul<A: Float, B: Float, const K: usize>(&mut self, a: Tile2<A, M, K>, b: Tile2<B, K, N>) {
         primitive!(
-            cpu: cpu::matmul::accumulate(self, &a, &b),
+            cpu: cpu::linear::accumulate(self, &a, &b),
             ir: {
                 stage::staged::mutate(Op::Matmul, &[self.register(), a.register(), b.register()]);
                 stage::staged::unit()
@@ -69,6 +69,7 @@ impl<T: Float, const N: usize> Tile2<T, N, N> {
 
     /// Solves a triangular system whose columns are this tile's rows, which is the order in which they are needed.
     fn substitute<S: RightHandSide<N>>(&self, mut x: Tile<T, S>, forward: bool) -> Tile<T, S> {
+        on_cpu!(return cpu::linear::substitute(self, &x, forward));
         let width = S::LEN / N;
         for step in 0..N {
             let k = if forward { step } else { N - 1 - step };

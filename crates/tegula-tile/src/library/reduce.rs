@@ -25,13 +25,19 @@ impl<T: Value, S: TileShape> Tile<T, S> {
     {
         primitive!(
             cpu: cpu::reduce::axis(self, &combine),
-            ir: stage::tiles::combine(Op::Reduce { extent: S::EXTENT, inner: S::STRIDE }, self, S::Removed::EXTENTS, combine),
+            ir: {
+                let op = Op::Reduce { extent: S::EXTENT, inner: S::STRIDE };
+                stage::tiles::combine(op, self, S::Removed::EXTENTS, combine)
+            },
         )
     }
 
     /// Each element combined with all that come before it in row-major order.
     pub fn scan(&self, combine: impl Fn(T, T) -> T) -> Self {
-        primitive!(cpu: cpu::reduce::scan(self, &combine), ir: stage::tiles::combine(Op::Scan, self, S::EXTENTS, combine))
+        primitive!(
+            cpu: cpu::reduce::scan(self, &combine),
+            ir: stage::tiles::combine(Op::Scan, self, S::EXTENTS, combine),
+        )
     }
 }
 
@@ -76,7 +82,7 @@ macro_rules! extremes {
         /// NaN is skipped, unless there is nothing else.
         #[library]
         impl<T: Number, S: TileShape> Tile<T, S> {
-            #[doc = concat!("The ", $word, " element. With an argument, this is the operation on each element instead.")]
+            #[doc = concat!("The ", $word, " element. With an argument, it works on each element instead.")]
             pub fn $all(&self) -> T {
                 self.reduce(|a, b| a.$all(b))
             }

@@ -27,7 +27,8 @@ pub fn dot_components<T: Value>(a: T, b: T) -> T::Component {
             products.0.unwrap_or(Value::ZERO)
         },
         ir: {
-            let products = a.registers().into_iter().zip(b.registers()).map(|(a, b)| builder::binary(Binary::Mul, a, b));
+            let pairs = a.registers().into_iter().zip(b.registers());
+            let products = pairs.map(|(a, b)| builder::binary(Binary::Mul, a, b));
             let sum = products.reduce(|sum, product| builder::binary(Binary::Add, sum, product));
             sum.map_or_else(stage::control::never, |sum| Staged::holding(vec![sum]))
         },

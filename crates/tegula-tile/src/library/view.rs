@@ -208,6 +208,7 @@ impl<T: Value, S: TileShape<Index = [i32; RANK]>, const RANK: usize> Tile<T, S> 
 impl<T: Value, const M: usize, const N: usize> Tile2<T, M, N> {
     /// Rows for columns.
     pub fn transpose(&self) -> Tile2<T, N, M> {
+        on_cpu!(return cpu::linear::transpose(self));
         tile::from_fn([N, M], |[i, j]| self.at([j, i]))
     }
 }
