@@ -27,3 +27,7 @@
 
 pub use tegula_runtime::Launch;
 pub use tegula_tile::language::*;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/tiles.md")]
+struct Tutorial;
