@@ -1,0 +1,121 @@
+//! What a driver implements. Pooling, ordering between streams and checks of arguments all happen above it.
+#![allow(unsafe_code)]
+
+use std::any::Any;
+use std::sync::Arc;
+
+use tegula_core::Result;
+
+use super::Info;
+use super::gemm::Product;
+use crate::lower::{Block, Target};
+
+/// Something of a driver's own: memory, a compiled kernel or a graph. Dropping the last handle frees it.
+#[derive(Clone)]
+pub struct Handle(Arc<dyn Any + Send + Sync>);
+
+impl Handle {
+    pub fn new(object: impl Any + Send + Sync) -> Self {
+        Self(Arc::new(object))
+    }
+
+    pub fn get<T: Any>(&self) -> &T {
+        self.0.downcast_ref().expect("a handle returns to the driver that made it")
+    }
+}
+
+/// A range of bytes of device memory.
+#[derive(Clone)]
+pub struct Span {
+    pub memory: Handle,
+    pub offset: usize,
+    pub len: usize,
+}
+
+pub struct Dispatch {
+    pub module: Handle,
+    pub blocks: u32,
+    /// One for each page of each of the kernel's bindings.
+    pub bindings: Vec<Span>,
+    pub words: Vec<u32>,
+}
+
+/// Work that involves no host memory, and so can be replayed.
+pub enum Command {
+    Dispatch(Dispatch),
+    Copy { to: Span, from: Span },
+    Product(Product),
+    Graph(Handle),
+}
+
+pub trait Driver: Send + Sync {
+    fn info(&self) -> &Info;
+
+    fn target(&self) -> &Target;
+
+    /// If not, [`Queue::write`] and [`Queue::read`] are done with host memory when they return.
+    fn locks_pages(&self) -> bool;
+
+    fn allocate(&self, bytes: usize) -> Result<Handle>;
+
+    /// Host memory, aligned to 64 bytes, and its exposed address.
+    fn allocate_host(&self, bytes: usize) -> Result<(Handle, usize)>;
+
+    fn print(&self, block: &Block) -> String;
+
+    fn compile(&self, block: &Block) -> Result<Handle>;
+
+    fn queue(&self) -> Result<Arc<dyn Queue>>;
+
+    /// How the vendor's library would compute `product`, if it is installed and can.
+    fn plan_product(&self, _product: &Product) -> Result<Option<Handle>> {
+        Ok(None)
+    }
+
+    /// The commands as one [`Command::Graph`], if the API has such a thing.
+    fn graph(&self, _commands: &[Command]) -> Result<Option<Handle>> {
+        Ok(None)
+    }
+}
+
+/// Runs work in order. Offsets and lengths of copies are multiples of [`Target::copy_unit`].
+pub trait Queue: Send + Sync {
+    fn submit(&self, command: &Command) -> Result<()>;
+
+    /// # Safety
+    ///
+    /// `from` has `to.len` bytes, which stay as they are until the copy is done.
+    unsafe fn write(&self, to: &Span, from: *const u8) -> Result<()>;
+
+    /// Takes any offset and length.
+    ///
+    /// # Safety
+    ///
+    /// `to` has `from.len` bytes, which nothing else uses until the copy is done.
+    unsafe fn read(&self, to: *mut u8, from: &Span) -> Result<()>;
+
+    /// Marks the work so far.
+    fn record(&self) -> Result<Arc<dyn Fence>>;
+
+    /// Holds later work back until a fence of the same device is reached.
+    fn wait(&self, fence: &dyn Fence) -> Result<()>;
+
+    fn synchronize(&self) -> Result<()> {
+        self.record()?.wait()
+    }
+
+    /// Waits for the copy.
+    fn read_now(&self, to: &mut [u8], from: &Span) -> Result<()> {
+        assert_eq!(to.len(), from.len);
+        // SAFETY: `to` is borrowed until the queue is idle, or its device is lost.
+        unsafe { self.read(to.as_mut_ptr(), from) }?;
+        self.synchronize()
+    }
+}
+
+pub trait Fence: Any + Send + Sync {
+    /// Also true once the device is lost.
+    fn is_done(&self) -> bool;
+
+    fn wait(&self) -> Result<()>;
+}

@@ -1,0 +1,164 @@
+//! NVRTC, and a cache on disk of what it has compiled.
+
+use std::ffi::{CString, c_char, c_int};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::ptr::{null, null_mut};
+use std::{fmt, fs};
+
+use cudarc::nvrtc::sys::{self, nvrtcProgram, nvrtcResult};
+use tegula_core::{Result, bail, ensure, error};
+
+pub struct Compiler {
+    version: (c_int, c_int),
+    /// Machine code for the GPU itself, or else PTX for an older one, which the driver finishes.
+    architecture: String,
+    cache: Option<PathBuf>,
+}
+
+fn check(result: nvrtcResult) -> Result<()> {
+    ensure!(result == nvrtcResult::NVRTC_SUCCESS, Unavailable, "NVRTC failed: {result:?}");
+    Ok(())
+}
+
+impl Compiler {
+    /// For a compute capability such as 90.
+    pub fn new(capability: c_int) -> Result<Self> {
+        // SAFETY: loading the vendor's library runs only its own initialisers.
+        let present = unsafe { sys::is_culib_present() };
+        let advice = "install the CUDA toolkit, or pip's `nvidia-cuda-nvrtc` with its `lib` folder on LD_LIBRARY_PATH";
+        ensure!(present, Unavailable, "NVRTC (libnvrtc) is not installed: {advice}");
+        let (mut version, mut count) = ((0, 0), 0);
+        // SAFETY: the pointers are to locals.
+        check(unsafe { sys::nvrtcVersion(&mut version.0, &mut version.1) })?;
+        ensure!(version.0 >= 12, Unavailable, "NVRTC {}.{} is older than 12.0: {advice}", version.0, version.1);
+        // SAFETY: the pointer is to a local.
+        check(unsafe { sys::nvrtcGetNumSupportedArchs(&mut count) })?;
+        let mut known = vec![0; count as usize];
+        // SAFETY: there is room for as many as it said.
+        check(unsafe { sys::nvrtcGetSupportedArchs(known.as_mut_ptr()) })?;
+        let architecture = match known.into_iter().filter(|&known| known <= capability).max() {
+            Some(known) if known == capability => format!("sm_{known}"),
+            Some(older) => format!("compute_{older}"),
+            None => bail!(
+                Unavailable,
+                "NVRTC {}.{} cannot compile for a GPU as old as sm_{capability}",
+                version.0,
+                version.1
+            ),
+        };
+        let cache = std::env::var_os("TEGULA_KERNEL_CACHE").map(PathBuf::from);
+        let cache =
+            cache.or_else(|| Some(dirs::cache_dir()?.join("tegula/kernels"))).filter(|path| path != Path::new(""));
+        Ok(Self { version, architecture, cache })
+    }
+
+    /// What the driver loads. A cache that cannot be read or written only costs time.
+    pub fn compile(&self, source: &str) -> Result<Vec<u8>> {
+        let key = format!("{self}\n{source}");
+        let path = self.cache.as_ref().map(|folder| folder.join(format!("{:016x}", hash(key.as_bytes()))));
+        if let Some(image) = path.as_ref().and_then(|path| cached(&fs::read(path).ok()?, &key)) {
+            return Ok(image);
+        }
+        let image = self.run(source)?;
+        if let Some((folder, path)) = self.cache.as_ref().zip(path) {
+            _ = save(folder, &path, &[&hash(&image).to_le_bytes(), key.as_bytes(), &image].concat());
+        }
+        Ok(image)
+    }
+
+    fn run(&self, source: &str) -> Result<Vec<u8>> {
+        let text = |text: &str| CString::new(text).map_err(|cause| error!(Internal, "{cause}"));
+        let (source, architecture) = (text(source)?, text(&format!("--gpu-architecture={}", self.architecture))?);
+        let (options, mut program) = ([architecture.as_ptr(), c"--std=c++17".as_ptr()], Program(null_mut()));
+        // SAFETY: the strings end in zeros, there are no headers, and the options are counted.
+        let compiled = unsafe {
+            check(sys::nvrtcCreateProgram(&mut program.0, source.as_ptr(), c"kernel.cu".as_ptr(), 0, null(), null()))?;
+            sys::nvrtcCompileProgram(program.0, options.len() as c_int, options.as_ptr())
+        };
+        if let Err(error) = check(compiled) {
+            let log = program.output(sys::nvrtcGetProgramLogSize, sys::nvrtcGetProgramLog)?;
+            bail!(Internal, "{error}\n{}", String::from_utf8_lossy(&log).trim_end_matches('\0'));
+        }
+        match self.architecture.starts_with("sm_") {
+            true => program.output(sys::nvrtcGetCUBINSize, sys::nvrtcGetCUBIN),
+            false => program.output(sys::nvrtcGetPTXSize, sys::nvrtcGetPTX),
+        }
+    }
+}
+
+impl fmt::Display for Compiler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "NVRTC {}.{} for {}", self.version.0, self.version.1, self.architecture)
+    }
+}
+
+struct Program(nvrtcProgram);
+
+impl Program {
+    fn output(
+        &self,
+        size: unsafe fn(nvrtcProgram, *mut usize) -> nvrtcResult,
+        get: unsafe fn(nvrtcProgram, *mut c_char) -> nvrtcResult,
+    ) -> Result<Vec<u8>> {
+        let mut len = 0;
+        // SAFETY: the pointer is to a local.
+        check(unsafe { size(self.0, &mut len) })?;
+        let mut bytes = vec![0_u8; len];
+        // SAFETY: there is room for as many bytes as it said.
+        check(unsafe { get(self.0, bytes.as_mut_ptr().cast()) }).map(|()| bytes)
+    }
+}
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        if !self.0.is_null() {
+            // SAFETY: this is the only owner.
+            unsafe { sys::nvrtcDestroyProgram(&mut self.0) };
+        }
+    }
+}
+
+fn hash(bytes: &[u8]) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    bytes.hash(&mut hasher);
+    hasher.finish()
+}
+
+/// An entry is the image's hash, its whole key and the image, so neither a clash of names nor damage can pass.
+fn cached(entry: &[u8], key: &str) -> Option<Vec<u8>> {
+    let (sum, rest) = entry.split_first_chunk()?;
+    rest.strip_prefix(key.as_bytes()).filter(|image| hash(image) == u64::from_le_bytes(*sum)).map(<[u8]>::to_vec)
+}
+
+fn save(folder: &Path, path: &Path, entry: &[u8]) -> std::io::Result<()> {
+    fs::create_dir_all(folder)?;
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(entry)?;
+    Ok(file.persist(path).map(drop)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_cache_serves_whole_entries_and_replaces_damaged_ones() {
+        let Ok(compiler) = Compiler::new(80) else { return crate::testing::skip("NVRTC is not installed") };
+        let folder = tempfile::tempdir().unwrap();
+        let compiler = Compiler { cache: Some(folder.path().into()), ..compiler };
+        let source = "extern \"C\" __global__ void nothing() {}";
+        let image = compiler.compile(source).unwrap();
+        let path = fs::read_dir(&folder).unwrap().next().unwrap().unwrap().path();
+        let entry = fs::read(&path).unwrap();
+
+        let planted = [&hash(b"planted").to_le_bytes(), &entry[8..entry.len() - image.len()], b"planted"].concat();
+        fs::write(&path, planted).unwrap();
+        assert_eq!(compiler.compile(source).unwrap(), b"planted");
+
+        fs::write(&path, &entry[..entry.len() - 1]).unwrap();
+        assert_eq!(compiler.compile(source).unwrap(), image);
+        assert_eq!(fs::read(&path).unwrap(), entry);
+    }
+}

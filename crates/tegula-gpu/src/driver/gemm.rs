@@ -1,0 +1,119 @@
+//! Matrix products by the vendor's library.
+
+use tegula_core::{DType, Layout, Result, ensure};
+use tegula_device::counters::Count;
+
+use super::api::{Command, Handle, Span};
+use super::stream::Touched;
+use super::{Buffer, Stream};
+
+/// What cuBLASLt's documentation recommends for Hopper, and more than enough before it.
+pub(super) const WORKSPACE_BYTES: usize = 32 << 20;
+
+/// A batch of matrices: a layout of rank 3. A batch stride of zero repeats one matrix.
+#[derive(Clone, Copy)]
+pub struct Matrices<'a> {
+    pub buffer: &'a Buffer,
+    pub layout: &'a Layout,
+}
+
+/// `c = a·b + bias`, summed in `f32` or better, never in TF32.
+#[derive(Clone, Copy)]
+pub struct Gemm<'a> {
+    pub dtype: DType,
+    pub a: Matrices<'a>,
+    pub b: Matrices<'a>,
+    pub c: Matrices<'a>,
+    /// A buffer, and the element offset in it of one contiguous value for each column.
+    pub bias: Option<(&'a Buffer, usize)>,
+}
+
+/// A [`Gemm`] in a library's terms.
+pub struct Product {
+    pub shape: ProductShape,
+    /// `a`, `b` and `c`.
+    pub operands: [Span; 3],
+    pub bias: Option<Span>,
+    /// The library's plan, and its workspace.
+    pub prepared: Option<(Handle, Span)>,
+}
+
+/// All that a library's choice of algorithm depends on.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct ProductShape {
+    pub dtype: DType,
+    pub batch: usize,
+    pub operands: [Operand; 3],
+    pub has_bias: bool,
+}
+
+/// A matrix as `lines` runs of `run` adjacent elements.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Operand {
+    /// Whether the runs are columns, not rows.
+    pub transposed: bool,
+    pub run: usize,
+    pub lines: usize,
+    pub pitch: usize,
+    pub batch_stride: usize,
+    /// Of every run's address, in bytes, up to 256.
+    pub alignment: usize,
+}
+
+impl Matrices<'_> {
+    fn operand(&self, dtype: DType) -> Option<Operand> {
+        let (&[_, rows, columns], &[batch_stride, down, across]) = (&self.layout.sizes[..], &self.layout.strides[..])
+        else {
+            return None;
+        };
+        let lying = |transposed, run: usize, step: usize, lines: usize, pitch: usize| {
+            let pitch = if lines == 1 { run } else { pitch };
+            let alignment = 1 << ((self.layout.offset | pitch | batch_stride) * dtype.size()).trailing_zeros().min(8);
+            let operand = Operand { transposed, run, lines, pitch, batch_stride, alignment };
+            ((step == 1 || run == 1) && pitch >= run).then_some(operand)
+        };
+        lying(false, columns, across, rows, down).or_else(|| lying(true, rows, down, columns, across))
+    }
+
+    fn span(&self, dtype: DType) -> Result<Span> {
+        let elements = 1 + self.layout.axes().map(|(size, stride)| (size - 1) * stride).sum::<usize>();
+        self.buffer.span(self.layout.offset * dtype.size(), elements * dtype.size())
+    }
+}
+
+impl Stream {
+    /// Queues the product if cuBLASLt is installed and takes these types and layouts, and says whether it did.
+    pub fn library_matmul(&self, &Gemm { dtype, a, b, c, bias }: &Gemm<'_>) -> Result<bool> {
+        let sizes = [a, b, c].map(|matrices| &matrices.layout.sizes[..]);
+        let agree = matches!(sizes, [&[batch, m, k], of_b @ &[_, _, n], of_c] if of_b == [batch, k, n] && of_c == [batch, m, n]);
+        ensure!(agree, ShapeMismatch, "the shapes {sizes:?} are not those of a batch of matrix products");
+        let [Some(left), Some(right), Some(result)] = [a, b, c].map(|matrices| matrices.operand(dtype)) else {
+            return Ok(false);
+        };
+        let plain = sizes.iter().flat_map(|sizes| *sizes).all(|size| (1..=i32::MAX as usize).contains(size))
+            && !(result.transposed || c.layout.repeats() || c.buffer.same_as(a.buffer) || c.buffer.same_as(b.buffer))
+            && bias.is_none_or(|(_, offset)| (offset * dtype.size()).is_multiple_of(16));
+        if !plain {
+            return Ok(false);
+        }
+        let mut product = Product {
+            shape: ProductShape {
+                dtype,
+                batch: sizes[0][0],
+                operands: [left, right, result],
+                has_bias: bias.is_some(),
+            },
+            operands: [a.span(dtype)?, b.span(dtype)?, c.span(dtype)?],
+            bias: bias
+                .map(|(buffer, offset)| buffer.span(offset * dtype.size(), result.run * dtype.size()))
+                .transpose()?,
+            prepared: None,
+        };
+        let Some(plan) = self.gpu().driver.plan_product(&product)? else { return Ok(false) };
+        product.prepared = Some((plan, self.workspace()?));
+        let reads: Vec<_> = [a.buffer, b.buffer].into_iter().chain(bias.map(|(buffer, _)| buffer)).collect();
+        Count::KernelLaunch.record();
+        self.submit(Command::Product(product), Touched { reads: &reads, writes: &[c.buffer] })?;
+        Ok(true)
+    }
+}

@@ -1,0 +1,235 @@
+//! Kernels, compiled on first use, and their launches.
+
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, LazyLock};
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use tegula_core::{Error, Layout, Result, Scalar, bail, ensure, error};
+use tegula_device::Device;
+use tegula_device::counters::Count;
+use tegula_tile::Schedule;
+use tegula_tile::ir::{Access, Parameter, Program};
+
+use super::api::{Command, Dispatch, Handle, Span};
+use super::stream::Touched;
+use super::{Buffer, Gpu, Stream, replay};
+use crate::lower::arguments::{self, GRID_RANK, Words};
+use crate::lower::{Plan, Role, Target, Variant, lower};
+
+/// Bindings start at a multiple of this, which every API accepts.
+const BINDING_ALIGNMENT: usize = 256;
+/// A launch whose tiles overflow shared memory runs as many blocks at a time as fit in this.
+const SCRATCH_BYTES: usize = 32 << 20;
+
+/// A tile program that can be launched on any GPU, at any size. A clone shares what has been compiled.
+#[derive(Clone)]
+pub struct Kernel(Arc<Source>);
+
+struct Source {
+    program: Program,
+    schedule: Schedule,
+    compiled: Mutex<Vec<(Device, Variant, Arc<Compiled>)>>,
+}
+
+pub(super) struct Compiled {
+    /// Names the kernel in a log. Never zero.
+    pub id: u32,
+    pub plan: Plan,
+    module: Handle,
+}
+
+#[derive(Clone, Copy)]
+pub enum Arg<'a> {
+    /// The fields of a value.
+    Value(&'a [Scalar]),
+    /// A tensor, laid out in elements of the parameter's tensor type.
+    Array(&'a Buffer, &'a Layout),
+}
+
+impl Kernel {
+    pub fn new(program: Program, schedule: Schedule) -> Result<Kernel> {
+        program.verify().map_err(|error| in_kernel(&program, error))?;
+        if let (Schedule::Elements, Some(operation)) = (schedule, program.first_tile_operation()) {
+            let error = error!(InvalidArgument, "{}: tiles need `launch_tiled`, not `launch`", operation.location);
+            return Err(in_kernel(&program, error));
+        }
+        Ok(Kernel(Arc::new(Source { program, schedule, compiled: Mutex::default() })))
+    }
+
+    /// The same kernel each time that it is asked for.
+    pub fn of(kernel: tegula_tile::Kernel, schedule: Schedule) -> Result<Kernel> {
+        static KNOWN: LazyLock<Mutex<FxHashMap<(usize, Schedule), Kernel>>> = LazyLock::new(Mutex::default);
+        let program = kernel.program()?;
+        let (mut known, key) = (KNOWN.lock(), (std::ptr::from_ref(program).addr(), schedule));
+        if let Some(kernel) = known.get(&key) {
+            return Ok(kernel.clone());
+        }
+        Kernel::new(program.clone(), schedule).inspect(|kernel| _ = known.insert(key, kernel.clone()))
+    }
+
+    pub fn program(&self) -> &Program {
+        &self.0.program
+    }
+
+    /// The CUDA C++ or WGSL that `gpu` would compile, for a grid of any rank.
+    pub fn source(&self, gpu: &Gpu) -> Result<String> {
+        Ok(gpu.driver.print(&self.lower_for_show(gpu.driver.target())?))
+    }
+
+    /// The CUDA C++ for a recent GPU. This needs no device.
+    pub fn cuda_source(&self) -> Result<String> {
+        Ok(crate::print::cuda(&self.lower_for_show(&Target::CUDA)?))
+    }
+
+    /// The WGSL for an adapter with 64-bit types. This needs no device.
+    pub fn wgsl_source(&self) -> Result<String> {
+        Ok(crate::print::wgsl(&self.lower_for_show(&Target::WGSL)?))
+    }
+
+    fn lower_for_show(&self, target: &Target) -> Result<crate::lower::Block> {
+        let variant = Variant { grid_rank: GRID_RANK, pages: vec![1; self.program().parameters.len()] };
+        lower(self.program(), self.0.schedule, target, &variant).map_err(|error| in_kernel(self.program(), error))
+    }
+
+    fn compiled(&self, gpu: &Gpu, variant: Variant) -> Result<Arc<Compiled>> {
+        static IDS: AtomicU32 = AtomicU32::new(1);
+        let (device, mut known) = (gpu.info().device, self.0.compiled.lock());
+        if let Some((.., compiled)) = known.iter().find(|known| known.0 == device && known.1 == variant) {
+            return Ok(compiled.clone());
+        }
+        let block = lower(self.program(), self.0.schedule, gpu.driver.target(), &variant);
+        let block = block.map_err(|error| error.context(format_args!("on {device}")))?;
+        let module = gpu.driver.compile(&block)?;
+        Count::Compilation.record();
+        let compiled = Arc::new(Compiled { id: IDS.fetch_add(1, Relaxed), plan: block.plan, module });
+        known.push((device, variant, compiled.clone()));
+        Ok(compiled)
+    }
+}
+
+fn in_kernel(program: &Program, error: Error) -> Error {
+    error.context(format_args!("kernel `{}`", program.name))
+}
+
+/// The arguments of a launch, checked and packed.
+struct Bound<'a> {
+    words: Words,
+    /// For each parameter, the pages of its array.
+    pages: Vec<Vec<Span>>,
+    reads: Vec<&'a Buffer>,
+    writes: Vec<&'a Buffer>,
+}
+
+impl Stream {
+    /// Queues `kernel` at each point of `grid`. A fault in it is reported when the stream is next waited for.
+    pub fn launch(&self, kernel: &Kernel, grid: &[usize], args: &[Arg<'_>]) -> Result<()> {
+        self.try_launch(kernel, grid, args).map_err(|error| in_kernel(kernel.program(), error))
+    }
+
+    fn try_launch(&self, kernel: &Kernel, grid: &[usize], args: &[Arg<'_>]) -> Result<()> {
+        let target = self.gpu().driver.target();
+        let points = count_points(grid)?;
+        let bound = bind(&kernel.program().parameters, args, grid, target)?;
+        if points == 0 {
+            return Ok(());
+        }
+        let variant = Variant { grid_rank: grid.len(), pages: bound.pages.iter().map(Vec::len).collect() };
+        let compiled = kernel.compiled(self.gpu(), variant)?;
+        let Plan { points_per_block, scratch_bytes, .. } = compiled.plan;
+        let blocks_that_fit = SCRATCH_BYTES.checked_div(scratch_bytes).unwrap_or(usize::MAX).max(1);
+        let blocks = target.max_blocks.min(i32::MAX as usize / points_per_block).min(blocks_that_fit);
+        let scratch = (scratch_bytes > 0).then(|| self.allocate(blocks.min(points) * scratch_bytes)).transpose()?;
+        let writes: Vec<_> = bound.writes.iter().copied().chain(&scratch).collect();
+        let scratch = scratch.as_ref().map(|buffer| buffer.span(0, buffer.len())).transpose()?;
+
+        Count::KernelLaunch.record();
+        let dispatch_all = |log: Option<Span>| {
+            let spans = |role| match role {
+                Role::Array(parameter) => &bound.pages[parameter][..],
+                Role::Log => log.as_slice(),
+                Role::Scratch => scratch.as_slice(),
+            };
+            for first in (0..points).step_by(blocks * points_per_block) {
+                let count = (points - first).min(blocks * points_per_block);
+                let dispatch = Dispatch {
+                    module: compiled.module.clone(),
+                    blocks: count.div_ceil(points_per_block) as u32,
+                    bindings: compiled.plan.bindings.iter().flat_map(|binding| spans(binding.role)).cloned().collect(),
+                    words: bound.words.for_points(compiled.id, first, count),
+                };
+                self.submit(Command::Dispatch(dispatch), Touched { reads: &bound.reads, writes: &writes })?;
+            }
+            Ok(())
+        };
+        if compiled.plan.sites.is_empty() {
+            return dispatch_all(None);
+        }
+        replay::note_reporter(&compiled);
+        self.log().lend(std::slice::from_ref(&compiled), |log| dispatch_all(Some(log)))
+    }
+}
+
+fn count_points(grid: &[usize]) -> Result<usize> {
+    ensure!(
+        (1..=GRID_RANK).contains(&grid.len()),
+        InvalidArgument,
+        "a grid has 1 to {GRID_RANK} axes, not {}",
+        grid.len()
+    );
+    let times = |points: usize, &extent: &usize| i32::try_from(extent).ok().and(points.checked_mul(extent));
+    let points = grid.iter().try_fold(1, times);
+    points.ok_or_else(|| error!(SizeOverflow, "the grid {grid:?} is too large: kernels count with `i32`"))
+}
+
+fn bind<'a>(parameters: &[Parameter], args: &[Arg<'a>], grid: &[usize], target: &Target) -> Result<Bound<'a>> {
+    ensure!(args.len() == parameters.len(), WrongInputs, "it takes {} arguments, not {}", parameters.len(), args.len());
+    let mut bound = Bound { words: Words::new(grid), pages: vec![], reads: vec![], writes: vec![] };
+    for (parameter, arg) in parameters.iter().zip(args) {
+        match (parameter.access, *arg) {
+            (Access::Value, Arg::Value(fields)) if fields.len() == parameter.element.fields.len() => {
+                bound.words.push_value(&parameter.element, fields);
+                bound.pages.push(vec![]);
+            }
+            (Access::Read | Access::Write, Arg::Array(buffer, layout)) => {
+                let span =
+                    reach(parameter, buffer, layout).map_err(|error| error.context(format_args!("`{parameter}`")))?;
+                let lead = span.offset % BINDING_ALIGNMENT;
+                bound.words.push_array(parameter, layout, lead, target);
+                bound.pages.push(paginate(Span { offset: span.offset - lead, len: span.len + lead, ..span }, target)?);
+                if parameter.access == Access::Read { &mut bound.reads } else { &mut bound.writes }.push(buffer);
+            }
+            _ => bail!(WrongInputs, "the argument for `{parameter}` is of another kind"),
+        }
+    }
+    Ok(bound)
+}
+
+/// The bytes from an array's first element to the end of its last.
+fn reach(parameter: &Parameter, buffer: &Buffer, layout: &Layout) -> Result<Span> {
+    let (element, rank, sizes) = (&parameter.element, parameter.rank, &layout.sizes);
+    ensure!(sizes.get(rank..) == Some(&element.axes[..]), ShapeMismatch, "the tensor has the shape {sizes:?}");
+    let countable = sizes.iter().all(|&size| i32::try_from(size).is_ok());
+    ensure!(countable, SizeOverflow, "the shape {sizes:?} is too large: kernels count with `i32`");
+    if sizes.contains(&0) {
+        return buffer.span(0, 0);
+    }
+    let aligned = |scalars: usize| scalars.wrapping_mul(element.dtype.size()).is_multiple_of(element.align);
+    let whole = aligned(layout.offset)
+        && layout.axes().take(rank).all(|(size, stride)| size == 1 || aligned(stride))
+        && layout.sub_axes(rank..layout.rank()).is_contiguous();
+    ensure!(whole, InvalidArgument, "the tensor's elements are not aligned and in one piece");
+    let scalars =
+        layout.axes().fold(1_usize, |sum, (size, stride)| sum.saturating_add(stride.saturating_mul(size - 1)));
+    let [offset, len] = [layout.offset, scalars].map(|count| count.saturating_mul(element.dtype.size()));
+    buffer.span(offset, len)
+}
+
+/// Splits a span into bindings that the device takes. Blocks are rounded up further than this rounds.
+fn paginate(span: Span, target: &Target) -> Result<Vec<Span>> {
+    let len = span.len.max(1).next_multiple_of(8);
+    ensure!(arguments::can_address(len, target), Unsupported, "an array of {len} bytes is too large for this device");
+    let page = |start| Span { offset: span.offset + start, len: target.page_bytes.min(len - start), ..span.clone() };
+    Ok((0..len).step_by(target.page_bytes).map(page).collect())
+}

@@ -1,0 +1,142 @@
+//! Devices, memory, streams and launches. They behave alike on CUDA and wgpu, which differ only below [`api`].
+
+mod api;
+#[cfg(feature = "cuda")]
+mod cuda;
+mod gemm;
+mod kernel;
+mod log;
+mod pinned;
+mod pool;
+mod replay;
+mod stream;
+mod transfer;
+#[cfg(feature = "wgpu")]
+mod wgpu;
+
+use std::fmt;
+use std::sync::OnceLock;
+
+use parking_lot::Mutex;
+use tegula_core::{DType, Result, bail};
+use tegula_device::Device;
+
+use api::Driver;
+pub use gemm::{Gemm, Matrices};
+pub use kernel::{Arg, Kernel};
+pub use pinned::Pinned;
+use pool::Pool;
+pub use pool::{Buffer, Usage};
+pub use replay::Replay;
+pub use stream::{Event, Stream};
+
+/// What a device says of itself.
+#[derive(Clone, Debug)]
+pub struct Info {
+    pub device: Device,
+    pub name: String,
+    /// The driver's name and version.
+    pub driver: String,
+    /// Bytes of device memory, where the API tells.
+    pub memory: Option<u64>,
+    /// The most shared memory that a block can have. Tiles beyond it are kept in device memory.
+    pub shared_bytes: usize,
+    pub max_lanes: usize,
+}
+
+/// An open device. It stays open until the process ends.
+pub struct Gpu {
+    driver: Box<dyn Driver>,
+    memory: Pool,
+    host_memory: Pool,
+    default_stream: OnceLock<Result<Stream>>,
+}
+
+impl Gpu {
+    /// Fails, saying what is missing, unless kernels can run on `device`.
+    pub fn open(device: Device) -> Result<&'static Gpu> {
+        static OPEN: Mutex<Vec<&'static Gpu>> = Mutex::new(Vec::new());
+        let mut open = OPEN.lock();
+        if let Some(gpu) = open.iter().find(|gpu| gpu.info().device == device) {
+            return Ok(gpu);
+        }
+        let driver =
+            connect(device).map_err(|error| error.context(format_args!("the device {device} is unavailable")))?;
+        let gpu =
+            Gpu { driver, memory: Pool::default(), host_memory: Pool::default(), default_stream: OnceLock::new() };
+        open.push(Box::leak(Box::new(gpu)));
+        Ok(open[open.len() - 1])
+    }
+
+    /// The devices that this build finds, none of which is opened.
+    pub fn list() -> Vec<Info> {
+        let lists: &[Vec<Info>] = &[
+            #[cfg(feature = "cuda")]
+            cuda::list(),
+            #[cfg(feature = "wgpu")]
+            wgpu::list(),
+        ];
+        lists.concat()
+    }
+
+    pub fn info(&self) -> &Info {
+        self.driver.info()
+    }
+
+    /// Whether kernels can compute with this type. Any type can be stored and copied.
+    pub fn supports(&self, dtype: DType) -> bool {
+        self.driver.target().supports(dtype)
+    }
+
+    /// Whether [`Pinned`] memory is page-locked, so that copies skip a staging buffer and do not wait.
+    pub fn locks_pages(&self) -> bool {
+        self.driver.locks_pages()
+    }
+
+    pub fn default_stream(&'static self) -> Result<Stream> {
+        self.default_stream.get_or_init(|| self.new_stream()).clone()
+    }
+
+    pub fn new_stream(&'static self) -> Result<Stream> {
+        Ok(Stream::new(self, self.driver.queue()?))
+    }
+
+    /// Bounds the bytes of device memory that are in use or cached.
+    pub fn set_memory_cap(&self, cap: Option<usize>) {
+        self.memory.set_cap(cap);
+    }
+
+    /// Gives cached device and pinned memory back, once the work that used it is done.
+    pub fn trim(&self) {
+        self.memory.trim();
+        self.host_memory.trim();
+    }
+
+    pub fn usage(&self) -> Usage {
+        self.memory.usage()
+    }
+
+    pub fn pinned_usage(&self) -> Usage {
+        self.host_memory.usage()
+    }
+}
+
+impl fmt::Debug for Gpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.info().device, self.info().name)
+    }
+}
+
+fn connect(device: Device) -> Result<Box<dyn Driver>> {
+    match device {
+        #[cfg(feature = "cuda")]
+        Device::Cuda(ordinal) => cuda::open(ordinal),
+        #[cfg(not(feature = "cuda"))]
+        Device::Cuda(_) => bail!(Unavailable, "Tegula was built without its `cuda` feature"),
+        #[cfg(feature = "wgpu")]
+        Device::Vulkan(_) | Device::Metal => wgpu::open(device),
+        #[cfg(not(feature = "wgpu"))]
+        Device::Vulkan(_) | Device::Metal => bail!(Unavailable, "Tegula was built without its `wgpu` feature"),
+        _ => bail!(InvalidArgument, "it is not a GPU"),
+    }
+}

@@ -1,0 +1,240 @@
+//! Streams and events, and the ordering of work that shares a buffer.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use tegula_core::{Result, ensure};
+
+use super::api::{Command, Fence, Handle, Queue, Span};
+use super::gemm::WORKSPACE_BYTES;
+use super::log::Log;
+use super::pool::Uses;
+use super::{Buffer, Gpu, replay};
+
+/// Runs work in order. A clone is the same stream. On wgpu, the streams of a device share its one queue.
+#[derive(Clone)]
+pub struct Stream(Arc<Inner>);
+
+struct Inner {
+    gpu: &'static Gpu,
+    id: u64,
+    queue: Arc<dyn Queue>,
+    log: Arc<Log>,
+    /// Work is numbered once it is queued.
+    issued: AtomicU64,
+    /// The last number that is known to be done.
+    completed: AtomicU64,
+    /// For each other stream, the last number that this one has waited for.
+    awaited: Mutex<FxHashMap<u64, u64>>,
+    /// The logs of streams whose results this one has used, since their faults spoil its own.
+    upstream: Mutex<Vec<Arc<Log>>>,
+    workspace: Mutex<Option<Handle>>,
+}
+
+/// A piece of work that reads or writes a buffer.
+#[derive(Clone)]
+pub(super) struct Use {
+    stream: Stream,
+    number: u64,
+    /// Where the host will wait for just this work.
+    fence: Option<Arc<dyn Fence>>,
+}
+
+/// The buffers that some work uses.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Touched<'a> {
+    pub reads: &'a [&'a Buffer],
+    pub writes: &'a [&'a Buffer],
+}
+
+/// A point in a stream.
+#[derive(Clone)]
+pub struct Event(Use);
+
+impl Use {
+    pub fn is_on(&self, stream: &Stream) -> bool {
+        self.stream.same_as(stream)
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.number <= self.stream.0.completed.load(SeqCst) || self.fence.as_ref().is_some_and(|fence| fence.is_done())
+    }
+
+    pub fn wait(&self) -> Result<()> {
+        match &self.fence {
+            Some(fence) => fence.wait(),
+            None if self.is_done() => Ok(()),
+            None => self.stream.drain(),
+        }
+    }
+
+    /// Waits, and reports the faults that may have spoilt this work.
+    pub fn finish(&self) -> Result<()> {
+        self.wait()?;
+        self.stream.report(&mut print_line)
+    }
+}
+
+impl Event {
+    pub fn is_done(&self) -> bool {
+        self.0.is_done()
+    }
+
+    /// Waits for the work before the event. Faults are left for the stream to report.
+    pub fn synchronize(&self) -> Result<()> {
+        self.0.wait()
+    }
+}
+
+fn print_line(line: String) {
+    println!("{line}");
+}
+
+impl Stream {
+    pub(super) fn new(gpu: &'static Gpu, queue: Arc<dyn Queue>) -> Self {
+        static IDS: AtomicU64 = AtomicU64::new(0);
+        Self(Arc::new(Inner {
+            gpu,
+            id: IDS.fetch_add(1, SeqCst),
+            log: Arc::new(Log::new(gpu, queue.clone())),
+            queue,
+            issued: AtomicU64::new(0),
+            completed: AtomicU64::new(0),
+            awaited: Mutex::default(),
+            upstream: Mutex::default(),
+            workspace: Mutex::default(),
+        }))
+    }
+
+    pub fn gpu(&self) -> &'static Gpu {
+        self.0.gpu
+    }
+
+    pub fn same_as(&self, other: &Stream) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Memory with arbitrary contents.
+    pub fn allocate(&self, bytes: usize) -> Result<Buffer> {
+        let gpu = self.gpu();
+        gpu.memory.take(gpu, bytes, Some(self), &|size| Ok((gpu.driver.allocate(size)?, 0)))
+    }
+
+    pub fn record(&self) -> Result<Event> {
+        let number = self.0.issued.load(SeqCst);
+        Ok(Event(Use { stream: self.clone(), number, fence: Some(self.0.queue.record()?) }))
+    }
+
+    /// Holds later work back until `event` is reached. For an event of another device, the caller waits.
+    pub fn wait(&self, Event(event): &Event) -> Result<()> {
+        replay::spoil();
+        self.adopt_faults(&event.stream);
+        if std::ptr::eq(self.gpu(), event.stream.gpu()) { self.follow(event) } else { event.wait() }
+    }
+
+    /// Waits for all work so far, prints what its kernels printed, and reports their first fault, once.
+    pub fn synchronize(&self) -> Result<()> {
+        self.synchronize_printing(&mut print_line)
+    }
+
+    /// As [`synchronize`](Self::synchronize), handing each printed line to `print`.
+    pub fn synchronize_printing(&self, print: &mut dyn FnMut(String)) -> Result<()> {
+        replay::spoil();
+        self.drain()?;
+        self.report(print)
+    }
+
+    fn drain(&self) -> Result<()> {
+        let issued = self.0.issued.load(SeqCst);
+        self.0.queue.synchronize()?;
+        self.0.completed.fetch_max(issued, SeqCst);
+        Ok(())
+    }
+
+    fn report(&self, print: &mut dyn FnMut(String)) -> Result<()> {
+        let upstream = std::mem::take(&mut *self.0.upstream.lock());
+        upstream.iter().chain([&self.0.log]).map(|log| log.drain(print)).fold(Ok(()), Result::and)
+    }
+
+    pub(super) fn log(&self) -> &Log {
+        &self.0.log
+    }
+
+    /// Memory that a library may use for each piece of this stream's work in turn.
+    pub(super) fn workspace(&self) -> Result<Span> {
+        let mut workspace = self.0.workspace.lock();
+        let memory = workspace.clone().map_or_else(|| self.gpu().driver.allocate(WORKSPACE_BYTES), Ok)?;
+        Ok(Span { memory: workspace.insert(memory).clone(), offset: 0, len: WORKSPACE_BYTES })
+    }
+
+    pub(super) fn submit(&self, command: Command, touched: Touched<'_>) -> Result<()> {
+        self.enqueue(touched, false, &mut |queue| queue.submit(&command))?;
+        replay::note(self, command, touched);
+        Ok(())
+    }
+
+    /// Queues `work` behind whatever other streams do that conflicts with it.
+    pub(super) fn enqueue(
+        &self,
+        Touched { reads, writes }: Touched<'_>,
+        host_waits: bool,
+        work: &mut dyn FnMut(&dyn Queue) -> Result<()>,
+    ) -> Result<()> {
+        reads.iter().try_for_each(|buffer| self.acquire(buffer, false))?;
+        writes.iter().try_for_each(|buffer| self.acquire(buffer, true))?;
+        work(&*self.0.queue)?;
+        let fence = host_waits.then(|| self.0.queue.record()).transpose()?;
+        let used = Use { stream: self.clone(), number: self.0.issued.fetch_add(1, SeqCst) + 1, fence };
+        for buffer in reads {
+            let mut uses = buffer.uses().lock();
+            uses.reads.retain(|earlier| !earlier.is_on(self) || earlier.number > used.number);
+            uses.reads.push(used.clone());
+        }
+        for buffer in writes {
+            *buffer.uses().lock() = Uses { write: Some(used.clone()), reads: vec![] };
+        }
+        Ok(())
+    }
+
+    fn acquire(&self, buffer: &Buffer, to_write: bool) -> Result<()> {
+        let (owner, device) = (buffer.gpu().info().device, self.gpu().info().device);
+        ensure!(owner == device, InvalidArgument, "memory of {owner} cannot be used on {device}");
+        let uses = buffer.uses().lock();
+        if let Some(write) = uses.write.as_ref().filter(|write| !write.is_on(self)) {
+            self.adopt_faults(&write.stream);
+        }
+        let reads = uses.reads.iter().filter(|_| to_write);
+        uses.write.iter().chain(reads).try_for_each(|used| self.follow(used))
+    }
+
+    fn follow(&self, used: &Use) -> Result<()> {
+        let other = &used.stream.0;
+        if used.is_on(self) || used.number <= other.completed.load(SeqCst) {
+            return Ok(());
+        }
+        let mut awaited = self.0.awaited.lock();
+        let awaited = awaited.entry(other.id).or_default();
+        if *awaited < used.number {
+            let (number, fence) = match &used.fence {
+                Some(fence) => (used.number, fence.clone()),
+                None => (other.issued.load(SeqCst), other.queue.record()?),
+            };
+            self.0.queue.wait(&*fence)?;
+            *awaited = number;
+        }
+        Ok(())
+    }
+
+    fn adopt_faults(&self, other: &Stream) {
+        let logs = other.0.upstream.lock().clone();
+        let mut upstream = self.0.upstream.lock();
+        for log in logs.iter().chain([&other.0.log]).filter(|log| log.may_hold_records()) {
+            if !upstream.iter().chain([&self.0.log]).any(|known| Arc::ptr_eq(known, log)) {
+                upstream.push(log.clone());
+            }
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! Copies between host and device, and within a device.
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+use std::panic::Location;
+use std::sync::LazyLock;
+
+use tegula_core::{DType, Layout, Result};
+use tegula_device::counters::Count;
+use tegula_tile::Schedule;
+use tegula_tile::ir::{Access, ElementLayout, Field, Instruction, Op, Parameter, Program, Reg, Region, Register};
+
+use super::api::{Command, Span};
+use super::stream::Touched;
+use super::{Arg, Buffer, Kernel, Pinned, Stream, replay};
+
+/// An upload is staged in pieces of this size, so that filling one overlaps sending the last.
+const STAGING_BYTES: usize = 4 << 20;
+
+impl Stream {
+    /// Queues a copy of `bytes`, which are not needed once this returns.
+    pub fn upload(&self, to: &Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
+        to.span(offset, bytes.len())?;
+        replay::spoil();
+        Count::StagedCopy.record();
+        for (piece, offset) in bytes.chunks(STAGING_BYTES).zip((offset..).step_by(STAGING_BYTES)) {
+            if self.gpu().locks_pages() {
+                let staging = self.gpu().pinned(piece.len())?;
+                staging.write(|staged| staged.copy_from_slice(piece))?;
+                self.upload_pinned(to, offset, &staging, 0..piece.len())?;
+            } else {
+                self.write_now(to, offset, piece)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// For a driver that locks no pages.
+    fn write_now(&self, to: &Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
+        let unit = self.gpu().driver.target().copy_unit;
+        if !offset.is_multiple_of(unit) || !bytes.len().is_multiple_of(unit) {
+            let mut padded = bytes.to_vec();
+            padded.resize(bytes.len().next_multiple_of(unit), 0);
+            let staging = self.allocate(padded.len())?;
+            self.write_now(&staging, 0, &padded)?;
+            return self.copy(to, offset, &staging, 0, bytes.len());
+        }
+        let span = to.span(offset, bytes.len())?;
+        // SAFETY: such a driver is done with `bytes` when it returns.
+        self.enqueue(Touched { reads: &[], writes: &[to] }, false, &mut |queue| unsafe {
+            queue.write(&span, bytes.as_ptr())
+        })
+    }
+
+    /// Waits for the copy, and reports faults as [`synchronize`](Self::synchronize) does.
+    pub fn download(&self, from: &Buffer, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        let span = from.span(offset, bytes.len())?;
+        Count::StagedCopy.record();
+        self.enqueue(Touched { reads: &[from], writes: &[] }, false, &mut |queue| match span.len {
+            0 => Ok(()),
+            _ => queue.read_now(bytes, &span),
+        })?;
+        self.synchronize()
+    }
+
+    /// Queues a copy of a range of `from`.
+    pub fn upload_pinned(&self, to: &Buffer, offset: usize, from: &Pinned, range: Range<usize>) -> Result<()> {
+        let (span, host) = (to.span(offset, range.len())?, from.part(&range)?);
+        if !self.gpu().locks_pages() || range.is_empty() {
+            return from.read(|bytes| self.upload(to, offset, &bytes[range.start..][..span.len]))?;
+        }
+        replay::spoil();
+        let _no_host_access = from.lock();
+        // SAFETY: `host` is in range. The host waits for this copy before it writes to the block or reuses it.
+        self.enqueue(Touched { reads: &[from.buffer()], writes: &[to] }, true, &mut |queue| unsafe {
+            queue.write(&span, host)
+        })
+    }
+
+    /// Queues a copy into a range of `to`. Unless the device [locks pages](super::Gpu::locks_pages), it also waits.
+    pub fn download_pinned(&self, from: &Buffer, offset: usize, to: &Pinned, range: Range<usize>) -> Result<()> {
+        let (span, host) = (from.span(offset, range.len())?, to.part(&range)?);
+        if !self.gpu().locks_pages() || range.is_empty() {
+            return to.write(|bytes| self.download(from, offset, &mut bytes[range.start..][..span.len]))?;
+        }
+        replay::spoil();
+        let _no_host_access = to.lock();
+        // SAFETY: `host` is in range. The host waits for this copy before it touches the block or reuses it.
+        self.enqueue(Touched { reads: &[from], writes: &[to.buffer()] }, true, &mut |queue| unsafe {
+            queue.read(host, &span)
+        })
+    }
+
+    /// Queues a copy within the device. The ranges may overlap.
+    pub fn copy(&self, to: &Buffer, to_offset: usize, from: &Buffer, from_offset: usize, bytes: usize) -> Result<()> {
+        let (target, source) = (to.span(to_offset, bytes)?, from.span(from_offset, bytes)?);
+        if bytes == 0 {
+            return Ok(());
+        }
+        if to.same_as(from) {
+            let between = self.allocate(bytes)?;
+            self.copy(&between, 0, from, from_offset, bytes)?;
+            return self.copy(to, to_offset, &between, 0, bytes);
+        }
+        let unit = self.gpu().driver.target().copy_unit;
+        // A buffer's block is a whole number of units, so a copy to its very end may run over.
+        let len = if to_offset + bytes == to.len() { bytes.next_multiple_of(unit) } else { bytes };
+        if [to_offset, from_offset, len].iter().all(|count| count.is_multiple_of(unit)) {
+            let command = Command::Copy { to: Span { len, ..target }, from: Span { len, ..source } };
+            return self.submit(command, Touched { reads: &[from], writes: &[to] });
+        }
+        static COPY: LazyLock<Result<Kernel>> = LazyLock::new(|| Kernel::new(copy_bytes(), Schedule::Elements));
+        let [target, source] = [to_offset, from_offset].map(|offset| Layout { offset, ..Layout::contiguous(&[bytes]) });
+        self.launch(&COPY.clone()?, &[bytes], &[Arg::Array(to, &target), Arg::Array(from, &source)])
+    }
+}
+
+/// `to[i] = from[i]`, for copies that a driver cannot align.
+fn copy_bytes() -> Program {
+    let array = |name, access| Parameter { name, element: ElementLayout::scalar(DType::U8), rank: 1, access };
+    let step = |op, operands: &[Reg], results: &[Reg]| Instruction {
+        op,
+        operands: operands.to_vec(),
+        regions: vec![],
+        results: results.to_vec(),
+        location: Location::caller(),
+    };
+    let (index, byte) = (Reg(0), Reg(1));
+    let instructions = vec![
+        step(Op::Position(0), &[], &[index]),
+        step(Op::Read(Field { parameter: 1, field: 0 }), &[index], &[byte]),
+        step(Op::Write(Field { parameter: 0, field: 0 }), &[byte, index], &[]),
+    ];
+    Program {
+        name: "copy_bytes",
+        parameters: vec![array("to", Access::Write), array("from", Access::Read)],
+        registers: vec![Register::scalar(DType::I32), Register::scalar(DType::U8)],
+        body: Region { instructions, ..Region::default() },
+    }
+}

@@ -1,0 +1,221 @@
+//! Vulkan and Metal, through wgpu.
+
+mod queue;
+
+use std::sync::{Arc, LazyLock, OnceLock};
+
+use pollster::block_on;
+use tegula_core::{Result, bail, ensure, error};
+use tegula_device::Device;
+use wgpu::{BufferUsages, Features};
+
+use super::Info;
+use super::api::{Driver, Handle, Queue};
+use crate::lower::{Block, Target};
+use queue::{ARGUMENT_BYTES, DeviceQueue};
+
+const WIDE_TYPES: Features =
+    Features::SHADER_INT64.union(Features::SHADER_F64).union(Features::SHADER_INT64_ATOMIC_ALL_OPS);
+
+/// The fastest kind first.
+static ADAPTERS: LazyLock<Vec<(Info, wgpu::Adapter)>> = LazyLock::new(|| {
+    let backends = if cfg!(target_vendor = "apple") { wgpu::Backends::METAL } else { wgpu::Backends::VULKAN };
+    let flags = wgpu::InstanceFlags::empty().with_env();
+    let instance = wgpu::Instance::new(wgpu::InstanceDescriptor {
+        backends,
+        flags,
+        ..wgpu::InstanceDescriptor::new_without_display_handle()
+    });
+    let mut adapters = block_on(instance.enumerate_adapters(backends));
+    adapters.sort_by_key(|adapter| match adapter.get_info().device_type {
+        wgpu::DeviceType::DiscreteGpu => 0,
+        wgpu::DeviceType::Cpu => 2,
+        _ => 1,
+    });
+    adapters.truncate(if cfg!(target_vendor = "apple") { 1 } else { usize::MAX });
+    let describe = |(ordinal, adapter): (usize, wgpu::Adapter)| {
+        let (info, Target { shared_bytes, max_lanes, .. }) = (adapter.get_info(), target(&adapter));
+        let device = if info.backend == wgpu::Backend::Metal { Device::Metal } else { Device::Vulkan(ordinal) };
+        let driver = format!("{} {}", info.driver, info.driver_info).trim().to_owned();
+        (Info { device, name: info.name, driver, memory: None, shared_bytes, max_lanes }, adapter)
+    };
+    adapters.into_iter().enumerate().map(describe).collect()
+});
+
+pub fn list() -> Vec<Info> {
+    ADAPTERS.iter().map(|(info, _)| info.clone()).collect()
+}
+
+fn target(adapter: &wgpu::Adapter) -> Target {
+    let (features, limits) = (adapter.features(), adapter.limits());
+    let power_of_two = |limit: u64| 1 << limit.min(1 << 30).ilog2();
+    Target {
+        int64: features.contains(Features::SHADER_INT64),
+        float64: features.contains(Features::SHADER_F64),
+        atomics64: features.contains(Features::SHADER_INT64_ATOMIC_ALL_OPS),
+        max_lanes: power_of_two(
+            limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x).min(256).into(),
+        ),
+        shared_bytes: limits.max_compute_workgroup_storage_size as usize,
+        max_blocks: limits.max_compute_workgroups_per_dimension as usize,
+        max_bindings: limits.max_storage_buffers_per_shader_stage as usize,
+        page_bytes: power_of_two(limits.max_storage_buffer_binding_size),
+        ..Target::WGSL
+    }
+}
+
+pub fn open(device: Device) -> Result<Box<dyn Driver>> {
+    let Some((info, adapter)) = ADAPTERS.iter().find(|(info, _)| info.device == device) else {
+        let found: Vec<_> = ADAPTERS.iter().map(|(info, _)| format!("{} ({})", info.device, info.name)).collect();
+        match device {
+            _ if !found.is_empty() => bail!(Unavailable, "this machine has only {}", found.join(", ")),
+            Device::Metal => bail!(Unavailable, "Metal needs a Mac with a GPU"),
+            _ => bail!(Unavailable, "no Vulkan adapter was found: it needs the Vulkan loader and the GPU's driver"),
+        }
+    };
+    let descriptor = wgpu::DeviceDescriptor {
+        required_features: adapter.features() & WIDE_TYPES,
+        required_limits: adapter.limits(),
+        ..Default::default()
+    };
+    let (device, queue) =
+        block_on(adapter.request_device(&descriptor)).map_err(|cause| error!(Unavailable, "{cause}"))?;
+    let lost = Arc::<OnceLock<String>>::default();
+    let (on_loss, on_error) = (lost.clone(), lost.clone());
+    device.set_device_lost_callback(move |_, cause| _ = on_loss.set(cause));
+    // By default wgpu panics. Work may have been dropped, so nothing that the device gives can be trusted any more.
+    device.on_uncaptured_error(Arc::new(move |cause: wgpu::Error| _ = on_error.set(cause.to_string())));
+    let context = Context { name: info.device, device, lost };
+    let queue = Arc::new(DeviceQueue::new(context.clone(), queue)?);
+    Ok(Box::new(Wgpu { info: info.clone(), target: target(adapter), context, queue }))
+}
+
+#[derive(Clone)]
+struct Context {
+    name: Device,
+    device: wgpu::Device,
+    lost: Arc<OnceLock<String>>,
+}
+
+impl Context {
+    fn check(&self) -> Result<()> {
+        self.lost.get().map_or(Ok(()), |cause| Err(error!(Unavailable, "the device {} was lost: {cause}", self.name)))
+    }
+
+    /// Runs `create`, and turns what wgpu says of it into an error.
+    fn catching<T>(&self, create: impl FnOnce(&wgpu::Device) -> T) -> Result<T> {
+        use wgpu::ErrorFilter::{Internal, OutOfMemory, Validation};
+        let scopes = [Internal, Validation, OutOfMemory].map(|filter| self.device.push_error_scope(filter));
+        let created = create(&self.device);
+        let errors: Vec<_> = scopes.into_iter().rev().filter_map(|scope| block_on(scope.pop())).collect();
+        self.check()?;
+        match errors.first() {
+            None => Ok(created),
+            Some(wgpu::Error::OutOfMemory { .. }) => bail!(OutOfMemory, "the device is out of memory"),
+            Some(cause) => bail!(Internal, "{cause}"),
+        }
+    }
+
+    fn buffer(&self, bytes: usize, usage: BufferUsages) -> Result<wgpu::Buffer> {
+        let (size, limit) = (bytes as u64, self.device.limits().max_buffer_size);
+        ensure!(size <= limit, OutOfMemory, "the device's largest buffer has {limit} bytes");
+        self.catching(|device| {
+            device.create_buffer(&wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false })
+        })
+    }
+}
+
+struct Wgpu {
+    info: Info,
+    target: Target,
+    context: Context,
+    queue: Arc<DeviceQueue>,
+}
+
+struct Module {
+    pipeline: wgpu::ComputePipeline,
+    layout: wgpu::BindGroupLayout,
+}
+
+impl Driver for Wgpu {
+    fn info(&self) -> &Info {
+        &self.info
+    }
+
+    fn target(&self) -> &Target {
+        &self.target
+    }
+
+    fn locks_pages(&self) -> bool {
+        false
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Handle> {
+        self.context
+            .buffer(bytes, BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST)
+            .map(Handle::new)
+    }
+
+    fn allocate_host(&self, bytes: usize) -> Result<(Handle, usize)> {
+        let mut pages = memmap2::MmapMut::map_anon(bytes).map_err(|cause| error!(OutOfMemory, "{cause}"))?;
+        let address = pages.as_mut_ptr().expose_provenance();
+        Ok((Handle::new(pages), address))
+    }
+
+    fn print(&self, block: &Block) -> String {
+        crate::print::wgsl(block)
+    }
+
+    #[allow(unsafe_code)]
+    fn compile(&self, block: &Block) -> Result<Handle> {
+        ensure!(
+            4 * block.plan.words <= ARGUMENT_BYTES,
+            Unsupported,
+            "its arguments take more than {ARGUMENT_BYTES} bytes"
+        );
+        let entry = |binding: usize| wgpu::BindGroupLayoutEntry {
+            binding: binding as u32,
+            visibility: wgpu::ShaderStages::COMPUTE,
+            ty: wgpu::BindingType::Buffer {
+                ty: if binding == 0 {
+                    wgpu::BufferBindingType::Uniform
+                } else {
+                    wgpu::BufferBindingType::Storage { read_only: false }
+                },
+                has_dynamic_offset: false,
+                min_binding_size: None,
+            },
+            count: None,
+        };
+        let entries: Vec<_> = (0..=block.plan.bindings.iter().map(|binding| binding.pages).sum()).map(entry).collect();
+        let (label, source) = (Some(block.plan.name), wgpu::ShaderSource::Wgsl(self.print(block).into()));
+        let checks = wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..wgpu::ShaderRuntimeChecks::checked() };
+        let module = self.context.catching(|device| {
+            // SAFETY: accesses are still checked. Only the counter that guards each loop against running for ever is
+            // left out, because it stops unrolling; a kernel that never ends hangs the device either way.
+            let module =
+                unsafe { device.create_shader_module_trusted(wgpu::ShaderModuleDescriptor { label, source }, checks) };
+            let layout = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label, entries: &entries });
+            let layouts =
+                wgpu::PipelineLayoutDescriptor { label, bind_group_layouts: &[Some(&layout)], immediate_size: 0 };
+            let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+                label,
+                layout: Some(&device.create_pipeline_layout(&layouts)),
+                module: &module,
+                entry_point: Some("main"),
+                // Each tile is written before it is read.
+                compilation_options: wgpu::PipelineCompilationOptions {
+                    constants: &[],
+                    zero_initialize_workgroup_memory: false,
+                },
+                cache: None,
+            });
+            Module { pipeline, layout }
+        });
+        module.map(Handle::new)
+    }
+
+    fn queue(&self) -> Result<Arc<dyn Queue>> {
+        Ok(self.queue.clone())
+    }
+}

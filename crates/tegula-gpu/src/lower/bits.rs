@@ -1,0 +1,126 @@
+//! Accesses of any width, in terms of those that the target has.
+
+use tegula_core::DType::{self, U32, U64};
+use tegula_tile::ir::{Atomic, Binary, Compare, Unary};
+
+use super::Lowering;
+use super::code::{Expr, Place, Space, Stmt, bits_type};
+
+/// A place that is part of a word.
+struct Part {
+    word: Place,
+    shift: Expr,
+    mask: Expr,
+}
+
+impl Part {
+    fn extract(&self, word: Expr, bytes: usize) -> Expr {
+        (word >> self.shift.clone() & self.mask.clone()).convert(bits_type(bytes))
+    }
+
+    fn replace(&self, word: Expr, bits: Expr) -> Expr {
+        let kept = word & (self.mask.clone() << self.shift.clone()).unary(Unary::Not);
+        kept | bits.convert(self.mask.dtype) << self.shift.clone()
+    }
+}
+
+impl Lowering<'_> {
+    /// The size of the only plain access that `place` allows, or its own size if it allows any.
+    fn word_bytes(&self, place: &Place) -> usize {
+        match place.space {
+            _ if self.target.is_cuda() => place.bytes,
+            Space::Tile(_) => 4,
+            Space::Binding(binding) => self.bindings[binding].word,
+        }
+    }
+
+    fn part(&mut self, place: &Place, bytes: usize) -> Part {
+        let (dtype, address) = (bits_type(bytes), self.share(place.address.clone()));
+        let within = if bytes == place.bytes { address.like(0) } else { self.name(address.clone() % bytes) };
+        Part {
+            word: Place { space: place.space, address: address - within.clone(), bytes },
+            shift: (within * 8).convert(dtype),
+            mask: Expr::constant(dtype, u64::MAX >> (64 - 8 * place.bytes)),
+        }
+    }
+
+    fn halves(&mut self, place: &Place) -> [Place; 2] {
+        let address = self.share(place.address.clone());
+        [0, 4].map(|offset| Place { space: place.space, address: address.clone() + offset, bytes: 4 })
+    }
+
+    pub fn load_bits(&mut self, place: Place) -> Expr {
+        let word = self.word_bytes(&place);
+        if word < place.bytes {
+            let [low, high] = self.halves(&place).map(|half| half.load().convert(U64));
+            low | high << 32
+        } else if word > place.bytes {
+            let part = self.part(&place, word);
+            part.extract(part.word.clone().load(), place.bytes)
+        } else {
+            place.load()
+        }
+    }
+
+    pub fn store_bits(&mut self, place: Place, bits: Expr) {
+        let word = self.word_bytes(&place);
+        if word < place.bytes {
+            let ([low, high], bits) = (self.halves(&place), self.share(bits));
+            self.push(Stmt::Store(low, bits.clone().convert(U32)));
+            self.push(Stmt::Store(high, (bits >> 32).convert(U32)));
+        } else if word > place.bytes {
+            let bits = self.share(bits);
+            self.update(&place, &mut |_, _| bits.clone());
+        } else {
+            self.push(Stmt::Store(place, bits));
+        }
+    }
+
+    /// Changes an element in one step, and gives what it was.
+    pub fn atomically(&mut self, op: Atomic, dtype: DType, place: Place, value: Expr, expected: Expr) -> Expr {
+        let whole = place.bytes >= 4 && place.bytes == self.word_bytes(&place);
+        if whole && op == Atomic::Add && dtype.is_float() && self.target.is_cuda() {
+            return self.native_atomic(op, place, value, expected);
+        }
+        let earlier = if whole && dtype.is_integer() && !matches!(op, Atomic::Min | Atomic::Max) {
+            self.native_atomic(op, place, self.encode(dtype, value), self.encode(dtype, expected))
+        } else {
+            self.update(&place, &mut |this, bits| {
+                let old = this.name(this.decode(dtype, bits));
+                let new = match op {
+                    Atomic::Add if dtype == DType::Bool => old,
+                    Atomic::Add => this.binary(Binary::Add, dtype, old, value.clone()),
+                    Atomic::Min => this.binary(Binary::Min, dtype, old, value.clone()),
+                    Atomic::Max => this.binary(Binary::Max, dtype, old, value.clone()),
+                    Atomic::Exchange => value.clone(),
+                    Atomic::CompareExchange => {
+                        old.clone().compare(Compare::Eq, expected.clone()).select(value.clone(), old)
+                    }
+                };
+                this.encode(dtype, new)
+            })
+        };
+        self.decode(dtype, earlier)
+    }
+
+    pub fn native_atomic(&mut self, op: Atomic, place: Place, value: Expr, expected: Expr) -> Expr {
+        let earlier = self.fresh(value.dtype);
+        self.push(Stmt::Atomic { op, earlier, place, value, expected });
+        earlier.get()
+    }
+
+    /// Replaces bits by a function of them, trying until no other lane has got in between. Gives the earlier bits.
+    fn update(&mut self, place: &Place, change: &mut dyn FnMut(&mut Self, Expr) -> Expr) -> Expr {
+        let part = self.part(place, self.word_bytes(place).max(4));
+        let seen = self.variable(part.word.clone().load());
+        let attempt = self.nested(|this| {
+            let bits = change(this, part.extract(seen.clone(), place.bytes));
+            let word = part.replace(seen.clone(), bits);
+            let found = this.native_atomic(Atomic::CompareExchange, part.word.clone(), word, seen.clone());
+            this.when(found.clone().compare(Compare::Eq, seen.clone()), |this| this.push(Stmt::Break));
+            this.assign(&seen, found);
+        });
+        self.push(Stmt::Loop(attempt));
+        part.extract(seen, place.bytes)
+    }
+}

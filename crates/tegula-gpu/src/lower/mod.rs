@@ -1,0 +1,210 @@
+//! From tile IR, a program for a whole block, to [block code](code), a program for each of its lanes.
+//!
+//! `spread` decides which lane holds which element. [`Lowering`] then turns each operation into phases of lane-wise
+//! work, with no thought for what other lanes are doing. Last, `placement` finds room for the tiles that lanes share,
+//! and `barriers` separates the phases that would race.
+
+pub mod arguments;
+mod arrays;
+mod barriers;
+mod bits;
+pub mod code;
+mod control;
+mod emit;
+mod matmul;
+mod placement;
+mod reduce;
+pub mod report;
+mod scalars;
+mod spread;
+mod target;
+mod tiles;
+
+use tegula_core::{DType, Result, bail, ensure};
+use tegula_tile::Schedule;
+use tegula_tile::ir::{Access, Op, Program};
+
+use code::{Expr, Node, Place, Space, Stmt, Var};
+pub use placement::Home;
+use spread::Spread;
+pub use target::{Target, WARP};
+
+/// What a launch's arguments decide about its code. Sizes are not among it.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Variant {
+    pub grid_rank: usize,
+    /// For each parameter, how many bindings its array takes.
+    pub pages: Vec<usize>,
+}
+
+pub struct Block {
+    pub plan: Plan,
+    pub body: Vec<Stmt>,
+    /// Where each [`Space::Tile`] lies.
+    pub tiles: Vec<Home>,
+}
+
+/// What a launch needs to know of its code.
+pub struct Plan {
+    pub name: &'static str,
+    pub lanes: usize,
+    pub points_per_block: usize,
+    pub words: usize,
+    pub bindings: Vec<Binding>,
+    pub page_bytes: usize,
+    pub shared_bytes: usize,
+    /// For each block.
+    pub scratch_bytes: usize,
+    pub sites: Vec<report::Site>,
+}
+
+pub struct Binding {
+    pub role: Role,
+    pub pages: usize,
+    /// The bytes in each word, for a language that reaches only whole ones.
+    pub word: usize,
+    pub atomic: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// That of a parameter.
+    Array(usize),
+    Log,
+    /// The tiles that overflow shared memory.
+    Scratch,
+}
+
+impl Block {
+    /// The binding, or `None` for shared memory, and the address in it.
+    pub fn locate(&self, Place { space, address, .. }: &Place) -> (Option<usize>, Expr) {
+        match *space {
+            Space::Binding(binding) => (Some(binding), address.clone()),
+            Space::Tile(tile) => match &self.tiles[tile] {
+                Home { shared: true, bytes } => (None, address.clone() + bytes.start),
+                Home { shared: false, bytes } => {
+                    let own = Expr::new(DType::U32, Node::Block) * self.plan.scratch_bytes;
+                    (Some(self.plan.bindings.len() - 1), own + bytes.start + address.clone())
+                }
+            },
+        }
+    }
+}
+
+/// What a register of tile IR has become.
+#[derive(Clone)]
+enum Value {
+    Undefined,
+    Scalar(Expr),
+    /// An array in each lane, of that lane's elements.
+    Registers(Var, Spread),
+    Shared(tiles::SharedTile),
+}
+
+struct Lowering<'a> {
+    program: &'a Program,
+    target: &'a Target,
+    lanes: usize,
+    arguments: arguments::Positions<'a>,
+    bindings: Vec<Binding>,
+    forms: Vec<spread::Form>,
+    values: Vec<Value>,
+    position: Vec<Expr>,
+    /// The element that this lane is working on, or `None` in code that all lanes run alike.
+    element: Option<Expr>,
+    frames: Vec<control::Frame>,
+    out: Vec<Stmt>,
+    variables: usize,
+    tile_bytes: Vec<usize>,
+    sites: Vec<report::Site>,
+}
+
+/// Fills a multiprocessor's registers well on every vendor's GPUs.
+const USUAL_LANES: usize = 256;
+/// A block grows beyond its hint, up to the usual size, rather than give a lane more of one tile than this.
+const ELEMENTS_PER_LANE: usize = 32;
+
+pub fn lower(program: &Program, schedule: Schedule, target: &Target, variant: &Variant) -> Result<Block> {
+    let fields = program.parameters.iter().flat_map(|parameter| &parameter.element.fields).map(|field| field.1);
+    if let Some(dtype) = program.registers.iter().map(|reg| reg.dtype).chain(fields).find(|&t| !target.supports(t)) {
+        bail!(Unsupported, "the device cannot compute with {dtype}");
+    }
+    let tiled = program.first_tile_operation().is_some();
+    let lanes = match schedule {
+        Schedule::Blocks { block_dim } if tiled => {
+            let largest = program.registers.iter().map(|register| register.elements()).max().unwrap_or(1);
+            block_dim.max((largest / ELEMENTS_PER_LANE).min(USUAL_LANES)).max(WARP).next_power_of_two()
+        }
+        _ => USUAL_LANES,
+    };
+    let lanes = lanes.min(target.max_lanes);
+    let mut lowering = Lowering {
+        program,
+        target,
+        lanes,
+        arguments: arguments::Positions::new(&program.parameters, target),
+        bindings: bindings(program, target, variant)?,
+        forms: spread::choose_forms(program, lanes, target),
+        values: vec![Value::Undefined; program.registers.len()],
+        position: vec![],
+        element: None,
+        frames: vec![],
+        out: vec![],
+        variables: 0,
+        tile_bytes: vec![],
+        sites: vec![],
+    };
+    lowering.kernel(tiled, variant.grid_rank);
+
+    let Lowering { out: mut body, mut bindings, arguments, tile_bytes, sites, .. } = lowering;
+    let tiles = placement::place(&body, &tile_bytes, target.shared_bytes);
+    if target.tensor_cores && !placement::fragments_are_shared(&body, &tiles) {
+        return lower(program, schedule, &Target { tensor_cores: false, ..target.clone() }, variant);
+    }
+    let [shared_bytes, scratch_bytes] = [true, false].map(|shared| placement::extent(&tiles, shared));
+    if tiled {
+        body = barriers::insert(body, &tiles, &bindings);
+    }
+    if scratch_bytes > 0 {
+        bindings.push(Binding { role: Role::Scratch, pages: 1, word: 4, atomic: false });
+    }
+    let (needed, limit) = (bindings.iter().map(|binding| binding.pages).sum::<usize>(), target.max_bindings);
+    ensure!(needed <= limit, Unsupported, "its arrays need {needed} bindings, and the device has {limit}");
+    let plan = Plan {
+        name: program.name,
+        lanes,
+        points_per_block: if tiled { 1 } else { lanes },
+        words: arguments.words(),
+        bindings,
+        page_bytes: target.page_bytes,
+        shared_bytes,
+        scratch_bytes,
+        sites,
+    };
+    Ok(Block { plan, body, tiles })
+}
+
+fn bindings(program: &Program, target: &Target, variant: &Variant) -> Result<Vec<Binding>> {
+    let mut bindings = vec![];
+    for (position, parameter) in program.parameters.iter().enumerate().filter(|(_, p)| p.access != Access::Value) {
+        let sizes: Vec<_> = parameter.element.fields.iter().map(|field| field.1.size()).collect();
+        let updates = |bytes| {
+            let updates =
+                |op: &Op| matches!(op, Op::Atomic(_, at) if at.parameter == position && sizes[at.field] >= bytes);
+            program.body.find(&|instruction| updates(&instruction.op)).is_some()
+        };
+        let word = if updates(8) || sizes.iter().all(|&size| size == 8) && target.int64 { 8 } else { 4 };
+        // Lanes that write parts of one word must not undo each other.
+        let atomic = updates(1) || parameter.access == Access::Write && sizes.iter().any(|&size| size < word);
+        ensure!(
+            !atomic || word == 4 || target.atomics64,
+            Unsupported,
+            "the device has no 64-bit atomics for `{parameter}`"
+        );
+        bindings.push(Binding { role: Role::Array(position), pages: variant.pages[position], word, atomic });
+    }
+    if program.body.find(&|instruction| matches!(instruction.op, Op::Print(_) | Op::Fail(..))).is_some() {
+        bindings.push(Binding { role: Role::Log, pages: 1, word: 4, atomic: true });
+    }
+    Ok(bindings)
+}

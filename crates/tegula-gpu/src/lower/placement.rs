@@ -1,0 +1,104 @@
+//! Room for the tiles that lanes share. Tiles that are not alive together take the same bytes.
+
+use std::ops::Range;
+
+use super::code::{Space, Stmt};
+use super::spread::VECTOR_BYTES;
+
+#[derive(Clone, Default)]
+pub struct Home {
+    /// In shared memory, or else in the block's part of a buffer.
+    pub shared: bool,
+    pub bytes: Range<usize>,
+}
+
+impl Home {
+    pub fn overlaps(&self, other: &Home) -> bool {
+        self.shared == other.shared && overlap(&self.bytes, &other.bytes)
+    }
+}
+
+fn overlap(a: &Range<usize>, b: &Range<usize>) -> bool {
+    a.start < b.end && b.start < a.end
+}
+
+/// Gives each tile, in order of birth, the first gap that it fits.
+pub fn place(body: &[Stmt], tile_bytes: &[usize], shared_bytes: usize) -> Vec<Home> {
+    let mut lives = Lives { spans: vec![0..0; tile_bytes.len()], now: 1 };
+    body.iter().for_each(|statement| lives.visit(statement));
+    let mut order: Vec<_> = (0..tile_bytes.len()).collect();
+    order.sort_by_key(|&tile| lives.spans[tile].start);
+
+    let mut homes = vec![Home::default(); tile_bytes.len()];
+    for (placed, &tile) in order.iter().enumerate() {
+        let size = tile_bytes[tile].next_multiple_of(VECTOR_BYTES);
+        let alive = order[..placed].iter().filter(|&&other| overlap(&lives.spans[tile], &lives.spans[other]));
+        let mut taken: Vec<_> = alive.map(|&other| &homes[other]).collect();
+        taken.sort_by_key(|home| home.bytes.start);
+        let first_gap = |shared| {
+            let mut home = Home { shared, bytes: 0..size };
+            for other in &taken {
+                if home.overlaps(other) {
+                    home.bytes = other.bytes.end..other.bytes.end + size;
+                }
+            }
+            home
+        };
+        let near = first_gap(true);
+        homes[tile] = if near.bytes.end <= shared_bytes { near } else { first_gap(false) };
+    }
+    homes
+}
+
+/// The bytes that the tiles take, in shared memory or out of it.
+pub fn extent(homes: &[Home], shared: bool) -> usize {
+    homes.iter().filter(|home| home.shared == shared).map(|home| home.bytes.end).max().unwrap_or(0)
+}
+
+/// Tensor cores load only from shared memory.
+pub fn fragments_are_shared(body: &[Stmt], homes: &[Home]) -> bool {
+    let mut all = true;
+    for statement in body {
+        statement.walk(&mut |statement| {
+            if let Stmt::LoadFragment { row, .. } = statement {
+                all &= matches!(row.space, Space::Tile(tile) if homes[tile].shared);
+            }
+        });
+    }
+    all
+}
+
+/// From each tile's first use, which writes all of it, to its last.
+struct Lives {
+    spans: Vec<Range<usize>>,
+    now: usize,
+}
+
+impl Lives {
+    fn visit(&mut self, statement: &Stmt) {
+        let start = self.now;
+        self.now += 1;
+        if let Stmt::Phase(_) = statement {
+            // Lanes are anywhere in a phase at once, so all of it is one moment.
+            return statement.walk(&mut |inner| self.touch(inner, start));
+        }
+        self.touch(statement, start);
+        statement.children().for_each(|child| self.visit(child));
+        if let Stmt::Loop(_) = statement {
+            // What is born before a loop and used in it is needed again on the next trip.
+            self.spans
+                .iter_mut()
+                .filter(|span| span.start < start && span.end > start)
+                .for_each(|span| span.end = self.now);
+        }
+    }
+
+    fn touch(&mut self, statement: &Stmt, moment: usize) {
+        statement.own_accesses(&mut |space, _| {
+            if let Space::Tile(tile) = space {
+                let span = &mut self.spans[tile];
+                *span = if span.start == 0 { moment } else { span.start }..moment + 1;
+            }
+        });
+    }
+}

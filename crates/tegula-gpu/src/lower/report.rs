@@ -1,0 +1,162 @@
+//! How a kernel reports a failed check or a printed line, and how the host reads that.
+//!
+//! A log has an area for each of the two, with a cursor that counts the words asked for. A record is the kernel, the
+//! site in it, the grid point and the element, and then the bits of each value, in one word or two.
+
+use std::panic::Location;
+
+use tegula_core::DType::U32;
+use tegula_core::{Code, DType, Element, Scalar, with_element};
+use tegula_tile::ir::{Atomic, Instruction, Op, Register, Shown, Text};
+
+use super::arguments::{GRID_RANK, KERNEL, word};
+use super::code::{Expr, Place, Stmt, index};
+use super::{Lowering, Role, Value};
+
+#[derive(Clone, Copy)]
+pub struct Area {
+    pub cursor: usize,
+    pub start: usize,
+    pub words: usize,
+}
+
+pub const FAULTS: Area = Area { cursor: 0, start: 2, words: 1 << 16 };
+pub const PRINTS: Area = Area { cursor: 1, start: FAULTS.start + FAULTS.words, words: 1 << 18 };
+pub const LOG_WORDS: usize = PRINTS.start + PRINTS.words;
+
+const HEADER_WORDS: usize = 3 + GRID_RANK;
+
+/// A place in a kernel that reports.
+pub struct Site {
+    pub code: Code,
+    pub location: &'static Location<'static>,
+    text: Text,
+    values: Vec<Register>,
+}
+
+impl Site {
+    fn words(&self) -> usize {
+        HEADER_WORDS + self.values.iter().map(|value| value.elements() * words_of(value.dtype)).sum::<usize>()
+    }
+}
+
+fn words_of(dtype: DType) -> usize {
+    dtype.size().div_ceil(4)
+}
+
+impl Lowering<'_> {
+    pub fn report(&mut self, Instruction { op, operands, location, .. }: &Instruction) {
+        let (area, code, text) = match op {
+            Op::Fail(code, text) => (FAULTS, *code, text),
+            Op::Print(text) => (PRINTS, Code::Internal, text),
+            _ => unreachable!("{op:?} reports nothing"),
+        };
+        let site = Site {
+            code,
+            location,
+            text: text.clone(),
+            values: operands.iter().map(|&reg| self.program[reg]).collect(),
+        };
+        let (words, element) = (site.words(), self.element.clone().unwrap_or(index(0)));
+        let header = [&[word(KERNEL), index(self.sites.len())], &self.position[..], &[element]].concat();
+        self.sites.push(site);
+
+        let space = self.space(Role::Log);
+        let place = |word: Expr| Place { space, address: word * 4, bytes: 4 };
+        let write = |this: &mut Self, start: Expr| {
+            let mut next = start + area.start;
+            for value in header {
+                this.push(Stmt::Store(place(next.clone()), value));
+                next = next + 1;
+            }
+            for &reg in operands {
+                let (register, value, first) = (this.program[reg], this.tile(reg), this.name(next));
+                let width = words_of(register.dtype);
+                this.repeat(register.elements(), false, &mut |this, element| {
+                    let value = if let Value::Shared(tile) = value {
+                        this.fetch(tile, element.clone())
+                    } else {
+                        this.scalar(reg)
+                    };
+                    let bits = this.name(this.encode(register.dtype, value));
+                    for part in 0..width {
+                        let at = place(first.clone() + element.clone() * width + part);
+                        this.push(Stmt::Store(at, (bits.clone() >> (32 * part)).convert(U32)));
+                    }
+                });
+                next = first + register.elements() * width;
+            }
+        };
+        // The first test keeps the cursor from wrapping. The first record that does not fit leaves a zero.
+        let cursor = place(index(area.cursor));
+        self.once(|this| {
+            this.when(cursor.clone().load().below(area.words + 1), |this| {
+                let start = this.native_atomic(Atomic::Add, cursor, index(words), index(0));
+                let end = |this: &mut Self| this.push(Stmt::Store(place(start.clone() + area.start), index(0)));
+                this.branch(
+                    (start.clone() + words).below(area.words + 1),
+                    |this| write(this, start.clone()),
+                    |this| this.when(start.clone().below(area.words), end),
+                );
+            });
+        });
+    }
+}
+
+pub struct Record<'a> {
+    pub kernel: u32,
+    pub site: &'a Site,
+    position: &'a [u32],
+    element: u32,
+    values: &'a [u32],
+}
+
+impl<'a> Record<'a> {
+    /// The records in the used part of an area. `sites` gives those of a kernel.
+    pub fn parse(mut words: &'a [u32], sites: &dyn Fn(u32) -> Option<&'a [Site]>) -> Vec<Self> {
+        let next = || {
+            let &[kernel, site, ..] = words else { return None };
+            let site = sites(kernel)?.get(site as usize)?;
+            let (header, values) = words.split_off(..site.words())?.split_at(HEADER_WORDS);
+            Some(Record {
+                kernel,
+                site,
+                position: &header[2..][..GRID_RANK],
+                element: header[HEADER_WORDS - 1],
+                values,
+            })
+        };
+        std::iter::from_fn(next).collect()
+    }
+
+    /// Of the first kernel to fail, the fault that running its blocks and elements in order would have met.
+    pub fn earliest(records: &'a [Self]) -> Option<&'a Self> {
+        let of_kernel = records.iter().filter(|record| record.kernel == records[0].kernel);
+        let first = of_kernel.clone().min_by_key(|record| record.position)?;
+        let alike =
+            of_kernel.filter(|record| record.position == first.position && std::ptr::eq(record.site, first.site));
+        alike.min_by_key(|record| record.element)
+    }
+
+    pub fn text(&self) -> String {
+        let (mut registers, mut words) = (&self.site.values[..], self.values);
+        let mut field = |register: &Register| {
+            let (dtype, width) = (register.dtype, words_of(register.dtype));
+            let own = words.split_off(..register.elements() * width).unwrap_or_default();
+            (dtype, own.chunks(width).map(|bits| decode(dtype, bits)).collect())
+        };
+        let shown = self.site.text.fields.iter().map(|&count| {
+            let own = registers.split_off(..count).unwrap_or_default();
+            Shown {
+                extents: own.first().map_or(&[], |register| register.extents),
+                fields: own.iter().map(&mut field).collect(),
+            }
+        });
+        Text::fill(self.site.text.pieces, &Vec::from_iter(shown))
+    }
+}
+
+fn decode(dtype: DType, words: &[u32]) -> Scalar {
+    let bytes = &bytemuck::cast_slice(words)[..dtype.size()];
+    with_element!(dtype, T => T::load(bytemuck::pod_read_unaligned(bytes)).to_scalar())
+}

@@ -1,0 +1,177 @@
+//! Which lane holds which element of a tile, and which tiles are shared.
+//!
+//! Tiles that meet element by element form a class with one spread, so that such operations stay within a lane.
+
+use tegula_core::DType;
+use tegula_tile::ir::{Instruction, Op, Program, Reg, Region};
+
+use super::code::{Expr, lane};
+use super::{Target, WARP};
+
+/// The shape of one tensor-core product: `M×K` by `K×N`.
+pub const MMA_M: usize = 16;
+pub const MMA_N: usize = 8;
+pub const MMA_K: usize = 16;
+
+/// The widest access to memory.
+pub const VECTOR_BYTES: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Spread {
+    /// Runs of adjacent elements are dealt to the lanes in turn. If `run` is above 1, they come out even.
+    Striped { elements: usize, lanes: usize, run: usize },
+    /// A matrix as tensor cores hold their sums. Each warp has a box of `down` by `across` fragments.
+    Fragments { columns: usize, down: usize, across: usize },
+}
+
+#[derive(Clone, Copy)]
+pub enum Form {
+    Registers(Spread),
+    /// `padded` keeps the rows that tensor cores load together in different banks.
+    Shared {
+        padded: bool,
+    },
+}
+
+impl Spread {
+    pub fn striped(elements: usize, lanes: usize, longest_run: usize) -> Self {
+        let run = (0..=longest_run.ilog2()).map(|power| 1 << power).rfind(|run| elements.is_multiple_of(run * lanes));
+        Spread::Striped { elements, lanes, run: run.unwrap_or(1) }
+    }
+
+    /// The squarest boxes that give every warp the same share of a matrix.
+    fn fragments(rows: usize, columns: usize, lanes: usize) -> Option<Self> {
+        let warps = lanes / WARP;
+        let splits = (0..=warps.ilog2()).map(|power| (MMA_M << power, MMA_N * (warps >> power)));
+        let boxes = splits.filter(|&(m, n)| rows.is_multiple_of(m) && columns.is_multiple_of(n));
+        let (down, across) =
+            boxes.map(|(m, n)| (rows / m, columns / n)).min_by_key(|(down, across)| 2 * down + across)?;
+        Some(Spread::Fragments { columns, down, across })
+    }
+
+    pub fn slots(self) -> usize {
+        match self {
+            Spread::Striped { elements, lanes, .. } => elements.div_ceil(lanes),
+            Spread::Fragments { down, across, .. } => 4 * down * across,
+        }
+    }
+
+    /// How many slots in a row hold adjacent elements.
+    pub fn run(self) -> usize {
+        match self {
+            Spread::Striped { run, .. } => run,
+            Spread::Fragments { .. } => 2,
+        }
+    }
+
+    /// The number of elements, if some slots lie beyond it.
+    pub fn ragged_end(self) -> Option<usize> {
+        match self {
+            Spread::Striped { elements, lanes, .. } if !elements.is_multiple_of(lanes) => Some(elements),
+            _ => None,
+        }
+    }
+
+    /// The row-major position of the element in a slot of this lane.
+    pub fn element(self, slot: Expr) -> Expr {
+        match self {
+            Spread::Striped { lanes, run, .. } => (slot.clone() / run * lanes + lane()) * run + slot % run,
+            Spread::Fragments { columns, across, .. } => {
+                let ([top, left], fragment) = (self.corner(), slot.clone() / 4);
+                let row = top + fragment.clone() / across * MMA_M + slot.clone() / 2 % 2 * 8 + lane() % WARP / 4;
+                row * columns + left + fragment % across * MMA_N + lane() % 4 * 2 + slot % 2
+            }
+        }
+    }
+
+    /// The first row and column of this warp's box.
+    pub fn corner(self) -> [Expr; 2] {
+        let Spread::Fragments { columns, down, across } = self else { unreachable!("only fragments have boxes") };
+        let (warp, boxes) = (lane() / WARP, columns / (across * MMA_N));
+        [warp.clone() / boxes * (down * MMA_M), warp % boxes * (across * MMA_N)]
+    }
+}
+
+/// Whether tensor cores can multiply these tiles.
+pub fn suits_tensor_cores(program: &Program, [c, a, b]: [Reg; 3]) -> bool {
+    let (c, a, b) = (program[c], program[a], program[b]);
+    matches!(a.dtype, DType::F16 | DType::BF16)
+        && a.dtype == b.dtype
+        && c.dtype != DType::F64
+        && a.extents[1].is_multiple_of(MMA_K)
+}
+
+/// The form of each register that is a tile.
+pub fn choose_forms(program: &Program, lanes: usize, target: &Target) -> Vec<Form> {
+    let mut instructions = vec![];
+    flatten(&program.body, &mut instructions);
+    let mut shared = vec![false; program.registers.len()];
+    for Instruction { op, operands, .. } in &instructions {
+        let read_at_random = match op {
+            Op::Get | Op::Set => &operands[..1],
+            Op::Matmul => &operands[1..],
+            Op::Scatter { .. } | Op::Print(_) | Op::Fail(..) => &operands[..],
+            _ => &[],
+        };
+        read_at_random.iter().for_each(|reg| shared[reg.0] = true);
+    }
+
+    let mut classes = Classes((0..shared.len()).collect());
+    for Instruction { op, operands, results, .. } in &instructions {
+        let together = match op {
+            Op::Map { .. } | Op::Copy | Op::Assign => vec![[&operands[..], results].concat()],
+            Op::Reduce { .. } | Op::Scan => vec![operands.clone(), results.clone()],
+            _ => vec![],
+        };
+        for mut registers in together {
+            registers.retain(|&reg| program[reg].is_tile() && !shared[reg.0]);
+            registers.windows(2).for_each(|pair| classes.join(pair[0], pair[1]));
+        }
+    }
+
+    // A lane's run is at least one access wide for each array that the kernel moves tiles of.
+    let moved = instructions.iter().filter_map(|instruction| match instruction.op {
+        Op::Load(field) | Op::Store(field) => Some(program.parameters[field.parameter].element.fields[field.field].1),
+        _ => None,
+    });
+    let run = moved.filter(|_| target.is_cuda()).map(|dtype| VECTOR_BYTES / dtype.size()).max().unwrap_or(1);
+    let (mut spreads, mut padded) = (vec![None; shared.len()], vec![false; shared.len()]);
+    for instruction in instructions.iter().filter(|instruction| instruction.op == Op::Matmul) {
+        let &[c, a, b] = &instruction.operands[..] else { unreachable!("the program was verified") };
+        let (rows, columns) = (program[c].extents[0], program[c].extents[1]);
+        let fragments = Spread::fragments(rows, columns, lanes)
+            .filter(|_| target.tensor_cores && !shared[c.0] && suits_tensor_cores(program, [c, a, b]));
+        [a, b].iter().for_each(|reg| padded[reg.0] |= fragments.is_some());
+        // Four columns to a lane let each value that it loads serve several sums.
+        spreads[classes.root(c)].get_or_insert(fragments.unwrap_or(Spread::striped(rows * columns, lanes, 4)));
+    }
+    let form = |(reg, register): (usize, &tegula_tile::ir::Register)| match spreads[classes.root(Reg(reg))] {
+        _ if shared[reg] => Form::Shared { padded: padded[reg] },
+        chosen => Form::Registers(chosen.unwrap_or(Spread::striped(register.elements(), lanes, run))),
+    };
+    program.registers.iter().enumerate().map(form).collect()
+}
+
+fn flatten<'a>(region: &'a Region, all: &mut Vec<&'a Instruction>) {
+    for instruction in &region.instructions {
+        all.push(instruction);
+        instruction.regions.iter().for_each(|inner| flatten(inner, all));
+    }
+}
+
+/// For each register, an earlier one of its class, or itself.
+struct Classes(Vec<usize>);
+
+impl Classes {
+    fn root(&self, Reg(mut reg): Reg) -> usize {
+        while self.0[reg] != reg {
+            reg = self.0[reg];
+        }
+        reg
+    }
+
+    fn join(&mut self, a: Reg, b: Reg) {
+        let (a, b) = (self.root(a), self.root(b));
+        self.0[a.max(b)] = a.min(b);
+    }
+}

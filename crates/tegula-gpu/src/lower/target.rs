@@ -1,0 +1,79 @@
+//! What the lowering needs to know of a device.
+
+use tegula_core::DType;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Language {
+    /// Has bytes in memory, 64-bit addresses, 16-byte accesses, and warps of [`WARP`] lanes.
+    Cuda,
+    /// Has whole words in memory, and 32-bit addresses.
+    Wgsl,
+}
+
+pub const WARP: usize = 32;
+
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub language: Language,
+    pub int64: bool,
+    pub float64: bool,
+    pub atomics64: bool,
+    pub tensor_cores: bool,
+    /// A power of two.
+    pub max_lanes: usize,
+    pub shared_bytes: usize,
+    /// The most blocks in one dispatch.
+    pub max_blocks: usize,
+    pub max_bindings: usize,
+    /// The most bytes in one binding, a power of two. A larger array is bound as several pages.
+    pub page_bytes: usize,
+    /// What the offsets and lengths of the driver's own copies are multiples of.
+    pub copy_unit: usize,
+}
+
+impl Target {
+    /// What every GPU from compute capability 8.0 on offers.
+    pub const CUDA: Target = Target {
+        language: Language::Cuda,
+        int64: true,
+        float64: true,
+        atomics64: true,
+        tensor_cores: true,
+        max_lanes: 1024,
+        shared_bytes: 99 << 10,
+        max_blocks: i32::MAX as usize,
+        max_bindings: 256,
+        page_bytes: 1 << (usize::BITS - 1),
+        copy_unit: 1,
+    };
+
+    /// A typical desktop adapter.
+    pub const WGSL: Target = Target {
+        language: Language::Wgsl,
+        tensor_cores: false,
+        max_lanes: 256,
+        shared_bytes: 32 << 10,
+        max_blocks: 65_535,
+        max_bindings: 30,
+        page_bytes: 128 << 20,
+        copy_unit: 4,
+        ..Target::CUDA
+    };
+
+    pub fn supports(&self, dtype: DType) -> bool {
+        match dtype {
+            DType::I64 | DType::U64 => self.int64,
+            DType::F64 => self.int64 && self.float64,
+            _ => true,
+        }
+    }
+
+    pub fn is_cuda(&self) -> bool {
+        self.language == Language::Cuda
+    }
+
+    /// The type of a byte's place in an array.
+    pub fn address(&self) -> DType {
+        if self.is_cuda() { DType::U64 } else { DType::U32 }
+    }
+}

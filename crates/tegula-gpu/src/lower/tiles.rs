@@ -1,0 +1,212 @@
+//! Tiles in registers and in shared memory, and the operations that go element by element.
+
+use tegula_core::DType::{self, I32, U32};
+use tegula_tile::ir::{Binary, Compare, Instruction, Reg};
+
+use super::code::{Expr, Place, Space, lane};
+use super::scalars::machine;
+use super::spread::{Form, Spread, VECTOR_BYTES};
+use super::{Lowering, Value};
+
+/// Unrolling a loop over more slots than this would not keep them in registers anyway.
+const MAX_UNROLLED_SLOTS: usize = 128;
+
+#[derive(Clone, Copy)]
+pub struct SharedTile {
+    id: usize,
+    pub dtype: DType,
+    pub elements: usize,
+    /// The bytes that an element takes. WGSL gives a narrow one a whole word.
+    size: usize,
+    /// The length of the rows, if each is followed by a gap.
+    padded_row: Option<usize>,
+}
+
+impl SharedTile {
+    pub fn place(self, element: Expr) -> Place {
+        let address = match self.padded_row {
+            Some(row) => element.clone() * self.size + element / row * VECTOR_BYTES,
+            None => element * self.size,
+        };
+        Place { space: Space::Tile(self.id), address, bytes: self.size }
+    }
+}
+
+/// An element of the lane's own.
+#[derive(Clone)]
+pub struct At {
+    pub slot: Expr,
+    pub element: Expr,
+}
+
+impl Lowering<'_> {
+    pub fn shared_tile(&mut self, dtype: DType, elements: usize, padded_row: Option<usize>) -> SharedTile {
+        let size = if self.target.is_cuda() { dtype.size() } else { dtype.size().max(4) };
+        self.tile_bytes.push(elements * size + padded_row.map_or(0, |row| elements / row * VECTOR_BYTES));
+        SharedTile { id: self.tile_bytes.len() - 1, dtype, elements, size, padded_row }
+    }
+
+    /// Makes room for a tile, all of whose elements the caller then writes.
+    pub fn declare_tile(&mut self, reg: Reg) -> Value {
+        let register = self.program[reg];
+        self.values[reg.0] = match self.forms[reg.0] {
+            Form::Registers(spread) => Value::Registers(self.array(machine(register.dtype), spread.slots()), spread),
+            Form::Shared { padded } => {
+                let row = register.extents.last().copied().filter(|_| padded);
+                Value::Shared(self.shared_tile(register.dtype, register.elements(), row))
+            }
+        };
+        self.tile(reg)
+    }
+
+    pub fn tile(&self, reg: Reg) -> Value {
+        self.values[reg.0].clone()
+    }
+
+    /// The tile in shared memory: itself, or else a copy.
+    pub fn shared(&mut self, reg: Reg) -> SharedTile {
+        if let Value::Shared(tile) = self.values[reg.0] {
+            return tile;
+        }
+        let copy = self.shared_tile(self.program[reg].dtype, self.program[reg].elements(), None);
+        self.copy_elements(&Value::Shared(copy), &self.tile(reg), copy.elements);
+        copy
+    }
+
+    pub fn fetch(&mut self, tile: SharedTile, element: Expr) -> Expr {
+        let bits = self.load_bits(tile.place(element));
+        self.decode(tile.dtype, bits)
+    }
+
+    pub fn deposit(&mut self, tile: SharedTile, element: Expr, value: Expr) {
+        self.store_bits(tile.place(element), self.encode(tile.dtype, value));
+    }
+
+    pub fn element_of(&mut self, tile: &Value, at: &At) -> Expr {
+        match *tile {
+            Value::Registers(var, _) => var.slot(at.slot.clone()),
+            Value::Shared(tile) => self.fetch(tile, at.element.clone()),
+            _ => unreachable!("the program was verified"),
+        }
+    }
+
+    pub fn set_element(&mut self, tile: &Value, at: &At, value: Expr) {
+        match *tile {
+            Value::Registers(var, _) => self.assign(&var.slot(at.slot.clone()), value),
+            Value::Shared(tile) => self.deposit(tile, at.element.clone(), value),
+            _ => unreachable!("the program was verified"),
+        }
+    }
+
+    /// The spread of those of `tiles` that are in registers, if any are.
+    pub fn spread_of<'v>(tiles: impl IntoIterator<Item = &'v Value>) -> Option<Spread> {
+        tiles.into_iter().find_map(|tile| if let Value::Registers(_, spread) = tile { Some(*spread) } else { None })
+    }
+
+    /// Visits every `width`-th slot of this lane's that holds an element.
+    pub fn each_run(&mut self, spread: Spread, width: usize, in_registers: bool, body: &mut dyn FnMut(&mut Self, At)) {
+        self.repeat(spread.slots() / width, in_registers && spread.slots() <= MAX_UNROLLED_SLOTS, &mut |this, step| {
+            let slot = this.share(step * width);
+            let at = At { element: this.share(spread.element(slot.clone())), slot };
+            match spread.ragged_end() {
+                Some(end) => this.when(at.element.clone().below(end), |this| body(this, at)),
+                None => body(this, at),
+            }
+        });
+    }
+
+    /// A phase that visits each of so many elements once, in the lane that has it if there is a `spread`.
+    pub fn each(&mut self, elements: usize, spread: Option<Spread>, body: &mut dyn FnMut(&mut Self, At)) {
+        let any = Spread::striped(elements, self.lanes, 1);
+        self.phase(|this| this.each_run(spread.unwrap_or(any), 1, spread.is_some(), body));
+    }
+
+    pub fn copy_elements(&mut self, to: &Value, from: &Value, elements: usize) {
+        self.each(elements, Self::spread_of([to, from]), &mut |this, at| {
+            let value = this.element_of(from, &at);
+            this.set_element(to, &at, value);
+        });
+    }
+
+    pub fn zero_tile(&mut self, reg: Reg) {
+        let (tile, register) = (self.declare_tile(reg), self.program[reg]);
+        let zero = Expr::constant(machine(register.dtype), 0);
+        self.each(register.elements(), Self::spread_of([&tile]), &mut |this, at| {
+            this.set_element(&tile, &at, zero.clone())
+        });
+    }
+
+    pub fn copy_tile(&mut self, to: Reg, from: Reg) {
+        let same_form = matches!(
+            (self.forms[to.0], &self.values[from.0]),
+            (Form::Shared { .. }, Value::Shared(_)) | (Form::Registers(_), Value::Registers(..))
+        );
+        if same_form && !self.program[to].mutable && !self.program[from].mutable {
+            self.values[to.0] = self.tile(from);
+        } else {
+            self.declare_tile(to);
+            self.assign_tile(to, from);
+        }
+    }
+
+    pub fn assign_tile(&mut self, to: Reg, from: Reg) {
+        self.copy_elements(&self.tile(to), &self.tile(from), self.program[to].elements());
+    }
+
+    pub fn map(&mut self, Instruction { operands, regions, results, .. }: &Instruction, elements: usize) {
+        let inputs: Vec<_> = operands.iter().map(|&reg| self.tile(reg)).collect();
+        let outputs: Vec<_> = results.iter().map(|&reg| self.declare_tile(reg)).collect();
+        self.each(elements, Self::spread_of(inputs.iter().chain(&outputs)), &mut |this, at| {
+            let mut arguments = vec![at.element.clone().convert(I32)];
+            arguments.extend(inputs.iter().map(|tile| this.element_of(tile, &at)));
+            let values = this.apply(&regions[0], &at.element, arguments);
+            outputs.iter().zip(values).for_each(|(tile, value)| this.set_element(tile, &at, value));
+        });
+    }
+
+    pub fn get(&mut self, tile: Reg, position: Expr) -> Expr {
+        let (tile, position) = (self.shared(tile), position.convert(U32));
+        let inside = self.name(position.clone().below(tile.elements));
+        let element = self.name(inside.clone().select(position.clone(), position.like(0)));
+        let value = self.fetch(tile, element);
+        inside.select(value.clone(), value.like(0))
+    }
+
+    pub fn set(&mut self, tile: Reg, position: Expr, value: Expr) {
+        let (tile, position) = (self.shared(tile), position.convert(U32));
+        self.once(|this| this.when(position.clone().below(tile.elements), |this| this.deposit(tile, position, value)));
+    }
+
+    /// Each lane goes through all the writes, and makes those to its own share of the tile. So they happen in order.
+    pub fn scatter(&mut self, tile: Reg, positions: Reg, values: Reg, add: bool) {
+        let [tile, positions, values] = [tile, positions, values].map(|reg| self.shared(reg));
+        let mut write = |this: &mut Self, step: Expr| {
+            let position = this.fetch(positions, step.clone());
+            let position = this.name(position.convert(U32));
+            let own =
+                (position.clone() % this.lanes).compare(Compare::Eq, lane()) & position.clone().below(tile.elements);
+            this.when(own, |this| {
+                let mut value = this.fetch(values, step);
+                if add {
+                    let earlier = this.fetch(tile, position.clone());
+                    value = this.binary(Binary::Add, tile.dtype, earlier, value);
+                }
+                this.deposit(tile, position, value);
+            });
+        };
+        self.phase(|this| this.repeat(positions.elements, false, &mut write));
+    }
+
+    /// What `compute` gives in one lane, in all of them.
+    pub fn broadcast(&mut self, dtype: DType, compute: impl FnOnce(&mut Self) -> Expr) -> Expr {
+        if self.element.is_some() {
+            return compute(self);
+        }
+        let (cell, first) = (self.shared_tile(dtype, 1, None), Expr::constant(U32, 0));
+        self.once(|this| {
+            let value = compute(this);
+            this.deposit(cell, first.clone(), value);
+        });
+        self.fetch(cell, first)
+    }
+}

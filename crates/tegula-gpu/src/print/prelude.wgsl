@@ -1,0 +1,227 @@
+// What WGSL lacks, leaves undefined or computes too loosely: one function to a paragraph. A name that ends in $F
+// stands for each float type, one that ends in $I for each integer type, and $W is the width of that type.
+
+fn op_div_$I(a: $I, b: $I) -> $I { return select(a / b, $I(0), b == $I(0)); }
+
+fn op_rem_$I(a: $I, b: $I) -> $I { return select(a - a / b * b, $I(0), b == $I(0)); }
+
+fn op_shl_$I(a: $I, b: $I) -> $I { return a << (u32(b) % $Wu); }
+
+fn op_shr_$I(a: $I, b: $I) -> $I { return a >> (u32(b) % $Wu); }
+
+fn bits_as_$F(bits: u$W) -> $F { return bitcast<$F>(bits); }
+
+fn infinity_f32() -> f32 { return bits_as_f32(0x7f800000u); }
+
+fn infinity_f64() -> f64 { return bits_as_f64(0x7ff0000000000000lu); }
+
+fn quiet_nan_$F() -> $F { return bits_as_$F(~u$W(0) >> 1u); }
+
+// By its bits, since a compiler may assume that there are no NaNs.
+fn is_nan_$F(x: $F) -> bool { return (bitcast<u$W>(x) << 1u) > (bitcast<u$W>(infinity_$F()) << 1u); }
+
+fn sign_bit_$F(x: $F) -> bool { return (bitcast<u$W>(x) >> ($Wu - 1u)) != u$W(0); }
+
+fn copy_sign_$F(x: $F, of_sign: $F) -> $F {
+  let mask = ~u$W(0) >> 1u;
+  return bitcast<$F>((bitcast<u$W>(x) & mask) | (bitcast<u$W>(of_sign) & ~mask));
+}
+
+fn from_f16(bits: u32) -> f32 {
+  let size = bits & 0x7fffu;
+  let normal = (size << 13u) + select(0x38000000u, 0x70000000u, size >= 0x7c00u);
+  let subnormal = bitcast<u32>(f32(size) * 0x1p-24f);
+  return bitcast<f32>(select(normal, subnormal, size < 0x400u) | ((bits & 0x8000u) << 16u));
+}
+
+// `pack2x16float` may round either way, and leaves overflow undefined.
+fn to_f16(x: f32) -> u32 {
+  let size = bitcast<u32>(x) & 0x7fffffffu;
+  let normal = min((size - 0x38000000u + 0xfffu + ((size >> 13u) & 1u)) >> 13u, 0x7c00u);
+  let number = select(normal, u32(round(abs(x) * 0x1p24f)), size < 0x38800000u);
+  return select(number, 0x7e00u, size > 0x7f800000u) | ((bitcast<u32>(x) >> 16u) & 0x8000u);
+}
+
+fn to_bf16(x: f32) -> u32 {
+  let bits = bitcast<u32>(x);
+  return select((bits + 0x7fffu + ((bits >> 16u) & 1u)) >> 16u, (bits >> 16u) | 0x40u, is_nan_f32(x));
+}
+
+fn op_min_$F(a: $F, b: $F) -> $F { return select(a, b, is_nan_$F(a) | (b < a)); }
+
+fn op_max_$F(a: $F, b: $F) -> $F { return select(a, b, is_nan_$F(a) | (b > a)); }
+
+fn op_round_$F(x: $F) -> $F {
+  let whole = trunc(x);
+  return select(whole, whole + copy_sign_$F(1.0, x), abs(x - whole) >= 0.5);
+}
+
+// Long division, which is exact.
+fn op_rem_$F(a: $F, b: $F) -> $F {
+  var rest = abs(a);
+  var part = abs(b);
+  if (is_nan_$F(a) | is_nan_$F(b) | (rest == infinity_$F()) | (part == 0.0)) { return quiet_nan_$F(); }
+  var doublings = 0;
+  while (part <= rest * 0.5) { part *= 2.0; doublings++; }
+  for (; doublings >= 0; doublings--) {
+    rest = select(rest, rest - part, rest >= part);
+    part *= 0.5;
+  }
+  return copy_sign_$F(rest, a);
+}
+
+fn op_exp_f32(x: f32) -> f32 { return select(exp(x), x, is_nan_f32(x)); }
+
+fn op_exp2_f32(x: f32) -> f32 { return select(exp2(x), x, is_nan_f32(x)); }
+
+// `exp(r) * 2^k`, for a small `r`.
+fn scaled_exp(r: f64, k: f64) -> f64 {
+  var sum = 1.0lf;
+  for (var n = 14; n > 0; n--) { sum = 1.0 + sum * r / f64(n); }
+  let half = i32(k) / 2;
+  return sum * bits_as_f64(u64(u32(half + 1023)) << 52u) * bits_as_f64(u64(u32(i32(k) - half + 1023)) << 52u);
+}
+
+fn op_exp_f64(x: f64) -> f64 {
+  let near = clamp(x, -750.0, 750.0);
+  let k = round(near * 1.4426950408889634);
+  let r = fma(-k, 1.9082149292705877e-10lf, fma(-k, 0.6931471803691238lf, near));
+  return select(scaled_exp(r, k), x, is_nan_f64(x));
+}
+
+fn op_exp2_f64(x: f64) -> f64 {
+  let near = clamp(x, -1100.0, 1100.0);
+  return select(scaled_exp((near - round(near)) * 0.6931471805599453, round(near)), x, is_nan_f64(x));
+}
+
+// A power of two, and the natural logarithm of what is left, which is near 1.
+fn split_ln_$F(x: $F) -> vec2<$F> {
+  if (is_nan_$F(x) | (x < 0.0)) { return vec2(quiet_nan_$F()); }
+  if (x == 0.0) { return vec2(-infinity_$F()); }
+  if (x == infinity_$F()) { return vec2(x); }
+  let digits = select(23u, 52u, $W == 64);
+  let tiny = x < 0x1p-100;
+  let bits = bitcast<u$W>(select(x, x * 0x1p100, tiny));
+  let power = bitcast<i$W>(bits - bitcast<u$W>(sqrt($F(0.5)))) >> digits;
+  let rest = bitcast<$F>(bits - (bitcast<u$W>(power) << digits));
+  let s = (rest - 1.0) / (rest + 1.0);
+  var sum = $F(0);
+  for (var n = $W / 6; n > 0; n--) { sum = (sum + 1.0 / $F(2 * n + 1)) * s * s; }
+  return vec2($F(i32(power) - select(0, 100, tiny)), 2.0 * (s + s * sum));
+}
+
+fn op_ln_$F(x: $F) -> $F {
+  let parts = split_ln_$F(x);
+  return parts.x * 0.6931471805599453 + parts.y;
+}
+
+fn op_log2_$F(x: $F) -> $F {
+  let parts = split_ln_$F(x);
+  return parts.x + parts.y * 1.4426950408889634;
+}
+
+fn op_log10_$F(x: $F) -> $F { return op_ln_$F(x) * 0.4342944819032518; }
+
+fn op_powf_$F(x: $F, y: $F) -> $F {
+  let whole = y == trunc(y);
+  if ((y == 0.0) | (x == 1.0) | ((x == -1.0) & (abs(y) == infinity_$F()))) { return 1.0; }
+  if (is_nan_$F(x) | is_nan_$F(y) | ((x < 0.0) & (x > -infinity_$F()) & !whole)) { return quiet_nan_$F(); }
+  var size = $F(1);
+  if (whole & (abs(y) <= 64.0)) {
+    // By squaring, so that small powers of integers are exact.
+    var square = abs(x);
+    for (var n = u32(abs(y)); n > 0u; n /= 2u) {
+      size = select(size, size * square, n % 2u == 1u);
+      square *= square;
+    }
+    size = select(size, 1.0 / size, y < 0.0);
+  } else {
+    size = op_exp2_$F(y * op_log2_$F(abs(x)));
+  }
+  return select(size, copy_sign_$F(size, x), whole & (y * 0.5 != trunc(y * 0.5)));
+}
+
+fn op_sin_f32(x: f32) -> f32 { return sin(x); }
+
+fn op_cos_f32(x: f32) -> f32 { return cos(x); }
+
+// The sine of `x` and so many quarter turns.
+fn turned_sin(x: f64, quarters: f64) -> f64 {
+  if (is_nan_f64(x) | (abs(x) == infinity_f64())) { return quiet_nan_f64(); }
+  let k = round(x * 0.6366197723675814);
+  let r = fma(-k, 2.0222662487959506e-21lf, fma(-k, 6.077100506303966e-11lf, fma(-k, 1.5707963267341256lf, x)));
+  let quadrant = i32(k + quarters - 4.0 * floor((k + quarters) * 0.25));
+  var sum = 1.0lf;
+  for (var n = 19 - quadrant % 2; n > 1; n -= 2) { sum = 1.0 - sum * r * r / f64(n * (n - 1)); }
+  let size = select(sum * r, sum, quadrant % 2 == 1);
+  return select(size, -size, quadrant >= 2);
+}
+
+fn op_sin_f64(x: f64) -> f64 { return turned_sin(x, 0.0); }
+
+fn op_cos_f64(x: f64) -> f64 { return turned_sin(x, 1.0); }
+
+fn op_tan_$F(x: $F) -> $F { return op_sin_$F(x) / op_cos_$F(x); }
+
+fn op_atan2_$F(y: $F, x: $F) -> $F {
+  if (is_nan_$F(x) | is_nan_$F(y)) { return quiet_nan_$F(); }
+  let low = min(abs(x), abs(y));
+  let high = max(abs(x), abs(y));
+  let ratio = select(select(low / high, $F(1), low == high), $F(0), low == 0.0);
+  // The tangent of half the angle, whose series converges faster.
+  let t = ratio / (1.0 + sqrt(1.0 + ratio * ratio));
+  var sum = $F(0);
+  for (var n = $W / 3; n >= 0; n--) { sum = 1.0 / $F(2 * n + 1) - sum * t * t; }
+  let octant = 2.0 * t * sum;
+  let quadrant = select(octant, 1.5707963267948966 - octant, abs(y) > abs(x));
+  return copy_sign_$F(select(quadrant, 3.141592653589793 - quadrant, sign_bit_$F(x)), y);
+}
+
+fn op_atan_$F(x: $F) -> $F { return op_atan2_$F(x, 1.0); }
+
+fn other_side_$F(x: $F) -> $F { return select(sqrt((1.0 - x) * (1.0 + x)), quiet_nan_$F(), abs(x) > 1.0); }
+
+fn op_asin_$F(x: $F) -> $F { return op_atan2_$F(x, other_side_$F(x)); }
+
+fn op_acos_$F(x: $F) -> $F { return op_atan2_$F(other_side_$F(x), x); }
+
+fn small_sinh_$F(x: $F) -> $F {
+  var sum = $F(1);
+  for (var n = $W / 4 + 3; n > 1; n -= 2) { sum = 1.0 + sum * x * x / $F(n * (n - 1)); }
+  return sum * x;
+}
+
+// The halving is in the exponent, so that the exponential overflows no sooner than the result.
+fn op_sinh_$F(x: $F) -> $F {
+  let root = op_exp_$F(0.5 * abs(x));
+  return select(copy_sign_$F(0.5 * root * root - 0.5 / (root * root), x), small_sinh_$F(x), abs(x) < 1.0);
+}
+
+fn op_cosh_$F(x: $F) -> $F {
+  let root = op_exp_$F(0.5 * abs(x));
+  return 0.5 * root * root + 0.5 / (root * root);
+}
+
+fn op_tanh_$F(x: $F) -> $F {
+  let s = small_sinh_$F(x);
+  let decay = op_exp_$F(-2.0 * abs(x));
+  return select(copy_sign_$F((1.0 - decay) / (1.0 + decay), x), s / sqrt(1.0 + s * s), abs(x) < 0.5);
+}
+
+// Taylor's series near zero, and then formula 7.1.26 of Abramowitz and Stegun, which is within 1.5e-7.
+fn op_erf_f32(x: f32) -> f32 {
+  let z = x * x;
+  var near = 0.0f;
+  for (var n = 10; n >= 0; n--) { near = 1.0 / f32(2 * n + 1) - near * z / f32(n + 1); }
+  let t = 1.0 / (1.0 + 0.3275911 * abs(x));
+  let tail = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))));
+  return select(copy_sign_f32(1.0 - tail * op_exp_f32(-z), x), 1.1283791670955126 * x * near, z < 1.0);
+}
+
+// A series whose terms all have one sign.
+fn op_erf_f64(x: f64) -> f64 {
+  if (abs(x) > 6.0) { return copy_sign_f64(1.0, x); }
+  var sum = 1.0lf;
+  for (var n = 110; n > 0; n--) { sum = 1.0 + sum * 2.0 * x * x / f64(2 * n + 1); }
+  return 1.1283791670955126 * x * sum * op_exp_f64(-x * x);
+}

@@ -1,0 +1,186 @@
+//! WGSL, with wgpu's 64-bit types where a kernel has them.
+
+use tegula_core::{DType, Scalar};
+use tegula_tile::ir::{Binary, Unary};
+
+use super::{Dialect, body, expression, function, heading, name, symbol, unsigned};
+use crate::lower::code::{Expr, Node, Place, Stmt};
+use crate::lower::{Binding, Block};
+
+/// Binding 0 holds the words, and the pages of the kernel's bindings follow in order.
+pub fn print(block: &Block) -> String {
+    let plan = &block.plan;
+    let mut out = heading(block);
+    out += &format!("@group(0) @binding(0) var<uniform> args: array<vec4<u32>, {}>;\n", plan.words.div_ceil(4));
+    if plan.shared_bytes > 0 {
+        out += &format!("var<workgroup> tiles: array<u32, {}>;\n", plan.shared_bytes / 4);
+    }
+    let mut slots = 1..;
+    for (number, binding) in plan.bindings.iter().enumerate() {
+        let word = format!("u{}", 8 * binding.word);
+        let cell = if binding.atomic { format!("atomic<{word}>") } else { word };
+        // All are writable, because wgpu lets a dispatch bind one buffer in only one way.
+        for (page, slot) in (0..binding.pages).zip(&mut slots) {
+            out += &format!("@group(0) @binding({slot}) var<storage, read_write> b{number}_{page}: array<{cell}>;\n");
+        }
+        out += &accessors(number, binding, plan.page_bytes);
+    }
+    out += &format!("\n@compute @workgroup_size({})\n", plan.lanes);
+    out += "fn main(@builtin(local_invocation_index) lane: u32, @builtin(workgroup_id) group: vec3<u32>) {\n";
+    out += "  let block = group.x;\n";
+    body(&Wgsl(block), &block.body, 1, &mut out);
+    with_prelude(out + "}\n")
+}
+
+/// The functions that reach a binding's words by byte address, on whichever page.
+fn accessors(number: usize, &Binding { pages, word, atomic, .. }: &Binding, page_bytes: usize) -> String {
+    const PLAIN: &[(&str, &str)] =
+        &[("load(at: u32) -> W", "return CELL;"), ("store(at: u32, value: W)", "CELL = value;")];
+    const ATOMIC: &[(&str, &str)] = &[
+        ("load(at: u32) -> W", "return atomicLoad(&CELL);"),
+        ("store(at: u32, value: W)", "atomicStore(&CELL, value);"),
+        ("add(at: u32, value: W, expected: W) -> W", "return atomicAdd(&CELL, value);"),
+        ("exchange(at: u32, value: W, expected: W) -> W", "return atomicExchange(&CELL, value);"),
+        (
+            "compareexchange(at: u32, value: W, expected: W) -> W",
+            "var old: W; loop { let tried = atomicCompareExchangeWeak(&CELL, expected, value); old = tried.old_value; \
+             if (tried.exchanged || old != expected) { break; } } return old;",
+        ),
+    ];
+    let accessor = |(signature, action): &(&str, &str)| {
+        let on =
+            |page: usize| action.replace("CELL", &format!("b{number}_{page}[(at - {}u) / {word}u]", page * page_bytes));
+        let earlier_page = |later, page: usize| {
+            format!("if (at < {}u) {{ {} }} else {{ {later} }}", (page + 1) * page_bytes, on(page))
+        };
+        let choice = (0..pages - 1).rev().fold(on(pages - 1), earlier_page);
+        let wide = format!("u{}", 8 * word);
+        format!("fn b{number}_{signature} {{ {choice} }}\n")
+            .replace(": W", &format!(": {wide}"))
+            .replace("> W", &format!("> {wide}"))
+    };
+    if atomic { ATOMIC } else { PLAIN }.iter().map(accessor).collect()
+}
+
+/// Appends the functions of the prelude that `source` comes to call, since the others may use types that the device
+/// lacks.
+fn with_prelude(mut source: String) -> String {
+    let mut unused: Vec<(String, String)> = vec![];
+    for paragraph in include_str!("prelude.wgsl").split("\n\n") {
+        let Some((name, _)) = paragraph.split_once("fn ").and_then(|(_, rest)| rest.split_once('(')) else { continue };
+        let instances: &[_] = match name.split_once('$').map(|(_, class)| class) {
+            Some("F") => &[("$F", "f32"), ("$F", "f64")],
+            Some("I") => &[("$I", "i32"), ("$I", "u32"), ("$I", "i64"), ("$I", "u64")],
+            _ => &[("$", "")],
+        };
+        for (class, dtype) in instances {
+            let width = if dtype.ends_with("64") { "64" } else { "32" };
+            unused.push((name.replace(class, dtype) + "(", paragraph.replace(class, dtype).replace("$W", width)));
+        }
+    }
+    while let Some(called) = unused.iter().position(|(call, _)| source.contains(call)) {
+        source = source + "\n" + unused.swap_remove(called).1.trim_end() + "\n";
+    }
+    source
+}
+
+struct Wgsl<'a>(&'a Block);
+
+impl Wgsl<'_> {
+    fn show(&self, expr: &Expr) -> String {
+        expression(self, expr)
+    }
+
+    fn locate(&self, place: &Place) -> (Option<usize>, String) {
+        let (binding, address) = self.0.locate(place);
+        (binding, self.show(&address))
+    }
+}
+
+impl Dialect for Wgsl<'_> {
+    fn expression(&self, expr: &Expr) -> String {
+        let (dtype, show) = (expr.dtype, |expr| self.show(expr));
+        match &*expr.node {
+            Node::Constant(value) => constant(dtype, *value),
+            Node::Word(word) => format!("args[{}][{}]", word / 4, word % 4),
+            Node::Unary(Unary::Not, x) => format!("({}{})", if dtype == DType::Bool { '!' } else { '~' }, show(x)),
+            Node::Unary(Unary::Neg, x) => format!("(-{})", show(x)),
+            Node::Unary(Unary::RoundTiesEven, x) => format!("round({})", show(x)),
+            Node::Unary(op @ (Unary::Abs | Unary::Sqrt | Unary::Floor | Unary::Ceil | Unary::Trunc), x) => {
+                format!("{}({})", function(op), show(x))
+            }
+            Node::Unary(op, x) => format!("op_{}_{dtype}({})", function(op), show(x)),
+            Node::Binary(op, a, b) => match symbol(*op, b) {
+                Some(symbol @ ("<<" | ">>")) => {
+                    format!("({} {symbol} {})", show(a), self.show(&b.clone().convert(DType::U32)))
+                }
+                Some(symbol) => format!("({} {symbol} {})", show(a), show(b)),
+                None if dtype.is_integer() && matches!(op, Binary::Min | Binary::Max) => {
+                    format!("{}({}, {})", function(op), show(a), show(b))
+                }
+                None => format!("op_{}_{dtype}({}, {})", function(op), show(a), show(b)),
+            },
+            Node::Select(condition, a, b) => format!("select({}, {}, {})", show(b), show(a), show(condition)),
+            // A change of width keeps the sign, so that it extends as in C.
+            Node::Convert(x) if dtype.is_integer() && x.dtype.is_integer() => {
+                format!("{dtype}({}{}({}))", if x.dtype.is_signed() { 'i' } else { 'u' }, 8 * dtype.size(), show(x))
+            }
+            Node::Convert(x) => format!("{dtype}({})", show(x)),
+            Node::Bitcast(x) => format!("bitcast<{dtype}>({})", show(x)),
+            Node::IsNan(x) => format!("is_nan_{}({})", x.dtype, show(x)),
+            Node::FromHalf(x) => format!("from_f16({})", show(x)),
+            Node::ToHalf(half, x) => format!("to_{half}({})", show(x)),
+            Node::Load(place) => match self.locate(place) {
+                (Some(binding), address) => format!("b{binding}_load({address})"),
+                (None, address) => format!("tiles[{address} / 4u]"),
+            },
+            node => unreachable!("{node:?} is common to the dialects"),
+        }
+    }
+
+    fn statement(&self, statement: &Stmt) -> (String, &'static str) {
+        let show = |expr| self.show(expr);
+        let line = match statement {
+            Stmt::Let(var, value) => format!("let {} = {}", name(*var), show(value)),
+            Stmt::Declare(var, value) => format!("var {} = {}", name(*var), show(value)),
+            Stmt::DeclareArray(var, len) => format!("var {}: array<{}, {len}>", name(*var), var.dtype),
+            Stmt::Store(place, value) => match self.locate(place) {
+                (Some(binding), address) => format!("b{binding}_store({address}, {})", show(value)),
+                (None, address) => format!("tiles[{address} / 4u] = {}", show(value)),
+            },
+            Stmt::Atomic { op, earlier, place, value, expected } => {
+                let (Some(binding), address) = self.locate(place) else { unreachable!("tiles have no atomics") };
+                format!(
+                    "let {} = b{binding}_{}({address}, {}, {})",
+                    name(*earlier),
+                    function(op),
+                    show(value),
+                    show(expected)
+                )
+            }
+            Stmt::For { counter, trips, .. } => format!("for (var {0} = 0u; {0} < {trips}u; {0}++)", name(*counter)),
+            Stmt::Loop(_) => "loop".into(),
+            Stmt::Once(_) => return ("switch 0u { default".into(), " }"),
+            Stmt::Barrier { global: true } => "storageBarrier(); workgroupBarrier()".into(),
+            Stmt::Barrier { global: false } => "workgroupBarrier()".into(),
+            _ => unreachable!("{statement:?} is not lowered for WGSL"),
+        };
+        (line, "")
+    }
+}
+
+fn constant(dtype: DType, value: Scalar) -> String {
+    let float = value.to::<f64>();
+    match dtype {
+        DType::Bool => value.to_string(),
+        DType::U32 => format!("{value}u"),
+        DType::U64 => format!("{value}lu"),
+        DType::I64 if value == Scalar::Int(i64::MIN) => format!("(-{}li - 1li)", i64::MAX),
+        // WGSL refuses a constant that is not finite, and a constant expression that overflows.
+        DType::F32 | DType::F64 if float.is_nan() || float.abs() > 1e30 || float == 0.0 && float.is_sign_negative() => {
+            let bits = if dtype == DType::F32 { value.to::<f32>().to_bits().into() } else { float.to_bits() };
+            format!("bits_as_{dtype}({})", constant(unsigned(dtype), Scalar::UInt(bits)))
+        }
+        _ => format!("{dtype}({value})"),
+    }
+}
