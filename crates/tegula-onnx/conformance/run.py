@@ -88,7 +88,7 @@ def tolerances(case: TestCase, dtype: str) -> tuple[float, float]:
 
 def write_case(model: onnx.ModelProto, inputs: Any, form: Form, folder: Path) -> None:
     model = copy.deepcopy(model)
-    files = []
+    files: list[bytes] = []
     for value, info in zip(inputs, model.graph.input, strict=False):
         data = encode(value, info.type)
         if form is Form.WEIGHTS and files and info.type.HasField("tensor_type"):

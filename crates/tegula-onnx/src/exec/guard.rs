@@ -65,13 +65,16 @@ impl Guards {
     }
 }
 
+/// Axes share a class if they agree in their hint, their present size, and what the failed guards assumed of them.
+type ClassKey = (Dim, Option<usize>, Option<Axis>);
+
 /// Chooses the shapes that a trace assumes, as it meets each input.
 #[derive(Default)]
 pub struct GuardBuilder<'a> {
     pub guards: Guards,
     /// The assumptions that have just failed. The new ones are weaker, so retracing comes to an end.
     failed: FxHashMap<ValueId, &'a [Axis]>,
-    classes: HashMap<(Dim, Option<usize>, Option<Axis>), (usize, Dim)>,
+    classes: HashMap<ClassKey, (usize, Dim)>,
     names: HashSet<String>,
 }
 
