@@ -1,0 +1,124 @@
+use serde_json::{Value, json};
+use tegula_models::{Embedder, LoadOptions, Pooling, Source};
+
+use crate::references::{TEXTS, expected, relative_error};
+use crate::tiny::{self, Tiny};
+
+fn load(source: impl Into<Source>) -> Embedder {
+    Embedder::load(source, &LoadOptions::default()).unwrap()
+}
+
+fn vectors(embedder: &Embedder, texts: &[impl AsRef<str>]) -> Vec<f32> {
+    embedder.embed(texts).unwrap().vectors.to_vec().unwrap()
+}
+
+fn with_modules(tiny: Tiny, pooling: Value, after: &[&str]) -> Tiny {
+    let module = |kind: &&str| json!({"type": format!("sentence_transformers.models.{kind}"), "path": if *kind == "Transformer" { "" } else { kind }});
+    tiny.write(
+        "modules.json",
+        ["Transformer", "Pooling"].iter().chain(after).map(module).collect::<Value>().to_string(),
+    );
+    tiny.with("Pooling/config.json", pooling)
+}
+
+/// An export whose state for a token is `[id]`.
+fn export() -> Tiny {
+    let field = |number: u8, bytes: &[u8]| [&[number << 3 | 2, bytes.len() as u8][..], bytes].concat();
+    let integers = [field(1, b"input_ids"), field(2, &field(1, &[8, 7]))].concat();
+    let axes = [field(1, b"axes"), vec![0x40, 2, 0xa0, 1, 7]].concat();
+    let node = [field(1, b"input_ids"), field(2, b"states"), field(4, b"Unsqueeze"), field(5, &axes)].concat();
+    let graph = [field(1, &node), field(11, &integers), field(12, &field(1, b"states"))].concat();
+    let tiny = Tiny::new("bert").with("config.json", json!({"model_type": "other", "_name_or_path": "maker/original"}));
+    tiny.write("onnx/model.onnx", [vec![8, 7], field(7, &graph), field(8, &[16, 11])].concat());
+    tiny
+}
+
+#[test]
+fn a_text_has_the_same_vector_in_any_company() {
+    let tiny = Tiny::new("bert");
+    let mut embedder = load(tiny.path());
+    let word = |level: u8| format!("{} ", char::from(b'a' + level % 26));
+    let text = |(start, len): (usize, u8)| tiny::noise("words").skip(start).take(len as usize / 3).map(word).collect();
+    let texts: Vec<String> = tiny::noise("lengths").take(100).enumerate().map(text).collect();
+    for pooling in [Pooling::Mean, Pooling::Cls, Pooling::Max, Pooling::Last] {
+        embedder.set_pooling(pooling);
+        for (text, vector) in texts.iter().zip(vectors(&embedder, &texts).chunks(32)).step_by(7) {
+            assert!(relative_error(vector, &vectors(&embedder, &[text])) < 1e-5, "{pooling:?} of {text:?}");
+        }
+    }
+    assert_eq!(embedder.embed(&[""; 0]).unwrap().vectors.sizes().unwrap(), [0, 32]);
+}
+
+#[test]
+fn each_pooling_takes_what_it_names_from_an_export() {
+    // The tokens are [0, 9, 30, 7, 2] and [0, 6, 8, 2].
+    for (settings, wanted) in [
+        (json!({"pooling_mode_mean_tokens": true, "pooling_mode_cls_token": false}), [9.6, 4.0]),
+        (json!({"pooling_mode_cls_token": true}), [0.0, 0.0]),
+        (json!({"pooling_mode": "max"}), [30.0, 8.0]),
+        (json!({"pooling_mode": "lasttoken"}), [2.0, 2.0]),
+    ] {
+        let tiny = with_modules(export(), settings, &[]);
+        assert_eq!(vectors(&load(tiny.path()), &["e z c", "b d"]), wanted);
+        assert_eq!(vectors(&load(tiny.path().join("onnx/model.onnx")), &["e z c", "b d"]), wanted);
+    }
+}
+
+#[test]
+fn dense_layers_and_normalizing_follow_the_pooling() {
+    let tiny = with_modules(Tiny::new("bert"), json!({}), &["Dense", "Normalize"]).with("Dense/config.json", json!({}));
+    let first_two = (0..64).map(|index| f32::from(index % 33 == 0)).collect();
+    let layer = [("linear.weight".into(), vec![2, 32], first_two), ("linear.bias".into(), vec![2], vec![0.5, 0.0])];
+    tiny.write("Dense/model.safetensors", tiny::safetensors(&layer, "F32", f32::to_le_bytes));
+    let pooled = expected("bert", "embeddings");
+    let (x, y) = ((pooled[0] + 0.5).tanh(), pooled[1].tanh());
+    assert!(relative_error(&vectors(&load(tiny.path()), &TEXTS[..1]), &[x / x.hypot(y), y / x.hypot(y)]) < 1e-4);
+}
+
+#[test]
+fn long_texts_are_cut_and_reported() {
+    let tiny = Tiny::new("bert").with("sentence_bert_config.json", json!({"max_seq_length": 5}));
+    let mut embedder = load(tiny.path());
+    let embeddings = embedder.embed(&["a b c", "a b c d"]).unwrap();
+    let values = embeddings.vectors.to_vec::<f32>().unwrap();
+    assert!(relative_error(&values[..32], &values[32..]) < 1e-6);
+    assert_eq!(embeddings.truncated, [1]);
+
+    embedder.set_max_length(24).unwrap();
+    assert_eq!(embedder.embed(&["a ".repeat(22), "a ".repeat(23)]).unwrap().truncated, [1]);
+    assert!(embedder.set_max_length(25).unwrap_err().to_string().contains("at most 24"));
+    assert!(embedder.set_max_length(2).unwrap_err().to_string().contains("no room"));
+}
+
+#[test]
+fn steps_that_would_be_skipped_are_refused() {
+    for (pooling, after, message) in [
+        (json!({"pooling_mode_weightedmean_tokens": true}), &[][..], "pooling_mode_weightedmean_tokens"),
+        (json!({"pooling_mode_mean_tokens": true, "pooling_mode_max_tokens": true}), &[], "only one"),
+        (json!({}), &["LSTM"], "LSTM"),
+    ] {
+        let tiny = with_modules(Tiny::new("bert"), pooling, after);
+        let error = Embedder::load(tiny.path(), &LoadOptions::default()).err().unwrap().to_string();
+        assert!(error.contains(message), "{error}");
+    }
+}
+
+#[cfg(feature = "hub")]
+#[test]
+fn an_export_on_the_hub_takes_the_settings_of_its_original() {
+    let cache = tempfile::TempDir::new().unwrap();
+    let publish = |name: &str, tiny: Tiny| {
+        let (folder, commit) = (cache.path().join(format!("models--maker--{name}")), "0".repeat(40));
+        ["refs", "snapshots"].iter().for_each(|part| std::fs::create_dir_all(folder.join(part)).unwrap());
+        std::fs::write(folder.join("refs/main"), &commit).unwrap();
+        std::fs::rename(tiny.path(), folder.join("snapshots").join(commit)).unwrap();
+    };
+    let cached = || tegula_hub::Repository::new("maker/export").unwrap().cache(cache.path()).offline(true);
+    publish("export", export());
+    let error = Embedder::load(cached(), &LoadOptions::default()).err().unwrap().to_string();
+    assert!(error.contains("maker/original: config.json is not in the cache"), "{error}");
+
+    let original = with_modules(Tiny::new("bert"), json!({"pooling_mode": "max"}), &[]);
+    publish("original", original.with("sentence_bert_config.json", json!({"max_seq_length": 4})));
+    assert_eq!(vectors(&load(cached()), &["a e z"]), [9.0]);
+}

@@ -1,0 +1,6 @@
+mod classify;
+mod embed;
+mod files;
+mod generate;
+mod references;
+mod tiny;
