@@ -2,7 +2,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use tegula_core::{Error, Result, Status, bail, ensure};
+use tegula_core::{Error, Result, Status, bail, ensure, error};
 
 use crate::cache::{self, Cache, path_variable};
 use crate::download::{self, Download};
@@ -118,8 +118,8 @@ impl Repository {
     #[doc(hidden)]
     pub fn missing(&self, file: &str) -> Error {
         match self.offline {
-            true => tegula_core::error!(Unavailable, "{self}: {file} is not in the cache, and downloads are off"),
-            false => tegula_core::error!(NotFound, "{self}: there is no {file}"),
+            true => error!(Unavailable, "{self}: {file} is not in the cache, and downloads are off"),
+            false => error!(NotFound, "{self}: there is no {file}"),
         }
     }
 

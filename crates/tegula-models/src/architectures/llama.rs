@@ -50,21 +50,19 @@ impl Llama {
         layer: usize,
         cache: &mut Cache,
     ) -> Result<Tensor> {
-        let rotated = |name: &str, heads: usize| {
-            let mut x = split_heads(&w.at(format_args!("{name}_proj")).linear(x)?, heads)?;
-            if self.normalizes_heads {
-                x = w.at(format_args!("{name}_norm")).rms_norm(&x, self.epsilon)?;
-            }
-            rotation.apply(&x)
+        let [query, key, value] = w.linears(["q_proj", "k_proj", "v_proj"], x)?;
+        let rotated = |x: &Tensor, heads: usize, norm: &str| {
+            let x = split_heads(x, heads)?;
+            rotation.apply(&if self.normalizes_heads { w.at(norm).rms_norm(&x, self.epsilon)? } else { x })
         };
-        let (query, key) = (rotated("q", self.query_heads)?, rotated("k", self.shape.heads)?);
-        let value = split_heads(&w.at("v_proj").linear(x)?, self.shape.heads)?;
+        let (query, key) = (rotated(&query, self.query_heads, "q_norm")?, rotated(&key, self.shape.heads, "k_norm")?);
+        let value = split_heads(&value, self.shape.heads)?;
         w.at("o_proj").linear(&cache.attend(layer, [query, key, value], (self.shape.head_width as f64).powf(-0.5))?)
     }
 
     fn feed_forward(&self, w: &Weights, x: &Tensor) -> Result<Tensor> {
-        let gate = (self.activation)(&w.at("gate_proj").linear(x)?)?;
-        w.at("down_proj").linear(&(gate * w.at("up_proj").linear(x)?)?)
+        let [gate, up] = w.linears(["gate_proj", "up_proj"], x)?;
+        w.at("down_proj").linear(&((self.activation)(&gate)? * up)?)
     }
 }
 

@@ -5,7 +5,7 @@ mod preprocessor;
 
 use std::collections::BTreeMap;
 
-use tegula_core::{Result, bail, ensure};
+use tegula_core::{Result, bail, ensure, error};
 use tegula_runtime::{Tensor, ops};
 
 use self::preprocessor::Preprocessor;
@@ -133,7 +133,7 @@ fn takes_images(config: &Config) -> Result<bool> {
     match config.or("architectures", Vec::<String>::new())?.first() {
         Some(class) if class.ends_with("ForImageClassification") => Ok(true),
         Some(class) if class.ends_with("ForSequenceClassification") => Ok(false),
-        Some(_) => Err(tegula_core::error!(
+        Some(_) => Err(error!(
             Unsupported,
             "{}; a classifier's ends in ForSequenceClassification or ForImageClassification",
             config.unsupported("architectures")

@@ -6,7 +6,6 @@ mod tokenizer;
 mod weights;
 
 pub use config::Config;
-pub use source::Source;
-pub use source::{Folder, WeightFiles};
+pub use source::{Folder, Source, WeightFiles};
 pub use tokenizer::Tokenizer;
 pub use weights::Weights;

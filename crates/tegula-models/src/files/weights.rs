@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -28,7 +29,7 @@ pub struct Weights {
 
 struct Stored {
     file: SharedBytes,
-    data_start: usize,
+    range: Range<usize>,
     info: TensorInfo,
 }
 
@@ -40,10 +41,10 @@ impl Weights {
             let file = SharedBytes::map(path)?;
             let (header_len, header) =
                 SafeTensors::read_metadata(file.as_ref()).map_err(|cause| damaged(path, file.as_ref(), cause))?;
-            let entry = |info: &TensorInfo| Stored {
-                file: file.clone(),
-                data_start: LENGTH_BYTES + header_len,
-                info: info.clone(),
+            let data_start = LENGTH_BYTES + header_len;
+            let entry = |info: &TensorInfo| {
+                let (start, end) = info.data_offsets;
+                Stored { file: file.clone(), range: data_start + start..data_start + end, info: info.clone() }
             };
             stored.extend(header.tensors().into_iter().map(|(name, info)| (name, entry(info))));
         }
@@ -71,27 +72,29 @@ impl Weights {
 
     /// A tensor in its stored type, borrowed from the file. What is traced next carries this module's name.
     pub fn stored(&self, name: &str) -> Result<Tensor> {
-        let name = format!("{}{name}", self.prefix);
-        let Some(Stored { file, data_start, info }) = self.stored.get(&name) else {
-            bail!(InvalidData, "the weights have no {name}")
+        let Some(Stored { file, range, info }) = self.find(name) else {
+            bail!(InvalidData, "the weights have no {}{name}", self.prefix)
         };
         let dtype = match info.dtype {
             Dtype::F32 => DType::F32,
             Dtype::F16 => DType::F16,
             Dtype::BF16 => DType::BF16,
-            other => bail!(Unsupported, "the weight {name} is {other}, and only F32, F16 and BF16 are supported"),
+            other => bail!(Unsupported, "the weight {}{name} is {other}, not F32, F16 or BF16", self.prefix),
         };
         set_trace_label(Some(self.prefix.trim_end_matches('.').into()));
-        let (start, end) = info.data_offsets;
-        Tensor::from_shared_bytes(file, data_start + start..data_start + end, dtype, &info.shape)
+        Tensor::from_shared_bytes(file, range.clone(), dtype, &info.shape)
     }
 
     pub fn float(&self, name: &str) -> Result<Tensor> {
         self.stored(name)?.cast(DType::F32)
     }
 
+    fn find(&self, name: &str) -> Option<&Stored> {
+        self.stored.get(&format!("{}{name}", self.prefix))
+    }
+
     fn has(&self, name: &str) -> bool {
-        self.stored.contains_key(&format!("{}{name}", self.prefix))
+        self.find(name).is_some()
     }
 
     pub fn bias(&self) -> Result<Option<Tensor>> {
@@ -109,6 +112,22 @@ impl Weights {
 
     pub fn linear(&self, x: &Tensor) -> Result<Tensor> {
         self.project(x, &self.stored("weight")?)
+    }
+
+    /// The linear layers of these submodules, on one input. Quantised weights are read so quickly that starting a
+    /// product counts, so they are joined into one.
+    pub fn linears<const N: usize>(&self, names: [&str; N], x: &Tensor) -> Result<[Tensor; N]> {
+        let layers = names.map(|name| self.at(name));
+        let results = if self.quantization.is_none() || layers.iter().any(|layer| layer.has("bias")) {
+            layers.iter().map(|layer| layer.linear(x)).collect::<Result<_>>()?
+        } else {
+            let weights = layers.iter().map(|layer| layer.stored("weight")).collect::<Result<Vec<_>>>()?;
+            let widths = weights.iter().map(|weight| weight.dim(0)).collect::<Result<Vec<_>>>()?;
+            let joined = self.named(ops::cat(&weights, 0))?;
+            layers.iter().filter_map(|layer| layer.find("weight")).for_each(|old| old.file.evict(old.range.clone()));
+            ops::split(&self.project(x, &joined)?, -1, widths)?
+        };
+        Ok(std::array::from_fn(|index| results[index].clone()))
     }
 
     /// A linear layer whose weight is stored as `[in, out]`.

@@ -1,6 +1,6 @@
 //! A decoder, traced once for prompts and single tokens alike, and the cache that it runs on.
 
-use tegula_core::{DType, Result, bail};
+use tegula_core::{DType, Result, bail, ensure};
 use tegula_runtime::{Model, RunOptions, Tensor, TensorSpec, ops, shape, trace};
 
 use crate::LoadOptions;
@@ -23,7 +23,7 @@ impl LanguageModel {
     /// cache. It gives the cache back, then the logits.
     pub fn load(folder: &Folder, decoder: &dyn Decoder, options: &LoadOptions) -> Result<LanguageModel> {
         let shape @ CacheShape { layers, heads, head_width } = decoder.cache_shape();
-        tegula_core::ensure!(layers <= MAX_LAYERS, Unsupported, "{folder}: {layers} layers are too many");
+        ensure!(layers <= MAX_LAYERS, Unsupported, "{folder}: {layers} layers are too many");
         let WeightFiles::Safetensors(paths) = folder.weights()? else {
             bail!(Unsupported, "{folder}: generating needs the model's safetensors, not an ONNX export")
         };

@@ -1,7 +1,7 @@
 //! Chooses each token from the model's logits.
 
 use serde_json::Value;
-use tegula_core::{Result, ensure};
+use tegula_core::{Result, bail, ensure};
 
 use crate::files::Config;
 
@@ -105,7 +105,7 @@ impl Sampler {
         }
         let best = greatest(&logits);
         let token = logits.iter().position(|&logit| logit == best).filter(|_| best.is_finite());
-        let Some(token) = token else { tegula_core::bail!(InvalidData, "the model's logits are not finite numbers") };
+        let Some(token) = token else { bail!(InvalidData, "the model's logits are not finite numbers") };
         Ok(if self.settings.samples { self.sample(&logits, best) } else { token as u32 })
     }
 
