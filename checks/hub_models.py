@@ -77,7 +77,9 @@ def text_labels(name: str, query: str | None = None) -> Iterator[Finding]:
     model = transformers.AutoModelForSequenceClassification.from_pretrained(name, dtype=torch.float32)
     texts = [text for text in TEXTS if text]
     sides = [texts] if query is None else [[query] * len(texts), texts]
-    tokens = transformers.AutoTokenizer.from_pretrained(name)(*sides, padding=True, truncation=True, return_tensors="pt")
+    tokens = transformers.AutoTokenizer.from_pretrained(name)(
+        *sides, padding=True, truncation=True, return_tensors="pt"
+    )
     pairing = [] if query is None else ["--query", query]
     yield same_logits(tegula("classify", "--model", name, *pairing, *texts), model(**tokens).logits)
 
