@@ -37,20 +37,32 @@ MODELS: dict[str, tuple[str, dict[str, Any]]] = {
     "bert": ("BertForSequenceClassification", COMMON | TEXT),
     "roberta": ("RobertaForSequenceClassification", COMMON | TEXT | {"type_vocab_size": 1, "hidden_act": "relu"}),
     "xlm-roberta": ("XLMRobertaForSequenceClassification", COMMON | TEXT | {"type_vocab_size": 1}),
-    "distilbert": ("DistilBertForSequenceClassification", TEXT | {"dim": 32, "hidden_dim": 64, "n_layers": 2, "n_heads": 4}),
+    "distilbert": (
+        "DistilBertForSequenceClassification",
+        TEXT | {"dim": 32, "hidden_dim": 64, "n_layers": 2, "n_heads": 4},
+    ),
     "vit": ("ViTForImageClassification", COMMON | {"image_size": SIDE, "patch_size": 8, "num_labels": 5}),
     "resnet": ("ResNetForImageClassification", RESNET),
     "resnet-early-stride": ("ResNetForImageClassification", RESNET | {"downsample_in_bottleneck": True}),
-    "resnet-basic": ("ResNetForImageClassification", RESNET | {"layer_type": "basic", "downsample_in_first_stage": True}),
+    "resnet-basic": (
+        "ResNetForImageClassification",
+        RESNET | {"layer_type": "basic", "downsample_in_first_stage": True},
+    ),
     "gpt2": ("GPT2LMHeadModel", GPT2),
     "gpt2-scaled": ("GPT2LMHeadModel", GPT2 | {"scale_attn_by_inverse_layer_idx": True, "tie_word_embeddings": False}),
     "llama": ("LlamaForCausalLM", LLAMA),
-    "llama-linear": ("LlamaForCausalLM", LLAMA | rope("linear", factor=2.0) | {"attention_bias": True, "mlp_bias": True}),
+    "llama-linear": (
+        "LlamaForCausalLM",
+        LLAMA | rope("linear", factor=2.0) | {"attention_bias": True, "mlp_bias": True},
+    ),
     "llama3": ("LlamaForCausalLM", LLAMA | rope("llama3", low_freq_factor=1.0, high_freq_factor=4.0, **STRETCH)),
     "qwen2": ("Qwen2ForCausalLM", LLAMA | {"tie_word_embeddings": True}),
     "qwen3": ("Qwen3ForCausalLM", LLAMA | {"head_dim": 16}),
-    "qwen3-yarn": ("Qwen3ForCausalLM", LLAMA | rope("yarn", **STRETCH) | {"head_dim": 16, "max_position_embeddings": 128}),
-}  # fmt: skip
+    "qwen3-yarn": (
+        "Qwen3ForCausalLM",
+        LLAMA | rope("yarn", **STRETCH) | {"head_dim": 16, "max_position_embeddings": 128},
+    ),
+}
 
 
 def noise(name: str, count: int) -> torch.Tensor:

@@ -208,7 +208,10 @@ fn descends(path: &str) -> bool {
 
 impl fmt::Display for Repository {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.name)
+        match &self.revision {
+            Some(revision) => write!(f, "{} at {revision}", self.name),
+            None => f.write_str(&self.name),
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! A network that runs once for each input: one of our architectures, traced, or an ONNX export.
 
-use tegula_core::{DType, Result, ensure, error};
+use tegula_core::{DType, Error, Result, ensure, error};
 use tegula_onnx::{Value, ValueType};
 use tegula_runtime::{Model, Tensor, TensorSpec, shape, trace};
 
@@ -53,7 +53,9 @@ impl Network {
     ) -> Result<Network> {
         let files = match &architecture {
             Ok(_) => folder.weights()?,
-            Err(error) => folder.onnx()?.ok_or_else(|| error.clone())?,
+            Err(error) => folder
+                .onnx()?
+                .ok_or_else(|| Error::new(error.code(), format!("{error}; nor has the model an ONNX export")))?,
         };
         match files {
             WeightFiles::Safetensors(paths) => {

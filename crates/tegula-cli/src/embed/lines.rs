@@ -32,8 +32,8 @@ pub fn open(path: Option<&Path>) -> Result<(impl Iterator<Item = Result<String>>
 }
 
 fn checked(line: Vec<u8>) -> Result<String> {
-    let line = String::from_utf8(line).ok().filter(|line| !line.contains('\0'));
-    let line = line.context("this is not UTF-8 text: save the file as UTF-8")?;
+    let line = String::from_utf8(line).ok().context("this is not UTF-8 text: save the file as UTF-8")?;
+    ensure!(!line.contains('\0'), "there is a zero byte, as in binary data or UTF-16: save the file as UTF-8 text");
     let line = line.trim_end_matches('\r');
     // Programs disagree on whether it ends a line, so either guess could put rows beside the wrong lines.
     ensure!(!line.contains('\r'), "there is a carriage return within the line: end lines with LF or CRLF");

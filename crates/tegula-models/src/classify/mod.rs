@@ -138,6 +138,7 @@ fn takes_images(config: &Config) -> Result<bool> {
             "{}; a classifier's ends in ForSequenceClassification or ForImageClassification",
             config.unsupported("architectures")
         )),
-        None => Ok(!config.has("vocab_size")),
+        None if config.has("model_type") => Ok(!config.has("vocab_size")),
+        None => Err(error!(Unsupported, "{}", config.invalid("it has no model_type, so is not for `transformers`"))),
     }
 }
