@@ -24,7 +24,7 @@ pub struct Classifier {
 
 enum Reader {
     Text(Box<Tokenizer>),
-    Image(Preprocessor),
+    Image(Box<Preprocessor>),
 }
 
 /// One thing to classify.
@@ -68,7 +68,7 @@ impl Classifier {
         let (reader, network) = if takes_images(&config)? {
             let preprocessor = Preprocessor::new(&folder.config("preprocessor_config.json")?, &config)?;
             let network = Network::for_images(&folder, &config, preprocessor.size, options)?;
-            (Reader::Image(preprocessor), network)
+            (Reader::Image(Box::new(preprocessor)), network)
         } else {
             let mut tokenizer = Tokenizer::load(&folder)?;
             tokenizer.truncate(default_length(&config, &tokenizer)?, true)?;

@@ -94,7 +94,9 @@ impl Preprocessor {
                 [image.height(), image.width()].map(scaled)
             }
         };
-        let image = center(imageops::resize(&image, width, height, self.filter), self.size);
+        // The width first and then the height, rounding between them, as Pillow does and so as models were trained.
+        let turned = imageops::resize(&imageops::rotate90(&image), image.height(), width, self.filter);
+        let image = center(imageops::resize(&imageops::rotate270(&turned), width, height, self.filter), self.size);
         let levels = Tensor::from_slice(image.as_raw(), [1, image.height(), image.width(), 3])?.cast(DType::F32)?;
         (((levels * self.rescale)? - &self.mean)? / &self.deviation)?.permute([0, 3, 1, 2])
     }

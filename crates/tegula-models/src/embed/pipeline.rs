@@ -18,10 +18,8 @@ pub struct Pipeline {
     stages: Vec<Stage>,
 }
 
-enum Stage {
-    Dense { weight: Tensor, bias: Option<Tensor>, tanh: bool },
-    Normalize,
-}
+/// A step after the pooling.
+type Stage = Box<dyn Fn(&Tensor) -> Result<Tensor> + Send + Sync>;
 
 impl Pipeline {
     pub fn read(folder: &Folder) -> Result<Pipeline> {
@@ -48,7 +46,7 @@ impl Pipeline {
                     pipeline.pooling = Pooling::read(&config)?;
                 }
                 Some("Dense") => pipeline.stages.push(dense(folder, path)?),
-                Some("Normalize") => pipeline.stages.push(Stage::Normalize),
+                Some("Normalize") => pipeline.stages.push(Box::new(normalize)),
                 _ => return Err(module.unsupported("type")),
             }
         }
@@ -62,23 +60,25 @@ impl Pipeline {
 
     /// The embedding of each text, from the states of its tokens.
     pub fn finish(&self, states: &Tensor, mask: &Tensor) -> Result<Tensor> {
-        self.stages.iter().try_fold(self.pooling.apply(states, mask)?, |x, stage| match stage {
-            Stage::Dense { weight, bias, tanh: true } => ops::linear(&x, weight, bias.as_ref())?.tanh(),
-            Stage::Dense { weight, bias, tanh: false } => ops::linear(&x, weight, bias.as_ref()),
-            Stage::Normalize => &x / ops::maximum((&x * &x)?.sum(-1, true)?.sqrt()?, SMALLEST_NORM)?,
-        })
+        self.stages.iter().try_fold(self.pooling.apply(states, mask)?, |x, stage| stage(&x))
     }
+}
+
+fn normalize(x: &Tensor) -> Result<Tensor> {
+    x / ops::maximum((x * x)?.sum(-1, true)?.sqrt()?, SMALLEST_NORM)?
 }
 
 fn dense(folder: &Folder, path: &str) -> Result<Stage> {
     let config = folder.config(&format!("{path}/config.json"))?;
     config.only("use_residual", false)?;
     config.only("module_input_name", "sentence_embedding")?;
-    let tanh = match config.text("activation_function", "Tanh")?.rsplit('.').next() {
-        Some("Tanh") => true,
-        Some("Identity") => false,
+    let activation: fn(&Tensor) -> Result<Tensor> = match config.text("activation_function", "Tanh")?.rsplit('.').next()
+    {
+        Some("Tanh") => ops::tanh,
+        Some("Identity") => |x| Ok(x.clone()),
         _ => return Err(config.unsupported("activation_function")),
     };
     let layer = Weights::map(&[folder.file(&format!("{path}/model.safetensors"))?], None)?.at("linear");
-    Ok(Stage::Dense { weight: layer.float("weight")?, bias: layer.bias()?, tanh })
+    let (weight, bias) = (layer.float("weight")?, layer.bias()?);
+    Ok(Box::new(move |x| activation(&ops::linear(x, &weight, bias.as_ref())?)))
 }

@@ -14,6 +14,7 @@ use super::{Config, Folder};
 
 pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
+    limit: usize,
     /// `tokenizer_config.json`.
     pub config: Config,
 }
@@ -36,7 +37,7 @@ impl Tokenizer {
             return Err(folder.missing("tokenizer.json"));
         };
         inner.with_padding(None).with_truncation(None).map_err(failed)?;
-        Ok(Tokenizer { inner, config })
+        Ok(Tokenizer { inner, limit: usize::MAX, config })
     }
 
     /// The most tokens that the tokenizer's settings allow. They say 10^30 for no limit.
@@ -54,16 +55,24 @@ impl Tokenizer {
             "left" => TruncationDirection::Left,
             _ => TruncationDirection::Right,
         };
-        let truncation = TruncationParams { max_length: limit, direction, ..Default::default() };
+        // The library stops reading at its limit, so a cut shows only if special tokens or this margin lie beyond ours.
+        let max_length = limit.saturating_add(usize::from(special == 0));
+        self.limit = limit;
+        let truncation = TruncationParams { max_length, direction, ..Default::default() };
         self.inner.with_truncation(Some(truncation)).map(drop).map_err(failed)
     }
 
     pub fn encode(&self, text: &str, add_special_tokens: bool) -> Result<Encoding> {
-        self.inner.encode_fast(text, add_special_tokens).map_err(failed)
+        self.inner.encode_fast(text, add_special_tokens).map(|tokens| self.cut(tokens)).map_err(failed)
     }
 
     pub fn encode_pair(&self, first: &str, second: &str) -> Result<Encoding> {
-        self.inner.encode_fast((first, second), true).map_err(failed)
+        self.inner.encode_fast((first, second), true).map(|tokens| self.cut(tokens)).map_err(failed)
+    }
+
+    fn cut(&self, mut tokens: Encoding) -> Encoding {
+        self.inner.get_truncation().inspect(|truncation| tokens.truncate(self.limit, 0, truncation.direction));
+        tokens
     }
 
     /// The text without special tokens. Bytes that make no whole character become U+FFFD.

@@ -91,6 +91,17 @@ fn long_texts_are_cut_and_reported() {
 }
 
 #[test]
+fn a_cut_is_reported_with_no_special_tokens_too() {
+    let words = json!({"type": "WordLevel", "vocab": {"a": 5, "b": 8}, "unk_token": "a"});
+    let tiny = export().with("tokenizer.json", json!({"pre_tokenizer": {"type": "Whitespace"}, "model": words}));
+    let mut embedder = load(tiny.path());
+    embedder.set_max_length(3).unwrap();
+    let embeddings = embedder.embed(&["a a b", "a a b b", "a a b b b", ""]).unwrap();
+    assert_eq!(embeddings.vectors.to_vec::<f32>().unwrap(), [6.0, 6.0, 6.0, 0.0]);
+    assert_eq!(embeddings.truncated, [1, 2]);
+}
+
+#[test]
 fn steps_that_would_be_skipped_are_refused() {
     for (pooling, after, message) in [
         (json!({"pooling_mode_weightedmean_tokens": true}), &[][..], "pooling_mode_weightedmean_tokens"),

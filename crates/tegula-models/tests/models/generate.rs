@@ -81,6 +81,13 @@ fn a_text_ends_at_a_stop_token_a_count_or_the_end_of_the_context() {
 }
 
 #[test]
+fn threads_generate_from_one_model_at_once() {
+    let (generator, options) = (load(&Tiny::new("qwen3")), GenerateOptions::default().max_tokens(12));
+    let check = || assert_eq!(json!(finished(generator.complete(PROMPT, &options)).1), REFERENCES["qwen3"]["greedy"]);
+    std::thread::scope(|scope| (0..3).for_each(|_| drop(scope.spawn(check))));
+}
+
+#[test]
 fn chat_templates_render_as_in_python() {
     let template = "{{ bos_token }}
 {% for message in messages %}
