@@ -6,3 +6,4 @@ mod models;
 mod npy;
 mod run;
 mod shell;
+mod tasks;
