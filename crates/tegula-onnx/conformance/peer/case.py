@@ -86,5 +86,8 @@ class Case:
                 if name and name not in feed
             ],
         )
+        if self.operator == "MultiHeadAttention":
+            # The type of its scores cannot be inferred.
+            graph.output[-1].type.tensor_type.elem_type = graph.input[0].type.tensor_type.elem_type
         opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid(MICROSOFT, 1)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)

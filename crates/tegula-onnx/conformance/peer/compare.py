@@ -1,13 +1,17 @@
 """Runs one model in ONNX Runtime and through the `tegula` command, and says how the results differ."""
 
+import os
 import subprocess
 import tempfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 from numpy.typing import NDArray
+
+# It reports its use over the network unless it is told not to before it is imported.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+import onnxruntime
 
 Array = NDArray[Any]
 Feed = dict[str, Array]
@@ -20,7 +24,7 @@ def run_peer(model: Path, feed: Feed) -> list[Array]:
     options.intra_op_num_threads = 1
     # Its optimiser trades accuracy for speed, for instance by rounding activations to 8 bits.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"]).run(None, feed)
+    return list(onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"]).run(None, feed))
 
 
 def run_tegula(command: list[str], model: Path, feed: Feed) -> list[Array]:

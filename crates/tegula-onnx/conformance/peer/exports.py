@@ -23,7 +23,9 @@ class Export:
     def save(self, path: Path) -> None:
         example, *others = self.inputs
         free = {
-            name: [axis for axis, size in enumerate(x.shape) if any(other[name].shape[axis] != size for other in others)]
+            name: [
+                axis for axis, size in enumerate(x.shape) if any(other[name].shape[axis] != size for other in others)
+            ]
             for name, x in example.items()
         }
         options: dict[str, Any]
@@ -37,7 +39,7 @@ class Export:
         torch.onnx.export(module, (*example.values(),), path, input_names=[*example], dynamo=self.dynamo, **options)
 
 
-class Wrapper(nn.Module):
+class Wrapper(nn.Module):  # type: ignore[misc]
     def __init__(self, layers: nn.Module, function: Callable[..., Any]) -> None:
         super().__init__()
         self.layers, self.function = layers, function
@@ -158,4 +160,13 @@ def spectral_denoiser() -> Export:
     return Export(nn.Sequential(nn.Linear(201, 201), nn.Sigmoid()), forward, sounds(), dynamo=True)
 
 
-EXPORTS = [recurrent_tagger, mobilenet, segformer, deformable_detector, llama_with_cache, t5, wav2vec2, spectral_denoiser]
+EXPORTS = [
+    recurrent_tagger,
+    mobilenet,
+    segformer,
+    deformable_detector,
+    llama_with_cache,
+    t5,
+    wav2vec2,
+    spectral_denoiser,
+]

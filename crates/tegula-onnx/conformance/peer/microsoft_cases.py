@@ -1,7 +1,8 @@
 """Cases of the com.microsoft domain."""
 
 from collections.abc import Iterator
-from itertools import product
+from dataclasses import replace
+from itertools import islice, product
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,9 @@ def fused() -> Cases:
     inputs = [Free(normal(1, 2, 5, 5)), normal(3, 2, 3, 3), normal(3), Free(normal(1, 3, 3, 3))]
     yield case("FusedConv", inputs, {"activation": "Relu"})
     yield case("FusedConv", inputs[:3], {"activation": "HardSigmoid", "activation_params": [0.1, 0.4]})
-    yield case("FusedGemm", [Free(normal(3, 4)), normal(4, 8), bias], {"activation": "LeakyRelu", "activation_alpha": 0.2})
+    yield case(
+        "FusedGemm", [Free(normal(3, 4)), normal(4, 8), bias], {"activation": "LeakyRelu", "activation_alpha": 0.2}
+    )
 
 
 def norms() -> Cases:
@@ -45,9 +48,12 @@ def norms() -> Cases:
         with_sum = {"outputs": 4, "unnamed_outputs": (1, 2)}
         yield case("SkipLayerNormalization", [x, skip, scale, shift, *rest], {"epsilon": 0.1}, **with_sum)
         yield case("SkipSimplifiedLayerNormalization", [x, skip, scale, *rest], {"epsilon": 0.1}, **with_sum)
+    yield case("SkipLayerNormalization", [x, x, scale, shift], outputs=4)
     tokens, segments = Free(int32([1, 4, 2], [0, 3, 3])), Free(int32([0, 0, 1], [0, 1, 1]))
     words, places, mask = normal(5, 8), normal(6, 8), Free(int32([1, 1, 0], [1, 1, 1]))
-    yield case("EmbedLayerNormalization", [tokens, segments, words, places, normal(2, 8), scale, shift, mask], outputs=3)
+    yield case(
+        "EmbedLayerNormalization", [tokens, segments, words, places, normal(2, 8), scale, shift, mask], outputs=3
+    )
     yield case("EmbedLayerNormalization", [tokens, None, words, places, None, scale, shift, None, segments], outputs=2)
 
 
@@ -69,9 +75,21 @@ def attention() -> Cases:
 
     query, key, value = (Free(normal(2, 3, 8)) for _ in range(3))
     for mask, causal in product(key_masks(7), [0, 1]):
-        inputs = [query, key, value, bias, mask, Free(normal(2, 1, 3, 7)), Free(normal(2, 2, 4, 4)), Free(normal(2, 2, 4, 4))]
+        inputs = [
+            query,
+            key,
+            value,
+            bias,
+            mask,
+            Free(normal(2, 1, 3, 7)),
+            Free(normal(2, 2, 4, 4)),
+            Free(normal(2, 2, 4, 4)),
+        ]
         yield case("MultiHeadAttention", inputs, {"num_heads": 2, "unidirectional": causal}, outputs=3)
-    yield case("MultiHeadAttention", [query, Free(normal(2, 5, 8)), Free(normal(2, 5, 12)), normal(28)], {"num_heads": 2})
+    yield case(
+        "MultiHeadAttention", [query, Free(normal(2, 5, 8)), Free(normal(2, 5, 12)), normal(28)], {"num_heads": 2}
+    )
+    yield case("MultiHeadAttention", [query, key, value], {"num_heads": 2}, outputs=4)
     yield case("MultiHeadAttention", [query, Free(normal(2, 2, 5, 4)), Free(normal(2, 2, 5, 4))], {"num_heads": 2})
 
 
@@ -101,13 +119,15 @@ def grouped_attention() -> Cases:
         cache = normal(2, batch, 2, capacity, 16)
         for row, length in enumerate(lengths):
             cache[:, row, :, length - count :] = 0
-        rest = [Free(cache[0]), Free(cache[1]), Free(int32(*lengths) - 1), Free(np.int32(max(lengths)))]
+        rest: list[Any] = [Free(cache[0]), Free(cache[1]), Free(int32(*lengths) - 1), Free(np.int32(max(lengths)))]
         rest += [normal(9, 8), normal(9, 8)] if "do_rotary" in variant else [None, None]
         yield case("GroupQueryAttention", separate + rest, attributes, outputs=3, tolerance=ROUGH)
         if not variant:
             packed = [Free(normal(batch, count, 128)), None, None]
             extras = [None, Free(normal(batch, 1, count, max(lengths))), normal(4)]
             yield case("GroupQueryAttention", packed + rest + extras, attributes, outputs=3)
+            yield case("GroupQueryAttention", separate + rest, {"causal": 0, **attributes}, outputs=3)
+            yield case("GroupQueryAttention", separate + rest, {"qk_output": 2, **attributes}, outputs=4)
 
 
 def block_quantized() -> Cases:
@@ -124,7 +144,9 @@ def block_quantized() -> Cases:
     indices, scales = Free(ints([4, -1], [0, 2])), uniform(0.1, 1, 5, 3)
     for bits in [4, 8]:
         for zeros in [None, codes(5, -(-3 * bits // 8))]:
-            yield case("GatherBlockQuantized", [codes(5, 6 * bits), indices, scales, zeros], {"bits": bits, "block_size": 16})
+            yield case(
+                "GatherBlockQuantized", [codes(5, 6 * bits), indices, scales, zeros], {"bits": bits, "block_size": 16}
+            )
     int4 = helper.tensor_dtype_to_np_dtype(TensorProto.INT4)
     table, zeros = (RANDOM.integers(-8, 8, (5, width)).astype(int4) for width in [48, 3])
     yield case("GatherBlockQuantized", [table, indices, scales, zeros], {"block_size": 16})
@@ -150,9 +172,22 @@ def eight_bit() -> Cases:
     parameters = [uniform(0.002, 0.004, 2, 24), np.full((2, 24), 128, np.uint8)] * 2
     inputs = [Free(normal(4, 2, 5)), codes(2, 5, 24), codes(2, 6, 24), normal(2, 48), *[None] * 4, *parameters]
     # ONNX Runtime also rounds the input and each state to 8 bits.
-    yield case("DynamicQuantizeLSTM", inputs, {"hidden_size": 6, "direction": "bidirectional"}, outputs=3, tolerance=1e-2)
+    yield case(
+        "DynamicQuantizeLSTM", inputs, {"hidden_size": 6, "direction": "bidirectional"}, outputs=3, tolerance=1e-2
+    )
+
+
+def in_half_precision(original: Case) -> Case:
+    def narrowed(x: Any) -> Any:
+        if isinstance(x, Free):
+            return Free(narrowed(x.value))
+        return x.astype(np.float16) if x is not None and x.dtype == np.float32 else x
+
+    return replace(original, inputs=[narrowed(x) for x in original.inputs], tolerance=max(original.tolerance, 3e-3))
 
 
 def cases() -> Cases:
     for family in [fused, norms, attention, rotary, grouped_attention, block_quantized, eight_bit]:
         yield from family()
+    for family in [norms, rotary, grouped_attention, block_quantized]:
+        yield from map(in_half_precision, islice(family(), 0, None, 4))

@@ -62,11 +62,19 @@ def resizing() -> Cases:
 
 def sampling() -> Cases:
     image, grid = Free(normal(2, 3, 5, 6)), Free(uniform(-2.5, 2.5, 2, 4, 7, 2))
-    for mode, padding, aligned in product(["bilinear", "nearest", "bicubic"], ["zeros", "border", "reflection"], [0, 1]):
+    for mode, padding, aligned in product(
+        ["bilinear", "nearest", "bicubic"], ["zeros", "border", "reflection"], [0, 1]
+    ):
         yield Case("GridSample", [image, grid], {"mode": mode, "padding_mode": padding, "align_corners": aligned}, 16)
     yield Case("GridSample", [Free(normal(2, 2, 3, 4, 5)), Free(uniform(-1.2, 1.2, 2, 2, 3, 2, 3))])
     yield Case("AffineGrid", [Free(normal(2, 2, 3)), Sizes(ints(2, 1, 4, 5))])
-    inputs = [Free(normal(2, 4, 6, 7)), normal(6, 2, 2, 3), Free(normal(2, 24, 3, 5)), normal(6), Free(normal(2, 12, 3, 5))]
+    inputs = [
+        Free(normal(2, 4, 6, 7)),
+        normal(6, 2, 2, 3),
+        Free(normal(2, 24, 3, 5)),
+        normal(6),
+        Free(normal(2, 12, 3, 5)),
+    ]
     window = {"strides": [2, 1], "dilations": [1, 2], "pads": [1, 0, 0, 2]}
     yield Case("DeformConv", inputs, {"group": 2, "offset_group": 2, **window})
     yield Case("Col2Im", [Free(normal(2, 12, 15)), Sizes(ints(6, 7)), ints(2, 3)], window)
@@ -75,20 +83,38 @@ def sampling() -> Cases:
 def detection() -> Cases:
     x, regions = Free(normal(2, 3, 9, 11)), floats([0, 0, 8, 6], [3.3, 2.1, 3.6, 17], [-6, -4, 30, 9.5])
     for opset, mode, ratio in product([10, 16], ["avg", "max"], [0, 2]):
-        attributes = {"mode": mode, "sampling_ratio": ratio, "output_height": 2, "output_width": 3, "spatial_scale": 0.6}
+        attributes = {
+            "mode": mode,
+            "sampling_ratio": ratio,
+            "output_height": 2,
+            "output_width": 3,
+            "spatial_scale": 0.6,
+        }
         yield Case("RoiAlign", [x, Free(regions), Free(ints(1, 0, 1))], attributes, opset)
     owned = np.hstack([floats([1], [0], [1]), regions])
     yield Case("MaxRoiPool", [x, Free(owned)], {"pooled_shape": [2, 3], "spatial_scale": 0.6})
     boxes, scores = Free(uniform(1, 9, 2, 60, 4)), Free(normal(2, 3, 60))
     for centred, limit, least in product([0, 1], [0, 4, 2**63 - 1], [None, floats(0.4)]):
-        yield Case("NonMaxSuppression", [boxes, scores, ints(limit), floats(0.3), least], {"center_point_box": centred}, 10)
+        yield Case(
+            "NonMaxSuppression", [boxes, scores, ints(limit), floats(0.3), least], {"center_point_box": centred}, 10
+        )
 
 
 def algebra() -> Cases:
     extents = {"a": 2, "b": 3, "c": 4, "d": 5, "B": 2, ".": 2}
-    for equation in ["ab,bc,cd", "abc,abd->adc", "aab,bc->ca", "...ab,b...->...a", "aB,c->cBa", "ab,ab,ab->", "a,b,ab->b"]:
+    for equation in [
+        "ab,bc,cd",
+        "abc,abd->adc",
+        "aab,bc->ca",
+        "...ab,b...->...a",
+        "aB,c->cBa",
+        "ab,ab,ab->",
+        "a,b,ab->b",
+    ]:
         terms = equation.split("->")[0].replace("...", "..").split(",")
-        yield Case("Einsum", [Free(normal(*(extents[label] for label in term))) for term in terms], {"equation": equation})
+        yield Case(
+            "Einsum", [Free(normal(*(extents[label] for label in term))) for term in terms], {"equation": equation}
+        )
     yield Case("Einsum", [Free(normal(1, 3, 4)), Free(normal(2, 4, 5))], {"equation": "...ij,...jk->...ik"})
     yield Case("Det", [Free(normal(2, 3, 6, 6))], opset=11)
     for size, beta in [(5, 0.75), (3, 0.4)]:
@@ -105,7 +131,9 @@ def signals() -> Cases:
     for onesided in [0, 1]:
         inputs = [Free(normal(2, 103, 1)), np.int64(5), uniform(0, 1, 20), np.int64(20)]
         yield Case("STFT", inputs, {"onesided": onesided}, tolerance=1e-4)
-    yield Case("MelWeightMatrix", [np.int64(40), Free(np.int64(400)), np.int64(16000), np.float32(20), np.float32(7600)])
+    yield Case(
+        "MelWeightMatrix", [np.int64(40), Free(np.int64(400)), np.int64(16000), np.float32(20), np.float32(7600)]
+    )
 
 
 def quantization() -> Cases:
@@ -157,7 +185,9 @@ def older_opsets() -> Cases:
         yield Case("Max", [x, y], opset=opset)
         yield Case("PRelu", [x, normal(3, 1, 1)], opset=opset)
         yield Case("BatchNormalization", [x, normal(3), normal(3), normal(3), uniform(0.5, 2, 3)], opset=opset)
-        yield Case("Gemm", [Free(normal(4, 3)), normal(5, 4), normal(5)], {"transA": 1, "transB": 1, "beta": 0.5}, opset)
+        yield Case(
+            "Gemm", [Free(normal(4, 3)), normal(5, 4), normal(5)], {"transA": 1, "transB": 1, "beta": 0.5}, opset
+        )
         yield Case("ConvTranspose", [x, normal(3, 2, 3, 3)], {"strides": [2, 2], "auto_pad": "SAME_UPPER"}, opset)
     yield Case("Dropout", [x], {"ratio": 0.3}, opset=7)
     yield Case("Clip", [x], {"min": -0.5}, opset=7)

@@ -10,7 +10,7 @@ use tegula_runtime::{Tensor, apply_custom, ops};
 use tegula_simd::Cpu;
 
 /// The inputs of a kernel, each in row-major order.
-pub struct Operands(Vec<Array>);
+pub struct Operands(pub Vec<Array>);
 
 impl Operands {
     pub fn values<T: Pod>(&self, index: usize) -> &[T] {

@@ -32,7 +32,7 @@ fn apply(node: NodeProto, inputs: &[Value]) -> Result<Vec<Value>> {
 #[track_caller]
 fn assert_close(actual: &[f32], expected: &[f32]) {
     assert_eq!(actual.len(), expected.len());
-    assert!(actual.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-4), "{actual:?} is not {expected:?}");
+    actual.iter().zip(expected).for_each(|(a, b)| assert!((a - b).abs() < 1e-4, "{a} is not {b}"));
 }
 
 #[test]
@@ -117,6 +117,29 @@ fn grouped_attention_gives_the_same_for_a_prompt_as_token_by_token() {
         let mut outputs = attend(token, &cache, total);
         assert_close(&elements(&outputs[0]), expected);
         cache = outputs.split_off(1);
+    }
+}
+
+#[test]
+fn resizing_in_any_memory_order_agrees_with_double_precision() {
+    let views = [
+        node("view = Identity(x)"),
+        node("view = Transpose(x)").with("perm", vec![0, 3, 1, 2]),
+        node("view = Slice(x, one, far, last)"),
+    ];
+    for (view, mode) in views.iter().flat_map(|view| ["nearest", "linear", "cubic"].map(|mode| (view, mode))) {
+        let nodes = [
+            view.clone(),
+            node("wide = Cast(view)").with("to", ElementType::F64 as i64),
+            node("y = Resize(view, , , sizes)").with("mode", mode),
+            node("exact = Resize(wide, , , sizes)").with("mode", mode),
+            node("expected = Cast(exact)").with("to", ElementType::F32 as i64),
+        ];
+        let main =
+            graph(&["x: float[n, c, h, w]"], nodes, &["y", "expected"]).weight("sizes", &[2_i64, 5, 131, 37], &[4]);
+        let main = main.weight("one", &[1_i64], &[1]).weight("far", &[99_i64], &[1]).weight("last", &[-1_i64], &[1]);
+        let outputs = load(main).unwrap().run(&[wavy_tensor(&[2, 5, 41, 9])]).unwrap();
+        assert_close(&elements(&outputs[0]), &elements(&outputs[1]));
     }
 }
 

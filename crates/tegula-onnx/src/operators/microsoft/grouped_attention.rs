@@ -10,11 +10,14 @@ use crate::operators::kernel::shaped;
 use crate::operators::rotary::Angles;
 use crate::operators::{Call, Operator, along, many, positions_along};
 
-pub const OPERATORS: &[Operator] =
-    &[many("GroupQueryAttention", 1, grouped).in_domain(MICROSOFT).note("No quantised or window-sized cache")];
+pub const OPERATORS: &[Operator] = &[many("GroupQueryAttention", 1, grouped)
+    .in_domain(MICROSOFT)
+    .note("No quantised or window-sized cache, no norm of queries and keys, and no query_seqlens")];
 
 fn grouped(call: &Call) -> Result<Vec<Tensor>> {
-    refuse(call, &["sliding_window_cache"], &[(12, "k_scale"), (13, "v_scale"), (16, "query_seqlens")])?;
+    let lacking =
+        [(12, "k_scale"), (13, "v_scale"), (14, "q_norm_weight"), (15, "k_norm_weight"), (16, "query_seqlens")];
+    refuse(call, &["sliding_window_cache"], &lacking)?;
     let [mut query, mut key, value] = heads(call)?;
     let ([batch, _, count, _], total) = (query.dims()?, call.dim(6)?);
     let same_count = key.dim(2)?.may_equal(&count);
@@ -24,16 +27,6 @@ fn grouped(call: &Call) -> Result<Vec<Tensor>> {
     let pasts = ops::mul(ops::maximum(ops::sub(&lengths, &count)?, 0)?, Dim::ONE - total.equals(&count))?;
     let places = ops::add(&pasts, positions_along(1, &count, 2)?)?;
 
-    for (x, index, name) in [(&mut query, 14, "q_norm_epsilon"), (&mut key, 15, "k_norm_epsilon")] {
-        if let Some(weight) = call.optional(index)? {
-            *x = ops::rms_norm(
-                x,
-                -1,
-                Some(weight),
-                call.float_or(name, call.float_or("qk_norm_epsilon", 1e-6)?)?.into(),
-            )?;
-        }
-    }
     if call.flag_or("do_rotary", false)? {
         let angles = Angles::at(call.optional(9)?.unwrap_or(&places), call.input(7)?, call.input(8)?)?;
         let interleaved = call.flag_or("rotary_interleaved", false)?;

@@ -1,10 +1,13 @@
 //! Resizing, one axis at a time.
 
+mod resample;
+
 use tegula_core::{DType, Dim, Result, ensure, error};
 use tegula_runtime::{Tensor, ops};
 
 use super::interpolation::Filter;
-use super::{Call, Operator, along, one, sum_of, working_type};
+use super::{Call, Operator, along, one};
+use resample::{Taps, resample};
 
 pub const OPERATORS: &[Operator] = &[one("Resize", 10, resize), one("Upsample", 7, resize)];
 
@@ -52,27 +55,25 @@ fn resize(call: &Call) -> Result<Tensor> {
     // Positions are in single precision, as in the frameworks that export: more would break ties differently.
     let real = if x.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
 
-    let mut y = if filter.is_some() { ops::cast(x, working_type(x.dtype()))? } else { x.clone() };
-    let mut outside = Vec::new();
-    // The last axis is the slowest to gather from, so it goes first, before the others have grown.
-    for stretch in stretches(call, mapping, real)?.iter().rev() {
-        let positions = stretch.positions(mapping)?;
-        y = match filter {
-            None => stretch.pick(&y, &nearest(call, &positions, &stretch.scale)?)?,
-            Some(filter) if call.flag_or("antialias", false)? => stretch.smooth(call, &y, filter, &positions)?,
-            Some(filter) => stretch.interpolate(call, &y, filter, &positions)?,
-        };
+    let (mut taps, mut outside) = (Vec::new(), Vec::new());
+    for stretch in stretches(call, mapping, real)? {
+        let positions = stretch.positions(mapping)?.unsqueeze(1)?;
+        taps.push(match filter {
+            None => stretch.taps(&nearest(call, &positions, &stretch.scale)?, None)?,
+            Some(filter) => stretch.filtered(call, filter, &positions)?,
+        });
         if mapping == Mapping::Crop {
             outside.push(along(&ops::not(&stretch.contains(&positions)?)?, stretch.axis, x.rank())?);
         }
     }
+    let mut y = resample(&if filter.is_some() { x.cast(real)? } else { x.clone() }, &taps)?;
     for outside in outside {
         y = ops::masked_fill(&y, &outside, call.float_or("extrapolation_value", 0.0)?)?;
     }
     ops::cast(&if x.dtype().is_float() || y.dtype() == x.dtype() { y } else { ops::round(&y)? }, x.dtype())
 }
 
-/// The axes that change, in order.
+/// The axes that may change.
 fn stretches(call: &Call, mapping: Mapping, real: DType) -> Result<Vec<Stretch>> {
     let shape = call.input(0)?.shape();
     let axes: Vec<usize> = match call.ints("axes")? {
@@ -97,7 +98,6 @@ fn stretches(call: &Call, mapping: Mapping, real: DType) -> Result<Vec<Stretch>>
             stretches.push(Stretch { axis: axes[index], from: from[index].clone(), to, scale, region });
         }
     }
-    stretches.sort_by_key(|stretch| stretch.axis);
     Ok(stretches)
 }
 
@@ -152,7 +152,8 @@ fn nearest(call: &Call, positions: &Tensor, scale: &Tensor) -> Result<Tensor> {
     if call.opset() < 11 {
         return ops::where_(&ops::lt(scale, 1)?, ops::ceil(positions)?, ops::floor(positions)?);
     }
-    let roundings: [(_, fn(&Tensor) -> Result<Tensor>); 4] = [
+    type Rounding = fn(&Tensor) -> Result<Tensor>;
+    let roundings: [(_, Rounding); 4] = [
         ("round_prefer_floor", |positions| ops::ceil(&ops::sub(positions, 0.5)?)),
         ("round_prefer_ceil", |positions| ops::floor(&ops::add(positions, 0.5)?)),
         ("floor", ops::floor),
@@ -190,37 +191,25 @@ impl Stretch {
         ops::and(ops::ge(positions, 0)?, ops::le(positions, &self.from - 1)?)
     }
 
-    /// The elements at whole positions, the outermost standing in for those beyond.
-    fn pick(&self, x: &Tensor, positions: &Tensor) -> Result<Tensor> {
-        ops::index_select(x, self.axis as i64, &ops::clamp(&ops::cast(positions, DType::I64)?, 0, &self.from - 1)?)
+    /// Taps at whole positions, the outermost elements standing in for those beyond.
+    fn taps(&self, places: &Tensor, weights: Option<Tensor>) -> Result<Taps> {
+        Ok(Taps { axis: self.axis, indices: ops::clamp(&places.cast(DType::I64)?, 0, &self.from - 1)?, weights })
     }
 
-    fn interpolate(&self, call: &Call, x: &Tensor, filter: Filter, positions: &Tensor) -> Result<Tensor> {
-        let mut taps = filter.taps(positions)?;
-        if call.flag_or("exclude_outside", false)? {
-            for (positions, weights) in &mut taps {
-                *weights = ops::where_(&self.contains(positions)?, &*weights, 0)?;
-            }
-            let total = sum_of(taps.iter().map(|(_, weights)| Ok(weights.clone())))?;
-            for (_, weights) in &mut taps {
-                *weights = ops::div(&*weights, &total)?;
-            }
-        }
-        sum_of(taps.iter().map(|(at, weights)| ops::mul(self.pick(x, at)?, along(weights, self.axis, x.rank())?)))
-    }
-
-    /// As [`Stretch::interpolate`], with the filter widened as much as the axis shrinks.
-    fn smooth(&self, call: &Call, x: &Tensor, filter: Filter, positions: &Tensor) -> Result<Tensor> {
-        let (narrowing, positions) = (ops::minimum(&self.scale, 1)?, positions.unsqueeze(1)?);
+    /// The taps of a filter around each of `positions`. Against aliasing, it widens as much as the axis shrinks.
+    fn filtered(&self, call: &Call, filter: Filter, positions: &Tensor) -> Result<Taps> {
+        let (antialias, exclude) = (call.flag_or("antialias", false)?, call.flag_or("exclude_outside", false)?);
+        let narrowing = if antialias { ops::minimum(&self.scale, 1)? } else { number(1, self.scale.dtype())? };
         let reach = ops::where_(&ops::gt(&narrowing, 0)?, ops::div(filter.reach(), &narrowing)?, 1)?;
         let reach = truncated(&ops::ceil(&reach)?)?;
-        let taps = ops::add(ops::floor(&positions)?, ops::arange(Dim::ONE - &reach, &reach + 1, 1, DType::I64)?)?;
-        let mut weights = filter.weight(&ops::mul(ops::sub(&taps, &positions)?, &narrowing)?)?;
-        if call.flag_or("exclude_outside", false)? {
-            weights = ops::where_(&self.contains(&taps)?, weights, 0)?;
+        let places = ops::add(ops::floor(positions)?, ops::arange(Dim::ONE - &reach, &reach + 1, 1, DType::I64)?)?;
+        let mut weights = filter.weight(&ops::mul(ops::sub(&places, positions)?, &narrowing)?)?;
+        if exclude {
+            weights = ops::where_(&self.contains(&places)?, weights, 0)?;
         }
-        let weights = ops::div(&weights, ops::sum(&weights, 1, true)?)?;
-        let shape = [&weights.shape()[..], &vec![Dim::ONE; x.rank() - self.axis - 1]].concat();
-        ops::sum(&ops::mul(self.pick(x, &taps)?, weights.reshape(shape)?)?, self.axis as i64 + 1, false)
+        if antialias || exclude {
+            weights = ops::div(&weights, ops::sum(&weights, 1, true)?)?;
+        }
+        self.taps(&places, Some(weights))
     }
 }
