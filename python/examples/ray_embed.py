@@ -22,7 +22,9 @@ class Embed:
 
 def embed_dataset(source: str, destination: str, model: str, column: str, workers: int, threads: int) -> None:
     """If an actor dies, Ray starts another and gives it the unfinished batches."""
-    embedded = ray.data.read_parquet(source).map_batches(
+    # Ray sizes blocks by their bytes, and one block of short texts could keep all workers but one waiting for long.
+    blocks = ray.data.read_parquet(source).repartition(target_num_rows_per_block=1024)
+    embedded = blocks.map_batches(
         Embed,
         fn_constructor_args=(model, column, threads),
         compute=ray.data.ActorPoolStrategy(size=workers),

@@ -10,11 +10,13 @@ import pytest
 import tegula.backend
 
 SAMPLE = r"^test_(add|gemm|if|loop1\d|identity|sequence_(insert|map)|optional|cast_|quantizelinear|split_)\w*_cpu$"
+# Strings are not supported, and the runner itself fails on a 0-D tensor in a sequence.
+LEFT_OUT = "STRING|string|test_loop16_seq_none"
 
 
 def test_onnxs_runner_drives_us():
     with warnings.catch_warnings(action="ignore"):
-        runner = onnx.backend.test.BackendTest(tegula.backend, __name__).include(SAMPLE).exclude("STRING|string")
+        runner = onnx.backend.test.BackendTest(tegula.backend, __name__).include(SAMPLE).exclude(LEFT_OUT)
     result = runner.test_suite.run(unittest.TestResult())
     assert [f"{case}: {trace[-300:]}" for case, trace in result.errors + result.failures] == []
     assert result.testsRun - len(result.skipped) > 100

@@ -26,6 +26,7 @@ def local_ray(tmp_path, monkeypatch):
     ray.shutdown()
 
 
+@pytest.mark.filterwarnings("error:The minimum number of concurrent actors", "ignore::DeprecationWarning")
 def test_each_row_comes_out_once_though_a_worker_is_killed(local_ray, tiny, tmp_path):
     import pyarrow as pa
     import pyarrow.parquet as pq
