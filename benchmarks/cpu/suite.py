@@ -68,7 +68,7 @@ class Export:
         network = getattr(transformers, self.auto_class).from_pretrained(self.repository).get_submodule(self.submodule)
         names, settings = list(self.example), self.settings
 
-        class Wrapper(torch.nn.Module):  # type: ignore[misc]
+        class Wrapper(torch.nn.Module):
             def forward(self, tensors: list[Any]) -> Any:
                 return self.network(**dict(zip(names, tensors, strict=True)), **settings)[0]
 

@@ -39,7 +39,7 @@ class Export:
         torch.onnx.export(module, (*example.values(),), path, input_names=[*example], dynamo=self.dynamo, **options)
 
 
-class Wrapper(nn.Module):  # type: ignore[misc]
+class Wrapper(nn.Module):
     def __init__(self, layers: nn.Module, function: Callable[..., Any]) -> None:
         super().__init__()
         self.layers, self.function = layers, function
