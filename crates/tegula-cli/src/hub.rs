@@ -36,9 +36,12 @@ impl Hub {
         if let Some(revision) = &self.revision {
             repository = repository.revision(revision);
         }
+        if self.offline {
+            repository = repository.offline(true);
+        }
         let bar = Mutex::new(None);
         let report = move |download: Download| bar.lock().iter_mut().for_each(|bar| show(bar, download));
-        Ok(Some(repository.offline(self.offline).on_progress(report)))
+        Ok(Some(repository.on_progress(report)))
     }
 }
 

@@ -52,10 +52,10 @@ impl Repository {
         Self { revision: Some(revision.into()), commit: OnceLock::new(), ..self }
     }
 
-    /// With `true`, only the cache is read, as under `HF_HUB_OFFLINE=1`. `false` does not undo that variable.
+    /// Whether only the cache is read, in place of `HF_HUB_OFFLINE`.
     #[must_use]
     pub fn offline(self, offline: bool) -> Self {
-        Self { offline: self.offline || offline, ..self }
+        Self { offline, ..self }
     }
 
     /// The address of the hub, in place of `HF_ENDPOINT`.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tegula_core::{Error, Result, bail, error};
 use ureq::config::RedirectAuthHeaders;
-use ureq::http::Response;
+use ureq::http::{Response, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body, RequestBuilder};
 
@@ -60,7 +60,7 @@ impl Server<'_> {
         let (segment, path) = (utf8_percent_encode(revision, IN_SEGMENT), utf8_percent_encode(file, IN_PATH));
         let mut url = format!("{}/{}/resolve/{segment}/{path}", self.endpoint, self.repository);
         for _ in 0..=MAX_REDIRECTS {
-            let request = self.authorized(AGENT.head(&url)).config().max_redirects(0).build();
+            let request = self.prepared(AGENT.head(&url)).config().max_redirects(0).build();
             let response = request.call().map_err(|error| self.unreachable(error))?;
             let status = response.status();
             // A renamed repository redirects within the hub. A redirect elsewhere is to the file's contents.
@@ -78,7 +78,7 @@ impl Server<'_> {
 
     /// The contents from byte `start` on if the hub obliges, and otherwise all. Gives where they do start.
     pub fn open(&self, remote: &Remote, start: u64) -> Result<(u64, impl Read + use<>)> {
-        let mut request = self.authorized(AGENT.get(&remote.url));
+        let mut request = self.prepared(AGENT.get(&remote.url));
         if start > 0 {
             request = request.header("range", format!("bytes={start}-"));
         }
@@ -90,7 +90,12 @@ impl Server<'_> {
         }
     }
 
-    fn authorized<B>(&self, request: RequestBuilder<B>) -> RequestBuilder<B> {
+    fn prepared<B>(&self, mut request: RequestBuilder<B>) -> RequestBuilder<B> {
+        // A proxy cannot reach a mirror on this machine.
+        if self.endpoint.parse::<Uri>().is_ok_and(|uri| matches!(uri.host(), Some("localhost" | "127.0.0.1" | "[::1]")))
+        {
+            request = request.config().proxy(None).build();
+        }
         match &self.token {
             Some(token) => request.header("authorization", format!("Bearer {token}")),
             None => request,

@@ -18,3 +18,15 @@ pub use embed::{Embedder, Embeddings, Pooling};
 pub use files::Source;
 pub use generate::{Finish, GenerateOptions, Generation, Generator};
 pub use options::{LoadOptions, Quantization};
+
+macro_rules! opaque_debug {
+    ($($kind:ty),*) => {$(
+        impl std::fmt::Debug for $kind {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($kind)).finish_non_exhaustive()
+            }
+        }
+    )*};
+}
+
+opaque_debug!(Classifier, Embedder, Generator, Generation<'_>);

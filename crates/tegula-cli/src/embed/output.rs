@@ -56,7 +56,11 @@ impl Output {
                 text.extend(if row == 0 { "{\"embeddings\": [\n" } else { ",\n" }.bytes());
                 serde_json::to_writer(&mut text, values)?;
             }
-            io::stdout().write_all(&text)?;
+            match io::stdout().write_all(&text) {
+                // The file is still wanted when the JSON's reader has left.
+                Err(error) if error.kind() == io::ErrorKind::BrokenPipe && self.npy.is_some() => self.json = false,
+                written => written?,
+            }
         }
         if let Some((all_texts, all_vectors)) = &mut self.table {
             all_texts.extend(texts.iter().map(|text| crate::task::excerpt(text)));

@@ -60,6 +60,15 @@ fn many_lines_reach_the_file_and_the_json_alike_or_not_at_all() {
 }
 
 #[test]
+fn the_file_is_written_even_if_nobody_reads_the_json() {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tegula"));
+    let model = Tiny::new("bert");
+    command.current_dir(model.path()).args(["embed", "a", "--model", ".", "--json", "-o", "out.npy"]);
+    assert!(command.stdout(std::io::pipe().unwrap().1).status().unwrap().success());
+    assert!(model.path().join("out.npy").exists());
+}
+
+#[test]
 fn a_person_sees_similarities_and_a_warning_for_a_cut_text() {
     let model = Tiny::new("bert");
     let (_, table, warning) = tegula(&model, &["embed", "a", "z", "a b", "--max-length", "3"], b"");

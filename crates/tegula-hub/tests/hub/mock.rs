@@ -44,7 +44,7 @@ impl Hub {
     }
 
     pub fn model(&self, name: &str) -> Repository {
-        Repository::new(name).unwrap().endpoint(&self.address).cache(self.cache.path()).token("")
+        Repository::new(name).unwrap().endpoint(&self.address).cache(self.cache.path()).token("").offline(false)
     }
 }
 

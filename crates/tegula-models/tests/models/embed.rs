@@ -109,7 +109,7 @@ fn steps_that_would_be_skipped_are_refused() {
         (json!({}), &["LSTM"], "LSTM"),
     ] {
         let tiny = with_modules(Tiny::new("bert"), pooling, after);
-        let error = Embedder::load(tiny.path(), &LoadOptions::default()).err().unwrap().to_string();
+        let error = Embedder::load(tiny.path(), &LoadOptions::default()).unwrap_err().to_string();
         assert!(error.contains(message), "{error}");
     }
 }
@@ -126,7 +126,7 @@ fn an_export_on_the_hub_takes_the_settings_of_its_original() {
     };
     let cached = || tegula_hub::Repository::new("maker/export").unwrap().cache(cache.path()).offline(true);
     publish("export", export());
-    let error = Embedder::load(cached(), &LoadOptions::default()).err().unwrap().to_string();
+    let error = Embedder::load(cached(), &LoadOptions::default()).unwrap_err().to_string();
     assert!(error.contains("maker/original: config.json is not in the cache"), "{error}");
 
     let original = with_modules(Tiny::new("bert"), json!({"pooling_mode": "max"}), &[]);

@@ -76,7 +76,7 @@ fn a_text_ends_at_a_stop_token_a_count_or_the_end_of_the_context() {
         (vec![], vec![], Finish::MaxTokens)
     );
     for (prompt, message) in [("a".repeat(64), "64 tokens, which leaves no room"), (String::new(), "empty")] {
-        assert!(generator.complete(&prompt, &options).err().unwrap().to_string().contains(message));
+        assert!(generator.complete(&prompt, &options).unwrap_err().to_string().contains(message));
     }
 }
 
@@ -108,7 +108,7 @@ fn chat_templates_render_as_in_python() {
         let generation = generator.chat(&[("system", " Be brief "), ("user", "{{ 1 }} <&>")], &options).unwrap();
         let wanted = generator.tokenize("<s>\nSYSTEM=Be brief;USER={{ 1 }} <&>;>").unwrap();
         assert_eq!(generation.prompt_token_ids(), wanted);
-        assert!(generator.chat(&[("cook", "")], &options).err().unwrap().to_string().contains("no such role"));
+        assert!(generator.chat(&[("cook", "")], &options).unwrap_err().to_string().contains("no such role"));
     }
     assert!(load(&Tiny::new("llama")).chat(&[("user", "a")], &options).is_err());
 }
