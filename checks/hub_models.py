@@ -34,7 +34,7 @@ TEXTS = [
     "",
     "The committee met again, and once more put off its decision on the harbour wall. " * 60,
 ]
-QUESTION = "Why is the sky blue?"
+PROMPT = "The sky is blue because"
 EXIF_ORIENTATION, TURNED_LEFT = 0x0112, 6
 
 # A name, a figure, and whether that is good enough.
@@ -121,16 +121,16 @@ def image_labels(name: str, preprocessor: str, unscaled_side: int) -> Iterator[F
 def generation(name: str) -> Iterator[Finding]:
     model: Any = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name)
-    prompts = {"raw": tokenizer(QUESTION, return_tensors="pt")}
+    prompts = {"raw": tokenizer(PROMPT, return_tensors="pt")}
     if tokenizer.chat_template:
-        chat = [{"role": "user", "content": QUESTION}]
+        chat = [{"role": "user", "content": PROMPT}]
         prompts["chat"] = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")
     for kind, prompt in prompts.items():
         theirs = model.generate(**prompt, max_new_tokens=32, do_sample=False)[0, prompt["input_ids"].shape[1] :]
         flags = ["--model", name, "--max-tokens", "32", "--temperature", "0", *(["--raw"] if kind == "raw" else [])]
-        ours = tegula("generate", QUESTION, *flags)
+        ours = tegula("generate", PROMPT, *flags)
         same = ours["token_ids"] == theirs.tolist() and ours["text"] == tokenizer.decode(theirs, True)
-        yield f"greedy, {kind}", f"{len(theirs)} tokens {'agree' if same else 'differ'}", same
+        yield f"greedy, {kind}", f"{len(theirs)} tokens {'agree' if same else 'differ'}", same and len(theirs) == 32
 
     tokens = tokenizer(" ".join(TEXTS))["input_ids"][:600]
     line = " ".join(map(str, tokens)).encode()
@@ -154,8 +154,8 @@ CHECKS: dict[str, Callable[[str], Iterator[Finding]]] = {
 }
 
 
-@torch.no_grad()
 def main(words: list[str]) -> int:
+    torch.set_grad_enabled(False)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     verdicts = []

@@ -104,7 +104,6 @@ def answers(model: Any) -> dict[str, Any]:
     return {"embeddings": numbers(torch.cat(states)), "scores": numbers(model(**pair).logits.softmax(-1))}
 
 
-@torch.no_grad()
 def record(class_name: str, settings: dict[str, Any]) -> dict[str, Any]:
     kind = getattr(transformers, class_name)
     with tempfile.TemporaryDirectory() as folder:
@@ -118,6 +117,7 @@ def record(class_name: str, settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def main() -> None:
+    torch.set_grad_enabled(False)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     lines = [f'"{name}": {json.dumps(record(*model), separators=(",", ":"))}' for name, model in MODELS.items()]
