@@ -102,13 +102,16 @@ impl Translator {
                 let shape = self.shape(shape)?;
                 let rest = match *name {
                     name if TYPED.contains(&name) => self.element_type(&mut path, rest, has_type)?,
+                    "from_fn" if !has_type => {
+                        rest.iter().map(|closure| self.untyped(closure)).collect::<Result<_>>()?
+                    }
                     "arange" if !has_type => self.of_one_type(rest)?,
                     _ => self.arguments(rest)?,
                 };
                 [vec![shape], rest].concat()
             }
             ([ty @ ("f32" | "f64" | "i32" | "i64" | "u32" | "u64"), method], [receiver, rest @ ..]) => {
-                let (ty, method, typed) = (Ident::new(ty, span), Ident::new(method, span), self.temporary());
+                let (ty, method, typed) = (Ident::new(ty, span), Ident::new(method, span), self.temporary(span));
                 return self
                     .block(&parse_quote_spanned!(span=> { let #typed: #ty = #receiver; #typed.#method(#(#rest),*) }));
             }
@@ -164,7 +167,7 @@ impl Translator {
         values.iter().map(|value| if has_type { self.expression(value) } else { self.untyped(value) }).collect()
     }
 
-    pub(super) fn method_call(&mut self, call: &ExprMethodCall) -> Result<TokenStream> {
+    pub(super) fn method_call(&mut self, call: &ExprMethodCall, has_type: bool) -> Result<TokenStream> {
         let ExprMethodCall { receiver, method, turbofish, .. } = call;
         let (name, span, arguments) = (method.to_string(), method.span(), Vec::from_iter(&call.args));
         if let Some(maths) = self.maths(call, &name, &arguments)? {
@@ -177,6 +180,7 @@ impl Translator {
         }
         let arguments = arguments.iter().enumerate().map(|(position, argument)| match position {
             0 if SHAPED_METHODS.contains(&name.as_str()) => self.shape(argument),
+            0 if name == "map" && !has_type => self.untyped(argument),
             _ if axis_argument(&name) == Some(position) => self.axis(argument),
             _ => self.expression(argument),
         });
@@ -187,7 +191,7 @@ impl Translator {
     /// Methods that are operators in all but spelling. Left as methods, `f32`'s own would take their place.
     fn maths(&mut self, call: &ExprMethodCall, name: &str, arguments: &[&Expr]) -> Result<Option<TokenStream>> {
         let (span, support, value) = (call.method.span(), self.support(call.method.span()), &*call.receiver);
-        let x = self.temporary();
+        let x = self.temporary(span);
         let composed: Expr = match (name, arguments) {
             (_, []) if UNARY.contains(&name) => {
                 let (operator, value) = (marker(&camel_case(name), span), self.place(value)?);

@@ -9,7 +9,7 @@ use syn::{
 };
 
 use super::statement::Binding;
-use super::{Translator, hidden, refuse, ungrouped};
+use super::{Holds, Translator, hidden, refuse, ungrouped};
 
 /// Whether control never passes this statement. Rust gives such code any type, and so must the IR copy.
 pub(super) fn diverges(statement: &Stmt) -> bool {
@@ -69,7 +69,7 @@ impl Translator {
         let Expr::Range(ExprRange { start: Some(start), limits: RangeLimits::HalfOpen(_), end: Some(end), .. }) =
             ungrouped(expr)
         else {
-            let (steps, range, trip) = (steps(expr)?, self.temporary(), self.temporary());
+            let (steps, range, trip) = (steps(expr)?, self.temporary(span), self.temporary(span));
             return self.block(&parse_quote_spanned!(span=> {
                 let #range = #steps;
                 #label for #trip in 0..#range.count {
@@ -80,7 +80,7 @@ impl Translator {
         };
         let (start, end) = (self.expression(start)?, self.expression(end)?);
         self.scoped(|this| {
-            let Binding { pattern, unpack } = this.bind(pat, false)?;
+            let Binding { pattern, unpack } = this.bind(pat, Holds::Value)?;
             let (exits, body) = this.loop_body(label.as_ref(), body)?;
             Ok(match this.on_cpu() {
                 true => quote_spanned!(span=> #label for #pattern in #support::count(#start, #end) #body),

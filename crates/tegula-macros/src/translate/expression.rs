@@ -6,7 +6,7 @@ use syn::spanned::Spanned;
 use syn::{BinOp, Expr, ExprBinary, ExprPath, ExprStruct, Ident, Lit, Result, Type, UnOp, parse_quote_spanned};
 
 use super::literal::{number, untyped_number};
-use super::{Translator, refuse, ungrouped, ungrouped_type};
+use super::{Holds, Translator, refuse, ungrouped, ungrouped_type};
 
 impl Translator {
     /// An expression in a place that may give it a type.
@@ -31,7 +31,7 @@ impl Translator {
             },
             Expr::Const(_) => Ok(quote_spanned!(span=> #support::constant(#expr))),
             Expr::Path(path) if self.local(expr).is_none() => Ok(self.item(path)),
-            Expr::Path(_) if self.local(expr).is_some_and(|local| local.is_closure) => Ok(quote!(#expr)),
+            Expr::Path(_) if self.local(expr).is_some_and(|local| local.holds == Holds::Closure) => Ok(quote!(#expr)),
             Expr::Unary(unary) if !matches!(unary.op, UnOp::Deref(_)) => {
                 let operator = if matches!(unary.op, UnOp::Neg(_)) { "Neg" } else { "Not" };
                 let (operator, operand) = (marker(operator, span), self.operand(&unary.expr)?);
@@ -59,9 +59,9 @@ impl Translator {
             }
             Expr::Struct(literal) => self.structure(literal),
             Expr::Call(call) => self.call(call, has_type),
-            Expr::MethodCall(call) => self.method_call(call),
+            Expr::MethodCall(call) => self.method_call(call, has_type),
             Expr::Macro(call) => self.macro_call(&call.mac),
-            Expr::Closure(closure) => self.closure(closure),
+            Expr::Closure(closure) => self.closure(closure, has_type),
             Expr::Block(block) if block.label.is_none() => self.block(&block.block),
             Expr::If(branch) => self.branch(branch),
             Expr::Loop(repeat) => self.repeat(repeat.label.as_ref(), None, &repeat.body),
@@ -100,7 +100,7 @@ impl Translator {
             let base = base.iter();
             return Ok(quote_spanned!(span=> (#path { #(#members: #values,)* #(..#base)* })));
         }
-        let (whole, names) = (self.temporary(), values.iter().map(|_| self.temporary()).collect::<Vec<_>>());
+        let (whole, names) = (self.temporary(span), values.iter().map(|_| self.temporary(span)).collect::<Vec<_>>());
         let base = base.unwrap_or_else(|| quote!(#support::blank(|| #path { #(#members: #support::absent()),* })));
         Ok(quote_spanned! {span=> ({
             #(let #names = #values;)*

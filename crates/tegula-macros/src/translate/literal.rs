@@ -93,7 +93,7 @@ impl Translator {
             (_, Some(_)) => (left, right),
             (None, None) => return Ok(apply(self.operand(left)?, self.operand(right)?)),
         };
-        let (span, support, name) = (literal.span(), self.support(literal.span()), self.temporary());
+        let (span, support, name) = (literal.span(), self.support(literal.span()), self.temporary(typed.span()));
         let (operand, number) = (self.operand(typed)?, self.expression(literal)?);
         let (other, number) = (quote_spanned!(span=> #name), quote_spanned!(span=> &#support::like(#name, #number)));
         let applied = if std::ptr::eq(typed, left) { apply(other, number) } else { apply(number, other) };

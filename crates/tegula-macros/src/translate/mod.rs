@@ -32,7 +32,25 @@ pub enum Origin {
 
 struct Local {
     name: Ident,
-    is_closure: bool,
+    holds: Holds,
+}
+
+/// As much of a local's type as the source spells out, and the translation needs.
+#[derive(Clone, Copy, PartialEq)]
+enum Holds {
+    Value,
+    Reference,
+    Closure,
+}
+
+impl Holds {
+    fn of(ty: &Type) -> Self {
+        match ungrouped_type(ty) {
+            ty if staged_closure_type(ty).is_some() => Self::Closure,
+            Type::Reference(_) => Self::Reference,
+            _ => Self::Value,
+        }
+    }
 }
 
 pub struct Translator {
@@ -61,10 +79,12 @@ impl Translator {
         quote_spanned!(span=> ::tegula::tile::__private::#module)
     }
 
-    fn temporary(&mut self) -> Ident {
+    /// A new local. Errors about it point at `span`.
+    fn temporary(&mut self, span: Span) -> Ident {
         self.temporaries += 1;
-        let name = hidden(&format!("value{}", self.temporaries));
-        self.locals.push(Local { name: name.clone(), is_closure: false });
+        let mut name = hidden(&format!("value{}", self.temporaries));
+        name.set_span(name.span().located_at(span));
+        self.locals.push(Local { name: name.clone(), holds: Holds::Value });
         name
     }
 

@@ -6,7 +6,7 @@ use syn::spanned::Spanned;
 use syn::{Expr, ExprIndex, ExprReference, Member, Result, UnOp, parse_quote, parse_quote_spanned};
 
 use super::literal::untyped_number;
-use super::{Translator, refuse, ungrouped};
+use super::{Holds, Translator, refuse, ungrouped};
 
 /// What `place` is a part of.
 fn base(place: &Expr) -> Option<&Expr> {
@@ -50,7 +50,7 @@ impl Translator {
                 })
             }
             Expr::Field(field) => {
-                let (base, member, whole) = (self.place(&field.base)?, &field.member, self.temporary());
+                let (base, member, whole) = (self.place(&field.base)?, &field.member, self.temporary(span));
                 Ok(match member {
                     _ if self.on_cpu() => quote_spanned!(span=> #base.#member),
                     Member::Named(_) => quote_spanned!(span=> #base.field(|#whole| &#whole.#member)),
@@ -66,7 +66,8 @@ impl Translator {
 
     pub(super) fn operand(&mut self, expr: &Expr) -> Result<TokenStream> {
         let place = self.place(expr)?;
-        Ok(quote_spanned!(expr.span()=> &#place))
+        let is_reference = self.on_cpu() && self.local(expr).is_some_and(|local| local.holds == Holds::Reference);
+        Ok(if is_reference { quote_spanned!(expr.span()=> &*#place) } else { quote_spanned!(expr.span()=> &#place) })
     }
 
     /// The value that a place holds now, whatever is assigned to it later.
@@ -94,7 +95,7 @@ impl Translator {
         if !is_in_element(target) && !matches!(target, Expr::Tuple(_)) {
             return self.store(target, value);
         }
-        let (name, mut indices) = (self.temporary(), TokenStream::new());
+        let (name, mut indices) = (self.temporary(span), TokenStream::new());
         let target = self.fix_indices(target, &mut indices)?;
         let store = self.store(&target, name.to_token_stream())?;
         Ok(quote_spanned!(span=> { let #name = #value; #indices #store }))
@@ -111,7 +112,7 @@ impl Translator {
         let is_plain = untyped_number(operand).is_some() || self.local(operand).is_some();
         let operand = if is_plain { operand.clone() } else { self.evaluate_once(operand, &mut before)? };
         let target = self.fix_indices(target, &mut before)?;
-        let (name, value) = (self.temporary(), combine(self, &target, &operand)?);
+        let (name, value) = (self.temporary(target.span()), combine(self, &target, &operand)?);
         let store = self.store(&target, name.to_token_stream())?;
         Ok(quote_spanned!(target.span()=> { #before let #name = #value; #store }))
     }
@@ -119,8 +120,7 @@ impl Translator {
     /// Adds `let name = expr;` to `before`, and returns the name.
     pub(super) fn evaluate_once(&mut self, expr: &Expr, before: &mut TokenStream) -> Result<Expr> {
         let value = self.untyped(expr)?;
-        let mut name = self.temporary();
-        name.set_span(name.span().located_at(expr.span()));
+        let name = self.temporary(expr.span());
         before.extend(quote!(let #name = #value;));
         Ok(parse_quote!(#name))
     }
@@ -139,13 +139,13 @@ impl Translator {
         let (span, support) = (target.span(), self.support(target.span()));
         match (ungrouped(target), base(target)) {
             (Expr::Tuple(targets), _) => {
-                let (whole, indices) = (self.temporary(), (0..targets.elems.len()).map(syn::Index::from));
+                let (whole, indices) = (self.temporary(span), (0..targets.elems.len()).map(syn::Index::from));
                 let targets = targets.elems.iter();
                 let each = self.block(&parse_quote_spanned!(span=> { #(#targets = #whole.#indices;)* }))?;
                 Ok(quote_spanned!(span=> { let #whole = #value; #each }))
             }
             (_, Some(base)) if is_in_element(base) => {
-                let (copy, old) = (self.temporary(), self.expression(base)?);
+                let (copy, old) = (self.temporary(span), self.expression(base)?);
                 let old = if self.on_cpu() { old } else { quote!(#support::variable(#old)) };
                 let change = self.store(&rebased(target, parse_quote!(#copy)), value)?;
                 let put_back = self.store(base, copy.to_token_stream())?;

@@ -6,7 +6,7 @@ use syn::spanned::Spanned;
 use syn::{Block, Expr, ExprClosure, ExprMacro, FnArg, Item, Pat, Result, ReturnType, Signature, Stmt};
 
 use super::control::{diverges, never_ends};
-use super::{Local, Origin, Translator, hidden, refuse, staged_closure_type, staged_type, ungrouped};
+use super::{Holds, Local, Origin, Translator, hidden, refuse, staged_type, ungrouped};
 
 /// A pattern as one copy spells it. The IR copy binds a plain name, then takes the value apart in `unpack`.
 pub(super) struct Binding {
@@ -21,11 +21,11 @@ impl Translator {
         for input in &signature.inputs {
             match input {
                 FnArg::Receiver(receiver) => {
-                    self.locals.push(Local { name: receiver.self_token.into(), is_closure: false });
+                    self.locals.push(Local { name: receiver.self_token.into(), holds: Holds::Reference });
                     names.push(receiver.self_token.to_token_stream());
                 }
                 FnArg::Typed(typed) => {
-                    let binding = self.bind(&typed.pat, staged_closure_type(&typed.ty).is_some())?;
+                    let binding = self.bind(&typed.pat, Holds::of(&typed.ty))?;
                     names.push(binding.pattern);
                     unpack.extend(binding.unpack);
                 }
@@ -38,16 +38,19 @@ impl Translator {
         Ok((names, quote!(#imports #body)))
     }
 
-    pub(super) fn closure(&mut self, closure: &ExprClosure) -> Result<TokenStream> {
+    /// `has_type` says whether the closure's place gives its result a type.
+    pub(super) fn closure(&mut self, closure: &ExprClosure, has_type: bool) -> Result<TokenStream> {
         if let Some(capture) = closure.capture {
             return refuse(capture, "a closure in a kernel borrows what it uses: remove `move`");
         }
         let loops = std::mem::take(&mut self.loops);
         let translated = self.scoped(|this| {
-            let bindings = closure.inputs.iter().map(|input| this.bind(input, false)).collect::<Result<Vec<_>>>()?;
+            let bindings =
+                closure.inputs.iter().map(|input| this.bind(input, Holds::Value)).collect::<Result<Vec<_>>>()?;
             let unpack = bindings.iter().map(|binding| binding.unpack.clone()).collect();
             let (span, patterns) = (closure.span(), bindings.iter().map(|binding| &binding.pattern));
-            let body = this.expression(&closure.body)?;
+            let has_type = has_type || matches!(closure.output, ReturnType::Type(..));
+            let body = if has_type { this.expression(&closure.body)? } else { this.untyped(&closure.body)? };
             let body = this.returnable(span, unpack, body);
             let output = match &closure.output {
                 ReturnType::Type(arrow, ty) if !this.on_cpu() => {
@@ -121,36 +124,41 @@ impl Translator {
         let Some(syn::LocalInit { expr, diverge: None, .. }) = &local.init else {
             return refuse(local, "a `let` in a kernel has a value and no `else`");
         };
-        let is_closure = matches!(ungrouped(expr), Expr::Closure(_));
+        let holds = match ungrouped(expr) {
+            Expr::Closure(_) => Holds::Closure,
+            Expr::Reference(_) => Holds::Reference,
+            _ => Holds::Value,
+        };
         let mut value = if matches!(local.pat, Pat::Type(_)) { self.expression(expr)? } else { self.untyped(expr)? };
-        if is_closure {
+        if holds == Holds::Closure {
             // Only as an argument may a closure have an attribute.
             value = quote!(::core::convert::identity(#value));
         }
-        let Binding { pattern, unpack } = self.bind(&local.pat, is_closure)?;
+        let Binding { pattern, unpack } = self.bind(&local.pat, holds)?;
         Ok(quote_spanned!(local.span()=> let #pattern = #value; #unpack))
     }
 
-    pub(super) fn bind(&mut self, pattern: &Pat, is_closure: bool) -> Result<Binding> {
+    pub(super) fn bind(&mut self, pattern: &Pat, holds: Holds) -> Result<Binding> {
         let (span, support) = (pattern.span(), self.support(pattern.span()));
         let staged = match pattern {
             Pat::Wild(_) => Binding { pattern: pattern.to_token_stream(), unpack: quote!() },
-            Pat::Paren(inner) => self.bind(&inner.pat, is_closure)?,
+            Pat::Paren(inner) => self.bind(&inner.pat, holds)?,
             Pat::Ident(binding) if binding.by_ref.is_none() && binding.subpat.is_none() => {
                 let name = &binding.ident;
-                self.locals.push(Local { name: name.clone(), is_closure });
-                match binding.mutability.is_some() && !is_closure {
+                self.locals.push(Local { name: name.clone(), holds });
+                match binding.mutability.is_some() && holds != Holds::Closure {
                     true => Binding { pattern: quote!(#name), unpack: quote!(let #name = #support::variable(#name);) },
                     false => Binding { pattern: binding.to_token_stream(), unpack: quote!() },
                 }
             }
             Pat::Type(typed) => {
-                let (Binding { pattern, unpack }, ty) = (self.bind(&typed.pat, is_closure)?, staged_type(&typed.ty));
+                let (Binding { pattern, unpack }, ty) =
+                    (self.bind(&typed.pat, Holds::of(&typed.ty))?, staged_type(&typed.ty));
                 Binding { pattern: quote!(#pattern: #ty), unpack }
             }
             Pat::Tuple(syn::PatTuple { elems, .. }) | Pat::Slice(syn::PatSlice { elems, .. }) => {
-                let whole = self.temporary();
-                let parts = elems.iter().map(|part| self.bind(part, false)).collect::<Result<Vec<_>>>()?;
+                let whole = self.temporary(span);
+                let parts = elems.iter().map(|part| self.bind(part, Holds::Value)).collect::<Result<Vec<_>>>()?;
                 let (names, nested) = (parts.iter().map(|part| &part.pattern), parts.iter().map(|part| &part.unpack));
                 let split = match pattern {
                     Pat::Tuple(_) => quote_spanned!(span=> let (#(#names,)*) = #support::items(#whole);),

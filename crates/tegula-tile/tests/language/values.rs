@@ -35,6 +35,27 @@ fn a_literal_takes_the_type_that_it_meets_or_else_32_bits() {
 }
 
 #[test]
+fn operands_may_be_references_and_made_of_literals() {
+    #[func]
+    fn rectified_trace(t: &Tile2<f32, 2, 2>) -> f32 {
+        let identity = tile::from_fn([2, 2], |[i, j]| if i == j { 1.0 } else { 0.0 });
+        (identity * t.max(0.0) + t.map(|_| 0.25)).sum().abs()
+    }
+
+    #[kernel]
+    fn run(out: &mut Array<f32, 1>) {
+        let mut t = tile::arange([2, 2], -1.0, 1.0);
+        let alias = &mut t;
+        *alias = alias * 2.0;
+        out[0] = rectified_trace(&t);
+    }
+
+    let mut out = Tensor::of(&[0.0_f32]);
+    run(&mut out).blocks(&[1]);
+    assert_eq!(out.to_vec::<f32>(), [5.0]);
+}
+
+#[test]
 fn a_scalar_fills_a_tile_of_any_type() {
     #[kernel]
     fn run(out: &mut Array<f64, 1>) {
