@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::Isa;
+use crate::cache::{fetch_lines, prefetch_far};
 use crate::vector::functions::each_vector;
 use crate::vector::{MAX_LANES, Vector, vectorized};
 use crate::window::Window;
@@ -50,6 +51,13 @@ impl<'a, T: Copy> Matrix<'a, T> {
             values.iter_mut().enumerate().for_each(|(col, value)| *value = self.at(row, col));
         }
         padding.fill(T::default());
+    }
+
+    /// Starts to fetch the rows, if they are slices.
+    pub(crate) fn prefetch(&self) {
+        for row in 0..if self.col_stride == 1 { self.rows } else { 0 } {
+            fetch_lines(self.data.as_ptr().wrapping_add(row * self.row_stride), self.cols, prefetch_far);
+        }
     }
 
     /// Whether each row is a slice.

@@ -1,5 +1,6 @@
 //! Kernels that work on each row of a matrix.
 
+use crate::cache::{FETCH_DISTANCE, fetch_lines, prefetch, prefetch_to_write};
 use crate::matrix::{blocks, copy};
 use crate::vector::functions::{SUM_LEN, each_vector, exponentials, fold, greatest};
 use crate::vector::{MAX_LANES, Vector, vectorized};
@@ -18,9 +19,15 @@ macro_rules! each_row {
         }
         assert!($x.len().is_multiple_of($width), "the last row is short");
         let len = TASK_LEN.next_multiple_of($width);
+        let fetches = $width * size_of::<f32>() <= FETCH_DISTANCE && $x.len() > len;
         $cpu.pool.for_each_chunk($out, len, |task, $out| {
             vectorized!($cpu.isa, $V => {
                 for ($x, $out) in $x[task * len..].chunks_exact($width).zip($out.chunks_exact_mut($width)) {
+                    // Each row ends in a wait for its sums, which would keep the processor from reading on.
+                    if fetches {
+                        fetch_lines($x.as_ptr().wrapping_byte_add(FETCH_DISTANCE), $width, prefetch);
+                        fetch_lines($out.as_ptr().wrapping_byte_add(FETCH_DISTANCE), $width, prefetch_to_write);
+                    }
                     $body;
                 }
             })

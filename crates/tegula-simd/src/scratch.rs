@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use crate::vector::LINE;
+use crate::cache::LINE;
 
 thread_local! {
     /// A stack, since kernels nest.

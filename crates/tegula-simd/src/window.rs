@@ -93,6 +93,11 @@ impl<'a> Output<'a> {
         Output { start: data.as_mut_ptr(), len: data.len(), borrow: PhantomData }
     }
 
+    /// For prefetching.
+    pub fn as_ptr(self) -> *const f32 {
+        self.start
+    }
+
     /// Panics if the window does not lie within the output.
     ///
     /// # Safety

@@ -58,6 +58,10 @@ pub(super) fn attend(isa: Isa, task: &Task, mut out: Window) {
         );
         let seen = task.visible(queries - 1, 0..task.key.rows).end;
         for keys in blocks(0..seen, even_block(seen, MAX_KEYS).next_multiple_of(TILE_ROWS)) {
+            // Tiles read a few short rows at a time, and would wait for each.
+            for operand in [task.key, task.value] {
+                operand.part(keys.clone(), 0..operand.cols).prefetch();
+            }
             for (rows, cols) in panels.clone() {
                 let state = State {
                     peaks: &mut peaks[rows.start..][..cols],

@@ -39,7 +39,7 @@ fn compute(isa: Isa, mut block: Block, x: &[f32], weights: &Packed, inputs: usiz
                 let values = first_input + piece.start..first_input + piece.end;
                 let table = block.table(x, &Runs { taps: pass_taps.clone(), merged, values }, &ZEROS, spare);
                 let pass = Pass { isa, weights, cols: block.cols(), depth, total_depth: taps * inputs };
-                pass.for_each_panel(&mut [], &mut |cols, panel, upcoming| {
+                pass.for_each_panel(&mut [], |cols, panel, upcoming| {
                     block.for_each_window(cols, |row, epilogue, out| {
                         let [from, to] = [row, row + out.rows()].map(|row| upcoming.len() * row / rows);
                         multiply(isa, Rows::Table(&table, row), panel, pass.finish(epilogue), &upcoming[from..to], out);

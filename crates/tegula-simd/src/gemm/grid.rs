@@ -12,6 +12,9 @@ const THREAD_WORK: usize = 1 << 17;
 const WEIGHT_ROWS: usize = 8;
 /// Enough tasks for each thread that the quick can relieve the slow.
 const TASKS_PER_THREAD: usize = 4;
+/// With this many rows for each, threads share out rows even though all then read all the weights. Those are fetched
+/// ahead, whereas rows that another core has written have to be waited for.
+const OWN_ROWS: usize = 48;
 /// The most columns in a task.
 const TASK_COLS: usize = 256;
 
@@ -49,7 +52,7 @@ impl Grid {
         // The last round of tasks may leave threads idle, but for no more than a sixteenth of the time.
         let is_even = |tasks: usize| tasks.next_multiple_of(threads) * 15 <= tasks * 16;
         let mut row_blocks = rows.div_ceil(max_rows);
-        if rows >= cols * count && threads > 1 {
+        if threads > 1 && (rows >= cols * count || rows >= threads * OWN_ROWS) {
             row_blocks = row_blocks.next_multiple_of(threads).min(rows.div_ceil(TILE_ROWS)).max(row_blocks);
         }
         while !is_even(row_blocks * count * panels) && rows >= (row_blocks + 1) * TILE_ROWS {

@@ -98,7 +98,7 @@ pub(crate) struct Finish<'a> {
 }
 
 /// Writes `a` times `b` to `out`, which sets the number of rows and columns, and meanwhile fetches `upcoming`.
-pub(crate) fn multiply(isa: Isa, a: Rows, b: Panel, finish: Finish, upcoming: &[u8], out: Window) {
+pub(crate) fn multiply(isa: Isa, a: Rows, b: Panel, finish: Finish, upcoming: *const [u8], out: Window) {
     if dots::suits(isa, a, &out) {
         return dots::multiply(isa, a, b, finish, out);
     }

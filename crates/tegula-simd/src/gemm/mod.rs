@@ -108,7 +108,7 @@ pub(crate) struct Pass<'a> {
 
 impl Pass<'_> {
     /// Calls `f` with the columns of each panel, the panel, and the weights to fetch meanwhile.
-    pub fn for_each_panel(&self, scratch: &mut [f32], f: &mut dyn FnMut(Range<usize>, Panel, &[u8])) {
+    pub fn for_each_panel(&self, scratch: &mut [f32], mut f: impl FnMut(Range<usize>, Panel, &[u8])) {
         let Pass { weights, depth, .. } = self;
         for cols in blocks(self.cols.clone(), panel_width(self.isa)) {
             let upcoming = if cols.end < self.cols.end {
@@ -162,7 +162,7 @@ fn block(isa: Isa, a: Matrix<f32>, weights: &dyn Weights, first_col: usize, epil
                 rows = Matrix::row_major(copied, rows.rows, rows.cols);
             }
             let pass = Pass { isa, weights, cols: first_col..first_col + out.cols(), depth, total_depth: a.cols };
-            pass.for_each_panel(panel, &mut |cols, panel, upcoming| {
+            pass.for_each_panel(panel, |cols, panel, upcoming| {
                 let cols = cols.start - first_col..cols.end - first_col;
                 let finish = pass.finish(epilogue.at(cols.start, cols.start));
                 multiply(isa, Rows::Strided(rows), panel, finish, upcoming, out.part(0..a.rows, cols));

@@ -10,8 +10,9 @@ use std::ptr::null;
 
 use super::micro::{Finish, Rows, Starts};
 use crate::Activation;
+use crate::cache::{FETCH_DISTANCE, LINE, fetch_lines, prefetch, prefetch_far, prefetch_to_write};
 use crate::matrix::spans;
-use crate::vector::{FETCH_DISTANCE, LINE, MAX_LANES, Vector, compiled_for, prefetch, prefetch_far};
+use crate::vector::{MAX_LANES, Vector, compiled_for};
 use crate::window::Window;
 
 pub(crate) const TILE_ROWS: usize = 6;
@@ -73,7 +74,7 @@ pub(crate) struct Operands<'a> {
     pub correction: Option<Correction<'a>>,
     pub finish: Finish<'a>,
     /// Fetched meanwhile, a little at each step, so that weights arrive from memory while the arithmetic goes on.
-    pub upcoming: &'a [u8],
+    pub upcoming: *const [u8],
 }
 
 /// The operands, once checked.
@@ -114,7 +115,7 @@ pub(crate) fn multiply<D: Dot>(operands: Operands, mut out: Window) {
     let (upcoming, upcoming_share) = if tiles == 1 && !upcoming.is_empty() {
         (b.as_ptr().wrapping_add(FETCH_DISTANCE), steps * b_stride)
     } else {
-        (upcoming.as_ptr(), upcoming.len().div_ceil(tiles))
+        (upcoming.cast(), upcoming.len().div_ceil(tiles))
     };
     let mut job = Job {
         a,
@@ -181,11 +182,9 @@ unsafe fn tiles<D: Dot, const R: usize, const C: usize>(job: &mut Job, first: us
 unsafe fn sums<D: Dot, const R: usize, const C: usize>(job: &mut Job, row: usize) -> [[D::V; C]; R] {
     let mut offset = row * job.out_stride;
     for _ in 0..R {
-        for line in 0..(C * size_of::<D::V>()).div_ceil(LINE) {
-            prefetch(job.out.wrapping_add(offset).wrapping_byte_add(line * LINE));
-            if !job.addend.is_null() {
-                prefetch(job.addend.wrapping_add(offset).wrapping_byte_add(line * LINE));
-            }
+        fetch_lines(job.out.wrapping_add(offset), C * D::V::LANES, prefetch_to_write);
+        if !job.addend.is_null() && job.addend != job.out {
+            fetch_lines(job.addend.wrapping_add(offset), C * D::V::LANES, prefetch);
         }
         offset += job.out_stride;
     }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::blocks::{BlockPanels, Layout};
+use crate::cache::fetch_ahead;
 use crate::gemm::MAX_ROWS;
 use crate::gemm::grid::{Grid, Shape};
 use crate::gemm::tiles::{Dot, MAX_VECTORS};
@@ -10,7 +11,7 @@ use crate::int8::dot::{ByteDot, dispatch_bytes};
 use crate::math::ROUNDER;
 use crate::matrix::{blocks, even_block};
 use crate::vector::functions::{each_vector, fold};
-use crate::vector::{Vector, compiled_for, fetch_ahead, vectorized};
+use crate::vector::{Vector, compiled_for, vectorized};
 use crate::window::Window;
 use crate::{Cpu, Epilogue, Isa, Matrix, scratch};
 
@@ -21,7 +22,8 @@ const BATCH_WORDS: usize = 128 << 10;
 
 /// Whether this processor has instructions for these weights.
 pub(super) fn is_quick(isa: Isa, weights: &BlockPanels) -> bool {
-    dispatch_bytes!(isa, D => D::MIXED_BITS >= weights.layout.bits && <D as Dot>::V::LANES == isa.lanes())
+    let (most_bits, lanes) = dispatch_bytes!(isa, D => (D::MIXED_BITS, <D as Dot>::V::LANES));
+    weights.layout.bits <= most_bits && lanes == isa.lanes()
 }
 
 /// The words of a rounded row: the scale and the sum of each block, and then all the bytes.

@@ -6,11 +6,12 @@
 use std::ops::Add;
 
 use super::blocks::{BlockPanels, Layout, code, place_factor};
+use crate::cache::fetch_ahead;
 use crate::gemm::grid::{Grid, Shape};
 use crate::gemm::tiles::MAX_VECTORS;
 use crate::matrix::blocks;
 use crate::vector::functions::fold;
-use crate::vector::{Vector, compiled_for, dispatch, fetch_ahead, vectorized};
+use crate::vector::{Vector, compiled_for, dispatch, vectorized};
 use crate::{Cpu, Epilogue, Matrix, scratch};
 
 /// Beyond this many rows it is quicker to widen each panel once.

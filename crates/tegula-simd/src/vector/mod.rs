@@ -89,10 +89,6 @@ pub(crate) use {compiled_for, dispatch, vectorized};
 
 /// The most lanes that any vector has.
 pub(crate) const MAX_LANES: usize = 16;
-/// The size of a cache line in bytes.
-pub(crate) const LINE: usize = 64;
-/// How many bytes ahead a stream is fetched: about what a core can read from memory while it waits for one line.
-pub(crate) const FETCH_DISTANCE: usize = 4096;
 
 pub(crate) trait Vector:
     Copy + 'static + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self>
@@ -255,44 +251,4 @@ fn padded(values: &[f32], fill: f32) -> [f32; MAX_LANES] {
     let mut lanes = [fill; MAX_LANES];
     lanes[..values.len()].copy_from_slice(values);
     lanes
-}
-
-/// Asks for a line to be brought to the first-level cache. Any address will do.
-#[inline(always)]
-pub(crate) fn prefetch<T>(address: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults, and SSE is part of x86-64.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
-    }
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: a prefetch never faults, and changes nothing that a program can see.
-    unsafe {
-        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags));
-    }
-    let _ = address;
-}
-
-/// As [`prefetch`], but to the second-level cache, for data that is wanted later.
-#[inline(always)]
-pub(crate) fn prefetch_far<T>(address: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: as in `prefetch`.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
-    }
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: as in `prefetch`.
-    unsafe {
-        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags));
-    }
-    let _ = address;
-}
-
-/// Prefetches what a stream of weights will hold a little after `now`.
-#[inline(always)]
-pub(crate) fn fetch_ahead(now: &[u8]) {
-    for line in 0..now.len().div_ceil(LINE) {
-        prefetch_far(now.as_ptr().wrapping_add(FETCH_DISTANCE + line * LINE));
-    }
 }

@@ -62,7 +62,8 @@ fn check_with(rng: &mut Rng, filter: Filter, extents: Extents, transposed: bool,
     let exact = epilogue.apply(exact);
     // Winograd's transforms amplify the rounding errors of shorter sums.
     let may_transform = !transposed && groups == 1 && filter.stride == [1; 3] && filter.kernel[2] >= 3;
-    let tolerance = sum_tolerance(inputs * taps) * if may_transform { 8.0 } else { 1.0 };
+    let tolerance =
+        sum_tolerance(inputs * taps).max(if may_transform { 4e-6 * ((inputs * taps) as f64).sqrt() } else { 0.0 });
     for_each_cpu(|cpu| {
         let mut out = unwritten(exact.len());
         if transposed {
@@ -147,12 +148,12 @@ fn layers_of_several_blocks_match_the_reference() {
 #[test]
 fn layers_that_suit_winograd_match_the_reference() {
     let rng = &mut Rng::with_seed(4);
-    for case in 0..60 {
+    for case in 0..44 {
         let kernel =
             [[3, 3], [3, 3], [3, 3], [1, 3], [1, 4], [1, 5], [1, 7], [1, 9], [1, 13], [2, 5], [2, 10]][case % 11];
         let size = pick(
             rng,
-            if kernel[0] == 3 { &[[7, 7], [8, 12], [13, 10], [2, 40]] } else { &[[1, 61], [1, 97], [3, 24]] },
+            if kernel[0] == 3 { &[[11, 12], [16, 12], [15, 19], [2, 90]] } else { &[[1, 161], [1, 197], [3, 64]] },
         );
         let channels = pick(rng, &[[32, 32, 1], [16, 48, 1], [80, 16, 1]]);
         let (mut filter, mut extents) = layer(channels, size, kernel, 1, false);
@@ -160,9 +161,12 @@ fn layers_that_suit_winograd_match_the_reference() {
         (extents.batch, extents.pad_before) = (rng.usize(1..=2), [0, rng.usize(..3), rng.usize(..6)]);
         check(rng, filter, extents, false);
     }
-    for (channels, size, kernel) in
-        [([16, 16, 1], [46, 45], [3, 3]), ([80, 144, 1], [8, 7], [3, 3]), ([16, 80, 1], [1, 900], [1, 5])]
-    {
+    for (channels, size, kernel) in [
+        ([16, 16, 1], [46, 45], [3, 3]),
+        ([80, 144, 1], [12, 11], [3, 3]),
+        ([16, 80, 1], [1, 900], [1, 5]),
+        ([80, 32, 1], [3, 250], [1, 7]),
+    ] {
         let (filter, extents) = layer(channels, size, kernel, 1, false);
         check(rng, filter, extents, false);
     }
@@ -171,7 +175,7 @@ fn layers_that_suit_winograd_match_the_reference() {
 #[test]
 fn a_value_that_is_not_finite_spoils_only_the_outputs_that_read_it() {
     let rng = &mut Rng::with_seed(5);
-    for (size, kernel) in [([12, 12], [3, 3]), ([1, 100], [1, 3]), ([1, 100], [1, 6])] {
+    for (size, kernel) in [([12, 12], [3, 3]), ([1, 200], [1, 3]), ([1, 200], [1, 6])] {
         let (filter, extents) = layer([32, 32, 1], size, kernel, 1, false);
         for value in [f32::NAN, f32::INFINITY] {
             check_with(rng, filter, extents, false, Some(value));

@@ -31,6 +31,9 @@ const TASK_VALUES: usize = 128 << 10;
 const MAX_TASK_VALUES: usize = 4 * TASK_VALUES;
 /// The fewest and the most tiles in a full task. Each task transforms its filters anew, at the cost of `FILTER_TILES`.
 const TASK_TILES: (usize, usize) = (24, 120);
+/// A task keeps up to this many transformed filter values, and then takes up to this many times the tiles.
+const KEPT_FILTERS: usize = 96 << 10;
+const STREAM_LENGTH: usize = 8;
 /// Transforming filters takes as long as multiplying them by this many tiles.
 const FILTER_TILES: usize = 7;
 /// Transforming an input or an output takes as long as multiplying it by this many channels.
@@ -77,6 +80,8 @@ pub(super) struct Plan {
     counts: [usize; 2],
     tiles: usize,
     task_tiles: usize,
+    /// Whether a task keeps all its transformed filters, and passes its tiles by them a few at a time.
+    streams: bool,
 }
 
 impl Plan {
@@ -101,6 +106,8 @@ impl Plan {
             });
             let task_tiles = (TASK_VALUES / points / (chunks * inputs + MAX_PANEL)).clamp(TASK_TILES.0, TASK_TILES.1);
             let tiles = extents.batch * counts[0] * counts[1];
+            let filters = points * chunks * inputs * outputs.min(MAX_PANEL);
+            let streams = terms.len() == 1 && tiles > task_tiles && filters <= KEPT_FILTERS;
             (points * chunks * inputs * tiles.min(task_tiles) <= MAX_TASK_VALUES).then_some(Plan {
                 terms,
                 points,
@@ -110,6 +117,7 @@ impl Plan {
                 counts,
                 tiles,
                 task_tiles,
+                streams,
             })
         });
         let direct = (extents.batch * size[1] * size[2] * filter.taps()) as f32;
@@ -138,9 +146,10 @@ impl Plan {
         let weights = Packed::new(cpu.isa, packed, filter.taps() * inputs, cols);
         let shape =
             Shape { count: 1, rows: self.tiles, depth: self.terms.len() * self.points * self.chunks * inputs, cols };
-        let grid = Grid::new(cpu, shape, self.task_tiles, MAX_PANEL);
-        // Each term reads all of a task's filters, so they should stay in the cache.
-        let grid = if self.terms.len() > 1 { grid.with_single_panels() } else { grid };
+        let longer = if self.streams { self.tiles / self.task_tiles / (2 * cpu.pool.threads()) } else { 1 };
+        let grid = Grid::new(cpu, shape, self.task_tiles * longer.clamp(1, STREAM_LENGTH), MAX_PANEL);
+        // Such tasks read their filters again and again, so these should stay in the cache.
+        let grid = if self.terms.len() > 1 || self.streams { grid.with_single_panels() } else { grid };
         let run: fn(Task) -> bool = dispatch!(cpu.isa, V => match (self.points, self.taps) {
             (6, _) => |task| task.run::<V, 6, 3, 4, 4, 3>(),
             (_, 3) => |task| task.run::<V, 10, 3, 8, 1, 1>(),
@@ -154,5 +163,32 @@ impl Plan {
             }
         });
         is_finite.into_inner()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_decide_the_method() {
+        let plan = |channels, [height, width]: [usize; 2], [lines, taps]: [usize; 2]| {
+            let (kernel, size) = ([1, lines, taps], [1, height, width]);
+            let filter = Filter {
+                in_channels: channels,
+                out_channels: channels,
+                groups: 1,
+                kernel,
+                stride: [1; 3],
+                dilation: [1; 3],
+            };
+            let plan = Plan::choose(16, &filter, &Extents { batch: 1, input: size, output: size, pad_before: [0; 3] });
+            plan.map(|plan| (plan.tile, plan.streams))
+        };
+        assert_eq!(plan(32, [12, 12], [3, 3]), Some(([4, 4], false)));
+        assert_eq!(plan(32, [1, 200], [1, 3]), Some(([1, 8], false)));
+        assert_eq!(plan(16, [1, 900], [1, 5]), Some(([1, 6], true)));
+        assert_eq!(plan(512, [7, 7], [3, 3]), None, "too few tiles to repay transforming the filters");
+        assert_eq!(plan(24, [56, 56], [3, 3]), None, "the channels do not fill vectors");
     }
 }

@@ -1,20 +1,25 @@
 //! One thread's tiles and output channels, from input to output.
 
+use std::iter::repeat;
 use std::ops::Range;
+use std::ptr::slice_from_raw_parts;
 
 use super::kernels::{self, Line};
 use super::{Plan, Term};
+use crate::cache::LINE;
 use crate::conv::{Extents, Filter};
 use crate::gemm::micro::{Finish, Panel, Rows, multiply};
 use crate::gemm::table::ZEROS;
 use crate::gemm::{Packed, Weights};
 use crate::matrix::{blocks, even_block};
-use crate::vector::{LINE, Vector, compiled_for};
+use crate::vector::{Vector, compiled_for};
 use crate::window::{Output, Window};
 use crate::{Activation, Epilogue, Isa, Matrix, scratch};
 
 /// The most weights of one tap that are transformed at a time.
 const BLOCK_WEIGHTS: usize = 4096;
+/// The tiles that a task that streams takes at a time: few, so that all stays in the cache, but whole register tiles.
+const STREAM_TILES: usize = 24;
 /// Added to planes, lest they all fall on the same sets of the cache.
 const SKEW: usize = LINE / size_of::<f32>();
 /// Stands for the taps that pad the last chunk.
@@ -44,8 +49,8 @@ struct Cursor {
 }
 
 impl Task<'_> {
-    fn cursor(&self) -> Cursor {
-        let (Plan { tile, counts, .. }, first) = (self.plan, self.tiles.start);
+    fn cursor(&self, first: usize) -> Cursor {
+        let Plan { tile, counts, .. } = self.plan;
         let (index, [_, dilation @ ..]) = ([first / counts[1] % counts[0], first % counts[1]], self.filter.dilation);
         let phase = [0, 1].map(|axis| index[axis] % dilation[axis]);
         let origin = [0, 1].map(|axis| (index[axis] - phase[axis]) * tile[axis] + phase[axis]);
@@ -74,47 +79,96 @@ impl Task<'_> {
     pub fn run<V: Vector, const N: usize, const R: usize, const M: usize, const LINES: usize, const HEIGHT: usize>(
         &self,
     ) -> bool {
-        let (tiles, inputs, width) = (self.tiles.len(), self.filter.in_channels, V::TILE_VECTORS * V::LANES);
-        let (depth, step) = (self.plan.chunks * inputs, even_block(inputs, BLOCK_WEIGHTS / width.min(self.cols.len())));
-        let planes = [tiles * depth, BLOCK_WEIGHTS, tiles * width.min(self.cols.len())].map(|len| len + SKEW);
-        let passes = self.plan.chunks * inputs.div_ceil(step);
+        let (plan, inputs, width) =
+            (self.plan, self.filter.in_channels, self.cols.len().min(V::TILE_VECTORS * V::LANES));
+        let (depth, step) = (plan.chunks * inputs, even_block(inputs, BLOCK_WEIGHTS / width));
+        let block = if plan.streams { STREAM_TILES } else { self.tiles.len() };
+        let filters = if plan.streams { depth * self.cols.len() } else { BLOCK_WEIGHTS };
+        let planes = [block * depth, filters, block * width].map(|len| len + SKEW);
+        // The products for one term of one panel.
+        let calls = plan.chunks * inputs.div_ceil(step) * N;
         scratch::with(planes.map(|plane| N * plane), |[pixels, filters, products]| {
             let mut is_finite = true;
-            for (index, term) in self.plan.terms.iter().enumerate() {
-                self.transform_input::<V, N, LINES>(term, Window::new(pixels, N, tiles * depth, planes[0]));
-                for cols in blocks(self.cols.clone(), width) {
-                    // With several terms this task's filters have all been read after the first, so fetch the next's.
-                    let next = if HEIGHT > 1 { cols.start + self.cols.len() } else { cols.end };
-                    let upcoming = self.weights.source(0..self.filter.taps() * inputs, next);
-                    let share = upcoming.len().div_ceil(self.plan.terms.len() * passes * N).max(1);
-                    let mut upcoming = upcoming.chunks(share).skip(index * passes * N);
-                    for chunk in 0..self.plan.chunks {
-                        for channels in blocks(0..inputs, step) {
-                            let taps = self.taps::<R, HEIGHT>(chunk, channels.clone(), cols.clone());
-                            let to = Window::new(filters, N, channels.len() * cols.len(), planes[1]);
-                            kernels::filter::<V, N, R, HEIGHT>(&taps, &term.filter, to);
+            for tiles in blocks(self.tiles.clone(), block) {
+                let (rows, mut kept) = (tiles.len(), 0);
+                let mut streams =
+                    plan.streams.then(|| self.streams(tiles.clone(), calls * self.cols.len().div_ceil(width)));
+                for (index, term) in plan.terms.iter().enumerate() {
+                    self.transform_input::<V, N, LINES>(
+                        tiles.clone(),
+                        term,
+                        Window::new(pixels, N, rows * depth, planes[0]),
+                    );
+                    for cols in blocks(self.cols.clone(), width) {
+                        let mut next_filters = self.next_filters(cols.clone(), index, calls);
+                        for (chunk, channels) in
+                            (0..plan.chunks).flat_map(|chunk| repeat(chunk).zip(blocks(0..inputs, step)))
+                        {
+                            let (filters, len) = (&mut filters[kept..], channels.len() * cols.len());
+                            kept += if plan.streams { len } else { 0 };
+                            if tiles.start == self.tiles.start {
+                                let taps = self.taps::<R, HEIGHT>(chunk, channels.clone(), cols.clone());
+                                kernels::filter::<V, N, R, HEIGHT>(
+                                    &taps,
+                                    &term.filter,
+                                    Window::new(filters, N, len, planes[1]),
+                                );
+                            }
                             let within = chunk * inputs + channels.start..chunk * inputs + channels.end;
                             let finish = Finish { accumulate: within.start > 0, ..Finish::default() };
                             for point in 0..N {
-                                let a = Matrix::row_major(&pixels[point * planes[0]..], tiles, depth)
-                                    .part(0..tiles, within.clone());
+                                let a = Matrix::row_major(&pixels[point * planes[0]..], rows, depth)
+                                    .part(0..rows, within.clone());
                                 let b = Panel { data: &filters[point * planes[1]..], stride: cols.len() };
-                                let out = Window::row_major(&mut products[point * planes[2]..], tiles, cols.len());
-                                multiply(
-                                    self.isa,
-                                    Rows::Strided(a),
-                                    b,
-                                    finish,
-                                    upcoming.next().unwrap_or_default(),
-                                    out,
-                                );
+                                let out = Window::row_major(&mut products[point * planes[2]..], rows, cols.len());
+                                let upcoming = streams.as_mut().map_or_else(|| next_filters.next(), Iterator::next);
+                                multiply(self.isa, Rows::Strided(a), b, finish, upcoming.unwrap_or(&[]), out);
                             }
                         }
+                        is_finite &=
+                            self.transform_output::<V, N, M, LINES>(tiles.clone(), index, products, planes[2], cols);
                     }
-                    is_finite &= self.transform_output::<V, N, M, LINES>(index, products, planes[2], cols);
                 }
             }
             is_finite
+        })
+    }
+
+    /// What the `calls` products of one term should fetch, if the filters are what comes from memory.
+    fn next_filters(&self, cols: Range<usize>, term: usize, calls: usize) -> impl Iterator<Item = *const [u8]> {
+        let terms = self.plan.terms.len();
+        // With several terms this task's filters have all been read after the first, so fetch the next task's.
+        let next = if terms > 1 { cols.start + self.cols.len() } else { cols.end };
+        let filters = self.weights.source(0..self.filter.taps() * self.filter.in_channels, next);
+        filters.chunks(filters.len().div_ceil(terms * calls).max(1)).skip(term * calls).map(std::ptr::from_ref)
+    }
+
+    /// What the `calls` products of some tiles should fetch, if pixels are: their outputs and residuals, and the inputs
+    /// of the tiles after them. The transforms have too little arithmetic to hide that.
+    fn streams(&self, tiles: Range<usize>, calls: usize) -> impl Iterator<Item = *const [u8]> {
+        let Filter { in_channels, out_channels, kernel, dilation, .. } = *self.filter;
+        // Interleaved tiles reach as far as the last of them does.
+        let pixel = |tile: usize, [_, height, width]: [usize; 3]| {
+            let Cursor { image, origin: [y, x], phase: [_, phase] } = self.cursor(tile);
+            (image * height + y) * width + if phase == 0 { x } else { x - phase + self.plan.tile[1] * dilation[2] }
+        };
+        let reach = ((kernel[2] - 1) * dilation[2]).saturating_sub(self.extents.pad_before[2]);
+        let inputs =
+            [tiles.end, tiles.end + tiles.len()].map(|tile| (pixel(tile, self.extents.input) + reach) * in_channels);
+        let outputs = [tiles.start, tiles.end].map(|tile| pixel(tile, self.extents.output) * out_channels);
+        // Otherwise most of each pixel is another task's.
+        let is_whole = self.cols.len() == out_channels;
+        let streams = [
+            self.epilogue.residual.filter(|_| is_whole).map(|residual| (residual.as_ptr(), outputs)),
+            is_whole.then_some((self.out.as_ptr(), outputs)),
+            Some((self.x.as_ptr(), inputs)),
+        ];
+        let parts = calls / streams.iter().flatten().count();
+        streams.into_iter().flatten().flat_map(move |(values, [start, end])| {
+            let len = (end.saturating_sub(start) * size_of::<f32>()).div_ceil(parts);
+            (0..parts).map(move |part| {
+                slice_from_raw_parts(values.wrapping_add(start).cast::<u8>().wrapping_add(part * len), len)
+            })
         })
     }
 
@@ -135,12 +189,17 @@ impl Task<'_> {
         std::array::from_fn(|line| std::array::from_fn(|index| tap(line, left + index)))
     }
 
-    fn transform_input<V: Vector, const N: usize, const LINES: usize>(&self, term: &Term, mut out: Window) {
+    fn transform_input<V: Vector, const N: usize, const LINES: usize>(
+        &self,
+        tiles: Range<usize>,
+        term: &Term,
+        mut out: Window,
+    ) {
         let (Extents { input: [_, height, width], pad_before: [_, top, left], .. }, inputs) =
             (*self.extents, self.filter.in_channels);
-        let ([_, line_step, step], mut cursor, mut at) = (self.filter.dilation, self.cursor(), 0);
+        let ([_, line_step, step], mut cursor, mut at) = (self.filter.dilation, self.cursor(tiles.start), 0);
         compiled_for!(V, {
-            for _ in self.tiles.clone() {
+            for _ in tiles {
                 let mut offset = [0, 0];
                 for _ in 0..self.plan.chunks {
                     let mut pixels = [[&ZEROS[..inputs]; N]; LINES];
@@ -173,19 +232,21 @@ impl Task<'_> {
     #[allow(unsafe_code)]
     fn transform_output<V: Vector, const N: usize, const M: usize, const LINES: usize>(
         &self,
+        tiles: Range<usize>,
         index: usize,
         products: &[f32],
         plane: usize,
         cols: Range<usize>,
     ) -> bool {
         let ([_, height, width], [_, line_step, step]) = (self.extents.output, self.filter.dilation);
-        let (term, channels, mut cursor) = (&self.plan.terms[index], self.filter.out_channels, self.cursor());
+        let (term, channels, mut cursor) =
+            (&self.plan.terms[index], self.filter.out_channels, self.cursor(tiles.start));
         let activation =
             if index + 1 == self.plan.terms.len() { self.epilogue.activation } else { Activation::Identity };
         let epilogue = Epilogue { activation, ..if index == 0 { self.epilogue } else { Epilogue::default() } };
         compiled_for!(V, {
             let mut check = V::zero();
-            for tile in 0..self.tiles.len() {
+            for tile in 0..tiles.len() {
                 let [top, left] = cursor.origin;
                 let pixels = if left + (M - 1) * step < width { M } else { (width - left).div_ceil(step) };
                 let mut lines = [const { None }; LINES];
