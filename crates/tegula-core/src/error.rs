@@ -79,6 +79,11 @@ impl Error {
         Self(Arc::new((code, message.into())))
     }
 
+    /// An error for an op of your own to refuse its arguments with. Its code is `INVALID_ARGUMENT`.
+    pub fn invalid_argument(message: impl Into<String>) -> Self {
+        Self::new(Code::InvalidArgument, message)
+    }
+
     /// The broad kind of the error.
     pub fn status(&self) -> Status {
         self.code().describe().1

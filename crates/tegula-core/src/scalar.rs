@@ -56,6 +56,7 @@ impl<T: Element> From<T> for Scalar {
 /// A number that is not a tensor: a Rust number or bool, a [`Scalar`], or a [`Dim`].
 pub trait Literal {
     /// The number, or else the expression that stands for it.
+    #[doc(hidden)]
     fn into_scalar(self) -> Result<Scalar, Dim>;
 }
 

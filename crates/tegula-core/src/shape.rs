@@ -28,6 +28,7 @@ impl Shape {
 
     /// The extents as plain integers. Fails if one is symbolic or negative.
     #[inline]
+    #[doc(hidden)]
     pub fn sizes(&self) -> Result<Sizes> {
         let (extents, size) = (&self[..], |dim: &Dim| usize::try_from(dim.as_i64()?).ok());
         match extents.iter().find(|dim| size(dim).is_none()) {
@@ -59,6 +60,7 @@ impl Shape {
 
     /// The shape that both broadcast to, by NumPy's rules. What cannot be told yet is checked at run time.
     #[inline]
+    #[doc(hidden)]
     pub fn broadcast(&self, other: &Shape) -> Result<Shape> {
         if self == other || other.is_empty() {
             return Ok(self.clone());
@@ -73,6 +75,7 @@ impl Shape {
 
     /// Whether this shape can broadcast to `target`, for some values of the symbols.
     #[inline]
+    #[doc(hidden)]
     pub fn may_broadcast_to(&self, target: &Shape) -> bool {
         let mut pairs = self.iter().rev().zip(target.iter().rev());
         self.len() <= target.len() && pairs.all(|(dim, wanted)| dim.may_equal(wanted) || dim.may_equal(&Dim::ONE))
@@ -94,12 +97,14 @@ impl Shape {
 
     /// The shape with a run of axes replaced by any number of others.
     #[must_use]
+    #[doc(hidden)]
     pub fn splice(&self, axes: std::ops::Range<usize>, extents: &[Dim]) -> Shape {
         self[..axes.start].iter().chain(extents).chain(&self[axes.end..]).collect()
     }
 
     /// The position of `axis`, where a negative one counts from the end.
     #[inline]
+    #[doc(hidden)]
     pub fn axis(&self, axis: i64) -> Result<usize> {
         let rank = self.len() as i64;
         ensure!((-rank..rank).contains(&axis), AxisOutOfRange, "the shape {self} has no axis {axis}");
@@ -174,16 +179,20 @@ impl fmt::Debug for Shape {
 /// An element type and a shape: all that a shape rule knows of a tensor. Shown as `f32[batch, 384]`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct TensorType {
+    /// The type of the elements.
     pub dtype: DType,
+    /// The extents.
     pub shape: Shape,
 }
 
 impl TensorType {
+    /// From its parts.
     #[inline]
     pub fn new(dtype: DType, shape: impl Into<Shape>) -> Self {
         Self { dtype, shape: shape.into() }
     }
 
+    /// The number of axes.
     #[inline]
     pub fn rank(&self) -> usize {
         self.shape.len()

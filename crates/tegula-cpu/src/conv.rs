@@ -90,8 +90,13 @@ pub fn conv(
 }
 
 pub fn pool(cpu: Cpu, pooling: &Pool, padding: &Padding, x: &Array, sizes: &[usize]) -> Result<Array> {
-    let filter = filter([sizes[1]; 2], sizes[1], &pooling.kernel, &pooling.window);
+    let mut filter = filter([sizes[1]; 2], sizes[1], &pooling.kernel, &pooling.window);
     let ((x, extents), order) = (placed(cpu, x, padding, None, sizes)?, with_axis_last(sizes.len(), 1));
+    // Some models pool globally with a window far larger than the input.
+    for (axis, taps) in filter.kernel.iter_mut().enumerate() {
+        let reach = extents.pad_before[axis].saturating_add(extents.input[axis]).div_ceil(filter.dilation[axis]);
+        *taps = reach.clamp(1, (*taps).max(1));
+    }
     let (x, kernel) = (Dense::in_order(cpu, &x, &order)?, if pooling.max { pool::max } else { pool::sum });
     compute(DType::F32, Layout::dense(sizes, &order), |out| kernel(cpu, &filter, &extents, x.values(), out))
 }

@@ -53,6 +53,10 @@ pub fn gather(cpu: Cpu, x: &Array, axis: usize, indices: &Array, sizes: &[usize]
                 next += run.len() / row_len;
                 if row_len == 1 {
                     run.iter_mut().zip(positions).for_each(|(out, position)| *out = source[position * stride]);
+                } else if row.strides[..] == [1] {
+                    for (out, position) in run.chunks_exact_mut(row_len).zip(positions) {
+                        out.copy_from_slice(&source[position * stride..][..row_len]);
+                    }
                 } else {
                     for (out, position) in run.chunks_exact_mut(row_len).zip(positions) {
                         read_range(&row, &source[position * stride..], 0, out);

@@ -14,6 +14,8 @@ use crate::weights;
 
 /// Below this many multiply-adds, about 5 µs, a task takes several matrices of a batch.
 const TASK_PRODUCTS: usize = 1 << 18;
+/// With this many rows, several tasks would each pack the same part of the right side, so it is packed once for all.
+const PACKING_ROWS: usize = 512;
 
 /// The operands of an epilogue, laid out as the result is.
 pub struct Finish {
@@ -95,6 +97,8 @@ pub fn matmul(cpu: Cpu, inputs: &[&Array], epilogue: &Epilogue, sizes: &[usize])
     let (inner, finish) = (b.sizes()[b.sizes().len() - 2], Finish::new(cpu, epilogue, inputs, &layout)?);
     if a.dtype() == DType::F32 && b.sizes()[..b.sizes().len() - 2].iter().all(|&size| size == 1) {
         let a = as_rows(cpu, a)?;
+        let packs = !b.is_packed() && a.sizes()[0] >= PACKING_ROWS && inner > 0;
+        let b = if packs { &weights::pack(cpu, &as_rows(cpu, b)?)? } else { b };
         return compute(DType::F32, layout, |out: &mut [f32]| {
             weights::multiply(cpu, matrix(&a), b, finish.part(0, out.len()), out)
         });

@@ -93,6 +93,14 @@ fn walk<T: Copy>(axes: &[Axis], source: &[T], target: &mut [T]) {
                 }
             }
         }
+        [rows, cols @ Axis { from: 0 | 1, to: 1, .. }] => match cols.size {
+            2 => short_rows::<T, 2>(rows, cols.from, source, target),
+            3 => short_rows::<T, 3>(rows, cols.from, source, target),
+            4 => short_rows::<T, 4>(rows, cols.from, source, target),
+            8 => short_rows::<T, 8>(rows, cols.from, source, target),
+            16 => short_rows::<T, 16>(rows, cols.from, source, target),
+            _ => (0..rows.size).for_each(|row| run(cols, &source[row * rows.from..], &mut target[row * rows.to..])),
+        },
         [outer, ref inner @ ..] => {
             for index in 0..outer.size {
                 walk(inner, &source[index * outer.from..], &mut target[index * outer.to..]);
@@ -101,7 +109,7 @@ fn walk<T: Copy>(axes: &[Axis], source: &[T], target: &mut [T]) {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn run<T: Copy>(Axis { size, from, to }: Axis, source: &[T], target: &mut [T]) {
     match (from, to) {
         (1, 1) => target[..size].copy_from_slice(&source[..size]),
@@ -110,12 +118,29 @@ fn run<T: Copy>(Axis { size, from, to }: Axis, source: &[T], target: &mut [T]) {
     }
 }
 
+/// Rows of a known length are moved without a call or a loop. The elements of one are `from` apart: 0 or 1.
+fn short_rows<T: Copy, const LEN: usize>(rows: Axis, from: usize, source: &[T], target: &mut [T]) {
+    for row in 0..rows.size {
+        run(Axis { size: LEN, from: from.min(1), to: 1 }, &source[row * rows.from..], &mut target[row * rows.to..]);
+    }
+}
+
 /// Fills `out` with the elements of a coalesced layout, from the `start`-th on in row-major order.
 pub fn read_range<T: Copy>(layout: &Layout, source: &[T], mut start: usize, mut out: &mut [T]) {
-    let (row, from) = (layout.sizes[layout.rank() - 1], layout.strides[layout.rank() - 1]);
+    let mut axes = layout.axes().rev().map(|(size, from)| Axis { size, from, to: 1 });
+    let [cols, rows] = [(); 2].map(|()| axes.next().unwrap_or(Axis { size: 1, from: 0, to: 1 }));
+    // Finding an element takes divisions, so whole rows go as many at a time as lie evenly apart.
     while !out.is_empty() {
-        let size = (row - start % row).min(out.len());
-        run(Axis { size, from, to: 1 }, &source[layout.offset_of(start)..], out);
-        (start, out) = (start + size, &mut out[size..]);
+        let (source, column) = (&source[layout.offset_of(start)..], start % cols.size);
+        let len = if column > 0 || out.len() < 2 * cols.size {
+            let size = (cols.size - column).min(out.len());
+            run(Axis { size, ..cols }, source, out);
+            size
+        } else {
+            let size = (rows.size - start / cols.size % rows.size).min(out.len() / cols.size);
+            walk(&[Axis { size, from: rows.from, to: cols.size }, cols], source, out);
+            size * cols.size
+        };
+        (start, out) = (start + len, &mut out[len..]);
     }
 }

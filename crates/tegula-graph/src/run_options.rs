@@ -41,6 +41,7 @@ impl RunOptions {
 
     /// Fails if the run has been cancelled or has passed its deadline.
     #[inline]
+    #[doc(hidden)]
     pub fn check(&self) -> Result<()> {
         let cancelled = self.cancellation.as_ref().is_some_and(|cancellation| cancellation.0.load(Relaxed));
         let cancelled = cancelled || IS_INTERRUPTED.get().is_some_and(|is_interrupted| is_interrupted());

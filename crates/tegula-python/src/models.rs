@@ -33,7 +33,9 @@ impl Loading<'_> {
         let may_be_name = self.model.is_instance_of::<PyString>() && !path.exists();
         let source = match Repository::new(&path.to_string_lossy()) {
             Ok(repository) if may_be_name => {
-                self.revision.into_iter().fold(repository.offline(self.offline), Repository::revision).into()
+                // Otherwise `HF_HUB_OFFLINE` decides.
+                let repository = if self.offline { repository.offline(true) } else { repository };
+                self.revision.into_iter().fold(repository, Repository::revision).into()
             }
             _ if self.revision.is_some() => {
                 let path = path.display();

@@ -1,5 +1,6 @@
 //! What a product goes through on its way out of the registers.
 
+use crate::matrix::blocks;
 use crate::vector::functions::{CHAINS, each_vector, gelu, vectors};
 use crate::vector::{Vector, compiled_for, vectorized};
 use crate::window::Window;
@@ -112,13 +113,14 @@ impl Activation {
         }
         macro_rules! by_element {
             ($function:path) => {
-                compiled_for!(V, {
-                    for row in 0..out.rows() {
-                        for x in out.row(row) {
-                            *x = $function(*x);
-                        }
-                    }
-                })
+                compiled_for!(
+                    V,
+                    in_long_runs::<V>(
+                        out,
+                        #[inline(always)]
+                        |x| $function(x)
+                    )
+                )
             };
         }
         out = out.flattened();
@@ -133,6 +135,39 @@ impl Activation {
             Activation::Sigmoid => by_element!(math::sigmoid),
             Activation::Tanh => by_element!(math::tanh),
         }
+    }
+}
+
+/// Applies `f` to each element. The rows of a register tile are gathered first, being too short for a vectorised loop.
+#[inline(always)]
+fn in_long_runs<V: Vector>(mut out: Window, f: impl Fn(f32) -> f32) {
+    const RUN: usize = 192;
+    let (cols, mut run) = (out.cols(), [0.0; RUN]);
+    let gathers = (1..=RUN / 3).contains(&cols) && cols.is_multiple_of(V::LANES);
+    for rows in blocks(0..out.rows(), if gathers { RUN / cols } else { 1 }) {
+        let values = if gathers {
+            for (index, row) in rows.clone().enumerate() {
+                copy_vectors::<V>(out.row(row), &mut run[index * cols..]);
+            }
+            &mut run[..rows.len() * cols]
+        } else {
+            out.row(rows.start)
+        };
+        for x in values {
+            *x = f(*x);
+        }
+        if gathers {
+            for (index, row) in rows.enumerate() {
+                copy_vectors::<V>(&run[index * cols..][..cols], out.row(row));
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn copy_vectors<V: Vector>(from: &[f32], to: &mut [f32]) {
+    for (from, to) in from.chunks_exact(V::LANES).zip(to.chunks_exact_mut(V::LANES)) {
+        V::load(from).pinned().store(to);
     }
 }
 

@@ -2,12 +2,14 @@
 //! [`Isa::vectorize`](crate::Isa::vectorize).
 //!
 //! Each gives the same bits on every instruction set, propagates NaN, and takes its limit at the infinities. Error
-//! bounds hold for every `f32`. The polynomials are weighted minimax fits, rounded one coefficient at a time.
+//! bounds hold for every `f32` unless they name a range. Polynomials are weighted minimax fits, rounded one coefficient
+//! at a time, unless they are called Taylor's.
 
 use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
+use std::f64::consts::{FRAC_1_PI, PI};
 
 /// Adding this rounds a small number to an integer, which then lies in the low bits of the sum.
-pub(crate) const ROUNDER: f32 = 12_582_912.0;
+pub const ROUNDER: f32 = 12_582_912.0;
 /// What `LN_2` leaves out.
 pub(crate) const LN_2_REST: f32 = -1.9046542e-9;
 /// e^r for |r| ≤ ln(2) / 2.
@@ -138,4 +140,60 @@ pub(crate) const GELU_TANH: [f32; 2] = [1.5957692, 0.071354814];
 #[inline(always)]
 pub fn gelu_tanh(x: f32) -> f32 {
     gated(x, sigmoid(x * polynomial(x * x, GELU_TANH)))
+}
+
+/// ln(1 + x), within 3 ULP.
+#[inline(always)]
+pub fn ln_1p(x: f32) -> f32 {
+    let sum = 1.0 + x;
+    // The second term gives back what rounding the sum took.
+    let y = ln(sum) + if (f32::MIN_POSITIVE..1e7).contains(&sum) { (x - (sum - 1.0)) / sum } else { 0.0 };
+    y.copysign(x)
+}
+
+/// e^x - 1, within 3 ULP.
+#[inline(always)]
+pub fn exp_m1(x: f32) -> f32 {
+    /// Taylor's series of (e^x - 1 - x) / x².
+    const CURVE: [f32; 8] = [1. / 2., 1. / 6., 1. / 24., 1. / 120., 1. / 720., 1. / 5040., 1. / 40320., 1. / 362880.];
+    (if x.abs() < 0.7 { x.mul_add(x * polynomial(x, CURVE), x) } else { exp(x) - 1.0 }).copysign(x)
+}
+
+/// ln(1 + e^x), within 4 ULP.
+#[inline(always)]
+pub fn softplus(x: f32) -> f32 {
+    (if x < 0.0 { 0.0 } else { x }) + ln_1p(exp(-x.abs()))
+}
+
+/// The greatest angle that [`sin`] and [`cos`] take.
+pub const MAX_ANGLE: f32 = 1e9;
+
+/// sin(x + `shift` · π). Double precision keeps the digits that taking off whole half turns would cancel.
+#[inline(always)]
+fn sine(x: f32, shift: f64) -> f32 {
+    const ROUNDER: f64 = 6_755_399_441_055_744.0;
+    /// What `PI` leaves out.
+    const PI_REST: f64 = 1.2246467991473532e-16;
+    /// Taylor's series of sin(r) / r in r², highest first.
+    const CURVE: [f64; 6] = [-1. / 39916800., 1. / 362880., -1. / 5040., 1. / 120., -1. / 6., 1.];
+    let rounded = f64::from(x).mul_add(FRAC_1_PI, shift) + ROUNDER;
+    let half_turns = rounded - ROUNDER - shift;
+    let r = half_turns.mul_add(-PI_REST, half_turns.mul_add(-PI, x.into()));
+    let mut sum = 1.0_f64 / 6227020800.0;
+    for coefficient in CURVE {
+        sum = sum.mul_add(r * r, coefficient);
+    }
+    f64::from_bits((r * sum).to_bits() ^ rounded.to_bits() << 63) as f32
+}
+
+/// The sine, within 1 ULP up to [`MAX_ANGLE`].
+#[inline(always)]
+pub fn sin(x: f32) -> f32 {
+    sine(x, 0.0)
+}
+
+/// The cosine, within 1 ULP up to [`MAX_ANGLE`].
+#[inline(always)]
+pub fn cos(x: f32) -> f32 {
+    sine(x, 0.5)
 }

@@ -78,12 +78,14 @@ fn multiply((low, high): Wide, factor: Bounds) -> Wide {
 impl Dim {
     /// A range that holds the value at every size.
     #[inline]
+    #[doc(hidden)]
     pub fn bounds(&self) -> RangeInclusive<i64> {
         let Bounds { low, high } = Bounds::of(self);
         low..=high
     }
 
     /// Whether `self <= other` is proved for every size.
+    #[doc(hidden)]
     pub fn is_at_most(&self, other: &Dim) -> bool {
         self.bounds().end() <= other.bounds().start()
             || *(other - self).bounds().start() >= 0

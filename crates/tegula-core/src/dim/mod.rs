@@ -145,6 +145,7 @@ impl From<&str> for Dim {
     }
 }
 
+#[doc(hidden)]
 impl From<Symbol> for Dim {
     fn from(symbol: Symbol) -> Self {
         Atom::Symbol(symbol).into()

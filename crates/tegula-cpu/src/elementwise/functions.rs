@@ -9,6 +9,23 @@ use tegula_simd::{Isa, math};
 
 use super::integers;
 
+/// [`map`], compiled for an instruction set.
+macro_rules! vectorized_map {
+    ($isa:ident, $input:ident, $out:ident, |$x:ident: $T:ty| $value:expr) => {
+        $isa.vectorize(
+            #[inline(always)]
+            || {
+                map(
+                    $input,
+                    $out,
+                    #[inline(always)]
+                    |$x: $T| $value,
+                )
+            },
+        )
+    };
+}
+
 /// Applies a unary or binary function, a select or a cast. `dtype` is that of the last operand.
 pub fn apply(isa: Isa, op: &Op, dtype: DType, operands: &[&[u8]], out: &mut [u8]) {
     match (op, dtype) {
@@ -71,15 +88,25 @@ pub fn cast(isa: Isa, from: DType, to: DType, x: &[u8], out: &mut [u8]) {
     match (from, to) {
         (DType::F16, DType::F32) => cast_slice::<u8, f16>(x).convert_to_f32_slice(cast_slice_mut(out)),
         (DType::F32, DType::F16) => cast_slice_mut::<u8, f16>(out).convert_from_f32_slice(cast_slice(x)),
-        (DType::BF16, DType::F32) => isa.vectorize(
-            #[inline(always)]
-            || map(x, out, |bits: u16| u32::from(bits) << 16),
-        ),
+        (DType::BF16, DType::F32) => vectorized_map!(isa, x, out, |bits: u16| u32::from(bits) << 16),
         (DType::F32, DType::BF16) => map(x, out, bf16::from_f32),
+        // Quantised models cast at every layer.
+        (DType::U8, DType::F32) => vectorized_map!(isa, x, out, |x: u8| f32::from(x)),
+        (DType::I8, DType::F32) => vectorized_map!(isa, x, out, |x: i8| f32::from(x)),
+        (DType::I32, DType::F32) => vectorized_map!(isa, x, out, |x: i32| x as f32),
+        (DType::F32, DType::U8) => vectorized_map!(isa, x, out, |x: f32| saturated_byte(x, 0.0, 255.0)),
+        (DType::F32, DType::I8) => vectorized_map!(isa, x, out, |x: f32| saturated_byte(x, -128.0, 127.0)),
         _ => {
             with_element!(from, From => with_element!(to, To => map(x, out, |x| From::load(x).to_scalar().to::<To>().store())))
         }
     }
+}
+
+/// What `as` gives, which the compiler would do one element at a time.
+#[inline(always)]
+fn saturated_byte(x: f32, low: f32, high: f32) -> u8 {
+    let whole = if x.is_nan() { 0.0 } else { x.clamp(low, high).trunc() };
+    (whole + math::ROUNDER).to_bits() as u8
 }
 
 fn through_f32(isa: Isa, op: &Op, dtype: DType, operands: &[&[u8]], out: &mut [u8]) {
@@ -105,17 +132,7 @@ fn through_f32(isa: Isa, op: &Op, dtype: DType, operands: &[&[u8]], out: &mut [u
 fn unary_f32(isa: Isa, function: Unary, x: &[u8], out: &mut [u8]) {
     macro_rules! vectorized {
         (|$x:ident| $value:expr) => {
-            isa.vectorize(
-                #[inline(always)]
-                || {
-                    map(
-                        x,
-                        out,
-                        #[inline(always)]
-                        |$x: f32| $value,
-                    )
-                },
-            )
+            vectorized_map!(isa, x, out, |$x: f32| $value)
         };
     }
     match function {
@@ -139,8 +156,22 @@ fn unary_f32(isa: Isa, function: Unary, x: &[u8], out: &mut [u8]) {
         Unary::IsNan => vectorized!(|x| u8::from(x.is_nan())),
         Unary::LeakyRelu(slope) => vectorized!(|x| if x < 0.0 { x * slope.0 as f32 } else { x }),
         Unary::Clamp(low, high) => vectorized!(|x| minimum(maximum(x, low.0 as f32), high.0 as f32)),
-        Unary::Sin => map(x, out, f32::sin),
-        Unary::Cos => map(x, out, f32::cos),
+        Unary::Log1p => vectorized!(|x| math::ln_1p(x)),
+        Unary::Expm1 => vectorized!(|x| math::exp_m1(x)),
+        Unary::Softplus => vectorized!(|x| math::softplus(x)),
+        Unary::Sin | Unary::Cos => {
+            if function == Unary::Sin {
+                vectorized!(|x| math::sin(x))
+            } else {
+                vectorized!(|x| math::cos(x))
+            };
+            let (angles, is_far) = (cast_slice::<u8, f32>(x), |x: &f32| x.abs() > math::MAX_ANGLE);
+            if angles.iter().fold(false, |any, x| any | is_far(x)) {
+                for (out, &x) in cast_slice_mut(out).iter_mut().zip(angles).filter(|(_, x)| is_far(x)) {
+                    *out = unary_f64(function, x.into()) as f32;
+                }
+            }
+        }
         _ => map(x, out, |x: f32| unary_f64(function, x.into()) as f32),
     }
 }

@@ -56,9 +56,12 @@ pub fn run(cpu: Cpu, program: &[Instruction], inputs: &[&Array], sizes: &[usize]
             let layout = Layout { sizes: distinct.clone(), ..layout }.permute(&order).coalesce();
             sources.push(Source { bytes: x.bytes(), dtype: x.dtype(), is_aligned: x.is_aligned(), layout });
         }
-        cpu.pool.for_each_chunk(out, BLOCK * BLOCKS_PER_TASK * dtype.size(), |task, out| {
+        // Blocks of whole rows let an input that repeats along the rows be loaded once.
+        let row = sources.iter().map(|source| source.row().0).min().filter(|&row| row <= BLOCK).unwrap_or(1);
+        let block = BLOCK / row * row;
+        cpu.pool.for_each_chunk(out, block * BLOCKS_PER_TASK * dtype.size(), |task, out| {
             REGISTERS.with_borrow_mut(|registers| {
-                run_task(cpu, program, &sources, registers, task * BLOCK * BLOCKS_PER_TASK, out)
+                run_task(cpu, program, &sources, registers, task * block * BLOCKS_PER_TASK, block, out)
             });
         });
     })?;
@@ -73,22 +76,37 @@ struct Source<'a> {
     layout: Layout,
 }
 
+/// Where a block of an input is.
+#[derive(Clone, Copy)]
+enum Location<'a> {
+    InPlace(&'a [u8]),
+    /// From an offset on, so many elements of a row, again and again.
+    Repeated(usize, usize),
+    Scattered,
+}
+
 impl<'a> Source<'a> {
-    /// The elements where they lie, if they lie side by side.
-    fn in_place(&self, start: usize, len: usize) -> Option<&'a [u8]> {
-        let (row, stride) = self.layout.axes().last()?;
-        let (rank, width) = (self.layout.rank(), self.dtype.size());
-        let side_by_side = stride == 1 && self.is_aligned && (rank == 1 || start % row + len <= row);
-        let offset = || if rank == 1 { self.layout.offset + start } else { self.layout.offset_of(start) };
-        side_by_side.then(|| &self.bytes[offset() * width..][..len * width])
+    /// The size and the stride of the last axis.
+    fn row(&self) -> (usize, usize) {
+        let last = self.layout.rank() - 1;
+        (self.layout.sizes[last], self.layout.strides[last])
     }
 
-    /// Whether every block has the same elements, as a scalar's has.
-    fn is_periodic(&self) -> bool {
+    fn locate(&self, start: usize, len: usize) -> Location<'a> {
+        let ((row, stride), width) = (self.row(), self.dtype.size());
+        let (offset, is_in_one_row) = match self.layout.rank() {
+            1 => (self.layout.offset + start * stride, true),
+            _ => (self.layout.offset_of(start), start % row + len <= row),
+        };
         match (&self.layout.sizes[..], &self.layout.strides[..]) {
-            (_, [0]) => true,
-            ([_, row], [0, _]) => BLOCK.is_multiple_of(*row),
-            _ => false,
+            _ if is_in_one_row && stride == 1 && self.is_aligned => {
+                Location::InPlace(&self.bytes[offset * width..][..len * width])
+            }
+            _ if is_in_one_row && stride == 0 => Location::Repeated(offset, 1),
+            ([.., rows, _], [.., 0, _]) if start.is_multiple_of(row) && start % (rows * row) + len <= rows * row => {
+                Location::Repeated(offset, row)
+            }
+            _ => Location::Scattered,
         }
     }
 
@@ -106,6 +124,7 @@ fn run_task(
     sources: &[Source],
     registers: &mut Vec<Register>,
     first: usize,
+    block: usize,
     out: &mut [u8],
 ) {
     if registers.len() < sources.len() + program.len() {
@@ -114,23 +133,24 @@ fn run_task(
     let dtype_of =
         |value: usize| sources.get(value).map_or_else(|| program[value - sources.len()].dtype, |source| source.dtype);
     let width = program[program.len() - 1].dtype.size();
-    let mut in_place = SmallVec::<[Option<&[u8]>; 8]>::from_elem(None, sources.len());
-    for (block, out) in out.chunks_mut(BLOCK * width).enumerate() {
-        let (start, len) = (first + block * BLOCK, out.len() / width);
-        for ((source, in_place), register) in sources.iter().zip(&mut in_place).zip(&mut *registers) {
-            if block == 0 || !source.is_periodic() {
-                *in_place = source.in_place(start, len).filter(|_| !source.is_periodic());
-                if in_place.is_none() {
-                    source.load(start, len, register);
-                }
+    let mut locations = SmallVec::<[Location; 8]>::from_elem(Location::Scattered, sources.len());
+    for (out, start) in out.chunks_mut(block * width).zip((first..).step_by(block)) {
+        let len = out.len() / width;
+        for ((source, location), register) in sources.iter().zip(&mut locations).zip(&mut *registers) {
+            match (std::mem::replace(location, source.locate(start, len)), *location) {
+                (_, Location::InPlace(_)) => {}
+                (Location::Repeated(held, held_len), Location::Repeated(at, len)) if (held, held_len) == (at, len) => {}
+                _ => source.load(start, len, register),
             }
         }
         for (index, Instruction { op, operands, dtype }) in program.iter().enumerate() {
             let (earlier, later) = registers.split_at_mut(sources.len() + index);
             let mut blocks = [&[][..]; 3];
             for (block, &value) in blocks.iter_mut().zip(operands) {
-                let in_register = || &earlier[value].0[..len * dtype_of(value).size()];
-                *block = in_place.get(value).copied().flatten().unwrap_or_else(in_register);
+                *block = match locations.get(value) {
+                    Some(Location::InPlace(bytes)) => bytes,
+                    _ => &earlier[value].0[..len * dtype_of(value).size()],
+                };
             }
             let out = if index + 1 == program.len() { &mut *out } else { &mut later[0].0[..len * dtype.size()] };
             functions::apply(cpu.isa, op, dtype_of(operands[operands.len() - 1]), &blocks, out);

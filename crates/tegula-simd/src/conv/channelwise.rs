@@ -5,7 +5,7 @@ use super::sweep::{Cut, Geometry, MAX_RUNS, Runs};
 use crate::gemm::micro::{Rows, Starts};
 use crate::gemm::table::{MAX_RUN, ZEROS};
 use crate::matrix::{blocks, even_block};
-use crate::vector::functions::each_vector;
+use crate::vector::functions::{each_vector, vectors};
 use crate::vector::{MAX_LANES, Vector, vectorized};
 use crate::window::Window;
 use crate::{Cpu, Epilogue, Matrix};
@@ -41,22 +41,42 @@ pub(crate) fn run(cpu: Cpu, geometry: Geometry, x: &[f32], combine: Combine, epi
                 block.for_each_window(cols.clone(), |row, epilogue, mut out| {
                     let (a, start) = (Rows::Table(&table, row), (first == 0).then_some(blank[0]));
                     let all = out.part(0..out.rows(), 0..cols.len());
+                    let epilogue = if runs.taps.end == taps { epilogue } else { Epilogue::default() };
+                    let (in_registers, afterwards) = split(epilogue);
+                    let ends = Ends { start, epilogue: in_registers };
                     match combine {
                         Combine::Weighted(weights) => {
                             let weights = Matrix::row_major(weights, tap + table.runs(), channels);
                             let weights = weights.part(tap..weights.rows, cols.clone());
-                            vectorized!(cpu.isa, V => windows(a, Some(weights), start, all, V::mul_add));
+                            vectorized!(cpu.isa, V => windows(a, Some(weights), ends, all, V::mul_add));
                         }
-                        Combine::Sum => vectorized!(cpu.isa, V => windows(a, None, start, all, add::<V>)),
-                        Combine::Max => vectorized!(cpu.isa, V => windows(a, None, start, all, max::<V>)),
+                        Combine::Sum => vectorized!(cpu.isa, V => windows(a, None, ends, all, add::<V>)),
+                        Combine::Max => vectorized!(cpu.isa, V => windows(a, None, ends, all, max::<V>)),
                     }
-                    if runs.taps.end == taps {
-                        epilogue.apply(cpu.isa, out);
+                    if let Some(afterwards) = afterwards {
+                        afterwards.apply(cpu.isa, out);
                     }
                 });
             }
         }
     });
+}
+
+/// The part of an epilogue that [`Ends`] can take, and any rest.
+fn split(epilogue: Epilogue) -> (Epilogue, Option<Epilogue>) {
+    if epilogue.residual.is_none() && !epilogue.activation.is_separate() {
+        return (epilogue, None);
+    }
+    (Epilogue { bias: epilogue.bias, ..Epilogue::default() }, Some(Epilogue { bias: None, ..epilogue }))
+}
+
+/// How a fold begins and ends.
+#[derive(Clone, Copy)]
+struct Ends<'a> {
+    /// Without this, it goes on from what the output holds.
+    start: Option<f32>,
+    /// At most a bias and a clamp.
+    epilogue: Epilogue<'a>,
 }
 
 #[inline(always)]
@@ -69,12 +89,12 @@ fn max<V: Vector>(x: V, _: V, greatest: V) -> V {
     x.max_or_nan(greatest)
 }
 
-/// Folds the runs of each row by `step(value, weight, so_far)`, from `start` or else from what `out` holds.
+/// Folds the runs of each row by `step(value, weight, so_far)`.
 #[inline(always)]
 fn windows<V: Vector>(
     a: Rows,
     weights: Option<Matrix<f32>>,
-    start: Option<f32>,
+    ends: Ends,
     mut out: Window,
     step: impl Fn(V, V, V) -> V + Copy,
 ) {
@@ -83,11 +103,11 @@ fn windows<V: Vector>(
     let grouped = out.rows() / GROUP * GROUP;
     for row in (0..grouped).step_by(GROUP) {
         // SAFETY: `starts` checked the rows, and their runs were checked above.
-        unsafe { pixels::<V, GROUP>(&a, row, weights, start, &mut out, step) };
+        unsafe { pixels::<V, GROUP>(&a, row, weights, ends, &mut out, step) };
     }
     for row in grouped..out.rows() {
         // SAFETY: as above.
-        unsafe { pixels::<V, 1>(&a, row, weights, start, &mut out, step) };
+        unsafe { pixels::<V, 1>(&a, row, weights, ends, &mut out, step) };
     }
 }
 
@@ -98,7 +118,7 @@ unsafe fn pixels<V: Vector, const R: usize>(
     a: &Starts,
     row: usize,
     weights: Option<Matrix<f32>>,
-    start: Option<f32>,
+    Ends { start, epilogue }: Ends,
     out: &mut Window,
     step: impl Fn(V, V, V) -> V,
 ) {
@@ -121,6 +141,13 @@ unsafe fn pixels<V: Vector, const R: usize>(
                 let values = unsafe { std::slice::from_raw_parts(starts[r].add(at), len) };
                 sums[r] = step(V::load_or(values, 0.0), weight, sums[r]);
             }
+        }
+        if let Some(bias) = epilogue.bias {
+            let bias = V::load_or(&bias[at..][..len], 0.0);
+            sums = vectors!(r < R => sums[r] + bias);
+        }
+        if let Some((low, high)) = epilogue.activation.limits() {
+            sums = vectors!(r < R => sums[r].at_least(V::splat(low)).at_most(V::splat(high)));
         }
         for (r, sum) in sums.iter().enumerate() {
             sum.store_some(&mut out.row(row + r)[at..][..len]);

@@ -18,15 +18,31 @@ use crate::vector::{neon::Neon, proven};
 pub(crate) trait ByteDot: Dot {
     /// Whether the weights are `i8`, or else `u8`.
     const SIGNED: bool = true;
-    /// The most bits that the codes of [`mixed`](Self::mixed) may have.
-    const MIXED_BITS: u32 = 8;
-    /// What `mixed` takes from each code first.
-    const MIXED_CENTER: u8 = 0;
+    /// Whether [`mixed`](Self::mixed) is worth using.
+    const HAS_MIXED: bool = true;
 
-    /// Adds to each lane of `sums` four products of unsigned `codes` and signed `values`.
+    /// What `mixed` takes from each code first.
     #[inline(always)]
-    fn mixed(codes: Self::V, values: Self::V, sums: Self::V) -> Self::V {
+    fn mixed_center<const BITS: u32>() -> u8 {
+        0
+    }
+
+    /// How many steps of `mixed` a sum can hold.
+    #[inline(always)]
+    fn mixed_steps<const BITS: u32>() -> usize {
+        1 << 14
+    }
+
+    /// Adds to each lane of `sums` four products of unsigned `codes` and `values` from -127 to 127.
+    #[inline(always)]
+    fn mixed<const BITS: u32>(codes: Self::V, values: Self::V, sums: Self::V) -> Self::V {
         Self::step(codes, values, sums)
+    }
+
+    /// The sums that `mixed` has made, as an `i32` in each lane.
+    #[inline(always)]
+    fn mixed_total<const BITS: u32>(sums: Self::V) -> Self::V {
+        sums
     }
 }
 
@@ -119,12 +135,32 @@ pub(crate) struct Pairs;
 
 #[cfg(target_arch = "x86_64")]
 impl ByteDot for Pairs {
-    const MIXED_BITS: u32 = 7;
+    #[inline(always)]
+    fn mixed_center<const BITS: u32>() -> u8 {
+        if BITS == 8 { 128 } else { 0 }
+    }
 
     #[inline(always)]
-    fn mixed(codes: Avx2, values: Avx2, sums: Avx2) -> Avx2 {
-        let pairs = Avx2::from_bits(proven!(_mm256_maddubs_epi16(codes.bits(), values.bits())));
-        Self::step(pairs, Avx2::splat_int(0x0001_0001), sums)
+    fn mixed_steps<const BITS: u32>() -> usize {
+        if BITS == 8 { 1 << 14 } else { i16::MAX as usize / (2 * 15 * 127) }
+    }
+
+    #[inline(always)]
+    fn mixed<const BITS: u32>(codes: Avx2, values: Avx2, sums: Avx2) -> Avx2 {
+        let (codes, values) = (codes.bits(), values.bits());
+        if BITS == 4 {
+            let pairs = proven!(_mm256_maddubs_epi16(codes, values));
+            return Avx2::from_bits(proven!(_mm256_add_epi16(sums.bits(), pairs))).pinned();
+        }
+        // With its sign moved to the value, a centred code is at most 128, and a pair of products fits 16 bits.
+        let codes = proven!(_mm256_xor_si256(codes, _mm256_set1_epi8(i8::MIN)));
+        let pairs = proven!(_mm256_maddubs_epi16(_mm256_abs_epi8(codes), _mm256_sign_epi8(values, codes)));
+        Self::step(Avx2::from_bits(pairs), Avx2::splat_int(0x0001_0001), sums).pinned()
+    }
+
+    #[inline(always)]
+    fn mixed_total<const BITS: u32>(sums: Avx2) -> Avx2 {
+        if BITS == 4 { Self::step(sums, Avx2::splat_int(0x0001_0001), Avx2::zero()) } else { sums }
     }
 }
 
@@ -151,10 +187,14 @@ pub(crate) struct Udot;
 #[cfg(target_arch = "aarch64")]
 impl ByteDot for Udot {
     const SIGNED: bool = false;
-    const MIXED_CENTER: u8 = 128;
 
     #[inline(always)]
-    fn mixed(codes: Neon, values: Neon, sums: Neon) -> Neon {
+    fn mixed_center<const BITS: u32>() -> u8 {
+        128
+    }
+
+    #[inline(always)]
+    fn mixed<const BITS: u32>(codes: Neon, values: Neon, sums: Neon) -> Neon {
         Neon::from_bits(proven!(sdot(sums.bits(), veorq_u32(codes.bits(), vdupq_n_u32(0x8080_8080)), values.bits())))
     }
 }
@@ -196,7 +236,7 @@ dot_instructions!(udot, sdot);
 pub(crate) struct Singles;
 
 impl ByteDot for Singles {
-    const MIXED_BITS: u32 = 0;
+    const HAS_MIXED: bool = false;
 }
 
 impl Dot for Singles {

@@ -106,7 +106,7 @@ pub fn matmul(cpu: Cpu, a: Matrix<f32>, b: Packed, activations: Activations, epi
     let Some(weights) = BlockPanels::new(cpu.isa, b) else {
         return halves::matmul(cpu, a, HalfPanels::new(cpu.isa, b), epilogue, out);
     };
-    if activations == Activations::Int8 && a.cols > 0 && quantized::is_quick(cpu.isa, &weights) {
+    if activations == Activations::Int8 && a.cols > 0 && quantized::is_quick(cpu.isa) {
         quantized::matmul(cpu, a, &weights, epilogue, out);
     } else if a.rows <= single::MAX_ROWS && a.cols > 0 {
         single::matmul(cpu, a, &weights, epilogue, out);

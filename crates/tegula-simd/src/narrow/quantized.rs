@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::Blocks;
 use super::blocks::{BlockPanels, Layout};
 use crate::cache::fetch_ahead;
 use crate::gemm::MAX_ROWS;
@@ -20,10 +21,12 @@ const TILE_ROWS: usize = 4;
 /// Rows are rounded about this many words at a time, which a second-level cache holds.
 const BATCH_WORDS: usize = 128 << 10;
 
-/// Whether this processor has instructions for these weights.
-pub(super) fn is_quick(isa: Isa, weights: &BlockPanels) -> bool {
-    let (most_bits, lanes) = dispatch_bytes!(isa, D => (D::MIXED_BITS, <D as Dot>::V::LANES));
-    weights.layout.bits <= most_bits && lanes == isa.lanes()
+/// Blocks this short take as long to find as to multiply, unless their kernel is compiled for them.
+const COMMON: Blocks = Blocks { len: 32, half_scales: true, zero_points: false };
+
+/// Whether this processor multiplies bytes at its full width.
+pub(super) fn is_quick(isa: Isa) -> bool {
+    dispatch_bytes!(isa, D => D::HAS_MIXED && <D as Dot>::V::LANES == isa.lanes())
 }
 
 /// The words of a rounded row: the scale and the sum of each block, and then all the bytes.
@@ -89,7 +92,7 @@ fn greater_magnitude<V: Vector>(peak: V, x: V) -> V {
 }
 
 fn panel<D: ByteDot, const BITS: u32>(layout: Layout, a: Matrix<f32>, b: &[u8], mut out: Window) {
-    if const { BITS <= D::MIXED_BITS } {
+    if const { D::HAS_MIXED } {
         let (tall, even) = (a.rows / TILE_ROWS * TILE_ROWS, a.rows / 2 * 2);
         tiles::<D, BITS, TILE_ROWS>(&layout, &a, 0..tall, b, &mut out);
         tiles::<D, BITS, 2>(&layout, &a, tall..even, b, &mut out);
@@ -111,7 +114,12 @@ fn tiles<D: ByteDot, const BITS: u32, const R: usize>(
                 rows.iter_mut().enumerate().for_each(|(r, row)| *row = a.row(first + r));
                 // Left to itself the compiler spills the totals, and the sums too, to slots that straddle cache lines.
                 let totals = if R > 2 { std::hint::black_box(totals) } else { totals };
-                tile::<D, BITS, R>(*layout, rows, b, totals);
+                let layout = Layout { bits: BITS, width: D::V::TILE_VECTORS * D::V::LANES, ..*layout };
+                if layout.blocks == COMMON {
+                    tile::<D, BITS, R>(Layout { blocks: COMMON, ..layout }, rows, b, totals);
+                } else {
+                    tile::<D, BITS, R>(layout, rows, b, totals);
+                }
                 for (r, totals) in totals.iter().enumerate() {
                     for (out, total) in out.row(first + r).chunks_mut(D::V::LANES).zip(totals) {
                         total.store_some(out);
@@ -131,36 +139,43 @@ fn tile<D: ByteDot, const BITS: u32, const R: usize>(
     totals: &mut [[D::V; MAX_VECTORS]; R],
 ) {
     let (vectors, parts, block_words) = (D::V::TILE_VECTORS, (8 / BITS) as usize, layout.blocks.len / 4);
+    let (row_bytes, run_rows) = (vectors * size_of::<D::V>(), D::mixed_steps::<BITS>() / parts);
     assert!(a.iter().all(|row| row.len() >= row_words(&layout)));
     // SAFETY: each block reads its two header words and at most `block_words` more, so stays within `row_words`.
     let word = |r: usize, at: usize| unsafe { *a[r].get_unchecked(at) };
     let mut at = 2 * layout.count;
     for (index, block) in (0..layout.count).zip(b.chunks_exact(layout.block_bytes())) {
-        let mut sums = [[D::V::zero(); MAX_VECTORS]; R];
         fetch_ahead(&block[..1]);
-        for row in layout.words(block).chunks_exact(vectors * size_of::<D::V>()).take(block_words / parts) {
-            fetch_ahead(row);
-            for part in 0..parts {
-                let mut codes = [D::V::zero(); MAX_VECTORS];
-                for (c, codes) in codes[..vectors].iter_mut().enumerate() {
-                    let words = D::V::load_bytes(&row[c * size_of::<D::V>()..]);
-                    *codes = if BITS == 4 { words.bit_field(4 * part as u32, 0x0f0f_0f0f) } else { words };
-                }
-                for (r, sums) in sums.iter_mut().enumerate() {
-                    let values = D::V::splat(word(r, at));
-                    for c in 0..vectors {
-                        sums[c] = D::mixed(codes[c], values, sums[c]);
+        for (run, rows) in
+            layout.words(block)[..block_words / parts * row_bytes].chunks(run_rows * row_bytes).enumerate()
+        {
+            let mut sums = [[D::V::zero(); MAX_VECTORS]; R];
+            for row in rows.chunks_exact(row_bytes) {
+                fetch_ahead(row);
+                for part in 0..parts {
+                    let mut codes = [D::V::zero(); MAX_VECTORS];
+                    for (c, codes) in codes[..vectors].iter_mut().enumerate() {
+                        let words = D::V::load_bytes(&row[c * size_of::<D::V>()..]);
+                        *codes = if BITS == 4 { words.bit_field(4 * part as u32, 0x0f0f_0f0f) } else { words };
                     }
+                    for (r, sums) in sums.iter_mut().enumerate() {
+                        let values = D::V::splat(word(r, at));
+                        for c in 0..vectors {
+                            sums[c] = D::mixed::<BITS>(codes[c], values, sums[c]);
+                        }
+                    }
+                    at += 1;
                 }
-                at += 1;
             }
-        }
-        for c in 0..vectors {
-            let (scales, zeros) = layout.header::<D::V>(block, c);
-            let offsets = D::V::splat(D::MIXED_CENTER.into()) - zeros;
-            for r in 0..R {
-                let product = offsets.mul_add(D::V::splat(word(r, 2 * index + 1)), sums[r][c].int_to_float());
-                totals[r][c] = product.mul_add(scales * D::V::splat(word(r, 2 * index)), totals[r][c]);
+            for c in 0..vectors {
+                let (scales, zeros) = layout.header::<D::V>(block, c);
+                let offsets =
+                    if run == 0 { D::V::splat(D::mixed_center::<BITS>().into()) - zeros } else { D::V::zero() };
+                for r in 0..R {
+                    let sum = D::mixed_total::<BITS>(sums[r][c]).int_to_float();
+                    let product = offsets.mul_add(D::V::splat(word(r, 2 * index + 1)), sum);
+                    totals[r][c] = product.mul_add(scales * D::V::splat(word(r, 2 * index)), totals[r][c]);
+                }
             }
         }
     }

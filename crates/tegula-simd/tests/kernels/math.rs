@@ -9,6 +9,8 @@ struct Function {
     ulps: f64,
     /// The absolute error allowed instead, for negative arguments.
     slack: f64,
+    /// The greatest size of argument.
+    reach: f32,
 }
 
 macro_rules! function {
@@ -28,6 +30,7 @@ macro_rules! function {
             exact: $exact,
             ulps: $ulps,
             slack: $slack,
+            reach: f32::INFINITY,
         }
     };
 }
@@ -48,7 +51,7 @@ pub fn gelu_tanh(x: f64) -> f64 {
     x.clamp(f64::MIN, f64::INFINITY) * sigmoid(2.0 * (2.0 / PI).sqrt() * (x + 0.044715 * x * x * x))
 }
 
-const FUNCTIONS: [Function; 8] = [
+const FUNCTIONS: [Function; 13] = [
     function!(exp, f64::exp, 1.0, 0.0),
     function!(ln, f64::ln, 1.0, 0.0),
     function!(tanh, f64::tanh, 3.0, 0.0),
@@ -57,16 +60,21 @@ const FUNCTIONS: [Function; 8] = [
     function!(silu, silu, 4.0, 1e-43),
     function!(gelu, gelu, 8.0, 2e-7),
     function!(gelu_tanh, gelu_tanh, 4.0, 1e-7),
+    function!(ln_1p, f64::ln_1p, 3.0, 0.0),
+    function!(exp_m1, f64::exp_m1, 3.0, 0.0),
+    function!(softplus, |x| x.max(0.0) + (-x.abs()).exp().ln_1p(), 4.0, 0.0),
+    Function { reach: math::MAX_ANGLE, ..function!(sin, f64::sin, 1.0, 0.0) },
+    Function { reach: math::MAX_ANGLE, ..function!(cos, f64::cos, 1.0, 0.0) },
 ];
 
 fn check(isa: Isa, inputs: &[f32]) {
-    for Function { name, fast, exact, ulps, slack } in FUNCTIONS {
+    for Function { name, fast, exact, ulps, slack, reach } in FUNCTIONS {
         let mut outputs = inputs.to_vec();
         fast(isa, &mut outputs);
         for (&x, y) in inputs.iter().zip(outputs) {
             let exact = exact(x.into());
             let nearest = exact as f32;
-            if y.to_bits() == nearest.to_bits() || (y.is_nan() && nearest.is_nan()) {
+            if x.abs() > reach || y.to_bits() == nearest.to_bits() || (y.is_nan() && nearest.is_nan()) {
                 continue;
             }
             let ulp = f64::from(nearest.abs().next_up() - nearest.abs());

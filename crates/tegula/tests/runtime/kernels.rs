@@ -49,8 +49,9 @@ fn a_permuted_copy_moves_each_element_to_its_place() {
 #[test]
 fn broadcasting_pairs_the_right_elements() {
     let mut rng = Rng::with_seed(2);
-    for round in 0..120 {
-        let sizes = sizes(&mut rng, round % 4);
+    let short_rows = [2, 3, 4, 8, 16, 24].map(|row| vec![2, 450, row]);
+    for round in 0..240 {
+        let sizes = if round < 120 { sizes(&mut rng, round % 4) } else { short_rows[round % 6].clone() };
         let [a_sizes, b_sizes] =
             [(); 2].map(|()| sizes.iter().map(|&size| if rng.u8(..3) == 0 { 1 } else { size }).collect::<Vec<_>>());
         let (a, b) = (random(&mut rng, &a_sizes), random(&mut rng, &b_sizes));
@@ -93,7 +94,7 @@ fn check_against_f64(inputs: &[Tensor], case: impl std::fmt::Debug, f: impl Fn(&
 #[test]
 fn float_functions_agree_across_precisions() {
     let x = (random(&mut Rng::with_seed(4), &[700]) * 6).unwrap().cast(DType::F16).unwrap();
-    let functions: [fn(&Tensor) -> Result<Tensor>; 22] = [
+    let functions: [fn(&Tensor) -> Result<Tensor>; 25] = [
         ops::neg,
         ops::abs,
         ops::relu,
@@ -113,6 +114,9 @@ fn float_functions_agree_across_precisions() {
         ops::silu,
         ops::sin,
         ops::cos,
+        ops::log1p,
+        ops::expm1,
+        ops::softplus,
         |x| ops::leaky_relu(x, 0.25),
         |x| ops::le(x, 0.5),
         |x| ops::pow(x.abs()?, ops::minimum(x, 1)?),
@@ -125,8 +129,36 @@ fn float_functions_agree_across_precisions() {
 }
 
 #[test]
+fn huge_angles_keep_their_sines() {
+    let angles = tensor(&[0.5_f32, 9e8, 3e9, -1e30], &[4]);
+    check_against_f64(std::slice::from_ref(&angles), "sin", |x| ops::sin(&x[0]));
+    check_against_f64(&[angles], "cos", |x| ops::cos(&x[0]));
+}
+
+#[test]
+fn casts_between_floats_and_bytes_agree_with_rust() {
+    let mut floats = vec![f32::NAN, f32::INFINITY, f32::NEG_INFINITY, 3e9, -3e9, -0.0];
+    floats.extend((-1200..1200).map(|quarters| quarters as f32 / 4.0));
+    let x = tensor(&floats, &[floats.len()]);
+    for (dtype, cast) in [(DType::U8, (|x| (x as u8).into()) as fn(f32) -> f64), (DType::I8, |x| (x as i8).into())] {
+        let there_and_back = x.cast(dtype).unwrap().cast(DType::F32).unwrap();
+        assert_eq!(values(&there_and_back), floats.iter().copied().map(cast).collect::<Vec<_>>());
+    }
+}
+
+#[test]
+fn a_window_far_larger_than_its_input_pools_all_of_it() {
+    let x = random(&mut Rng::with_seed(11), &[1, 3, 7, 5]);
+    let window = Window::default().stride([100_000; 2]).ceil_mode(true);
+    let pooled = ops::max_pool(&x, [100_000; 2], &window).unwrap();
+    assert_close(&pooled, &ops::amax(&x, [2, 3], true).unwrap(), 0.0, "max");
+}
+
+#[test]
 fn products_softmax_and_norms() {
     let mut rng = Rng::with_seed(5);
+    let tall = [random(&mut rng, &[2, 300, 19]), random(&mut rng, &[1, 19, 21])];
+    check_against_f64(&tall, "packed first", |x| x[0].matmul(&x[1]));
     for _ in 0..60 {
         let [rows, inner, cols] = [(); 3].map(|()| rng.choice([0, 1, 2, 7, 17, 33]).unwrap());
         let [a_batch, b_batch] = [(); 2].map(|()| rng.choice([&[][..], &[1], &[3], &[2, 1], &[2, 3]]).unwrap());
