@@ -1,7 +1,7 @@
 //! The Llama family: Llama, SmolLM2, Qwen2, which adds biases, and Qwen3, which normalises queries and keys.
 
 use tegula_core::Result;
-use tegula_runtime::Tensor;
+use tegula_runtime::{Tensor, ops};
 
 use super::layers::{Activation, activation, positions, split_heads, vocabulary_logits};
 use super::rotary::{Rotary, Rotation};
@@ -50,18 +50,24 @@ impl Llama {
         layer: usize,
         cache: &mut Cache,
     ) -> Result<Tensor> {
-        let [query, key, value] = w.linears(["q_proj", "k_proj", "v_proj"], x)?;
-        let rotated = |x: &Tensor, heads: usize, norm: &str| {
-            let x = split_heads(x, heads)?;
-            rotation.apply(&if self.normalizes_heads { w.at(norm).rms_norm(&x, self.epsilon)? } else { x })
+        // Queries and keys are rotated together: for a single token, the number of steps is much of the cost.
+        let (queries, keys) = (self.query_heads, self.shape.heads);
+        let heads = split_heads(&w.joined_linears(&["q_proj", "k_proj", "v_proj"], x)?, queries + 2 * keys)?;
+        let query_and_key =
+            |x: &Tensor| -> Result<_> { Ok((ops::narrow(x, 1, 0, queries)?, ops::narrow(x, 1, queries, keys)?)) };
+        let unrotated = if self.normalizes_heads {
+            let (query, key) = query_and_key(&heads)?;
+            ops::cat(&[w.at("q_norm").rms_norm(&query, self.epsilon)?, w.at("k_norm").rms_norm(&key, self.epsilon)?], 1)
+        } else {
+            ops::narrow(&heads, 1, 0, queries + keys)
         };
-        let (query, key) = (rotated(&query, self.query_heads, "q_norm")?, rotated(&key, self.shape.heads, "k_norm")?);
-        let value = split_heads(&value, self.shape.heads)?;
+        let (query, key) = query_and_key(&rotation.apply(&unrotated?)?)?;
+        let value = ops::narrow(&heads, 1, queries + keys, keys)?;
         w.at("o_proj").linear(&cache.attend(layer, [query, key, value], (self.shape.head_width as f64).powf(-0.5))?)
     }
 
     fn feed_forward(&self, w: &Weights, x: &Tensor) -> Result<Tensor> {
-        let [gate, up] = w.linears(["gate_proj", "up_proj"], x)?;
+        let [gate, up] = w.twin_linears(["gate_proj", "up_proj"], x)?;
         w.at("down_proj").linear(&((self.activation)(&gate)? * up)?)
     }
 }

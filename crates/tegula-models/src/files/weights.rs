@@ -111,32 +111,38 @@ impl Weights {
     }
 
     pub fn linear(&self, x: &Tensor) -> Result<Tensor> {
-        self.project(x, &self.stored("weight")?)
-    }
-
-    /// The linear layers of these submodules, on one input. Quantised weights are read so quickly that starting a
-    /// product counts, so they are joined into one.
-    pub fn linears<const N: usize>(&self, names: [&str; N], x: &Tensor) -> Result<[Tensor; N]> {
-        let layers = names.map(|name| self.at(name));
-        let results = if self.quantization.is_none() || layers.iter().any(|layer| layer.has("bias")) {
-            layers.iter().map(|layer| layer.linear(x)).collect::<Result<_>>()?
-        } else {
-            let weights = layers.iter().map(|layer| layer.stored("weight")).collect::<Result<Vec<_>>>()?;
-            let widths = weights.iter().map(|weight| weight.dim(0)).collect::<Result<Vec<_>>>()?;
-            let joined = self.named(ops::cat(&weights, 0))?;
-            layers.iter().filter_map(|layer| layer.find("weight")).for_each(|old| old.file.evict(old.range.clone()));
-            ops::split(&self.project(x, &joined)?, -1, widths)?
-        };
-        Ok(std::array::from_fn(|index| results[index].clone()))
+        self.project(x, &self.stored("weight")?, self.bias()?)
     }
 
     /// A linear layer whose weight is stored as `[in, out]`.
     pub fn transposed_linear(&self, x: &Tensor) -> Result<Tensor> {
-        self.project(x, &self.stored("weight")?.transpose(0, 1)?)
+        self.project(x, &self.stored("weight")?.transpose(0, 1)?, self.bias()?)
     }
 
-    fn project(&self, x: &Tensor, weight: &Tensor) -> Result<Tensor> {
-        let bias = self.bias()?;
+    /// The linear layers of these submodules as one product, with their outputs side by side.
+    pub fn joined_linears(&self, names: &[&str], x: &Tensor) -> Result<Tensor> {
+        let layers: Vec<_> = names.iter().map(|name| self.at(name)).collect();
+        let join = |name: &str| {
+            let parts = layers.iter().map(|layer| layer.stored(name)).collect::<Result<Vec<_>>>()?;
+            let joined = self.named(ops::cat(&parts, 0));
+            layers.iter().filter_map(|layer| layer.find(name)).for_each(|old| old.file.evict(old.range.clone()));
+            joined
+        };
+        let has_bias = layers.iter().any(|layer| layer.has("bias"));
+        self.project(x, &join("weight")?, has_bias.then(|| join("bias")?.cast(DType::F32)).transpose()?)
+    }
+
+    /// Two linear layers of one width. Joining them costs a copy at load, which pays only for quantised weights:
+    /// those are read so quickly that starting a product counts.
+    pub fn twin_linears(&self, names: [&str; 2], x: &Tensor) -> Result<[Tensor; 2]> {
+        if self.quantization.is_none() {
+            return Ok([self.at(names[0]).linear(x)?, self.at(names[1]).linear(x)?]);
+        }
+        let halves = ops::chunk(&self.joined_linears(&names, x)?, -1, 2)?;
+        Ok([halves[0].clone(), halves[1].clone()])
+    }
+
+    fn project(&self, x: &Tensor, weight: &Tensor, bias: Option<Tensor>) -> Result<Tensor> {
         let quantized = |bits| ops::linear_quantized(x, &ops::quantize_blocks(weight, bits, BLOCK)?, bias.as_ref());
         self.named(match self.quantization {
             None => ops::linear(x, weight, bias.as_ref()),

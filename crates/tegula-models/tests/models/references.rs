@@ -85,6 +85,12 @@ fn rotary_settings_in_their_older_place_agree() {
 }
 
 #[test]
+fn an_output_layer_in_the_weights_counts_even_if_the_settings_call_it_tied() {
+    let tiny = Tiny::new("llama").with("config.json", json!({"tie_word_embeddings": true}));
+    assert_agrees("llama", "logits", &logits(&tiny, &LoadOptions::default()));
+}
+
+#[test]
 fn narrow_weights_agree() {
     for name in ["gpt2", "qwen2"] {
         let (tiny, weights) = (Tiny::new(name), tiny::weights(name));
@@ -98,7 +104,7 @@ fn narrow_weights_agree() {
 
 #[test]
 fn quantizing_rounds_only_what_its_bits_cannot_hold() {
-    for name in ["gpt2", "llama"] {
+    for name in ["gpt2", "llama", "llama-linear"] {
         let errors = |tiny: &Tiny| {
             let options = LoadOptions::default();
             let of = |bits| relative_error(&logits(tiny, &options.clone().quantize(bits)), &logits(tiny, &options));
