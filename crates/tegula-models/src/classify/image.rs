@@ -3,7 +3,7 @@
 use std::io::Cursor;
 
 use image::{DynamicImage, ImageDecoder, ImageError, ImageReader, ImageResult, Limits, Rgb, RgbImage, Rgba};
-use tegula_core::{Result, error};
+use tegula_core::{Result, ensure, error};
 
 /// Room for a phone's 200 megapixels, with alpha.
 const MAX_DECODED_BYTES: u64 = 1 << 30;
@@ -15,6 +15,7 @@ pub fn decode(file: &[u8]) -> Result<RgbImage> {
         ImageError::Limits(_) => error!(Unsupported, "the image is too large: it would take over 1 GiB"),
         cause => error!(InvalidData, "the image is damaged: {cause}"),
     })?;
+    ensure!(!is_cut_jpeg(file), InvalidData, "the image is damaged: the file is cut short");
     if !image.color().has_alpha() {
         return Ok(image.into_rgb8());
     }
@@ -35,4 +36,18 @@ fn upright(file: &[u8]) -> ImageResult<DynamicImage> {
     let mut image = DynamicImage::from_decoder(decoder)?;
     image.apply_orientation(orientation);
     Ok(image)
+}
+
+/// The decoder would fill the rest with grey. A thumbnail has an end marker of its own, so segments are skipped whole.
+fn is_cut_jpeg(file: &[u8]) -> bool {
+    let Some(mut rest) = file.strip_prefix(&[0xff, 0xd8]) else { return false };
+    loop {
+        let len = match *rest {
+            [] => return true,
+            [0xff, 0xd9, ..] => return false,
+            [0xff, 0xc0..=0xcf | 0xda..=0xfe, high, low, ..] => 2 + usize::from(u16::from_be_bytes([high, low])),
+            _ => 1,
+        };
+        rest = rest.get(len..).unwrap_or_default();
+    }
 }

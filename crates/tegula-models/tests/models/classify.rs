@@ -71,7 +71,12 @@ fn a_resnet_sees_only_the_middle_of_a_picture() {
 #[test]
 fn a_wrong_kind_of_input_is_refused() {
     let (images, texts, file) = (load(&Tiny::new("vit")), load(&Tiny::new("bert")), png(picture(32, 32)));
+    let jpeg = encoded(picture(64, 64), ImageFormat::Jpeg);
+    assert!(images.classify(&[Input::Image(&[&jpeg[..], b"a phone's video"].concat())]).is_ok());
+    let thumbnail = [0xff, 0xe1, 0, 6, 0xff, 0xd8, 0xff, 0xd9];
+    let cut_jpeg = [&jpeg[..2], &thumbnail, &jpeg[2..jpeg.len() - 40]].concat();
     for (classifier, input, message) in [
+        (&images, Input::Image(&cut_jpeg), "cut short"),
         (&images, Input::Image(&file[..file.len() / 2]), "damaged"),
         (&images, Input::Image(b"GIF89a"), "JPEG, PNG and WebP"),
         (&images, Input::Image(b""), "JPEG, PNG and WebP"),
