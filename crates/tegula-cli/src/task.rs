@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use tegula::models::{LoadOptions, Quantization, Source};
 
@@ -47,6 +47,12 @@ impl Task {
             Some(Bits::Int4) => options.quantize(Quantization::Int4),
         };
         let model = self.model.as_deref().unwrap_or(Path::new(default));
+        let is_bare_name = model.parent() == Some(Path::new("")) && !model.exists();
+        ensure!(
+            !is_bare_name,
+            "{}: there is no such file or folder, and a name on the hub is owner/name",
+            model.display()
+        );
         let mut source = self.hub.repository(model)?.map_or_else(|| Source::from(model), Source::from);
         if let Some(file) = &self.file {
             source = source.file(file);

@@ -140,7 +140,10 @@ impl Server<'_> {
             (Some("RepoNotFound"), _) | (_, 401) => {
                 error!(NotFound, "{hub} has no public model of this name; if it is private, {remedy}")
             }
-            (_, 403) => error!(Unavailable, "{hub} refuses access ({status}); if the model is gated, {remedy}"),
+            (_, 403) => error!(
+                Unavailable,
+                "{hub} refuses access ({status}); check the name, and if the model is gated, {remedy}"
+            ),
             _ => error!(Unavailable, "{hub} answered {status}; try again later"),
         }
     }

@@ -64,7 +64,11 @@ impl Network {
                 graph.map_err(|error| error.context(folder))?.compile(options.for_graph()?).map(Network::Traced)
             }
             WeightFiles::Onnx(path) => {
-                ensure!(options.quantization.is_none(), Unsupported, "{folder}: an ONNX model cannot be quantised");
+                ensure!(
+                    options.quantization.is_none(),
+                    Unsupported,
+                    "{folder}: only safetensors can be quantised, and this is an ONNX export"
+                );
                 let model = Box::new(tegula_onnx::Model::load(path, &options.for_onnx()?)?);
                 let names: &[&str] = match output {
                     Output::TokenStates => &["last_hidden_state", "token_embeddings"],

@@ -38,12 +38,15 @@ impl LoadOptions {
         Self { quantization: Some(quantization), ..self }
     }
 
+    pub(crate) fn chosen_device(&self) -> Result<Device> {
+        self.device.map_or_else(default_device, Ok)
+    }
+
     pub(crate) fn for_graph(&self) -> Result<CompileOptions> {
-        Ok(CompileOptions::new(self.device.map_or_else(default_device, Ok)?).threads(self.threads))
+        Ok(CompileOptions::new(self.chosen_device()?).threads(self.threads))
     }
 
     pub(crate) fn for_onnx(&self) -> Result<tegula_onnx::LoadOptions> {
-        let device = self.device.map_or_else(default_device, Ok)?;
-        Ok(tegula_onnx::LoadOptions::default().device(device).threads(self.threads))
+        Ok(tegula_onnx::LoadOptions::default().device(self.chosen_device()?).threads(self.threads))
     }
 }

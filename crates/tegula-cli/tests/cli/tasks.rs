@@ -112,7 +112,7 @@ fn mistakes_get_one_message() {
         (&texts, &["embed", "--input", "absent.txt"], "", 1, "cannot read absent.txt"),
         (&texts, &["embed", "a", "-o", "absent/out.npy"], "", 1, "cannot write absent/out.npy"),
         (&texts, &["embed", "a", "--max-length", "99"], "", 1, "at most 24 tokens"),
-        (&texts, &["embed", "a", "--model", "absent"], "", 1, "absent: there is no such file or folder"),
+        (&texts, &["embed", "a", "--model", "absent"], "", 1, "no such file or folder, and a name on the hub"),
         (&texts, &["embed", "a", "--model", "maker/model"], "", 1, "config.json is not in the cache"),
         (&texts, &["embed", "a", "--revision", "v1"], "", 1, "is a path"),
         (&texts, &["generate", "a"], "", 1, "model_type is \"bert\""),

@@ -83,7 +83,5 @@ fn model_type(config: &Config) -> Result<&str> {
 }
 
 fn unsupported(config: &Config, kind: &str, supported: &[&str]) -> Error {
-    let cause =
-        if config.has("model_type") { config.unsupported("model_type") } else { config.invalid("no model_type") };
-    error!(Unsupported, "{cause}; the {kind} are {}", supported.join(", "))
+    error!(Unsupported, "{}; the {kind} are {}", config.unsupported("model_type"), supported.join(", "))
 }

@@ -64,7 +64,7 @@ impl Classifier {
     /// Loads a model that was trained to classify texts or images.
     pub fn load(source: impl Into<Source>, options: &LoadOptions) -> Result<Classifier> {
         let folder = source.into().open()?;
-        let config = folder.config("config.json")?;
+        let config = folder.model_config()?;
         let (reader, network) = if takes_images(&config)? {
             let preprocessor = Preprocessor::new(&folder.config("preprocessor_config.json")?, &config)?;
             let network = Network::for_images(&folder, &config, preprocessor.size, options)?;
@@ -138,7 +138,6 @@ fn takes_images(config: &Config) -> Result<bool> {
             "{}; a classifier's ends in ForSequenceClassification or ForImageClassification",
             config.unsupported("architectures")
         )),
-        None if config.has("model_type") => Ok(!config.has("vocab_size")),
-        None => Err(error!(Unsupported, "{}", config.invalid("it has no model_type, so is not for `transformers`"))),
+        None => Ok(!config.has("vocab_size")),
     }
 }

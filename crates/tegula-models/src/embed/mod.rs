@@ -38,7 +38,7 @@ impl Embedder {
     /// on the hub that lacks them takes those of its original. With none, it averages and does not normalise.
     pub fn load(source: impl Into<Source>, options: &LoadOptions) -> Result<Embedder> {
         let folder = source.into().open()?;
-        let config = folder.config("config.json")?;
+        let config = folder.model_config()?;
         let mut pipeline = Pipeline::read(&folder)?;
         let network = Network::for_text(&folder, &config, Output::TokenStates, options)?;
         // A model that was trained from another names it too, but only an export shares its settings.

@@ -1,6 +1,6 @@
 //! What the files of sentence-transformers say to do before and after the network.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tegula_core::Result;
 use tegula_runtime::{Tensor, ops};
 
@@ -24,6 +24,9 @@ type Stage = Box<dyn Fn(&Tensor) -> Result<Tensor> + Send + Sync>;
 impl Pipeline {
     pub fn read(folder: &Folder) -> Result<Pipeline> {
         let network = folder.optional_config("sentence_bert_config.json")?;
+        network.only("transformer_task", "feature-extraction")?;
+        network.only("processing_kwargs", json!({}))?;
+        network.section("modality_config").section("text").only("method_output_name", "last_hidden_state")?;
         let model = folder.optional_config("config_sentence_transformers.json")?;
         model.only("truncate_dim", Value::Null)?;
         let prompt = model.get::<String>("default_prompt_name")?.map(|name| model.section("prompts").need(&name));

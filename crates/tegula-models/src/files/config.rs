@@ -51,6 +51,11 @@ impl Config {
         serde::Deserialize::deserialize(&self.value[key]).map_err(|cause| self.invalid(format_args!("{key}: {cause}")))
     }
 
+    /// The whole file as one value, if there is a file.
+    pub fn whole<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        serde::Deserialize::deserialize(&self.value).map_err(|cause| self.invalid(cause))
+    }
+
     pub fn or<T: DeserializeOwned>(&self, key: &str, default: T) -> Result<T> {
         Ok(self.get(key)?.unwrap_or(default))
     }

@@ -125,6 +125,17 @@ impl Folder {
         Config::read(&self.file(file)?, format!("{self}: {file}"))
     }
 
+    /// `config.json`, if it is in the form that `transformers` writes.
+    pub fn model_config(&self) -> Result<Config> {
+        let config = self.config("config.json")?;
+        ensure!(
+            config.has("model_type"),
+            Unsupported,
+            "{self}: config.json has no model_type; only models for `transformers` are read, not timm's or others'"
+        );
+        Ok(config)
+    }
+
     /// The settings in a file, or none if there is no such file.
     pub fn optional_config(&self, file: &str) -> Result<Config> {
         let name = format!("{self}: {file}");
@@ -141,7 +152,8 @@ impl Folder {
         {
             return match original.file("config.json") {
                 Err(error) if error.status() == tegula_core::Status::NotFound => Ok(None),
-                found => found.map(|_| Some(Folder { location: Location::Hub(original), weights: None })),
+                Err(error) => Err(error.context(format_args!("{self} takes its settings from its original"))),
+                Ok(_) => Ok(Some(Folder { location: Location::Hub(original), weights: None })),
             };
         }
         Ok(None)

@@ -1,11 +1,12 @@
 //! Text to tokens and back, by `tokenizer.json` or, for older BERT models, `vocab.txt`.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::path::Path;
 
 use tegula_core::{Error, Result, ensure, error};
 use tokenizers::models::wordpiece::WordPiece;
-use tokenizers::normalizers::BertNormalizer;
+use tokenizers::normalizers::{BertNormalizer, NormalizerWrapper};
 use tokenizers::pre_tokenizers::bert::BertPreTokenizer;
 use tokenizers::processors::bert::BertProcessing;
 use tokenizers::{AddedToken, Encoding, PostProcessor, TruncationDirection, TruncationParams};
@@ -24,18 +25,27 @@ impl Tokenizer {
     pub fn load(folder: &Folder) -> Result<Tokenizer> {
         let config = folder.optional_config("tokenizer_config.json")?;
         let unreadable = |file: &str, cause| error!(InvalidData, "{folder}: {file} cannot be read: {cause}");
+        let class = config.text("tokenizer_class", "BertTokenizer")?.trim_end_matches("Fast");
+        let is_bert = ["BertTokenizer", "DistilBertTokenizer"].contains(&class);
         let mut inner = if let Some(path) = folder.find("tokenizer.json")? {
             tokenizers::Tokenizer::from_file(path).map_err(|cause| unreadable("tokenizer.json", cause))?
         } else if let Some(path) = folder.find("vocab.txt")? {
-            let class = config.text("tokenizer_class", "BertTokenizer")?.trim_end_matches("Fast");
-            if !["BertTokenizer", "DistilBertTokenizer"].contains(&class) {
+            if !is_bert {
                 return Err(config.unsupported("tokenizer_class"));
             }
             config.only("do_basic_tokenize", true)?;
-            word_pieces(&path, &config).map_err(|cause| unreadable("vocab.txt", cause))?
+            let added = folder.optional_config("added_tokens.json")?.whole()?.unwrap_or_default();
+            word_pieces(&path, added, &config).map_err(|cause| unreadable("vocab.txt", cause))?
         } else {
             return Err(folder.missing("tokenizer.json"));
         };
+        // Where the two files differ, BERT's tokenizer in `transformers` goes by its settings.
+        if is_bert && let Some(&NormalizerWrapper::BertNormalizer(mut normalizer)) = inner.get_normalizer() {
+            normalizer.lowercase = config.or("do_lower_case", normalizer.lowercase)?;
+            normalizer.strip_accents = config.get("strip_accents")?.or(normalizer.strip_accents);
+            normalizer.handle_chinese_chars = config.or("tokenize_chinese_chars", normalizer.handle_chinese_chars)?;
+            inner.with_normalizer(Some(normalizer)).map_err(failed)?;
+        }
         inner.with_padding(None).with_truncation(None).map_err(failed)?;
         Ok(Tokenizer { inner, limit: usize::MAX, config })
     }
@@ -94,7 +104,11 @@ fn special_token<'a>(config: &'a Config, role: &str) -> Option<&'a str> {
     config.raw(role).as_str().or(config.raw(role)["content"].as_str())
 }
 
-fn word_pieces(vocabulary: &Path, config: &Config) -> tokenizers::Result<tokenizers::Tokenizer> {
+fn word_pieces(
+    vocabulary: &Path,
+    added: BTreeMap<String, u32>,
+    config: &Config,
+) -> tokenizers::Result<tokenizers::Tokenizer> {
     let token = |role: &str| {
         let default = || format!("[{}]", role.to_uppercase());
         special_token(config, &format!("{role}_token")).map_or_else(default, str::to_owned)
@@ -105,12 +119,16 @@ fn word_pieces(vocabulary: &Path, config: &Config) -> tokenizers::Result<tokeniz
         Some(id) => Ok((token(role), id)),
         None => Err(format!("it has no {}", token(role))),
     });
-    let (chinese, lowercase) = (config.or("tokenize_chinese_chars", true)?, config.or("do_lower_case", true)?);
     tokenizer
-        .with_normalizer(Some(BertNormalizer::new(true, chinese, config.get("strip_accents")?, lowercase)))?
+        .with_normalizer(Some(BertNormalizer::default()))?
         .with_pre_tokenizer(Some(BertPreTokenizer))
         .with_post_processor(Some(BertProcessing::new(sep?, cls?)))
         .add_special_tokens(["unk", "sep", "pad", "cls", "mask"].map(|role| AddedToken::from(token(role), true)))?;
+    // Each takes the next free number.
+    let by_number: BTreeMap<_, _> = added.into_iter().map(|(token, number)| (number, token)).collect();
+    let is_new = |token: &String| tokenizer.token_to_id(token).is_none();
+    let new: Vec<_> = by_number.into_values().filter(is_new).map(|token| AddedToken::from(token, false)).collect();
+    tokenizer.add_tokens(new)?;
     Ok(tokenizer)
 }
 

@@ -1,7 +1,7 @@
 //! A decoder, traced once for prompts and single tokens alike, and the cache that it runs on.
 
 use tegula_core::{DType, Result, bail, ensure};
-use tegula_runtime::{Model, RunOptions, Tensor, TensorSpec, ops, shape, trace};
+use tegula_runtime::{Device, Model, RunOptions, Tensor, TensorSpec, ops, shape, trace};
 
 use crate::LoadOptions;
 use crate::architectures::{Cache, CacheShape, Decoder};
@@ -14,6 +14,7 @@ const MAX_LAYERS: usize = 4096;
 
 pub struct LanguageModel {
     model: Model,
+    device: Device,
     shape: CacheShape,
     pub context_length: usize,
 }
@@ -46,7 +47,7 @@ impl LanguageModel {
             Ok(cache.entries)
         });
         let model = graph.map_err(|error| error.context(folder))?.compile(options.for_graph()?)?;
-        Ok(LanguageModel { model, shape, context_length: decoder.context_length() })
+        Ok(LanguageModel { model, device: options.chosen_device()?, shape, context_length: decoder.context_length() })
     }
 
     pub fn start(&self) -> Context<'_> {
@@ -91,7 +92,7 @@ impl Context<'_> {
         self.capacity = (2 * len).max(FIRST_CAPACITY).min(self.model.context_length);
         let mut old = std::mem::take(&mut self.cache).into_iter();
         for _ in 0..2 * layers {
-            let mut entry = ops::empty([1, heads, self.capacity, head_width], DType::F32)?;
+            let mut entry = ops::empty([1, heads, self.capacity, head_width], DType::F32.on(self.model.device))?;
             if let Some(old) = old.next() {
                 ops::slice_assign_(&mut entry, [0; 4], &ops::narrow(&old, 2, 0, self.len)?)?;
             }

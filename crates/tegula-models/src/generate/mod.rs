@@ -17,6 +17,8 @@ use self::sampler::Sampling;
 use crate::files::{Config, Tokenizer};
 use crate::{LoadOptions, Source};
 
+const SETTINGS: &str = "generation_config.json";
+
 /// A language model that continues a text or answers a chat. Any number of threads may generate from it at once.
 pub struct Generator {
     model: LanguageModel,
@@ -30,9 +32,10 @@ impl Generator {
     /// Loads a model, with the stop tokens and the sampling of its `generation_config.json`.
     pub fn load(source: impl Into<Source>, options: &LoadOptions) -> Result<Generator> {
         let folder = source.into().open()?;
-        let config = folder.config("config.json")?;
+        let config = folder.model_config()?;
         let decoder = crate::architectures::decoder(&config)?;
-        let settings = folder.optional_config("generation_config.json")?;
+        // Older models keep these settings among the others.
+        let settings = folder.config(if folder.find(SETTINGS)?.is_some() { SETTINGS } else { "config.json" })?;
         let sampling = Sampling::read(&settings)?;
         let tokenizer = Tokenizer::load(&folder)?;
         let template = ChatTemplate::load(&folder, &tokenizer)?;

@@ -56,6 +56,7 @@ fn an_option_that_is_not_implemented_is_named() {
         ("bert", "config.json", "position_embedding_type", json!("relative_key")),
         ("bert", "config.json", "hidden_act", json!("mish")),
         ("bert", "config.json", "model_type", json!("deberta")),
+        ("resnet", "config.json", "model_type", Value::Null),
         ("bert", "config.json", "architectures", json!(["BertForTokenClassification"])),
         ("vit", "preprocessor_config.json", "image_processor_type", json!("CLIPImageProcessor")),
         ("llama", "config.json", "quantization_config", json!({"quant_method": "gptq"})),
@@ -63,6 +64,7 @@ fn an_option_that_is_not_implemented_is_named() {
         ("llama", "config.json", "rope_scaling", json!({"rope_type": "longrope"})),
         ("llama", "config.json", "partial_rotary_factor", json!(0.5)),
         ("llama", "generation_config.json", "num_beams", json!(4)),
+        ("gpt2", "config.json", "no_repeat_ngram_size", json!(3)),
         ("qwen2", "config.json", "use_sliding_window", json!(true)),
     ] {
         let error = failure(name, &Tiny::new(name).with(file, json!({key: value})));

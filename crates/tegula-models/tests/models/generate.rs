@@ -94,7 +94,7 @@ fn chat_templates_render_as_in_python() {
     {% if message.role not in ['user', 'system'] %}{{ raise_exception('no such role') }}{% endif %}
     {%- generation %}{{ message['role'].upper() }}={{ message.content.strip() }};{% endgeneration %}
 {% endfor %}
-{% if tools is not none %}tools{% endif %}
+{% if tools is not none or tools is iterable or messages is not iterable %}tools{% endif %}
 {% if add_generation_prompt and strftime_now('%Y') | int > 2000 %}>{% endif %}";
     let settings = |template| json!({"bos_token": {"content": "<s>"}, "chat_template": template});
     let in_own_file = Tiny::new("llama").with("tokenizer_config.json", settings(json!("outdated")));
