@@ -142,6 +142,7 @@ CHECKS: dict[str, Callable[[str], Iterator[Finding]]] = {
     "Xenova/all-MiniLM-L6-v2": partial(embeddings, original=MINILM),
     MINILM: embeddings,
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": embeddings,
+    "intfloat/e5-small-v2": embeddings,
     "google-bert/bert-base-uncased": embeddings,
     "FacebookAI/roberta-base": embeddings,
     "FacebookAI/xlm-roberta-base": embeddings,
@@ -150,6 +151,7 @@ CHECKS: dict[str, Callable[[str], Iterator[Finding]]] = {
     "microsoft/resnet-50": partial(image_labels, preprocessor="ConvNextImageProcessorPil", unscaled_side=256),
     "google/vit-base-patch16-224": partial(image_labels, preprocessor="ViTImageProcessorPil", unscaled_side=224),
     "openai-community/gpt2": generation,
+    "distilbert/distilgpt2": generation,
     "HuggingFaceTB/SmolLM2-135M-Instruct": generation,
 }
 

@@ -27,6 +27,9 @@ mod manual {
     mod tensors {}
     #[doc = include_str!("../../../docs/adding-an-op.md")]
     mod adding_an_op {}
+    #[cfg(feature = "models")]
+    #[doc = include_str!("../../../docs/models.md")]
+    mod models {}
 }
 
 #[cfg(feature = "hub")]
