@@ -35,6 +35,8 @@ pub fn expand(item: &ItemFn, origin: Origin) -> Result<TokenStream> {
         return refuse(receiver, "a helper is a free function: methods cannot be called from kernels");
     }
     let name = &sig.ident;
+    // The user's `#[inline]` would clash with that of `cpu_attributes`.
+    let attrs = attrs.iter().filter(|attribute| !attribute.path().is_ident("inline"));
     let cpu = cpu_copy(sig, block, origin, &Generics::default(), vis.to_token_stream())?;
     let renamed = Signature { ident: syn::Ident::new("staged", name.span()), ..sig.clone() };
     let ir = ir_copy(&renamed, block, origin, &Generics::default(), vis.to_token_stream())?;

@@ -40,7 +40,9 @@ pub mod language {
         pub use crate::ir::operator;
         pub use crate::kernel::{Argument, Call, Kernel};
         pub use crate::library::construct::full_of;
-        pub use crate::library::scalar::{powi, steps};
+        pub use crate::library::scalar::{
+            complement, div_ceil, pow, powi, rem_euclid, rotate_left, rotate_right, steps,
+        };
         pub use crate::types::operands::Composite;
         pub use crate::types::value::{FieldVisitor, Fill};
 

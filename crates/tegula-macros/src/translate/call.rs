@@ -1,11 +1,11 @@
-//! Calls: to helpers, to the library, and to the maths methods that numbers and tiles share.
+//! Calls to helpers and to the library, and their arguments that are fixed at compile time.
 
 use proc_macro2::{TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{Expr, ExprCall, ExprMethodCall, GenericArgument, Ident, Path, PathArguments, Result, parse_quote_spanned};
 
-use super::expression::marker;
+use super::maths::NUMBER_TYPES;
 use super::{Origin, Translator, block_name, refuse, ungrouped};
 
 /// The functions in `tile::` whose first argument is a shape. `TYPED` ones also take an element type.
@@ -16,35 +16,6 @@ const TYPED: &[&str] = &["full", "zeros", "ones", "empty", "stack"];
 const SHAPED_METHODS: &[&str] =
     &["load", "load_or", "load_masked", "load_indexed", "view", "slice", "reshape", "broadcast", "pop"];
 
-const UNARY: &[&str] = &[
-    "abs",
-    "signum",
-    "sqrt",
-    "rsqrt",
-    "exp",
-    "exp2",
-    "ln",
-    "log2",
-    "log10",
-    "sin",
-    "cos",
-    "tan",
-    "asin",
-    "acos",
-    "atan",
-    "sinh",
-    "cosh",
-    "tanh",
-    "erf",
-    "sigmoid",
-    "floor",
-    "ceil",
-    "trunc",
-    "round",
-    "round_ties_even",
-];
-const BINARY: &[&str] = &["min", "max", "minimum", "maximum", "powf", "atan2"];
-
 /// Which argument of a method is an axis.
 fn axis_argument(method: &str) -> Option<usize> {
     match method {
@@ -52,10 +23,6 @@ fn axis_argument(method: &str) -> Option<usize> {
         "load_indexed" | "store_indexed" | "atomic_add_indexed" => Some(2),
         _ => None,
     }
-}
-
-fn camel_case(name: &str) -> String {
-    name.split('_').flat_map(|word| [word[..1].to_uppercase(), word[1..].to_owned()]).collect()
 }
 
 /// `tile::__private` for `tile::name`, by the user's own path, so that their import of `tile` counts as used.
@@ -110,7 +77,11 @@ impl Translator {
                 };
                 [vec![shape], rest].concat()
             }
-            ([ty @ ("f32" | "f64" | "i32" | "i64" | "u32" | "u64"), method], [receiver, rest @ ..]) => {
+            ([ty, "from"], [value]) if NUMBER_TYPES.contains(ty) => {
+                let ty = Ident::new(ty, span);
+                return self.cast(value, &parse_quote_spanned!(span=> #ty));
+            }
+            ([ty, method], [receiver, rest @ ..]) if NUMBER_TYPES.contains(ty) => {
                 let (ty, method, typed) = (Ident::new(ty, span), Ident::new(method, span), self.temporary(span));
                 return self
                     .block(&parse_quote_spanned!(span=> { let #typed: #ty = #receiver; #typed.#method(#(#rest),*) }));
@@ -175,6 +146,11 @@ impl Translator {
         }
         let receiver = self.place(receiver)?;
         let receiver = if self.on_cpu() { receiver } else { quote_spanned!(span=> #receiver.as_receiver()) };
+        if name == "len" && arguments.is_empty() && self.on_cpu() {
+            // That of one of Rust's own arrays is a `usize`.
+            let support = self.support(span);
+            return Ok(quote_spanned!(span=> #support::constant(#receiver.#method())));
+        }
         if let ("select", [yes, no]) = (name.as_str(), &arguments[..]) {
             return self.with_operands(yes, no, |yes, no| quote_spanned!(span=> #receiver.#method(*#yes, *#no)));
         }
@@ -186,31 +162,6 @@ impl Translator {
         });
         let arguments = arguments.collect::<Result<Vec<_>>>()?;
         Ok(quote_spanned!(span=> #receiver.#method #turbofish(#(#arguments),*)))
-    }
-
-    /// Methods that are operators in all but spelling. Left as methods, `f32`'s own would take their place.
-    fn maths(&mut self, call: &ExprMethodCall, name: &str, arguments: &[&Expr]) -> Result<Option<TokenStream>> {
-        let (span, support, value) = (call.method.span(), self.support(call.method.span()), &*call.receiver);
-        let x = self.temporary(span);
-        let composed: Expr = match (name, arguments) {
-            (_, []) if UNARY.contains(&name) => {
-                let (operator, value) = (marker(&camel_case(name), span), self.place(value)?);
-                return Ok(Some(quote_spanned!(span=> #support::unary(#operator, #value.as_operand()))));
-            }
-            (_, [other]) if BINARY.contains(&name) => {
-                return self.apply("binary", &camel_case(name), span, value, other).map(Some);
-            }
-            ("clamp", [low, high]) => parse_quote_spanned!(span=> (#value).maximum(#low).minimum(#high)),
-            ("mul_add", [factor, term]) => parse_quote_spanned!(span=> (#value) * (#factor) + (#term)),
-            ("powi", [power]) => parse_quote_spanned!(span=> ::tegula::tile::__private::powi(#value, #power)),
-            ("recip", []) => parse_quote_spanned!(span=> 1 / (#value)),
-            ("is_nan", []) => parse_quote_spanned!(span=> { let #x = #value; #x != #x }),
-            ("is_finite", []) => parse_quote_spanned!(span=> (#value) * 0.0 == 0.0),
-            ("is_infinite", []) => parse_quote_spanned!(span=> { let #x = #value; (#x == #x) & !#x.is_finite() }),
-            _ => return Ok(None),
-        };
-        let composed = self.expression(&composed)?;
-        Ok(Some(quote_spanned!(span=> (#composed))))
     }
 
     /// `4` or `[M, N]` as a value of a shape type.

@@ -3,9 +3,11 @@
 use proc_macro2::{Span, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{BinOp, Expr, ExprBinary, ExprPath, ExprStruct, Ident, Lit, Result, Type, UnOp, parse_quote_spanned};
+use syn::{
+    BinOp, Expr, ExprBinary, ExprPath, ExprStruct, ExprUnary, Ident, Lit, Result, Type, UnOp, parse_quote_spanned,
+};
 
-use super::literal::{number, untyped_number};
+use super::literal::{is_complement, number, untyped_number};
 use super::{Holds, Translator, refuse, ungrouped, ungrouped_type};
 
 impl Translator {
@@ -30,8 +32,14 @@ impl Translator {
                 _ => refuse(expr, "kernels have no text, other than the messages of `println!` and `assert!`"),
             },
             Expr::Const(_) => Ok(quote_spanned!(span=> #support::constant(#expr))),
-            Expr::Path(path) if self.local(expr).is_none() => Ok(self.item(path)),
+            Expr::Path(path) if self.local(expr).is_none() => match self.method_as_closure(&path.path) {
+                Some(closure) => self.expression(&closure),
+                None => Ok(self.item(path)),
+            },
             Expr::Path(_) if self.local(expr).is_some_and(|local| local.holds == Holds::Closure) => Ok(quote!(#expr)),
+            Expr::Unary(ExprUnary { expr: bits, .. }) if is_complement(expr) => {
+                self.expression(&parse_quote_spanned!(span=> ::tegula::tile::__private::complement(#bits)))
+            }
             Expr::Unary(unary) if !matches!(unary.op, UnOp::Deref(_)) => {
                 let operator = if matches!(unary.op, UnOp::Neg(_)) { "Neg" } else { "Not" };
                 let (operator, operand) = (marker(operator, span), self.operand(&unary.expr)?);
@@ -137,7 +145,7 @@ impl Translator {
         self.apply(function, name, span, left, right)
     }
 
-    /// Calls `binary` or `compare` with the operator `name`.
+    /// Calls `binary`, `shift` or `compare` with the operator `name`.
     pub(super) fn apply(
         &mut self,
         function: &str,
@@ -171,7 +179,7 @@ fn operator(op: &BinOp) -> Option<(&'static str, &'static str, bool)> {
     let arithmetic = [("+", "Add"), ("-", "Sub"), ("*", "Mul"), ("/", "Div"), ("%", "Rem")];
     let bitwise = [("&", "And"), ("|", "Or"), ("^", "Xor"), ("<<", "Shl"), (">>", "Shr")];
     let (_, name) = arithmetic.into_iter().chain(bitwise).find(|&(own, _)| own == symbol.trim_end_matches('='))?;
-    Some(("binary", name, symbol.ends_with('=')))
+    Some((if matches!(name, "Shl" | "Shr") { "shift" } else { "binary" }, name, symbol.ends_with('=')))
 }
 
 fn unsupported(expr: &Expr) -> &'static str {

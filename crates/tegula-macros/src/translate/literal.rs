@@ -3,7 +3,7 @@
 use proc_macro2::TokenStream;
 use quote::quote_spanned;
 use syn::spanned::Spanned;
-use syn::{BinOp, Block, Expr, ExprIf, ExprLit, Lit, Result, Stmt, UnOp};
+use syn::{BinOp, Block, Expr, ExprIf, ExprLit, ExprUnary, Lit, Result, Stmt, UnOp};
 
 use super::control::{diverges, never_ends};
 use super::{Translator, ungrouped};
@@ -31,7 +31,16 @@ pub(super) fn number(expr: &Expr) -> Option<Number> {
     }
 }
 
-/// As [`number`], and also for a choice between such numbers.
+/// Whether this is `!` before such an integer, whose value then depends on its type.
+pub(super) fn is_complement(expr: &Expr) -> bool {
+    matches!(ungrouped(expr), Expr::Unary(ExprUnary { op: UnOp::Not(_), expr, .. }) if number(expr).is_some())
+}
+
+fn needs_u64(expr: &Expr) -> bool {
+    matches!(ungrouped(expr), Expr::Lit(ExprLit { lit: Lit::Int(lit), .. }) if lit.base10_parse::<i64>().is_err())
+}
+
+/// As [`number`], and also for a complement, and a choice between such numbers.
 pub(super) fn untyped_number(expr: &Expr) -> Option<Number> {
     let tail = |block: &Block| match block.stmts.last() {
         Some(Stmt::Expr(tail, None)) => untyped_number(tail),
@@ -46,6 +55,7 @@ pub(super) fn untyped_number(expr: &Expr) -> Option<Number> {
                 (then, otherwise) => then.filter(|_| then == otherwise),
             }
         }
+        _ if is_complement(expr) => Some(Number::Integer),
         _ => number(expr),
     }
 }
@@ -75,6 +85,7 @@ impl Translator {
     pub(super) fn exact(&mut self, expr: &Expr) -> Result<TokenStream> {
         let (span, support) = (expr.span(), self.support(expr.span()));
         Ok(match number(expr) {
+            Some(Number::Integer) if needs_u64(expr) => quote_spanned!(span=> #support::constant::<u64>(#expr)),
             Some(Number::Integer) => quote_spanned!(span=> #support::wide_integer(#expr)),
             Some(Number::Float) => quote_spanned!(span=> #support::constant::<f64>(#expr)),
             None => self.untyped(expr)?,

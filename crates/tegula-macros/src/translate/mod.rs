@@ -8,6 +8,7 @@ mod call;
 mod control;
 mod expression;
 mod literal;
+mod maths;
 mod place;
 mod statement;
 mod text;
@@ -79,11 +80,10 @@ impl Translator {
         quote_spanned!(span=> ::tegula::tile::__private::#module)
     }
 
-    /// A new local. Errors about it point at `span`.
+    /// A new local. Errors about it point at `span`, where those about a `hidden` name would point at the attribute.
     fn temporary(&mut self, span: Span) -> Ident {
         self.temporaries += 1;
-        let mut name = hidden(&format!("value{}", self.temporaries));
-        name.set_span(name.span().located_at(span));
+        let name = Ident::new(&format!("__tegula_value{}", self.temporaries), span);
         self.locals.push(Local { name: name.clone(), holds: Holds::Value });
         name
     }

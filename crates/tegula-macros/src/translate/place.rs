@@ -3,7 +3,9 @@
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{Expr, ExprIndex, ExprReference, Member, Result, UnOp, parse_quote, parse_quote_spanned};
+use syn::{
+    Expr, ExprArray, ExprIndex, ExprReference, ExprTuple, Member, Result, UnOp, parse_quote, parse_quote_spanned,
+};
 
 use super::literal::untyped_number;
 use super::{Holds, Translator, refuse, ungrouped};
@@ -92,7 +94,7 @@ impl Translator {
 
     pub(super) fn assign(&mut self, target: &Expr, value: &Expr) -> Result<TokenStream> {
         let (span, value) = (target.span(), self.expression(value)?);
-        if !is_in_element(target) && !matches!(target, Expr::Tuple(_)) {
+        if !is_in_element(target) && !matches!(target, Expr::Tuple(_) | Expr::Array(_)) {
             return self.store(target, value);
         }
         let (name, mut indices) = (self.temporary(span), TokenStream::new());
@@ -135,14 +137,25 @@ impl Translator {
         Ok(place)
     }
 
+    /// Binds `pattern` to a value that is translated already, and then runs `statements`.
+    fn take_apart(&mut self, value: TokenStream, pattern: TokenStream, statements: TokenStream) -> Result<TokenStream> {
+        let (span, whole) = (pattern.span(), self.temporary(pattern.span()));
+        let rest = self.block(&parse_quote_spanned!(span=> { let #pattern = #whole; #statements }))?;
+        Ok(quote_spanned!(span=> { let #whole = #value; #rest }))
+    }
+
     fn store(&mut self, target: &Expr, value: TokenStream) -> Result<TokenStream> {
         let (span, support) = (target.span(), self.support(target.span()));
         match (ungrouped(target), base(target)) {
-            (Expr::Tuple(targets), _) => {
-                let (whole, indices) = (self.temporary(span), (0..targets.elems.len()).map(syn::Index::from));
-                let targets = targets.elems.iter();
-                let each = self.block(&parse_quote_spanned!(span=> { #(#targets = #whole.#indices;)* }))?;
-                Ok(quote_spanned!(span=> { let #whole = #value; #each }))
+            (Expr::Infer(_), _) => self.take_apart(value, quote_spanned!(span=> _), quote!()),
+            (whole @ (Expr::Tuple(ExprTuple { elems, .. }) | Expr::Array(ExprArray { elems, .. })), _) => {
+                let (targets, parts) =
+                    (elems.iter(), Vec::from_iter(elems.iter().map(|part| self.temporary(part.span()))));
+                let pattern = match whole {
+                    Expr::Tuple(_) => quote_spanned!(span=> (#(#parts,)*)),
+                    _ => quote_spanned!(span=> [#(#parts),*]),
+                };
+                self.take_apart(value, pattern, quote_spanned!(span=> #(#targets = #parts;)*))
             }
             (_, Some(base)) if is_in_element(base) => {
                 let (copy, old) = (self.temporary(span), self.expression(base)?);

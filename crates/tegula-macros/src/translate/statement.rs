@@ -2,8 +2,9 @@
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote, quote_spanned};
+use syn::parse::{ParseStream, Parser};
 use syn::spanned::Spanned;
-use syn::{Block, Expr, ExprClosure, ExprMacro, FnArg, Item, Pat, Result, ReturnType, Signature, Stmt};
+use syn::{Attribute, Block, Expr, ExprClosure, ExprMacro, FnArg, Item, Pat, Result, ReturnType, Signature, Stmt};
 
 use super::control::{diverges, never_ends};
 use super::{Holds, Local, Origin, Translator, hidden, refuse, staged_type, ungrouped};
@@ -12,6 +13,17 @@ use super::{Holds, Local, Origin, Translator, hidden, refuse, staged_type, ungro
 pub(super) struct Binding {
     pub pattern: TokenStream,
     pub unpack: TokenStream,
+}
+
+/// Attributes are not carried into the two copies, so a statement with `#[cfg]` would always run.
+fn refuse_cfg(statement: &Stmt) -> Result<()> {
+    let leading = |input: ParseStream| Ok((Attribute::parse_outer(input)?, input.parse::<TokenStream>()?).0);
+    let attributes =
+        if matches!(statement, Stmt::Item(_)) { vec![] } else { leading.parse2(statement.to_token_stream())? };
+    match attributes.iter().find(|attribute| attribute.path().is_ident("cfg")) {
+        Some(cfg) => refuse(cfg, "a statement in a kernel has no `#[cfg]`: use `if const { cfg!(..) }`"),
+        None => Ok(()),
+    }
 }
 
 impl Translator {
@@ -78,6 +90,7 @@ impl Translator {
             let mut tokens = TokenStream::new();
             let mut ends_in_value = false;
             for (index, statement) in block.stmts.iter().enumerate() {
+                refuse_cfg(statement)?;
                 if !this.on_cpu() && this.origin != Origin::Library {
                     let support = this.support(statement.span());
                     tokens.extend(quote_spanned!(statement.span()=> #support::here();));
@@ -141,7 +154,7 @@ impl Translator {
     pub(super) fn bind(&mut self, pattern: &Pat, holds: Holds) -> Result<Binding> {
         let (span, support) = (pattern.span(), self.support(pattern.span()));
         let staged = match pattern {
-            Pat::Wild(_) => Binding { pattern: pattern.to_token_stream(), unpack: quote!() },
+            Pat::Wild(_) | Pat::Rest(_) => Binding { pattern: pattern.to_token_stream(), unpack: quote!() },
             Pat::Paren(inner) => self.bind(&inner.pat, holds)?,
             Pat::Ident(binding) if binding.by_ref.is_none() && binding.subpat.is_none() => {
                 let name = &binding.ident;

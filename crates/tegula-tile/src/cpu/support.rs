@@ -9,8 +9,8 @@ use super::execute::{Block, fault};
 use crate::ir::operator::Operator;
 use crate::ir::{Binary, Compare, Shown, Text, Unary};
 use crate::types::literal::{Constant, FloatLiteral, IntegerLiteral};
-use crate::types::number::Primitive;
-use crate::types::operands::{Operand, Supports, Zip, Zipped};
+use crate::types::number::{Integer, Primitive};
+use crate::types::operands::{Compares, Component, Counts, Operand, Supports, Zip, Zipped};
 use crate::types::shape::{Axis, TileShape};
 use crate::types::value::{FieldVisitor, Value, fields, to_scalars};
 
@@ -76,7 +76,7 @@ pub fn typed<T>(value: T) -> T {
 
 /// Gives a number the type of another operand's components.
 #[inline(always)]
-pub fn like<A: Operand>(_: &A, number: <A::Element as Value>::Component) -> <A::Element as Value>::Component {
+pub fn like<A: Operand>(_: &A, number: Component<A>) -> Component<A> {
     number
 }
 
@@ -125,6 +125,16 @@ impl<O: Operator<Binary>> FieldVisitor for ApplyBinary<O> {
     }
 }
 
+struct ApplyCompare<O>(bool, PhantomData<O>);
+
+impl<O: Operator<Compare>> FieldVisitor for ApplyCompare<O> {
+    #[inline(always)]
+    fn visit<P: Primitive>(&mut self, _: usize, a: P, b: P) -> P {
+        self.0 = self.0.binary(O::OP.over_fields().0, O::OP.holds(a, b));
+        a
+    }
+}
+
 #[inline(always)]
 pub fn unary<O: Operator<Unary>, A: Operand>(_: O, a: &A) -> A::Of<A::Element>
 where
@@ -151,13 +161,35 @@ where
 }
 
 #[inline(always)]
-pub fn compare<O: Operator<Compare>, A: Zip<B, Common: Primitive>, B>(_: O, a: &A, b: &B) -> Zipped<A, B, bool> {
+pub fn shift<O: Operator<Binary>, A, B>(operator: O, a: &A, b: &B) -> Zipped<A, Counts<A, B>, A::Common>
+where
+    A: Operand + Zip<Counts<A, B>, Operators: Supports<O::Needs>>,
+    B: Operand<Element: Integer>,
+{
+    binary(operator, a, &cast::<Component<A>, B>(b))
+}
+
+#[inline(always)]
+pub fn compare<O: Operator<Compare>, A: Zip<B>, B>(_: O, a: &A, b: &B) -> Zipped<A, B, bool>
+where
+    A::Common: Compares<O::Needs>,
+{
     A::Larger::from_elements(
         #[inline(always)]
         |index| {
-            let (a, b) = a.elements(b, index);
-            O::OP.holds(a, b)
+            let ((a, b), mut answer) = (a.elements(b, index), ApplyCompare::<O>(O::OP.over_fields().1, PhantomData));
+            a.zip_fields(b, 0, &mut answer);
+            answer.0
         },
+    )
+}
+
+/// Calls `f` with a value, or with each element of a tile, and with `argument`.
+#[inline(always)]
+pub fn each<A: Operand, B: Copy>(a: &A, argument: B, f: impl Fn(A::Element, B) -> A::Element) -> A::Of<A::Element> {
+    A::from_elements(
+        #[inline(always)]
+        |index| f(a.element(index), argument),
     )
 }
 

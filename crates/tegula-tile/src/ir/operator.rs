@@ -34,7 +34,9 @@ classes! {
     FloatMaths |dtype| dtype.is_float();
     Logic |dtype| !dtype.is_float();
     Shifts |dtype| dtype.is_integer();
-    Comparison |_| true;
+    /// Any values, by all their fields.
+    Equality |_| true;
+    Order |_| true;
 }
 
 macro_rules! operators {
@@ -78,7 +80,8 @@ operators!(Binary {
 });
 
 operators!(Compare {
-    Comparison: Eq, Ne, Lt, Le, Gt, Ge;
+    Equality: Eq, Ne;
+    Order: Lt, Le, Gt, Ge;
 });
 
 impl Unary {
@@ -96,6 +99,12 @@ impl Binary {
 impl Compare {
     pub fn evaluate(self, dtype: DType, a: Scalar, b: Scalar) -> bool {
         with_element!(dtype, T => self.holds(a.to::<T>(), b.to()))
+    }
+
+    /// How the answers for the fields of a value are joined, and the answer if it has none.
+    #[inline(always)]
+    pub(crate) fn over_fields(self) -> (Binary, bool) {
+        if matches!(self, Self::Ne) { (Binary::Or, false) } else { (Binary::And, true) }
     }
 
     #[inline(always)]

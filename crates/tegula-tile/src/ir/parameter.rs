@@ -45,8 +45,11 @@ impl ElementLayout {
 
     pub(crate) fn of<T: Value>() -> Self {
         let fields = fields::<T>();
+        // Scalars of one type can still have gaps, around a field that is empty but aligned.
+        let is_made_of =
+            |dtype: DType| fields.iter().all(|field| field.1 == dtype) && fields.len() * dtype.size() == size_of::<T>();
         let (dtype, axes) = match fields.first() {
-            Some(&(_, dtype)) if fields.iter().all(|field| field.1 == dtype) => (dtype, T::component_axes()),
+            Some(&(_, dtype)) if is_made_of(dtype) => (dtype, T::component_axes()),
             _ => (DType::U8, vec![size_of::<T>()]),
         };
         Self { id: TypeId::of::<T>(), size: size_of::<T>(), align: align_of::<T>(), fields, dtype, axes }

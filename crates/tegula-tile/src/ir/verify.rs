@@ -1,5 +1,6 @@
 //! Checking a program: first the rules that a kernel's author can break, then those that only a bug can.
 
+use rustc_hash::FxHashMap;
 use tegula_core::{DType, Result, bail, ensure};
 
 use super::{Access, Field, Instruction, Label, MAX_TILE_BYTES, Op, Program, Reg, Region, Register};
@@ -7,11 +8,21 @@ use super::{Access, Field, Instruction, Label, MAX_TILE_BYTES, Op, Program, Reg,
 /// What the instructions of a region may use.
 #[derive(Default)]
 struct Scope {
-    defined: Vec<Reg>,
+    /// Each register, and whether a per-element region defined it.
+    defined: FxHashMap<Reg, bool>,
     labels: Vec<Label>,
-    /// In a per-element region, how many of `defined` come from outside it.
-    outside: Option<usize>,
+    per_element: bool,
     in_combiner: bool,
+}
+
+impl Scope {
+    fn define(&mut self, registers: &[Reg]) {
+        self.defined.extend(registers.iter().map(|&reg| (reg, self.per_element)));
+    }
+
+    fn has(&self, reg: &Reg) -> bool {
+        self.defined.contains_key(reg)
+    }
 }
 
 impl Program {
@@ -30,27 +41,30 @@ impl Program {
     }
 
     fn verify_region(&self, region: &Region, scope: &mut Scope) -> Result<()> {
-        let outer = scope.defined.len();
-        scope.defined.extend(&region.parameters);
+        scope.define(&region.parameters);
         for (index, instruction) in region.instructions.iter().enumerate() {
             let is_last = index + 1 == region.instructions.len();
             self.verify_instruction(instruction, is_last, scope)
                 .map_err(|error| error.context(instruction.location))?;
             self.verify_inner_regions(instruction, scope)?;
-            scope.defined.extend(&instruction.results);
+            scope.define(&instruction.results);
         }
         let returns = !region.instructions.last().is_some_and(|last| last.op.ends_region());
-        let defined = !returns || region.results.iter().all(|reg| scope.defined.contains(reg));
+        let defined = !returns || region.results.iter().all(|reg| scope.has(reg));
         ensure!(defined, Internal, "a region yields a register that is not defined");
-        scope.defined.truncate(outer);
+        for reg in region.instructions.iter().flat_map(|instruction| &instruction.results).chain(&region.parameters) {
+            scope.defined.remove(reg);
+        }
         Ok(())
     }
 
     fn verify_inner_regions(&self, Instruction { op, regions, .. }: &Instruction, scope: &mut Scope) -> Result<()> {
         if op.is_per_element() {
-            let (defined, in_combiner) = (scope.defined.clone(), !matches!(op, Op::Map { .. }));
-            let mut inner = Scope { outside: Some(defined.len()), defined, labels: vec![], in_combiner };
-            return self.verify_region(&regions[0], &mut inner);
+            let (defined, in_combiner) = (std::mem::take(&mut scope.defined), !matches!(op, Op::Map { .. }));
+            let mut inner = Scope { defined, labels: vec![], per_element: true, in_combiner };
+            self.verify_region(&regions[0], &mut inner)?;
+            scope.defined = inner.defined;
+            return Ok(());
         }
         let outer = scope.labels.len();
         if let Op::Scope(label) = op {
@@ -67,17 +81,17 @@ impl Program {
             let (needed, limit) = (tile.bytes().div_ceil(1024), MAX_TILE_BYTES / 1024);
             bail!(InvalidArgument, "a tile {tile} takes {needed} KiB, and its storage holds {limit} KiB");
         }
-        if let Some(outside) = scope.outside {
+        if scope.per_element {
             let closure = "a closure that runs for each element";
             let assigns_outside =
-                op.mutates() && operands.first().is_some_and(|reg| scope.defined[..outside].contains(reg));
+                op.mutates() && operands.first().is_some_and(|reg| scope.defined.get(reg) == Some(&false));
             ensure!(!assigns_outside, InvalidArgument, "{closure} cannot assign to a variable from outside it");
             ensure!(!self.is_tile_operation(instruction), InvalidArgument, "{closure} cannot work on whole tiles");
             let combiner = "the closure of a reduction or a scan";
             ensure!(!(scope.in_combiner && op.has_side_effect()), InvalidArgument, "{combiner} cannot write or print");
         }
-        ensure!(operands.iter().all(|reg| scope.defined.contains(reg)), Internal, "{op:?} uses an undefined register");
-        ensure!(!results.iter().any(|reg| scope.defined.contains(reg)), Internal, "{op:?} defines a register again");
+        ensure!(operands.iter().all(|reg| scope.has(reg)), Internal, "{op:?} uses an undefined register");
+        ensure!(!results.iter().any(|reg| scope.has(reg)), Internal, "{op:?} defines a register again");
         ensure!(is_last || !op.ends_region(), Internal, "{op:?} does not end its region");
         ensure!(
             !matches!(op, Op::Exit(label) if !scope.labels.contains(label)),

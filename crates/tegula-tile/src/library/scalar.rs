@@ -31,16 +31,50 @@ impl Steps {
     }
 }
 
+/// `!bits`, in a form that lets a literal take its type from the result.
 #[library]
-pub fn powi<T: Float>(mut base: T, power: i32) -> T {
-    let mut product: T = 1.0;
-    let mut bits = power.abs() as u32;
-    while bits != 0 {
-        if bits & 1 == 1 {
+pub fn complement<T: Integer>(bits: T) -> T {
+    !bits
+}
+
+#[library]
+pub fn pow<T: Number>(mut base: T, mut power: u32) -> T {
+    let mut product: T = 1;
+    while power != 0 {
+        if power & 1 == 1 {
             product *= base;
         }
         base *= base;
-        bits >>= 1;
+        power >>= 1;
     }
+    product
+}
+
+#[library]
+pub fn powi<T: Float>(base: T, power: i32) -> T {
+    let product = pow(base, power.abs() as u32);
     if power < 0 { 1.0 / product } else { product }
+}
+
+#[library]
+pub fn div_ceil<T: Integer>(dividend: T, divisor: T) -> T {
+    let rest = dividend % divisor;
+    dividend / divisor + ((rest != 0) & ((rest < 0) == (divisor < 0))) as T
+}
+
+#[library]
+pub fn rem_euclid<T: Number>(dividend: T, divisor: T) -> T {
+    let rest = dividend % divisor;
+    if rest < 0 { rest + divisor.abs() } else { rest }
+}
+
+#[library]
+pub fn rotate_left<T: Integer, Count: Integer>(bits: T, count: Count) -> T {
+    // The mask drops the copies of a sign bit.
+    (bits << count) | ((bits >> -count) & (((1 as T) << count) - 1))
+}
+
+#[library]
+pub fn rotate_right<T: Integer, Count: Integer>(bits: T, count: Count) -> T {
+    rotate_left(bits, -count)
 }

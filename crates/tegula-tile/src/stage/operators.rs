@@ -4,15 +4,15 @@ use tegula_core::{DType, Scalar};
 
 use super::builder::{self, refuse, register};
 use super::staged::Staged;
-use super::tiles::elementwise;
+use super::tiles::{by_element, by_field, elementwise};
 use crate::cpu::support as cpu;
 use crate::ir::operator::Operator;
 use crate::ir::{Binary, Compare, Op, Reg, Unary};
 use crate::types::literal::{Constant, FloatLiteral, IntegerLiteral};
 use crate::types::number::Primitive;
-use crate::types::operands::{Operand, Zip, Zipped};
+use crate::types::operands::{Component, Counts, Operand, Zip, Zipped};
 use crate::types::shape::{Axis, TileShape};
-use crate::types::value::{Value, fields, to_scalars};
+use crate::types::value::{fields, to_scalars};
 
 pub fn constant<C: Constant>(constant: C) -> Staged<C::Value> {
     if let Some(exact) = constant.exact() {
@@ -52,9 +52,7 @@ pub fn typed<T>(value: Staged<T>) -> Staged<T> {
     value
 }
 
-type Component<A> = Staged<<<A as Operand>::Element as Value>::Component>;
-
-pub fn like<A: Operand>(_: &Staged<A>, number: Component<A>) -> Component<A> {
+pub fn like<A: Operand>(_: &Staged<A>, number: Staged<Component<A>>) -> Staged<Component<A>> {
     number
 }
 
@@ -85,8 +83,30 @@ pub fn binary<O: Operator<Binary>, A: Zip<B>, B>(
     Staged::holding(elementwise([a.registers(), b.registers()], &|[a, b]| builder::binary(O::OP, a, b)))
 }
 
+pub fn shift<O: Operator<Binary>, A: Operand + Zip<Counts<A, B>>, B: Operand>(
+    operator: O,
+    a: &Staged<A>,
+    b: &Staged<B>,
+) -> Staged<Zipped<A, Counts<A, B>, A::Common>> {
+    binary(operator, a, &cast::<Component<A>, B>(b))
+}
+
 pub fn compare<O: Operator<Compare>, A: Zip<B>, B>(_: O, a: &Staged<A>, b: &Staged<B>) -> Staged<Zipped<A, B, bool>> {
-    Staged::holding(elementwise([a.registers(), b.registers()], &|[a, b]| builder::compare(O::OP, a, b)))
+    Staged::holding(by_element([a.registers(), b.registers()], &|values| vec![compare_values(O::OP, values)]))
+}
+
+fn compare_values(op: Compare, values: &[Vec<Reg>; 2]) -> Reg {
+    let (answers, (join, of_none)) = (by_field(values, &|[a, b]| builder::compare(op, a, b)), op.over_fields());
+    let joined = answers.into_iter().reduce(|a, b| builder::binary(join, a, b));
+    joined.unwrap_or_else(|| builder::constant(DType::Bool, of_none.into()))
+}
+
+pub fn each<A: Operand, B>(
+    a: &Staged<A>,
+    argument: Staged<B>,
+    f: impl Fn(Staged<A::Element>, Staged<B>) -> Staged<A::Element>,
+) -> Staged<A::Of<A::Element>> {
+    Staged::holding(by_element([a.registers()], &|[value]| f(Staged::holding(value.clone()), argument).registers()))
 }
 
 pub fn cast<U: Primitive, A: Operand>(a: &Staged<A>) -> Staged<A::Of<U>> {

@@ -269,6 +269,10 @@ impl<T: Value, const N: usize> Staged<[T; N]> {
         elements(self).into_iter().enumerate().map(choice)
     }
 
+    pub fn len(self) -> Staged<i32> {
+        super::operators::constant(N)
+    }
+
     pub fn subscript(self, index: Staged<i32>) -> Staged<T> {
         let mut chosen = blank(|| T::ZERO).registers();
         for (is_chosen, element) in self.choices(index) {

@@ -32,18 +32,25 @@ fn map_registers(extents: &'static [usize], tiles: &[Reg], body: &mut dyn FnMut(
     per_element(Op::Map { elements: extents.iter().product() }, tiles, &parameters, extents, body)
 }
 
-/// Applies `scalar` to each field of each element. A value meets every element, and a scalar every field.
-pub fn elementwise<const N: usize>(operands: [Vec<Reg>; N], scalar: &dyn Fn([Reg; N]) -> Reg) -> Vec<Reg> {
-    let by_field = |operands: &[Vec<Reg>; N]| {
-        let fields = operands.iter().map(Vec::len).max().unwrap_or(0);
-        (0..fields).map(|field| scalar(operands.each_ref().map(|operand| operand[field % operand.len()]))).collect()
-    };
+/// Applies `scalar` to each field of some values. A scalar meets every field.
+pub fn by_field<const N: usize>(values: &[Vec<Reg>; N], scalar: &dyn Fn([Reg; N]) -> Reg) -> Vec<Reg> {
+    let fields = values.iter().map(Vec::len).max().unwrap_or(0);
+    (0..fields).map(|field| scalar(values.each_ref().map(|value| value[field % value.len()]))).collect()
+}
+
+/// Applies `body` to each element of some tiles and values. A value meets every element.
+pub fn by_element<const N: usize>(operands: [Vec<Reg>; N], body: &dyn Fn(&[Vec<Reg>; N]) -> Vec<Reg>) -> Vec<Reg> {
     let tiles: Vec<_> = operands.iter().flatten().copied().filter(|&reg| register(reg).is_tile()).collect();
-    let Some(&first) = tiles.first() else { return by_field(&operands) };
+    let Some(&first) = tiles.first() else { return body(&operands) };
     map_registers(register(first).extents, &tiles, &mut |parameters| {
         let element = |reg: &Reg| tiles.iter().position(|tile| tile == reg).map_or(*reg, |i| parameters[1 + i]);
-        by_field(&operands.each_ref().map(|operand| operand.iter().map(element).collect()))
+        body(&operands.each_ref().map(|operand| operand.iter().map(element).collect()))
     })
+}
+
+/// Applies `scalar` to each field of each element.
+pub fn elementwise<const N: usize>(operands: [Vec<Reg>; N], scalar: &dyn Fn([Reg; N]) -> Reg) -> Vec<Reg> {
+    by_element(operands, &|values| by_field(values, scalar))
 }
 
 pub fn generate<S: TileShape, T, Out>(mut element: impl FnMut(Staged<i32>) -> Staged<T>) -> Staged<Out> {

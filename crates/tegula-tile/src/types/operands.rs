@@ -1,11 +1,11 @@
 //! Which operands go together, and what comes of them.
 
 use super::composite::{Matrix, Quat, Vector};
-use super::number::{Float, Integer, Number};
+use super::number::{Float, Integer, Number, Primitive};
 use super::shape::TileShape;
 use super::tile::Tile;
 use super::value::Value;
-use crate::ir::operator::{Addition, Arithmetic, FloatMaths, Logic, Shifts};
+use crate::ir::operator::{Addition, Arithmetic, Equality, FloatMaths, Logic, Order, Shifts};
 
 /// The class of matrices, quaternions and structs.
 pub struct Composite;
@@ -21,6 +21,14 @@ impl<T: Number> Supports<Arithmetic> for T {}
 impl<T: Float> Supports<FloatMaths> for T {}
 impl<T: Integer> Supports<Logic> for T {}
 impl<T: Integer> Supports<Shifts> for T {}
+
+/// The comparisons that values of a type have.
+#[diagnostic::on_unimplemented(message = "values of type `{Self}` have no order, only `==` and `!=`")]
+pub trait Compares<Operators> {}
+
+impl<T: Value> Compares<Equality> for T {}
+#[diagnostic::do_not_recommend]
+impl<T: Primitive> Compares<Order> for T {}
 
 /// Two values that meet in one type: they have it already, or one is a scalar, which meets each component.
 #[diagnostic::on_unimplemented(
@@ -89,6 +97,12 @@ pub trait Operand: Copy {
 
     fn from_elements<U: Value>(element: impl FnMut(usize) -> U) -> Self::Of<U>;
 }
+
+/// The type of the scalars in an operand.
+pub type Component<A> = <<A as Operand>::Element as Value>::Component;
+
+/// The counts `B` of a shift, in the type of the scalars of `A`.
+pub type Counts<A, B> = <B as Operand>::Of<Component<A>>;
 
 #[diagnostic::do_not_recommend]
 impl<T: Value> Operand for T {

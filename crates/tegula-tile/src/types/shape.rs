@@ -148,7 +148,10 @@ impl<const N: usize> RightHandSide<N> for Shape1<N> {}
 impl<const N: usize, const K: usize> RightHandSide<N> for Shape2<N, K> {}
 
 /// A position on `RANK` axes: `[i32; RANK]`, or a bare `i32` on one axis.
-#[diagnostic::on_unimplemented(message = "expected {RANK} coordinates of type `i32`, found `{Self}`")]
+#[diagnostic::on_unimplemented(
+    message = "expected {RANK} coordinates of type `i32`, found `{Self}`",
+    note = "write `a[i]` or `a[[i, j]]`, and convert other integers with `as i32`"
+)]
 pub trait Coordinates<const RANK: usize>: Value {
     fn to_array(self) -> [i32; RANK];
 }

@@ -14,7 +14,8 @@ use super::operands::Composite;
 /// Use the derive. `zip_fields` visits each scalar at its true offset, and a `PLAIN` type has no invalid bit pattern.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be an element or an argument of a kernel",
-    note = "values are `bool`, numbers, vectors, matrices, quaternions, arrays, and structs that derive `Value`"
+    note = "values are `bool`, numbers, vectors, matrices, quaternions, arrays, and structs that derive `Value`",
+    note = "sizes and indices are `i32`, not `usize`"
 )]
 pub unsafe trait Value: Copy + Send + Sync + 'static {
     /// The scalar type of the components, which is what a number beside this value is taken to be.
@@ -124,7 +125,7 @@ unsafe impl<T: Value, const N: usize> Value for [T; N] {
     type Component = T::Component;
     type Class = T::Class;
     const ZERO: Self = [T::ZERO; N];
-    const PLAIN: bool = T::PLAIN;
+    const PLAIN: bool = T::PLAIN && N > 0;
 
     #[inline(always)]
     fn zip_fields(mut self, other: Self, offset: usize, visitor: &mut impl FieldVisitor) -> Self {
@@ -146,7 +147,7 @@ macro_rules! wrappers {
             type Component = T;
             type Class = $class;
             const ZERO: Self = Self(Value::ZERO);
-            const PLAIN: bool = true;
+            const PLAIN: bool = <$inner>::PLAIN;
 
             #[inline(always)]
             fn zip_fields(self, other: Self, offset: usize, visitor: &mut impl FieldVisitor) -> Self {
@@ -221,8 +222,9 @@ impl<T: Value, const N: usize> Fill<[T; N]> for [T; N] {
 /// Gives components the names `x`, `y`, `z` and `w`.
 macro_rules! named_components {
     ($($view:ident { $($name:ident),+ } for $($ty:ty),+;)*) => {$(
+        /// The components by name.
         #[repr(C)]
-        pub struct $view<T> { $(pub $name: T),+ }
+        pub struct $view<T> { $(#[doc = concat!("The component `", stringify!($name), "`.")] pub $name: T),+ }
 
         $(impl<T> std::ops::Deref for $ty {
             type Target = $view<T>;

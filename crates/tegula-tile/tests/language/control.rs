@@ -122,6 +122,18 @@ as_in_rust! {
         seen + 50 * total
     }
 
+    integers_have_their_methods(n) {
+        let (byte, turn) = (n.wrapping_mul(37) as i8, (n + 3) as u32);
+        let turned = i32::from(byte.rotate_left(turn)) + 3 * n.rotate_right(turn).rem_euclid(-1001);
+        let bits = (turn.wrapping_neg() & !6) >> (n + 3);
+        turned + n.pow(3) + 7 * turn.div_ceil(4) as i32 + (bits % 1009) as i32
+    }
+
+    arrays_are_compared_whole(n) {
+        let (a, b) = ([n, 2], [3, n - 1]);
+        (a == b) as i32 + 2 * (a != [4, 2]) as i32
+    }
+
     names_shadow_and_go_out_of_scope(n) {
         const LIMIT: i32 = 5;
         let mut x = n.clamp(-1, LIMIT);

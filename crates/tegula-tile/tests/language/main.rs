@@ -11,6 +11,7 @@ mod arrays;
 mod control;
 mod faults;
 mod ir;
+mod recipes;
 mod values;
 mod warp;
 

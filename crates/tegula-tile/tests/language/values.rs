@@ -79,6 +79,7 @@ fn integers_never_trap() {
         let (min, nan) = (i32::MIN + zero, zero as f32 / 0.0);
         let results = [7 / zero, 7 % zero, min / -1, min % -1, -min, min.abs(), min - 1, (zero + 1) << 33, min >> -1];
         tile::for_each(9, |[i]| out[i] = results[i]);
+        assert_eq!([7.div_ceil(zero), (-7).div_ceil(2), (-7).div_ceil(-2), 7.rem_euclid(zero)], [0, -3, 4, 0]);
         (out[9], out[10]) = (nan as i32, (zero as f32 + 1e20) as i32);
     }
 
@@ -216,4 +217,22 @@ fn a_mixed_struct_binds_its_bytes() {
     let fields = [(DType::Bool, 0), (DType::F32, 12), (DType::I64, 16), (DType::I64, 24)];
     let read = |i: usize| fields.map(|(dtype, offset)| all.read(dtype, 32 * i + offset).to::<i64>());
     assert_eq!([read(0), read(2), read(3)], [[1, -3, 1 << 40, 6], [1, 3, 1 << 40, 1], [1, 6, 4 << 40, 14]]);
+}
+
+#[test]
+fn a_struct_with_gaps_binds_its_bytes_even_if_its_scalars_share_a_type() {
+    #[derive(Clone, Copy, Value)]
+    #[repr(C)]
+    struct Spaced {
+        first: f32,
+        aligner: [f64; 0],
+        second: f32,
+    }
+
+    #[kernel]
+    fn run(all: &mut Array<Spaced, 1>) {
+        all[0].second = 1.0;
+    }
+
+    assert!(run(&mut Tensor::blank(DType::F32, &[1, 2])).error(&[1]).contains("takes u8[_, 16]"));
 }

@@ -27,12 +27,20 @@ fn wrong_composites(v: Vec2, body: Body) {
     tile::full::<Vec3>(4, v); //~ cannot fill a tile of
     tile::full::<f32>(4, body); //~ cannot fill a tile of
     tile::full::<Body>(4, 1.0); //~ cannot fill a tile of
+    v < v; //~ have no order
 }
 
 #[tegula::kernel]
 fn no_promotion(x: &Array<f32, 1>, n: i32) {
     x.load(4, 0) * n; //~ nothing is promoted
     n.exp(); //~ not defined for elements of type `i32`
+}
+
+#[tegula::kernel]
+fn wrong_assignments(x: &mut Array<f32, 2>, n: i32) {
+    x[(n, n)] = 1.0; //~ write `a[i]` or `a[[i, j]]`
+    x[[0, 0]] = n; //~ expected `f32`, found `i32`
+    x[[0, 0]] += n + 1; //~ nothing is promoted
 }
 
 #[tegula::kernel]

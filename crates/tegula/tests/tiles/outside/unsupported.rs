@@ -28,6 +28,12 @@ fn iterating(x: &Array<f32, 1>) {
     for value in x.iter() {} //~ runs over `a..b` or `a..=b`
 }
 
+#[tegula::kernel]
+fn conditional() {
+    #[cfg(test)] //~ has no `#[cfg]`
+    println!("testing");
+}
+
 #[tegula::func]
 fn indexing(x: &Array<f32, 1>, i: i32) -> f32 {
     x[i as usize] //~ kernels index and count with `i32`
