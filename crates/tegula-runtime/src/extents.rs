@@ -16,6 +16,7 @@ macro_rules! shape {
 pub struct Extents {
     shape: Shape,
     name: Option<Dim>,
+    pub(crate) has_tensor: bool,
     /// Reported by the op that is given this shape.
     error: Option<Error>,
 }
@@ -27,7 +28,7 @@ pub trait Extent {
 }
 
 impl Extents {
-    /// The shape with one more extent.
+    #[doc(hidden)]
     #[inline]
     #[must_use]
     pub fn and(mut self, extent: impl Extent) -> Extents {
@@ -80,7 +81,10 @@ extents!(&str => |name, extents| {
 });
 extents!(&Tensor => |extent, extents| match extent.rank() == 0 && extent.dtype().is_integer() {
     true => match extent.to_dims() {
-        Ok(dims) => extents.shape.push(&dims[0]),
+        Ok(dims) => {
+            extents.has_tensor = true;
+            extents.shape.push(&dims[0]);
+        }
         Err(error) => _ = extents.error.get_or_insert(error),
     },
     false => extents.refuse(format_args!("a tensor of type {}", extent.tensor_type())),
@@ -140,7 +144,7 @@ impl<E: Extent + Clone> From<&Vec<E>> for Extents {
 impl From<Shape> for Extents {
     #[inline]
     fn from(shape: Shape) -> Self {
-        Extents { shape, name: None, error: None }
+        Extents { shape, name: None, has_tensor: false, error: None }
     }
 }
 

@@ -118,6 +118,7 @@ fn written<T>(program: &Program, all: impl IntoIterator<Item = T>) -> impl Itera
 fn check(program: &Program, types: &[TensorType], grid: &[Dim]) -> Result<()> {
     let negative = grid.iter().any(|extent| extent.as_i64().is_some_and(|extent| extent < 0));
     ensure!(!negative, NegativeExtent, "the grid {} has a negative extent", Shape::from(grid));
+    ensure!(!grid.contains(&Dim::UNDEFINED), SizeOverflow, "an extent of the grid overflows or divides by zero");
     arrays(program).zip(types).try_for_each(|(parameter, ty)| parameter.check(ty))
 }
 

@@ -1,4 +1,5 @@
 //! Tensors and the one API over them, which runs an op at once, queues it on a stream, or records it in a trace.
+#![warn(missing_docs)]
 
 mod dispatch;
 mod extents;

@@ -16,6 +16,9 @@
 //! assert_eq!(model.run(&[x])?[0].to_vec::<f32>()?, [0.0, 3.0]);
 //! # Ok::<(), tegula::Error>(())
 //! ```
+//!
+//! What this documentation shows is the public API. Hidden items, and the `tegula-*` crates below this one, may change
+//! in any release.
 #![warn(missing_docs)]
 
 /// The manual's examples are tests.

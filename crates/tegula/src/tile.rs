@@ -28,6 +28,6 @@
 pub use tegula_runtime::Launch;
 pub use tegula_tile::language::*;
 
-#[cfg(doctest)]
+#[cfg(all(doctest, feature = "onnx"))]
 #[doc = include_str!("../../../docs/tiles.md")]
 struct Tutorial;

@@ -6,6 +6,7 @@ use tegula_core::{DType, Dim, Layout, Result, Scalar, Shape, Sizes, ensure};
 use tegula_graph::Op;
 use tegula_graph::op::{self, Conv, Epilogue, Padding, Pool};
 
+use super::elementwise::widened;
 use super::{PadMode, Window, add, div, flip, matmul, maximum, ones, pad, reshape, select, transpose, zeros};
 use crate::dispatch::{apply, apply_in_place};
 use crate::{Tensor, shape};
@@ -89,7 +90,7 @@ fn composed(x: &Tensor, weight: &Tensor, conv: &Conv, padding: &Padding, result:
     let kernel = Shape::from(&weights[2..]);
     let positions: Dim = result[2..].iter().product();
     let weight = reshape(weight, shape![groups, &weights[0] / groups, &weights[1], kernel.numel()])?;
-    let mut sum = zeros(shape![], x.dtype())?;
+    let mut sum = zeros(shape![], x.dtype().on(x.device()))?;
     for (index, tap) in taps(x, &kernel.sizes()?, &conv.window, padding, 0.into(), result)?.enumerate() {
         let tap = reshape(&tap?, shape![&result[0], groups, &weights[1], &positions])?;
         sum = add(sum, matmul(&select(&weight, 3, index)?, &tap)?)?;
@@ -103,7 +104,7 @@ fn composed_transposed(x: &Tensor, weight: &Tensor, conv: &Conv, padding: &Paddi
     let steps: Sizes = [1, 1].into_iter().chain(stride.iter().copied()).collect();
     let mut spread = zeros(
         shape.iter().zip(&steps).map(|(extent, &step)| ((extent - 1) * step + 1).maximum(0)).collect::<Shape>(),
-        x.dtype(),
+        x.dtype().on(x.device()),
     )?;
     apply_in_place(Op::SliceAssign { starts: shape.iter().map(|_| 0).collect(), steps }, &mut spread, &[x])?;
 
@@ -126,13 +127,17 @@ pub fn max_pool(x: &Tensor, kernel: impl AsRef<[usize]>, window: &Window) -> Res
 
 /// The mean under each position of a window of size `kernel`. With `count_padding`, padding counts as zeros.
 pub fn avg_pool(x: &Tensor, kernel: impl AsRef<[usize]>, window: &Window, count_padding: bool) -> Result<Tensor> {
-    let (pool, asked, padding) = pooling("avg_pool", x, kernel.as_ref(), window, false)?;
+    widened(x, |x| averaged(x, kernel.as_ref(), window, count_padding))
+}
+
+fn averaged(x: &Tensor, kernel: &[usize], window: &Window, count_padding: bool) -> Result<Tensor> {
+    let (pool, asked, padding) = pooling("avg_pool", x, kernel, window, false)?;
     let sums = pooled(x, &pool, padding.clone())?;
     let unpadded = |padding: &Padding| padding.before.iter().chain(padding.after.iter()).all(|count| *count == 0);
     if !window.ceil_mode && (count_padding || unpadded(&padding)) {
         return div(sums, Shape::from(&pool.kernel[..]).numel());
     }
-    let mut counted = ones(x.shape().splice(0..2, &[Dim::ONE, Dim::ONE]), x.dtype())?;
+    let mut counted = ones(x.shape().splice(0..2, &[Dim::ONE, Dim::ONE]), x.dtype().on(x.device()))?;
     let mut uncounted = padding;
     if count_padding {
         counted = pad(&counted, &asked.before, &asked.after, PadMode::Constant(1.into()))?;
@@ -168,7 +173,7 @@ fn pooled(x: &Tensor, pool: &Pool, padding: Padding) -> Result<Tensor> {
     }
     let shape = op.infer(&[x.tensor_type()])?.shape;
     let fill = if !pool.max || x.dtype() == DType::Bool { 0.0 } else { f64::NEG_INFINITY };
-    let start = super::full(shape![], fill, x.dtype())?;
+    let start = super::full(shape![], fill, x.dtype().on(x.device()))?;
     taps(x, &pool.kernel, &pool.window, &padding, fill.into(), &shape)?
         .try_fold(start, |all, tap| if pool.max { maximum(all, tap?) } else { add(all, tap?) })
 }

@@ -81,9 +81,24 @@ pub fn ones(shape: impl Into<Extents>, placement: impl Into<Placement>) -> Resul
     full(shape, 1, placement)
 }
 
-/// [`full`] with the shape and type of `x`.
+/// [`full`] with the shape, type and device of `x`.
 pub fn full_like<'a>(x: &Tensor, value: impl Into<ScalarOrTensor<'a>>) -> Result<Tensor> {
     full(x.shape(), value, x.dtype().on(x.device()))
+}
+
+/// [`full_like`] of 0.
+pub fn zeros_like(x: &Tensor) -> Result<Tensor> {
+    full_like(x, 0)
+}
+
+/// [`full_like`] of 1.
+pub fn ones_like(x: &Tensor) -> Result<Tensor> {
+    full_like(x, 1)
+}
+
+/// [`empty`] with the shape, type and device of `x`.
+pub fn empty_like(x: &Tensor) -> Result<Tensor> {
+    empty(x.shape(), x.dtype().on(x.device()))
 }
 
 /// 0, 1, 2 and so on, as `i64`.

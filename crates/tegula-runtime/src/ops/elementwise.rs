@@ -1,6 +1,6 @@
 //! Ops that work on each element alone.
 
-use tegula_core::{DType, Result, ensure};
+use tegula_core::{DType, Result, bf16, ensure, f16};
 use tegula_graph::Op;
 use tegula_graph::op::{Binary, Exact, Unary};
 
@@ -17,6 +17,13 @@ pub fn cast(x: &Tensor, dtype: DType) -> Result<Tensor> {
 /// The same bits as elements of another type of the same size.
 pub fn bitcast(x: &Tensor, dtype: DType) -> Result<Tensor> {
     apply(Op::Bitcast(dtype), &[x])
+}
+
+/// Runs a composition on floats of at least 32 bits, where its steps neither wrap nor overflow early.
+/// The result has the type of `x`, or `f32` if that is no float.
+pub(super) fn widened(x: &Tensor, compose: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
+    let result = compose(&cast(x, if x.dtype() == DType::F64 { DType::F64 } else { DType::F32 })?)?;
+    if x.dtype().is_float() { cast(&result, x.dtype()) } else { Ok(result) }
 }
 
 fn unary(function: Unary, x: &Tensor) -> Result<Tensor> {
@@ -85,22 +92,111 @@ pub fn leaky_relu(x: &Tensor, slope: f64) -> Result<Tensor> {
     on_floats(Unary::LeakyRelu(Exact(slope)), x)
 }
 
-/// Whether each element is infinite.
-pub fn isinf(x: &Tensor) -> Result<Tensor> {
-    eq(abs(x)?, f64::INFINITY)
+/// `x` where it is positive, and otherwise `alpha * (exp(x) - 1)`.
+pub fn elu(x: &Tensor, alpha: f64) -> Result<Tensor> {
+    widened(x, |x| where_(&gt(x, 0)?, x, mul(expm1(x)?, alpha)?))
 }
 
-fn binary(function: Binary, a: &ScalarOrTensor, b: &ScalarOrTensor, dtype: impl Fn(DType) -> DType) -> Result<Tensor> {
-    let dtype = dtype(a.meet(b).map_err(|error| error.context(function.name()))?);
+/// `x / 6 + 1 / 2`, clamped to `[0, 1]`.
+pub fn hardsigmoid(x: &Tensor) -> Result<Tensor> {
+    widened(x, |x| div(clamp(&add(x, 3)?, 0, 6)?, 6))
+}
+
+/// `x * hardsigmoid(x)`.
+pub fn hardswish(x: &Tensor) -> Result<Tensor> {
+    widened(x, |x| mul(x, hardsigmoid(x)?))
+}
+
+/// `x * x`.
+pub fn square(x: &Tensor) -> Result<Tensor> {
+    mul(x, x)
+}
+
+/// The logarithm to base 2.
+pub fn log2(x: &Tensor) -> Result<Tensor> {
+    logarithm(x, 2.0)
+}
+
+/// The logarithm to base 10.
+pub fn log10(x: &Tensor) -> Result<Tensor> {
+    logarithm(x, 10.0)
+}
+
+fn logarithm(x: &Tensor, base: f64) -> Result<Tensor> {
+    widened(x, |x| {
+        // The quotient can miss a whole number, which whoever rounds it down would notice.
+        let quotient = div(log(x)?, base.ln())?;
+        let whole = round(&quotient)?;
+        where_(&eq(pow(base, &whole)?, x)?, whole, quotient)
+    })
+}
+
+/// Whether each element is infinite.
+pub fn isinf(x: &Tensor) -> Result<Tensor> {
+    eq(on_floats(Unary::Abs, x)?, f64::INFINITY)
+}
+
+/// Whether each element is neither infinite nor NaN.
+pub fn isfinite(x: &Tensor) -> Result<Tensor> {
+    lt(on_floats(Unary::Abs, x)?, f64::INFINITY)
+}
+
+/// Replaces NaN by `nan`, and each infinity by the finite value nearest to it.
+pub fn nan_to_num(x: &Tensor, nan: f64) -> Result<Tensor> {
+    let highest = match x.dtype() {
+        DType::F16 => f16::MAX.into(),
+        DType::BF16 => bf16::MAX.into(),
+        DType::F32 => f32::MAX.into(),
+        DType::F64 => f64::MAX,
+        _ => return Ok(x.clone()),
+    };
+    where_(&isnan(x)?, nan, clamp(x, -highest, highest)?)
+}
+
+#[inline]
+fn meet(function: Binary, a: &ScalarOrTensor, b: &ScalarOrTensor) -> Result<DType> {
+    a.meet(b).map_err(|error| error.context(function.name()))
+}
+
+fn binary(function: Binary, a: &ScalarOrTensor, b: &ScalarOrTensor, dtype: DType) -> Result<Tensor> {
     apply(Op::Binary(function), &[&*a.to_tensor(dtype)?, &*b.to_tensor(dtype)?])
 }
 
+/// Whether this is a literal that an integer type would wrap, or that may lie outside the normal range of `f16`.
+#[inline]
+fn exceeds(operand: &ScalarOrTensor, dtype: DType) -> bool {
+    match (operand, dtype) {
+        (ScalarOrTensor::Scalar(value), DType::F16) => {
+            let size = value.to::<f64>().abs();
+            size.is_normal() && !(f16::MIN_POSITIVE.into()..=f16::MAX.into()).contains(&size)
+        }
+        (ScalarOrTensor::Scalar(value), _) => dtype.is_integer() && value.cast(dtype).to::<f64>() != value.to::<f64>(),
+        (ScalarOrTensor::Dim(_), DType::F16) => true,
+        _ => false,
+    }
+}
+
+/// Gives a result of type `dtype`, through a wider one where casting a literal first would spoil it.
+fn computed_for(dtype: DType, function: Binary, a: &ScalarOrTensor, b: &ScalarOrTensor) -> Result<Tensor> {
+    let needs_the_value = match function {
+        Binary::Add | Binary::Sub | Binary::And | Binary::Or | Binary::Xor => false,
+        Binary::Mul => dtype.is_float(),
+        _ => true,
+    };
+    if !(needs_the_value && (exceeds(a, dtype) || exceeds(b, dtype))) {
+        return binary(function, a, b, dtype);
+    }
+    ensure!(dtype.size() < 8, InvalidArgument, "{}: the literal does not fit in {dtype}", function.name());
+    cast(&computed_for(if dtype.is_float() { DType::F32 } else { DType::I64 }, function, a, b)?, dtype)
+}
+
 fn arithmetic(function: Binary, a: &ScalarOrTensor, b: &ScalarOrTensor) -> Result<Tensor> {
-    binary(function, a, b, |dtype| dtype)
+    computed_for(meet(function, a, b)?, function, a, b)
 }
 
 fn float_arithmetic(function: Binary, a: &ScalarOrTensor, b: &ScalarOrTensor) -> Result<Tensor> {
-    binary(function, a, b, |dtype| if dtype.is_float() { dtype } else { DType::F32 })
+    let dtype = meet(function, a, b)?;
+    computed_for(if dtype.is_float() { dtype } else { DType::F32 }, function, a, b)
 }
 
 fn truncated(function: Binary, a: &ScalarOrTensor, b: &ScalarOrTensor) -> Result<Tensor> {
@@ -109,13 +205,9 @@ fn truncated(function: Binary, a: &ScalarOrTensor, b: &ScalarOrTensor) -> Result
 
 /// An integer literal that the tensor's type cannot hold must not wrap before it is compared.
 fn comparison(function: Binary, a: &ScalarOrTensor, b: &ScalarOrTensor) -> Result<Tensor> {
-    binary(function, a, b, |dtype| {
-        let wraps = |operand: &ScalarOrTensor| match operand {
-            ScalarOrTensor::Scalar(value) => value.cast(dtype).to::<f64>() != value.to::<f64>(),
-            _ => false,
-        };
-        if dtype.is_integer() && (wraps(a) || wraps(b)) { DType::F64 } else { dtype }
-    })
+    let dtype = meet(function, a, b)?;
+    let wraps = dtype.is_integer() && (exceeds(a, dtype) || exceeds(b, dtype));
+    binary(function, a, b, if wraps { DType::F64 } else { dtype })
 }
 
 fn mirrored(function: Binary, a: &ScalarOrTensor, b: &ScalarOrTensor) -> Result<Tensor> {

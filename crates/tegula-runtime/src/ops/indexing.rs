@@ -6,7 +6,8 @@ use tegula_graph::Op;
 use super::axes::position;
 use super::shaping::from_start;
 use super::{
-    Reduction, add, broadcast_to, cast, flatten, ge, iota, le, minimum, mul, reshape, squeeze, sub, unsqueeze, where_,
+    Reduction, add, broadcast_to, cast, eq, flatten, ge, iota, le, minimum, mul, reshape, squeeze, sub, unsqueeze,
+    where_,
 };
 use crate::dispatch::{apply, apply_in_place};
 use crate::{Extents, ScalarOrTensor, Tensor};
@@ -28,6 +29,14 @@ pub fn index_select(x: &Tensor, axis: i64, indices: &Tensor) -> Result<Tensor> {
 /// The rows of `table` that `indices` name.
 pub fn embedding(indices: &Tensor, table: &Tensor) -> Result<Tensor> {
     index_select(table, 0, indices)
+}
+
+/// An `i64` tensor with a new last axis of `classes` positions, which is 1 at each index and 0 elsewhere.
+pub fn one_hot(indices: &Tensor, classes: impl Into<Dim>) -> Result<Tensor> {
+    let all = iota(classes)?;
+    // Looking each index up checks its range.
+    let chosen = index_select(&all, 0, &as_indices("one_hot", indices)?)?;
+    cast(&eq(unsqueeze(&chosen, -1)?, all)?, DType::I64)
 }
 
 /// Picks single elements: for axis 1, `result[i, j, k] = x[i, indices[i, j, k], k]`.
@@ -118,16 +127,17 @@ pub fn masked_fill<'a>(x: &Tensor, mask: &Tensor, value: impl Into<ScalarOrTenso
 }
 
 /// Column minus row, for the last two axes.
-fn diagonals(x: &Tensor) -> Result<Tensor> {
+fn diagonals(op: &str, x: &Tensor) -> Result<Tensor> {
+    ensure!(x.rank() >= 2, ShapeMismatch, "{op}: it takes matrices, not {}", x.tensor_type());
     sub(iota(x.dim(-1)?)?, unsqueeze(&iota(x.dim(-2)?)?, 1)?)
 }
 
 /// Zeroes each matrix above the given diagonal, 0 being the main one.
 pub fn tril(x: &Tensor, diagonal: impl Into<Dim>) -> Result<Tensor> {
-    where_(&le(diagonals(x)?, diagonal.into())?, x, false)
+    where_(&le(diagonals("tril", x)?, diagonal.into())?, x, false)
 }
 
 /// Zeroes each matrix below the given diagonal, 0 being the main one.
 pub fn triu(x: &Tensor, diagonal: impl Into<Dim>) -> Result<Tensor> {
-    where_(&ge(diagonals(x)?, diagonal.into())?, x, false)
+    where_(&ge(diagonals("triu", x)?, diagonal.into())?, x, false)
 }

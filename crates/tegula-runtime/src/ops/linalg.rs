@@ -29,6 +29,7 @@ pub fn linear(x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tens
 /// The exact `i32` product of two 8-bit matrices, each less its zero point.
 ///
 /// A zero point is one value, or one for each row of `a` or column of `b`.
+#[doc(hidden)]
 pub fn matmul_integer(a: &Tensor, b: &Tensor, a_zero: Option<&Tensor>, b_zero: Option<&Tensor>) -> Result<Tensor> {
     let zero_point = |x: &Tensor, zero: Option<&Tensor>| {
         let dtype = x.dtype();
@@ -56,6 +57,7 @@ pub fn matmul_integer(a: &Tensor, b: &Tensor, a_zero: Option<&Tensor>, b_zero: O
 
 /// Spreads the values of `x`, and 0, over the range of `u8`. Gives the codes, the scale and the zero point, such that
 /// `x` is close to `(codes - zero point) * scale`.
+#[doc(hidden)]
 pub fn dynamic_quantize(x: &Tensor) -> Result<(Tensor, Tensor, Tensor)> {
     let both = apply(Op::QuantizationOf, &[x])?;
     Ok((apply(Op::Quantize, &[x, &both])?, select(&both, 0, 0)?, cast(&select(&both, 0, 1)?, DType::U8)?))

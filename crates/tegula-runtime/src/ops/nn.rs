@@ -4,10 +4,11 @@ use tegula_core::{DType, Dim, Result, Shape, ensure};
 use tegula_graph::Op;
 use tegula_graph::op::{self, Exact, Norm};
 
-use super::axes::position;
+use super::axes::{along, position};
+use super::elementwise::widened;
 use super::{
-    add, amax, broadcast_to, cast, div, eq, exp, flatten, iota, le, log1p, matmul, mean, mul, reshape, rsqrt, sqrt,
-    sub, sum, transpose, unsqueeze, where_,
+    add, amax, broadcast_to, cast, div, eq, exp, flatten, iota, le, log1p, matmul, maximum, mean, mul, reshape, rsqrt,
+    sqrt, sub, sum, transpose, unsqueeze, vector_norm, where_,
 };
 use crate::dispatch::apply;
 use crate::{Tensor, shape};
@@ -23,9 +24,13 @@ pub fn log_softmax(x: &Tensor, axis: i64) -> Result<Tensor> {
 }
 
 fn softmax_along(name: &str, x: &Tensor, axis: i64, logarithm: bool) -> Result<Tensor> {
-    if position(name, x, axis)? + 1 != x.rank() {
-        return transpose(&softmax_along(name, &transpose(x, axis, -1)?, -1, logarithm)?, axis, -1);
-    }
+    along(name, x, axis, |x, axis| match axis + 1 == x.rank() {
+        true => softmax_of_rows(x, logarithm),
+        false => transpose(&softmax_of_rows(&transpose(x, axis as i64, -1)?, logarithm)?, axis as i64, -1),
+    })
+}
+
+fn softmax_of_rows(x: &Tensor, logarithm: bool) -> Result<Tensor> {
     if x.dtype() != DType::F64 {
         return apply(Op::Softmax { log: logarithm }, &[x]);
     }
@@ -40,6 +45,11 @@ fn softmax_along(name: &str, x: &Tensor, axis: i64, logarithm: bool) -> Result<T
     sub(shifted, log1p(&others)?)
 }
 
+/// Scales each vector along an axis to a Euclidean length of 1. A length below 1e-12 counts as that.
+pub fn normalize(x: &Tensor, axis: i64) -> Result<Tensor> {
+    widened(x, |x| div(x, maximum(vector_norm(x, 2.0, axis, true)?, 1e-12)?))
+}
+
 /// Brings the axes from `axis` on to mean 0 and variance 1, then applies `weight` and `bias`, which broadcast.
 pub fn layer_norm(
     x: &Tensor,
@@ -48,15 +58,15 @@ pub fn layer_norm(
     bias: Option<&Tensor>,
     epsilon: f64,
 ) -> Result<Tensor> {
-    normalize(x, position("layer_norm", x, axis)?, [weight, bias], epsilon, true)
+    standardize(x, position("layer_norm", x, axis)?, [weight, bias], epsilon, true)
 }
 
 /// Brings the axes from `axis` on to a mean square of 1, then applies `weight`, which broadcasts.
 pub fn rms_norm(x: &Tensor, axis: i64, weight: Option<&Tensor>, epsilon: f64) -> Result<Tensor> {
-    normalize(x, position("rms_norm", x, axis)?, [weight, None], epsilon, false)
+    standardize(x, position("rms_norm", x, axis)?, [weight, None], epsilon, false)
 }
 
-fn normalize(
+fn standardize(
     x: &Tensor,
     axis: usize,
     parameters: [Option<&Tensor>; 2],
@@ -66,7 +76,7 @@ fn normalize(
     let (shape, [weight, bias]) = (x.shape(), parameters);
     let norm = Norm { epsilon: Exact(epsilon as f32), centered, scale: false, bias: false };
     let normalized = if axis + 1 != shape.len() {
-        reshape(&normalize(&flatten(x, axis as i64, -1)?, axis, [None; 2], epsilon, centered)?, shape)?
+        reshape(&standardize(&flatten(x, axis as i64, -1)?, axis, [None; 2], epsilon, centered)?, shape)?
     } else if x.dtype() == DType::F64 {
         let deviation = if centered { sub(x, mean(x, -1, true)?)? } else { x.clone() };
         div(&deviation, sqrt(&add(mean(&mul(&deviation, &deviation)?, -1, true)?, epsilon)?)?)?

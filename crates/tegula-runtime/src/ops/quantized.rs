@@ -18,6 +18,7 @@ impl QuantizedWeights {
     /// `codes` is `u8[out, blocks, bytes of a block]`, where the first of two 4-bit codes is the low half of a byte.
     /// `scales` and `zero_points` are `[out, blocks]`; without the latter, each is the middle code, 128 or 8.
     /// With `round_inputs`, [`linear_quantized`] may round its input to 8 bits within each block, which is quicker.
+    #[doc(hidden)]
     pub fn from_codes(
         codes: &Tensor,
         scales: &Tensor,

@@ -4,7 +4,7 @@ use tegula_core::{Dim, Result, Shape, Sizes, ensure};
 use tegula_graph::Op;
 use tegula_graph::op::Padding;
 
-use super::axes::{Axes, position, positions};
+use super::axes::{Axes, names_a_scalar, position, positions};
 use super::{abs, add, cast, clamp, index_select, iota, mul, remainder, sub};
 use crate::dispatch::apply;
 use crate::{Extents, ScalarOrTensor, Tensor};
@@ -14,9 +14,13 @@ pub fn reshape(x: &Tensor, shape: impl Into<Extents>) -> Result<Tensor> {
     apply(Op::Reshape(shape.into().resolve("reshape")?), &[x])
 }
 
-/// Repeats axes of extent 1, and adds leading axes, to reach the shape.
+/// Repeats axes of extent 1, and adds leading axes, to reach the shape. A literal -1 keeps an axis as it is.
 pub fn broadcast_to(x: &Tensor, shape: impl Into<Extents>) -> Result<Tensor> {
-    apply(Op::Broadcast(shape.into().resolve("broadcast_to")?), &[x])
+    let mut shape = shape.into().resolve("broadcast_to")?;
+    for (wanted, own) in shape.iter_mut().rev().zip(x.shape().iter().rev()).filter(|(wanted, _)| **wanted == -1) {
+        *wanted = own.clone();
+    }
+    apply(Op::Broadcast(shape), &[x])
 }
 
 /// The same values, row-major in memory. No op needs this for its result.
@@ -31,6 +35,9 @@ pub fn permute(x: &Tensor, order: impl Axes) -> Result<Tensor> {
 
 /// Swaps two axes.
 pub fn transpose(x: &Tensor, first: i64, second: i64) -> Result<Tensor> {
+    if names_a_scalar(x.rank(), first) && names_a_scalar(x.rank(), second) {
+        return Ok(x.clone());
+    }
     let mut order: Sizes = (0..x.rank()).collect();
     order.swap(position("transpose", x, first)?, position("transpose", x, second)?);
     apply(Op::Permute(order), &[x])
@@ -157,10 +164,20 @@ pub fn tile(x: &Tensor, repeats: impl Into<Extents>) -> Result<Tensor> {
         "tile: {repeats} is not one count for each axis of {}",
         x.shape()
     );
+    let negative = repeats.iter().any(|count| *count.bounds().end() < 0);
+    ensure!(!negative, NegativeExtent, "tile: {repeats} has a negative count");
     (0..).zip(repeats.iter()).filter(|(_, count)| **count != 1).try_fold(x.clone(), |x, (axis, count)| {
         let spread = unsqueeze(&x, axis)?;
         flatten(&broadcast_to(&spread, spread.shape().with(axis as usize, count))?, axis, axis + 1)
     })
+}
+
+/// Repeats each position of an axis `count` times, with the copies side by side.
+pub fn repeat_interleave(x: &Tensor, axis: i64, count: impl Into<Dim>) -> Result<Tensor> {
+    let (axis, count) = (position("repeat_interleave", x, axis)? as i64, count.into());
+    ensure!(*count.bounds().end() >= 0, NegativeExtent, "repeat_interleave: the count {count} is negative");
+    let spread = unsqueeze(x, axis + 1)?;
+    flatten(&broadcast_to(&spread, spread.shape().with(axis as usize + 1, count))?, axis, axis + 1)
 }
 
 /// Joins tensors along an axis that they have.

@@ -14,6 +14,7 @@ pub trait TensorIndex {
 
 impl Tensor {
     /// Indexes the leading axes: `x.i((.., -1, 2..5))`. Negative numbers count from the end, and ranges are clamped.
+    /// Each tensor picks along its own axis, as in [`ops::index_select`]; [`ops::index`] pairs them up.
     pub fn i(&self, index: impl TensorIndex) -> Result<Tensor> {
         index.apply(self, &mut 0)
     }

@@ -88,10 +88,16 @@ impl Tensor {
     }
 
     /// As [`ops::full`], for a literal shape and value.
-    pub fn full(shape: impl Into<Shape>, value: impl Into<Scalar>, placement: impl Into<Placement>) -> Result<Tensor> {
-        let shape = shape.into();
-        let is_literal = shape.iter().all(|extent| extent.as_i64().is_some() || *extent == Dim::UNDEFINED);
-        ensure!(is_literal, InvalidArgument, "Tensor::full takes a literal shape, not {shape}: use ops::full");
+    pub fn full(
+        shape: impl Into<Extents>,
+        value: impl Into<Scalar>,
+        placement: impl Into<Placement>,
+    ) -> Result<Tensor> {
+        let extents = shape.into();
+        let (has_tensor, shape) = (extents.has_tensor, extents.resolve("Tensor::full")?);
+        let is_literal =
+            !has_tensor && shape.iter().all(|extent| extent.as_i64().is_some() || *extent == Dim::UNDEFINED);
+        ensure!(is_literal, InvalidArgument, "Tensor::full: the shape {shape} is not made of literals: use ops::full");
         ops::full(shape, value.into(), placement)
     }
 

@@ -5,5 +5,6 @@ mod fusion;
 mod kernels;
 mod ops;
 mod programs;
+mod streams;
 mod support;
 mod tracing;

@@ -1,6 +1,6 @@
 //! The meaning of each op, on values worked out by hand.
 
-use tegula::ops::{self, AttentionOptions, PadMode, Reduction, Window};
+use tegula::ops::{self, AttentionOptions, Interpolation, PadMode, Reduction, Window};
 use tegula::{DType, Result, ScalarOrTensor, Tensor, shape};
 
 use crate::support::{assert_close, code, tensor, values, vector};
@@ -23,6 +23,12 @@ fn creation() {
     is(ops::linspace(1.0, 2.0, 3, DType::F32), &[3], [1.0, 1.5, 2.0]);
     is(ops::eye(2, 3, DType::U8), &[2, 3], [1, 0, 0, 0, 1, 0]);
     is(ops::full_like(&vector(&[1, 2]), 2.9), &[2], [2, 2]);
+    is(ops::zeros_like(&vector(&[7])), &[1], [0]);
+    is(ops::ones_like(&vector(&[7])), &[1], [1]);
+    assert_eq!(ops::empty_like(&vector(&[7_u8])).unwrap().tensor_type().to_string(), "u8[1]");
+    is(ops::one_hot(&vector(&[2, 0]), 3), &[2, 3], [0, 0, 1, 1, 0, 0]);
+    is(Tensor::full(shape![], 2, DType::U8), &[], [2]);
+    assert_eq!(code(Tensor::full(shape![Tensor::scalar(2)], 0, DType::U8)), "INVALID_ARGUMENT");
     assert_eq!(code(ops::arange(0, 1, 0, DType::I64)), "INVALID_ARGUMENT");
 }
 
@@ -49,6 +55,51 @@ fn operands_meet_in_one_type() {
     is(ops::eq(&bytes, -56), &[1], [0]);
     assert_eq!(code(vector(&[1_u64]) + vector(&[1_i8])), "DTYPE_MISMATCH");
     assert_eq!((vector(&[i64::MAX - 1]) + 1).unwrap().to_vec::<i64>().unwrap(), [i64::MAX]);
+}
+
+#[test]
+fn a_literal_beyond_the_type_keeps_its_value_until_the_result() {
+    let bytes = vector(&[0_u8, 200]);
+    is(ops::clamp(&bytes, -1, 256), &[2], [0, 200]);
+    is(&bytes % 256, &[2], [0, 200]);
+    is(ops::floor_divide(&bytes, 300), &[2], [0, 0]);
+    is(ops::shift_right(&bytes, 256), &[2], [0, 0]);
+    is(&bytes + 300, &[2], [44, 244]);
+    assert_eq!(code(ops::maximum(vector(&[1_u64]), -1)), "INVALID_ARGUMENT");
+    let half = vector(&[1024.0_f32]).cast(DType::F16).unwrap();
+    is(&half / 131_072, &[1], [1.0 / 128.0]);
+    assert_eq!([(&bytes % 256).unwrap().dtype(), (&half * 1e-7).unwrap().dtype()], [DType::U8, DType::F16]);
+}
+
+#[test]
+fn compositions_do_not_wrap_or_overflow_on_the_way() {
+    let halves = |values: &[f32]| vector(values).cast(DType::F16).unwrap();
+    is(ops::var(&halves(&[256.0, -256.0, 0.0, 0.0]), 0, 0, false), &[], [32_768]);
+    is(ops::vector_norm(&halves(&[300.0, 400.0]), 2.0, 0, false), &[], [500]);
+    is(ops::logsumexp(&vector(&[1_u8, 2]), 0, false), &[], [2.3132617]);
+    for large in [halves(&[60_000.0; 2]), vector(&[200_u8; 2])] {
+        let mean = ops::avg_pool(&large.reshape([1, 1, 2]).unwrap(), [2], &Window::default(), true);
+        is(mean, &[1, 1, 1], [values(&large)[0]]);
+    }
+}
+
+#[test]
+fn composed_functions() {
+    let x = vector(&[-4.0_f32, -1.0, 2.0]);
+    is(ops::elu(&x, 2.0), &[3], [-1.9633687, -1.2642411, 2.0]);
+    is(ops::hardswish(&x), &[3], [0.0, -1.0 / 3.0, 5.0 / 3.0]);
+    is(ops::std(&x, .., 1, false), &[], [3]);
+    for (order, expected) in [(1.0, 7.0), (3.0, 73_f64.cbrt()), (f64::INFINITY, 4.0)] {
+        is(ops::vector_norm(&x, order, 0, true), &[1], [expected]);
+    }
+    is(ops::normalize(&tensor(&[3.0_f32, 0.0, 4.0, 0.0], &[2, 2]), 0), &[2, 2], [0.6, 0.0, 0.8, 0.0]);
+    let powers = vector(&Vec::from_iter((0..100).map(|power| 2_f32.powi(power))));
+    assert_eq!(values(&ops::log2(&powers).unwrap()), Vec::from_iter((0..100).map(f64::from)));
+    is(ops::log10(&vector(&[1000, 2, 0, -1])), &[4], [3.0, 2_f64.log10(), f64::NEG_INFINITY, f64::NAN]);
+    let odd = vector(&[f32::NAN, f32::NEG_INFINITY, 1.0]);
+    is(ops::isfinite(&odd), &[3], [0, 0, 1]);
+    is(ops::isinf(&vector(&[true])), &[1], [0]);
+    is(ops::nan_to_num(&odd, 7.0), &[3], [7.0, f32::MIN, 1.0]);
 }
 
 #[test]
@@ -114,6 +165,9 @@ fn shaping() {
     is(ops::cat(&[&row, &vector(&[7_u8])], 0), &[4], [0, 1, 2, 7]);
     is(ops::stack(&[&row, &row], -1), &[3, 2], [0, 0, 1, 1, 2, 2]);
     is(ops::tile(&counting(&[1, 2]), [2, 2]), &[2, 4], [0, 1, 0, 1, 0, 1, 0, 1]);
+    is(ops::repeat_interleave(&row, -1, 2), &[6], [0, 0, 1, 1, 2, 2]);
+    is(row.broadcast_to([2, -1]), &[2, 3], [0, 1, 2, 0, 1, 2]);
+    assert_eq!([ops::tile(&row, [-1]), ops::repeat_interleave(&row, 0, -1)].map(code), ["NEGATIVE_EXTENT"; 2]);
     is(ops::flip(&x, ..), &[2, 3], [5, 4, 3, 2, 1, 0]);
     is(ops::roll(&row, 0, 1), &[3], [2, 0, 1]);
     is(Ok(ops::split(&x, 1, [1, 2]).unwrap().remove(1)), &[2, 2], [1, 2, 4, 5]);
@@ -137,6 +191,10 @@ fn reducing_scanning_and_sorting() {
     is(ops::all(&x, 1, false), &[2], [1, 0]);
     is(x.argmax(1, false), &[2], [0, 1]);
     is(ops::argmin(&vector(&[1.0, f32::NAN, 0.0]), 0, true), &[1], [1]);
+    let ((greatest, _), (_, least_at)) = (ops::max(&x, 1, false).unwrap(), ops::min(&x, 1, true).unwrap());
+    is(Ok(greatest), &[2], [3, 5]);
+    is(Ok(least_at), &[2, 1], [1, 0]);
+    is(ops::argsort(&x, 0, false), &[2, 3], [1, 0, 1, 0, 1, 0]);
     is(ops::cumsum(&x, 0), &[2, 3], [3, 1, 3, 3, 6, 5]);
     is(ops::logsumexp(&vector(&[1000.0, 1000.0]), 0, false), &[], [1000.0 + 2_f64.ln()]);
     is(Ok(ops::sort(&x, 1, true).unwrap().1), &[2, 3], [0, 2, 1, 1, 2, 0]);
@@ -173,6 +231,36 @@ fn products_windows_and_norms() {
     is(ops::attention(&zeros, &x, &x, &options.clone().causal(0)), &[2, 3], [0.0, 1.0, 2.0, 1.5, 2.5, 3.5]);
     let mask = tensor(&[false, false, false, true], &[2, 2]);
     is(ops::attention(&zeros, &x, &x, &options.mask(&mask)), &[2, 3], [0, 0, 0, 3, 4, 5]);
+}
+
+#[test]
+fn einstein_summation() {
+    let (x, square) = (counting(&[2, 3]), counting(&[2, 2]));
+    is(ops::einsum("ij, kj -> ik", &[&x, &x]), &[2, 2], [5, 14, 14, 50]);
+    is(ops::einsum("...ii", &[&square]), &[], [3]);
+    let wrong =
+        [ops::einsum("ii", &[&x]), ops::einsum("ij,jk", &[&x]), ops::einsum("i,i", &[counting(&[1]), vector(&[1])])];
+    assert_eq!(wrong.map(code), ["SHAPE_MISMATCH", "INVALID_ARGUMENT", "DTYPE_MISMATCH"]);
+}
+
+#[test]
+fn resizing() {
+    let (row, image) = (vector(&[0.0_f32, 1.0, 4.0, 9.0, 16.0]), counting(&[1, 2, 3]));
+    is(ops::interpolate(&row, [7], Interpolation::Nearest), &[7], [0, 0, 1, 4, 4, 9, 16]);
+    is(ops::interpolate(&row, [3], Interpolation::Linear), &[3], [1.0 / 3.0, 4.0, 41.0 / 3.0]);
+    is(ops::interpolate(&row, [3], Interpolation::LinearAlignCorners), &[3], [0, 4, 16]);
+    is(ops::interpolate(&image, [3, 2], Interpolation::Linear), &[1, 3, 2], [0.25, 1.75, 1.75, 3.25, 3.25, 4.75]);
+    is(ops::adaptive_avg_pool(&row, [3]), &[3], [0.5, 14.0 / 3.0, 12.5]);
+    is(ops::adaptive_avg_pool(&row, [7]), &[7], [0.0, 0.5, 2.5, 4.0, 6.5, 12.5, 16.0]);
+    is(ops::adaptive_avg_pool(&image, [1, 2]), &[1, 1, 2], [2, 3]);
+    is(ops::adaptive_avg_pool(&row, [0]), &[0], [0; 0]);
+    assert_eq!(code(ops::interpolate(&row, [-2], Interpolation::Linear)), "NEGATIVE_EXTENT");
+
+    let spec = tegula::TensorSpec::new("x", DType::F32, shape!["n"]);
+    crate::support::check_all_ways(&[spec], &[vec![row], vec![counting(&[1])]], &|x| {
+        let doubled = ops::interpolate(&x[0], [x[0].dim(0)? * 2], Interpolation::Linear)?;
+        Ok(vec![ops::adaptive_avg_pool(&doubled, [3])?, doubled])
+    });
 }
 
 #[test]
@@ -216,6 +304,14 @@ fn zero_extents_and_rank_zero_work() {
             is(result, &[], [3]);
         }
         is(ops::nonzero(&scalar), &[1, 0], [0; 0]);
+        let (sorted, top) =
+            (ops::sort(&scalar, 0, true).map(|it| it.0), ops::topk(&scalar, 1, -1, true).map(|it| it.0));
+        for along_it in [scalar.sum(0, false), ops::cumsum(&scalar, -1), scalar.transpose(0, -1), sorted, top] {
+            is(along_it, &[], [3]);
+        }
+        is(scalar.softmax(0), &[], [1]);
+        is(scalar.argmax(-1, false), &[], [0]);
+        assert_eq!(code(scalar.softmax(1)), "AXIS_OUT_OF_RANGE");
     }
 }
 

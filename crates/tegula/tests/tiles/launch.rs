@@ -87,6 +87,7 @@ fn a_failed_launch_keeps_its_tensors() -> Result<()> {
     let codes = [
         (swap_components(&mut points).launch([-1]), "NEGATIVE_EXTENT"),
         (swap_components(&mut points).launch([1_i64 << 40]), "SIZE_OVERFLOW"),
+        (swap_components(&mut points).launch([u64::MAX]), "SIZE_OVERFLOW"),
         (swap_components(&mut points).launch([tegula::Dim::from("n")]), "UNBOUND_SYMBOL"),
         (swap_components(&mut points).launch_tiled([1], 0), "INVALID_ARGUMENT"),
         (swap_components(&mut counting(1, 3)?).launch([1]), "SHAPE_MISMATCH"),
