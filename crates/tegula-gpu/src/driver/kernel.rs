@@ -22,6 +22,7 @@ use crate::lower::{Plan, Role, Target, Variant, lower};
 const BINDING_ALIGNMENT: usize = 256;
 /// A launch whose tiles overflow shared memory runs as many blocks at a time as fit in this.
 const SCRATCH_BYTES: usize = 32 << 20;
+const COMPILER_STACK_BYTES: usize = 64 << 20;
 
 /// A tile program that can be launched on any GPU, at any size. A clone shares what has been compiled.
 #[derive(Clone)]
@@ -99,11 +100,18 @@ impl Kernel {
         if let Some((.., compiled)) = known.iter().find(|known| known.0 == device && known.1 == variant) {
             return Ok(compiled.clone());
         }
-        let block = lower(self.program(), self.0.schedule, gpu.driver.target(), &variant);
-        let block = block.map_err(|error| error.context(format_args!("on {device}")))?;
-        let module = gpu.driver.compile(&block)?;
+        let compile = || {
+            let block = lower(self.program(), self.0.schedule, gpu.driver.target(), &variant);
+            let block = block.map_err(|error| error.context(format_args!("on {device}")))?;
+            gpu.driver.compile(&block).map(|module| (block.plan, module))
+        };
+        // Compilers recurse deeply, and the caller's stack may be of any size.
+        let (plan, module) = std::thread::scope(|scope| {
+            let compiler = std::thread::Builder::new().stack_size(COMPILER_STACK_BYTES).spawn_scoped(scope, compile)?;
+            compiler.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })?;
         Count::Compilation.record();
-        let compiled = Arc::new(Compiled { id: IDS.fetch_add(1, Relaxed), plan: block.plan, module });
+        let compiled = Arc::new(Compiled { id: IDS.fetch_add(1, Relaxed), plan, module });
         known.push((device, variant, compiled.clone()));
         Ok(compiled)
     }

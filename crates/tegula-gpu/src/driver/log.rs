@@ -106,6 +106,9 @@ impl Drop for Log {
     fn drop(&mut self) {
         // Queued kernels may still write here. Nobody is left to hear of their faults.
         _ = self.drain(&mut |line| println!("{line}"));
+        if self.state.get_mut().memory.is_some() {
+            _ = self.queue.synchronize();
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! CUDA C++ that needs no header.
 
 use tegula_core::{DType, Scalar};
-use tegula_tile::ir::{Binary, Unary};
+use tegula_tile::ir::{Binary, Compare, Unary};
 
 use super::{Dialect, body, expression, function, heading, name, symbol};
 use crate::lower::Block;
@@ -79,6 +79,10 @@ impl Dialect for Cuda<'_> {
             Node::Load(place) => format!("{dtype}({})", self.cell(place)),
             node => unreachable!("{node:?} is common to the dialects"),
         }
+    }
+
+    fn comparison(&self, _: Compare, symbol: &str, a: &Expr, b: &Expr) -> String {
+        format!("({} {symbol} {})", self.show(a), self.show(b))
     }
 
     fn statement(&self, statement: &Stmt) -> (String, &'static str) {

@@ -15,6 +15,8 @@ trait Dialect {
     /// Any expression but those that [`expression`] prints itself.
     fn expression(&self, expr: &Expr) -> String;
 
+    fn comparison(&self, op: Compare, symbol: &str, a: &Expr, b: &Expr) -> String;
+
     /// One line, or for a statement with a body, what stands before its opening brace and after its closing one.
     fn statement(&self, statement: &Stmt) -> (String, &'static str);
 }
@@ -30,8 +32,6 @@ fn expression(dialect: &dyn Dialect, expr: &Expr) -> String {
         Node::Slot(var, slot) => format!("{}[{}]", name(*var), show(slot)),
         Node::Lane => "lane".into(),
         Node::Block => "block".into(),
-        // Some shader compilers take `!=` to be false for NaN.
-        Node::Compare(Compare::Ne, a, b) if a.dtype.is_float() => format!("!({} == {})", show(a), show(b)),
         Node::Compare(op, a, b) => {
             let symbol = match op {
                 Compare::Eq => "==",
@@ -41,7 +41,7 @@ fn expression(dialect: &dyn Dialect, expr: &Expr) -> String {
                 Compare::Gt => ">",
                 Compare::Ge => ">=",
             };
-            format!("({} {symbol} {})", show(a), show(b))
+            dialect.comparison(*op, symbol, a, b)
         }
         _ => dialect.expression(expr),
     }

@@ -20,6 +20,8 @@ fn quiet_nan_$F() -> $F { return bits_as_$F(~u$W(0) >> 1u); }
 // By its bits, since a compiler may assume that there are no NaNs.
 fn is_nan_$F(x: $F) -> bool { return (bitcast<u$W>(x) << 1u) > (bitcast<u$W>(infinity_$F()) << 1u); }
 
+fn ordered_$F(a: $F, b: $F) -> bool { return !(is_nan_$F(a) | is_nan_$F(b)); }
+
 fn sign_bit_$F(x: $F) -> bool { return (bitcast<u$W>(x) >> ($Wu - 1u)) != u$W(0); }
 
 fn copy_sign_$F(x: $F, of_sign: $F) -> $F {
@@ -47,9 +49,9 @@ fn to_bf16(x: f32) -> u32 {
   return select((bits + 0x7fffu + ((bits >> 16u) & 1u)) >> 16u, (bits >> 16u) | 0x40u, is_nan_f32(x));
 }
 
-fn op_min_$F(a: $F, b: $F) -> $F { return select(a, b, is_nan_$F(a) | (b < a)); }
+fn op_min_$F(a: $F, b: $F) -> $F { return select(a, b, is_nan_$F(a) | (!is_nan_$F(b) & (b < a))); }
 
-fn op_max_$F(a: $F, b: $F) -> $F { return select(a, b, is_nan_$F(a) | (b > a)); }
+fn op_max_$F(a: $F, b: $F) -> $F { return select(a, b, is_nan_$F(a) | (!is_nan_$F(b) & (b > a))); }
 
 fn op_round_$F(x: $F) -> $F {
   let whole = trunc(x);
@@ -100,9 +102,10 @@ fn split_ln_$F(x: $F) -> vec2<$F> {
   if (x == 0.0) { return vec2(-infinity_$F()); }
   if (x == infinity_$F()) { return vec2(x); }
   let digits = select(23u, 52u, $W == 64);
+  let least = $F(0.7071067811865476);
   let tiny = x < 0x1p-100;
   let bits = bitcast<u$W>(select(x, x * 0x1p100, tiny));
-  let power = bitcast<i$W>(bits - bitcast<u$W>(sqrt($F(0.5)))) >> digits;
+  let power = bitcast<i$W>(bits - bitcast<u$W>(least)) >> digits;
   let rest = bitcast<$F>(bits - (bitcast<u$W>(power) << digits));
   let s = (rest - 1.0) / (rest + 1.0);
   var sum = $F(0);

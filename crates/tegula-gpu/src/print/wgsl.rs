@@ -1,7 +1,7 @@
 //! WGSL, with wgpu's 64-bit types where a kernel has them.
 
 use tegula_core::{DType, Scalar};
-use tegula_tile::ir::{Binary, Unary};
+use tegula_tile::ir::{Binary, Compare, Unary};
 
 use super::{Dialect, body, expression, function, heading, name, symbol, unsigned};
 use crate::lower::code::{Expr, Node, Place, Stmt};
@@ -10,7 +10,7 @@ use crate::lower::{Binding, Block};
 /// Binding 0 holds the words, and the pages of the kernel's bindings follow in order.
 pub fn print(block: &Block) -> String {
     let plan = &block.plan;
-    let mut out = heading(block);
+    let mut out = String::new();
     out += &format!("@group(0) @binding(0) var<uniform> args: array<vec4<u32>, {}>;\n", plan.words.div_ceil(4));
     if plan.shared_bytes > 0 {
         out += &format!("var<workgroup> tiles: array<u32, {}>;\n", plan.shared_bytes / 4);
@@ -29,7 +29,8 @@ pub fn print(block: &Block) -> String {
     out += "fn main(@builtin(local_invocation_index) lane: u32, @builtin(workgroup_id) group: vec3<u32>) {\n";
     out += "  let block = group.x;\n";
     body(&Wgsl(block), &block.body, 1, &mut out);
-    with_prelude(out + "}\n")
+    let out = with_prelude(out + "}\n");
+    heading(block) + if out.contains("f64") { "enable wgpu_f64;\n" } else { "" } + &out
 }
 
 /// The functions that reach a binding's words by byte address, on whichever page.
@@ -135,6 +136,16 @@ impl Dialect for Wgsl<'_> {
                 (None, address) => format!("tiles[{address} / 4u]"),
             },
             node => unreachable!("{node:?} is common to the dialects"),
+        }
+    }
+
+    /// A shader compiler may assume that there are no NaNs, so they are tested for apart.
+    fn comparison(&self, op: Compare, symbol: &str, a: &Expr, b: &Expr) -> String {
+        let (dtype, a, b) = (a.dtype, self.show(a), self.show(b));
+        match op {
+            _ if !dtype.is_float() => format!("({a} {symbol} {b})"),
+            Compare::Ne => format!("(({a} != {b}) | !ordered_{dtype}({a}, {b}))"),
+            _ => format!("(({a} {symbol} {b}) & ordered_{dtype}({a}, {b}))"),
         }
     }
 

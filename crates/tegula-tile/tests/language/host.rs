@@ -69,7 +69,7 @@ impl Tensor {
     }
 
     /// The two copies may sum in different orders, so floats agree to within rounding at the scale of the largest.
-    fn assert_agrees(&self, interpreted: &Tensor) {
+    pub fn assert_agrees(&self, interpreted: &Tensor) {
         let epsilon = match self.dtype {
             DType::F64 => f64::EPSILON,
             DType::F32 => f32::EPSILON.into(),

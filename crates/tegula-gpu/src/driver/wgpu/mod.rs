@@ -190,11 +190,13 @@ impl Driver for Wgpu {
         let entries: Vec<_> = (0..=block.plan.bindings.iter().map(|binding| binding.pages).sum()).map(entry).collect();
         let (label, source) = (Some(block.plan.name), wgpu::ShaderSource::Wgsl(self.print(block).into()));
         let checks = wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..wgpu::ShaderRuntimeChecks::checked() };
+        let mut messages = vec![];
         let module = self.context.catching(|device| {
             // SAFETY: accesses are still checked. Only the counter that guards each loop against running for ever is
             // left out, because it stops unrolling; a kernel that never ends hangs the device either way.
             let module =
                 unsafe { device.create_shader_module_trusted(wgpu::ShaderModuleDescriptor { label, source }, checks) };
+            messages = block_on(module.get_compilation_info()).messages;
             let layout = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label, entries: &entries });
             let layouts =
                 wgpu::PipelineLayoutDescriptor { label, bind_group_layouts: &[Some(&layout)], immediate_size: 0 };
@@ -212,7 +214,7 @@ impl Driver for Wgpu {
             });
             Module { pipeline, layout }
         });
-        module.map(Handle::new)
+        module.map(Handle::new).map_err(|error| messages.iter().fold(error, |error, said| error.context(&said.message)))
     }
 
     fn queue(&self) -> Result<Arc<dyn Queue>> {

@@ -1,0 +1,43 @@
+//! The drivers and the lowering, on every GPU that `testing::gpus` names. The tile language's own suite runs here too.
+#![cfg(any(feature = "cuda", feature = "wgpu"))]
+
+// Generated code needs `tegula::tile` and `tegula::Tensor`.
+extern crate self as tegula;
+
+mod launch;
+mod lowering;
+mod streams;
+
+#[path = "../../../tegula-tile/tests/language/algorithms.rs"]
+mod algorithms;
+#[path = "../../../tegula-tile/tests/language/arrays.rs"]
+mod arrays;
+#[path = "../../../tegula-tile/tests/language/control.rs"]
+mod control;
+#[path = "../../../tegula-tile/tests/language/faults.rs"]
+mod faults;
+#[expect(dead_code, reason = "`launch` has shorthands of its own")]
+#[path = "../../../tegula-tile/tests/language/host.rs"]
+mod host;
+#[path = "../../../tegula-tile/tests/language/interpreter.rs"]
+mod interpreter;
+#[path = "../../../tegula-tile/tests/language/values.rs"]
+mod values;
+#[path = "../../../tegula-tile/tests/language/warp.rs"]
+mod warp;
+
+pub use host::Tensor;
+
+pub mod tile {
+    pub use tegula_tile::language::*;
+
+    pub use crate::launch::Launch;
+}
+
+mod prelude {
+    pub use tegula_core::{DType, Element, f16};
+    pub use tegula_tile::{func, kernel};
+
+    pub use crate::Tensor;
+    pub use crate::tile::{self, *};
+}

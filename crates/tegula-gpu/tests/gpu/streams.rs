@@ -1,0 +1,180 @@
+//! Memory, streams, copies and launches, through the driver's API.
+
+use tegula_core::{Layout, Scalar, Status};
+use tegula_device::Device;
+use tegula_gpu::driver::{Arg, Buffer, Gemm, Gpu, Kernel, Matrices, Stream};
+use tegula_gpu::testing::{gpus, skip};
+use tegula_tile::Schedule;
+
+use crate::launch::{download, upload};
+use crate::prelude::*;
+
+#[kernel]
+fn add(amount: i32, from: &Array<i32, 1>, to: &mut Array<i32, 1>) {
+    let [i] = tile::position();
+    to[i] = from[i] + amount;
+}
+
+fn adder() -> Kernel {
+    Kernel::of(add(0, &Tensor::of(&[0]), &mut Tensor::of(&[0])).0.kernel, Schedule::Elements).unwrap()
+}
+
+fn queue_add(stream: &Stream, amount: i64, from: &Buffer, to: &Buffer, threads: usize) {
+    let layout = Layout::contiguous(&[from.len() / 4]);
+    let args = [Arg::Value(&[Scalar::Int(amount)]), Arg::Array(from, &layout), Arg::Array(to, &layout)];
+    stream.launch(&adder(), &[threads], &args).unwrap();
+}
+
+fn numbers(stream: &Stream, values: &[i32]) -> Buffer {
+    upload(stream, bytemuck::cast_slice(values))
+}
+
+fn two_streams() -> impl Iterator<Item = (Stream, Stream)> {
+    gpus().into_iter().map(|gpu| (gpu.new_stream().unwrap(), gpu.new_stream().unwrap()))
+}
+
+#[test]
+fn copies_take_any_offset_and_length() {
+    for (stream, _) in two_streams() {
+        let mut model: Vec<u8> = (0..41).collect();
+        let buffer = upload(&stream, &model);
+        for (to, from, len) in [(0, 8, 16), (1, 6, 7), (36, 4, 5), (3, 3, 0), (2, 0, 30)] {
+            stream.copy(&buffer, to, &buffer, from, len).unwrap();
+            model.copy_within(from..from + len, to);
+            stream.upload(&buffer, from + 1, &[200, 201, 202]).unwrap();
+            model[from + 1..][..3].copy_from_slice(&[200, 201, 202]);
+            let mut part = [0; 38];
+            stream.download(&buffer, 3, &mut part).unwrap();
+            assert_eq!(part, model[3..]);
+        }
+        assert_eq!(stream.upload(&buffer, 40, &[0; 2]).unwrap_err().status(), Status::InvalidArgument);
+    }
+}
+
+#[test]
+fn streams_that_share_a_buffer_are_ordered() {
+    for (first, second) in two_streams() {
+        let (a, b) = (numbers(&first, &[1, 2]), numbers(&first, &[0, 0]));
+        queue_add(&second, 10, &a, &b, 2);
+        queue_add(&first, 100, &a, &a, 2);
+        assert_eq!(download::<i32>(&first, &a), [101, 102]);
+        assert_eq!(download::<i32>(&first, &b), [11, 12]);
+
+        queue_add(&second, 1, &a, &b, 2);
+        drop(a);
+        let perhaps_the_same = numbers(&first, &[7, 7]);
+        assert_eq!(download::<i32>(&first, &perhaps_the_same), [7, 7]);
+        let event = second.record().unwrap();
+        first.wait(&event).unwrap();
+        first.synchronize().unwrap();
+        assert!(event.is_done());
+        assert_eq!(download::<i32>(&second, &b), [102, 103]);
+    }
+}
+
+#[test]
+fn pinned_memory_never_races_with_its_copies() {
+    for (first, second) in two_streams() {
+        let (pinned, buffer) = (first.gpu().pinned(8).unwrap(), first.allocate(8).unwrap());
+        pinned.write(|bytes| bytes.fill(1)).unwrap();
+        first.upload_pinned(&buffer, 0, &pinned, 0..8).unwrap();
+        pinned.write(|bytes| bytes.fill(2)).unwrap();
+        second.download_pinned(&buffer, 0, &pinned, 2..5).unwrap();
+        assert_eq!(pinned.read(<[u8]>::to_vec).unwrap(), [2, 2, 1, 1, 1, 2, 2, 2]);
+    }
+}
+
+#[test]
+fn a_fault_reaches_whoever_reads_its_result_once() {
+    for (first, second) in two_streams() {
+        let a = numbers(&first, &[1, 2]);
+        queue_add(&first, 1, &a, &a, 300);
+        let error = second.download(&a, 0, &mut [0; 8]).unwrap_err();
+        assert_eq!(error.code_name(), "INDEX_OUT_OF_RANGE");
+        assert!(error.to_string().starts_with("kernel `add`: ") && error.to_string().contains("index 2 "), "{error}");
+        queue_add(&first, 1, &a, &a, 2);
+        assert_eq!(download::<i32>(&first, &a), [3, 4]);
+    }
+}
+
+#[test]
+fn a_replay_works_on_what_its_buffers_hold_now() {
+    for (stream, _) in two_streams() {
+        let (input, output) = (numbers(&stream, &[1, 2]), numbers(&stream, &[0, 0]));
+        let work = || {
+            let between = stream.allocate(8)?;
+            queue_add(&stream, 10, &input, &between, 2);
+            stream.copy(&output, 0, &between, 0, 8)
+        };
+        let replay = stream.capture(work).unwrap().1.unwrap();
+        assert_eq!(download::<i32>(&stream, &output), [11, 12]);
+        stream.upload(&input, 0, bytemuck::cast_slice(&[5, 6])).unwrap();
+        stream.replay(&replay).unwrap();
+        assert_eq!(download::<i32>(&stream, &output), [15, 16]);
+        assert!(stream.capture(|| work().and_then(|()| stream.synchronize())).unwrap().1.is_none());
+    }
+}
+
+#[test]
+fn arrays_and_grids_may_pass_the_limits_of_one_dispatch() {
+    // Past 128 MiB, and past 65,535 blocks. Both arguments are views of one buffer.
+    const LEN: usize = 40_000_000;
+    for (stream, _) in two_streams() {
+        let (buffer, whole) = (stream.allocate(4 * LEN).unwrap(), Layout::contiguous(&[LEN]));
+        stream.upload(&buffer, 0, bytemuck::bytes_of(&5)).unwrap();
+        let (first, rest) = (whole.slice(0, 0, 1, 1).broadcast(&[LEN - 1]), whole.slice(0, 1, LEN - 1, 1));
+        let args = [Arg::Value(&[Scalar::Int(2)]), Arg::Array(&buffer, &first), Arg::Array(&buffer, &rest)];
+        stream.launch(&adder(), &[LEN - 1], &args).unwrap();
+        let values = download::<i32>(&stream, &buffer);
+        assert!(values[0] == 5 && values[1..] == vec![7; LEN - 1]);
+    }
+}
+
+#[test]
+fn what_cannot_be_had_is_an_error() {
+    for (stream, _) in two_streams() {
+        for bytes in [1 << 46, usize::MAX] {
+            assert_eq!(stream.allocate(bytes).err().unwrap().status(), Status::OutOfMemory);
+        }
+        assert_eq!(download::<i32>(&stream, &numbers(&stream, &[3])), [3]);
+    }
+    for device in [Device::Cuda(99), Device::Vulkan(99)] {
+        let error = Gpu::open(device).unwrap_err();
+        assert!(error.status() == Status::Unavailable && error.to_string().contains(&device.to_string()), "{error}");
+    }
+}
+
+#[test]
+fn the_library_multiplies_strided_batches() {
+    for (stream, _) in two_streams().filter(|(stream, _)| matches!(stream.gpu().info().device, Device::Cuda(_))) {
+        let (batch, m, k, n) = (2, 3, 4, 5);
+        let values: Vec<_> = (0..64).map(|i| (i * 7 % 11) as f32).collect();
+        let (source, result) =
+            (upload(&stream, bytemuck::cast_slice(&values)), stream.allocate(4 * batch * m * n).unwrap());
+        let matrices = |rows, columns, transposed| match transposed {
+            false => Layout::contiguous(&[batch, rows, columns + 1]).slice(2, 1, columns, 1),
+            true => Layout::contiguous(&[1, columns, rows]).permute(&[0, 2, 1]).broadcast(&[batch, rows, columns]),
+        };
+        for (a, b) in [(false, false), (false, true), (true, false), (true, true)] {
+            let (a, b, c) = (matrices(m, k, a), matrices(k, n, b), Layout::contiguous(&[batch, m, n]));
+            let [left, right] = [&a, &b].map(|layout| Matrices { buffer: &source, layout });
+            let gemm = Gemm {
+                dtype: DType::F32,
+                a: left,
+                b: right,
+                c: Matrices { buffer: &result, layout: &c },
+                bias: Some((&source, 4)),
+            };
+            if !stream.library_matmul(&gemm).unwrap() {
+                return skip("cuBLASLt is not installed");
+            }
+            let term = |at: usize, step| {
+                values[a.offset_of(at / n * k + step)] * values[b.offset_of((at / (m * n) * k + step) * n + at % n)]
+            };
+            let expected: Vec<_> = (0..batch * m * n)
+                .map(|at| values[4 + at % n] + (0..k).map(|step| term(at, step)).sum::<f32>())
+                .collect();
+            assert_eq!(download::<f32>(&stream, &result), expected);
+        }
+    }
+}

@@ -1,0 +1,102 @@
+// The part of a kernel's prelude that only a GPU has, for the host. Warp-wide instructions follow the fragment layouts
+// in the PTX manual. No standard header is included, so that each kernel compiles quickly.
+#include "block.h"
+
+#define INLINE static inline
+#define UNROLL
+#define __global__
+#define __launch_bounds__(lanes)
+
+#define MATHS(name, ...) extern "C" { float name##f(__VA_ARGS__(float)); double name(__VA_ARGS__(double)); }
+#define ONE(T) T
+#define TWO(T) T, T
+MATHS(fabs, ONE) MATHS(sqrt, ONE) MATHS(exp, ONE) MATHS(exp2, ONE) MATHS(log, ONE) MATHS(log2, ONE) MATHS(log10, ONE)
+MATHS(sin, ONE) MATHS(cos, ONE) MATHS(tan, ONE) MATHS(asin, ONE) MATHS(acos, ONE) MATHS(atan, ONE) MATHS(sinh, ONE)
+MATHS(cosh, ONE) MATHS(tanh, ONE) MATHS(erf, ONE) MATHS(floor, ONE) MATHS(ceil, ONE) MATHS(trunc, ONE)
+MATHS(round, ONE) MATHS(rint, ONE) MATHS(fmod, TWO) MATHS(fmin, TWO) MATHS(fmax, TWO) MATHS(pow, TWO) MATHS(atan2, TWO)
+
+static Block* running;
+
+INLINE unsigned char* shared_memory() { return running->shared; }
+INLINE unsigned lane_index() { return running->lane; }
+INLINE unsigned block_index() { return running->index; }
+INLINE void __syncthreads() { running->block_barrier(); }
+
+INLINE float bits_as_f32(unsigned x) { return __builtin_bit_cast(float, x); }
+INLINE unsigned bits_as_u32(float x) { return __builtin_bit_cast(unsigned, x); }
+INLINE double bits_as_f64(unsigned long long x) { return __builtin_bit_cast(double, x); }
+INLINE unsigned long long bits_as_u64(double x) { return __builtin_bit_cast(unsigned long long, x); }
+INLINE float from_f16(unsigned bits) { return __builtin_bit_cast(_Float16, (unsigned short)bits); }
+INLINE float from_bf16(unsigned bits) { return bits_as_f32(bits << 16); }
+INLINE unsigned to_f16(float x) { return __builtin_bit_cast(unsigned short, (_Float16)x); }
+
+// Only one lane runs at a time.
+template <class T> INLINE T atomicExch(T* at, T value) { T old = *at; *at = value; return old; }
+template <class T> INLINE T atomicAdd(T* at, T value) { return atomicExch(at, T(*at + value)); }
+template <class T> INLINE T atomicCAS(T* at, T expected, T value) { return atomicExch(at, *at == expected ? value : *at); }
+
+// Offers `own` to the warp, and calls `use` with this lane's number and a way to see what any lane offered.
+template <class T, class Use> INLINE void exchange(T own, Use use) {
+  const unsigned lane = lane_index();
+  __builtin_memcpy(running->offered[lane], &own, sizeof own);
+  running->warp_barrier();
+  use(lane % 32, [lane](unsigned other) { return *(const T*)running->offered[lane / 32 * 32 + other]; });
+  running->warp_barrier();
+}
+
+template <class T> INLINE T shuffle(T value, int mask) {
+  exchange(value, [&](unsigned lane, auto of) { value = of(lane ^ mask); });
+  return value;
+}
+
+struct alignas(16) Row { unsigned short half[8]; };
+
+// Lanes 8i to 8i + 7 name the rows of matrix i. A lane gets two adjacent elements of row lane / 4.
+INLINE void load_fragment_a(unsigned* a, const unsigned char* row) {
+  exchange(*(const Row*)row, [&](unsigned lane, auto of) {
+    for (int i = 0; i < 4; i++) {
+      const Row own = of(8 * i + lane / 4);
+      a[i] = own.half[lane % 4 * 2] | unsigned(own.half[lane % 4 * 2 + 1]) << 16;
+    }
+  });
+}
+
+INLINE void load_fragment_b(unsigned* b, const unsigned char* row) {
+  exchange(*(const Row*)row, [&](unsigned lane, auto of) {
+    for (int i = 0; i < 2; i++) {
+      b[i] = of(8 * i + lane % 4 * 2).half[lane / 4] | unsigned(of(8 * i + lane % 4 * 2 + 1).half[lane / 4]) << 16;
+    }
+  });
+}
+
+template <float (*widen)(unsigned)> INLINE void mma(float* c, const unsigned* a, const unsigned* b) {
+  struct Fragments { unsigned a[4], b[2]; };
+  exchange(Fragments{{a[0], a[1], a[2], a[3]}, {b[0], b[1]}}, [&](unsigned lane, auto of) {
+    for (unsigned i = 0; i < 4; i++) {
+      const unsigned row = lane / 4 + i / 2 * 8, column = lane % 4 * 2 + i % 2;
+      for (unsigned k = 0; k < 16; k++) {
+        const unsigned left = of(row % 8 * 4 + k % 8 / 2).a[k / 8 * 2 + row / 8];
+        const unsigned right = of(column * 4 + k % 8 / 2).b[k / 8];
+        c[i] += widen(left >> k % 2 * 16 & 0xffff) * widen(right >> k % 2 * 16 & 0xffff);
+      }
+    }
+  });
+}
+#define mma_f16 mma<from_f16>
+#define mma_bf16 mma<from_bf16>
+
+template <class... A> static int sizes_of(void (*)(A...), int* sizes) {
+  int count = 0;
+  ((sizes[count++] = sizeof(A)), ...);
+  return count;
+}
+
+template <class... A> static void call(void (*kernel)(A...), void** next) {
+  // Braces evaluate in order.
+  struct Call { Call(void (*kernel)(A...), A... arguments) { kernel(arguments...); } };
+  Call{kernel, *(A*)*next++...};
+}
+
+#define EXPORT(kernel)                                                                          \
+  extern "C" int parameter_sizes(int* sizes) { return sizes_of(kernel, sizes); }                \
+  extern "C" void run_lane(Block* block, void** parameters) { running = block; call(kernel, parameters); }
