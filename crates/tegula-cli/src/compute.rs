@@ -18,6 +18,10 @@ pub struct Compute {
     /// Fail rather than hold more than this in tensors, such as 500MB or 2GiB
     #[arg(long, value_name = "SIZE")]
     memory_limit: Option<ByteSize>,
+
+    /// Let the CPU run any op that the GPU lacks, and say which
+    #[arg(long)]
+    cpu_fallback: bool,
 }
 
 impl Compute {
@@ -27,6 +31,9 @@ impl Compute {
         tegula::set_default_device(device)?;
         tegula::set_threads(self.threads.unwrap_or(0).into());
         tegula::set_memory_limit(device, self.memory_limit.map(|size| size.0.try_into().unwrap_or(usize::MAX)))?;
+        if self.cpu_fallback {
+            tegula::set_cpu_fallback(true);
+        }
         Ok(device)
     }
 }

@@ -25,7 +25,9 @@ pub fn execute(json: bool) -> Result<()> {
     let rows = devices.map(|(name, info)| match info {
         Ok(info) => {
             let kind = if name == "cpu" { format!("{} threads", info.threads) } else { info.name };
-            [name, format!("{kind}, {}, {}", ByteSize(info.memory), info.instruction_set)]
+            // Vulkan and Metal do not say how much memory there is.
+            let memory = if info.memory > 0 { format!(", {}", ByteSize(info.memory)) } else { String::new() };
+            [name, format!("{kind}{memory}, {}", info.instruction_set)]
         }
         Err(reason) => [name, reason.to_string()],
     });

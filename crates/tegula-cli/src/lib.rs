@@ -74,6 +74,7 @@ impl Command {
             Verb::Inspect(verb) => verb.execute(self.json),
             Verb::Devices => devices::execute(self.json),
         }?;
+        tegula::cpu_fallbacks().iter().for_each(|fallback| print::notice("note", format_args!("{fallback}")));
         Ok(io::stdout().flush()?)
     }
 }

@@ -21,7 +21,7 @@ use std::sync::OnceLock;
 use tegula_core::{DType, Layout, Result, TensorType, bail};
 use tegula_device::Array;
 use tegula_graph::op::{Custom, Packing};
-use tegula_graph::{Backend, Op};
+use tegula_graph::{Backend, BlockRecords, Op};
 use tegula_simd::{Cpu, Isa, ThreadPool};
 
 use crate::elementwise::cast;
@@ -45,8 +45,8 @@ impl CpuBackend {
         BACKENDS[threads - 1].get_or_init(|| Box::new(CpuBackend { isa: Isa::best(), pool: ThreadPool::new(threads) }))
     }
 
-    /// The `f32` values of weights that were quantised in blocks.
-    pub fn unpack(&self, packed: &Array) -> Result<Array> {
+    /// Weights that were quantised in blocks, as a GPU takes them.
+    pub fn unpack(&self, packed: &Array) -> Result<BlockRecords> {
         weights::unpack(self.cpu(), packed)
     }
 

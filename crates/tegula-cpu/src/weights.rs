@@ -2,6 +2,7 @@
 
 use tegula_core::{DType, Layout, Result, bail, f16};
 use tegula_device::Array;
+use tegula_graph::BlockRecords;
 use tegula_graph::op::Blocks;
 use tegula_simd::matmul::{self, Rhs};
 use tegula_simd::narrow::{self, Activations, Codes, Format};
@@ -41,14 +42,17 @@ pub fn pack(cpu: Cpu, weights: &Array) -> Result<Array> {
     })
 }
 
-pub fn unpack(cpu: Cpu, weights: &Array) -> Result<Array> {
-    let (Some(&Narrow(format, _)), &[rows, cols]) = (weights.packing(), weights.sizes()) else {
-        bail!(Internal, "only narrow weights can be unpacked");
+pub fn unpack(cpu: Cpu, weights: &Array) -> Result<BlockRecords> {
+    let (format, bits, len) = match weights.packing() {
+        Some(&Narrow(format @ Format::Int8(blocks), _)) => (format, 8, blocks.len),
+        Some(&Narrow(format @ Format::Int4(blocks), _)) => (format, 4, blocks.len),
+        _ => bail!(Internal, "only weights that are quantised in blocks can be unpacked"),
     };
+    let (rows, cols) = (weights.sizes()[0], weights.sizes()[1]);
+    let layout = Layout::contiguous(&[cols, rows.div_ceil(len), 2 + len * bits / 32]);
     let packed = narrow::Packed { format, data: weights.bytes(), rows, cols };
-    compute(DType::F32, Layout::dense(&[rows, cols], &[1, 0]), |out: &mut [f32]| {
-        cpu.pool.for_each_chunk(out, rows.max(1), |col, out| narrow::column(cpu.isa, packed, col, out));
-    })
+    let records = compute(DType::U32, layout, |out| narrow::records(cpu, packed, out))?;
+    Ok(BlockRecords { records, bits, len, rows })
 }
 
 /// Packs codes, scales and optionally zero points as weights of the given sizes.

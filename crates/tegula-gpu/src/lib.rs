@@ -6,6 +6,7 @@
 
 pub mod driver;
 mod lower;
+pub mod ops;
 mod print;
 #[doc(hidden)]
 pub mod testing;

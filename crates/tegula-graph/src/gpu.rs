@@ -39,6 +39,9 @@ pub trait GpuStream: Backend {
     /// The same view of a copy in the GPU's memory.
     fn upload(&self, x: &Array) -> Result<Array>;
 
+    /// Gives `f32[rows, columns]`, which stays narrow, and which only a matrix product can read.
+    fn upload_quantized(&self, weights: &BlockRecords) -> Result<Array>;
+
     /// Fills a contiguous and exclusive host array of the same type. It waits, unless that is pinned for this GPU.
     fn download(&self, x: &Array, target: &mut Array) -> Result<()>;
 
@@ -54,6 +57,9 @@ pub trait GpuStream: Backend {
         arrays: &mut [Array],
     ) -> Result<()>;
 
+    /// Calls `run` on copies of `inputs`, and records its kernels unless it needs the host or much memory.
+    fn record_run(&self, inputs: &[Array], run: &dyn Fn(Vec<Array>) -> Result<Vec<Array>>) -> Result<Recorded>;
+
     fn record(&self) -> Result<Box<dyn GpuEvent>>;
 
     /// Holds back later kernels until the event completes.
@@ -61,6 +67,27 @@ pub trait GpuStream: Backend {
 
     /// Waits for all kernels so far, and gives the first error that they met since the last call.
     fn synchronize(&self) -> Result<()>;
+}
+
+/// The outputs of a run, and a way to repeat it.
+pub type Recorded = (Vec<Array>, Option<Box<dyn Replay>>);
+
+/// A recorded run, which its stream queues with one call.
+pub trait Replay: Send + Sync {
+    /// Takes inputs of the recorded types. Those that were on the host must have the recorded values too.
+    fn run(&self, inputs: &[Array]) -> Result<Vec<Array>>;
+}
+
+/// The right side of a matrix product, quantised in blocks along each column.
+#[derive(Clone)]
+pub struct BlockRecords {
+    /// `u32[columns, blocks, words]`: the bits of a block's `f32` scale and zero point, then its codes, lowest first.
+    pub records: Array,
+    /// Of a code.
+    pub bits: usize,
+    /// The codes in a block.
+    pub len: usize,
+    pub rows: usize,
 }
 
 /// A point in the work of a [`GpuStream`].

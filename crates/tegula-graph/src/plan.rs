@@ -99,6 +99,11 @@ impl Plan {
         self.constants.iter_mut().try_for_each(|constant| moved(constant).map(|array| *constant = array))
     }
 
+    /// Whether a run might overwrite an input that it is given to keep.
+    pub fn writes_in_place(&self) -> bool {
+        self.steps.iter().any(|step| step.op.writes_in_place() || matches!(step.op, Op::Custom(_)))
+    }
+
     /// Inputs that the caller holds nowhere else may be overwritten, and come back as outputs.
     pub fn run(&self, backend: &dyn Backend, inputs: Vec<Array>, options: &RunOptions) -> Result<Vec<Array>> {
         let bindings = self.bind_inputs(&inputs)?;

@@ -57,6 +57,22 @@ impl Launch<'_> {
         self.call.kernel.program().map(Program::to_string)
     }
 
+    /// The CUDA C++ or WGSL that the kernel becomes on a typical GPU of `device`'s kind, which need not be present.
+    /// It is for reading, and may change in any release.
+    #[cfg(any(feature = "cuda", feature = "wgpu"))]
+    pub fn source(&self, device: crate::Device, block_dim: usize) -> Result<String> {
+        let schedule = Schedule::Blocks { block_dim };
+        self.call.kernel.check(schedule, 1)?;
+        let kernel = tegula_gpu::driver::Kernel::of(self.call.kernel, schedule)?;
+        match device {
+            crate::Device::Cpu => {
+                tegula_core::bail!(InvalidArgument, "on the CPU, a kernel is the Rust that was written")
+            }
+            crate::Device::Cuda(_) => kernel.cuda_source(),
+            _ => kernel.wgsl_source(),
+        }
+    }
+
     fn apply(self, grid: Extents, schedule: Schedule) -> Result<()> {
         let Call { kernel, arguments } = self.call;
         let program = kernel.program()?;

@@ -6,7 +6,7 @@ use tegula_device::counters::Count;
 use tegula_device::{Array, Device};
 use tegula_graph::{Backend, Plan, RunOptions, rewrite};
 
-use crate::gpu::{self, Offload};
+use crate::gpu::{self, Offload, Repeats};
 use crate::settings::{backend, with_threads};
 use crate::tensor::Repr;
 use crate::{Graph, Stream, Tensor};
@@ -51,6 +51,7 @@ pub struct Model {
     cpu: &'static dyn Backend,
     /// The default stream of its GPU.
     stream: Option<&'static Stream>,
+    repeats: Arc<Repeats>,
 }
 
 impl Model {
@@ -64,7 +65,7 @@ impl Model {
         if let Some(Stream { gpu: Some(gpu), .. }) = stream {
             gpu.place_constants(&mut plan)?;
         }
-        Ok(Model { plan: Arc::new(plan), graph: Graph(graph), cpu, stream })
+        Ok(Model { plan: Arc::new(plan), graph: Graph(graph), cpu, stream, repeats: Arc::default() })
     }
 
     /// Computes the outputs from inputs in the order of the graph's, which may be on any device.
@@ -99,9 +100,10 @@ impl Model {
     ) -> Result<Vec<Tensor>> {
         options.check()?;
         let (types, plan, is_profiled) = (self.output_types(&inputs)?, Arc::clone(&self.plan), options.is_profiled());
+        let repeats = Arc::clone(&self.repeats);
         let outputs = stream.compute_all(types, move || {
-            let inputs = inputs.into_iter().map(|input| gpu.place_input(input.into_array_on(gpu.device)?));
-            plan.run(&*gpu, inputs.collect::<Result<_>>()?, &options)
+            let inputs = inputs.into_iter().map(|input| input.into_array_on(gpu.device));
+            repeats.run(&plan, &gpu, inputs.collect::<Result<_>>()?, &options)
         });
         if is_profiled {
             stream.record_event().synchronize()?;

@@ -33,6 +33,8 @@ mod manual {
     #[cfg(feature = "models")]
     #[doc = include_str!("../../../docs/models.md")]
     mod models {}
+    #[doc = include_str!("../../../docs/gpu.md")]
+    mod gpu {}
 }
 
 #[cfg(feature = "hub")]

@@ -67,6 +67,11 @@ pub trait Driver: Send + Sync {
 
     fn queue(&self) -> Result<Arc<dyn Queue>>;
 
+    /// Whether the vendor's library of matrix products is installed.
+    fn has_library(&self) -> bool {
+        false
+    }
+
     /// How the vendor's library would compute `product`, if it is installed and can.
     fn plan_product(&self, _product: &Product) -> Result<Option<Handle>> {
         Ok(None)

@@ -74,11 +74,6 @@ impl Kernel {
         &self.0.program
     }
 
-    /// The CUDA C++ or WGSL that `gpu` would compile, for a grid of any rank.
-    pub fn source(&self, gpu: &Gpu) -> Result<String> {
-        Ok(gpu.driver.print(&self.lower_for_show(gpu.driver.target())?))
-    }
-
     /// The CUDA C++ for a recent GPU. This needs no device.
     pub fn cuda_source(&self) -> Result<String> {
         Ok(crate::print::cuda(&self.lower_for_show(&Target::CUDA)?))
@@ -103,6 +98,9 @@ impl Kernel {
         let compile = || {
             let block = lower(self.program(), self.0.schedule, gpu.driver.target(), &variant);
             let block = block.map_err(|error| error.context(format_args!("on {device}")))?;
+            if std::env::var_os("TEGULA_SHOW_KERNELS").is_some_and(|value| value == "1") {
+                eprintln!("{}", gpu.driver.print(&block));
+            }
             gpu.driver.compile(&block).map(|module| (block.plan, module))
         };
         // Compilers recurse deeply, and the caller's stack may be of any size.

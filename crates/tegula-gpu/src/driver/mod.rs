@@ -15,7 +15,6 @@ mod transfer;
 mod wgpu;
 
 use std::fmt;
-use std::sync::OnceLock;
 
 use parking_lot::Mutex;
 use tegula_core::{DType, Result, bail};
@@ -27,7 +26,7 @@ pub use kernel::{Arg, Kernel};
 pub use pinned::Pinned;
 use pool::Pool;
 pub use pool::{Buffer, Usage};
-pub use replay::Replay;
+pub use replay::{Replay, spoil as spoil_replay};
 pub use stream::{Event, Stream};
 
 /// What a device says of itself.
@@ -49,7 +48,6 @@ pub struct Gpu {
     driver: Box<dyn Driver>,
     memory: Pool,
     host_memory: Pool,
-    default_stream: OnceLock<Result<Stream>>,
 }
 
 impl Gpu {
@@ -62,8 +60,7 @@ impl Gpu {
         }
         let driver =
             connect(device).map_err(|error| error.context(format_args!("the device {device} is unavailable")))?;
-        let gpu =
-            Gpu { driver, memory: Pool::default(), host_memory: Pool::default(), default_stream: OnceLock::new() };
+        let gpu = Gpu { driver, memory: Pool::default(), host_memory: Pool::default() };
         open.push(Box::leak(Box::new(gpu)));
         Ok(open[open.len() - 1])
     }
@@ -93,8 +90,14 @@ impl Gpu {
         self.driver.locks_pages()
     }
 
-    pub fn default_stream(&'static self) -> Result<Stream> {
-        self.default_stream.get_or_init(|| self.new_stream()).clone()
+    /// Whether tiles move 16 bytes at a time.
+    pub fn has_wide_accesses(&self) -> bool {
+        self.driver.target().is_cuda()
+    }
+
+    /// Whether [`Stream::library_matmul`] may take a product.
+    pub fn has_library(&self) -> bool {
+        self.driver.has_library()
     }
 
     pub fn new_stream(&'static self) -> Result<Stream> {
@@ -114,10 +117,6 @@ impl Gpu {
 
     pub fn usage(&self) -> Usage {
         self.memory.usage()
-    }
-
-    pub fn pinned_usage(&self) -> Usage {
-        self.host_memory.usage()
     }
 }
 

@@ -43,11 +43,6 @@ impl Pinned {
         std::ptr::with_exposed_provenance_mut(self.buffer.address())
     }
 
-    /// Whether [`wait`](Self::wait) would block.
-    pub fn is_busy(&self) -> bool {
-        !self.buffer.uses().lock().all().all(|used| used.is_done())
-    }
-
     /// Waits for all pending copies, and reports a fault that may have spoilt what was copied here.
     pub fn wait(&self) -> Result<()> {
         let uses = self.buffer.uses().lock().clone();

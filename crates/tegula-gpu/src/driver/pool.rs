@@ -79,11 +79,6 @@ impl Buffer {
         self.0.gpu
     }
 
-    /// Whether there is no clone. Queued work holds none.
-    pub fn is_unique(&self) -> bool {
-        Arc::strong_count(&self.0) == 1
-    }
-
     pub fn same_as(&self, other: &Buffer) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }

@@ -11,6 +11,9 @@ use super::kernel::Compiled;
 use super::stream::Touched;
 use super::{Buffer, Stream};
 
+/// A replay holds all that it writes, none of which is reused. Work that writes more is not bound by its launches anyway.
+const MAX_WRITTEN_BYTES: usize = 256 << 20;
+
 /// Launches and copies over fixed buffers, which it keeps alive. On CUDA it is one graph.
 pub struct Replay {
     stream: Stream,
@@ -18,6 +21,8 @@ pub struct Replay {
     graph: Option<Command>,
     reads: Vec<Buffer>,
     writes: Vec<Buffer>,
+    /// What the host wrote while recording, which must still be there at each replay.
+    uploads: Vec<Buffer>,
     /// The kernels that may write to the stream's log.
     reporters: Vec<Arc<Compiled>>,
 }
@@ -27,7 +32,7 @@ thread_local! {
 }
 
 /// Notes work that cannot be replayed.
-pub(super) fn spoil() {
+pub fn spoil() {
     RECORDING.take();
 }
 
@@ -41,7 +46,17 @@ pub(super) fn note(stream: &Stream, command: Command, touched: Touched<'_>) {
             }
         }
     }
-    RECORDING.set(Some(replay));
+    let overwrites = replay.uploads.iter().any(|upload| touched.writes.iter().any(|buffer| buffer.same_as(upload)));
+    let fits = replay.writes.iter().map(Buffer::len).sum::<usize>() <= MAX_WRITTEN_BYTES;
+    RECORDING.set((fits && !overwrites).then_some(replay));
+}
+
+/// Runs an upload, which is not repeated.
+pub(super) fn upload_once(to: &Buffer, upload: impl FnOnce() -> Result<()>) -> Result<()> {
+    let is_new = |replay: &Replay| !replay.reads.iter().chain(&replay.writes).any(|known| known.same_as(to));
+    let mut recording = RECORDING.take().filter(is_new);
+    recording.iter_mut().for_each(|replay| replay.uploads.push(to.clone()));
+    upload().map(|()| RECORDING.set(recording))
 }
 
 pub(super) fn note_reporter(kernel: &Arc<Compiled>) {
@@ -50,11 +65,11 @@ pub(super) fn note_reporter(kernel: &Arc<Compiled>) {
 }
 
 impl Stream {
-    /// Runs `work`, and records what it queues from this thread. There is no replay if it uses another stream,
-    /// copies to or from the host, or waits.
+    /// Runs `work`, and records what it queues from this thread. There is no replay if it uses another stream, waits,
+    /// copies to the host or from pinned memory, or changes what it uploaded.
     pub fn capture<R>(&self, work: impl FnOnce() -> Result<R>) -> Result<(R, Option<Replay>)> {
-        let (commands, reads, writes, reporters) = Default::default();
-        RECORDING.set(Some(Replay { stream: self.clone(), commands, graph: None, reads, writes, reporters }));
+        let (commands, reads, writes, uploads, reporters) = Default::default();
+        RECORDING.set(Some(Replay { stream: self.clone(), commands, graph: None, reads, writes, uploads, reporters }));
         let result = work();
         let (mut recorded, result) = (RECORDING.take(), result?);
         if let Some(replay) = recorded.as_mut().filter(|replay| replay.commands.len() > 1) {

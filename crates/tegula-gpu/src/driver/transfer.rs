@@ -21,8 +21,11 @@ impl Stream {
     /// Queues a copy of `bytes`, which are not needed once this returns.
     pub fn upload(&self, to: &Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
         to.span(offset, bytes.len())?;
-        replay::spoil();
         Count::StagedCopy.record();
+        replay::upload_once(to, || self.stage(to, offset, bytes))
+    }
+
+    fn stage(&self, to: &Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
         for (piece, offset) in bytes.chunks(STAGING_BYTES).zip((offset..).step_by(STAGING_BYTES)) {
             if self.gpu().locks_pages() {
                 let staging = self.gpu().pinned(piece.len())?;
@@ -66,10 +69,10 @@ impl Stream {
     /// Queues a copy of a range of `from`.
     pub fn upload_pinned(&self, to: &Buffer, offset: usize, from: &Pinned, range: Range<usize>) -> Result<()> {
         let (span, host) = (to.span(offset, range.len())?, from.part(&range)?);
+        replay::spoil();
         if !self.gpu().locks_pages() || range.is_empty() {
             return from.read(|bytes| self.upload(to, offset, &bytes[range.start..][..span.len]))?;
         }
-        replay::spoil();
         let _no_host_access = from.lock();
         // SAFETY: `host` is in range. The host waits for this copy before it writes to the block or reuses it.
         self.enqueue(Touched { reads: &[from.buffer()], writes: &[to] }, true, &mut |queue| unsafe {

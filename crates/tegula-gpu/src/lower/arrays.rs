@@ -177,6 +177,11 @@ impl Lowering<'_> {
     fn move_vector(&mut self, window: &Window, at: &At, width: usize, store: bool) {
         let bytes = width * window.dtype.size();
         let place = Place { bytes, ..self.place(window.field, &window.coordinates(&at.element)) };
+        if let (&Value::Shared(tile), false, VECTOR_BYTES, true) =
+            (&window.tile, store, bytes, self.target.tensor_cores)
+        {
+            return self.push(Stmt::CopyAsync { to: Place { bytes, ..tile.place(at.element.clone()) }, from: place });
+        }
         let words = self.array(U32, bytes / 4);
         if !store {
             self.push(Stmt::Transfer { words, place: place.clone(), store });

@@ -107,6 +107,11 @@ pub enum Stmt {
         place: Place,
         store: bool,
     },
+    /// CUDA: starts to move 16 bytes from an array to shared memory. The next barrier waits for them.
+    CopyAsync {
+        to: Place,
+        from: Place,
+    },
     /// CUDA: defines `result` as `value` in the lane whose number differs by `mask`. The whole warp takes part.
     Shuffle {
         result: Var,
@@ -281,6 +286,10 @@ impl Stmt {
             Stmt::Store(place, value) => (Some((place, true)), &[value]),
             Stmt::Atomic { place, value, expected, .. } => (Some((place, true)), &[value, expected]),
             Stmt::Transfer { place, store, .. } => (Some((place, *store)), &[]),
+            Stmt::CopyAsync { to, from } => {
+                visit(from.space, false);
+                (Some((to, true)), &[&from.address])
+            }
             Stmt::LoadFragment { row, .. } => (Some((row, false)), &[]),
             _ => (None, &[]),
         };

@@ -55,13 +55,13 @@ pub fn extent(homes: &[Home], shared: bool) -> usize {
     homes.iter().filter(|home| home.shared == shared).map(|home| home.bytes.end).max().unwrap_or(0)
 }
 
-/// Tensor cores load only from shared memory.
+/// Tensor cores load only from shared memory, and asynchronous copies go only there.
 pub fn fragments_are_shared(body: &[Stmt], homes: &[Home]) -> bool {
     let mut all = true;
     for statement in body {
         statement.walk(&mut |statement| {
-            if let Stmt::LoadFragment { row, .. } = statement {
-                all &= matches!(row.space, Space::Tile(tile) if homes[tile].shared);
+            if let Stmt::LoadFragment { row: place, .. } | Stmt::CopyAsync { to: place, .. } = statement {
+                all &= matches!(place.space, Space::Tile(tile) if homes[tile].shared);
             }
         });
     }

@@ -18,6 +18,7 @@ pub struct Target {
     pub int64: bool,
     pub float64: bool,
     pub atomics64: bool,
+    /// With the asynchronous copies that feed them: compute capability 8.0 and later.
     pub tensor_cores: bool,
     /// A power of two.
     pub max_lanes: usize,

@@ -34,6 +34,12 @@ impl Cuda<'_> {
         format!("{} + {}", binding.map_or("tiles".into(), |binding| format!("b{binding}")), self.show(&address))
     }
 
+    fn copies_async(&self) -> bool {
+        let mut found = false;
+        self.0.body.iter().for_each(|outer| outer.walk(&mut |inner| found |= matches!(inner, Stmt::CopyAsync { .. })));
+        found
+    }
+
     fn cell(&self, place: &Place) -> String {
         format!("*(u{}*)({})", 8 * place.bytes, self.pointer(place))
     }
@@ -103,7 +109,9 @@ impl Dialect for Cuda<'_> {
             }
             Stmt::Loop(_) => "for (;;)".into(),
             Stmt::Once(_) => return ("do".into(), " while (false);"),
+            Stmt::Barrier { .. } if self.copies_async() => "await_copies(); __syncthreads()".into(),
             Stmt::Barrier { .. } => "__syncthreads()".into(),
+            Stmt::CopyAsync { to, from } => format!("copy_async({}, {})", self.pointer(to), self.pointer(from)),
             Stmt::Transfer { words, place, store } => {
                 format!("{}_words({}, {})", if *store { "store" } else { "load" }, name(*words), self.pointer(place))
             }

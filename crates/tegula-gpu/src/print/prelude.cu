@@ -44,6 +44,15 @@ INLINE u32 to_f16(f32 x) {
 template <class T> INLINE T shuffle(T value, int mask) { return T(__shfl_xor_sync(0xffffffffu, +value, mask)); }
 
 #if __CUDA_ARCH__ >= 800
+INLINE void copy_async(u8* to, const u8* from) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
+               :
+               : "r"(u32(__cvta_generic_to_shared(to))), "l"(__cvta_generic_to_global(from))
+               : "memory");
+}
+
+INLINE void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
 INLINE void load_fragment_a(u32* a, const u8* row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(a[0]), "=r"(a[1]), "=r"(a[2]), "=r"(a[3])

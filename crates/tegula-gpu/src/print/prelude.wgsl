@@ -9,7 +9,11 @@ fn op_shl_$I(a: $I, b: $I) -> $I { return a << (u32(b) % $Wu); }
 
 fn op_shr_$I(a: $I, b: $I) -> $I { return a >> (u32(b) % $Wu); }
 
-fn bits_as_$F(bits: u$W) -> $F { return bitcast<$F>(bits); }
+// The first argument counts threads, so its top bit is clear. A compiler cannot know that, and so cannot assume that the
+// result is finite, or skip the rounding that led to it.
+fn bits_as_$F(bits: u$W) -> $F { return bitcast<$F>(bits | u$W(args[0][0] >> 31u)); }
+
+fn rounded_$F(x: $F) -> $F { return bits_as_$F(bitcast<u$W>(x)); }
 
 fn infinity_f32() -> f32 { return bits_as_f32(0x7f800000u); }
 
@@ -23,6 +27,12 @@ fn is_nan_$F(x: $F) -> bool { return (bitcast<u$W>(x) << 1u) > (bitcast<u$W>(inf
 fn ordered_$F(a: $F, b: $F) -> bool { return !(is_nan_$F(a) | is_nan_$F(b)); }
 
 fn sign_bit_$F(x: $F) -> bool { return (bitcast<u$W>(x) >> ($Wu - 1u)) != u$W(0); }
+
+// Integers in the order of the numbers, so that a device which flushes subnormal ones still tells them apart.
+fn rank_$F(x: $F) -> i$W {
+  let size = bitcast<i$W>(bitcast<u$W>(x) & (~u$W(0) >> 1u));
+  return select(size, -size, sign_bit_$F(x));
+}
 
 fn copy_sign_$F(x: $F, of_sign: $F) -> $F {
   let mask = ~u$W(0) >> 1u;
@@ -56,6 +66,15 @@ fn op_max_$F(a: $F, b: $F) -> $F { return select(a, b, is_nan_$F(a) | (!is_nan_$
 fn op_round_$F(x: $F) -> $F {
   let whole = trunc(x);
   return select(whole, whole + copy_sign_$F(1.0, x), abs(x - whole) >= 0.5);
+}
+
+fn op_roundtieseven_f32(x: f32) -> f32 { return round(x); }
+
+// Mesa's own rounds some ties towards zero.
+fn op_roundtieseven_f64(x: f64) -> f64 {
+  let whole = trunc(x);
+  let is_odd = trunc(whole * 0.5) != whole * 0.5;
+  return select(whole, whole + copy_sign_f64(1.0, x), (abs(x - whole) > 0.5) | ((abs(x - whole) == 0.5) & is_odd));
 }
 
 // Long division, which is exact.

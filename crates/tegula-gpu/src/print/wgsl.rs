@@ -106,7 +106,6 @@ impl Dialect for Wgsl<'_> {
             Node::Word(word) => format!("args[{}][{}]", word / 4, word % 4),
             Node::Unary(Unary::Not, x) => format!("({}{})", if dtype == DType::Bool { '!' } else { '~' }, show(x)),
             Node::Unary(Unary::Neg, x) => format!("(-{})", show(x)),
-            Node::Unary(Unary::RoundTiesEven, x) => format!("round({})", show(x)),
             Node::Unary(op @ (Unary::Abs | Unary::Sqrt | Unary::Floor | Unary::Ceil | Unary::Trunc), x) => {
                 format!("{}({})", function(op), show(x))
             }
@@ -126,6 +125,7 @@ impl Dialect for Wgsl<'_> {
             Node::Convert(x) if dtype.is_integer() && x.dtype.is_integer() => {
                 format!("{dtype}({}{}({}))", if x.dtype.is_signed() { 'i' } else { 'u' }, 8 * dtype.size(), show(x))
             }
+            Node::Convert(x) if dtype == DType::F32 => format!("rounded_f32(f32({}))", show(x)),
             Node::Convert(x) => format!("{dtype}({})", show(x)),
             Node::Bitcast(x) => format!("bitcast<{dtype}>({})", show(x)),
             Node::IsNan(x) => format!("is_nan_{}({})", x.dtype, show(x)),
@@ -139,13 +139,13 @@ impl Dialect for Wgsl<'_> {
         }
     }
 
-    /// A shader compiler may assume that there are no NaNs, so they are tested for apart.
+    /// A shader compiler may assume that there are no NaNs or infinities, so floats are compared by their bits.
     fn comparison(&self, op: Compare, symbol: &str, a: &Expr, b: &Expr) -> String {
         let (dtype, a, b) = (a.dtype, self.show(a), self.show(b));
         match op {
             _ if !dtype.is_float() => format!("({a} {symbol} {b})"),
-            Compare::Ne => format!("(({a} != {b}) | !ordered_{dtype}({a}, {b}))"),
-            _ => format!("(({a} {symbol} {b}) & ordered_{dtype}({a}, {b}))"),
+            Compare::Ne => format!("((rank_{dtype}({a}) != rank_{dtype}({b})) | !ordered_{dtype}({a}, {b}))"),
+            _ => format!("((rank_{dtype}({a}) {symbol} rank_{dtype}({b})) & ordered_{dtype}({a}, {b}))"),
         }
     }
 
@@ -187,8 +187,9 @@ fn constant(dtype: DType, value: Scalar) -> String {
         DType::U32 => format!("{value}u"),
         DType::U64 => format!("{value}lu"),
         DType::I64 if value == Scalar::Int(i64::MIN) => format!("(-{}li - 1li)", i64::MAX),
-        // WGSL refuses a constant that is not finite, and a constant expression that overflows.
-        DType::F32 | DType::F64 if float.is_nan() || float.abs() > 1e30 || float == 0.0 && float.is_sign_negative() => {
+        // WGSL refuses a constant that is not finite, and a constant expression that overflows. Compilers take any
+        // product with a zero that they can see for zero.
+        DType::F32 | DType::F64 if float.is_nan() || float.abs() > 1e30 || float == 0.0 => {
             let bits = if dtype == DType::F32 { value.to::<f32>().to_bits().into() } else { float.to_bits() };
             format!("bits_as_{dtype}({})", constant(unsigned(dtype), Scalar::UInt(bits)))
         }

@@ -14,7 +14,7 @@ use crate::launch::{download, upload};
 use crate::prelude::*;
 
 fn awkward_values(dtype: DType) -> Vec<Scalar> {
-    let floats = [0.0, -0.0, 1e-5, 0.3, -0.5, 0.999, 1.0, -1.0, 2.5, -3.0, 7.7, 33.0, 65_520.0, -3e9, 1e19];
+    let floats = [0.0, -0.0, 1e-5, 0.3, -0.5, 0.999, 1.0, -1.0, 2.5, -3.0, -7.5, 7.7, 33.0, 65_520.0, -3e9, 1e19];
     let integers =
         [0, 1, -1, 7, -9, 33, 127, 128, 40_000, (1 << 24) + (1 << 16) + 1, i32::MIN.into(), i64::MIN, i64::MAX];
     let values: Vec<_> = match dtype.is_float() {
@@ -178,7 +178,7 @@ fn tensor_cores_and_wide_accesses_agree_with_the_cpu_at_any_alignment() {
         .cuda_source()
         .unwrap();
     let (_, kernel) = source.split_once("extern \"C\"").unwrap();
-    assert!(kernel.contains("mma_f16(") && kernel.contains("load_words("), "{kernel}");
+    assert!(kernel.contains("mma_f16(") && kernel.contains("copy_async("), "{kernel}");
 }
 
 #[kernel]

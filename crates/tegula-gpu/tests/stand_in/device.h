@@ -51,6 +51,18 @@ template <class T> INLINE T shuffle(T value, int mask) {
 
 struct alignas(16) Row { unsigned short half[8]; };
 
+// A copy lands only when its lane waits for it.
+static struct { Row* to[256]; const Row* from[256]; int count; } copies[1024];
+
+INLINE void await_copies() {
+  for (auto& own = copies[lane_index()]; own.count > 0;) own.count--, *own.to[own.count] = *own.from[own.count];
+}
+
+INLINE void copy_async(unsigned char* to, const unsigned char* from) {
+  auto& own = copies[lane_index()];
+  own.to[own.count] = (Row*)to, own.from[own.count++] = (const Row*)from;
+}
+
 // Lanes 8i to 8i + 7 name the rows of matrix i. A lane gets two adjacent elements of row lane / 4.
 INLINE void load_fragment_a(unsigned* a, const unsigned char* row) {
   exchange(*(const Row*)row, [&](unsigned lane, auto of) {
@@ -99,4 +111,7 @@ template <class... A> static void call(void (*kernel)(A...), void** next) {
 
 #define EXPORT(kernel)                                                                          \
   extern "C" int parameter_sizes(int* sizes) { return sizes_of(kernel, sizes); }                \
-  extern "C" void run_lane(Block* block, void** parameters) { running = block; call(kernel, parameters); }
+  extern "C" void run_lane(Block* block, void** parameters) {                                   \
+    running = block, copies[block->lane].count = 0;                                             \
+    call(kernel, parameters);                                                                   \
+  }

@@ -4,11 +4,13 @@ pub mod bounded;
 mod offload;
 pub mod pinned;
 pub mod ranges;
+mod repeats;
 
 use std::sync::LazyLock;
 
 pub use offload::{Offload, PASSES};
 use parking_lot::Mutex;
+pub use repeats::Repeats;
 use rustc_hash::FxHashMap;
 use tegula_core::Result;
 use tegula_device::{Device, counters};
@@ -40,6 +42,12 @@ fn open_once(device: Device) -> Result<&'static Gpu> {
     Ok(open.entry(device).or_insert(Box::leak(Box::new(gpu))))
 }
 
+#[cfg(any(feature = "cuda", feature = "wgpu"))]
+fn load_driver(device: Device) -> Result<&'static dyn GpuDevice> {
+    tegula_gpu::ops::open(device).map(|driver| &*Box::leak(driver))
+}
+
+#[cfg(not(any(feature = "cuda", feature = "wgpu")))]
 fn load_driver(device: Device) -> Result<&'static dyn GpuDevice> {
     let (back_end, feature) = if let Device::Cuda(_) = device { ("CUDA", "cuda") } else { ("wgpu", "wgpu") };
     tegula_core::bail!(

@@ -33,12 +33,17 @@ fn are_host_sizes(x: &Array) -> bool {
     x.is_on_host() && may_be_sizes(&x.tensor_type())
 }
 
+/// Whether a model's input or constant is of more use on the host: sizes, and a number that kernels take as an argument.
+pub fn stays_on_host(x: &Array) -> bool {
+    x.is_on_host() && x.sizes().is_empty() || are_host_sizes(x)
+}
+
 impl Offload {
     pub fn upload(&self, x: &Array) -> Result<Array> {
         if !x.is_on_host() {
             Ok(x.clone())
         } else if x.is_packed() {
-            self.stream.upload(&backend().unpack(x)?)
+            self.stream.upload_quantized(&backend().unpack(x)?)
         } else if x.span().len() > 2 * x.numel() {
             self.stream.upload(&backend().copy(x)?)
         } else {
@@ -56,7 +61,7 @@ impl Offload {
 
     /// Uploads a run's input once, for all the ops that read it. Indices stay, since the host checks them for free.
     pub fn place_input(&self, x: Array) -> Result<Array> {
-        if x.dtype() == DType::I64 || x.sizes().is_empty() || are_host_sizes(&x) { Ok(x) } else { self.upload(&x) }
+        if x.dtype() == DType::I64 || stays_on_host(&x) { Ok(x) } else { self.upload(&x) }
     }
 
     /// Uploads a plan's weights. Views of the same elements, such as tied embeddings, share one copy.
@@ -64,7 +69,7 @@ impl Offload {
         // Each original is kept, so that no other storage takes its address.
         let mut uploaded = FxHashMap::<_, (Array, Array)>::default();
         plan.move_constants(|x| {
-            if x.sizes().is_empty() || are_host_sizes(x) || x.pinning().is_some() {
+            if stays_on_host(x) || x.pinning().is_some() {
                 return Ok(x.clone());
             }
             let key = (x.identity().0, x.dtype(), x.span());

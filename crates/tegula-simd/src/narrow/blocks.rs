@@ -124,6 +124,26 @@ impl Layout {
             }
         });
     }
+
+    /// See [`super::records`].
+    pub fn unpack(self, cpu: Cpu, data: &[u8], out: &mut [u32]) {
+        let (Layout { bits, count, width, .. }, record) = (self, 2 + self.code_bytes() / 4);
+        cpu.pool.for_each_chunk(out, (count * record).max(1), |col, out| {
+            let blocks = data[col / width * self.len(width)..].chunks_exact(self.block_bytes());
+            for (out, block) in out.chunks_exact_mut(record).zip(blocks) {
+                let header = |row: usize| match self.blocks.half_scales {
+                    true => half::f16::from_ne_bytes(block.as_chunks().0[row * width + col % width]).to_f32(),
+                    false => f32::from_ne_bytes(block.as_chunks().0[row * width + col % width]),
+                };
+                let zero_point = if self.blocks.zero_points { header(1) } else { f32::from(1_u8 << (bits - 1)) };
+                out[..2].copy_from_slice(&[header(0), zero_point].map(f32::to_bits));
+                for (out, row) in out[2..].iter_mut().zip(self.words(block).as_chunks().0.chunks_exact(width)) {
+                    let code = |index| u32::from_ne_bytes(row[col % width]) >> place(bits, index) & ((1 << bits) - 1);
+                    *out = (0..32 / bits).map(|index| code(index) << (index * bits)).sum();
+                }
+            }
+        });
+    }
 }
 
 /// The lowest bit of code `index` in its word. Four consecutive codes have a byte each, as byte products need them.

@@ -96,6 +96,12 @@ pub fn pack_codes(cpu: Cpu, format: Format, rows: usize, cols: usize, codes: Cod
     blocks::Layout::new(cpu.isa, format, rows).expect("half floats have no codes").pack(cpu, cols, codes, out);
 }
 
+/// Writes integer weights in an order that suits any processor. For each block of each column: the bits of its scale
+/// and of its zero point as `f32`, then its codes, from the low end of each word up.
+pub fn records(cpu: Cpu, b: Packed, out: &mut [u32]) {
+    blocks::Layout::new(cpu.isa, b.format, b.rows).expect("half floats have no codes").unpack(cpu, b.data, out);
+}
+
 /// Writes the epilogue of `a` times `b` to `out`, row by row.
 pub fn matmul(cpu: Cpu, a: Matrix<f32>, b: Packed, activations: Activations, epilogue: Epilogue, out: &mut [f32]) {
     assert_eq!(a.cols, b.rows, "the inner extents differ");

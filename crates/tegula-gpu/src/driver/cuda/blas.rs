@@ -2,6 +2,7 @@
 
 use std::ffi::c_void;
 use std::ptr::{from_ref, without_provenance_mut};
+use std::sync::OnceLock;
 
 use cudarc::cublaslt::result::{self as lt, CublasError};
 use cudarc::cublaslt::sys::{
@@ -21,13 +22,10 @@ use crate::driver::gemm::{Operand, Product, ProductShape, WORKSPACE_BYTES};
 const MAX_PLANS: usize = 4096;
 
 #[derive(Default)]
-pub struct Blas(Mutex<State>);
-
-#[derive(Default)]
-struct State {
+pub struct Blas {
     /// Made on first use, since loading the library takes a while. It is never destroyed.
-    library: Option<Option<Raw<sys::cublasLtHandle_t>>>,
-    plans: FxHashMap<ProductShape, Option<Handle>>,
+    library: OnceLock<Option<Raw<sys::cublasLtHandle_t>>>,
+    plans: Mutex<FxHashMap<ProductShape, Option<Handle>>>,
 }
 
 struct Plan {
@@ -63,12 +61,16 @@ impl<T: Copy> Object<T> {
 }
 
 impl Blas {
+    /// `None` if it is not installed. The device's context must be current.
+    pub(super) fn library(&self) -> Option<Raw<sys::cublasLtHandle_t>> {
+        // SAFETY: loading the vendor's library runs only its own initialisers.
+        *self.library.get_or_init(|| unsafe { sys::is_culib_present() }.then(lt::create_handle)?.ok().map(Raw))
+    }
+
     /// `None` if the library is missing or has no algorithm for the shape.
     pub fn plan(&self, product: &Product) -> Result<Option<Handle>> {
-        let State { library, plans } = &mut *self.0.lock();
-        // SAFETY: loading the vendor's library runs only its own initialisers.
-        let load = || unsafe { sys::is_culib_present() }.then(lt::create_handle)?.ok().map(Raw);
-        let Some(library) = *library.get_or_insert_with(load) else { return Ok(None) };
+        let Some(library) = self.library() else { return Ok(None) };
+        let mut plans = self.plans.lock();
         if plans.len() == MAX_PLANS {
             plans.clear();
         }

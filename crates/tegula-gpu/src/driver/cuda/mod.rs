@@ -238,6 +238,10 @@ impl Driver for Cuda {
         Ok(Arc::new(CudaQueue::new(self.context)?))
     }
 
+    fn has_library(&self) -> bool {
+        self.context.enter().is_ok() && self.blas.library().is_some()
+    }
+
     fn plan_product(&self, product: &Product) -> Result<Option<Handle>> {
         self.context.enter()?;
         self.blas.plan(product)

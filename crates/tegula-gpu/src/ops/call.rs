@@ -1,0 +1,206 @@
+//! One launch of a built-in kernel: its arguments, the handles by which its body reads them, and the cache of bodies.
+//!
+//! A body is a plain function of a value that holds those handles, and that value is the cache's key. So a body can
+//! depend on nothing that the key lacks, and sizes, being arguments, compile nothing.
+
+use std::hash::{Hash, Hasher};
+use std::sync::LazyLock;
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use tegula_core::{DType, Layout, Result, Scalar, ensure};
+use tegula_device::Array;
+use tegula_tile::ir::{Access, ElementLayout, Field, Op, Parameter, Register};
+use tegula_tile::{Schedule, builder};
+
+use super::Queue;
+use super::memory::{Resident, resident};
+use super::stage::{Tile, Value, constant, generate, position};
+use crate::driver::{Arg, Kernel};
+
+/// Kernels count with `i32`, and step a little past the end.
+const MAX_COUNT: i64 = i32::MAX as i64 - (1 << 20);
+
+pub struct Call<'a> {
+    pub queue: &'a Queue,
+    parameters: Vec<(Access, DType)>,
+    arguments: Vec<Argument>,
+}
+
+enum Argument {
+    Value([Scalar; 1]),
+    Array(Array, Layout),
+}
+
+/// A scalar argument.
+#[derive(Clone, Copy, Hash)]
+pub struct Given {
+    parameter: usize,
+    dtype: DType,
+}
+
+/// An array's storage, from its first element on. Reading outside it gives zero.
+#[derive(Clone, Copy, Hash)]
+pub struct Memory {
+    parameter: usize,
+    pub dtype: DType,
+    /// One value of the host's, which travels as an argument and lies at every offset.
+    pub is_given: bool,
+}
+
+fn field(parameter: usize) -> Field {
+    Field { parameter, field: 0 }
+}
+
+impl Given {
+    pub fn get(self) -> Value {
+        Value(builder::scalar(Op::Argument(field(self.parameter)), &[], self.dtype))
+    }
+}
+
+impl Memory {
+    pub fn get(self, offset: Value) -> Value {
+        if self.is_given {
+            return Given { parameter: self.parameter, dtype: self.dtype }.get();
+        }
+        Value(builder::scalar(Op::Read(field(self.parameter)), &[offset.0], self.dtype))
+    }
+
+    /// Casts the value to the array's type.
+    pub fn set(self, offset: Value, value: Value) {
+        builder::effect(Op::Write(field(self.parameter)), &[value.cast(self.dtype).0, offset.0]);
+    }
+
+    pub fn load(self, offset: Value, extents: &'static [usize]) -> Tile {
+        if self.is_given {
+            return generate(extents, |_| [self.get(offset)])[0];
+        }
+        let operands = [constant(0, self.dtype).0, offset.0];
+        Tile(builder::define(Op::Load(field(self.parameter)), &operands, Register::new(self.dtype, extents)))
+    }
+
+    pub fn store(self, offset: Value, values: Tile) {
+        builder::effect(Op::Store(field(self.parameter)), &[values.0, offset.0]);
+    }
+}
+
+impl<'a> Call<'a> {
+    pub fn new(queue: &'a Queue) -> Self {
+        Call { queue, parameters: vec![], arguments: vec![] }
+    }
+
+    fn push(&mut self, access: Access, dtype: DType, argument: Argument) -> usize {
+        self.parameters.push((access, dtype));
+        self.arguments.push(argument);
+        self.arguments.len() - 1
+    }
+
+    pub fn scalar(&mut self, value: impl Into<Scalar>, dtype: DType) -> Given {
+        Given { parameter: self.push(Access::Value, dtype, Argument::Value([value.into().cast(dtype)])), dtype }
+    }
+
+    /// A size, a stride or a padding, as `i32`.
+    pub fn int(&mut self, value: impl TryInto<i64>) -> Result<Given> {
+        Ok(self.scalar(countable(value)?, DType::I32))
+    }
+
+    pub fn read(&mut self, x: &Array) -> Result<Memory> {
+        let dtype = x.dtype();
+        if x.is_on_host() && x.numel() > 0 && x.layout().strides.iter().all(|&stride| stride == 0) {
+            let Given { parameter, .. } = self.scalar(x.scalar_at(x.layout().offset), dtype);
+            return Ok(Memory { parameter, dtype, is_given: true });
+        }
+        let x = self.queue.on_device(x)?;
+        self.array(Access::Read, x)
+    }
+
+    pub fn write(&mut self, x: &Array) -> Result<Memory> {
+        self.array(Access::Write, x.clone())
+    }
+
+    fn array(&mut self, access: Access, x: Array) -> Result<Memory> {
+        let (span, dtype) = (x.span(), x.dtype());
+        countable(span.len().max(x.numel()))?;
+        let flat = Layout { offset: span.start, ..Layout::contiguous(&[span.len()]) };
+        Ok(Memory { parameter: self.push(access, dtype, Argument::Array(x, flat)), dtype, is_given: false })
+    }
+
+    /// Runs `body` on one thread for each number below `count`.
+    pub fn each<K: Hash>(self, name: &'static str, count: usize, key: K, body: fn(&K, Value)) -> Result<()> {
+        countable(count)?;
+        self.launch(name, Schedule::Elements, &[count], bytes_of(&key), &|| body(&key, position(0)))
+    }
+
+    /// Runs `body` on one block for each point of `grid`.
+    pub fn blocks<K: Hash>(self, name: &'static str, grid: &[usize], lanes: usize, key: K, body: fn(&K)) -> Result<()> {
+        self.launch(name, Schedule::Blocks { block_dim: lanes }, grid, bytes_of(&key), &|| body(&key))
+    }
+
+    fn launch(
+        self,
+        name: &'static str,
+        schedule: Schedule,
+        grid: &[usize],
+        key: Vec<u8>,
+        body: &dyn Fn(),
+    ) -> Result<()> {
+        type Key = (&'static str, Schedule, Vec<u8>);
+        static KERNELS: LazyLock<Mutex<FxHashMap<Key, Kernel>>> = LazyLock::new(Mutex::default);
+        if grid.contains(&0) {
+            return Ok(());
+        }
+        let (mut kernels, key) = (KERNELS.lock(), (name, schedule, key));
+        let kernel = match kernels.get(&key) {
+            Some(kernel) => kernel.clone(),
+            None => kernels.entry(key).or_insert(self.record(name, schedule, body)?).clone(),
+        };
+        drop(kernels);
+
+        let (mut args, mut sources, mut targets) = (vec![], Vec::<&Resident>::new(), vec![]);
+        for (argument, (access, _)) in self.arguments.iter().zip(&self.parameters) {
+            args.push(match argument {
+                Argument::Value(value) => Arg::Value(value),
+                Argument::Array(x, flat) => {
+                    if *access == Access::Write { &mut targets } else { &mut sources }.push(resident(x));
+                    Arg::Array(&resident(x).buffer, flat)
+                }
+            });
+        }
+        targets.into_iter().try_for_each(|target| self.queue.pass_checks_on(&sources, target))?;
+        self.queue.stream.launch(&kernel, grid, &args)
+    }
+
+    fn record(&self, name: &'static str, schedule: Schedule, body: &dyn Fn()) -> Result<Kernel> {
+        let parameter = |&(access, dtype): &(Access, DType)| {
+            let (name, rank) = if access == Access::Value { ("value", 0) } else { ("array", 1) };
+            Parameter { name, element: ElementLayout::scalar(dtype), rank, access }
+        };
+        let mut program = builder::record(name, body)?;
+        program.parameters = self.parameters.iter().map(parameter).collect();
+        Kernel::new(program, schedule)
+    }
+}
+
+pub fn countable(value: impl TryInto<i64>) -> Result<i64> {
+    let value = value.try_into().unwrap_or(i64::MAX);
+    let fits = (-MAX_COUNT..=MAX_COUNT).contains(&value);
+    ensure!(fits, Unsupported, "its kernels count up to {MAX_COUNT} elements, not {value}");
+    Ok(value)
+}
+
+/// All that a value would hash, so that two keys are equal only if the values are.
+fn bytes_of(key: &impl Hash) -> Vec<u8> {
+    struct Collect(Vec<u8>);
+    impl Hasher for Collect {
+        fn write(&mut self, bytes: &[u8]) {
+            self.0.extend_from_slice(bytes);
+        }
+
+        fn finish(&self) -> u64 {
+            unreachable!("only the bytes are wanted")
+        }
+    }
+    let mut bytes = Collect(Vec::with_capacity(512));
+    key.hash(&mut bytes);
+    bytes.0
+}

@@ -1,0 +1,226 @@
+//! The primitive ops on a GPU, each a tile kernel that is generated for its types and takes its sizes as arguments.
+
+mod attention;
+mod call;
+mod conv;
+mod custom;
+mod elementwise;
+mod functions;
+mod indexing;
+mod library;
+mod matmul;
+mod memory;
+mod movement;
+mod pinned;
+mod product;
+mod random;
+mod reduce;
+mod replay;
+mod rows;
+mod sort;
+mod stage;
+mod strided;
+
+use std::any::Any;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tegula_core::{DType, Result, Scalar, TensorType, bail};
+use tegula_device::{Array, Device};
+use tegula_graph::op::Custom;
+use tegula_graph::{Backend, BlockRecords, GpuDevice, GpuEvent, GpuStream, Op, Recorded};
+use tegula_tile::{Kernel, Schedule};
+
+use crate::driver::{Event, Gpu, Stream};
+
+/// Fails, saying what is missing, unless kernels can run on `device`.
+pub fn open(device: Device) -> Result<Box<dyn GpuDevice>> {
+    Ok(Box::new(Gpu::open(device)?))
+}
+
+impl GpuDevice for &'static Gpu {
+    fn name(&self) -> String {
+        self.info().name.clone()
+    }
+
+    fn driver(&self) -> String {
+        self.info().driver.clone()
+    }
+
+    fn memory(&self) -> Option<u64> {
+        self.info().memory
+    }
+
+    fn new_stream(&self) -> Result<Box<dyn GpuStream>> {
+        Ok(Box::new(Queue { stream: Gpu::new_stream(self)?, unreported: Arc::default() }))
+    }
+
+    fn pinned(&self, dtype: DType, sizes: &[usize]) -> Result<Array> {
+        Array::pinned(dtype, sizes, |bytes| pinned::allocate(self, bytes))
+    }
+
+    fn set_memory_limit(&self, bytes: Option<usize>) {
+        self.set_memory_cap(bytes);
+    }
+
+    fn trim(&self) {
+        Gpu::trim(self);
+    }
+
+    fn pool_bytes(&self) -> [usize; 2] {
+        let usage = self.usage();
+        [usage.in_use, usage.cached]
+    }
+}
+
+impl GpuEvent for Event {
+    fn is_complete(&self) -> bool {
+        self.is_done()
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        Event::synchronize(self)
+    }
+}
+
+/// A stream, as ops see it.
+#[derive(Clone)]
+struct Queue {
+    stream: Stream,
+    /// The index checks since the last [`GpuStream::synchronize`].
+    unreported: Arc<Mutex<Vec<Arc<memory::IndexCheck>>>>,
+}
+
+/// The type in which a kernel computes on `dtype`. Integers wrap alike at every width.
+fn working_type(dtype: DType) -> DType {
+    match dtype {
+        _ if dtype.size() >= 4 => dtype,
+        DType::F16 | DType::BF16 => DType::F32,
+        _ => DType::I32,
+    }
+}
+
+impl Backend for Queue {
+    fn run(&self, op: &Op, inputs: &[&Array], result: &TensorType) -> Result<Array> {
+        if let Op::NonZero = op {
+            return indexing::nonzero(self, inputs[0]);
+        }
+        let (dtype, sizes) = (result.dtype, &result.shape.sizes()?[..]);
+        match op {
+            Op::Gather(axis) => return indexing::gather(self, inputs[0], *axis, inputs[1], sizes),
+            Op::GatherElements(axis) => return indexing::gather_elements(self, inputs[0], *axis, inputs[1]),
+            _ if sizes.contains(&0) => return self.empty(dtype, sizes),
+            Op::Scan(reduction, axis) => return reduce::scan(self, inputs[0], *reduction, *axis),
+            Op::ArgSort { axis, descending, .. } => return sort::arg_sort(self, inputs[0], *axis, *descending, sizes),
+            Op::Attention(attention) => return attention::attention(self, attention, inputs, sizes),
+            _ => {}
+        }
+        let out = self.empty(dtype, sizes)?;
+        match op {
+            Op::Empty(_) => Ok(()),
+            Op::Full(value, _) => movement::fill(self, &Array::scalar(value.0, dtype), &out),
+            Op::FullOf(_) => movement::fill(self, inputs[0], &out),
+            Op::Iota(_) => movement::iota(self, &out),
+            Op::Random(distribution, seed, _) => random::draw(self, *distribution, *seed, &out),
+            Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Cast(_) => elementwise::apply(self, op, inputs, &out),
+            Op::Map(program) => elementwise::run(self, program, inputs, &out),
+            Op::Concat(axis) => movement::concat(self, inputs, *axis, &out),
+            Op::Pad(padding) => movement::pad(self, inputs[0], inputs[1], padding, &out),
+            Op::Reduce(reduction, axes) => reduce::reduce(self, inputs[0], *reduction, axes, &out),
+            Op::ArgReduce { axis, greatest } => sort::arg_reduce(self, inputs[0], *axis, *greatest, &out),
+            Op::MatMul(epilogue) => matmul::matmul(self, inputs, epilogue, &out),
+            Op::MatMulInteger(epilogue) => matmul::matmul_integers(self, inputs, epilogue.as_ref(), &out),
+            Op::Conv(conv, epilogue) => conv::conv(self, &conv.0, &conv.1, inputs, epilogue, &out),
+            Op::Pool(pool) => conv::pool(self, &pool.0, &pool.1, inputs[0], &out),
+            Op::Softmax { log } => rows::softmax(self, inputs[0], *log, &out),
+            Op::Norm(norm) => rows::normalize(self, norm, inputs, &out),
+            Op::QuantizationOf => reduce::quantization_of(self, inputs[0], &out),
+            Op::Quantize => elementwise::quantize(self, inputs[0], inputs[1], &out),
+            _ => bail!(Unsupported, "a GPU has no kernel for it"),
+        }?;
+        Ok(out)
+    }
+
+    fn update(&self, op: &Op, target: &mut Array, inputs: &[&Array]) -> Result<()> {
+        let values = inputs[inputs.len() - 1];
+        match op {
+            Op::Fill => movement::fill(self, values, target),
+            Op::SliceAssign { starts, steps } => {
+                let (starts, mut region) = (starts.sizes()?, target.layout().clone());
+                for (axis, &len) in values.sizes().iter().enumerate() {
+                    region = region.slice(axis, starts[axis], len, steps[axis]);
+                }
+                movement::fill(self, values, &target.view(region))
+            }
+            Op::Scatter(axis, reduction) => indexing::scatter(self, target, *axis, inputs[0], values, *reduction),
+            _ => bail!(Internal, "it does not write in place"),
+        }
+    }
+
+    fn can_update(&self, target: &mut Array) -> bool {
+        !target.is_on_host() && target.is_exclusive()
+    }
+
+    fn empty_like(&self, x: &Array) -> Result<Array> {
+        self.empty(x.dtype(), x.sizes())
+    }
+
+    fn run_custom(&self, custom: &Custom, inputs: Vec<Array>, dims: &[i64]) -> Result<Vec<Array>> {
+        custom.op.run_on_gpu(self, inputs, dims)
+    }
+
+    fn copy(&self, x: &Array) -> Result<Array> {
+        let copy = self.empty_like(x)?;
+        movement::fill(self, x, &copy).map(|()| copy)
+    }
+
+    fn finish(&self) -> Result<()> {
+        self.stream.record()?.synchronize()
+    }
+}
+
+impl GpuStream for Queue {
+    fn upload(&self, x: &Array) -> Result<Array> {
+        self.on_device(x)
+    }
+
+    fn upload_quantized(&self, weights: &BlockRecords) -> Result<Array> {
+        self.quantized(weights)
+    }
+
+    fn download(&self, x: &Array, target: &mut Array) -> Result<()> {
+        self.to_host(x, target)
+    }
+
+    fn padded_nonzero(&self, mask: &Array) -> Result<[Array; 2]> {
+        indexing::padded_nonzero(self, mask)
+    }
+
+    fn launch(
+        &self,
+        kernel: (Kernel, Schedule),
+        grid: &[usize],
+        values: &[Vec<Scalar>],
+        arrays: &mut [Array],
+    ) -> Result<()> {
+        custom::launch(self, kernel, grid, values, arrays)
+    }
+
+    fn record_run(&self, inputs: &[Array], run: &dyn Fn(Vec<Array>) -> Result<Vec<Array>>) -> Result<Recorded> {
+        replay::record(self, inputs, run)
+    }
+
+    fn record(&self) -> Result<Box<dyn GpuEvent>> {
+        Ok(Box::new(self.stream.record()?))
+    }
+
+    fn wait(&self, event: &dyn GpuEvent) -> Result<()> {
+        (event as &dyn Any).downcast_ref().map_or_else(|| event.synchronize(), |event| self.stream.wait(event))
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        let checks = std::mem::take(&mut *self.unreported.lock());
+        let _no_faults_pending = custom::REPORTS.read_recursive();
+        self.stream.synchronize().and_then(|()| self.settle(&checks))
+    }
+}

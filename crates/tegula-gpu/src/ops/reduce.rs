@@ -1,0 +1,187 @@
+//! Reductions and scans. A long line is cut into pieces, so that it keeps the whole GPU busy.
+
+use tegula_core::{DType, Result, Sizes};
+use tegula_device::Array;
+use tegula_graph::op::Reduction;
+use tegula_tile::ir::{Binary, Unary};
+
+use super::call::{Call, Given, Memory};
+use super::stage::{Value, Variable, constant, for_each, for_range, generate, position, when};
+use super::strided::{Axes, Lines, axis_last, count_lines, move_axis};
+use super::{Queue, movement, working_type};
+
+/// The elements of a piece: 128 for each lane of a reduction.
+const PIECE: usize = 4096;
+/// A block reduces this many pieces, each on one warp.
+const PIECES: usize = 8;
+const WARP: usize = 32;
+const SCAN_LANES: usize = 256;
+
+/// How two values become one, and in which type.
+#[derive(Clone, Copy, Hash)]
+struct Fold {
+    reduction: Reduction,
+    op: Binary,
+    dtype: DType,
+    /// The type of the op's input and result.
+    own: DType,
+}
+
+/// What a pass reads or writes: an array of the op's own type, or partial results of the fold's. A kernel is given both,
+/// one of them empty, so that a line which needs more passes compiles nothing.
+#[derive(Hash)]
+struct Either {
+    own: Memory,
+    partial: Option<(Memory, Given)>,
+}
+
+impl Either {
+    fn new<'a>(
+        call: &mut Call<'a>,
+        bind: fn(&mut Call<'a>, &Array) -> Result<Memory>,
+        x: &Array,
+        fold: Fold,
+    ) -> Result<Either> {
+        let mut as_type = |dtype| match x.dtype() == dtype {
+            true => bind(call, x),
+            false => bind(call, &call.queue.empty(dtype, &[0])?),
+        };
+        let (own, partial) = (as_type(fold.own)?, (fold.dtype != fold.own).then(|| as_type(fold.dtype)).transpose()?);
+        Ok(Either { own, partial: partial.map(|memory| (memory, call.scalar(x.dtype() != fold.own, DType::Bool))) })
+    }
+
+    fn get(&self, offset: Value) -> Value {
+        let own = self.own.get(offset);
+        self.partial
+            .map_or(own, |(partial, is_used)| is_used.get().choose(partial.get(offset), own.cast(partial.dtype)))
+    }
+
+    fn set(&self, offset: Value, value: Value) {
+        self.own.set(offset, value);
+        self.partial.iter().for_each(|(partial, _)| partial.set(offset, value));
+    }
+}
+
+impl Fold {
+    fn new(queue: &Queue, reduction: Reduction, dtype: DType) -> Fold {
+        let (reduction, op) = match reduction {
+            Reduction::Max => (reduction, Binary::Maximum),
+            Reduction::Min => (reduction, Binary::Minimum),
+            Reduction::Product => (reduction, Binary::Mul),
+            _ => (Reduction::Sum, Binary::Add),
+        };
+        // Memory bounds a reduction's speed, so the CPU's precision comes free.
+        let rounds = dtype.is_float() && matches!(op, Binary::Add | Binary::Mul);
+        let is_wide = rounds && queue.stream.gpu().supports(DType::F64);
+        Fold { reduction, op, dtype: if is_wide { DType::F64 } else { working_type(dtype) }, own: dtype }
+    }
+
+    fn neutral(self) -> Value {
+        constant(self.reduction.of_nothing(self.dtype), self.dtype)
+    }
+
+    fn combine(self, a: Value, b: Value) -> Value {
+        a.binary(self.op, b.cast(self.dtype))
+    }
+}
+
+pub fn reduce(queue: &Queue, x: &Array, reduction: Reduction, axes: &[usize], out: &Array) -> Result<()> {
+    if x.numel() == 0 {
+        return movement::fill(queue, &Array::scalar(reduction.of_nothing(out.dtype()), out.dtype()), out);
+    }
+    let order: Sizes = (0..x.sizes().len()).filter(|axis| !axes.contains(axis)).chain(axes.iter().copied()).collect();
+    let divisor = if reduction == Reduction::Mean { x.numel() / out.numel() } else { 1 };
+    let (x, fold) = (x.view(x.layout().permute(&order)), Fold::new(queue, reduction, x.dtype()));
+    fold_all(queue, &x, order.len() - axes.len(), fold, divisor, out)
+}
+
+/// Folds the axes after the first `kept`.
+fn fold_all(queue: &Queue, x: &Array, kept: usize, fold: Fold, divisor: usize, out: &Array) -> Result<()> {
+    let pieces = (x.numel() / out.numel()).div_ceil(PIECE);
+    if pieces <= 1 {
+        return fold_pieces(queue, x, kept, fold, divisor, out);
+    }
+    let partial = queue.empty(fold.dtype, &[out.numel(), pieces])?;
+    fold_pieces(queue, x, kept, fold, 1, &partial)?;
+    fold_all(queue, &partial, 1, fold, divisor, out)
+}
+
+/// As [`fold_all`], with one result for each piece.
+fn fold_pieces(queue: &Queue, x: &Array, kept: usize, fold: Fold, divisor: usize, out: &Array) -> Result<()> {
+    let mut call = Call::new(queue);
+    let (lines, along) = (x.layout().sub_axes(0..kept), x.layout().sub_axes(kept..x.sizes().len()));
+    let sizes = [call.int(along.numel())?, call.int(out.numel() / lines.numel())?, call.int(out.numel())?];
+    let axes = [Axes::new(&mut call, &[&lines])?, Axes::new(&mut call, &[&along])?];
+    let (from, to) = (Either::new(&mut call, Call::read, x, fold)?, Either::new(&mut call, Call::write, out, fold)?);
+    let kernel = (fold, from, axes, sizes, call.scalar(divisor as u64, fold.dtype), to);
+    let grid = [out.numel().div_ceil(PIECES)];
+    call.blocks("reduce", &grid, PIECES * WARP, kernel, |(fold, x, [lines, along], sizes, divisor, out)| {
+        let ([len, pieces, count], first) = (sizes.map(|size| size.get()), position(0) * PIECES as i32);
+        let [partial] = generate(&[PIECES, WARP], |number| {
+            let (warp, lane) = number.div_rem(WARP as i32);
+            let (line, piece) = (first + warp).div_rem(pieces);
+            let (base, start) = (lines.offsets(line)[0], piece * PIECE as i32);
+            let end = (first + warp).lt(count).choose(len.min(start + PIECE as i32), 0);
+            let total = Variable::new(fold.neutral());
+            for_range(start + lane, end, WARP as i32, |at| {
+                total.set(fold.combine(total.get(), x.get(base + along.offsets(at)[0])));
+            });
+            [total.get()]
+        });
+        for_each([partial.fold(|a, b| fold.combine(a, b))], |warp, [total]| {
+            let is_sum_of_floats = fold.op == Binary::Add && fold.dtype.is_float();
+            out.set(first + warp, if is_sum_of_floats { total / divisor.get() } else { total });
+        });
+    })
+}
+
+pub fn scan(queue: &Queue, x: &Array, reduction: Reduction, axis: usize) -> Result<Array> {
+    let x = axis_last(x, axis);
+    let out = scan_lines(queue, &x, Fold::new(queue, reduction, x.dtype()))?;
+    Ok(move_axis(&out, out.sizes().len() - 1, axis))
+}
+
+fn scan_lines(queue: &Queue, x: &Array, fold: Fold) -> Result<Array> {
+    let (count, len) = count_lines(x);
+    let pieces = len.div_ceil(PIECE);
+    // The total up to the end of each piece. One piece needs none, but then a longer line would compile a kernel.
+    let mut totals = queue.empty(fold.dtype, &[count, pieces])?;
+    fold_pieces(queue, x, x.sizes().len() - 1, fold, 1, &totals)?;
+    if pieces > 1 {
+        totals = scan_lines(queue, &totals, fold)?;
+    }
+    let (mut call, out) = (Call::new(queue), queue.empty(x.dtype(), x.sizes())?);
+    let (from, to) = (Either::new(&mut call, Call::read, x, fold)?, Either::new(&mut call, Call::write, &out, fold)?);
+    let kernel = (fold, Lines::new(&mut call, from.own, x.layout())?, from, call.read(&totals)?, call.int(pieces)?, to);
+    call.blocks("scan", &[count * pieces], SCAN_LANES, kernel, |(fold, lines, x, totals, pieces, out)| {
+        let ((line, piece), len) = (position(0).div_rem(pieces.get()), lines.len.get());
+        let (values, start) = (lines.line(line), piece * PIECE as i32);
+        let carried = Variable::new(piece.gt(0).choose(totals.get(position(0) - 1), fold.neutral()));
+        for_range(start, len.min(start + PIECE as i32), SCAN_LANES as i32, |first| {
+            let before = carried.get();
+            let [part] = generate(&[SCAN_LANES], |lane| [x.get(values.offset(first + lane)).cast(fold.dtype)]);
+            let running = part.scan(|a, b| fold.combine(a, b));
+            for_each([running], |lane, [total]| {
+                when((first + lane).lt(len), || out.set(line * len + first + lane, fold.combine(before, total)));
+            });
+            carried.set(fold.combine(before, running.at(first.like(SCAN_LANES as i32 - 1))));
+        });
+    })?;
+    Ok(out)
+}
+
+pub fn quantization_of(queue: &Queue, x: &Array, out: &Array) -> Result<()> {
+    let extreme = |reduction, op| {
+        let extreme = queue.empty(DType::F32, &[])?;
+        fold_all(queue, x, 0, Fold { reduction, op, dtype: DType::F32, own: DType::F32 }, 1, &extreme).map(|()| extreme)
+    };
+    let (low, high) = (extreme(Reduction::Min, Binary::Min)?, extreme(Reduction::Max, Binary::Max)?);
+    let mut call = Call::new(queue);
+    let kernel = (call.read(&low)?, call.read(&high)?, call.write(out)?);
+    call.each("quantization_range", 1, kernel, |(low, high, out), first| {
+        let (low, high) = (low.get(first).min(0), high.get(first).max(0));
+        let scale = high.eq(low).choose(low.like(1), (high - low) / 255);
+        out.set(first, scale);
+        out.set(first + 1, (-low / scale).max(0).min(255).unary(Unary::RoundTiesEven));
+    })
+}
