@@ -1,6 +1,6 @@
-//! Each fast path of the CPU back end against a plain one, on random sizes and layouts.
+//! Each fast path of a back end against a plain one, on random sizes and layouts.
 //!
-//! The plain ones are loops written here, or the compositions that `f64` takes.
+//! The plain ones are loops written here, or the compositions that `f64` takes on the CPU.
 
 use fastrand::Rng;
 use tegula::ops::{self, AttentionOptions, QuantizedWeights, Window};
@@ -209,7 +209,7 @@ fn attention() {
         let (batch, heads) = (rng.usize(1..3), rng.usize(1..3));
         let inputs = [[2, 2 * heads, queries, width], [batch, heads, keys, width], [batch, heads, keys, value_width]];
         let inputs = inputs.map(|sizes| random(&mut rng, &sizes));
-        let mask = random(&mut rng, &[batch, 1, 1, keys]);
+        let mask = wide(&random(&mut rng, &[batch, 1, 1, keys]));
         let options = match rng.u8(..4) {
             0 => AttentionOptions::default().mask(&mask).scale(0.7),
             1 => AttentionOptions::default().mask(&ops::gt(mask, 0).unwrap()).causal(1),
@@ -231,7 +231,7 @@ fn integer_products_are_exact() {
         let (a_signed, b_signed, inner) = (round % 2 == 0, round % 4 < 2, round * 3);
         let (a, a_zero) = (bytes(&[2, 3, inner], a_signed), bytes(&[], a_signed));
         let (b, b_zero) = (bytes(&[inner, 19], b_signed), bytes(&[if round % 3 == 0 { 1 } else { 19 }], b_signed));
-        let expected = (wide(&a) - &a_zero).unwrap().matmul(&(wide(&b) - &b_zero).unwrap()).unwrap();
+        let expected = (wide(&a) - wide(&a_zero)).unwrap().matmul(&(wide(&b) - wide(&b_zero)).unwrap()).unwrap();
         assert_close(&ops::matmul_integer(&a, &b, Some(&a_zero), Some(&b_zero)).unwrap(), &expected, 0.0, round);
     }
 }

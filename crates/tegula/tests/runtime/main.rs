@@ -1,4 +1,4 @@
-//! The public API, as a user calls it.
+//! The public API, as a user calls it. It runs on the default device, which `TEGULA_DEVICE` chooses.
 
 mod contract;
 mod fusion;

@@ -3,7 +3,7 @@
 use tegula::ops::{self, AttentionOptions, Interpolation, PadMode, Reduction, Window};
 use tegula::{DType, Result, ScalarOrTensor, Tensor, shape};
 
-use crate::support::{assert_close, code, tensor, values, vector};
+use crate::support::{assert_close, code, read, tensor, values, vector};
 
 #[track_caller]
 fn is<const N: usize>(result: Result<Tensor>, sizes: &[usize], expected: [impl Into<f64>; N]) {
@@ -144,7 +144,7 @@ fn indexing_and_slicing() {
     is(ops::triu(&counting(&[2, 3]), 1), &[2, 3], [0, 1, 2, 0, 0, 5]);
     is(ops::tril(&counting(&[2, 3]), 0), &[2, 3], [0, 0, 0, 3, 4, 0]);
     for wrong in [x.i(3), x.i(-4), ops::index(&x, &[&vector(&[0]), &vector(&[4])]), x.i(&vector(&[u64::MAX]))] {
-        assert_eq!(code(wrong), "INDEX_OUT_OF_RANGE");
+        assert_eq!(code(read(wrong)), "INDEX_OUT_OF_RANGE");
     }
 }
 

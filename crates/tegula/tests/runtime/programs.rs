@@ -2,9 +2,9 @@
 
 use fastrand::Rng;
 use tegula::ops::{self, PadMode, Window};
-use tegula::{DType, Result, Tensor, TensorSpec, shape};
+use tegula::{DType, Device, Result, Tensor, TensorSpec, shape};
 
-use crate::support::{check_all_ways, random};
+use crate::support::{check_all_ways, device, random};
 
 const WIDTH: usize = 8;
 
@@ -62,7 +62,8 @@ fn step(rng: &mut Rng, x: &Tensor, y: &Tensor) -> Result<Tensor> {
 #[test]
 fn eager_traced_and_optimized_agree() {
     let specs = ["x", "y"].map(|name| TensorSpec::new(name, DType::F32, shape!["batch", "len", WIDTH]));
-    for seed in 0..300 {
+    // A GPU compiles kernels for nearly every program.
+    for seed in 0..if device() == Device::Cpu { 300 } else { 30 } {
         let program = |inputs: &[Tensor]| {
             let (mut rng, mut values) = (Rng::with_seed(seed), inputs.to_vec());
             for _ in 0..rng.usize(1..12) {

@@ -1,8 +1,12 @@
 use fastrand::Rng;
 use tegula::{CompileOptions, DType, Device, Model, Result, Tensor, TensorSpec, ops, trace};
 
+pub fn device() -> Device {
+    tegula::default_device().unwrap()
+}
+
 pub fn tensor<T: tegula::Element>(values: &[T], shape: &[usize]) -> Tensor {
-    Tensor::from_slice(values, shape).unwrap()
+    Tensor::from_slice(values, shape).unwrap().to(device()).unwrap()
 }
 
 pub fn vector<T: tegula::Element>(values: &[T]) -> Tensor {
@@ -25,11 +29,12 @@ pub fn random(rng: &mut Rng, sizes: &[usize]) -> Tensor {
 }
 
 pub fn values(x: &Tensor) -> Vec<f64> {
-    x.cast(DType::F64).unwrap().to_vec().unwrap()
+    wide(x).to_vec().unwrap()
 }
 
+/// On the CPU, where references are computed.
 pub fn wide(x: &Tensor) -> Tensor {
-    x.cast(DType::F64).unwrap()
+    x.to(Device::Cpu).unwrap().cast(DType::F64).unwrap()
 }
 
 /// Each error is at most `tolerance` times the larger of 1 and the expected value.
@@ -48,14 +53,19 @@ pub fn code<T: std::fmt::Debug>(result: Result<T>) -> &'static str {
     result.unwrap_err().code_name()
 }
 
+/// On a stream, what only running an op can tell is an error once its result is read.
+pub fn read(result: Result<Tensor>) -> Result<Tensor> {
+    result?.to(Device::Cpu)
+}
+
 pub type Function<'a> = &'a dyn Fn(&[Tensor]) -> Result<Vec<Tensor>>;
 
 /// Checks that a function gives the same eagerly, traced, and optimised, on each set of inputs.
 #[track_caller]
 pub fn check_all_ways(specs: &[TensorSpec], runs: &[Vec<Tensor>], function: Function) -> Model {
     let graph = trace(specs, function).unwrap();
-    let plain = graph.compile(CompileOptions::new(Device::Cpu).optimize(false).threads(1)).unwrap();
-    let optimized = graph.compile(CompileOptions::new(Device::Cpu).threads(3)).unwrap();
+    let plain = graph.compile(CompileOptions::new(device()).optimize(false).threads(1)).unwrap();
+    let optimized = graph.compile(CompileOptions::new(device()).threads(3)).unwrap();
     for inputs in runs {
         let expected = function(inputs).unwrap();
         for (model, tolerance) in [(&plain, 1e-6), (&optimized, 1e-4)] {

@@ -1,11 +1,11 @@
 use std::time::Instant;
 
-use tegula::{Cancellation, DType, Device, Model, Profile, Result, RunOptions, Tensor, TensorSpec, ops, shape, trace};
+use tegula::{Cancellation, DType, Model, Profile, Result, RunOptions, Tensor, TensorSpec, ops, shape, trace};
 
-use crate::support::{check_all_ways, code, tensor, values, vector};
+use crate::support::{check_all_ways, code, device, read, tensor, values, vector};
 
 fn compile(specs: &[TensorSpec], function: impl FnOnce(&[Tensor]) -> Result<Tensor>) -> Model {
-    trace(specs, |inputs| Ok(vec![function(inputs)?])).unwrap().compile(Device::Cpu).unwrap()
+    trace(specs, |inputs| Ok(vec![function(inputs)?])).unwrap().compile(device()).unwrap()
 }
 
 fn vectors<const N: usize>(extents: [&str; N]) -> [TensorSpec; N] {
@@ -36,7 +36,7 @@ fn sizes_may_depend_on_data() {
 #[test]
 fn what_cannot_be_proved_is_checked_on_each_run() {
     let model = compile(&vectors(["a", "b"]), |x| &x[0] + &x[1]);
-    let run = |a: &[i32], b: &[i32]| model.run(&[vector(a), vector(b)]).map(|outputs| values(&outputs[0]));
+    let run = |a: &[i32], b: &[i32]| read(Ok(model.run(&[vector(a), vector(b)])?.remove(0))).map(|sum| values(&sum));
     assert_eq!([run(&[1], &[1, 2]), run(&[1, 2], &[1]), run(&[1, 1], &[1, 2])].map(Result::unwrap), [[2.0, 3.0]; 3]);
     assert_eq!(run(&[1, 2], &[1, 2, 3]).unwrap_err().to_string(), "add(i32[2], i32[3]): [2] and [3] do not broadcast");
 }

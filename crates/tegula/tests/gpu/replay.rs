@@ -1,0 +1,58 @@
+//! Runs of a model that are alike, which a GPU replays.
+
+use tegula::{DType, Device, Model, Result, Tensor, TensorSpec, ops, shape, trace};
+
+use crate::{counted, on_each_gpu, values, vector};
+
+/// The kernels that one run launches, and its first output.
+fn run(model: &Model, inputs: &[Tensor]) -> Result<(u64, Vec<f64>)> {
+    let ([launches], output) = counted(|counters| [counters.kernel_launches], || values(&model.run(inputs)?[0]))?;
+    Ok((launches, output))
+}
+
+#[test]
+fn a_replay_sees_new_values_new_sizes_and_bad_indices() {
+    on_each_gpu(|gpu| {
+        let specs = [TensorSpec::new("ids", DType::I64, shape![1, "n"]), TensorSpec::new("by", DType::F32, shape![])];
+        let (table, weights) = (ops::randn([9, 4], Some(1), DType::F32)?, ops::randn([4, 4], Some(2), DType::F32)?);
+        let graph = trace(&specs, |t| {
+            let reversed = ops::index_select(&ops::embedding(&t[0], &table)?, 2, &vector(&[3, 2, 1, 0], Device::Cpu)?)?;
+            let last = (0..8).try_fold(reversed, |x, _| x.matmul(&weights)?.softmax(-1)? + x)?;
+            Ok(vec![(last * &t[1])?])
+        })?;
+        let (model, on_cpu) = (graph.compile(gpu)?, graph.compile(Device::Cpu)?);
+        let inputs = |ids: &[i64], by: f32| vec![Tensor::from_slice(ids, [1, ids.len()]).unwrap(), Tensor::scalar(by)];
+        let check = |ids: &[i64], by: f32| {
+            let ((launches, actual), (_, expected)) = (run(&model, &inputs(ids, by))?, run(&on_cpu, &inputs(ids, by))?);
+            assert!(actual.len() == expected.len() && actual.iter().zip(expected).all(|(a, e)| (a - e).abs() < 1e-4));
+            Ok(launches)
+        };
+        let launches = (0..5).map(|id| check(&[id, 8], 1.0)).collect::<Result<Vec<_>>>()?;
+        assert!(launches[0] > 16 && launches[3..].iter().all(|&count| count <= 4), "{launches:?}");
+
+        let [good, bad, later] = [[1, 2], [1, 9], [3, 4]].map(|ids| model.run(&inputs(&ids, 1.0)));
+        assert_eq!(values(&bad?[0]).unwrap_err().code_name(), "INDEX_OUT_OF_RANGE");
+        assert_eq!(values(&good?[0])?, run(&model, &inputs(&[1, 2], 1.0))?.1);
+        assert_eq!(values(&later?[0])?, run(&model, &inputs(&[3, 4], 1.0))?.1);
+        check(&[1, 2], -1.0)?;
+        check(&[1, 2, 3], 1.0).map(drop)
+    });
+}
+
+#[test]
+fn what_differs_from_run_to_run_is_not_replayed() {
+    on_each_gpu(|gpu| {
+        let spec = [TensorSpec::new("x", DType::F32, shape!["n"])];
+        let noisy = trace(&spec, |x| Ok(vec![(ops::rand(x[0].shape(), None, DType::F32)? + &x[0])?]))?.compile(gpu)?;
+        let found = trace(&spec, |x| Ok(vec![ops::nonzero(&x[0])?]))?.compile(gpu)?;
+        let mut draws = vec![];
+        for count in 0..6 {
+            let x = [vector(&Vec::from_iter((0..6).map(|at| f32::from(at < count))), gpu)?];
+            assert_eq!(run(&found, &x)?.1.len(), count);
+            let draw = run(&noisy, &[vector(&[0.0_f32; 6], gpu)?])?.1;
+            assert!(!draws.contains(&draw));
+            draws.push(draw);
+        }
+        Ok(())
+    });
+}
