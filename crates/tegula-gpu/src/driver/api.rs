@@ -44,7 +44,7 @@ pub struct Dispatch {
 pub enum Command {
     Dispatch(Dispatch),
     Copy { to: Span, from: Span },
-    Product(Product),
+    Product(Box<Product>),
     Graph(Handle),
 }
 

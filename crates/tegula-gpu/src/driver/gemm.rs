@@ -113,7 +113,7 @@ impl Stream {
         product.prepared = Some((plan, self.workspace()?));
         let reads: Vec<_> = [a.buffer, b.buffer].into_iter().chain(bias.map(|(buffer, _)| buffer)).collect();
         Count::KernelLaunch.record();
-        self.submit(Command::Product(product), Touched { reads: &reads, writes: &[c.buffer] })?;
+        self.submit(Command::Product(Box::new(product)), Touched { reads: &reads, writes: &[c.buffer] })?;
         Ok(true)
     }
 }

@@ -133,7 +133,7 @@ fn connect(device: Device) -> Result<Box<dyn Driver>> {
         #[cfg(not(feature = "cuda"))]
         Device::Cuda(_) => bail!(Unavailable, "Tegula was built without its `cuda` feature"),
         #[cfg(feature = "wgpu")]
-        Device::Vulkan(_) | Device::Metal => wgpu::open(device),
+        Device::Vulkan(_) | Device::Metal => Ok(Box::new(wgpu::open(device)?)),
         #[cfg(not(feature = "wgpu"))]
         Device::Vulkan(_) | Device::Metal => bail!(Unavailable, "Tegula was built without its `wgpu` feature"),
         _ => bail!(InvalidArgument, "it is not a GPU"),

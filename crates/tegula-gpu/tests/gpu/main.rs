@@ -1,5 +1,6 @@
 //! The drivers and the lowering, on every GPU that `testing::gpus` names. The tile language's own suite runs here too.
 #![cfg(any(feature = "cuda", feature = "wgpu"))]
+#![cfg_attr(clippy, allow(unused))]
 
 // Generated code needs `tegula::tile` and `tegula::Tensor`.
 extern crate self as tegula;
@@ -8,21 +9,29 @@ mod launch;
 mod lowering;
 mod streams;
 
-#[path = "../../../tegula-tile/tests/language/algorithms.rs"]
-mod algorithms;
-#[path = "../../../tegula-tile/tests/language/arrays.rs"]
-mod arrays;
-#[path = "../../../tegula-tile/tests/language/control.rs"]
-mod control;
-#[path = "../../../tegula-tile/tests/language/faults.rs"]
-mod faults;
 #[expect(dead_code, reason = "`launch` has shorthands of its own")]
 #[path = "../../../tegula-tile/tests/language/host.rs"]
 mod host;
 #[path = "../../../tegula-tile/tests/language/interpreter.rs"]
 mod interpreter;
+
+// These are slow to lint, and their own crate does that.
+#[cfg(not(clippy))]
+#[path = "../../../tegula-tile/tests/language/algorithms.rs"]
+mod algorithms;
+#[cfg(not(clippy))]
+#[path = "../../../tegula-tile/tests/language/arrays.rs"]
+mod arrays;
+#[cfg(not(clippy))]
+#[path = "../../../tegula-tile/tests/language/control.rs"]
+mod control;
+#[cfg(not(clippy))]
+#[path = "../../../tegula-tile/tests/language/faults.rs"]
+mod faults;
+#[cfg(not(clippy))]
 #[path = "../../../tegula-tile/tests/language/values.rs"]
 mod values;
+#[cfg(not(clippy))]
 #[path = "../../../tegula-tile/tests/language/warp.rs"]
 mod warp;
 

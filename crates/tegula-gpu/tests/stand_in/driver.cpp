@@ -125,7 +125,13 @@ int cuMemcpyDtoDAsync_v2(void* to, void* from, size_t bytes, Stream* stream) {
 }
 
 int cuStreamCreate(Stream** stream, unsigned) { IN_CONTEXT; return *stream = new Stream, SUCCESS; }
-int cuStreamSynchronize(Stream* stream) { IN_CONTEXT; return stream->run_to(stream->issued); }
+
+int cuStreamSynchronize(Stream* stream) {
+  IN_CONTEXT;
+  enum { LAUNCH_FAILED = 719 };
+  return getenv("STAND_IN_LOSES_THE_DEVICE") ? LAUNCH_FAILED : stream->run_to(stream->issued);
+}
+
 int cuStreamDestroy_v2(Stream* stream) { return cuStreamSynchronize(stream); }
 
 int cuStreamWaitEvent(Stream* stream, Event* event, unsigned) {

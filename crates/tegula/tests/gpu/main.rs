@@ -22,7 +22,7 @@ fn on_each_gpu(test: impl Fn(Device) -> Result<()>) {
     };
     if gpus.is_empty() {
         // Past the harness's capture of output.
-        writeln!(std::io::stderr(), "skipped {}: there is no GPU", std::thread::current().name().unwrap()).unwrap();
+        _ = writeln!(std::io::stderr(), "skipped {}: there is no GPU", std::thread::current().name().unwrap());
     }
     for gpu in gpus {
         test(gpu).unwrap_or_else(|error| panic!("on {gpu}: {error}"));

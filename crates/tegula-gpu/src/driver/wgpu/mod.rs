@@ -64,7 +64,7 @@ fn target(adapter: &wgpu::Adapter) -> Target {
     }
 }
 
-pub fn open(device: Device) -> Result<Box<dyn Driver>> {
+pub fn open(device: Device) -> Result<Wgpu> {
     let Some((info, adapter)) = ADAPTERS.iter().find(|(info, _)| info.device == device) else {
         let found: Vec<_> = ADAPTERS.iter().map(|(info, _)| format!("{} ({})", info.device, info.name)).collect();
         match device {
@@ -87,7 +87,7 @@ pub fn open(device: Device) -> Result<Box<dyn Driver>> {
     device.on_uncaptured_error(Arc::new(move |cause: wgpu::Error| _ = on_error.set(cause.to_string())));
     let context = Context { name: info.device, device, lost };
     let queue = Arc::new(DeviceQueue::new(context.clone(), queue)?);
-    Ok(Box::new(Wgpu { info: info.clone(), target: target(adapter), context, queue }))
+    Ok(Wgpu { info: info.clone(), target: target(adapter), context, queue })
 }
 
 #[derive(Clone)]
@@ -125,7 +125,7 @@ impl Context {
     }
 }
 
-struct Wgpu {
+pub struct Wgpu {
     info: Info,
     target: Target,
     context: Context,
@@ -219,5 +219,20 @@ impl Driver for Wgpu {
 
     fn queue(&self) -> Result<Arc<dyn Queue>> {
         Ok(self.queue.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lost_device_is_an_error() {
+        let Some((info, _)) = ADAPTERS.first() else { return crate::testing::skip("there is no adapter") };
+        let driver = open(info.device).unwrap();
+        driver.context.device.destroy();
+        for outcome in [driver.queue.synchronize(), driver.allocate(512).map(drop)] {
+            assert!(outcome.as_ref().is_err_and(|error| error.to_string().contains("was lost")), "{outcome:?}");
+        }
     }
 }
