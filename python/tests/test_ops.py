@@ -29,7 +29,7 @@ def written(op, *arguments, **options):
 
 
 SAME_NAME = "abs acos asin asinh atan atanh ceil cos cosh exp expm1 floor isinf isnan log log1p reciprocal round sign"
-SAME_NAME += " sin sinh sqrt tan tanh trunc"
+SAME_NAME += " sin sinh sqrt tan tanh trunc square log2 log10 isfinite zeros_like ones_like argsort"
 BINARY = dict(add="add", sub="subtract", mul="multiply", div="divide", floor_divide="floor_divide", fmod="fmod")
 BINARY |= dict(eq="equal", ne="not_equal", lt="less", le="less_equal", gt="greater", ge="greater_equal")
 BINARY |= {name: name for name in "remainder pow maximum minimum atan2 bitwise_and bitwise_or bitwise_xor".split()}
@@ -54,6 +54,20 @@ CASES |= {
     "softplus": ((x,), np.log1p(np.exp(X))),
     "gelu": ((x,), X * (1 + erf(X / 2**0.5)) / 2),
     "gelu_tanh": ((x,), X * (1 + np.tanh((2 / np.pi) ** 0.5 * (X + 0.044715 * X**3))) / 2),
+    "elu": ((-x, 2), 2 * np.expm1(-X)),
+    "hardsigmoid": ((x,), X / 6 + 0.5),
+    "hardswish": ((x,), X * (X / 6 + 0.5)),
+    "nan_to_num": ((tg.log(-x), 3), np.full_like(X, 3)),
+    "std": ((x, 1), X.std(1, ddof=1)),
+    "vector_norm": ((x, 1, 2), X.sum(2)),
+    "max": ((x, 1), [X.max(1), X.argmax(1)]),
+    "min": ((x, 1), [X.min(1), X.argmin(1)]),
+    "repeat_interleave": ((x, 2, 1), X.repeat(2, 1)),
+    "one_hot": ((i, 4), np.eye(4)[I]),
+    "einsum": (("abc,c->ba", x, row), (X @ ROW).T),
+    "adaptive_avg_pool": ((x, [2]), PAIRS.mean(-1)),
+    "interpolate": ((x, [2], "linear"), PAIRS.mean(-1)),
+    "normalize": ((x,), X / np.linalg.norm(X, axis=1, keepdims=True)),
     "trunc_divide": ((-n, 5), -(N // 5)),
     "cast": ((x * 9, tg.uint8), (X * 9).astype(np.uint8)),
     "bitcast": ((x, tg.int32), X.view(np.int32)),
@@ -123,7 +137,9 @@ def test_op(name):
 
 
 def test_the_other_ops():
-    assert set(tg.ops.__all__) - set(CASES) == {"empty", "full", "fill_", "rand", "randn", "scatter_", "index_put_"}
+    others = {"empty", "empty_like", "full", "fill_", "rand", "randn", "scatter_", "index_put_"}
+    assert set(tg.ops.__all__) - set(CASES) == others
+    assert (tg.empty_like(n).shape, tg.empty_like(n).dtype) == (N.shape, tg.int64)
     assert written(tg.scatter_, 0, i, row[:2] * 0 + 5, reduce="sum").tolist() == [6, 1, 6]
     assert written(tg.index_put_, [i], 5).tolist() == [5, 1, 5]
     assert tg.rand(50, seed=1).tolist() == tg.rand(50, seed=1).tolist() != tg.rand(50, seed=2).tolist()

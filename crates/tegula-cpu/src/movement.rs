@@ -74,9 +74,9 @@ pub fn pad(cpu: Cpu, x: &Array, value: &Array, padding: &Padding, sizes: &[usize
     compute(x.dtype(), layout.clone(), |bytes| {
         // Axis by axis, the borders are filled and the region between them is carried on.
         let (mut source, mut region) = (x.layout().clone(), layout);
-        for axis in 0..sizes.len() {
-            let (skipped, start, len) = padding.overlap(axis, x.sizes()[axis], sizes[axis]);
-            for (from, to) in [(0, start), (start + len, sizes[axis])] {
+        for (axis, &size) in sizes.iter().enumerate() {
+            let (skipped, start, len) = padding.overlap(axis, x.sizes()[axis], size);
+            for (from, to) in [(0, start), (start + len, size)] {
                 let border = region.slice(axis, from, to - from, 1);
                 strided::copy(cpu, &value.view(value.layout().broadcast(&border.sizes)), &border, bytes);
             }

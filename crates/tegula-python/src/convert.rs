@@ -3,7 +3,7 @@
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFloat, PyInt, PyList, PyString, PyTuple};
-use tegula::ops::{Reduction, Window};
+use tegula::ops::{Interpolation, Reduction, Window};
 use tegula::{DType, Device, Dim, Extents, Placement, Scalar, ScalarOrTensor, Shape, Target, Tensor};
 use tegula_core::error;
 
@@ -62,6 +62,10 @@ conversions! {
         let window = Window::default().stride(item::<Vec<usize>>(tuple, 0)?).dilation(item::<Vec<usize>>(tuple, 1)?);
         let [padding, output_padding] = [2, 3].map(|index| item::<Vec<Dim>>(tuple, index).map(Shape::from));
         Ok(window.padding(padding?).output_padding(output_padding?).ceil_mode(item(tuple, 4)?))
+    };
+    Interpolation => |object| {
+        use Interpolation::*;
+        choose(object, &[("nearest", Nearest), ("linear", Linear), ("linear_align_corners", LinearAlignCorners)])
     };
     Reduction => |object| {
         use Reduction::*;

@@ -3,7 +3,7 @@
 use pyo3::exceptions::PyNotImplementedError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
-use tegula::ops::{self, AttentionOptions, PadMode, Reduction, Window};
+use tegula::ops::{self, AttentionOptions, Interpolation, PadMode, Reduction, Window};
 use tegula::{DType, Dim, Extents, Placement, Result, Target, Tensor};
 use tegula_core::bail;
 
@@ -45,8 +45,8 @@ macro_rules! by_name {
 fn unary(name: &str) -> Option<fn(&Tensor) -> Result<Tensor>> {
     Some(
         by_name!(name; abs acos acosh asin asinh atan atanh ceil contiguous cos cosh erf exp expm1 floor gelu gelu_tanh
-        isinf isnan log log1p neg nonzero not reciprocal relu round rsqrt sigmoid sign silu sin sinh softplus sqrt tan
-        tanh trunc),
+        hardsigmoid hardswish isfinite isinf isnan log log10 log1p log2 neg nonzero not reciprocal relu round rsqrt
+        sigmoid sign silu sin sinh softplus sqrt square tan tanh trunc),
     )
 }
 
@@ -96,10 +96,16 @@ pub fn apply<'py>(name: &str, arguments: &Bound<'py, PyTuple>) -> PyResult<Bound
         cast(x: Tensor, dtype: DType) => ops::cast(&x, dtype);
         bitcast(x: Tensor, dtype: DType) => ops::bitcast(&x, dtype);
         leaky_relu(x: Tensor, slope: f64) => ops::leaky_relu(&x, slope);
+        elu(x: Tensor, alpha: f64) => ops::elu(&x, alpha);
+        nan_to_num(x: Tensor, nan: f64) => ops::nan_to_num(&x, nan);
         where_(condition: Tensor, a: Operand, b: Operand) => ops::where_(&condition, a, b);
         clamp(x: Tensor, low: Operand, high: Operand) => ops::clamp(&x, low, high);
 
         var(x: Tensor, axes: Axes, correction: i64, keep: bool) => ops::var(&x, or_all(axes, &x), correction, keep);
+        std(x: Tensor, axes: Axes, correction: i64, keep: bool) => ops::std(&x, or_all(axes, &x), correction, keep);
+        vector_norm(x: Tensor, order: f64, axes: Axes, keep: bool) =>
+            ops::vector_norm(&x, order, or_all(axes, &x), keep);
+        argsort(x: Tensor, axis: i64, descending: bool) => ops::argsort(&x, axis, descending);
         argmax(x: Tensor, axis: i64, keep: bool) => ops::argmax(&x, axis, keep);
         argmin(x: Tensor, axis: i64, keep: bool) => ops::argmin(&x, axis, keep);
         cumsum(x: Tensor, axis: i64) => ops::cumsum(&x, axis);
@@ -118,6 +124,7 @@ pub fn apply<'py>(name: &str, arguments: &Bound<'py, PyTuple>) -> PyResult<Bound
         flip(x: Tensor, axes: Vec<i64>) => ops::flip(&x, axes);
         roll(x: Tensor, axis: i64, shift: Dim) => ops::roll(&x, axis, shift);
         tile(x: Tensor, repeats: Extents) => ops::tile(&x, repeats);
+        repeat_interleave(x: Tensor, axis: i64, count: Dim) => ops::repeat_interleave(&x, axis, count);
         cat(tensors: Vec<Tensor>, axis: i64) => ops::cat(&tensors, axis);
         stack(tensors: Vec<Tensor>, axis: i64) => ops::stack(&tensors, axis);
         pad(x: Tensor, before: Extents, after: Extents, mode: String, value: Operand) =>
@@ -128,10 +135,12 @@ pub fn apply<'py>(name: &str, arguments: &Bound<'py, PyTuple>) -> PyResult<Bound
         index(x: Tensor, indices: Vec<Tensor>) => ops::index(&x, &Vec::from_iter(&indices));
         masked_select(x: Tensor, mask: Tensor) => ops::masked_select(&x, &mask);
         masked_fill(x: Tensor, mask: Tensor, value: Operand) => ops::masked_fill(&x, &mask, value);
+        one_hot(indices: Tensor, classes: Dim) => ops::one_hot(&indices, classes);
         tril(x: Tensor, diagonal: Dim) => ops::tril(&x, diagonal);
         triu(x: Tensor, diagonal: Dim) => ops::triu(&x, diagonal);
 
         matmul(a: Tensor, b: Tensor) => ops::matmul(&a, &b);
+        einsum(equation: String, operands: Vec<Tensor>) => ops::einsum(&equation, &operands);
         linear(x: Tensor, weight: Tensor, bias: Optional) => ops::linear(&x, &weight, bias.as_ref());
         conv(x: Tensor, weight: Tensor, bias: Optional, window: Window, groups: usize) =>
             ops::conv(&x, &weight, bias.as_ref(), &window, groups);
@@ -140,6 +149,9 @@ pub fn apply<'py>(name: &str, arguments: &Bound<'py, PyTuple>) -> PyResult<Bound
         max_pool(x: Tensor, kernel: Vec<usize>, window: Window) => ops::max_pool(&x, kernel, &window);
         avg_pool(x: Tensor, kernel: Vec<usize>, window: Window, count_padding: bool) =>
             ops::avg_pool(&x, kernel, &window, count_padding);
+        adaptive_avg_pool(x: Tensor, sizes: Extents) => ops::adaptive_avg_pool(&x, sizes);
+        interpolate(x: Tensor, sizes: Extents, mode: Interpolation) => ops::interpolate(&x, sizes, mode);
+        normalize(x: Tensor, axis: i64) => ops::normalize(&x, axis);
         softmax(x: Tensor, axis: i64) => ops::softmax(&x, axis);
         log_softmax(x: Tensor, axis: i64) => ops::log_softmax(&x, axis);
         layer_norm(x: Tensor, axis: i64, weight: Optional, bias: Optional, epsilon: f64) =>
@@ -164,6 +176,8 @@ pub fn apply_many<'py>(name: &str, arguments: &Bound<'py, PyTuple>) -> PyResult<
     dispatch! { name, arguments, run;
         split(x: Tensor, axis: i64, lengths: Extents) => ops::split(&x, axis, lengths);
         chunk(x: Tensor, axis: i64, parts: usize) => ops::chunk(&x, axis, parts);
+        max(x: Tensor, axis: i64, keep: bool) => ops::max(&x, axis, keep).map(pair);
+        min(x: Tensor, axis: i64, keep: bool) => ops::min(&x, axis, keep).map(pair);
         sort(x: Tensor, axis: i64, descending: bool) => ops::sort(&x, axis, descending).map(pair);
         topk(x: Tensor, count: Dim, axis: i64, largest: bool) => ops::topk(&x, count, axis, largest).map(pair);
     }

@@ -83,6 +83,21 @@ def full_like(x: Tensor, fill_value: Operand) -> Tensor:
     return full(x.shape, fill_value, x.dtype, device=x.device)
 
 
+def zeros_like(x: Tensor) -> Tensor:
+    """`full_like` of 0."""
+    return full_like(x, 0)
+
+
+def ones_like(x: Tensor) -> Tensor:
+    """`full_like` of 1."""
+    return full_like(x, 1)
+
+
+def empty_like(x: Tensor) -> Tensor:
+    """`empty` with the shape, the type and the device of `x`."""
+    return empty(x.shape, x.dtype, device=x.device)
+
+
 def arange(
     start: Operand,
     end: Operand | None = None,

@@ -65,6 +65,12 @@ softplus: _Unary = _unary("softplus", "`log(1 + exp(x))`, without overflow.")
 gelu: _Unary = _unary("gelu", "`x` times the normal distribution's mass below `x`.")
 gelu_tanh: _Unary = _unary("gelu_tanh", "The approximation of `gelu` by `tanh`.")
 silu: _Unary = _unary("silu", "`x * sigmoid(x)`.")
+hardsigmoid: _Unary = _unary("hardsigmoid", "`x / 6 + 1 / 2`, clamped to `[0, 1]`.")
+hardswish: _Unary = _unary("hardswish", "`x * hardsigmoid(x)`.")
+square: _Unary = _unary("square", "`x * x`.")
+log2: _Unary = _unary("log2", "The logarithm to base 2.")
+log10: _Unary = _unary("log10", "The logarithm to base 10.")
+isfinite: _Unary = _unary("isfinite", "Whether each element is neither infinite nor NaN.")
 isnan: _Unary = _unary("isnan", "Whether each element is NaN.")
 isinf: _Unary = _unary("isinf", "Whether each element is infinite.")
 
@@ -118,6 +124,16 @@ def bitcast(x: Tensor, dtype: DTypeLike) -> Tensor:
 def leaky_relu(x: Tensor, negative_slope: float = 0.01) -> Tensor:
     """`x` where it is positive, and otherwise `negative_slope * x`."""
     return apply("leaky_relu", x, negative_slope)
+
+
+def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
+    """`x` where it is positive, and otherwise `alpha * (exp(x) - 1)`."""
+    return apply("elu", x, alpha)
+
+
+def nan_to_num(x: Tensor, nan: float = 0.0) -> Tensor:
+    """Replaces NaN by `nan`, and each infinity by the finite value nearest to it."""
+    return apply("nan_to_num", x, nan)
 
 
 def where(condition: Tensor, a: Operand, b: Operand) -> Tensor:

@@ -54,6 +54,11 @@ def masked_fill(x: Tensor, mask: Tensor, value: Operand) -> Tensor:
     return apply("masked_fill", x, mask, value)
 
 
+def one_hot(index: Tensor, num_classes: Extent) -> Tensor:
+    """An `int64` tensor with a new last axis, which is 1 at each index and 0 elsewhere."""
+    return apply("one_hot", index, num_classes)
+
+
 def tril(x: Tensor, diagonal: Extent = 0) -> Tensor:
     """Zeroes each matrix above the given diagonal, 0 being the main one."""
     return apply("tril", x, diagonal)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from .._native import apply
 from .._typing import Extent
@@ -23,6 +23,11 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`x @ weight.T + bias`."""
     return apply("linear", x, weight, bias)
+
+
+def einsum(equation: str, *operands: Tensor) -> Tensor:
+    """Sums products over the axes that an equation in NumPy's notation leaves out, as in `"bij,bjk->bik"`."""
+    return apply("einsum", equation, operands)
 
 
 def conv(
@@ -80,6 +85,23 @@ def avg_pool(
     """The mean under each position of a window over `[batch, channels, ...]`."""
     window = (() if stride is None else stride, 1, padding, 0, ceil_mode)
     return apply("avg_pool", x, _kernel(x, kernel_size), window, count_include_pad)
+
+
+def adaptive_avg_pool(x: Tensor, output_size: Sequence[Extent]) -> Tensor:
+    """Cuts the last axes into so many equal parts, and gives the mean of the positions that each part touches."""
+    return apply("adaptive_avg_pool", x, output_size)
+
+
+def interpolate(
+    x: Tensor, size: Sequence[Extent], mode: Literal["nearest", "linear", "linear_align_corners"] = "nearest"
+) -> Tensor:
+    """Resamples the last axes to `size`, without antialiasing. `linear` serves for any number of axes."""
+    return apply("interpolate", x, size, mode)
+
+
+def normalize(x: Tensor, *, dim: int = 1) -> Tensor:
+    """Scales each vector along an axis to a Euclidean length of 1."""
+    return apply("normalize", x, dim)
 
 
 def softmax(x: Tensor, dim: int = -1) -> Tensor:

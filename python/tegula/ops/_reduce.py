@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def sum(x: Tensor, dim: Axes = None, keepdim: bool = False) -> Tensor:
-    """The sum. That of integers keeps their type and wraps; that of bools is `int64`."""
+    """The sum. That of bools, and of integers other than `uint64`, is `int64`."""
     return apply("sum", x, dim, keepdim)
 
 
@@ -56,6 +56,16 @@ def var(x: Tensor, dim: Axes = None, *, correction: int = 1, keepdim: bool = Fal
     return apply("var", x, dim, correction, keepdim)
 
 
+def std(x: Tensor, dim: Axes = None, *, correction: int = 1, keepdim: bool = False) -> Tensor:
+    """The standard deviation: the root of `var`."""
+    return apply("std", x, dim, correction, keepdim)
+
+
+def vector_norm(x: Tensor, ord: float = 2, dim: Axes = None, keepdim: bool = False) -> Tensor:
+    """`sum(abs(x) ** ord) ** (1 / ord)`, for a positive order. An infinite one gives the greatest magnitude."""
+    return apply("vector_norm", x, ord, dim, keepdim)
+
+
 def _position(name: str, x: Tensor, dim: int | None, keepdim: bool) -> Tensor:
     if dim is not None:
         return apply(name, x, dim, keepdim)
@@ -72,6 +82,18 @@ def argmin(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     return _position("argmin", x, dim, keepdim)
 
 
+def max(x: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, Tensor]:
+    """`amax` and `argmax` along one axis."""
+    values, positions = apply_many("max", x, dim, keepdim)
+    return values, positions
+
+
+def min(x: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, Tensor]:
+    """`amin` and `argmin` along one axis."""
+    values, positions = apply_many("min", x, dim, keepdim)
+    return values, positions
+
+
 def cumsum(x: Tensor, dim: int) -> Tensor:
     """The running sum."""
     return apply("cumsum", x, dim)
@@ -86,6 +108,11 @@ def sort(x: Tensor, dim: int = -1, descending: bool = False) -> tuple[Tensor, Te
     """The values in order, and the positions that they came from. The sort is stable, and NaN counts as greatest."""
     values, positions = apply_many("sort", x, dim, descending)
     return values, positions
+
+
+def argsort(x: Tensor, dim: int = -1, descending: bool = False) -> Tensor:
+    """The positions of `sort`."""
+    return apply("argsort", x, dim, descending)
 
 
 def topk(x: Tensor, k: Extent, dim: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:

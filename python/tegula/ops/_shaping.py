@@ -88,6 +88,11 @@ def tile(x: Tensor, repeats: Shape) -> Tensor:
     return apply("tile", x, repeats)
 
 
+def repeat_interleave(x: Tensor, repeats: Extent, dim: int) -> Tensor:
+    """Repeats each position of an axis, with the copies side by side."""
+    return apply("repeat_interleave", x, dim, repeats)
+
+
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Joins tensors along an axis that they have."""
     return apply("cat", list(tensors), dim)

@@ -4,6 +4,7 @@ mod symbolic;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
 use std::fmt;
 use std::sync::Arc;
 
@@ -200,10 +201,10 @@ impl Traced {
             return Ok(values.to_vec());
         }
         self.trace.with(|Recording { builder, names }| {
-            if !names.contains_key(&self.node) {
+            if let Entry::Vacant(unnamed) = names.entry(self.node) {
                 let symbols: Arc<[Symbol]> = (0..count).map(|_| Symbol::fresh_value()).collect();
                 builder.add(Op::NameValues(Arc::clone(&symbols)), &[self.node])?;
-                names.insert(self.node, symbols);
+                unnamed.insert(symbols);
             }
             Ok(names[&self.node].iter().cloned().map(Dim::from).collect())
         })

@@ -25,7 +25,7 @@ fn activations() {
     let gate = |x: &Tensor, root: f64| ops::erf(&(x / root)?)? + 1;
     assert_eq!(fused(|x, _| (x * gate(x, 2_f64.sqrt())?)? * 0.5), "gelu");
     assert_eq!(fused(|x, _| (x * 0.5)? * gate(x, 2_f64.sqrt())?), "gelu");
-    assert_eq!(fused(|x, _| (x * 0.5)? * gate(x, 1.4142)?), "fused_elementwise");
+    assert_eq!(fused(|x, _| (x * 0.5)? * gate(x, 2_f64.sqrt() - 1e-5)?), "fused_elementwise");
     let curve = |x: &Tensor| ((x + (ops::pow(x, 3)? * 0.044715)?)? * 0.797_884_560_8)?.tanh();
     assert_eq!(fused(|x, _| (x * 0.5)? * (curve(x)? + 1)?), "gelu_tanh");
     assert_eq!(fused(|x, _| x.sigmoid()? * x), "silu");
