@@ -18,7 +18,9 @@ def errors(paths: list[Path], architecture: str) -> str:
     kernels = (f'#line 1 "{p.name}"\n' + p.read_text().replace("tegula_kernel", f"kernel_{p.stem}") for p in paths)
     program, size = ctypes.c_void_p(), ctypes.c_size_t()
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), "".join(kernels).encode(), b"batch.cu", 0, None, None)
-    options = (ctypes.c_char_p * 2)(f"--gpu-architecture={architecture}".encode(), b"--std=c++17")
+    # Optimising would take as long again.
+    flags = f"--gpu-architecture={architecture}".encode(), b"--std=c++17", b"--Ofast-compile=max"
+    options = (ctypes.c_char_p * len(flags))(*flags)
     status = nvrtc.nvrtcCompileProgram(program, len(options), options)
     nvrtc.nvrtcGetProgramLogSize(program, ctypes.byref(size))
     log = ctypes.create_string_buffer(size.value)
