@@ -1,5 +1,7 @@
 //! Each elementwise function over a slice. `f32` is vectorised; half precision is computed in it.
 
+use std::ops::{BitXor, Mul};
+
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use half::slice::HalfFloatSliceExt;
 use tegula_core::{DType, Element, bf16, f16, with_element};
@@ -76,11 +78,12 @@ pub(super) fn compare<T: Element>(function: Binary, a: &[u8], b: &[u8], out: &mu
     }
 }
 
+/// By arithmetic, since a choice between two loads would become a branch.
 #[inline(always)]
-fn select<T: Pod>(operands: &[&[u8]], out: &mut [u8]) {
+fn select<T: Pod + From<bool> + BitXor<Output = T> + Mul<Output = T>>(operands: &[&[u8]], out: &mut [u8]) {
     let choices = cast_slice::<u8, T>(operands[1]).iter().zip(cast_slice(operands[2]));
     for ((out, &condition), (&a, &b)) in cast_slice_mut(out).iter_mut().zip(operands[0]).zip(choices) {
-        *out = if condition != 0 { a } else { b };
+        *out = b ^ ((a ^ b) * T::from(condition != 0));
     }
 }
 
