@@ -8,6 +8,9 @@ use tegula::{DType, Tensor, ops};
 
 /// How every `.npy` file begins.
 pub const MAGIC: &[u8] = b"\x93NUMPY";
+const REMEDY: &str = "save an array of bools, integers or floats of up to 64 bits";
+/// The header of an array of numbers opens two.
+const MAX_BRACKETS: usize = 8;
 
 /// NumPy's code for a type, without its byte order.
 fn type_code(dtype: DType) -> Option<String> {
@@ -22,6 +25,8 @@ fn type_code(dtype: DType) -> Option<String> {
 }
 
 pub fn decode(mut file: Vec<u8>) -> Result<Tensor> {
+    // The header's parser takes time exponential in their nesting.
+    ensure!(brackets_in_header(&file) <= MAX_BRACKETS, "the array holds records, or the header is damaged: {REMEDY}");
     let mut rest = file.as_slice();
     let header = NpyHeader::from_reader(&mut rest).map_err(|error| match error.kind() {
         ErrorKind::UnexpectedEof => anyhow!("the file ends within its header"),
@@ -49,8 +54,16 @@ pub fn decode(mut file: Vec<u8>) -> Result<Tensor> {
     Ok(ops::contiguous(&ops::permute(&Tensor::from_bytes(data, sizes, dtype)?, reversed_axes.as_slice())?)?)
 }
 
+fn brackets_in_header(file: &[u8]) -> usize {
+    let (length, text) = match *file.strip_prefix(MAGIC).unwrap_or_default() {
+        [1, _, a, b, ref text @ ..] => (u32::from_le_bytes([a, b, 0, 0]), text),
+        [_, _, a, b, c, d, ref text @ ..] => (u32::from_le_bytes([a, b, c, d]), text),
+        _ => return 0,
+    };
+    text.iter().take(length as usize).filter(|byte| b"([{".contains(byte)).count()
+}
+
 fn element_type(header: &NpyHeader) -> Result<(DType, Endianness)> {
-    const REMEDY: &str = "save an array of bools, integers or floats of up to 64 bits";
     let npyz::DType::Plain(plain) = header.dtype() else { bail!("the array holds records: {REMEDY}") };
     ensure!(!plain.uses_pickled_array(), "the array holds Python objects: {REMEDY}");
     let code = Some(format!("{}{}", plain.type_char(), plain.size_field()));

@@ -127,7 +127,11 @@ fn check(value: &Value, declared: &ValueType) -> Result<()> {
             }
             let sizes = tensor.sizes()?;
             let fits = |(dim, size): (&DeclaredDim, &usize)| !matches!(dim, DeclaredDim::Fixed(fixed) if fixed != size);
-            let agrees = |shape: &Vec<_>| shape.len() == sizes.len() && shape.iter().zip(sizes.iter()).all(fits);
+            let agrees = |shape: &Vec<_>| match shape.len() {
+                // Callers of such models give `[rate]` as often as `rate`.
+                0 => sizes.iter().all(|&size| size == 1),
+                rank => rank == sizes.len() && shape.iter().zip(sizes.iter()).all(fits),
+            };
             ensure!(shape.as_ref().is_none_or(agrees), ShapeMismatch, "the model takes {declared}, but got {value}");
             Ok(())
         }

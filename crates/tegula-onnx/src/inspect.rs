@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::path::Path;
 
-use tegula_core::Result;
+use tegula_core::{Result, Status};
 use tegula_graph::escape_dot;
 
 use crate::file::ModelFile;
@@ -19,7 +19,7 @@ pub struct Summary {
     pub inputs: Vec<ValueInfo>,
     /// The outputs.
     pub outputs: Vec<ValueInfo>,
-    /// How many initializers the model uses.
+    /// How many weights the model uses: initializers, and the tensors of `Constant` nodes.
     pub weight_count: usize,
     /// Their elements, all together.
     pub weight_elements: usize,
@@ -30,7 +30,7 @@ pub struct Summary {
     /// How many there are of each of Tegula's own ops after folding and fusion, in the part of the model that is
     /// compiled at load. Empty if the model cannot run.
     pub fused_operators: BTreeMap<String, usize>,
-    /// Every operator and element type that keeps the model from running.
+    /// Every operator and element type that keeps the model from running, or else the first option of one that does.
     pub unsupported: Vec<String>,
     /// The main graph in Graphviz's DOT language.
     pub dot: String,
@@ -59,7 +59,11 @@ fn summarize(file: ModelFile, options: &LoadOptions) -> Result<Summary> {
     };
     model.graph.visit(&mut |graph| {
         graph.nodes.iter().for_each(|node| *summary.operators.entry(node.operator_name()).or_default() += 1);
-        for (element, weight) in graph.constants.values().filter_map(|weight| weight.storage().ok()) {
+        let constants = graph.nodes.iter().filter(|node| node.operator_name() == "Constant");
+        let held = constants.filter_map(|node| node.attributes.tensor("value").ok()?);
+        for (element, weight) in
+            graph.constants.values().map(|weight| &**weight).chain(held).filter_map(|weight| weight.storage().ok())
+        {
             let elements = weight.shape().numel().as_i64().unwrap_or(0) as usize;
             summary.weight_count += 1;
             summary.weight_elements += elements;
@@ -67,7 +71,10 @@ fn summarize(file: ModelFile, options: &LoadOptions) -> Result<Summary> {
         }
     });
     if summary.unsupported.is_empty() {
-        summary.fused_operators = model.prepare(options)?.op_counts();
+        match model.prepare(options) {
+            Err(error) if error.status() == Status::Unsupported => summary.unsupported.push(error.to_string()),
+            segment => summary.fused_operators = segment?.op_counts(),
+        }
     }
     Ok(summary)
 }

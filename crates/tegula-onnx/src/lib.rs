@@ -12,6 +12,7 @@ mod metadata;
 mod model;
 mod operators;
 mod options;
+mod sequence;
 mod types;
 mod value;
 
@@ -20,5 +21,6 @@ pub use inspect::{Summary, inspect};
 pub use metadata::Metadata;
 pub use model::Model;
 pub use options::{CustomOpResult, LoadOptions};
+pub use sequence::Sequence;
 pub use types::{DeclaredDim, ElementType, ValueInfo, ValueType};
 pub use value::Value;

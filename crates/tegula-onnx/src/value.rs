@@ -1,9 +1,9 @@
 use std::fmt::{self, Display};
 
-use tegula_core::{Result, bail, ensure, error};
+use tegula_core::{Result, bail, error};
 use tegula_runtime::{Device, Tensor};
 
-use crate::ElementType;
+use crate::{ElementType, Sequence};
 
 /// What an ONNX model takes and gives.
 #[derive(Clone, Debug)]
@@ -15,7 +15,7 @@ pub enum Value {
     /// of each byte.
     Codes(ElementType, Tensor),
     /// A sequence.
-    Sequence(Vec<Value>),
+    Sequence(Sequence),
     /// An empty optional. One that holds a value is simply that value.
     None,
 }
@@ -66,7 +66,7 @@ impl Value {
         }
     }
 
-    pub(crate) fn sequence(&self) -> Result<&[Value]> {
+    pub(crate) fn sequence(&self) -> Result<&Sequence> {
         match self {
             Self::Sequence(values) => Ok(values),
             other => Err(error!(InvalidArgument, "expected a sequence, but got {other}")),
@@ -90,11 +90,4 @@ impl Display for Value {
             Self::None => f.write_str("an empty optional"),
         }
     }
-}
-
-/// Small tensors lie outside the pool, so the memory limit alone would not bound a long list of them.
-pub fn check_sequence_length(length: usize) -> Result<()> {
-    const LIMIT: usize = 1 << 20;
-    ensure!(length <= LIMIT, Unsupported, "a list of {length} values is over the limit of {LIMIT}");
-    Ok(())
 }

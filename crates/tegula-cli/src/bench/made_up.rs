@@ -33,6 +33,12 @@ pub fn complete<'a>(feed: &mut Feed<'a>, inputs: &'a [ValueInfo], chosen: &[(Str
     if !unset.is_empty() {
         print::notice("warning", format_args!("taking 1 for {}; choose sizes with --dim NAME=N", unset.join(", ")));
     }
+    for ValueInfo { name, .. } in missing.iter().filter(|input| declared_shape(input).contains(&DeclaredDim::Unknown)) {
+        print::notice(
+            "warning",
+            format_args!("taking 1 for the unnamed dimensions of {name:?}; give the input with -i"),
+        );
+    }
     for (seed, ValueInfo { name, value_type, .. }) in (0..).zip(missing) {
         let value = make_up(value_type, &sizes, seed).with_context(|| format!("cannot make up the input {name:?}"))?;
         feed.push((name, value));

@@ -50,6 +50,7 @@ fn a_bad_file_is_refused_with_its_cause() {
         (good[..20].to_vec(), "ends within its header"),
         (good.repeat(2), "one array a file"),
         (floats("(2,", &[1.0, 2.0]), "header is damaged"),
+        (floats(&format!("{}1{}", "{".repeat(40), "}".repeat(40)), &[]), "header is damaged"),
         (floats("(4294967296, 4294967296)", &[]), "too large"),
         (file(1, "|O", false, "(1,)", &[]), "Python objects"),
         (file(1, "<c8", false, "(1,)", &[0; 8]), "'<c8'"),
@@ -59,6 +60,8 @@ fn a_bad_file_is_refused_with_its_cause() {
         shell.write("x.npy", contents);
         shell.refuses("run . -i x=x.npy", &["x.npy", cause]);
     }
+    shell.write("x.pb", "");
+    shell.refuses("run . -i x=x.pb", &["x.pb", "empty"]);
     shell.write("x.npz", "PK\x03\x04");
     shell.refuses("run . -i x=x.npz", &["archive"]);
 }

@@ -159,6 +159,12 @@ def eight_bit() -> Cases:
     yield from (case(name, a + b + result, tolerance=ONE_STEP) for name in ["QLinearAdd", "QLinearMul"])
     for name in ["QLinearSigmoid", "QLinearLeakyRelu", "QLinearGlobalAveragePool"]:
         yield case(name, a + result, tolerance=ONE_STEP)
+    window = {"kernel_shape": [3, 2], "strides": [2, 2], "pads": [1, 0, 1, 1]}
+    yield case("QLinearAveragePool", a + result, window, tolerance=ONE_STEP)
+    for opset in [12, 13]:
+        inputs = [*a, np.float32(1 / 256), np.uint8(0)]
+        yield case("QLinearSoftmax", inputs, {"axis": 2, "opset": opset}, tolerance=ONE_STEP)
+    yield case("QLinearWhere", [Free(normal(4, 5) > 0), *a, *b, *result], tolerance=ONE_STEP)
     yield case("QLinearConcat", result + a + a, {"axis": 1}, tolerance=ONE_STEP)
     yield case("QuantizeLinear", [Free(normal(3, 9)), scale, zero])
     yield case("DequantizeLinear", a)
@@ -177,6 +183,30 @@ def eight_bit() -> Cases:
     )
 
 
+def quantized_encoder() -> Cases:
+    inputs: list[Any] = [Free(codes(2, 3, 6)), codes(6, 24), normal(24), np.float32(0.02), uniform(0.002, 0.004, 24)]
+    zeros = [np.uint8(121), codes(24)]
+    for mask in key_masks(3)[:3]:
+        yield case("QAttention", [*inputs, mask, *zeros], {"num_heads": 2})
+    cached = [*inputs, key_masks(7)[2], *zeros, Free(normal(2, 2, 2, 4, 4))]
+    yield case("QAttention", cached, {"num_heads": 2, "unidirectional": 1}, outputs=2)
+
+    tokens, flags = Free(int32([1, 4, 2], [0, 3, 3])), Free(int32([1, 1, 0], [1, 0, 0]))
+    inputs = [tokens, flags, codes(5, 8), codes(6, 8), codes(2, 8), codes(8), codes(8), flags]
+    yield case("QEmbedLayerNormalization", [*inputs, *uniform(0.01, 0.02, 5), *codes(5)], outputs=2)
+
+
+def table_quantized() -> Cases:
+    for kind, (depth, columns) in product([0, 1], [(32, 6), (21, 3)]):
+        inputs = [Free(normal(2, 3, depth)), codes(-(-depth * columns // 2)), uniform(0.1, 1, -(-depth * columns // 16))]
+        yield case("MatMulBnb4", inputs, {"K": depth, "N": columns, "block_size": 16, "quant_type": kind})
+
+
+def later_made_standard() -> Cases:
+    yield case("Trilu", [Free(normal(2, 3, 4)), np.int64(-1)], {"upper": 0})
+    yield case("GridSample", [Free(normal(1, 2, 3, 4)), Free(normal(1, 3, 3, 2))], {"mode": "bilinear"})
+
+
 def in_half_precision(original: Case) -> Case:
     def narrowed(x: Any) -> Any:
         if isinstance(x, Free):
@@ -188,6 +218,8 @@ def in_half_precision(original: Case) -> Case:
 
 def cases() -> Cases:
     for family in [fused, norms, attention, rotary, grouped_attention, block_quantized, eight_bit]:
+        yield from family()
+    for family in [quantized_encoder, table_quantized, later_made_standard]:
         yield from family()
     for family in [norms, rotary, grouped_attention, block_quantized]:
         yield from map(in_half_precision, islice(family(), 0, None, 4))

@@ -198,6 +198,18 @@ def older_opsets() -> Cases:
     yield Case("OneHot", [Free(ints(0, 3, 1)), ints(4), floats(-1, 2)], opset=9)
 
 
+def withdrawn() -> Cases:
+    x = Free(normal(2, 3, 5, 6))
+    for name in ["Affine", "ParametricSoftplus", "ScaledTanh"]:
+        yield Case(name, [x], {"alpha": 2.0, "beta": 0.5}, opset=7)
+    yield Case("Scale", [x], {"scale": 2.0}, opset=7)
+    yield Case("ThresholdedRelu", [x], {"alpha": 0.2}, opset=7)
+    yield Case("ImageScaler", [x], {"scale": 0.5, "bias": [1.0, 2.0, 3.0]}, opset=7)
+    yield Case("Crop", [x], {"border": [1, 2, 0, 1]}, opset=7)
+    yield Case("Crop", [x], {"border": [1, 2, 0, 0], "scale": [2, 3]}, opset=7)
+    yield Case("DynamicSlice", [x, ints(1), ints(-1), ints(2)], opset=9)
+
+
 def cases() -> Cases:
-    for family in [recurrent, resizing, sampling, detection, algebra, signals, quantization, older_opsets]:
+    for family in [recurrent, resizing, sampling, detection, algebra, signals, quantization, older_opsets, withdrawn]:
         yield from family()

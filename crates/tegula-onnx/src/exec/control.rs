@@ -5,7 +5,7 @@ use tegula_runtime::{Tensor, ops};
 
 use super::{Executor, Frame, Slot, scan};
 use crate::graph::{Node, Subgraph};
-use crate::value::check_sequence_length;
+use crate::sequence::check_sequence_length;
 use crate::{DeclaredDim, Value, ValueType};
 
 #[derive(Clone, Copy)]
@@ -48,6 +48,15 @@ impl Callee<'_> {
         Ok(self.executor.run(&self.subgraph.graph, inputs)?.into_iter().map(Slot::into_variable).collect())
     }
 
+    /// One value for the body's input number `input`. Some converters declare a vector where ONNX has a scalar.
+    fn one_value<T: Element>(&self, input: usize, value: T) -> Result<Slot> {
+        let declared = self.subgraph.input_types.get(input);
+        let is_vector = matches!(declared, Some(ValueType::Tensor { shape: Some(shape), .. }) if shape.len() == 1);
+        let tensor = if is_vector { Tensor::from_slice(&[value], [1])? } else { Tensor::scalar(value) };
+        let hint = tensor.shape();
+        Ok(Slot::Variable(tensor.into(), Some(hint)))
+    }
+
     /// One list for each output after the first `carried`, to collect what every iteration gives.
     pub fn collectors(&self, carried: usize) -> Result<Vec<Vec<Tensor>>> {
         let outputs = self.subgraph.graph.outputs.len();
@@ -73,7 +82,7 @@ impl Callee<'_> {
 }
 
 fn check_arguments(subgraph: &Subgraph, given: usize) -> Result<()> {
-    let (name, declared) = (&subgraph.attribute, subgraph.graph.inputs.len() - subgraph.captures.len());
+    let (name, declared) = (&subgraph.attribute, subgraph.input_types.len());
     ensure!(declared == given, InvalidData, "its {name} has {declared} inputs, but is given {given}");
     Ok(())
 }
@@ -111,19 +120,19 @@ pub fn collect(collectors: &mut [Vec<Tensor>], outputs: Vec<Slot>) -> Result<()>
 fn run_loop(body: &Callee, inputs: &[Option<Slot>]) -> Result<Vec<Slot>> {
     let given = |index: usize| inputs.get(index).and_then(Option::as_ref);
     let trips = given(0).map_or(Ok(i64::MAX), |trips| single(trips.value(), "the trip count"))?;
-    let mut condition = given(1).cloned().unwrap_or_else(|| Tensor::scalar(true).into());
+    let mut goes_on = given(1).map_or(Ok(true), |condition| single(condition.value(), "the condition"))?;
     let mut carried = present(inputs.get(2..).unwrap_or_default())?;
     let first_collected = 1 + carried.len();
     let mut collectors = body.collectors(first_collected)?;
     for iteration in 0..trips {
-        // The schema ignores the body's condition when the node has none, but exported loops rely on it all the same.
-        if !single::<bool>(condition.value(), "the condition")? {
+        if !goes_on {
             break;
         }
-        let counter = Tensor::scalar(iteration).into();
-        carried = body.call([counter, condition].into_iter().chain(carried).collect())?;
+        let progress = [body.one_value(0, iteration)?, body.one_value(1, true)?];
+        carried = body.call(progress.into_iter().chain(carried).collect())?;
         collect(&mut collectors, carried.split_off(first_collected))?;
-        condition = carried.remove(0);
+        // The schema ignores the body's condition when the node has none, but exported loops rely on it all the same.
+        goes_on = single(carried.remove(0).value(), "the condition")?;
     }
     let stacked =
         collectors.iter().zip(first_collected..).map(|(parts, output)| Ok(body.stack(output, parts, 0)?.into()));
@@ -143,5 +152,5 @@ fn map_sequences(body: &Callee, inputs: &[Slot]) -> Result<Vec<Slot>> {
         let outputs = body.call(arguments.collect::<Result<_>>()?)?;
         sequences.iter_mut().zip(outputs).for_each(|(sequence, output)| sequence.push(output.value().clone()));
     }
-    Ok(sequences.into_iter().map(|values| Value::Sequence(values).into()).collect())
+    Ok(sequences.into_iter().map(|values| Value::Sequence(values.into()).into()).collect())
 }

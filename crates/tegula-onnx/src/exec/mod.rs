@@ -6,6 +6,7 @@
 
 mod control;
 mod guard;
+mod half;
 mod scan;
 mod segment;
 mod tracer;
@@ -108,10 +109,11 @@ impl Executor<'_> {
     }
 
     /// An op runs where its inputs are, so they go to the GPU, but for short lists of integers, which it reads as sizes.
+    /// A sequence is left alone, as most operators touch only one of its tensors.
     fn place(&self, value: &Value) -> Result<Value> {
         const MAX_SIZES: i64 = 64;
         let is_short = |x: &Tensor| x.rank() <= 1 && x.shape().numel().as_i64().is_some_and(|count| count <= MAX_SIZES);
-        if self.device == Device::Cpu && !value.is_on_gpu() {
+        if matches!(value, Value::Sequence(_)) || (self.device == Device::Cpu && !value.is_on_gpu()) {
             return Ok(value.clone());
         }
         value.moved(&|x| if x.dtype().is_integer() && is_short(x) { Device::Cpu } else { self.device })

@@ -64,7 +64,7 @@ impl Recipe {
 
 impl Segment {
     fn compile(frame: &Frame, start: usize, failed: Option<&Guards>, executor: &Executor) -> Result<Self> {
-        let mut tracer = Tracer::new(frame, GuardBuilder::weaker_than(failed), executor.options);
+        let mut tracer = Tracer::new(frame, GuardBuilder::weaker_than(failed), executor);
         let (mut end, mut results, mut outputs) = (start, Vec::new(), Vec::new());
         let graph = trace(&[], |_| {
             end = tracer.trace_from(start)?;

@@ -4,12 +4,13 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 use tegula_core::{Code, Result, bail};
-use tegula_runtime::{RunOptions, TensorSpec, set_trace_label, trace_input};
+use tegula_runtime::{Device, TensorSpec, set_trace_label, trace_input};
 
 use super::guard::{GuardBuilder, Guards};
-use super::{Control, Frame, Slot, control, node_outputs};
+use super::half::Unrounded;
+use super::{Control, Executor, Frame, Slot, control, node_outputs};
 use crate::Value;
-use crate::graph::{Graph, Implementation, Node, ValueId};
+use crate::graph::{Graph, Implementation, Node, Subgraph, ValueId};
 use crate::operators::Body;
 
 pub struct Tracer<'a> {
@@ -17,13 +18,18 @@ pub struct Tracer<'a> {
     frame: Option<&'a Frame<'a>>,
     graph: &'a Graph,
     values: FxHashMap<ValueId, Value>,
+    unrounded: Unrounded,
     guards: GuardBuilder<'a>,
-    options: &'a RunOptions,
+    executor: &'a Executor<'a>,
 }
 
 impl<'a> Tracer<'a> {
-    pub fn new(frame: &'a Frame<'a>, guards: GuardBuilder<'a>, options: &'a RunOptions) -> Self {
-        Self { frame: Some(frame), graph: frame.graph, values: FxHashMap::default(), guards, options }
+    pub fn new(frame: &'a Frame<'a>, guards: GuardBuilder<'a>, executor: &'a Executor<'a>) -> Self {
+        Self { frame: Some(frame), guards, ..Self::inlining(frame.graph, FxHashMap::default(), executor) }
+    }
+
+    fn inlining(graph: &'a Graph, values: FxHashMap<ValueId, Value>, executor: &'a Executor<'a>) -> Self {
+        Self { frame: None, graph, values, unrounded: Unrounded::default(), guards: GuardBuilder::default(), executor }
     }
 
     /// Traces as many nodes as it can, and gives the position of the first that it cannot.
@@ -48,7 +54,7 @@ impl<'a> Tracer<'a> {
     }
 
     fn trace_node(&mut self, position: usize) -> Result<()> {
-        self.options.check()?;
+        self.executor.options.check()?;
         let node = &self.graph.nodes[position];
         let outputs = self.apply(node).and_then(|results| node_outputs(node, results));
         self.values.extend(outputs.map_err(|error| error.context(&node.label))?);
@@ -67,13 +73,17 @@ impl<'a> Tracer<'a> {
         let inputs = node.inputs.iter().map(|input| input.map(|input| self.read(input)).transpose());
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
         set_trace_label(Some(node.label.clone()));
-        let Body::Control(Control::If) = operator.body else { return operator.apply(node, inputs, self.options) };
+        match (operator.body, self.executor.device) {
+            (Body::Control(_), _) => self.inline(control::taken_branch(node, inputs.first().and_then(Option::as_ref))?),
+            (_, Device::Cpu) => self.unrounded.apply(operator, node, inputs, self.executor.options),
+            _ => operator.apply(node, inputs, self.executor.options),
+        }
+    }
 
-        let branch = control::taken_branch(node, inputs.first().and_then(Option::as_ref))?;
+    fn inline(&mut self, branch: &Subgraph) -> Result<Vec<Value>> {
         let captured = branch.captures.iter().map(|&value| self.read(value)).collect::<Result<Vec<_>>>()?;
         let graph = &branch.graph;
-        let values = graph.inputs.iter().copied().zip(captured).collect();
-        let mut inner = Tracer { frame: None, graph, values, guards: GuardBuilder::default(), options: self.options };
+        let mut inner = Tracer::inlining(graph, graph.inputs.iter().copied().zip(captured).collect(), self.executor);
         (0..graph.nodes.len()).try_for_each(|position| inner.trace_node(position))?;
         graph.outputs.iter().map(|&output| inner.read(output)).collect()
     }

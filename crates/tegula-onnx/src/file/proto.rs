@@ -2,8 +2,9 @@
 //!
 //! `Bytes` fields are slices of the buffer being decoded, so parsing a model touches none of its weights.
 
-use bytes::Bytes;
-use prost::Message;
+use bytes::{Buf, BufMut, Bytes};
+use prost::encoding::{self, DecodeContext, WireType};
+use prost::{DecodeError, Message};
 
 #[derive(Clone, PartialEq, Message)]
 pub struct ModelProto {
@@ -153,9 +154,9 @@ pub struct TensorProto {
     pub dims: Vec<i64>,
     #[prost(int32, tag = "2")]
     pub data_type: i32,
-    /// Packed floats are little-endian bytes, just as raw data is, so they can be borrowed too.
-    #[prost(bytes = "bytes", repeated, tag = "4")]
-    pub float_data: Vec<Bytes>,
+    /// `float_data` or `double_data`.
+    #[prost(oneof = "FloatData", tags = "4, 10")]
+    pub float_data: Option<FloatData>,
     #[prost(int32, repeated, tag = "5")]
     pub int32_data: Vec<i32>,
     #[prost(int64, repeated, tag = "7")]
@@ -164,14 +165,67 @@ pub struct TensorProto {
     pub name: String,
     #[prost(bytes = "bytes", optional, tag = "9")]
     pub raw_data: Option<Bytes>,
-    #[prost(bytes = "bytes", repeated, tag = "10")]
-    pub double_data: Vec<Bytes>,
     #[prost(uint64, repeated, tag = "11")]
     pub uint64_data: Vec<u64>,
     #[prost(message, repeated, tag = "13")]
     pub external_data: Vec<EntryProto>,
     #[prost(bool, tag = "14")]
     pub is_external: bool,
+}
+
+/// A list of floats as little-endian bytes, which writers may pack in one run, pack in several, or give one by one.
+///
+/// `prost` would copy them. As a `oneof` the field is decoded here instead, so that the usual single run is borrowed.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct FloatData {
+    pub tag: u32,
+    pub first_run: Bytes,
+    pub rest: Vec<u8>,
+}
+
+impl FloatData {
+    fn merge(
+        field: &mut Option<Self>,
+        tag: u32,
+        wire_type: WireType,
+        buffer: &mut impl Buf,
+        context: DecodeContext,
+    ) -> Result<(), DecodeError> {
+        let (mut run, mut float, mut double) = (Bytes::new(), 0, 0);
+        let data = field.get_or_insert_with(|| Self { tag, ..Self::default() });
+        match (wire_type, tag) {
+            (WireType::ThirtyTwoBit, 4) => {
+                encoding::fixed32::merge(wire_type, &mut float, buffer, context)?;
+                data.rest.put_u32_le(float);
+            }
+            (WireType::SixtyFourBit, 10) => {
+                encoding::fixed64::merge(wire_type, &mut double, buffer, context)?;
+                data.rest.put_u64_le(double);
+            }
+            _ => {
+                encoding::bytes::merge(wire_type, &mut run, buffer, context)?;
+                if data.first_run.is_empty() && data.rest.is_empty() {
+                    data.first_run = run
+                } else {
+                    data.rest.put(run)
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn joined(&self) -> Vec<u8> {
+        [&self.first_run[..], &self.rest].concat()
+    }
+
+    fn encode(&self, buffer: &mut impl BufMut) {
+        encoding::bytes::encode(self.tag, &self.joined(), buffer);
+    }
+
+    fn encoded_len(&self) -> usize {
+        let bytes = self.first_run.len() + self.rest.len();
+        encoding::key_len(self.tag) + prost::length_delimiter_len(bytes) + bytes
+    }
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -6,7 +6,7 @@ use tegula_runtime::{Tensor, ops};
 
 use super::Buffer;
 use super::external::ExternalData;
-use super::proto::{SparseTensorProto, TensorProto};
+use super::proto::{FloatData, SparseTensorProto, TensorProto};
 use crate::operators::scatter_nd;
 use crate::{ElementType, Value};
 
@@ -69,12 +69,10 @@ impl TensorReader {
         }
         let width = element.bits().div_ceil(8);
         let bytes = match element {
-            ElementType::F32 | ElementType::F64 => {
-                match &[&proto.float_data, &proto.double_data][usize::from(element == ElementType::F64)][..] {
-                    [whole] => return Ok((self.file.clone(), whole.clone())),
-                    pieces => pieces.concat(),
-                }
-            }
+            ElementType::F32 | ElementType::F64 => match &proto.float_data {
+                Some(data) if data.rest.is_empty() => return Ok((self.file.clone(), data.first_run.clone())),
+                scattered => scattered.as_ref().map(FloatData::joined).unwrap_or_default(),
+            },
             ElementType::I64 => proto.int64_data.iter().flat_map(|number| number.to_le_bytes()).collect(),
             ElementType::U32 | ElementType::U64 => {
                 proto.uint64_data.iter().flat_map(|number| number.to_le_bytes().into_iter().take(width)).collect()

@@ -5,7 +5,7 @@ use tegula_core::{Result, bail, ensure, error};
 
 use super::proto::{ContainerProto, ContentKind, TensorProto};
 use super::{Buffer, TensorReader, describe, impostor, tensors};
-use crate::{Value, ValueInfo, ValueType};
+use crate::{Sequence, Value, ValueInfo, ValueType};
 
 impl Value {
     /// Reads a serialised `TensorProto`, `SequenceProto` or `OptionalProto`. The bytes do not say which they are, so
@@ -23,24 +23,25 @@ impl Value {
         match value_type {
             ValueType::Sequence(_) => read_sequence(&ContainerProto::decode(bytes).map_err(corrupt)?, reader),
             ValueType::Optional(_) => read_optional(&ContainerProto::decode(bytes).map_err(corrupt)?, reader),
+            _ if bytes.is_empty() => bail!(InvalidData, "it is empty"),
             _ => reader.read(&TensorProto::decode(bytes).map_err(corrupt)?),
         }
     }
 
     /// Serialises the value as the input or output that `info` describes.
     pub fn to_protobuf(&self, info: &ValueInfo) -> Result<Vec<u8>> {
-        let contents = match (self, &info.value_type) {
-            (Self::None, _) => &[],
-            (_, ValueType::Optional(_)) => std::slice::from_ref(self),
-            (Self::Sequence(values), _) => values,
+        let container = match (self, &info.value_type) {
+            (Self::None, _) => write_container(&Sequence::default()),
+            (_, ValueType::Optional(_)) => write_container(&vec![self.clone()].into()),
+            (Self::Sequence(values), _) => write_container(values),
             _ => return Ok(tensors::write(&info.name, self)?.encode_to_vec()),
-        };
-        Ok(ContainerProto { name: info.name.clone(), ..write_container(contents)? }.encode_to_vec())
+        }?;
+        Ok(ContainerProto { name: info.name.clone(), ..container }.encode_to_vec())
     }
 }
 
 fn read_sequence(proto: &ContainerProto, reader: &mut TensorReader) -> Result<Value> {
-    read_contents(proto, reader).map(Value::Sequence)
+    Ok(Value::Sequence(read_contents(proto, reader)?.into()))
 }
 
 fn read_optional(proto: &ContainerProto, reader: &mut TensorReader) -> Result<Value> {
@@ -57,10 +58,10 @@ fn read_contents(proto: &ContainerProto, reader: &mut TensorReader) -> Result<Ve
     }
 }
 
-fn write_container(contents: &[Value]) -> Result<ContainerProto> {
+fn write_container(contents: &Sequence) -> Result<ContainerProto> {
     let mut proto = ContainerProto::default();
     proto.set_content(ContentKind::Tensor);
-    for value in contents {
+    for value in contents.iter() {
         if let Value::Sequence(inner) = value {
             proto.set_content(ContentKind::Sequence);
             proto.sequences.push(write_container(inner)?);

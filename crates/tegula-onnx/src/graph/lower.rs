@@ -255,12 +255,7 @@ impl<'a> Lowering<'a> {
         }
         for (name, attribute) in context.attributes(proto) {
             if let Some(graph) = &attribute.g {
-                let captured = captured_names(graph);
-                let captures = captured.iter().map(|name| Ok(builder.or_none(names.get(name)?)));
-                let captures = captures.collect::<Result<_>>()?;
-                let output_types = graph.output.iter().map(|info| ValueInfo::from_proto(info).value_type).collect();
-                let graph = self.graph(graph, &captured, context.deeper()?)?;
-                node.subgraphs.push(Subgraph { attribute: name.to_owned(), graph, captures, output_types });
+                node.subgraphs.push(self.subgraph(name, graph, builder, names, context)?);
             } else if let Some(value) = self.attribute(attribute).map_err(|e| e.context(format_args!("{name:?}")))? {
                 node.attributes.0.push((name.to_owned(), value));
             }
@@ -270,6 +265,27 @@ impl<'a> Lowering<'a> {
         }
         builder.graph.nodes.push(node);
         Ok(())
+    }
+
+    fn subgraph(
+        &mut self,
+        attribute: &str,
+        proto: &'a GraphProto,
+        outer: &mut Builder,
+        names: &Names<'a>,
+        context: Context<'_, 'a>,
+    ) -> Result<Subgraph> {
+        let captured = captured_names(proto);
+        let captures = captured.iter().map(|name| Ok(outer.or_none(names.get(name)?))).collect::<Result<_>>()?;
+        let mut graph = self.graph(proto, &captured, context.deeper()?)?;
+        // Old files list a subgraph's weights among its inputs, although no caller gives them.
+        let is_given = |input: &ValueId| !graph.constants.contains_key(input);
+        let declared = |info| ValueInfo::from_proto(info).value_type;
+        let given = proto.input.iter().zip(&graph.inputs).filter(|(_, input)| is_given(input));
+        let input_types = given.map(|(info, _)| declared(info)).collect();
+        graph.inputs.retain(is_given);
+        let output_types = proto.output.iter().map(declared).collect();
+        Ok(Subgraph { attribute: attribute.to_owned(), graph, captures, input_types, output_types })
     }
 
     fn implementation(&self, domain: &str, name: &str, opset: Option<i64>) -> Implementation {

@@ -56,6 +56,7 @@ pub struct Subgraph {
     pub graph: Graph,
     /// The values of the enclosing graph that are this one's last inputs.
     pub captures: Vec<ValueId>,
+    pub input_types: Vec<ValueType>,
     pub output_types: Vec<ValueType>,
 }
 

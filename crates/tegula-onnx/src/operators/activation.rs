@@ -29,7 +29,7 @@ pub const OPERATORS: &[Operator] = &[
     one("SwiGLU", 28, |call| widened(call.input(0)?, |x| ops::mul(swish(call, x)?, call.input(1)?))),
     one("Swish", 24, |call| widened(call.input(0)?, |x| swish(call, x))),
     one("Tanh", 1, |call| ops::tanh(call.input(0)?)),
-    one("ThresholdedRelu", 10, |call| {
+    one("ThresholdedRelu", 1, |call| {
         ops::where_(&ops::gt(call.input(0)?, call.float_or("alpha", 1.0)?)?, call.input(0)?, 0)
     }),
 ];
@@ -76,11 +76,14 @@ fn shrink(call: &Call) -> Result<Tensor> {
     })
 }
 
-/// Before opset 13, a row is all the axes from `axis` on.
 fn along_rows(call: &Call, function: fn(&Tensor, i64) -> Result<Tensor>) -> Result<Tensor> {
-    let x = call.input(0)?;
     let axis = call.int_or("axis", if call.opset() < 13 { 1 } else { -1 })?;
-    if call.opset() >= 13 || x.shape().axis(axis)? + 1 == x.rank() {
+    on_rows(call.input(0)?, axis, call.opset(), function)
+}
+
+/// Before opset 13, a row is all the axes from `axis` on.
+pub fn on_rows(x: &Tensor, axis: i64, opset: i64, function: fn(&Tensor, i64) -> Result<Tensor>) -> Result<Tensor> {
+    if opset >= 13 || x.shape().axis(axis)? + 1 == x.rank() {
         return function(x, axis);
     }
     ops::reshape(&function(&ops::flatten(x, axis, -1)?, -1)?, x.shape())

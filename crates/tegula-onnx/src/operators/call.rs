@@ -4,7 +4,7 @@ use tegula_core::{DType, Dim, Element, Result, bail, ensure, error};
 use tegula_runtime::{RunOptions, Tensor, ops};
 
 use crate::graph::Node;
-use crate::value::check_sequence_length;
+use crate::sequence::check_sequence_length;
 use crate::{Attributes, ElementType, Value};
 
 /// One node applied to its inputs, which may be concrete or traced. It derefs to the node's [`Attributes`].

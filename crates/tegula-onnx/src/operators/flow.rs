@@ -1,12 +1,12 @@
 //! Control flow, sequences and optionals.
 
 use tegula_core::{Dim, Result, bail, ensure};
-use tegula_runtime::{Tensor, ops};
+use tegula_runtime::{Device, Tensor, ops};
 
 use super::{Body, Call, Operator, known, one, values};
 use crate::exec::Control;
-use crate::value::check_sequence_length;
-use crate::{Attributes, Value};
+use crate::sequence::check_sequence_length;
+use crate::{Attributes, Sequence, Value};
 
 /// A split into more parts runs eagerly, rather than as one op of the graph for each.
 const MAX_TRACED_PARTS: usize = 1024;
@@ -34,7 +34,7 @@ pub const OPERATORS: &[Operator] = &[
     values("SequenceConstruct", 11, |call| {
         Ok(vec![Value::Sequence(call.values()?.into_iter().map(member).collect::<Result<_>>()?)])
     }),
-    values("SequenceEmpty", 11, |_| Ok(vec![Value::Sequence(Vec::new())])),
+    values("SequenceEmpty", 11, |_| Ok(vec![Value::Sequence(Sequence::default())])),
     values("SequenceErase", 11, erase),
     values("SequenceInsert", 11, insert),
     one("SequenceLength", 11, |call| Ok(Tensor::scalar(call.value(0)?.sequence()?.len() as i64))),
@@ -55,20 +55,23 @@ fn position(call: &Call, input: usize, places: usize) -> Result<usize> {
 }
 
 fn insert(call: &Call) -> Result<Vec<Value>> {
-    let mut values = call.value(0)?.sequence()?.to_vec();
-    check_sequence_length(values.len() + 1)?;
-    values.insert(position(call, 2, values.len() + 1)?, member(call.value(1)?)?);
-    Ok(vec![Value::Sequence(values)])
+    let (values, inserted) = (call.value(0)?.sequence()?, member(call.value(1)?)?);
+    Ok(vec![Value::Sequence(values.spliced(position(call, 2, values.len() + 1)?, 0, Some(inserted))?)])
 }
 
 fn erase(call: &Call) -> Result<Vec<Value>> {
-    let mut values = call.value(0)?.sequence()?.to_vec();
-    values.remove(position(call, 1, values.len())?);
-    Ok(vec![Value::Sequence(values)])
+    let values = call.value(0)?.sequence()?;
+    Ok(vec![Value::Sequence(values.spliced(position(call, 1, values.len())?, 1, None)?)])
 }
 
 fn join(call: &Call) -> Result<Tensor> {
-    let tensors = call.value(0)?.sequence()?.iter().map(Value::tensor).collect::<Result<Vec<_>>>()?;
+    let mut sequence = call.value(0)?.clone();
+    // Its tensors lie wherever they were made, and meet on the GPU if any is there.
+    let gpu = sequence.sequence()?.iter().flat_map(Value::tensor).map(Tensor::device).find(|at| *at != Device::Cpu);
+    if let Some(gpu) = gpu {
+        sequence = sequence.moved(&|_| gpu)?;
+    }
+    let tensors = sequence.sequence()?.iter().map(Value::tensor).collect::<Result<Vec<_>>>()?;
     let axis = call.required("axis", Attributes::int)?;
     if call.flag_or("new_axis", false)? { ops::stack(&tensors, axis) } else { ops::cat(&tensors, axis) }
 }

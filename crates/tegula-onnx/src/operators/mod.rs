@@ -9,6 +9,7 @@ mod creation;
 mod determinant;
 mod einsum;
 mod elementwise;
+mod experimental;
 mod flow;
 mod gguf;
 mod indexing;
@@ -57,6 +58,7 @@ const FAMILIES: &[&[Operator]] = &[
     determinant::OPERATORS,
     einsum::OPERATORS,
     elementwise::OPERATORS,
+    experimental::OPERATORS,
     flow::OPERATORS,
     gguf::OPERATORS,
     indexing::OPERATORS,
@@ -86,6 +88,17 @@ const FAMILIES: &[&[Operator]] = &[
     stateful::OPERATORS,
     suppression::OPERATORS,
     unique::OPERATORS,
+];
+
+const ARITHMETIC_FAMILIES: &[&[Operator]] = &[
+    activation::OPERATORS,
+    convolution::OPERATORS,
+    einsum::OPERATORS,
+    elementwise::OPERATORS,
+    linalg::OPERATORS,
+    normalization::OPERATORS,
+    pooling::OPERATORS,
+    reduction::OPERATORS,
 ];
 
 /// The type to compute in, so that a formula of several steps rounds to `dtype` only once.

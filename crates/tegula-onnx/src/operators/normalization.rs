@@ -28,7 +28,8 @@ fn batch(call: &Call) -> Result<Vec<Tensor>> {
     let (x, epsilon) = (call.input(0)?, epsilon(call)?);
     let wide = |index| ops::cast(call.input(index)?, working_type(x.dtype()));
     let (scale, bias, mean, variance) = (wide(1)?, wide(2)?, wide(3)?, wide(4)?);
-    if !call.flag_or("spatial", true)? || x.rank() == 1 {
+    // MXNet's exporter turns `spatial` off, and still gives one statistic for each channel.
+    if (!call.flag_or("spatial", true)? && scale.rank() > 1) || x.rank() == 1 {
         // The statistics are for each element of a sample, and so broadcast as they are.
         let factor = ops::mul(scale, ops::rsqrt(&ops::add(variance, epsilon)?)?)?;
         return Ok(vec![widened(x, |x| ops::add(ops::mul(ops::sub(x, mean)?, factor)?, bias))?]);

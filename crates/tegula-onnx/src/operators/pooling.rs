@@ -8,7 +8,7 @@ use super::{Call, Operator, axes_from, many, one, positions_along, widened};
 use crate::Attributes;
 
 pub const OPERATORS: &[Operator] = &[
-    one("AveragePool", 1, average).note("Without `pads`, `count_include_pad` counts what `ceil_mode` lets hang over"),
+    one("AveragePool", 1, |call| average(call, call.input(0)?)),
     one("GlobalAveragePool", 1, |call| widened(call.input(0)?, |x| ops::mean(x, axes_from(2, x), true))),
     one("GlobalLpPool", 2, |call| norm(call, |powers| ops::sum(powers, axes_from(2, powers), true))),
     one("GlobalMaxPool", 1, |call| ops::amax(call.input(0)?, axes_from(2, call.input(0)?), true)),
@@ -27,8 +27,9 @@ impl Pooling {
     fn new(call: &Call) -> Result<Self> {
         let kernel = sizes(call, "kernel_shape", call.required("kernel_shape", Attributes::ints)?.len(), 1)?;
         let geometry = Geometry::new(call, call.input(0)?, &Shape::from(&kernel[..]))?;
-        // With `auto_pad`, both roundings give the same extents.
-        let ceil_mode = call.flag_or("ceil_mode", false)? && geometry.auto_pad == AutoPad::Explicit;
+        // The padding of `SAME_*` is chosen so that nothing is left to round.
+        let may_round = matches!(geometry.auto_pad, AutoPad::Explicit | AutoPad::Valid);
+        let ceil_mode = call.flag_or("ceil_mode", false)? && may_round;
         Ok(Self { kernel, geometry, ceil_mode })
     }
 
@@ -83,13 +84,15 @@ fn lp_pool(call: &Call) -> Result<Tensor> {
     norm(call, |powers| ops::mul(ops::avg_pool(powers, &pooling.kernel, &pooling.window(), true)?, count))
 }
 
-fn average(call: &Call) -> Result<Tensor> {
+/// Pools `x`, which has the shape of the node's first input.
+pub fn average(call: &Call, x: &Tensor) -> Result<Tensor> {
     let (mut pooling, count_padding) = (Pooling::new(call)?, call.flag_or("count_include_pad", false)?);
-    // As in ONNX's reference. PyTorch, which never counts the overhang, always writes `pads`.
-    if count_padding && call.get("pads").is_none() {
+    // PyTorch and ONNX Runtime never count what hangs over. Only ONNX has dilated windows, and its own case counts it.
+    let is_dilated = pooling.geometry.dilations.iter().any(|&dilation| dilation > 1);
+    if count_padding && is_dilated && call.get("pads").is_none() {
         pooling = pooling.with_overhang_as_padding();
     }
-    widened(call.input(0)?, |x| ops::avg_pool(x, &pooling.kernel, &pooling.window(), count_padding))
+    widened(x, |x| ops::avg_pool(x, &pooling.kernel, &pooling.window(), count_padding))
 }
 
 fn max_pool(call: &Call) -> Result<Vec<Tensor>> {

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 use tegula_core::{Result, ensure};
 use tegula_runtime::{RunOptions, Tensor};
 
-use super::{Call, FAMILIES};
+use super::{ARITHMETIC_FAMILIES, Call, FAMILIES};
 use crate::exec::Control;
 use crate::graph::Node;
 use crate::{ElementType, Value};
@@ -19,7 +19,7 @@ pub struct Operator {
     /// The oldest opset whose rules `body` follows.
     pub since: i64,
     pub body: Body,
-    moves_elements: bool,
+    pub moves_elements: bool,
     /// What a user should know about it, for the table in the manual.
     #[cfg_attr(not(test), expect(dead_code))]
     note: &'static str,
@@ -64,6 +64,12 @@ impl Operator {
 
     pub const fn note(self, note: &'static str) -> Self {
         Self { note, ..self }
+    }
+
+    /// Whether it computes with floats of any type, and gives its first result in that same type, or as no float at all.
+    pub fn is_arithmetic(&self) -> bool {
+        let is_this = |other: &Operator| other.name == self.name && other.domain == self.domain;
+        ARITHMETIC_FAMILIES.iter().copied().flatten().any(is_this)
     }
 
     pub fn apply(&self, node: &Node, mut inputs: Vec<Option<Value>>, options: &RunOptions) -> Result<Vec<Value>> {

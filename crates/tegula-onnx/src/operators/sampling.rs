@@ -6,6 +6,7 @@ use tegula_runtime::{Tensor, ops, shape};
 use super::convolution::kernel;
 use super::interpolation::Filter;
 use super::kernel::shaped;
+use super::microsoft::MICROSOFT;
 use super::window::Geometry;
 use super::{Call, Operator, along, one, positions_along, sum_of, widened};
 
@@ -16,6 +17,7 @@ pub const OPERATORS: &[Operator] = &[
     one("AffineGrid", 20, |call| widened(call.input(0)?, |theta| affine_grid(call, theta))),
     one("DeformConv", 19, |call| widened(call.input(0)?, |x| deformable_convolution(call, x))),
     one("GridSample", 16, |call| widened(call.input(0)?, |x| grid_sample(call, x))),
+    one("GridSample", 1, |call| widened(call.input(0)?, |x| grid_sample(call, x))).in_domain(MICROSOFT),
 ];
 
 /// What lies beyond the edge of the image.

@@ -4,30 +4,40 @@ use tegula_core::{Dim, Result, Shape, bail, ensure};
 use tegula_runtime::ops::PadMode;
 use tegula_runtime::{Tensor, ops};
 
+use super::microsoft::MICROSOFT;
 use super::{Call, Operator, axes_from, many, one};
 use crate::Attributes;
 
 pub const OPERATORS: &[Operator] = &[
     one("CenterCropPad", 18, center_crop_pad),
-    one("Concat", 4, |call| {
-        let tensors = call.values()?.into_iter().map(|value| value.tensor()).collect::<Result<Vec<_>>>()?;
-        ops::cat(&tensors, call.required("axis", Attributes::int)?)
-    })
-    .moving_elements(),
+    one("Concat", 4, concat).moving_elements(),
     one("Pad", 2, pad).moving_elements(),
-    one("Slice", 1, slice).moving_elements(),
+    one("Slice", 1, |call| slice(call, 10)).moving_elements(),
     many("Split", 2, split).moving_elements(),
-    one("Trilu", 14, |call| {
-        let (x, diagonal) = (call.input(0)?, call.optional(1)?.map_or(Ok(Dim::ZERO), |_| call.dim(1))?);
-        if call.flag_or("upper", true)? { ops::triu(x, diagonal) } else { ops::tril(x, diagonal) }
-    }),
+    one("Trilu", 14, triangle),
+    one("Trilu", 1, triangle).in_domain(MICROSOFT),
 ];
 
-fn slice(call: &Call) -> Result<Tensor> {
-    let (Some(starts), Some(ends)) = (call.moved_dims("starts", 10, 1)?, call.moved_dims("ends", 10, 2)?) else {
+fn concat(call: &Call) -> Result<Tensor> {
+    let all = call.values()?.into_iter().map(|value| value.tensor()).collect::<Result<Vec<_>>>()?;
+    let axis = call.required("axis", Attributes::int)?;
+    // Exporters start a cache with an empty tensor, whose other extents are anything.
+    let adds_nothing = |x: &Tensor| x.dim(if x.rank() == 1 { 0 } else { axis }).is_ok_and(|extent| extent == 0);
+    let filled: Vec<&Tensor> = all.iter().copied().filter(|x| !adds_nothing(x)).collect();
+    ops::cat(if filled.is_empty() { &all } else { &filled }, axis)
+}
+
+fn triangle(call: &Call) -> Result<Tensor> {
+    let (x, diagonal) = (call.input(0)?, call.optional(1)?.map_or(Ok(Dim::ZERO), |_| call.dim(1))?);
+    if call.flag_or("upper", true)? { ops::triu(x, diagonal) } else { ops::tril(x, diagonal) }
+}
+
+/// The bounds and the axes were attributes until opset `since`.
+pub fn slice(call: &Call, since: i64) -> Result<Tensor> {
+    let (Some(starts), Some(ends)) = (call.moved_dims("starts", since, 1)?, call.moved_dims("ends", since, 2)?) else {
         bail!(InvalidData, "it needs starts and ends")
     };
-    let axes = call.moved_ints("axes", 10, 3)?.unwrap_or_else(|| (0..starts.len() as i64).collect());
+    let axes = call.moved_ints("axes", since, 3)?.unwrap_or_else(|| (0..starts.len() as i64).collect());
     let steps = call.numbers(4)?.unwrap_or_else(|| vec![1; starts.len()]);
     let lengths = [starts.len(), ends.len(), axes.len(), steps.len()];
     ensure!(lengths == [starts.len(); 4], ShapeMismatch, "its starts, ends, axes and steps number {lengths:?}");

@@ -5,7 +5,7 @@ use tegula_runtime::ops::Window;
 use tegula_runtime::{Tensor, ops};
 
 use super::{Call, Operator, known, many, widened};
-use crate::value::check_sequence_length;
+use crate::sequence::check_sequence_length;
 
 /// A longer recurrence runs eagerly, rather than as one copy of its ops for each token.
 const MAX_TRACED_TOKENS: usize = 8;

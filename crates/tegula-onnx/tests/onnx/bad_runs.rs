@@ -18,7 +18,7 @@ fn wrong_inputs_are_explained() {
     assert_refused(model.run(&[x, scalar(0_i32)]), &["input \"k\"", "takes int64", "got int32", "astype"]);
     assert_refused(model.run(&[tensor(&[1.0_f64, 2.0], &[1, 2]), k.clone()]), &["takes float32", "got float64"]);
     assert_refused(model.run(&[tensor(&[1.0_f32; 3], &[1, 3]), k.clone()]), &["takes f32[n, 2]", "got f32[1, 3]"]);
-    assert_refused(model.run(&[Value::Sequence(vec![]), k]), &["input \"x\"", "a sequence"]);
+    assert_refused(model.run(&[Value::Sequence(vec![].into()), k]), &["input \"x\"", "a sequence"]);
 }
 
 #[test]

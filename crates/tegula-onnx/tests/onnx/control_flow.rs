@@ -1,7 +1,7 @@
 use std::time::{Duration, Instant};
 
 use tegula_core::Status;
-use tegula_onnx::Value;
+use tegula_onnx::{Sequence, Value};
 use tegula_runtime::RunOptions;
 
 use crate::build::*;
@@ -113,4 +113,25 @@ fn functions_take_attributes_defaults_and_optional_inputs() {
     let outputs = model.run(&[vector(&[-8.0_f32, -4.0, 1.0])]).unwrap();
     assert_eq!(elements::<f32>(&outputs[0]), [-4.0, -2.0, 1.0]);
     assert_eq!(elements::<f32>(&outputs[1]), [-1.5, -1.0, 1.0]);
+}
+
+#[test]
+fn a_loop_reads_and_extends_a_sequence_without_copying_it() {
+    let steps = [node("item = SequenceAt(s, i)"), node("negated = Neg(item)"), node("t = SequenceInsert(s, negated)")];
+    let body = graph(&["i", "go", "s"], steps, &["go", "t"]);
+    let model = graph(&["n: int64[]", "x"], [node("y = Loop(n, , x)").with("body", body)], &["y"]).load().unwrap();
+    let given = Sequence::from(vec![scalar(1.0_f32)]);
+    let outputs = model.run(&[scalar(99_i64), Value::Sequence(given.clone())]).unwrap();
+    let Value::Sequence(extended) = &outputs[0] else { panic!("it gave {}", outputs[0]) };
+    assert_eq!(extended.iter().flat_map(elements::<f32>).collect::<Vec<_>>(), [1.0, -1.0].repeat(50));
+    assert!(given.len() == 1 && std::ptr::eq(&given[0], &extended[0]));
+}
+
+#[test]
+fn a_body_may_count_in_a_vector_and_list_its_weights_as_inputs() {
+    let steps = [node("row = Gather(x, i)"), node("sum = Add(row, w)")];
+    let body = graph(&["i: int64[1]", "go: bool[1]", "w: float[]"], steps, &["go", "sum"]).weight("w", &[1.0_f32], &[]);
+    let main = graph(&["n: int64[1]", "x: float[3]"], [node("y = Loop(n, )").with("body", body)], &["y"]);
+    let y = &main.load().unwrap().run(&[vector(&[2_i64]), vector(&[5.0_f32, 6.0, 7.0])]).unwrap()[0];
+    assert_eq!((sizes(y), elements::<f32>(y)), (vec![2, 1], vec![6.0, 7.0]));
 }

@@ -91,13 +91,13 @@ fn inspection_draws_a_model_that_cannot_run() {
 fn values_survive_protobuf() {
     let mut info = dense_layer().load().unwrap().inputs()[0].clone();
     let codes = Value::Codes(ElementType::I4, Tensor::from_slice(&[1_u8, 15, 8], [3]).unwrap());
-    let sequence = Value::Sequence(vec![vector(&[1_i64, -2]), scalar(true)]);
+    let sequence = Value::Sequence(vec![vector(&[1_i64, -2]), scalar(true)].into());
     let any = || Box::new(ValueType::Unknown);
     let cases = [
         (tensor::<f32>(&[], &[0, 2]), ValueType::Unknown),
         (codes, ValueType::Unknown),
         (sequence.clone(), ValueType::Sequence(any())),
-        (Value::Sequence(vec![]), ValueType::Sequence(any())),
+        (Value::Sequence(vec![].into()), ValueType::Sequence(any())),
         (sequence, ValueType::Optional(any())),
         (scalar(2.5_f64), ValueType::Optional(any())),
         (Value::None, ValueType::Optional(any())),
@@ -107,4 +107,22 @@ fn values_survive_protobuf() {
         let read = Value::from_protobuf(value.to_protobuf(&info).unwrap(), &info.value_type).unwrap();
         assert_eq!(format!("{read:?}"), format!("{value:?}"));
     }
+}
+
+#[test]
+fn inspection_counts_constant_nodes_and_names_an_unsupported_option() {
+    let constant = node("w = Constant()").with("value", weight("", &[1.0_f32, 2.0], &[2]));
+    let summary = summary(graph(&[], [constant, node("y = LpNormalization(w)").with("p", 3)], &["y"]));
+    assert_eq!((summary.weight_count, summary.weight_bytes), (1, 8));
+    assert_eq!(summary.unsupported, ["node \"y\" (LpNormalization): p must be 1 or 2, not 3"]);
+}
+
+#[test]
+fn half_precision_fuses_as_single_precision_does() {
+    let half = |name: &str| node(&format!("{name}16 = Cast({name})")).with("to", 10);
+    let nodes = [node("p = MatMul(x16, w16)"), node("s = Add(p, b16)"), node("y = Relu(s)")];
+    let main = GraphProto { node: ["x", "w", "b"].map(half).into_iter().chain(nodes).collect(), ..dense_layer() };
+    let mut fused = summary(main).fused_operators;
+    assert_eq!(fused.remove("matmul"), Some(1));
+    assert_eq!(fused.values().sum::<usize>(), 2, "only the conversions at either end are left: {fused:?}");
 }

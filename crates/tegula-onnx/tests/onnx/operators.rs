@@ -154,3 +154,31 @@ fn a_backward_slice_starts_inside_the_axis() {
         assert_eq!(apply(13, main, counting(&[3])).1, expected);
     }
 }
+
+#[test]
+fn batch_norm_of_a_vector_is_by_channel_even_if_not_spatial() {
+    let normalize = node("y = BatchNormalization(x, one, zero, mean, one)").with("spatial", 0).with("epsilon", 0.0);
+    let main = |x: &str| {
+        let main = graph(&[x], [normalize], &["y"]).weight("mean", &[0.0_f32, 10.0], &[2]);
+        main.weight("one", &[1.0_f32; 2], &[2]).weight("zero", &[0.0_f32; 2], &[2])
+    };
+    assert_eq!(apply(7, main, counting(&[1, 2, 2])).1, [0.0, 1.0, -8.0, -7.0]);
+}
+
+#[test]
+fn a_window_that_hangs_over_averages_what_it_covers_however_no_padding_is_spelled() {
+    let pool = node("y = AveragePool(x)").with("kernel_shape", vec![2]).with("strides", vec![2]);
+    let pool = pool.with("ceil_mode", 1).with("count_include_pad", 1);
+    for pool in [pool.clone().with("pads", vec![0, 0]), pool.clone().with("auto_pad", "VALID"), pool] {
+        assert_eq!(apply_node(19, pool, counting(&[1, 1, 3])).1, [0.5, 2.0]);
+    }
+}
+
+#[test]
+fn withdrawn_operators_still_run() {
+    let crop = node("y = Crop(x)").with("border", vec![1, 0, 0, 1]);
+    assert_eq!(apply_node(7, crop, counting(&[1, 1, 2, 3])), (vec![1, 1, 1, 2], vec![1.0, 2.0]));
+    let biases = AttributeProto { kind: AttributeKind::Floats as i32, floats: vec![10.0, 20.0], ..Default::default() };
+    let scale = node("y = ImageScaler(x)").with("scale", 2.0).with("bias", biases);
+    assert_eq!(apply_node(7, scale, counting(&[1, 2, 1, 2])).1, [10.0, 12.0, 24.0, 26.0]);
+}

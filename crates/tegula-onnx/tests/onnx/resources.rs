@@ -1,8 +1,10 @@
-//! Compilations and memory. Both are counted for the whole process, so each test here gets a process of its own.
+//! Compilations, memory and threads. All are counted for the whole process, so each test here gets a process of its own.
 
 use std::process::Command;
+use std::time::Duration;
 
 use tegula_core::Status;
+use tegula_onnx::{LoadOptions, Model};
 use tegula_runtime::{Counters, Device, set_memory_limit};
 
 use crate::build::*;
@@ -79,6 +81,54 @@ fn memory_does_not_climb_with_new_sizes_or_stay_high() {
         let settled = held_after(&mut [2000].into_iter());
         assert!(held_after(&mut (1000..1200)) <= settled);
         assert!(held_after(&mut [1 << 20].into_iter().chain(1000..1200)) <= settled);
+    });
+}
+
+/// Waits for what must come about by itself. How soon it does is no concern of the test.
+#[track_caller]
+fn eventually(mut has_happened: impl FnMut() -> bool) {
+    let looks = std::iter::repeat_with(|| std::thread::sleep(Duration::from_millis(100)));
+    assert!(looks.take(1200).any(|()| has_happened()), "it did not happen");
+}
+
+fn model_after_a_run_on(elements: i64) -> Model {
+    let nodes = [node("zeros = ConstantOfShape(shape)"), node("y = Softmax(zeros)")];
+    let main = graph(&["shape: int64[2]"], nodes, &["y"]);
+    let model = Model::from_bytes(main.bytes(), &LoadOptions::default().threads(3)).unwrap();
+    model.run(&[vector(&[elements / 1024, 1024])]).unwrap();
+    model
+}
+
+#[test]
+fn the_memory_of_one_large_input_goes_back_to_the_system() {
+    alone(|| {
+        let _model = model_after_a_run_on(1 << 24);
+        eventually(|| Counters::read().pool_bytes_cached <= 32 << 20);
+    });
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn an_idle_model_keeps_no_thread_awake() {
+    /// The state of each other thread, and how often it has been switched to.
+    fn other_threads() -> Vec<Vec<String>> {
+        let own = std::fs::canonicalize("/proc/thread-self").unwrap();
+        let all = std::fs::read_dir(own.parent().unwrap()).unwrap().map(|entry| entry.unwrap().path());
+        let statuses =
+            all.filter(|thread| *thread != own).flat_map(|thread| std::fs::read_to_string(thread.join("status")));
+        let tells = |line: &&str| line.starts_with("State:") || line.contains("ctxt_switches");
+        statuses.map(|status| status.lines().filter(tells).map(str::to_owned).collect()).collect()
+    }
+
+    alone(|| {
+        let before = other_threads().len();
+        let _model = model_after_a_run_on(1 << 20);
+        let mut last = other_threads();
+        assert!(last.len() > before, "the run started no thread");
+        eventually(|| {
+            let earlier = std::mem::replace(&mut last, other_threads());
+            earlier == last && last.iter().all(|thread| thread[0].contains("sleeping"))
+        });
     });
 }
 

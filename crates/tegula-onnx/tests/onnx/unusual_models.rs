@@ -1,5 +1,9 @@
 //! Good models that other runtimes are known to trip over.
 
+use prost::Message;
+use prost::encoding::{double, float};
+use tegula_core::DType;
+use tegula_onnx::{Value, ValueType};
 use tegula_runtime::RunOptions;
 
 use crate::build::*;
@@ -112,10 +116,9 @@ fn a_deep_graph_in_reverse_order_needs_little_stack() {
 #[test]
 fn every_encoding_of_a_weight_loads() {
     let bare = |data_type| TensorProto { name: "w".into(), dims: vec![2], data_type, ..Default::default() };
-    let floats = |values: &[f32]| bytemuck::cast_slice(values).to_vec().into();
+    let packed = FloatData { tag: 4, first_run: bytemuck::bytes_of(&[0.0_f32, 2.0]).to_vec().into(), rest: vec![] };
     let dense = [
-        TensorProto { float_data: vec![floats(&[0.0, 2.0])], ..bare(1) },
-        TensorProto { float_data: vec![floats(&[0.0]), floats(&[2.0])], ..bare(1) },
+        TensorProto { float_data: Some(packed), ..bare(1) },
         TensorProto { int32_data: vec![0, 2], ..bare(3) },
         TensorProto { int32_data: vec![0, 0x4000], ..bare(10) },
         TensorProto { int64_data: vec![0, 2], ..bare(7) },
@@ -128,5 +131,59 @@ fn every_encoding_of_a_weight_loads() {
     });
     for main in dense.map(|w| GraphProto { initializer: vec![w], ..cast.clone() }).into_iter().chain(sparse) {
         assert_eq!(run::<f32>(&main.load().unwrap(), &[]), [0.0, 2.0]);
+    }
+}
+
+#[test]
+fn floats_may_come_packed_in_runs_or_one_by_one() {
+    let header = |data_type| TensorProto { dims: vec![4], data_type, ..Default::default() }.encode_to_vec();
+    let (mut floats, mut doubles) = (header(1), header(11));
+    float::encode_repeated(4, &[1.0], &mut floats);
+    float::encode_packed(4, &[2.0, 3.0], &mut floats);
+    float::encode_repeated(4, &[4.0], &mut floats);
+    double::encode_packed(10, &[1.0], &mut doubles);
+    double::encode_packed(10, &[2.0], &mut doubles);
+    double::encode_repeated(10, &[3.0, 4.0], &mut doubles);
+    for bytes in [floats, doubles] {
+        let value = Value::from_protobuf(bytes, &ValueType::Unknown).unwrap();
+        assert_eq!(value.tensor().unwrap().cast(DType::F32).unwrap().to_vec::<f32>().unwrap(), [1.0, 2.0, 3.0, 4.0]);
+    }
+}
+
+#[test]
+fn an_input_declared_a_scalar_takes_one_element_of_any_rank() {
+    let model = graph(&["rate: int64[]"], [node("y = Neg(rate)")], &["y"]).load().unwrap();
+    assert_eq!(run::<i64>(&model, &[vector(&[16_000_i64])]), [-16_000]);
+    assert_refused(model.run(&[vector(&[1_i64, 2])]), &["takes i64[]", "got i64[2]"]);
+}
+
+#[test]
+fn an_empty_placeholder_joins_any_tensor() {
+    for dims in [&[0][..], &[0, 7]] {
+        let main = graph(&["x: float[n, 2]"], [node("y = Concat(empty, x)").with("axis", 0)], &["y"]);
+        let model = main.weight::<f32>("empty", &[], dims).load().unwrap();
+        assert_eq!(sizes(&model.run(&[tensor(&[1.0_f32; 6], &[3, 2])]).unwrap()[0]), [3, 2]);
+    }
+}
+
+/// The layer norm of older exports, written out, whose squares are far beyond what `f16` holds.
+#[test]
+fn a_chain_of_half_precision_nodes_does_not_overflow() {
+    let nodes = [
+        node("h = Cast(x)").with("to", 10),
+        node("mean = ReduceMean(h)"),
+        node("centred = Sub(h, mean)"),
+        node("squares = Mul(centred, centred)"),
+        node("moved = Transpose(squares)"),
+        node("variance = ReduceMean(moved)"),
+        node("deviation = Sqrt(variance)"),
+        node("y = Div(centred, deviation)"),
+    ];
+    let model = graph(&["x: float[n]"], nodes, &["y", "squares"]).load().unwrap();
+    let outputs = model.run(&[vector(&[1000.0_f32, -200.0])]).unwrap();
+    for (output, expected) in outputs.iter().zip([[1.0, -1.0], [f32::INFINITY; 2]]) {
+        let output = output.tensor().unwrap();
+        assert_eq!(output.dtype(), DType::F16);
+        assert_eq!(output.cast(DType::F32).unwrap().to_vec::<f32>().unwrap(), expected);
     }
 }

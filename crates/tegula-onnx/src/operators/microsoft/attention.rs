@@ -4,19 +4,37 @@ use tegula_core::{DType, Dim, Result, bail, ensure};
 use tegula_runtime::ops::PadMode;
 use tegula_runtime::{Tensor, ops};
 
+use super::quantized::scaled;
 use super::{MICROSOFT, attention_scale, plus_optional, refuse};
 use crate::operators::attention::{Scoring, Stage, appended, merge_heads, split_heads};
 use crate::operators::{Call, Operator, along, many, positions_along};
 
 pub const OPERATORS: &[Operator] = &[
-    many("Attention", 1, projecting).in_domain(MICROSOFT).note("No rotary embedding or shared cache buffer"),
+    many("Attention", 1, projecting).in_domain(MICROSOFT).note(LACKS),
     many("MultiHeadAttention", 1, multi_head).in_domain(MICROSOFT).note("No shared cache buffer"),
+    many("QAttention", 1, quantized).in_domain(MICROSOFT).note(LACKS),
 ];
 
+const LACKS: &str = "No rotary embedding or shared cache buffer";
+
 fn projecting(call: &Call) -> Result<Vec<Tensor>> {
+    let product = call.input(0)?.matmul(call.input(1)?)?;
+    attend_to_itself(call, &product, [call.optional(3)?, call.optional(5)?], call.optional(4)?)
+}
+
+fn quantized(call: &Call) -> Result<Vec<Tensor>> {
+    let product = ops::matmul_integer(call.input(0)?, call.input(1)?, call.optional(6)?, call.optional(7)?)?;
+    let product = scaled(&product, call.input(3)?, call.input(4)?)?.cast(call.input(2)?.dtype())?;
+    attend_to_itself(call, &product, [call.optional(5)?, None], call.optional(8)?)
+}
+
+/// Which keys are seen, and what is added to their scores.
+type MaskAndBias<'a> = [Option<&'a Tensor>; 2];
+
+/// `product` holds the query, the key and the value side by side, before their bias.
+fn attend_to_itself(call: &Call, product: &Tensor, masks: MaskAndBias, past: Option<&Tensor>) -> Result<Vec<Tensor>> {
     refuse(call, &["do_rotary", "past_present_share_buffer"], &[])?;
-    let (projected, heads) =
-        (plus_optional(call, &call.input(0)?.matmul(call.input(1)?)?, 2)?, call.positive("num_heads", None)?);
+    let (projected, heads) = (plus_optional(call, product, 2)?, call.positive("num_heads", None)?);
     let widths = match call.ints("qkv_hidden_sizes")? {
         Some(&[query, key, value]) => [query, key, value].map(Dim::from),
         Some(other) => bail!(InvalidData, "the qkv_hidden_sizes must be three sizes, not {other:?}"),
@@ -24,11 +42,11 @@ fn projecting(call: &Call) -> Result<Vec<Tensor>> {
     };
     let parts = ops::split(&projected, -1, widths)?;
     let cached = |index: usize| {
-        let past = call.optional(4)?.map(|past| ops::select(past, 0, index)).transpose()?;
+        let past = past.map(|past| ops::select(past, 0, index)).transpose()?;
         appended(past.as_ref(), &split_heads(&parts[index + 1], heads)?)
     };
     let (query, key, value) = (split_heads(&parts[0], heads)?, cached(0)?, cached(1)?);
-    let scoring = scoring(call, &query, &key, call.optional(3)?, key.dim(2)? - query.dim(2)?)?;
+    let scoring = scoring(call, &query, &key, masks, key.dim(2)? - query.dim(2)?)?;
     let result = merge_heads(&scoring.attend([&query, &key, &value], None)?.0)?;
     let present = call.wants_outputs_from(1).then(|| ops::stack(&[key, value], 0)).transpose()?;
     Ok([result].into_iter().chain(present).collect())
@@ -52,14 +70,15 @@ fn multi_head(call: &Call) -> Result<Vec<Tensor>> {
     };
     let (query, past) = (with_heads(&query, 0)?, call.optional(6)?);
     let (key, value) = (appended(past, &with_heads(&key, 1)?)?, appended(call.optional(7)?, &with_heads(&value, 2)?)?);
-    let scoring = scoring(call, &query, &key, call.optional(4)?, past.map_or(Ok(Dim::ZERO), |past| past.dim(2))?)?;
+    let masks = [call.optional(4)?, call.optional(5)?];
+    let scoring = scoring(call, &query, &key, masks, past.map_or(Ok(Dim::ZERO), |past| past.dim(2))?)?;
     let (result, scores) =
         scoring.attend([&query, &key, &value], call.wants_outputs_from(3).then_some(Stage::Biased))?;
     Ok([merge_heads(&result)?, key, value].into_iter().chain(scores).collect())
 }
 
-fn scoring(call: &Call, query: &Tensor, key: &Tensor, mask: Option<&Tensor>, past: Dim) -> Result<Scoring> {
-    let mut biases = Vec::from_iter(call.optional(5)?.cloned());
+fn scoring(call: &Call, query: &Tensor, key: &Tensor, [mask, bias]: MaskAndBias, past: Dim) -> Result<Scoring> {
+    let mut biases = Vec::from_iter(bias.cloned());
     if let Some(mask) = mask {
         let penalty = call.float_or("mask_filter_value", -10000.0)?;
         biases.push(ops::where_(&visible(mask, &query.dim(0)?, &key.dim(2)?)?, 0.0, penalty)?);

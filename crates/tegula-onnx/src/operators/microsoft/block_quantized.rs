@@ -1,6 +1,6 @@
 //! Weights of a few bits, with a scale and a zero point for each block.
 
-use tegula_core::{DType, Dim, Result, ensure};
+use tegula_core::{DType, Dim, Result, Shape, bail, ensure};
 use tegula_runtime::ops::QuantizedWeights;
 use tegula_runtime::{Tensor, ops, shape};
 
@@ -13,7 +13,16 @@ use crate::operators::{Call, Operator, along, one, widened};
 
 pub const OPERATORS: &[Operator] = &[
     one("GatherBlockQuantized", 1, gather).in_domain(MICROSOFT).note("Not along the quantised axis"),
+    one("MatMulBnb4", 1, matmul_by_table).in_domain(MICROSOFT).note("Weights are widened at load"),
     one("MatMulNBits", 1, matmul).in_domain(MICROSOFT).note("Weights of 2 bits, or with a g_idx, are widened at load"),
+];
+
+/// What the codes of bitsandbytes' FP4 stand for, in twelfths. The last eight are their negatives.
+const FP4_TWELFTHS: [f32; 8] = [0.0, 0.0625, 8.0, 12.0, 4.0, 6.0, 2.0, 3.0];
+/// What those of NF4 stand for: quantiles of the normal distribution.
+const NF4: [[f32; 8]; 2] = [
+    [-1.0, -0.696_192_8, -0.525_073_05, -0.394_917_5, -0.284_441_38, -0.184_773_43, -0.091_050_036, 0.0],
+    [0.079_580_3, 0.160_930_2, 0.246_112_3, 0.337_915_24, 0.440_709_83, 0.562_617, 0.722_956_84, 1.0],
 ];
 
 /// The zero point of packed codes that have none of their own.
@@ -50,6 +59,24 @@ fn matmul(call: &Call) -> Result<Tensor> {
     let centred = zeros.map_or_else(|| ops::sub(&codes, middle(bits)), |zeros| ops::sub(&codes, spread(&zeros)?))?;
     let weights = ops::mul(centred, spread(&scales)?)?;
     widened(x, |x| plus_optional(call, &ops::linear(x, &weights, None)?, 5))
+}
+
+/// Each 4-bit code names a value in a table, which is scaled by its block's peak. Blocks run on from row to row.
+fn matmul_by_table(call: &Call) -> Result<Tensor> {
+    ensure!(call.flag_or("transB", true)?, Unsupported, "transB must be 1");
+    let shape = Shape::from([call.positive("N", None)?, call.positive("K", None)?]);
+    let table = match call.int_or("quant_type", 0)? {
+        0 => [12.0, -12.0].map(|divisor| FP4_TWELFTHS.map(|twelfths| twelfths / divisor)),
+        1 => NF4,
+        other => bail!(Unsupported, "the quant_type {other} is neither FP4 (0) nor NF4 (1)"),
+    };
+    let bytes = call.input(1)?.reshape(shape![shape.numel().div_ceil(2), 1])?;
+    // The high half of a byte comes first.
+    let codes = ops::narrow(&ops::flip(&unpack_bytes(&bytes, 4, 2)?, 1)?.flatten(0, 1)?, 0, 0, shape.numel())?;
+    let values = ops::index_select(&Tensor::from_slice(table.as_flattened(), [16])?, 0, &codes.cast(DType::I32)?)?;
+    let peaks = per_block(&call.input(2)?.flatten(0, -1)?, 0, call.positive("block_size", None)?, &values)?;
+    let weights = ops::mul(values, peaks)?.reshape(shape)?;
+    widened(call.input(0)?, |x| ops::linear(x, &weights, None))
 }
 
 /// Picks rows of codes, scales and zero points, and dequantises only those. An index out of range gives zeros.

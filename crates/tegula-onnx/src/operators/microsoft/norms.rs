@@ -4,10 +4,13 @@ use tegula_core::{DType, Result, ensure};
 use tegula_runtime::{Tensor, ops};
 
 use super::{MICROSOFT, plus_optional};
-use crate::operators::{Call, Operator, axes_from, many, positions_along, working_type};
+use crate::operators::quantization::centred;
+use crate::operators::{Call, Operator, as_scalar, axes_from, many, positions_along, working_type};
 
 pub const OPERATORS: &[Operator] = &[
-    many("EmbedLayerNormalization", 1, embed).in_domain(MICROSOFT),
+    many("EmbedLayerNormalization", 1, |call| embed(call, call.optional(8)?, |_, values| Ok(values)))
+        .in_domain(MICROSOFT),
+    many("QEmbedLayerNormalization", 1, embed_codes).in_domain(MICROSOFT),
     // The optimiser writes this one into the default domain, although no opset has it.
     many("SimplifiedLayerNormalization", 1, simplified).note("ONNX Runtime's name for RMSNormalization"),
     many("SkipLayerNormalization", 1, |call| skip(call, true)).in_domain(MICROSOFT),
@@ -52,19 +55,34 @@ fn skip(call: &Call, centred: bool) -> Result<Vec<Tensor>> {
 }
 
 /// BERT's embeddings. Gives their norm, the number of unmasked tokens in each sequence, and their plain sum.
-fn embed(call: &Call) -> Result<Vec<Tensor>> {
+/// `decode` gives the numbers that were read from the input with the given index.
+fn embed(
+    call: &Call,
+    positions: Option<&Tensor>,
+    decode: impl Fn(usize, Tensor) -> Result<Tensor>,
+) -> Result<Vec<Tensor>> {
     let tokens = call.input(0)?;
     let [batch, length] = tokens.dims()?;
-    let positions = call.optional(8)?.map_or_else(|| positions_along(1, &length, 2), |given| Ok(given.clone()))?;
-    let mut sum = ops::add(ops::embedding(tokens, call.input(2)?)?, ops::embedding(&positions, call.input(3)?)?)?;
-    let (segments, table) = (call.optional(1)?, call.optional(4)?);
-    ensure!(segments.is_some() == table.is_some(), InvalidData, "segment_ids and segment_embedding must come together");
-    if let Some((segments, table)) = segments.zip(table) {
-        sum = ops::add(sum, ops::embedding(segments, table)?)?;
+    let positions = positions.map_or_else(|| positions_along(1, &length, 2), |given| Ok(given.clone()))?;
+    let look_up = |indices, table| decode(table, ops::embedding(indices, call.input(table)?)?);
+    let mut sum = ops::add(look_up(tokens, 2)?, look_up(&positions, 3)?)?;
+    let (segments, has_table) = (call.optional(1)?, call.optional(4)?.is_some());
+    ensure!(segments.is_some() == has_table, InvalidData, "segment_ids and segment_embedding must come together");
+    if let Some(segments) = segments {
+        sum = ops::add(sum, look_up(segments, 4)?)?;
     }
+    let scale = decode(5, call.input(5)?.clone())?;
+    let bias = call.optional(6)?.map(|bias| decode(6, bias.clone())).transpose()?;
     let lengths = match call.optional(7)? {
         Some(mask) => ops::eq(mask, 1)?.sum(1, false)?.cast(DType::I32)?,
         None => ops::zeros([batch], DType::I32)?,
     };
-    Ok(vec![ops::layer_norm(&sum, -1, Some(call.input(5)?), call.optional(6)?, epsilon(call)?)?, lengths, sum])
+    Ok(vec![ops::layer_norm(&sum, -1, Some(&scale), bias.as_ref(), epsilon(call)?)?, lengths, sum])
+}
+
+/// The five parameters are codes. Their scales follow the mask, and then come their zero points.
+fn embed_codes(call: &Call) -> Result<Vec<Tensor>> {
+    embed(call, None, |index, codes| {
+        ops::mul(centred(&codes, call.optional(index + 11)?, 0)?, as_scalar(call.input(index + 6)?)?)
+    })
 }

@@ -4,6 +4,8 @@ use tegula_core::{DType, Result, ensure};
 use tegula_runtime::{Tensor, ops};
 
 use super::{MICROSOFT, plus_optional, refuse};
+use crate::operators::activation::on_rows;
+use crate::operators::pooling::average;
 use crate::operators::quantization::{centred, per_axis, requantized};
 use crate::operators::recurrent::lstm;
 use crate::operators::{Call, Operator, as_scalar, axes_from, many, one};
@@ -27,6 +29,11 @@ pub const OPERATORS: &[Operator] = &[
     .in_domain(MICROSOFT),
     one("QGemm", 1, gemm).in_domain(MICROSOFT),
     one("QLinearAdd", 1, |call| result(call, 6, &ops::add(operand(call, 0)?, operand(call, 3)?)?)).in_domain(MICROSOFT),
+    one("QLinearAveragePool", 1, |call| {
+        refuse(call, &["channels_last"], &[])?;
+        result(call, 3, &average(call, &operand(call, 0)?)?)
+    })
+    .in_domain(MICROSOFT),
     one("QLinearConcat", 1, concat).in_domain(MICROSOFT),
     one("QLinearGlobalAveragePool", 1, |call| {
         refuse(call, &["channels_last"], &[])?;
@@ -39,6 +46,16 @@ pub const OPERATORS: &[Operator] = &[
     .in_domain(MICROSOFT),
     one("QLinearMul", 1, |call| result(call, 6, &ops::mul(operand(call, 0)?, operand(call, 3)?)?)).in_domain(MICROSOFT),
     one("QLinearSigmoid", 1, |call| result(call, 3, &operand(call, 0)?.sigmoid()?)).in_domain(MICROSOFT),
+    one("QLinearSoftmax", 1, |call| {
+        let (axis, opset) = (call.int_or("axis", -1)?, call.int_or("opset", 13)?);
+        result(call, 3, &on_rows(&operand(call, 0)?, axis, opset, ops::softmax)?)
+    })
+    .in_domain(MICROSOFT),
+    one("QLinearWhere", 1, |call| {
+        let chosen = ops::where_(call.input(0)?, operand(call, 1)?, operand(call, 4)?)?;
+        requantized(&ops::div(chosen, as_scalar(call.input(7)?)?)?, call.optional(8)?, call.input(1)?.dtype())
+    })
+    .in_domain(MICROSOFT),
 ];
 
 /// The numbers that three inputs stand for: codes, their scale, and their zero point.
@@ -51,7 +68,8 @@ fn result(call: &Call, index: usize, y: &Tensor) -> Result<Tensor> {
     requantized(&ops::div(y, as_scalar(call.input(index)?)?)?, call.optional(index + 1)?, call.input(0)?.dtype())
 }
 
-fn scaled(product: &Tensor, row_scale: &Tensor, column_scale: &Tensor) -> Result<Tensor> {
+/// An integer product as the numbers that it stands for.
+pub fn scaled(product: &Tensor, row_scale: &Tensor, column_scale: &Tensor) -> Result<Tensor> {
     ops::mul(product.cast(DType::F32)?, ops::mul(row_scale.cast(DType::F32)?, column_scale.cast(DType::F32)?)?)
 }
 
