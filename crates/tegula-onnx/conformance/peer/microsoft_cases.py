@@ -198,7 +198,11 @@ def quantized_encoder() -> Cases:
 
 def table_quantized() -> Cases:
     for kind, (depth, columns) in product([0, 1], [(32, 6), (21, 3)]):
-        inputs = [Free(normal(2, 3, depth)), codes(-(-depth * columns // 2)), uniform(0.1, 1, -(-depth * columns // 16))]
+        inputs = [
+            Free(normal(2, 3, depth)),
+            codes(-(-depth * columns // 2)),
+            uniform(0.1, 1, -(-depth * columns // 16)),
+        ]
         yield case("MatMulBnb4", inputs, {"K": depth, "N": columns, "block_size": 16, "quant_type": kind})
 
 

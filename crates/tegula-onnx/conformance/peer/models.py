@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import torch
-from compare import Feed, run_peer, run_tegula, worst_error
+from compare import Array, Feed, run_peer, run_tegula, worst_error
 from exports import EXPORTS
 from huggingface_hub import hf_hub_download
 
@@ -30,6 +30,8 @@ class Check:
     model: Path
     feed: Feed
     tolerance: float = 1e-4
+    # By default, what ONNX Runtime makes of the same model and feed.
+    expected: list[Array] | None = None
 
 
 def exported(folder: Path, pattern: str) -> Iterator[Check]:
@@ -45,13 +47,15 @@ def exported(folder: Path, pattern: str) -> Iterator[Check]:
                 yield Check(make.__name__, path, {name: x.numpy() for name, x in inputs.items()})
 
 
-def kokoro(folder: Path) -> Iterator[Check]:
+def kokoro(folder: Path, command: list[str]) -> Iterator[Check]:
     """Checks the model in two halves, which meet at the spectrum of its voice source.
 
     The second half takes the phase of every bin, also of those that hold only rounding error. So whole waveforms
-    differ by tens of percent even between ONNX Runtime's own optimisation levels.
+    differ by tens of percent even between ONNX Runtime's own optimisation levels. The whole model is therefore held
+    to what ONNX Runtime's second half makes of Tegula's spectrum.
     """
-    model = onnx.load(hf_hub_download(KOKORO, "onnx/model.onnx"))
+    whole = Path(hf_hub_download(KOKORO, "onnx/model.onnx"))
+    model = onnx.load(whole)
     spectrum = onnx.helper.make_tensor_value_info(KOKORO_SPECTRUM, onnx.TensorProto.FLOAT, [1, None, 11, 2])
     model.graph.value_info.append(spectrum)
     extractor, names = onnx.utils.Extractor(model), [given.name for given in model.graph.input]
@@ -66,6 +70,8 @@ def kokoro(folder: Path) -> Iterator[Check]:
         # The source takes sines of angles near 10,000, which single precision holds to 0.001.
         yield Check("kokoro_source", source, feed, tolerance=3e-3)
         yield Check("kokoro_voice", voice, {**feed, KOKORO_SPECTRUM: run_peer(source, feed)[0]})
+        own_spectrum = run_tegula(command, source, feed)[0]
+        yield Check("kokoro", whole, feed, expected=run_peer(voice, {**feed, KOKORO_SPECTRUM: own_spectrum}))
 
 
 def main() -> int:
@@ -80,9 +86,10 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         checks = list(exported(args.keep or Path(scratch), args.pattern))
         if fnmatch.fnmatchcase("kokoro", args.pattern):
-            checks += kokoro(Path(scratch))
+            checks += kokoro(Path(scratch), command)
         for check in checks:
-            error = worst_error(run_tegula(command, check.model, check.feed), run_peer(check.model, check.feed))
+            expected = check.expected or run_peer(check.model, check.feed)
+            error = worst_error(run_tegula(command, check.model, check.feed), expected)
             verdicts.append(error <= check.tolerance)
             shape = next(iter(check.feed.values())).shape
             print(f"{'ok' if verdicts[-1] else 'FAILED'} {check.name} {shape}: the relative error is {error:.1e}")

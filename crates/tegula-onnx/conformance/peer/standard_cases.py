@@ -137,6 +137,9 @@ def signals() -> Cases:
 
 
 def quantization() -> Cases:
+    for strides, pads in [([1, 1], [0] * 4), ([2, 1], [0] * 4), ([1, 1], [0, 0, 0, 1])]:
+        pointwise = [Free(codes(2, 4, 3, 5)), codes(6, 2, 1, 1), np.uint8(121)]
+        yield Case("ConvInteger", pointwise, {"group": 2, "strides": strides, "pads": pads})
     scale, zero = np.float32(0.02), np.uint8(121)
     for opset in [10, 13]:
         yield Case("QuantizeLinear", [Free(normal(3, 50) * 2), scale, zero], opset=opset)

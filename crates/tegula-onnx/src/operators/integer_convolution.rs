@@ -62,6 +62,10 @@ fn sums(call: &Call, [x, weights]: [&Tensor; 2], [zero, weight_zeros]: [Option<&
 fn patches(x: &Tensor, zero: Option<&Tensor>, geometry: &Geometry, kernel: &Shape) -> Result<Tensor> {
     let (axes, result) = (kernel.len(), geometry.output());
     let channels_last = x.permute([0].into_iter().chain(2..axes as i64 + 2).chain([1]).collect::<Vec<_>>())?;
+    let is_unpadded = geometry.before.iter().chain(geometry.after.iter()).all(|count| *count == 0);
+    if is_unpadded && kernel.numel() == 1 && geometry.strides.iter().all(|&stride| stride == 1) {
+        return channels_last.flatten(1, -2)?.unsqueeze(2);
+    }
     let [before, after] = [&geometry.before, &geometry.after].map(|pads| pads.splice(axes..axes, &[0.into()]));
     let padded = ops::pad(&channels_last, before, after, PadMode::Constant(zero.map_or(0.into(), Into::into)))?;
     let mut places = Tensor::scalar(0_i64);

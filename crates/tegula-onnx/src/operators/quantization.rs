@@ -60,7 +60,11 @@ fn parameter(call: &Call, index: usize, x: &Tensor, dtype: DType) -> Result<Tens
 fn dequantize(call: &Call) -> Result<Tensor> {
     let mut x = decode(call.value(0)?)?.cast(DType::F32)?;
     if call.optional_value(2).is_some() {
-        x = ops::sub(&x, parameter(call, 2, &x, DType::F32)?)?;
+        let zero = parameter(call, 2, &x, DType::F32)?;
+        // Weights are mostly symmetric, and a pass over them is much of the time to load.
+        if zero.is_traced() || ops::any(&ops::ne(&zero, 0)?, .., false)?.item()? {
+            x = ops::sub(&x, zero)?;
+        }
     }
     let scale_type = call.value(1)?.storage()?.0.dtype().unwrap_or(DType::F32);
     ops::mul(&x, parameter(call, 1, &x, DType::F32)?)?.cast(call.dtype_or("output_dtype", scale_type)?)

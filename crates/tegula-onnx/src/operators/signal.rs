@@ -10,7 +10,7 @@ use tegula_runtime::ops::PadMode;
 use tegula_runtime::{Tensor, ops, shape};
 
 use super::kernel::{run_kernel, shaped};
-use super::{Call, Operator, as_scalar, one, working_type};
+use super::{Call, Operator, as_scalar, one};
 
 /// A plan's tables lie outside the memory limit, so this bounds them.
 const MAX_LENGTH: usize = 1 << 24;
@@ -87,7 +87,9 @@ fn dft(call: &Call) -> Result<Tensor> {
 fn stft(call: &Call) -> Result<Tensor> {
     let (x, step, window) = (call.input(0)?, call.dim(1)?, call.optional(2)?);
     // PyTorch leaves out the last axis of a real signal.
-    let signal = if x.rank() == 2 { x.unsqueeze(2)? } else { x.clone() }.cast(working_type(x.dtype()))?;
+    let signal = if x.rank() == 2 { x.unsqueeze(2)? } else { x.clone() };
+    // Rounded products with the window can cancel to exactly 0 + 0i, of which a vocoder's `atan(im / re)` is NaN.
+    let signal = signal.cast(DType::F64)?;
     let [_, samples, _] = signal.dims()?;
     let length = match (call.optional(3)?, window) {
         (Some(_), _) => call.dim(3)?,
@@ -101,7 +103,18 @@ fn stft(call: &Call) -> Result<Tensor> {
     if let Some(window) = window {
         frames = ops::mul(frames, shaped("the window", window, [&length])?.unsqueeze(1)?)?;
     }
-    spectrum(&frames, &length, call.flag_or("onesided", true)?)?.cast(x.dtype())
+    above_the_real_axis(&spectrum(&frames, &length, call.flag_or("onesided", true)?)?.cast(x.dtype())?)
+}
+
+/// Makes each imaginary part of exactly 0 positive, by far less than a rounding error.
+///
+/// The first and the middle bin of a real signal are real. Where they are negative, PyTorch takes their phase as π, and
+/// vocoders are trained on that. Its exported `atan2` asks whether `im > 0`, and so would make it -π.
+fn above_the_real_axis(bins: &Tensor) -> Result<Tensor> {
+    const TRACE: f64 = f64::EPSILON / 256.0;
+    let (real, imaginary) = (ops::select(bins, -1, 0)?, ops::select(bins, -1, 1)?);
+    let imaginary = ops::where_(&ops::eq(&imaginary, 0)?, ops::mul(real.abs()?, TRACE)?, &imaginary)?;
+    ops::stack(&[real, imaginary], -1)
 }
 
 /// The sum of `terms[k] * cos(k * angle)`, as the angle goes once round.

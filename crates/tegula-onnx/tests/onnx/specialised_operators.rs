@@ -198,3 +198,19 @@ fn inputs_that_do_not_fit_are_refused_with_the_cause() {
         assert_refused(apply(node, &inputs), &[cause]);
     }
 }
+
+#[test]
+fn the_window_of_a_short_time_transform_is_not_rounded_in() {
+    // The two products differ by 2⁻⁴⁶, and round to the same `f32`.
+    let [near, far] = [1.0 + f32::EPSILON, 1.0 + 2.0 * f32::EPSILON];
+    let inputs = [tensor(&[near, far], &[1, 2, 1]), scalar(1_i64), vector(&[near, 1.0])];
+    let main = graph(&["x", "step", "window"], [node("y = STFT(x, step, window)")], &["y"]);
+    assert_eq!(run::<f32>(&main.load().unwrap(), &inputs)[2], f32::EPSILON.powi(2));
+}
+
+#[test]
+fn a_real_negative_bin_has_the_phase_pi_in_an_exported_atan2() {
+    let inputs = [tensor(&[-1.0_f32, -1.0], &[1, 2, 1]), scalar(1_i64)];
+    let y = run::<f32>(&graph(&["x", "step"], [node("y = STFT(x, step)")], &["y"]).load().unwrap(), &inputs);
+    assert!(y[0] == -2.0 && y[1] > 0.0 && y[1] < 1e-17 && y[2..] == [0.0; 2], "{y:?}");
+}
