@@ -27,7 +27,7 @@ def numpy_ops() -> dict[str, tuple[int, Callable[[], object]]]:
 
 
 def main() -> None:
-    command = ["cargo", "bench", "--quiet", "-p", "tegula", "--bench", "eager"]
+    command = ["cargo", "bench", "--quiet", "--package=tegula", "--no-default-features", "--bench=eager"]
     report = subprocess.run(command, cwd=Path(__file__).parent, stdout=subprocess.PIPE, text=True, check=True).stdout
     ours = {name: float(time) for name, time in (line.split("\t") for line in report.splitlines())}
     print("| Op | Tegula, µs | NumPy, µs | Ratio |\n|---|--:|--:|--:|")

@@ -3,10 +3,13 @@
 use tegula_core::{DType, Dim, Element, Layout, Result, Scalar, ensure, with_element};
 use tegula_device::Array;
 use tegula_graph::op::Padding;
-use tegula_simd::Cpu;
+use tegula_simd::{Cpu, fill_past_caches};
 
 use crate::operands::{TASK_BYTES, compute};
 use crate::strided;
+
+/// More than the last-level cache keeps for one program on most processors.
+const UNCACHED_BYTES: usize = 32 << 20;
 
 pub fn copy(cpu: Cpu, x: &Array, layout: Layout) -> Result<Array> {
     compute(x.dtype(), layout.clone(), |bytes| strided::copy(cpu, x, &layout, bytes))
@@ -32,7 +35,14 @@ pub fn full(cpu: Cpu, value: Scalar, dtype: DType, sizes: &[usize]) -> Result<Ar
     with_element!(dtype, T => element.copy_from_slice(bytemuck::bytes_of(&value.to::<T>().store())));
     compute(dtype, Layout::contiguous(sizes), |out: &mut [u8]| match out.len() {
         ..=TASK_BYTES => fill(out, element),
-        _ => cpu.pool.for_each_chunk(out, TASK_BYTES, |_, part| fill(part, element)),
+        ..UNCACHED_BYTES => cpu.pool.for_each_chunk(out, TASK_BYTES, |_, part| fill(part, element)),
+        len => {
+            let word = u64::from_ne_bytes(std::array::from_fn(|index| element[index % element.len()]));
+            let (words, rest) = out.split_at_mut(len - len % 8);
+            let words = bytemuck::cast_slice_mut(words);
+            cpu.pool.for_each_chunk(words, TASK_BYTES / 8, |_, part| fill_past_caches(part, word));
+            fill(rest, element);
+        }
     })
 }
 

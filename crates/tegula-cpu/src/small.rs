@@ -1,23 +1,53 @@
-//! A short cut for the commonest ops on a few contiguous elements, where the general path would cost more than the work.
+//! A short cut for the commonest ops on a few elements, where the general path would cost more than the work.
 //!
-//! It declines whatever is unusual, errors included.
+//! It declines whatever is unusual, and leaves wrong operands for the shape rules to refuse.
 
-use tegula_core::{Layout, Result};
+use tegula_core::{DType, Layout, MAX_RANK, Result, TensorType};
 use tegula_device::Array;
 use tegula_graph::Op;
+use tegula_graph::op::Epilogue;
 use tegula_simd::Cpu;
+use tegula_simd::matmul::tile;
 
 use crate::elementwise::functions;
-use crate::movement::fill;
+use crate::matmul::matrix;
+use crate::movement::{fill, full};
 use crate::operands::compute;
+use crate::rows::softmax;
 
 /// Larger ops may gain from threads.
 const MAX_ELEMENTS: usize = 8192;
+/// Likewise for an operand of a product or a softmax.
+const MAX_FACTOR: usize = 256;
 /// A scalar operand is written out on the stack, up to this size.
 const SCALAR_WORDS: usize = 32;
 
 #[inline]
 pub fn run(cpu: Cpu, op: &Op, inputs: &[&Array]) -> Option<Result<Array>> {
+    let sizes = |ty: &TensorType| ty.shape.sizes().ok().filter(|sizes| sizes.len() <= MAX_RANK);
+    match (op, inputs) {
+        (Op::Empty(ty), []) => Some(Array::empty(ty.dtype, &sizes(ty)?)),
+        (Op::Full(value, ty), []) => Some(full(cpu, value.0, ty.dtype, &sizes(ty)?)),
+        (Op::Softmax { log }, [x]) if is_few_floats(x) && !x.sizes().is_empty() => Some(softmax(cpu, x, *log)),
+        (Op::MatMul(epilogue), [a, b]) if *epilogue == Epilogue::default() => product(cpu, a, b),
+        _ => elementwise(cpu, op, inputs),
+    }
+}
+
+#[inline]
+fn is_few_floats(x: &Array) -> bool {
+    x.dtype() == DType::F32 && (1..=MAX_FACTOR).contains(&x.numel()) && x.is_aligned() && !x.is_packed()
+}
+
+fn product(cpu: Cpu, a: &Array, b: &Array) -> Option<Result<Array>> {
+    let (&[rows, inner], &[depth, cols]) = (a.sizes(), b.sizes()) else { return None };
+    (inner == depth && is_few_floats(a) && is_few_floats(b)).then(|| {
+        compute(DType::F32, Layout::contiguous(&[rows, cols]), |out| tile(cpu.isa, matrix(a), matrix(b), out, false))
+    })
+}
+
+#[inline]
+fn elementwise(cpu: Cpu, op: &Op, inputs: &[&Array]) -> Option<Result<Array>> {
     let (dtype, like) = match (op, inputs) {
         (Op::Unary(function), [x]) => (function.result_type(x.dtype()).ok()?, x),
         (Op::Cast(dtype), [x]) => (*dtype, x),

@@ -1,4 +1,4 @@
-//! Fetching memory before it is needed: from main memory, or from the cache of another core.
+//! Steering the caches: fetching memory before it is needed, and writing past them.
 #![allow(unsafe_code)]
 
 /// The size of a cache line in bytes.
@@ -66,4 +66,22 @@ pub(crate) fn fetch_lines<T>(start: *const T, len: usize, fetch: impl Fn(*const 
 #[inline(always)]
 pub(crate) fn fetch_ahead(now: &[u8]) {
     fetch_lines(now.as_ptr().wrapping_add(FETCH_DISTANCE), now.len(), prefetch_far);
+}
+
+/// Fills `words` without reading their lines first, which halves the traffic if no cache could hold them anyway.
+pub fn fill_past_caches(words: &mut [u64], word: u64) {
+    #[cfg(target_arch = "x86_64")]
+    {
+        use std::arch::x86_64::{__m128i, _mm_sfence, _mm_stream_si128};
+        let (head, vectors, tail) = bytemuck::pod_align_to_mut::<u64, __m128i>(words);
+        head.iter_mut().chain(tail).for_each(|out| *out = word);
+        // SAFETY: each store is to an aligned vector that we hold, and the fence ends them before any other access.
+        unsafe {
+            vectors.iter_mut().for_each(|out| _mm_stream_si128(out, bytemuck::cast([word; 2])));
+            _mm_sfence();
+        }
+    }
+    // Arm's cores do so by themselves once they see whole lines being written.
+    #[cfg(not(target_arch = "x86_64"))]
+    words.fill(word);
 }

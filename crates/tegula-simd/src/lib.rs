@@ -21,6 +21,7 @@ mod threads;
 mod vector;
 mod window;
 
+pub use cache::fill_past_caches;
 pub use epilogue::{Activation, Epilogue};
 pub use isa::Isa;
 pub use matrix::Matrix;

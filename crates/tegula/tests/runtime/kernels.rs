@@ -129,6 +129,13 @@ fn float_functions_agree_across_precisions() {
 }
 
 #[test]
+fn a_fill_larger_than_the_caches_reaches_every_element() {
+    let len = (16 << 20) + 3;
+    let filled = ops::full([len], 0x1234, DType::U16).unwrap().to_bytes().unwrap();
+    assert!(filled == 0x1234_u16.to_ne_bytes().repeat(len));
+}
+
+#[test]
 fn huge_angles_keep_their_sines() {
     let angles = tensor(&[0.5_f32, 9e8, 3e9, -1e30], &[4]);
     check_against_f64(std::slice::from_ref(&angles), "sin", |x| ops::sin(&x[0]));
