@@ -70,6 +70,7 @@ struct MatMul {
 
 impl Product for MatMul {
     type Place = [Value; 3];
+    const MAY_BE_THIN: bool = true;
 
     fn place(&self, batch: Value) -> [Value; 3] {
         let offsets = self.batch.offsets(batch);

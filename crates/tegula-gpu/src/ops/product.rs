@@ -7,7 +7,7 @@ use tegula_device::Array;
 use tegula_graph::op::{Epilogue, Unary};
 
 use super::call::{Call, Given, Memory};
-use super::stage::{Tile, Value, Variable, constant, for_each, for_range, generate, position, when};
+use super::stage::{Tile, Value, Variable, branch, constant, for_each, for_range, generate, position, when};
 use super::strided::Axes;
 use super::{functions, working_type};
 
@@ -16,10 +16,17 @@ const SIDE: usize = 64;
 /// How much of the inner axis a block holds at a time. Both operands' tiles fit in 16 KiB, even as `f64`.
 const DEPTH: usize = 16;
 const LANES: usize = 256;
+/// With no more rows than this, as when a decoder takes one token, a square would be nearly all padding.
+const THIN_ROWS: usize = 4;
+/// A block of such a product takes this many elements of one row, each with a group of lanes.
+const THIN_COLS: usize = 8;
+const GROUP: usize = LANES / THIN_COLS;
 
 pub trait Product: Hash {
     /// Where one product of the batch lies.
     type Place: Copy;
+    /// Whether the kernel has a way for few rows too. It is the same kernel, so that a new size compiles nothing.
+    const MAY_BE_THIN: bool = false;
 
     fn place(&self, batch: Value) -> Self::Place;
 
@@ -53,12 +60,17 @@ impl Extents {
     }
 
     /// Multiplies tiles, if the type is one that tiles multiply.
-    pub fn tiled(self, name: &'static str, mut call: Call, product: impl Product, dtype: DType) -> Result<()> {
+    pub fn tiled<P: Product>(self, name: &'static str, mut call: Call, product: P, dtype: DType) -> Result<()> {
         if !dtype.is_float() {
             return self.plain(name, call, product, dtype);
         }
         let kernel = self.kernel(&mut call, product, dtype)?;
-        call.blocks(name, &[self.batch, self.rows.div_ceil(SIDE), self.cols.div_ceil(SIDE)], LANES, kernel, tiled)
+        let [down, across] = if P::MAY_BE_THIN && self.rows <= THIN_ROWS { [1, THIN_COLS] } else { [SIDE; 2] };
+        let grid = [self.batch, self.rows.div_ceil(down), self.cols.div_ceil(across)];
+        call.blocks(name, &grid, LANES, kernel, |kernel| match P::MAY_BE_THIN {
+            true => branch(kernel.sizes[0].get().le(THIN_ROWS as i32), || thin(kernel), || square(kernel)),
+            false => square(kernel),
+        })
     }
 
     /// Gives each element of the result to one thread.
@@ -68,7 +80,24 @@ impl Extents {
     }
 }
 
-fn tiled<P: Product>(Kernel { product, dtype, sizes }: &Kernel<P>) {
+fn thin<P: Product>(Kernel { product, dtype, sizes }: &Kernel<P>) {
+    let ([_, inner, cols], place, wide) = (sizes.map(Given::get), product.place(position(0)), working_type(*dtype));
+    let (row, left) = (position(1), position(2) * THIN_COLS as i32);
+    let [partial] = generate(&[THIN_COLS, GROUP], |number| {
+        let ((col, lane), sum) = (number.div_rem(GROUP as i32), Variable::new(constant(0, wide)));
+        for_range(lane, inner, GROUP as i32, |at| {
+            sum.set(
+                sum.get() + product.left(place, row, at).cast(wide) * product.right(place, at, left + col).cast(wide),
+            );
+        });
+        [sum.get()]
+    });
+    for_each([partial.fold(|a, b| a + b)], |col, [sum]| {
+        when((left + col).lt(cols), || product.write(place, row, left + col, sum));
+    });
+}
+
+fn square<P: Product>(Kernel { product, dtype, sizes }: &Kernel<P>) {
     let ([rows, inner, cols], place) = (sizes.map(Given::get), product.place(position(0)));
     let (top, left) = (position(1) * SIDE as i32, position(2) * SIDE as i32);
     let sums = Tile::variable(working_type(*dtype), &[SIDE, SIDE]);

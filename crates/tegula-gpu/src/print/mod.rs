@@ -8,7 +8,9 @@ use tegula_tile::ir::{Binary, Compare};
 
 use crate::lower::Block;
 use crate::lower::code::{Expr, Node, Stmt, Var};
-pub use cuda::{ENTRY as CUDA_ENTRY, print as cuda};
+#[cfg(feature = "cuda")]
+pub use cuda::ENTRY as CUDA_ENTRY;
+pub use cuda::print as cuda;
 pub use wgsl::print as wgsl;
 
 trait Dialect {

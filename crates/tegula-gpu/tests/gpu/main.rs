@@ -29,6 +29,9 @@ mod control;
 #[path = "../../../tegula-tile/tests/language/faults.rs"]
 mod faults;
 #[cfg(not(clippy))]
+#[path = "../../../tegula-tile/tests/language/recipes.rs"]
+mod recipes;
+#[cfg(not(clippy))]
 #[path = "../../../tegula-tile/tests/language/values.rs"]
 mod values;
 #[cfg(not(clippy))]

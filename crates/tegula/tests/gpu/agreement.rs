@@ -127,7 +127,11 @@ fn products_span_several_tiles() {
     on_each_gpu(|gpu| {
         for (dtype, tolerance) in [(DType::F32, 1e-5), (DType::F16, 2e-3), (DType::BF16, 2e-2)] {
             let [a, b] = [&[2, 70, 37][..], &[2, 130, 37]].map(|sizes| normal(sizes)?.cast(dtype));
-            agree(gpu, &[&a?, &b?], [tolerance, 1.0], dtype, |x| x[0].matmul(&x[1].transpose(1, 2)?))?;
+            let inputs = [&a?, &b?];
+            for rows in [70, 3] {
+                let product = |x: &[Tensor]| x[0].i((.., ..rows))?.matmul(&x[1].transpose(1, 2)?);
+                agree(gpu, &inputs, [tolerance, 1.0], (dtype, rows), product)?;
+            }
         }
         let (image, window) = (normal(&[2, 6, 11, 9])?, Window::default().stride([2, 1]).padding([1]));
         let inputs = [&image, &normal(&[140, 3, 3, 2])?, &normal(&[6, 70, 3, 2])?, &normal(&[140])?];

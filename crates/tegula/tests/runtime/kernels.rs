@@ -6,7 +6,7 @@ use fastrand::Rng;
 use tegula::ops::{self, AttentionOptions, QuantizedWeights, Window};
 use tegula::{DType, Result, Tensor};
 
-use crate::support::{assert_close, random, tensor, values, wide};
+use crate::support::{assert_close, random, rounds, tensor, values, wide};
 
 /// Mostly small, sometimes empty, and sometimes just off a vector, a block or a task.
 fn sizes(rng: &mut Rng, rank: usize) -> Vec<usize> {
@@ -50,7 +50,7 @@ fn a_permuted_copy_moves_each_element_to_its_place() {
 fn broadcasting_pairs_the_right_elements() {
     let mut rng = Rng::with_seed(2);
     let short_rows = [2, 3, 4, 8, 16, 24].map(|row| vec![2, 450, row]);
-    for round in 0..240 {
+    for round in rounds(240) {
         let sizes = if round < 120 { sizes(&mut rng, round % 4) } else { short_rows[round % 6].clone() };
         let [a_sizes, b_sizes] =
             [(); 2].map(|()| sizes.iter().map(|&size| if rng.u8(..3) == 0 { 1 } else { size }).collect::<Vec<_>>());
@@ -65,7 +65,7 @@ fn broadcasting_pairs_the_right_elements() {
 #[test]
 fn a_sum_and_a_gather_take_the_right_elements() {
     let mut rng = Rng::with_seed(3);
-    for _ in 0..80 {
+    for _ in rounds(80) {
         let sizes = sizes(&mut rng, 4);
         let (x, axes) = (random(&mut rng, &sizes), (0..4).filter(|_| rng.bool()).collect::<Vec<i64>>());
         let (sum, all) = (x.sum(&axes, true).unwrap(), values(&x));
@@ -166,7 +166,7 @@ fn products_softmax_and_norms() {
     let mut rng = Rng::with_seed(5);
     let tall = [random(&mut rng, &[2, 300, 19]), random(&mut rng, &[1, 19, 21])];
     check_against_f64(&tall, "packed first", |x| x[0].matmul(&x[1]));
-    for _ in 0..60 {
+    for _ in rounds(60) {
         let [rows, inner, cols] = [(); 3].map(|()| rng.choice([0, 1, 2, 7, 17, 33]).unwrap());
         let [a_batch, b_batch] = [(); 2].map(|()| rng.choice([&[][..], &[1], &[3], &[2, 1], &[2, 3]]).unwrap());
         let a = random(&mut rng, &[a_batch, &[rows, inner]].concat());
@@ -184,7 +184,7 @@ fn products_softmax_and_norms() {
 #[test]
 fn convolutions_and_pools() {
     let mut rng = Rng::with_seed(6);
-    for round in 0..90 {
+    for round in rounds(90) {
         let axes = 1 + round % 3;
         let mut each = |range: std::ops::Range<usize>| (0..axes).map(|_| rng.usize(range.clone())).collect::<Vec<_>>();
         let (extents, kernel, stride, dilation) = (each(7..10), each(1..4), each(1..4), each(1..3));
@@ -211,7 +211,7 @@ fn convolutions_and_pools() {
 #[test]
 fn attention() {
     let mut rng = Rng::with_seed(7);
-    for _ in 0..40 {
+    for _ in rounds(40) {
         let [queries, keys, width, value_width] = [(); 4].map(|()| rng.choice([1, 3, 16, 19]).unwrap());
         let (batch, heads) = (rng.usize(1..3), rng.usize(1..3));
         let inputs = [[2, 2 * heads, queries, width], [batch, heads, keys, width], [batch, heads, keys, value_width]];

@@ -2,9 +2,9 @@
 
 use fastrand::Rng;
 use tegula::ops::{self, PadMode, Window};
-use tegula::{DType, Device, Result, Tensor, TensorSpec, shape};
+use tegula::{DType, Result, Tensor, TensorSpec, shape};
 
-use crate::support::{check_all_ways, device, random};
+use crate::support::{check_all_ways, random, rounds};
 
 const WIDTH: usize = 8;
 
@@ -62,8 +62,7 @@ fn step(rng: &mut Rng, x: &Tensor, y: &Tensor) -> Result<Tensor> {
 #[test]
 fn eager_traced_and_optimized_agree() {
     let specs = ["x", "y"].map(|name| TensorSpec::new(name, DType::F32, shape!["batch", "len", WIDTH]));
-    // A GPU compiles kernels for nearly every program.
-    for seed in 0..if device() == Device::Cpu { 300 } else { 30 } {
+    for seed in rounds(300).map(|round| round as u64) {
         let program = |inputs: &[Tensor]| {
             let (mut rng, mut values) = (Rng::with_seed(seed), inputs.to_vec());
             for _ in 0..rng.usize(1..12) {
@@ -86,7 +85,7 @@ fn eager_traced_and_optimized_agree() {
 fn arithmetic_on_sizes_agrees_with_arithmetic_on_tensors() {
     let specs = [TensorSpec::new("x", DType::F32, shape!["a", "b"])];
     let runs = [[0, 3], [1, 1], [7, 2], [4, 9]].map(|sizes| vec![ops::zeros(sizes, DType::F32).unwrap()]);
-    for seed in 0..300 {
+    for seed in rounds(300).map(|round| round as u64) {
         check_all_ways(&specs, &runs, &|inputs| {
             let (mut rng, shape) = (Rng::with_seed(seed), inputs[0].shape());
             let mut values = vec![ops::from_dims(&shape, [2])?, Tensor::from_slice(&[rng.i64(-3..4), 2], [2])?];

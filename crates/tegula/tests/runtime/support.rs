@@ -5,6 +5,11 @@ pub fn device() -> Device {
     tegula::default_device().unwrap()
 }
 
+/// The rounds of a random test. A GPU takes a share of them, since it compiles kernels for many, and may be emulated.
+pub fn rounds(on_cpu: usize) -> std::ops::Range<usize> {
+    0..if device() == Device::Cpu { on_cpu } else { on_cpu.div_ceil(4).min(30) }
+}
+
 pub fn tensor<T: tegula::Element>(values: &[T], shape: &[usize]) -> Tensor {
     Tensor::from_slice(values, shape).unwrap().to(device()).unwrap()
 }
