@@ -15,7 +15,8 @@ const SIDE: usize = 128;
 fn multiply(a: &Array<f16, 2>, b: &Array<f16, 2>, c: &mut Array<f16, 2>) {
     let [i, j] = tile::position();
     let mut sum = tile::zeros::<f32>([128, 128]);
-    for k in (0..a.shape()[1]).step_by(64) {
+    for step in 0..(a.shape()[1] + 63) / 64 {
+        let k = step * 64;
         sum.add_matmul(a.load([128, 64], [i * 128, k]), b.load([64, 128], [k, j * 128]));
     }
     c.store(sum.cast::<f16>(), [i * 128, j * 128]);

@@ -16,7 +16,7 @@ use super::api::{Command, Dispatch, Handle, Span};
 use super::stream::Touched;
 use super::{Buffer, Gpu, Stream, replay};
 use crate::lower::arguments::{self, GRID_RANK, Words};
-use crate::lower::{Plan, Role, Target, Variant, lower};
+use crate::lower::{Plan, Role, Target, Variant, lower, prune};
 
 /// Bindings start at a multiple of this, which every API accepts.
 const BINDING_ALIGNMENT: usize = 256;
@@ -50,12 +50,13 @@ pub enum Arg<'a> {
 }
 
 impl Kernel {
-    pub fn new(program: Program, schedule: Schedule) -> Result<Kernel> {
+    pub fn new(mut program: Program, schedule: Schedule) -> Result<Kernel> {
         program.verify().map_err(|error| in_kernel(&program, error))?;
         if let (Schedule::Elements, Some(operation)) = (schedule, program.first_tile_operation()) {
             let error = error!(InvalidArgument, "{}: tiles need `launch_tiled`, not `launch`", operation.location);
             return Err(in_kernel(&program, error));
         }
+        prune(&mut program);
         Ok(Kernel(Arc::new(Source { program, schedule, compiled: Mutex::default() })))
     }
 

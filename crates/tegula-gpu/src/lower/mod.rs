@@ -13,6 +13,7 @@ mod control;
 mod emit;
 mod matmul;
 mod placement;
+mod prune;
 mod reduce;
 pub mod report;
 mod scalars;
@@ -26,6 +27,7 @@ use tegula_tile::ir::{Access, Op, Program};
 
 use code::{Expr, Node, Place, Space, Stmt, Var};
 pub use placement::Home;
+pub use prune::prune;
 use spread::Spread;
 pub use target::{Target, WARP};
 

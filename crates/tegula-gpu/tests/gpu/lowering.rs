@@ -179,6 +179,7 @@ fn tensor_cores_and_wide_accesses_agree_with_the_cpu_at_any_alignment() {
         .unwrap();
     let (_, kernel) = source.split_once("extern \"C\"").unwrap();
     assert!(kernel.contains("mma_f16(") && kernel.contains("copy_async("), "{kernel}");
+    assert!(!kernel.contains("atomic_add("), "it cannot fail, and so needs no log:\n{kernel}");
 }
 
 #[kernel]
