@@ -60,7 +60,9 @@ def kernels(folder: Path, peer: str, shrink: int) -> Iterator[Row]:
     import torch
 
     fill_bytes, copy_bytes, side = (1 << 30) // shrink**2, (256 << 20) // shrink**2, 4096 // shrink
-    report = subprocess.check_output([folder / "tegula-bench-gpu", *map(str, (fill_bytes, copy_bytes, side))], text=True)
+    report = subprocess.check_output(
+        [folder / "tegula-bench-gpu", *map(str, (fill_bytes, copy_bytes, side))], text=True
+    )
     ours = {name: float(ms) for name, ms in (line.split("\t") for line in report.splitlines())}
 
     filled, there = (torch.empty(size, dtype=torch.uint8, device=peer) for size in (fill_bytes, copy_bytes))

@@ -24,6 +24,8 @@ struct Image {
     /// the padding in front, and the input's stride.
     axes: Vec<[Given; 7]>,
     transposed: bool,
+    /// For each spatial axis, if taps are counted from the first that is past the padding: how many to visit.
+    clipped: Option<Vec<Given>>,
 }
 
 impl Image {
@@ -51,6 +53,7 @@ impl Image {
             strides: [call.int(strides[0])?, call.int(strides[1])?],
             axes,
             transposed: false,
+            clipped: None,
         })
     }
 
@@ -58,9 +61,15 @@ impl Image {
     /// Past the window, `tap` counts on through the channels, and past the result, `position` through the images.
     fn get(&self, first_channel: Value, mut tap: Value, mut position: Value) -> (Value, Value) {
         let (mut offset, mut is_inside) = (tap.like(0), constant(true, DType::Bool));
-        for axis in self.axes.iter().rev() {
+        for (index, axis) in self.axes.iter().enumerate().rev() {
             let [size, kernel, result, stride, dilation, before, step] = axis.map(Given::get);
-            let ((outer_tap, own_tap), (outer, own)) = (tap.div_rem(kernel), position.div_rem(result));
+            let visited = self.clipped.as_ref().map(|counts| counts[index].get());
+            let ((outer_tap, mut own_tap), (outer, own)) =
+                (tap.div_rem(visited.unwrap_or(kernel)), position.div_rem(result));
+            if visited.is_some() {
+                own_tap = own_tap + ((before - own * stride).max(0) + dilation - 1) / dilation;
+                is_inside = is_inside & own_tap.lt(kernel);
+            }
             let mut at = own * stride + own_tap * dilation - before;
             if self.transposed {
                 let (whole, between) = (own + before - own_tap * dilation).div_rem(stride);
@@ -181,9 +190,13 @@ fn unfold(queue: &Queue, dtype: DType, sizes: [usize; 3], image: &dyn Fn(&mut Ca
 
 pub fn pool(queue: &Queue, pool: &Pool, padding: &Padding, x: &Array, out: &Array) -> Result<()> {
     let mut call = Call::new(queue);
-    let image = Image::new(&mut call, x, &pool.kernel, &pool.window, padding, out)?;
+    // A window may be far larger than its input.
+    let that_fit = |axis: usize| pool.kernel[axis].min(x.sizes()[axis + 2].div_ceil(pool.window.dilation[axis]));
+    let taps: Vec<_> = (0..pool.kernel.len()).map(that_fit).collect();
+    let clipped = Some(taps.iter().map(|&count| call.int(count)).collect::<Result<_>>()?);
+    let image = Image { clipped, ..Image::new(&mut call, x, &pool.kernel, &pool.window, padding, out)? };
     let product = |sizes: &[usize]| sizes.iter().fold(1_usize, |all, &size| all.saturating_mul(size));
-    let counts = [call.int(product(&pool.kernel))?, call.int(x.sizes()[1])?, call.int(product(&out.sizes()[2..]))?];
+    let counts = [call.int(product(&taps))?, call.int(x.sizes()[1])?, call.int(product(&out.sizes()[2..]))?];
     let kernel = (pool.max, image, counts, call.write(out)?);
     call.each("pool", out.numel(), kernel, |(max, x, counts, out), number| {
         let ([taps, channels, positions], dtype) = (counts.map(Given::get), working_type(out.dtype));

@@ -163,9 +163,45 @@ fn op_powf_$F(x: $F, y: $F) -> $F {
   return select(size, copy_sign_$F(size, x), whole & (y * 0.5 != trunc(y * 0.5)));
 }
 
-fn op_sin_f32(x: f32) -> f32 { return sin(x); }
+fn high_product(a: u32, b: u32) -> u32 {
+  let first = (a >> 16u) * (b & 0xffffu) + (((a & 0xffffu) * (b & 0xffffu)) >> 16u);
+  let second = (a & 0xffffu) * (b >> 16u) + (first & 0xffffu);
+  return (a >> 16u) * (b >> 16u) + (first >> 16u) + (second >> 16u);
+}
 
-fn op_cos_f32(x: f32) -> f32 { return cos(x); }
+// 32 bits of 2/pi, from a place that counts from 32 before the point.
+fn quarters_per_radian(place: u32) -> u32 {
+  var bits = array<u32, 8>(0u, 0xa2f9836eu, 0x4e441529u, 0xfc2757d1u, 0xf534ddc0u, 0xdb629599u, 0x3c439041u, 0xfe5163abu);
+  return (bits[place / 32u] << (place % 32u)) | ((bits[place / 32u + 1u] >> 1u) >> (31u - place % 32u));
+}
+
+// The sine of `abs(x)` and so many quarter turns. A shader's own is loose, and only meant for one turn. The fraction of a
+// turn is found in 64-bit fixed point, from just those bits of 2/pi that it depends on.
+fn narrow_sin(x: f32, quarters: u32) -> f32 {
+  let size = bitcast<u32>(x) & 0x7fffffffu;
+  if (size >= 0x7f800000u) { return quiet_nan_f32(); }
+  var r = abs(x);
+  var quadrant = quarters;
+  if (r > 0.75) {
+    let digits = (size & 0x7fffffu) | 0x800000u;
+    let place = (size >> 23u) - 120u;
+    let middle = quarters_per_radian(place + 32u);
+    let low = digits * middle + high_product(digits, quarters_per_radian(place + 64u));
+    let high = digits * quarters_per_radian(place) + high_product(digits, middle) + u32(low < digits * middle);
+    let nearest = (high + 0x20000000u) >> 30u;
+    r = (f32(bitcast<i32>(high - (nearest << 30u))) + f32(low) * 0x1p-32f) * (1.5707963267948966 * 0x1p-30);
+    quadrant += nearest;
+  }
+  let z = r * r;
+  let sine = r + r * z * (-1.0 / 6.0 + z * (1.0 / 120.0 + z * (-1.0 / 5040.0 + z * (1.0 / 362880.0))));
+  let cosine = 1.0 + z * (-0.5 + z * (1.0 / 24.0 + z * (-1.0 / 720.0 + z * (1.0 / 40320.0 - z * (1.0 / 3628800.0)))));
+  let result = select(sine, cosine, quadrant % 2u == 1u);
+  return select(result, -result, quadrant % 4u >= 2u);
+}
+
+fn op_sin_f32(x: f32) -> f32 { return narrow_sin(x, select(0u, 2u, sign_bit_f32(x))); }
+
+fn op_cos_f32(x: f32) -> f32 { return narrow_sin(x, 1u); }
 
 // The sine of `x` and so many quarter turns.
 fn turned_sin(x: f64, quarters: f64) -> f64 {

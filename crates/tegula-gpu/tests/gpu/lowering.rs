@@ -82,6 +82,7 @@ fn tolerance(op: &Op, dtype: DType, a: f64, exact: f64) -> f64 {
     };
     // GPUs reduce an argument in working precision, so the error grows with it, as its own rounding's effect does.
     let units = match op {
+        Op::Unary(Sin | Cos | Tan) if dtype != DType::F64 => 6.0,
         Op::Unary(Sin | Cos | Tan) => 4.0 + a.abs() * (exact.abs() + 1.0 / exact.abs()),
         Op::Unary(Exp | Exp2 | Sinh | Cosh | Sigmoid) | Op::Binary(Binary::Powf) => 4.0 + 2.0 * exact.abs().ln().abs(),
         Op::Unary(Erf) => 16.0,
@@ -119,8 +120,9 @@ fn check_operators(gpu: &'static Gpu, dtype: DType) -> Vec<String> {
             _ => with_element!(*result, T => a.to::<T>().to_scalar()),
         };
         let (got, wanted) = (floats[position], exact.to::<f64>());
-        // An angle whose neighbours are turns away has no sine to speak of, and WGSL may flush subnormal numbers.
+        // WGSL reduces an `f64` angle in working precision, and may flush subnormal numbers.
         let free = matches!(op, Op::Unary(Unary::Sin | Unary::Cos | Unary::Tan))
+            && dtype == DType::F64
             && (1e9..f64::INFINITY).contains(&a.to::<f64>().abs())
             || dtype != DType::F64
                 && got.abs().max(wanted.abs()) < f32::MIN_POSITIVE.into()
