@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from compare import run_peer, run_tegula, worst_error
 
-NAME = "sentence-transformers/all-MiniLM-L6-v2"
+NAME = "Xenova/all-MiniLM-L6-v2"
 TOLERANCE = 1e-4
 
 
