@@ -35,7 +35,7 @@ pub fn full(cpu: Cpu, value: Scalar, dtype: DType, sizes: &[usize]) -> Result<Ar
     with_element!(dtype, T => element.copy_from_slice(bytemuck::bytes_of(&value.to::<T>().store())));
     compute(dtype, Layout::contiguous(sizes), |out: &mut [u8]| match out.len() {
         ..=TASK_BYTES => fill(out, element),
-        ..UNCACHED_BYTES => cpu.pool.for_each_chunk(out, TASK_BYTES, |_, part| fill(part, element)),
+        len if len < UNCACHED_BYTES => cpu.pool.for_each_chunk(out, TASK_BYTES, |_, part| fill(part, element)),
         len => {
             let word = u64::from_ne_bytes(std::array::from_fn(|index| element[index % element.len()]));
             let (words, rest) = out.split_at_mut(len - len % 8);
