@@ -176,8 +176,11 @@ def eight_bit() -> Cases:
     yield case("QGemm", product_inputs, {"transB": 1, "alpha": 0.5})
     yield case("QGemm", product_inputs + result, {"transB": 1}, tolerance=ONE_STEP)
     parameters = [uniform(0.002, 0.004, 2, 24), np.full((2, 24), 128, np.uint8)] * 2
-    inputs = [Free(normal(4, 2, 5)), codes(2, 5, 24), codes(2, 6, 24), normal(2, 48), *[None] * 4, *parameters]
-    # ONNX Runtime also rounds the input and each state to 8 bits.
+    # ONNX Runtime also rounds the input and each state to 8 bits. An input that has just those levels loses nothing.
+    levels = codes(4, 2, 5)
+    levels[0, 0, :2] = 0, 255
+    steps = (levels.astype(np.float32) - 128) / 64
+    inputs = [Free(steps), codes(2, 5, 24), codes(2, 6, 24), normal(2, 48), *[None] * 4, *parameters]
     yield case(
         "DynamicQuantizeLSTM", inputs, {"hidden_size": 6, "direction": "bidirectional"}, outputs=3, tolerance=1e-2
     )
