@@ -3,7 +3,8 @@
     pip install -r benchmarks/tiles/requirements.txt
     python benchmarks/tiles/versus_warp.py
 
-Times are medians of warm launches, with compiling left out on both sides. Warp has one CPU thread.
+Times are medians of warm launches, with compiling left out on both sides. Warp has one CPU thread. The two take
+turns, and each keeps its best round, since a busy neighbour only ever adds time.
 """
 
 import statistics
@@ -20,6 +21,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from numpy.typing import NDArray
 
 BATCH = 2048
+ROUNDS = 5
 SECONDS_PER_WORKLOAD = 1.0
 
 
@@ -96,13 +98,15 @@ def time_tegula() -> dict[str, tuple[float, float]]:
 
 
 def main() -> None:
-    ours = time_tegula()
     wp.config.log_level = wp.LOG_WARNING
+    workloads = (matmul, softmax, cholesky, fft, sort)
+    rounds = [(time_tegula(), {workload: workload() for workload in workloads}) for _ in range(ROUNDS)]
+    ours = {name: np.min([times[name] for times, _ in rounds], axis=0) for name in rounds[0][0]}
     print("| Workload | Warp, ms | Tegula, ms | Times as fast | Two threads, ms | Times one thread |")
     print("|---|---|---|---|---|---|")
     speedups, scalings = [], []
-    for workload in (matmul, softmax, cholesky, fft, sort):
-        theirs, (one, two) = workload(), ours[workload.__name__]
+    for workload in workloads:
+        theirs, (one, two) = min(times[workload] for _, times in rounds), ours[workload.__name__]
         speedups.append(theirs / one)
         scalings.append(one / two)
         print(f"| {workload.__name__} | {theirs:.2f} | {one:.2f} | {theirs / one:.1f} | {two:.2f} | {one / two:.2f} |")

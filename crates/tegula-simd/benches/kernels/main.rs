@@ -28,6 +28,7 @@ fn main() {
     let bench = Bench { cpu: Cpu { isa: Isa::best(), pool: &pool }, words };
     println!("{}, {} threads", bench.cpu.isa.name(), pool.threads());
 
+    bench.square(1024);
     bench.plain([1024; 3], false);
     bench.plain([1024; 3], true);
     bench.plain([1, 2048, 2048], false);
@@ -96,6 +97,23 @@ impl Bench<'_> {
         if self.wants(name) {
             report(self.cpu, name, multiplies, bytes, kernel);
         }
+    }
+
+    /// As an eager product of many rows goes: the right side is packed on each call.
+    fn square(&self, size: usize) {
+        let (cpu, values, mut out) = (self.cpu, random(2 * size * size), Buffer::new(size * size));
+        let [a, b] = [0, size * size].map(|start| Matrix::row_major(&values[start..], size, size));
+        let mut packed = Buffer::new(matmul::packed_len(cpu.isa, size, size));
+        self.case(&format!("square {size}"), size.pow(3), 4 * size * size, || {
+            matmul::pack(cpu, b, &mut packed);
+            matmul::matmul(
+                cpu,
+                a,
+                Rhs::Packed { data: &packed, rows: size, cols: size },
+                Epilogue::default(),
+                &mut out,
+            );
+        });
     }
 
     fn plain(&self, [rows, depth, cols]: [usize; 3], by_columns: bool) {
