@@ -7,8 +7,14 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 ROUNDS = 21
+
+
+def softmax(x: NDArray[np.float32]) -> object:
+    powers = np.exp(x - x.max(-1, keepdims=True))
+    return powers / powers.sum(-1, keepdims=True)
 
 
 def numpy_ops() -> dict[str, tuple[int, Callable[[], object]]]:
@@ -21,6 +27,7 @@ def numpy_ops() -> dict[str, tuple[int, Callable[[], object]]]:
         "exp": (10_000, lambda: np.exp(x)),
         "reshape": (10_000, lambda: x.reshape(16)),
         "sum": (10_000, x.sum),
+        "softmax": (10_000, lambda: softmax(x)),
         "matmul": (10_000, lambda: x @ x),
         "full of 256 MiB": (1, lambda: np.full(64 << 20, 1.5, np.float32)),
     }

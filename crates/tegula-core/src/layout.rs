@@ -133,6 +133,14 @@ impl Layout {
         self.rearranged(order.len(), |axis| order[axis])
     }
 
+    /// Drops axes of size 1.
+    #[inline]
+    #[must_use]
+    pub fn squeeze(&self, axes: &[usize]) -> Layout {
+        let kept = |nth: usize| (0..self.rank()).filter(|axis| !axes.contains(axis)).nth(nth).unwrap_or(0);
+        self.rearranged(self.rank() - axes.len(), kept)
+    }
+
     /// Repeats axes of size 1, and adds leading axes, to reach `sizes`.
     #[inline]
     #[must_use]

@@ -90,19 +90,23 @@ pub fn reduce(cpu: Cpu, x: &Array, reduction: Reduction, axes: &[usize], sizes: 
     let len: usize = axes.iter().map(|&axis| x.sizes()[axis]).product();
     let after = long(&order).into_iter().rev().take_while(|axis| !is_reduced(axis));
     let inner = after.map(|axis| x.sizes()[axis]).product();
-    let (dense, divisor) = (Dense::in_order(cpu, x, &order)?, if reduction == Reduction::Mean { len } else { 1 });
+    let dense = Dense::in_order(cpu, x, &order)?;
     with_number!(x.dtype(), T => compute(x.dtype(), Layout::dense(sizes, &order), |out: &mut [T]| {
-        let job = Job { cpu, values: dense.values::<T>(), len, inner, divisor };
-        match reduction {
-            Reduction::Max => job.run(out, maximum),
-            Reduction::Min => job.run(out, minimum),
-            Reduction::Product => job.run(out, T::mul),
-            _ => job.run(out, T::add),
-        }
+        reduce_middle(cpu, reduction, dense.values(), len, inner, out)
     }))
 }
 
 /// Reduces the middle axis of `[.., len, inner]`.
+pub fn reduce_middle<T: Number>(cpu: Cpu, reduction: Reduction, values: &[T], len: usize, inner: usize, out: &mut [T]) {
+    let job = Job { cpu, values, len, inner, divisor: if reduction == Reduction::Mean { len } else { 1 } };
+    match reduction {
+        Reduction::Max => job.run(out, maximum),
+        Reduction::Min => job.run(out, minimum),
+        Reduction::Product => job.run(out, T::mul),
+        _ => job.run(out, T::add),
+    }
+}
+
 struct Job<'a, T> {
     cpu: Cpu<'a>,
     values: &'a [T],

@@ -2,22 +2,23 @@
 //!
 //! It declines whatever is unusual, and leaves wrong operands for the shape rules to refuse.
 
-use tegula_core::{DType, Layout, MAX_RANK, Result, TensorType};
+use tegula_core::{DType, Layout, MAX_RANK, Result, Sizes, TensorType};
 use tegula_device::Array;
 use tegula_graph::Op;
-use tegula_graph::op::Epilogue;
+use tegula_graph::op::{Epilogue, Reduction};
 use tegula_simd::Cpu;
 use tegula_simd::matmul::tile;
 
 use crate::elementwise::functions;
 use crate::matmul::matrix;
 use crate::movement::{fill, full};
-use crate::operands::compute;
+use crate::operands::{compute, from_first};
+use crate::reduce::reduce_middle;
 use crate::rows::softmax;
 
 /// Larger ops may gain from threads.
 const MAX_ELEMENTS: usize = 8192;
-/// Likewise for an operand of a product or a softmax.
+/// Likewise for an operand of a product, a reduction or a softmax.
 const MAX_FACTOR: usize = 256;
 /// A scalar operand is written out on the stack, up to this size.
 const SCALAR_WORDS: usize = 32;
@@ -29,6 +30,7 @@ pub fn run(cpu: Cpu, op: &Op, inputs: &[&Array]) -> Option<Result<Array>> {
         (Op::Empty(ty), []) => Some(Array::empty(ty.dtype, &sizes(ty)?)),
         (Op::Full(value, ty), []) => Some(full(cpu, value.0, ty.dtype, &sizes(ty)?)),
         (Op::Softmax { log }, [x]) if is_few_floats(x) && !x.sizes().is_empty() => Some(softmax(cpu, x, *log)),
+        (Op::Reduce(reduction, axes), [x]) if is_few_floats(x) => reduce(cpu, *reduction, axes, x),
         (Op::MatMul(epilogue), [a, b]) if *epilogue == Epilogue::default() => product(cpu, a, b),
         _ => elementwise(cpu, op, inputs),
     }
@@ -37,6 +39,18 @@ pub fn run(cpu: Cpu, op: &Op, inputs: &[&Array]) -> Option<Result<Array>> {
 #[inline]
 fn is_few_floats(x: &Array) -> bool {
     x.dtype() == DType::F32 && (1..=MAX_FACTOR).contains(&x.numel()) && x.is_aligned() && !x.is_packed()
+}
+
+fn reduce(cpu: Cpu, reduction: Reduction, axes: &[usize], x: &Array) -> Option<Result<Array>> {
+    let reduced = *axes.first()?..axes[0] + axes.len();
+    if !x.layout().is_contiguous() || !axes.iter().copied().eq(reduced.clone()) {
+        return None;
+    }
+    let [len, inner] = [&x.sizes()[reduced.clone()], &x.sizes()[reduced.end..]].map(|sizes| sizes.iter().product());
+    let mut sizes = Sizes::from_slice(x.sizes());
+    sizes[reduced].fill(1);
+    let values = &from_first::<f32>(x)[..x.numel()];
+    Some(compute(DType::F32, Layout::contiguous(&sizes), |out| reduce_middle(cpu, reduction, values, len, inner, out)))
 }
 
 fn product(cpu: Cpu, a: &Array, b: &Array) -> Option<Result<Array>> {

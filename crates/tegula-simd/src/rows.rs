@@ -2,7 +2,7 @@
 
 use crate::cache::{FETCH_DISTANCE, fetch_lines, prefetch, prefetch_to_write};
 use crate::matrix::{blocks, copy};
-use crate::vector::functions::{SUM_LEN, each_vector, exponentials, fold, greatest};
+use crate::vector::functions::{SUM_LEN, each_vector, exp, exponentials, fold, greatest};
 use crate::vector::{MAX_LANES, Vector, vectorized};
 use crate::window::Window;
 use crate::{Cpu, Matrix};
@@ -38,6 +38,12 @@ macro_rules! each_row {
 /// The softmax of each row. Shares under 1e-38 of the greatest may come out as 0.
 pub fn softmax(cpu: Cpu, x: &[f32], width: usize, out: &mut [f32]) {
     each_row!(cpu, V, x, width, out, {
+        // Reading back part of a vector would wait for its store, so a short row stays in its register.
+        if x.len() <= V::LANES {
+            let [powers] = exp([V::load_or(x, f32::NEG_INFINITY) - V::splat(greatest::<V>(x))]);
+            (powers * V::splat(1.0 / powers.sum())).store_some(out);
+            continue;
+        }
         let sum = exponentials::<V>(x, greatest::<V>(x), out);
         let scale = V::splat(1.0 / sum);
         each_vector!(V, (at, len) in out.len(), {

@@ -1,28 +1,31 @@
 //! Reductions, scans and sorting. Sums and products of bools and of integers other than `u64` are `i64`.
 
-use tegula_core::{DType, Dim, Result, ensure};
+use std::borrow::Cow;
+
+use tegula_core::{DType, Dim, Result, Sizes, ensure};
 use tegula_graph::Op;
 
 use super::axes::{Axes, along, names_a_scalar, positions};
 use super::elementwise::widened;
+use super::shaping::without_axes;
 use super::{Reduction, abs, add, cast, div, exp, gather, isinf, log, pow, sqrt, square, squeeze, sub, where_};
 use crate::Tensor;
 use crate::dispatch::apply;
 
-fn operand(reduction: Reduction, x: &Tensor) -> Result<Tensor> {
-    match reduction {
-        Reduction::Sum | Reduction::Product if !x.dtype().is_float() && x.dtype() != DType::U64 => cast(x, DType::I64),
-        Reduction::Mean if !x.dtype().is_float() => cast(x, DType::F32),
-        _ => Ok(x.clone()),
-    }
+fn operand(reduction: Reduction, x: &Tensor) -> Result<Cow<'_, Tensor>> {
+    let wider = match reduction {
+        Reduction::Sum | Reduction::Product if !x.dtype().is_float() && x.dtype() != DType::U64 => DType::I64,
+        Reduction::Mean if !x.dtype().is_float() => DType::F32,
+        _ => return Ok(Cow::Borrowed(x)),
+    };
+    cast(x, wider).map(Cow::Owned)
 }
 
 fn reduce(name: &str, reduction: Reduction, x: &Tensor, axes: Option<&[i64]>, keep_axes: bool) -> Result<Tensor> {
     let mut axes = positions(name, &x.shape(), axes)?;
     axes.sort_unstable();
-    let removed: Vec<i64> = if keep_axes { vec![] } else { axes.iter().map(|&axis| axis as i64).collect() };
-    let reduced = apply(Op::Reduce(reduction, axes), &[&operand(reduction, x)?])?;
-    if keep_axes { Ok(reduced) } else { squeeze(&reduced, removed) }
+    let reduced = apply(Op::Reduce(reduction, Sizes::from_slice(&axes)), &[&*operand(reduction, x)?])?;
+    if keep_axes { Ok(reduced) } else { without_axes(&reduced, &axes) }
 }
 
 macro_rules! reductions {
@@ -114,7 +117,7 @@ pub fn min(x: &Tensor, axis: i64, keep_axis: bool) -> Result<(Tensor, Tensor)> {
 }
 
 fn scan(name: &str, reduction: Reduction, x: &Tensor, axis: i64) -> Result<Tensor> {
-    along(name, &operand(reduction, x)?, axis, |x, axis| apply(Op::Scan(reduction, axis), &[x]))
+    along(name, &*operand(reduction, x)?, axis, |x, axis| apply(Op::Scan(reduction, axis), &[x]))
 }
 
 /// The running sum.

@@ -7,6 +7,7 @@ use tegula_graph::op::Padding;
 use super::axes::{Axes, names_a_scalar, position, positions};
 use super::{abs, add, cast, clamp, index_select, iota, mul, remainder, sub};
 use crate::dispatch::apply;
+use crate::tensor::Repr;
 use crate::{Extents, ScalarOrTensor, Tensor};
 
 /// The same elements in the same row-major order. One extent may be -1, for whatever is left.
@@ -69,7 +70,16 @@ pub fn squeeze(x: &Tensor, axes: impl Axes) -> Result<Tensor> {
             "squeeze: axis {axis} of {shape} does not have extent 1"
         );
     }
-    reshape(x, (0..shape.len()).filter(|axis| !removed.contains(axis)).map(|axis| &shape[axis]).collect::<Shape>())
+    without_axes(x, &removed)
+}
+
+/// Removes distinct axes that have extent 1.
+pub(super) fn without_axes(x: &Tensor, axes: &[usize]) -> Result<Tensor> {
+    if let Repr::Ready(array) = &x.0 {
+        return Ok(array.view(array.layout().squeeze(axes)).into());
+    }
+    let shape = x.shape();
+    reshape(x, (0..shape.len()).filter(|axis| !axes.contains(axis)).map(|axis| &shape[axis]).collect::<Shape>())
 }
 
 /// Adds an axis of extent 1, which becomes `axis` of the result.

@@ -41,7 +41,9 @@ fn softmax_matches_the_reference() {
 fn softmax_of_masks_and_non_numbers_follows_the_formula() {
     let (inf, min) = (f32::INFINITY, f32::MIN);
     let rows = [[0.0, -inf, 1.0], [min, min, min], [min, 2.0, 1.0], [-inf; 3], [1.0, f32::NAN, 0.0], [1.0, inf, 0.0]];
-    check_softmax(rows.as_flattened(), 3);
+    for repeats in [1, 7] {
+        check_softmax(&rows.map(|row| row.repeat(repeats)).concat(), 3 * repeats);
+    }
 }
 
 #[test]

@@ -162,6 +162,21 @@ fn a_window_far_larger_than_its_input_pools_all_of_it() {
 }
 
 #[test]
+fn reductions_of_a_few_elements() {
+    let mut rng = Rng::with_seed(12);
+    for _ in rounds(40) {
+        let sizes = [(); 3].map(|()| rng.usize(1..6));
+        let (x, axes) = ([random(&mut rng, &sizes)], (0..3).filter(|_| rng.bool()).collect::<Vec<i64>>());
+        let kept: Vec<usize> = (0..3).filter(|axis| !axes.contains(axis)).map(|axis| sizes[axis as usize]).collect();
+        for reduce in [ops::sum, ops::mean, ops::amax, ops::amin] {
+            check_against_f64(&x, &axes, |x| reduce(&x[0], axes.clone(), true));
+            let [with, without] = [true, false].map(|keep_axes| reduce(&x[0], axes.clone(), keep_axes).unwrap());
+            assert_eq!((without.sizes().unwrap(), values(&without)), (kept.clone(), values(&with)));
+        }
+    }
+}
+
+#[test]
 fn products_softmax_and_norms() {
     let mut rng = Rng::with_seed(5);
     let tall = [random(&mut rng, &[2, 300, 19]), random(&mut rng, &[1, 19, 21])];
