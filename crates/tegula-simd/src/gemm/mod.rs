@@ -37,6 +37,11 @@ pub(crate) trait Weights: Sync {
     fn source(&self, _depth: Range<usize>, _col: usize) -> &[u8] {
         &[]
     }
+
+    /// The most rows in a block: by default enough to repay making its panels.
+    fn max_rows(&self) -> usize {
+        MAX_ROWS
+    }
 }
 
 /// Weights laid out as panels, one after another. The last may be narrower, but is padded to whole vectors.
@@ -72,6 +77,11 @@ impl Weights for Packed<'_> {
 
     fn source(&self, depth: Range<usize>, col: usize) -> &[u8] {
         bytemuck::cast_slice(self.find(depth, col).data)
+    }
+
+    /// Panels cost nothing to make, so the rows may as well fit a cache of half the size, or a shared one.
+    fn max_rows(&self) -> usize {
+        MAX_ROWS / 2
     }
 }
 
@@ -141,7 +151,8 @@ pub(crate) fn product(
     out: &mut [f32],
 ) {
     let shape = Shape { count: 1, rows: a.rows, depth: a.cols, cols };
-    Grid::new(cpu, shape, MAX_ROWS, panel_width(cpu.isa)).run_over(cpu, epilogue, out, &|rows, cols, epilogue, out| {
+    let grid = Grid::new(cpu, shape, weights.max_rows(), panel_width(cpu.isa));
+    grid.run_over(cpu, epilogue, out, &|rows, cols, epilogue, out| {
         block(cpu.isa, a.part(rows, 0..a.cols), weights, cols.start, epilogue, out);
     });
 }
