@@ -4,7 +4,7 @@ use tegula_core::Result;
 
 use crate::graph::at_origin;
 use crate::op::Constant;
-use crate::{Backend, Graph, Op, evaluate};
+use crate::{Backend, Graph, NodeId, Op, evaluate};
 
 /// A tensor made from nothing is worth keeping up to this many elements. Past it, each run makes its own.
 const MAX_CREATED_ELEMENTS: i64 = 1 << 22;
@@ -16,7 +16,7 @@ pub fn fold_constants(mut graph: Graph, backend: &dyn Backend) -> Result<Graph> 
     let mut is_written = vec![false; graph.nodes.len()];
     written.into_iter().for_each(|target| is_written[target] = true);
 
-    for id in 0..graph.nodes.len() {
+    for id in folding_order(&graph) {
         let node = &graph[id];
         let small = node.ty.shape.numel().as_i64().is_some_and(|count| count <= MAX_CREATED_ELEMENTS);
         let worth_keeping = !node.inputs.is_empty() || (small && !is_written[id]);
@@ -41,4 +41,40 @@ pub fn fold_constants(mut graph: Graph, backend: &dyn Backend) -> Result<Graph> 
         }
     }
     Ok(graph)
+}
+
+/// Weights are resident twice while they are packed, so the largest go first, before there is much else.
+fn folding_order(graph: &Graph) -> Vec<NodeId> {
+    let packings = graph.live_nodes().filter(|(_, node)| matches!(node.op, Op::Pack(_)));
+    let largest = packings.max_by_key(|(_, node)| node.ty.shape.numel().as_i64()).map(|(id, _)| id);
+    let mut is_early = vec![false; graph.nodes.len()];
+    for (id, node) in graph.nodes.iter().enumerate().rev() {
+        is_early[id] |= largest == Some(id);
+        if is_early[id] {
+            node.inputs.iter().for_each(|&input| is_early[input] = true);
+        }
+    }
+    let (early, late): (Vec<_>, _) = (0..graph.nodes.len()).partition(|&id| is_early[id]);
+    [early, late].concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use tegula_core::DType;
+    use tegula_device::Array;
+
+    use super::*;
+    use crate::Builder;
+    use crate::op::Packing;
+
+    #[test]
+    fn the_largest_weights_are_packed_first_but_after_their_inputs() {
+        let mut builder = Builder::default();
+        let packed = [2, 9, 4].map(|rows| {
+            let weights = builder.constant(Array::empty(DType::F32, &[rows, 3]).unwrap());
+            let transposed = builder.add(Op::Permute([1, 0][..].into()), &[weights]).unwrap();
+            builder.add(Op::Pack(Box::new(Packing::MatMul)), &[transposed]).unwrap()
+        });
+        assert_eq!(folding_order(&builder.finish(packed.into())), [3, 4, 5, 0, 1, 2, 6, 7, 8]);
+    }
 }
