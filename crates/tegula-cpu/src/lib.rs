@@ -5,6 +5,7 @@
 mod conv;
 mod elementwise;
 mod indexing;
+mod int8;
 mod matmul;
 mod movement;
 mod operands;
@@ -133,7 +134,7 @@ fn pack(cpu: Cpu, packing: &Packing, inputs: &[&Array], sizes: &[usize]) -> Resu
         Packing::MatMul => weights::pack(cpu, inputs[0]),
         Packing::Quantize(blocks) => weights::quantize(cpu, blocks, inputs[0]),
         Packing::Codes(blocks, _) => weights::pack_codes(cpu, blocks, inputs, sizes),
-        Packing::MatMulInteger => matmul::pack_integers(cpu, inputs[0]),
+        Packing::MatMulInteger => int8::pack(cpu, inputs[0]),
         Packing::Conv(conv) => conv::pack(cpu, conv, inputs[0]),
     };
     inputs.iter().for_each(|original| original.evict());
@@ -168,14 +169,14 @@ fn arithmetic(cpu: Cpu, op: &Op, inputs: &[&Array], dtype: DType, sizes: &[usize
         Op::Scan(reduction, axis) => reduce::scan(cpu, x, *reduction, *axis),
         Op::ArgSort { axis, descending, .. } => reduce::arg_sort(cpu, x, *axis, *descending, sizes[*axis]),
         Op::MatMul(epilogue) => matmul::matmul(cpu, inputs, epilogue, sizes),
-        Op::MatMulInteger(epilogue) => matmul::matmul_integers(cpu, inputs, epilogue.as_ref(), sizes),
+        Op::MatMulInteger(epilogue) => int8::matmul(cpu, inputs, epilogue.as_ref(), sizes),
         Op::Conv(conv, epilogue) => conv::conv(cpu, &conv.0, &conv.1, inputs, epilogue, sizes),
         Op::Pool(pool) => conv::pool(cpu, &pool.0, &pool.1, x, sizes),
         Op::Softmax { log } => rows::softmax(cpu, x, *log),
         Op::Norm(norm) => rows::normalize(cpu, norm, inputs),
         Op::Attention(attention) => rows::attention(cpu, attention, inputs, sizes),
-        Op::QuantizationOf => matmul::quantization_of(cpu, x),
-        Op::Quantize => matmul::quantize(cpu, x, inputs[1]),
+        Op::QuantizationOf => int8::quantization_of(cpu, x),
+        Op::Quantize => int8::quantize(cpu, x, inputs[1]),
         _ => bail!(Unsupported, "the CPU has no kernel for it"),
     }
 }

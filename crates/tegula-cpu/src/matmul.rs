@@ -1,14 +1,14 @@
-//! Matrix products, and the quantising that feeds the integer one.
+//! Matrix products.
 
 use bytemuck::Pod;
 use tegula_core::{DType, Layout, Result};
 use tegula_device::Array;
 use tegula_graph::op::{Epilogue, Unary};
 use tegula_simd::matmul::Rhs;
-use tegula_simd::{Activation, Cpu, Matrix, int8, matmul};
+use tegula_simd::{Activation, Cpu, Matrix, matmul};
 
 use crate::movement::copy;
-use crate::operands::{Dense, compute};
+use crate::operands::compute;
 use crate::reduce::{Number, with_number};
 use crate::weights;
 
@@ -65,7 +65,7 @@ impl Finish {
 }
 
 /// The last two axes of `x`, starting at `offset`.
-fn matrix_at<T: Pod>(x: &Array, offset: usize) -> Matrix<'_, T> {
+pub fn matrix_at<T: Pod>(x: &Array, offset: usize) -> Matrix<'_, T> {
     let Layout { sizes, strides, .. } = x.layout();
     let (rank, data) = (sizes.len(), x.elements().get(offset..).unwrap_or_default());
     Matrix {
@@ -82,13 +82,24 @@ pub fn matrix<T: Pod>(x: &Array) -> Matrix<'_, T> {
 }
 
 /// All leading axes as rows of one matrix.
-fn as_rows(cpu: Cpu, x: &Array) -> Result<Array> {
+pub fn as_rows(cpu: Cpu, x: &Array) -> Result<Array> {
     let (leading, cols) = x.sizes().split_at(x.sizes().len() - 1);
     let sizes = [leading.iter().product(), cols[0]];
     match x.layout().reshape(&sizes) {
         Some(layout) => Ok(x.view(layout)),
         None => Ok(copy(cpu, x, Layout::contiguous(x.sizes()))?.view(Layout::contiguous(&sizes))),
     }
+}
+
+/// Where each matrix of `x` starts, over a result's batch axes.
+pub fn batch_of(x: &Array, batch: &[usize]) -> Layout {
+    x.layout().sub_axes(0..x.sizes().len() - 2).broadcast(batch)
+}
+
+/// A few large products are better split from within, if their kernel can, which they are when one task has them all.
+pub fn products_per_task(cpu: Cpu, count: usize, multiplies: usize, can_split: bool) -> usize {
+    let evenly_shared = count.is_multiple_of(cpu.pool.threads()) || count > 8 * cpu.pool.threads() || !can_split;
+    if evenly_shared { TASK_PRODUCTS.div_ceil(multiplies.max(1)) } else { count }
 }
 
 pub fn matmul(cpu: Cpu, inputs: &[&Array], epilogue: &Epilogue, sizes: &[usize]) -> Result<Array> {
@@ -104,11 +115,8 @@ pub fn matmul(cpu: Cpu, inputs: &[&Array], epilogue: &Epilogue, sizes: &[usize])
         });
     }
 
-    let [a_batch, b_batch] = [a, b].map(|x| x.layout().sub_axes(0..x.sizes().len() - 2).broadcast(batch));
-    let (count, each) = (a_batch.numel(), rows * cols);
-    // A few large products are better split from within, which they are when one task has them all.
-    let evenly_shared = count % cpu.pool.threads() == 0 || count > 8 * cpu.pool.threads() || a.dtype() != DType::F32;
-    let per_task = if evenly_shared { TASK_PRODUCTS.div_ceil((each * inner).max(1)) } else { count };
+    let ([a_batch, b_batch], each) = ([a, b].map(|x| batch_of(x, batch)), rows * cols);
+    let per_task = products_per_task(cpu, a_batch.numel(), each * inner, a.dtype() == DType::F32);
     compute(a.dtype(), layout, |out: &mut [u8]| {
         let bytes_each = each * a.dtype().size();
         cpu.pool.for_each_chunk(out, per_task * bytes_each, |task, out| {
@@ -135,39 +143,4 @@ fn plain<T: Number>(a: Matrix<T>, b: Matrix<T>, out: &mut [T]) {
             }
         }
     }
-}
-
-pub fn pack_integers(cpu: Cpu, weights: &Array) -> Result<Array> {
-    let len = int8::packed_len(cpu.isa, weights.sizes()[0], weights.sizes()[1]);
-    Array::packed(weights.dtype(), weights.sizes(), (), len, |out| {
-        int8::pack(cpu, matrix(weights), weights.dtype() == DType::I8, out)
-    })
-}
-
-pub fn matmul_integers(cpu: Cpu, inputs: &[&Array], epilogue: Option<&Epilogue>, sizes: &[usize]) -> Result<Array> {
-    let (a, b_zero, layout) = (as_rows(cpu, inputs[0])?, Dense::row_major(cpu, inputs[3])?, Layout::contiguous(sizes));
-    let b = if inputs[1].is_packed() { inputs[1] } else { &pack_integers(cpu, inputs[1])? };
-    let a_zero = inputs[2].bytes()[inputs[2].layout().offset];
-    let product =
-        int8::Product { a: matrix(&a), a_zero, packed: b.bytes(), cols: b.sizes()[1], b_zero: b_zero.values() };
-    let Some(epilogue) = epilogue else { return compute(DType::I32, layout, |out| int8::matmul(cpu, &product, out)) };
-    let (scales, finish) = (Dense::row_major(cpu, inputs[4])?, Finish::new(cpu, epilogue, inputs, &layout)?);
-    compute(DType::F32, layout, |out: &mut [f32]| {
-        int8::matmul_scaled(cpu, &product, scales.values(), finish.part(0, out.len()), out)
-    })
-}
-
-pub fn quantization_of(cpu: Cpu, x: &Array) -> Result<Array> {
-    let (low, high) = int8::range(cpu, Dense::in_order(cpu, x, &x.layout().memory_order())?.values());
-    let (low, high) = (low.min(0.0), high.max(0.0));
-    let scale = if high == low { 1.0 } else { (high - low) / 255.0 };
-    Array::from_slice(&[scale, (-low / scale).clamp(0.0, 255.0).round_ties_even()], &[2])
-}
-
-pub fn quantize(cpu: Cpu, x: &Array, quantization: &Array) -> Result<Array> {
-    let (order, quantization) = (x.layout().memory_order(), Dense::row_major(cpu, quantization)?);
-    let (dense, both) = (Dense::in_order(cpu, x, &order)?, quantization.values::<f32>());
-    compute(DType::U8, Layout::dense(x.sizes(), &order), |out| {
-        int8::quantize(cpu, dense.values(), both[0], both[1] as u8, out)
-    })
 }

@@ -2,11 +2,11 @@
 
 use tegula_core::DType;
 use tegula_graph::op::Packing;
-use tegula_graph::rewrite::{ACTIVATIONS, ATTENTION, ELEMENTWISE, EPILOGUES, NORMS, Pass, Rewriter, SIMPLIFY};
+use tegula_graph::rewrite::{ACTIVATIONS, ATTENTION, CODES, ELEMENTWISE, EPILOGUES, NORMS, Pass, Rewriter, SIMPLIFY};
 use tegula_graph::{NodeId, Op};
 
 pub const PASSES: &[Pass] =
-    &[ACTIVATIONS, NORMS, ATTENTION, SIMPLIFY, EPILOGUES, &[pack_weights], ELEMENTWISE, &[align]];
+    &[ACTIVATIONS, NORMS, ATTENTION, SIMPLIFY, EPILOGUES, CODES, &[pack_weights], ELEMENTWISE, &[align]];
 
 /// Constant folding then does the packing, once for all the ops that share the weights.
 fn pack_weights(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
@@ -16,7 +16,7 @@ fn pack_weights(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
         Op::MatMul(_) if weights.ty.rank() == 2 && crate::working_type(weights.ty.dtype) == DType::F32 => {
             Packing::MatMul
         }
-        Op::MatMulInteger(_) => Packing::MatMulInteger,
+        Op::MatMulInteger(_) if weights.ty.rank() == 2 => Packing::MatMulInteger,
         Op::Conv(conv, _) => Packing::Conv(conv.0.clone()),
         _ => return None,
     };

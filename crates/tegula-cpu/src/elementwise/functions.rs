@@ -6,7 +6,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use half::slice::HalfFloatSliceExt;
 use tegula_core::{DType, Element, bf16, f16, with_element};
 use tegula_graph::Op;
-use tegula_graph::op::{Binary, Unary};
+use tegula_graph::op::{Binary, Exact, Unary};
 use tegula_simd::{Isa, math};
 
 use super::integers;
@@ -21,7 +21,7 @@ macro_rules! vectorized_map {
                     $input,
                     $out,
                     #[inline(always)]
-                    |$x: $T| $value,
+                    move |$x: $T| $value,
                 )
             },
         )
@@ -31,6 +31,11 @@ macro_rules! vectorized_map {
 /// Applies a unary or binary function, a select or a cast. `dtype` is that of the last operand.
 pub fn apply(isa: Isa, op: &Op, dtype: DType, operands: &[&[u8]], out: &mut [u8]) {
     match (op, dtype) {
+        (Op::Unary(Unary::ToCodes(scale, zero, dtype)), _) => to_codes(isa, scale.0, zero.0, *dtype, operands[0], out),
+        (&Op::Unary(Unary::FromCodes(Exact(scale), Exact(zero))), _) => {
+            let codes = operands[0];
+            vectorized_map!(isa, codes, out, |code: u8| (f32::from(code) - zero) * scale)
+        }
         (Op::Unary(function), DType::F32) => unary_f32(isa, *function, operands[0], out),
         (Op::Binary(function), DType::F32) => binary_f32(isa, *function, operands[0], operands[1], out),
         (Op::Cast(to), _) => cast(isa, dtype, *to, operands[0], out),
@@ -110,6 +115,22 @@ pub fn cast(isa: Isa, from: DType, to: DType, x: &[u8], out: &mut [u8]) {
 fn saturated_byte(x: f32, low: f32, high: f32) -> u8 {
     let whole = if x.is_nan() { 0.0 } else { x.clamp(low, high).trunc() };
     (whole + math::ROUNDER).to_bits() as u8
+}
+
+fn to_codes(isa: Isa, scale: f32, zero: f32, dtype: DType, x: &[u8], out: &mut [u8]) {
+    #[inline(always)]
+    fn counted_from(low: f32, code: f32) -> u8 {
+        let code = if code.is_nan() { 0.0 } else { code };
+        let code = if code > low { code } else { low };
+        let code = if code < low + 255.0 { code } else { low + 255.0 };
+        (code + (math::ROUNDER - low)).to_bits() as u8
+    }
+    let low = if dtype == DType::I8 { -128.0 } else { 0.0 };
+    if scale == 1.0 {
+        vectorized_map!(isa, x, out, |x: f32| counted_from(low, x.round_ties_even() + zero))
+    } else {
+        vectorized_map!(isa, x, out, |x: f32| counted_from(low, (x / scale).round_ties_even() + zero))
+    }
 }
 
 fn through_f32(isa: Isa, op: &Op, dtype: DType, operands: &[&[u8]], out: &mut [u8]) {
@@ -260,7 +281,9 @@ fn unary_f64(function: Unary, x: f64) -> f64 {
         Unary::LeakyRelu(slope) if x < 0.0 => x * slope.0,
         Unary::LeakyRelu(_) => x,
         Unary::Clamp(low, high) => minimum(maximum(x, low.0), high.0),
-        Unary::Not | Unary::IsNan => unreachable!("{function:?} does not map floats to floats"),
+        Unary::Not | Unary::IsNan | Unary::ToCodes(..) | Unary::FromCodes(..) => {
+            unreachable!("{function:?} does not map floats to floats")
+        }
     }
 }
 

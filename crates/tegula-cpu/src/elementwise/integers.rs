@@ -16,6 +16,8 @@ pub fn apply(op: &Op, dtype: DType, operands: &[&[u8]], out: &mut [u8]) {
                 Op::Binary(Binary::Add) => zip(operands[0], operands[1], out, <$T>::wrapping_add),
                 Op::Binary(Binary::Sub) => zip(operands[0], operands[1], out, <$T>::wrapping_sub),
                 Op::Binary(Binary::Mul) => zip(operands[0], operands[1], out, <$T>::wrapping_mul),
+                Op::Binary(Binary::Max) => zip(operands[0], operands[1], out, <$T>::max),
+                Op::Binary(Binary::Min) => zip(operands[0], operands[1], out, <$T>::min),
                 Op::Binary(Binary::And) => zip(operands[0], operands[1], out, |a: $T, b| a & b),
                 Op::Binary(Binary::Xor) => zip(operands[0], operands[1], out, |a: $T, b| a ^ b),
                 Op::Binary(function) => zip(operands[0], operands[1], out, |a: $T, b| {
@@ -80,8 +82,6 @@ fn binary(function: Binary, a: i128, b: i128, bits: u32) -> i128 {
             let (high, low) = ((b.unsigned_abs() >> 32) as u32, b.unsigned_abs() as u32);
             a.wrapping_pow(high).wrapping_pow(1 << 16).wrapping_pow(1 << 16).wrapping_mul(a.wrapping_pow(low))
         }
-        Binary::Max => a.max(b),
-        Binary::Min => a.min(b),
         Binary::Or => a | b,
         Binary::ShiftLeft => a << count,
         Binary::ShiftRight => a >> count,

@@ -71,6 +71,7 @@ pub fn unary(function: Unary, x: Value) -> Value {
         Unary::LeakyRelu(slope) => x.lt(0).choose(x * slope.0, x),
         Unary::Clamp(low, high) => x.max(low.0).min(high.0),
         Unary::IsNan => x.is_nan(),
+        Unary::ToCodes(..) | Unary::FromCodes(..) => unreachable!("only the CPU's rewrites make {function:?}"),
     }
 }
 

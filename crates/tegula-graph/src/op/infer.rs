@@ -108,7 +108,7 @@ impl Op {
             (Op::MatMulInteger(epilogue), [a, b, _, b_zero, rest @ ..]) => {
                 let shape = matmul(&a.shape, &b.shape)?;
                 for per_column in rest.first().into_iter().chain([b_zero]) {
-                    let fits = per_column.shape.may_broadcast_to(&[&b.shape[1]].into());
+                    let fits = per_column.shape.may_broadcast_to(&[&b.shape[b.rank() - 1]].into());
                     ensure!(fits, ShapeMismatch, "{per_column} is neither one value nor one per column");
                 }
                 match epilogue {

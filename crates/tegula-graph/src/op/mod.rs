@@ -98,8 +98,8 @@ pub enum Op {
 
     /// `[.., m, k]`, `[.., k, n]`, then the epilogue's inputs. An `f32` left side may meet a half-precision right.
     MatMul(Epilogue),
-    /// `u8[.., m, k]`, 8-bit `[k, n]`, their zero points `u8[]` and `i32[1 or n]`. Gives `i32`, or with an epilogue
-    /// takes `f32[1 or n]` scales and the epilogue's inputs too, and gives `f32`.
+    /// `u8[.., m, k]`, 8-bit `[.., k, n]`, their zero points `u8[]` and `i32[1 or n]`. Gives `i32`, or with an
+    /// epilogue takes `f32[1 or n]` scales and the epilogue's inputs too, and gives `f32`.
     MatMulInteger(Option<Epilogue>),
     /// `[batch, channels, ..]`, weights, then the epilogue's inputs.
     Conv(Box<(Conv, Padding)>, Epilogue),

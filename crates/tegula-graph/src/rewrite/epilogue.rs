@@ -2,14 +2,23 @@
 
 use smallvec::SmallVec;
 use tegula_core::{DType, Dim, Shape};
+use tegula_device::Array;
 
 use super::simplify::{drop_identity, merge_views};
 use super::{Pass, Rewriter};
 use crate::op::{Binary, Epilogue};
 use crate::{NodeId, Op};
 
-pub const EPILOGUES: Pass =
-    &[merge_views, drop_identity, reshape_rows_first, dequantize, scale_channels, bias_or_residual, activation];
+pub const EPILOGUES: Pass = &[
+    merge_views,
+    drop_identity,
+    reshape_rows_first,
+    cast_integer_product,
+    scale_integer_product,
+    scale_channels,
+    bias_or_residual,
+    activation,
+];
 
 /// A product in `f32` that nothing else uses, taken apart so that it can be put together with more.
 struct Product {
@@ -66,19 +75,28 @@ fn reshape_rows_first(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
     product.rebuild(r)
 }
 
+/// An integer product gives floats by itself.
+fn cast_integer_product(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
+    let product = *r[id].inputs.first()?;
+    let (Op::Cast(DType::F32), Op::MatMulInteger(None)) = (&r[id].op, &r[product].op) else { return None };
+    let mut inputs = r.is_used_once(product).then(|| r[product].inputs.clone())?;
+    inputs.push(r.constant(Array::from_slice(&[1_f32], &[1]).ok()?));
+    r.add(Op::MatMulInteger(Some(Epilogue::default())), &inputs)
+}
+
 /// `f32(integer product) · scales`.
-fn dequantize(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
-    r.either_order(id, Binary::Mul).find_map(|(cast, scales)| {
-        let product = *r[cast].inputs.first()?;
-        let (Op::Cast(DType::F32), Op::MatMulInteger(None)) = (&r[cast].op, &r[product].op) else { return None };
-        let mut inputs = (r.is_used_once(cast) && r.is_used_once(product)).then(|| r[product].inputs.clone())?;
-        let one = r[scales].ty.shape.numel() == 1;
-        inputs.push(if one {
+fn scale_integer_product(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
+    r.either_order(id, Binary::Mul).find_map(|(product, scales)| {
+        let mut product = Product::affine(r, product).filter(|product| product.bias.is_none())?;
+        let (Op::MatMulInteger(_), Some(1.0)) = (&r[product.id].op, r.number(*product.operands.last()?)) else {
+            return None;
+        };
+        *product.operands.last_mut()? = if r[scales].ty.shape.numel() == 1 {
             r.add(Op::Reshape([1].into()), &[scales])
         } else {
-            r.vector_along(scales, product, r[product].ty.rank() - 1)
-        }?);
-        r.add(Op::MatMulInteger(Some(Epilogue::default())), &inputs)
+            r.vector_along(scales, product.id, product.channel_axis)
+        }?;
+        product.rebuild(r)
     })
 }
 
@@ -88,7 +106,7 @@ fn scale_channels(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
         let mut product = Product::affine(r, product)?;
         let weights = product.operands[1];
         let is_forward_conv = matches!(&r[product.id].op, Op::Conv(conv, _) if !conv.0.transposed);
-        let finite = |array: &tegula_device::Array| array.scalars().all(|scale| scale.to::<f64>().is_finite());
+        let finite = |array: &Array| array.scalars().all(|scale| scale.to::<f64>().is_finite());
         if !is_forward_conv || !r[weights].is_constant || !finite(r[scales].constant()?) {
             return None;
         }

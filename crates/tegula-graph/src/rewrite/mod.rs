@@ -6,6 +6,7 @@
 
 mod activations;
 mod attention;
+mod codes;
 mod elementwise;
 mod epilogue;
 mod fold;
@@ -17,6 +18,7 @@ use std::ops::Index;
 
 pub use activations::ACTIVATIONS;
 pub use attention::ATTENTION;
+pub use codes::CODES;
 pub use elementwise::ELEMENTWISE;
 pub use epilogue::EPILOGUES;
 pub use norm::NORMS;

@@ -153,6 +153,12 @@ def quantization() -> Cases:
         yield Case("ConvInteger", [x, weights, zero, np.uint8(3)], window, opset=10)
         bias, scales = RANDOM.integers(-9999, 9999, 64, np.int32), uniform(0.001, 0.002, 64)
         yield Case("QLinearConv", [x, scale, zero, weights, scales, np.full(64, zero), scale * 4, zero, bias], window)
+    for channels, groups in [(3, 1), (16, 1), (64, 2)]:
+        x, weights = Free(codes(2, channels, 9, 9, dtype=np.int8)), codes(8, channels // groups, 3, 3, dtype=np.int8)
+        window, middle = {"group": groups, "pads": [1] * 4}, np.int8(-5)
+        yield Case("QLinearConv", [x, scale, middle, weights, scale / 9, np.int8(0), scale * 4, middle], window)
+    batches = [Free(codes(2, 3, 5, 40)), scale, zero, Free(codes(3, 40, 7)), scale / 9, zero]
+    yield Case("QLinearMatMul", [*batches, scale * 4, zero], opset=10)
     matrices = [Free(codes(2, 5, 40)), scale, zero, codes(40, 7), uniform(0.001, 0.002, 7), codes(7)]
     yield Case("QLinearMatMul", [*matrices, scale * 4, zero], opset=10)
     formats = {"q4_0": 18, "q4_1": 20, "q5_0": 22, "q5_1": 24, "q8_0": 34, "iq4_nl": 18, "mxfp4": 17}

@@ -68,7 +68,7 @@ impl Segment {
         let (mut end, mut results, mut outputs) = (start, Vec::new(), Vec::new());
         let graph = trace(&[], |_| {
             end = tracer.trace_from(start)?;
-            let values = tracer.take_results(start..end).into_iter();
+            let values = tracer.take_results(start..end)?.into_iter();
             results = values.map(|(id, value)| (id, Recipe::new(value, &mut outputs))).collect();
             Ok(outputs.clone())
         })?;

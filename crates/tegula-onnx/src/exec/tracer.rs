@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
-use tegula_core::{Code, Result, bail};
+use tegula_core::{Code, Error, Result, bail};
 use tegula_runtime::{Device, TensorSpec, set_trace_label, trace_input};
 
 use super::guard::{GuardBuilder, Guards};
@@ -11,13 +11,15 @@ use super::half::Unrounded;
 use super::{Control, Executor, Frame, Slot, control, node_outputs};
 use crate::Value;
 use crate::graph::{Graph, Implementation, Node, Subgraph, ValueId};
-use crate::operators::Body;
+use crate::operators::{Body, Dequantized};
 
 pub struct Tracer<'a> {
     /// Where values from before the segment come from. An inlined branch has none: it is handed all that it reads.
     frame: Option<&'a Frame<'a>>,
     graph: &'a Graph,
     values: FxHashMap<ValueId, Value>,
+    /// Values that are computed only once they are read, since a layer may take their codes instead.
+    dequantized: FxHashMap<ValueId, Dequantized<'a>>,
     unrounded: Unrounded,
     guards: GuardBuilder<'a>,
     executor: &'a Executor<'a>,
@@ -29,7 +31,8 @@ impl<'a> Tracer<'a> {
     }
 
     fn inlining(graph: &'a Graph, values: FxHashMap<ValueId, Value>, executor: &'a Executor<'a>) -> Self {
-        Self { frame: None, graph, values, unrounded: Unrounded::default(), guards: GuardBuilder::default(), executor }
+        let (dequantized, unrounded, guards) = Default::default();
+        Self { frame: None, graph, values, dequantized, unrounded, guards, executor }
     }
 
     /// Traces as many nodes as it can, and gives the position of the first that it cannot.
@@ -44,9 +47,11 @@ impl<'a> Tracer<'a> {
     }
 
     /// The values that the traced nodes leave for later ones.
-    pub fn take_results(&mut self, traced: Range<usize>) -> Vec<(ValueId, Value)> {
+    pub fn take_results(&mut self, traced: Range<usize>) -> Result<Vec<(ValueId, Value)>> {
         let outputs = self.graph.nodes[traced].iter().flat_map(|node| node.outputs.iter().flatten());
-        outputs.filter_map(|output| self.values.remove_entry(output)).collect()
+        let is_left = |output: &ValueId| self.values.contains_key(output) || self.dequantized.contains_key(output);
+        let left: Vec<ValueId> = outputs.copied().filter(is_left).collect();
+        left.into_iter().map(|output| Ok((output, self.read(output)?))).collect()
     }
 
     pub fn into_guards(self) -> Guards {
@@ -56,13 +61,41 @@ impl<'a> Tracer<'a> {
     fn trace_node(&mut self, position: usize) -> Result<()> {
         self.executor.options.check()?;
         let node = &self.graph.nodes[position];
-        let outputs = self.apply(node).and_then(|results| node_outputs(node, results));
-        self.values.extend(outputs.map_err(|error| error.context(&node.label))?);
+        let in_node = |error: Error| error.context(&node.label);
+        if !self.trace_on_codes(node).map_err(in_node)? {
+            let outputs = self.apply(node).and_then(|results| node_outputs(node, results));
+            self.values.extend(outputs.map_err(in_node)?);
+        }
         // Folded constants can be as large as the weights, so each goes as soon as it has been used.
         for value in node.reads().filter(|&value| !self.graph.is_needed_from(value, position + 1)) {
             self.values.remove(&value);
+            self.dequantized.remove(&value);
         }
         Ok(())
+    }
+
+    /// Puts off dequantising, and gives a layer the codes of its operands. Says whether that has dealt with the node.
+    fn trace_on_codes(&mut self, node: &'a Node) -> Result<bool> {
+        let (Implementation::BuiltIn(operator), &[Some(output)], Device::Cpu) =
+            (&node.implementation, &node.outputs[..], self.executor.device)
+        else {
+            return Ok(false);
+        };
+        match (operator.name, &node.inputs[..]) {
+            ("DequantizeLinear", inputs) => {
+                let dequantized = Dequantized::new(node, self.read_all(inputs)?, self.executor.options);
+                Ok(dequantized.map(|dequantized| self.dequantized.insert(output, dequantized)).is_some())
+            }
+            ("Conv" | "Gemm" | "MatMul", [Some(x), Some(weights), rest @ ..])
+                if self.dequantized.contains_key(x) && self.dequantized.contains_key(weights) =>
+            {
+                let inputs = [vec![None; 2], self.read_all(rest)?].concat();
+                set_trace_label(Some(node.label.clone()));
+                let result = Dequantized::layer(node, [&self.dequantized[x], &self.dequantized[weights]], inputs)?;
+                Ok(result.map(|result| self.values.insert(output, result.into())).is_some())
+            }
+            _ => Ok(false),
+        }
     }
 
     fn apply(&mut self, node: &Node) -> Result<Vec<Value>> {
@@ -70,8 +103,7 @@ impl<'a> Tracer<'a> {
         if let Body::Control(Control::Loop | Control::Scan | Control::SequenceMap) = operator.body {
             bail!(NotConcrete, "it runs eagerly");
         }
-        let inputs = node.inputs.iter().map(|input| input.map(|input| self.read(input)).transpose());
-        let inputs = inputs.collect::<Result<Vec<_>>>()?;
+        let inputs = self.read_all(&node.inputs)?;
         set_trace_label(Some(node.label.clone()));
         match (operator.body, self.executor.device) {
             (Body::Control(_), _) => self.inline(control::taken_branch(node, inputs.first().and_then(Option::as_ref))?),
@@ -88,9 +120,16 @@ impl<'a> Tracer<'a> {
         graph.outputs.iter().map(|&output| inner.read(output)).collect()
     }
 
+    fn read_all(&mut self, ids: &[Option<ValueId>]) -> Result<Vec<Option<Value>>> {
+        ids.iter().map(|id| id.map(|id| self.read(id)).transpose()).collect()
+    }
+
     fn read(&mut self, id: ValueId) -> Result<Value> {
         if let Some(value) = self.values.get(&id) {
             return Ok(value.clone());
+        }
+        if let Some(floats) = self.dequantized.get(&id).map(Dequantized::floats) {
+            return Ok(self.values.entry(id).or_insert(floats?.into()).clone());
         }
         let (element, shape) = match self.frame.and_then(|frame| frame.slots.get(&id)) {
             None => return Ok(Value::clone(&self.graph.constants[&id])),

@@ -3,6 +3,7 @@
 use tegula_core::{Dim, Result, Shape, ensure};
 use tegula_runtime::{Tensor, ops};
 
+use super::kernel::shaped;
 use super::window::{AutoPad, Geometry, sizes};
 use super::{Call, Operator, one};
 
@@ -24,6 +25,11 @@ pub fn kernel(call: &Call, weights: &Tensor) -> Result<Shape> {
 pub fn convolve(call: &Call, x: &Tensor, weights: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
     let window = Geometry::new(call, x, &kernel(call, weights)?)?.window();
     ops::conv(x, weights, bias, &window, call.positive("group", Some(1))?)
+}
+
+/// Adds a bias to a result that has its channels last.
+pub fn plus_bias(y: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
+    bias.map_or(Ok(y.clone()), |bias| ops::add(y, shaped("the bias", bias, [y.dim(-1)?])?.cast(y.dtype())?))
 }
 
 fn transposed(call: &Call) -> Result<Tensor> {

@@ -21,27 +21,26 @@ fn transposed_if(call: &Call, flag: &str, x: &Tensor) -> Result<Tensor> {
 pub fn gemm(call: &Call) -> Result<Tensor> {
     let (a, b) = (transposed_if(call, "transA", call.input(0)?)?, transposed_if(call, "transB", call.input(1)?)?);
     ensure!(b.rank() == 2, ShapeMismatch, "B must be a matrix, not {}", b.shape());
-    let (alpha, beta) = (call.float_or("alpha", 1.0)?, call.float_or("beta", 1.0)?);
-    let scaled = |x: Tensor, factor: f32| if factor == 1.0 { Ok(x) } else { ops::mul(x, factor) };
-    let finish = |product: &Tensor| match call.optional(2)?.filter(|_| beta != 0.0) {
-        Some(c) => {
-            let c = ops::cast(c, product.dtype())?;
-            ensure!(
-                c.shape().may_broadcast_to(&product.shape()),
-                ShapeMismatch,
-                "C {} does not suit the product",
-                c.shape()
-            );
-            ops::add(scaled(product.clone(), alpha)?, scaled(c, beta)?)
-        }
-        None => scaled(product.clone(), alpha),
-    };
+    let finish = |product: &Tensor| finish_gemm(call, product);
     match a.dtype() {
         DType::F16 | DType::BF16 => widened(&a, |a| finish(&ops::matmul(a, &b)?)),
         // Integers stay exact unless a factor makes fractions of them.
-        _ if alpha == 1.0 && beta == 1.0 => finish(&ops::matmul(&a, &b)?),
+        _ if factors(call)? == [1.0; 2] => finish(&ops::matmul(&a, &b)?),
         _ => widened(&ops::matmul(&a, &b)?, finish),
     }
+}
+
+fn factors(call: &Call) -> Result<[f32; 2]> {
+    Ok([call.float_or("alpha", 1.0)?, call.float_or("beta", 1.0)?])
+}
+
+/// `alpha * product + beta * C`.
+pub fn finish_gemm(call: &Call, product: &Tensor) -> Result<Tensor> {
+    let [alpha, beta] = factors(call)?;
+    let scaled = |x: &Tensor, factor: f32| if factor == 1.0 { Ok(x.clone()) } else { ops::mul(x, factor) };
+    let Some(c) = call.optional(2)?.filter(|_| beta != 0.0) else { return scaled(product, alpha) };
+    ensure!(c.shape().may_broadcast_to(&product.shape()), ShapeMismatch, "C {} does not suit the product", c.shape());
+    ops::add(scaled(product, alpha)?, scaled(&c.cast(product.dtype())?, beta)?)
 }
 
 /// Multiplies each group's weights with just the rows that chose it.

@@ -6,6 +6,7 @@ mod call;
 mod cast;
 mod convolution;
 mod creation;
+mod dequantized;
 mod determinant;
 mod einsum;
 mod elementwise;
@@ -44,6 +45,7 @@ use tegula_core::{DType, Dim, Result, Shape, error};
 use tegula_runtime::{Tensor, ops};
 
 use call::Call;
+pub use dequantized::Dequantized;
 pub use indexing::scatter_nd;
 pub use registry::{Body, NEWEST_OPSET, Operator, find};
 use registry::{many, one, values};

@@ -57,7 +57,7 @@ fn parameter(call: &Call, index: usize, x: &Tensor, dtype: DType) -> Result<Tens
     per_block(&parameter, axis, call.positive("block_size", None)?, x)
 }
 
-fn dequantize(call: &Call) -> Result<Tensor> {
+pub fn dequantize(call: &Call) -> Result<Tensor> {
     let mut x = decode(call.value(0)?)?.cast(DType::F32)?;
     if call.optional_value(2).is_some() {
         let zero = parameter(call, 2, &x, DType::F32)?;

@@ -11,7 +11,7 @@ fn dense_layer() -> GraphProto {
     main.weight("w", &[1.0_f32, 2.0, 3.0, 4.0], &[2, 2]).weight("b", &[0.0_f32, -100.0], &[2])
 }
 
-fn summary(main: GraphProto) -> Summary {
+pub fn summary(main: GraphProto) -> Summary {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, main.bytes()).unwrap();
     inspect(&file, &LoadOptions::default()).unwrap()

@@ -9,6 +9,7 @@ mod operators;
 #[path = "../../src/file/proto.rs"]
 #[allow(dead_code)]
 mod proto;
+mod quantized_layers;
 mod resources;
 mod specialised_operators;
 mod unusual_models;

@@ -44,7 +44,7 @@ pub fn matmul_integer(a: &Tensor, b: &Tensor, a_zero: Option<&Tensor>, b_zero: O
     };
     let (a_zero, b_zero) = (zero_point(a, a_zero)?, cast(&zero_point(b, b_zero)?, DType::I32)?);
     let one_a_zero = a_zero.shape().numel() == 1;
-    if one_a_zero && a.rank() >= 2 && b.rank() == 2 && b_zero.rank() <= 1 {
+    if one_a_zero && a.rank() >= 2 && b.rank() >= 2 && b_zero.rank() <= 1 {
         // Adding 128 to both a signed value and its zero point changes nothing.
         let unsigned =
             |x: &Tensor| if x.dtype() == DType::I8 { xor(bitcast(x, DType::U8)?, 0x80) } else { Ok(x.clone()) };

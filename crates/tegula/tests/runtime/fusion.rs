@@ -2,9 +2,9 @@
 
 use fastrand::Rng;
 use tegula::ops::{self, Window};
-use tegula::{DType, Result, Tensor, TensorSpec, shape};
+use tegula::{DType, Device, Result, Tensor, TensorSpec, shape};
 
-use crate::support::{check_all_ways, random};
+use crate::support::{Function, check_all_ways, device, random, tensor};
 
 /// The ops, views aside, that a function of `f32[batch, len, 16]` compiles to. Its results are checked too.
 #[track_caller]
@@ -113,4 +113,40 @@ fn attention_agrees_with_its_parts_on_a_row_that_is_fully_masked() {
 #[test]
 fn repeated_and_unused_work_is_dropped() {
     assert_eq!(fused(|x, _| (x.softmax(1)?, x.softmax(2)? + (x * 1)?.softmax(2)?).1), "add softmax");
+}
+
+#[test]
+fn integer_products_take_their_scales_and_bias() {
+    let product = |x: &Tensor, rng: &mut Rng, sizes: &[usize]| {
+        let [a, b] = [x, &random(rng, sizes)].map(|x| (x * 100)?.cast(DType::U8));
+        ops::matmul_integer(&a?, &b?, None, None)?.cast(DType::F32)
+    };
+    for sizes in [&[16, 5][..], &[3, 1, 16, 5]] {
+        let scaled = |x: &Tensor, rng: &mut Rng| (product(x, rng, sizes)? * random(rng, &[5]))? + random(rng, &[5]);
+        assert_eq!(fused(scaled), "fused_elementwise matmul_integer");
+        let biased = |x: &Tensor, rng: &mut Rng| (product(x, rng, sizes)? + random(rng, &[5]))? * 0.5;
+        assert_eq!(fused(biased), "fused_elementwise matmul_integer mul");
+    }
+}
+
+#[test]
+fn conversions_to_codes_and_back() {
+    let halves = (-600..600).map(|half| half as f32 / 2.0);
+    let floats: Vec<f32> = halves.chain([f32::NAN, f32::INFINITY, f32::NEG_INFINITY, 3e38, -1e10, -0.0]).collect();
+    let (specs, runs) = ([TensorSpec::new("x", DType::F32, shape!["len"])], [vec![tensor(&floats, &[floats.len()])]]);
+    for (dtype, zero) in [(DType::U8, 0), (DType::U8, 131), (DType::I8, -128), (DType::I8, 5)] {
+        for scale in [1.0, 0.7, -2.0] {
+            let codes = |x: &Tensor| (ops::round(&(x / scale)?)? + zero)?.cast(dtype);
+            let back = |codes: &Tensor| (codes.cast(DType::F32)? - zero)? * scale;
+            let ops_in = |function: Function| check_all_ways(&specs, &runs, function).graph().op_counts();
+            let both = ops_in(&|x| Ok(vec![codes(&x[0])?, back(&codes(&x[0])?)?]));
+            let round_trip = ops_in(&|x| Ok(vec![back(&codes(&x[0])?)?]));
+            if device() == Device::Cpu {
+                assert_eq!([both["to_codes"], both["from_codes"]], [1, 1], "{both:?}");
+                assert_eq!(Vec::from_iter(round_trip.into_keys()), ["fused_elementwise"]);
+            }
+        }
+    }
+    // A zero point that is not whole makes the cast round again.
+    assert_eq!(fused(|x, _| (ops::round(&(x * 9)?)? + 0.5)?.cast(DType::I8)), "fused_elementwise");
 }

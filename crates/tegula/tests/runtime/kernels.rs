@@ -252,7 +252,9 @@ fn integer_products_are_exact() {
         };
         let (a_signed, b_signed, inner) = (round % 2 == 0, round % 4 < 2, round * 3);
         let (a, a_zero) = (bytes(&[2, 3, inner], a_signed), bytes(&[], a_signed));
-        let (b, b_zero) = (bytes(&[inner, 19], b_signed), bytes(&[if round % 3 == 0 { 1 } else { 19 }], b_signed));
+        let b_batch = [&[][..], &[], &[1], &[2], &[4, 1]][round % 5];
+        let b = bytes(&[b_batch, &[inner, 19]].concat(), b_signed);
+        let b_zero = bytes(&[if round % 3 == 0 { 1 } else { 19 }], b_signed);
         let expected = (wide(&a) - wide(&a_zero)).unwrap().matmul(&(wide(&b) - wide(&b_zero)).unwrap()).unwrap();
         assert_close(&ops::matmul_integer(&a, &b, Some(&a_zero), Some(&b_zero)).unwrap(), &expected, 0.0, round);
     }

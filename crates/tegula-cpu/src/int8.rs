@@ -1,0 +1,74 @@
+//! Products of 8-bit integers, and the quantising that feeds them.
+
+use tegula_core::{DType, Layout, Result};
+use tegula_device::Array;
+use tegula_graph::op::Epilogue;
+use tegula_simd::{Cpu, Matrix, int8};
+
+use crate::matmul::{Finish, as_rows, batch_of, matrix, matrix_at, products_per_task};
+use crate::operands::{Dense, compute};
+
+pub fn pack(cpu: Cpu, weights: &Array) -> Result<Array> {
+    let len = int8::packed_len(cpu.isa, weights.sizes()[0], weights.sizes()[1]);
+    Array::packed(weights.dtype(), weights.sizes(), (), len, |out| {
+        int8::pack(cpu, matrix(weights), weights.dtype() == DType::I8, out)
+    })
+}
+
+/// Packs each matrix of `b`, as the last axis of the result.
+fn pack_each(cpu: Cpu, b: &Array) -> Result<Array> {
+    let (batch, &[rows, cols]) = b.sizes().split_last_chunk().expect("a matrix has two axes");
+    let (starts, len) = (batch_of(b, batch), int8::packed_len(cpu.isa, rows, cols));
+    compute(DType::U8, Layout::contiguous(&[batch, &[1, len]].concat()), |out| {
+        cpu.pool.for_each_chunk(out, len, |index, out| {
+            int8::pack(cpu, matrix_at(b, starts.offset_of(index)), b.dtype() == DType::I8, out)
+        })
+    })
+}
+
+pub fn matmul(cpu: Cpu, inputs: &[&Array], epilogue: Option<&Epilogue>, sizes: &[usize]) -> Result<Array> {
+    let (b, b_zero, layout) = (inputs[1], Dense::row_major(cpu, inputs[3])?, Layout::contiguous(sizes));
+    let (a_zero, cols) = (inputs[2].bytes()[inputs[2].layout().offset], sizes[sizes.len() - 1]);
+    let scaling = match epilogue {
+        Some(epilogue) => Some((Dense::row_major(cpu, inputs[4])?, Finish::new(cpu, epilogue, inputs, &layout)?)),
+        None => None,
+    };
+    let multiply = |a: Matrix<u8>, packed: &[u8], start, out: &mut [i32]| {
+        let product = int8::Product { a, a_zero, packed, cols, b_zero: b_zero.values() };
+        let Some((scales, finish)) = &scaling else { return int8::matmul(cpu, &product, out) };
+        let epilogue = finish.part(start, out.len());
+        int8::matmul_scaled(cpu, &product, scales.values(), epilogue, bytemuck::cast_slice_mut(out));
+    };
+    let dtype = if scaling.is_some() { DType::F32 } else { DType::I32 };
+    if b.sizes().len() == 2 {
+        let (a, b) = (as_rows(cpu, inputs[0])?, if b.is_packed() { b } else { &pack(cpu, b)? });
+        return compute(dtype, layout, |out| multiply(matrix(&a), b.bytes(), 0, out));
+    }
+
+    let (a, packed, batch) = (inputs[0], pack_each(cpu, b)?, &sizes[..sizes.len() - 2]);
+    let ([a_batch, b_batch], each) = ([a, &packed].map(|x| batch_of(x, batch)), sizes[sizes.len() - 2] * cols);
+    let per_task = products_per_task(cpu, a_batch.numel(), each * a.sizes()[a.sizes().len() - 1], true);
+    compute(dtype, layout, |out| {
+        cpu.pool.for_each_chunk(out, per_task * each, |task, out| {
+            for (out, index) in out.chunks_exact_mut(each).zip(task * per_task..) {
+                let (a, b) = (matrix_at(a, a_batch.offset_of(index)), &packed.bytes()[b_batch.offset_of(index)..]);
+                multiply(a, b, index * each, out);
+            }
+        });
+    })
+}
+
+pub fn quantization_of(cpu: Cpu, x: &Array) -> Result<Array> {
+    let (low, high) = int8::range(cpu, Dense::in_order(cpu, x, &x.layout().memory_order())?.values());
+    let (low, high) = (low.min(0.0), high.max(0.0));
+    let scale = if high == low { 1.0 } else { (high - low) / 255.0 };
+    Array::from_slice(&[scale, (-low / scale).clamp(0.0, 255.0).round_ties_even()], &[2])
+}
+
+pub fn quantize(cpu: Cpu, x: &Array, quantization: &Array) -> Result<Array> {
+    let (order, quantization) = (x.layout().memory_order(), Dense::row_major(cpu, quantization)?);
+    let (dense, both) = (Dense::in_order(cpu, x, &order)?, quantization.values::<f32>());
+    compute(DType::U8, Layout::dense(x.sizes(), &order), |out| {
+        int8::quantize(cpu, dense.values(), both[0], both[1] as u8, out)
+    })
+}
