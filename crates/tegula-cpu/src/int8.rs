@@ -5,7 +5,7 @@ use tegula_device::Array;
 use tegula_graph::op::Epilogue;
 use tegula_simd::{Cpu, Matrix, int8};
 
-use crate::matmul::{Finish, as_rows, batch_of, matrix, matrix_at, products_per_task};
+use crate::matmul::{Finish, as_rows, batch_of, each_product, matrix, matrix_at};
 use crate::operands::{Dense, compute};
 
 pub fn pack(cpu: Cpu, weights: &Array) -> Result<Array> {
@@ -45,16 +45,11 @@ pub fn matmul(cpu: Cpu, inputs: &[&Array], epilogue: Option<&Epilogue>, sizes: &
         return compute(dtype, layout, |out| multiply(matrix(&a), b.bytes(), 0, out));
     }
 
-    let (a, packed, batch) = (inputs[0], pack_each(cpu, b)?, &sizes[..sizes.len() - 2]);
-    let ([a_batch, b_batch], each) = ([a, &packed].map(|x| batch_of(x, batch)), sizes[sizes.len() - 2] * cols);
-    let per_task = products_per_task(cpu, a_batch.numel(), each * a.sizes()[a.sizes().len() - 1], true);
+    let (a, packed) = (inputs[0], pack_each(cpu, b)?);
     compute(dtype, layout, |out| {
-        cpu.pool.for_each_chunk(out, per_task * each, |task, out| {
-            for (out, index) in out.chunks_exact_mut(each).zip(task * per_task..) {
-                let (a, b) = (matrix_at(a, a_batch.offset_of(index)), &packed.bytes()[b_batch.offset_of(index)..]);
-                multiply(a, b, index * each, out);
-            }
-        });
+        each_product(cpu, [a, &packed], sizes, true, out, |[a_at, b_at, start], out| {
+            multiply(matrix_at(a, a_at), &packed.bytes()[b_at..], start, out)
+        })
     })
 }
 

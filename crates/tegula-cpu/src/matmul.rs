@@ -96,15 +96,31 @@ pub fn batch_of(x: &Array, batch: &[usize]) -> Layout {
     x.layout().sub_axes(0..x.sizes().len() - 2).broadcast(batch)
 }
 
-/// A few large products are better split from within, if their kernel can, which they are when one task has them all.
-pub fn products_per_task(cpu: Cpu, count: usize, multiplies: usize, can_split: bool) -> usize {
+/// Calls `multiply` for each matrix of a result of `sizes`, with where it starts in the two operands and in `out`.
+/// `can_split` says that `multiply` shares out a large product by itself.
+pub fn each_product<T: Send>(
+    cpu: Cpu,
+    operands: [&Array; 2],
+    sizes: &[usize],
+    can_split: bool,
+    out: &mut [T],
+    multiply: impl Fn([usize; 3], &mut [T]) + Sync,
+) {
+    let (batch, &[rows, cols]) = sizes.split_last_chunk().expect("a product has two axes");
+    let [a_batch, b_batch] = operands.map(|x| batch_of(x, batch));
+    let (count, each, inner) = (a_batch.numel(), rows * cols, operands[0].sizes()[operands[0].sizes().len() - 1]);
+    // A few large products are better split from within, which they are when one task has them all.
     let evenly_shared = count.is_multiple_of(cpu.pool.threads()) || count > 8 * cpu.pool.threads() || !can_split;
-    if evenly_shared { TASK_PRODUCTS.div_ceil(multiplies.max(1)) } else { count }
+    let per_task = if evenly_shared { TASK_PRODUCTS.div_ceil((each * inner).max(1)) } else { count };
+    cpu.pool.for_each_chunk(out, per_task * each, |task, out| {
+        for (out, index) in out.chunks_exact_mut(each).zip(task * per_task..) {
+            multiply([a_batch.offset_of(index), b_batch.offset_of(index), index * each], out);
+        }
+    });
 }
 
 pub fn matmul(cpu: Cpu, inputs: &[&Array], epilogue: &Epilogue, sizes: &[usize]) -> Result<Array> {
     let (a, b, layout) = (inputs[0], inputs[1], Layout::contiguous(sizes));
-    let (batch, &[rows, cols]) = sizes.split_last_chunk().expect("a product has two axes");
     let (inner, finish) = (b.sizes()[b.sizes().len() - 2], Finish::new(cpu, epilogue, inputs, &layout)?);
     if a.dtype() == DType::F32 && b.sizes()[..b.sizes().len() - 2].iter().all(|&size| size == 1) {
         let a = as_rows(cpu, a)?;
@@ -115,22 +131,24 @@ pub fn matmul(cpu: Cpu, inputs: &[&Array], epilogue: &Epilogue, sizes: &[usize])
         });
     }
 
-    let ([a_batch, b_batch], each) = ([a, b].map(|x| batch_of(x, batch)), rows * cols);
-    let per_task = products_per_task(cpu, a_batch.numel(), each * inner, a.dtype() == DType::F32);
-    compute(a.dtype(), layout, |out: &mut [u8]| {
-        let bytes_each = each * a.dtype().size();
-        cpu.pool.for_each_chunk(out, per_task * bytes_each, |task, out| {
-            for (out, index) in out.chunks_exact_mut(bytes_each).zip(task * per_task..) {
-                let (a_at, b_at) = (a_batch.offset_of(index), b_batch.offset_of(index));
-                if a.dtype() == DType::F32 {
-                    let (rhs, out) = (Rhs::Plain(matrix_at(b, b_at)), bytemuck::cast_slice_mut(out));
-                    matmul::matmul(cpu, matrix_at(a, a_at), rhs, finish.part(index * each, each), out);
-                } else {
-                    with_number!(a.dtype(), T => plain::<T>(matrix_at(a, a_at), matrix_at(b, b_at), bytemuck::cast_slice_mut(out)));
-                }
-            }
+    if a.dtype() == DType::F32 {
+        return compute(DType::F32, layout, |out| {
+            each_product(cpu, [a, b], sizes, true, out, |[a_at, b_at, start], out| {
+                matmul::matmul(
+                    cpu,
+                    matrix_at(a, a_at),
+                    Rhs::Plain(matrix_at(b, b_at)),
+                    finish.part(start, out.len()),
+                    out,
+                )
+            })
         });
-    })
+    }
+    with_number!(a.dtype(), T => compute(a.dtype(), layout, |out| {
+        each_product(cpu, [a, b], sizes, false, out, |[a_at, b_at, _], out| {
+            plain::<T>(matrix_at(a, a_at), matrix_at(b, b_at), out)
+        })
+    }))
 }
 
 fn plain<T: Number>(a: Matrix<T>, b: Matrix<T>, out: &mut [T]) {

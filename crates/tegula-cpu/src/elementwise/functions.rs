@@ -102,29 +102,25 @@ pub fn cast(isa: Isa, from: DType, to: DType, x: &[u8], out: &mut [u8]) {
         (DType::U8, DType::F32) => vectorized_map!(isa, x, out, |x: u8| f32::from(x)),
         (DType::I8, DType::F32) => vectorized_map!(isa, x, out, |x: i8| f32::from(x)),
         (DType::I32, DType::F32) => vectorized_map!(isa, x, out, |x: i32| x as f32),
-        (DType::F32, DType::U8) => vectorized_map!(isa, x, out, |x: f32| saturated_byte(x, 0.0, 255.0)),
-        (DType::F32, DType::I8) => vectorized_map!(isa, x, out, |x: f32| saturated_byte(x, -128.0, 127.0)),
+        (DType::F32, DType::U8) => vectorized_map!(isa, x, out, |x: f32| counted_from(0.0, x.trunc())),
+        (DType::F32, DType::I8) => vectorized_map!(isa, x, out, |x: f32| counted_from(-128.0, x.trunc()) ^ 0x80),
         _ => {
             with_element!(from, From => with_element!(to, To => map(x, out, |x| From::load(x).to_scalar().to::<To>().store())))
         }
     }
 }
 
-/// What `as` gives, which the compiler would do one element at a time.
+/// A whole number, saturated to the 256 values from `low`, and counted from there. NaN is 0, as with `as`, which the
+/// compiler would do one element at a time.
 #[inline(always)]
-fn saturated_byte(x: f32, low: f32, high: f32) -> u8 {
-    let whole = if x.is_nan() { 0.0 } else { x.clamp(low, high).trunc() };
-    (whole + math::ROUNDER).to_bits() as u8
+fn counted_from(low: f32, whole: f32) -> u8 {
+    let whole = if whole.is_nan() { 0.0 } else { whole };
+    let whole = if whole > low { whole } else { low };
+    let whole = if whole < low + 255.0 { whole } else { low + 255.0 };
+    (whole + (math::ROUNDER - low)).to_bits() as u8
 }
 
 fn to_codes(isa: Isa, scale: f32, zero: f32, dtype: DType, x: &[u8], out: &mut [u8]) {
-    #[inline(always)]
-    fn counted_from(low: f32, code: f32) -> u8 {
-        let code = if code.is_nan() { 0.0 } else { code };
-        let code = if code > low { code } else { low };
-        let code = if code < low + 255.0 { code } else { low + 255.0 };
-        (code + (math::ROUNDER - low)).to_bits() as u8
-    }
     let low = if dtype == DType::I8 { -128.0 } else { 0.0 };
     if scale == 1.0 {
         vectorized_map!(isa, x, out, |x: f32| counted_from(low, x.round_ties_even() + zero))

@@ -20,7 +20,7 @@ fn to_codes(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
     let shifted = r[id].inputs[0];
     let (whole, zero) = r.with_number(shifted, Binary::Add).unwrap_or((shifted, 0.0));
     let steps = r.unary(whole, Unary::Round).filter(|&steps| r.is_f32(steps) && zero.fract() == 0.0)?;
-    let (x, scale) = by_number(r, steps, Binary::Div).unwrap_or((steps, 1.0));
+    let (x, scale) = r.by_number(steps, Binary::Div).unwrap_or((steps, 1.0));
     let codes = r.add(Op::Unary(Unary::ToCodes(Exact(scale as f32), Exact(zero as f32), dtype)), &[x])?;
     if dtype == DType::U8 { Some(codes) } else { flip(r, codes).and_then(|bits| r.add(Op::Bitcast(dtype), &[bits])) }
 }
@@ -31,7 +31,7 @@ fn from_codes(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
         return None;
     }
     let (centred, scale) = r.with_number(id, Binary::Mul).unwrap_or((id, 1.0));
-    let (cast, zero) = by_number(r, centred, Binary::Sub).unwrap_or((centred, 0.0));
+    let (cast, zero) = r.by_number(centred, Binary::Sub).unwrap_or((centred, 0.0));
     let (codes, zero) = match r[cast].op {
         _ if cast == id => return None,
         // The subtraction comes first in the graph, and so has been rewritten already.
@@ -68,9 +68,4 @@ fn unflipped(r: &Rewriter, id: NodeId) -> Option<NodeId> {
     let (bits, mask) = r.binary(id, Binary::Xor)?;
     let mask = r[mask].constant().filter(|mask| mask.dtype() == DType::U8 && mask.sizes().is_empty())?;
     mask.scalars().all(|mask| mask.to::<u8>() == TOP_BIT).then_some(bits)
-}
-
-/// The first operand and the second, if the node is this function and the second is a number.
-fn by_number(r: &Rewriter, id: NodeId, function: Binary) -> Option<(NodeId, f64)> {
-    r.binary(id, function).and_then(|(x, number)| Some((x, r.number(number)?)))
 }

@@ -34,9 +34,14 @@ impl Rewriter {
         self.either_order(id, function).find_map(|(x, number)| Some((x, self.number(number)?)))
     }
 
+    /// The first operand and the second, if the node is this function and the second is a number.
+    pub fn by_number(&self, id: NodeId, function: Binary) -> Option<(NodeId, f64)> {
+        self.binary(id, function).and_then(|(x, number)| Some((x, self.number(number)?)))
+    }
+
     /// The operand and the factor, if the node multiplies or divides by a number.
     pub fn scaled(&self, id: NodeId) -> Option<(NodeId, f64)> {
-        let quotient = || self.binary(id, Binary::Div).and_then(|(x, by)| Some((x, self.number(by)?.recip())));
+        let quotient = || self.by_number(id, Binary::Div).map(|(x, by)| (x, by.recip()));
         self.with_number(id, Binary::Mul).or_else(quotient)
     }
 

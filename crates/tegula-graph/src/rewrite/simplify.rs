@@ -47,7 +47,6 @@ fn transpose_under_reshapes(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
 }
 
 fn expand_small_power(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
-    let (x, exponent) = r.binary(id, Binary::Pow)?;
-    let exponent = r.number(exponent).filter(|exponent| [2.0, 3.0].contains(exponent))?;
+    let (x, exponent) = r.by_number(id, Binary::Pow).filter(|(_, exponent)| [2.0, 3.0].contains(exponent))?;
     (1..exponent as usize).try_fold(x, |power, _| r.add(Op::Binary(Binary::Mul), &[power, x]))
 }
