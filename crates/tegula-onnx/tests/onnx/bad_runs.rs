@@ -56,6 +56,14 @@ fn sizes_that_disagree_name_their_node() {
 }
 
 #[test]
+fn a_scalar_has_no_axis_to_pack_or_unpack() {
+    for case in ["y = Pack(x)", "y = Unpack(x, count)"] {
+        let main = graph(&[], [node(case).with("bits", 4)], &["y"]).weight("x", &[1_u8], &[]);
+        assert_refused(main.weight("count", &[2_i64], &[]).at_opset(29).load(), &["node \"y\"", "no axis -1"]);
+    }
+}
+
+#[test]
 fn absurd_sizes_are_refused() {
     for case in ["y = ConstantOfShape(shape)", "y = Tile(one, shape)"] {
         let model = graph(&["shape: int64[2]"], [node(case)], &["y"]).weight("one", &[1.0_f32], &[1, 1]);
