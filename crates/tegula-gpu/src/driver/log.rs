@@ -11,7 +11,7 @@ use tegula_core::{Error, Result};
 use super::Gpu;
 use super::api::{Command, Handle, Queue, Span};
 use super::kernel::Compiled;
-use crate::lower::report::{Area, FAULTS, LOG_WORDS, PRINTS, Record};
+use crate::lower::report::{Area, FAULTS, HEAD_WORDS, LOG_WORDS, PRINTS, Record};
 
 pub(super) struct Log {
     gpu: &'static Gpu,
@@ -22,13 +22,13 @@ pub(super) struct Log {
 
 #[derive(Default)]
 struct State {
-    /// The log, and then as many zeros as it has cursors.
+    /// The log, and then the zeros that empty it.
     memory: Option<[Handle; 2]>,
     /// The kernels that may have written since it was last read.
     kernels: FxHashMap<u32, Arc<Compiled>>,
 }
 
-const CURSOR_BYTES: usize = 8;
+const HEAD_BYTES: usize = 4 * HEAD_WORDS;
 
 impl Log {
     pub fn new(gpu: &'static Gpu, queue: Arc<dyn Queue>) -> Self {
@@ -53,10 +53,10 @@ impl Log {
 
     #[allow(unsafe_code)]
     fn allocate(&self) -> Result<[Handle; 2]> {
-        static ZEROS: [u8; CURSOR_BYTES] = [0; CURSOR_BYTES];
-        let memory = [self.gpu.driver.allocate(4 * LOG_WORDS)?, self.gpu.driver.allocate(CURSOR_BYTES)?];
+        static ZEROS: [u8; HEAD_BYTES] = [0; HEAD_BYTES];
+        let memory = [self.gpu.driver.allocate(4 * LOG_WORDS)?, self.gpu.driver.allocate(HEAD_BYTES)?];
         // SAFETY: `ZEROS` never changes.
-        memory.iter().try_for_each(|memory| unsafe { self.queue.write(&cursors(memory), ZEROS.as_ptr()) })?;
+        memory.iter().try_for_each(|memory| unsafe { self.queue.write(&head(memory), ZEROS.as_ptr()) })?;
         Ok(memory)
     }
 
@@ -72,7 +72,7 @@ impl Log {
         }
         let area = |area: Area| self.read(&log, area.start, area.words.min(used[area.cursor] as usize));
         let (faults, prints) = (area(FAULTS)?, area(PRINTS)?);
-        self.queue.submit(&Command::Copy { to: cursors(&log), from: cursors(&zeros) })?;
+        self.queue.submit(&Command::Copy { to: head(&log), from: head(&zeros) })?;
 
         let sites = |id| kernels.get(&id).map(|kernel| &kernel.plan.sites[..]);
         Record::parse(&prints, &sites).iter().for_each(|record| print(record.text()));
@@ -112,6 +112,6 @@ impl Drop for Log {
     }
 }
 
-fn cursors(memory: &Handle) -> Span {
-    Span { memory: memory.clone(), offset: 0, len: CURSOR_BYTES }
+fn head(memory: &Handle) -> Span {
+    Span { memory: memory.clone(), offset: 0, len: HEAD_BYTES }
 }

@@ -25,6 +25,10 @@ enum End {
     Unnamed,
 }
 
+fn can_fail(region: &Region) -> bool {
+    region.find(&|instruction| matches!(instruction.op, Op::Fail(..))).is_some()
+}
+
 impl Lowering<'_> {
     pub fn kernel(&mut self, tiled: bool, grid_rank: usize) {
         let block = Expr::new(U32, Node::Block);
@@ -32,6 +36,7 @@ impl Lowering<'_> {
         if !tiled {
             self.when(point.clone().compare(Compare::Ge, word(COUNT)), |this| this.push(Stmt::Return));
         }
+        self.point = point.clone();
         self.position = vec![index(0); GRID_RANK];
         for axis in (1..grid_rank).rev() {
             let sum = self.name(point + word(FIRST + axis));
@@ -40,6 +45,9 @@ impl Lowering<'_> {
         }
         self.position[0] = self.name(point + word(FIRST));
         let body = &self.program.body;
+        if can_fail(body) {
+            self.faultless = self.variable(Expr::constant(Bool, true));
+        }
         if tiled { self.region(body) } else { _ = self.apply(body, &index(0), vec![]) }
     }
 
@@ -49,7 +57,7 @@ impl Lowering<'_> {
             self.values[parameter.0] = Value::Scalar(self.name(argument));
         }
         let outer = self.element.replace(element.clone());
-        let results = if region.find(&|instruction| matches!(instruction.op, Op::Fail(..))).is_some() {
+        let results = if can_fail(region) {
             let results: Vec<_> =
                 region.results.iter().map(|&reg| self.zeroed(machine(self.program[reg].dtype))).collect();
             self.frame(End::Element, Stmt::Once, |this| {

@@ -111,7 +111,11 @@ struct Lowering<'a> {
     bindings: Vec<Binding>,
     forms: Vec<spread::Form>,
     values: Vec<Value>,
+    /// The point of the grid, counted within the dispatch.
+    point: Expr,
     position: Vec<Expr>,
+    /// A variable, if the kernel can fail: whether this lane has yet to.
+    faultless: Expr,
     /// The element that this lane is working on, or `None` in code that all lanes run alike.
     element: Option<Expr>,
     frames: Vec<control::Frame>,
@@ -148,7 +152,9 @@ pub fn lower(program: &Program, schedule: Schedule, target: &Target, variant: &V
         bindings: bindings(program, target, variant)?,
         forms: spread::choose_forms(program, lanes, target),
         values: vec![Value::Undefined; program.registers.len()],
+        point: code::index(0),
         position: vec![],
+        faultless: Expr::constant(DType::Bool, true),
         element: None,
         frames: vec![],
         out: vec![],

@@ -2,12 +2,14 @@
 //!
 //! A log has an area for each of the two, with a cursor that counts the words asked for. A record is the kernel, the
 //! site in it, the grid point and the element, and then the bits of each value, in one word or two.
+//!
+//! Blocks run in any order, so faults that come too late to be the earliest are left out, lest they fill their area.
 
 use std::panic::Location;
 
 use tegula_core::DType::U32;
 use tegula_core::{Code, DType, Element, Scalar, with_element};
-use tegula_tile::ir::{Atomic, Instruction, Op, Register, Shown, Text};
+use tegula_tile::ir::{Atomic, Compare, Instruction, Op, Register, Shown, Text};
 
 use super::arguments::{GRID_RANK, KERNEL, word};
 use super::code::{Expr, Place, Stmt, index};
@@ -20,11 +22,16 @@ pub struct Area {
     pub words: usize,
 }
 
-pub const FAULTS: Area = Area { cursor: 0, start: 2, words: 1 << 16 };
+/// After the cursors: the complement of the earliest point of a dispatch that has failed, so that zero is none.
+const EARLIEST_POINT: usize = 2;
+/// The words before the areas. They are zero in an empty log.
+pub const HEAD_WORDS: usize = 3;
+
+pub const FAULTS: Area = Area { cursor: 0, start: HEAD_WORDS, words: 1 << 16 };
 pub const PRINTS: Area = Area { cursor: 1, start: FAULTS.start + FAULTS.words, words: 1 << 18 };
 pub const LOG_WORDS: usize = PRINTS.start + PRINTS.words;
 
-const HEADER_WORDS: usize = 3 + GRID_RANK;
+const RECORD_HEADER_WORDS: usize = 3 + GRID_RANK;
 
 /// A place in a kernel that reports.
 pub struct Site {
@@ -36,7 +43,7 @@ pub struct Site {
 
 impl Site {
     fn words(&self) -> usize {
-        HEADER_WORDS + self.values.iter().map(|value| value.elements() * words_of(value.dtype)).sum::<usize>()
+        RECORD_HEADER_WORDS + self.values.iter().map(|value| value.elements() * words_of(value.dtype)).sum::<usize>()
     }
 }
 
@@ -89,7 +96,7 @@ impl Lowering<'_> {
         };
         // The first test keeps the cursor from wrapping. The first record that does not fit leaves a zero.
         let cursor = place(index(area.cursor));
-        self.once(|this| {
+        let append = |this: &mut Self| {
             this.when(cursor.clone().load().below(area.words + 1), |this| {
                 let start = this.native_atomic(Atomic::Add, cursor, index(words), index(0));
                 let end = |this: &mut Self| this.push(Stmt::Store(place(start.clone() + area.start), index(0)));
@@ -99,6 +106,21 @@ impl Lowering<'_> {
                     |this| this.when(start.clone().below(area.words), end),
                 );
             });
+        };
+        self.once(|this| match op {
+            Op::Fail(..) => this.if_earliest_so_far(place(index(EARLIEST_POINT)), append),
+            _ => append(this),
+        });
+    }
+
+    /// Runs `report` for a lane's first fault, unless an earlier point has failed.
+    fn if_earliest_so_far(&mut self, earliest: Place, report: impl FnOnce(&mut Self)) {
+        let faultless = self.faultless.clone();
+        self.when(faultless.clone(), |this| {
+            this.assign(&faultless, faultless.like(false));
+            let own = this.name(index(u32::MAX as usize) - this.point.clone());
+            let leading = this.atomically(Atomic::Max, U32, earliest, own.clone(), index(0));
+            this.when(own.compare(Compare::Ge, leading), report);
         });
     }
 }
@@ -117,12 +139,12 @@ impl<'a> Record<'a> {
         let next = || {
             let &[kernel, site, ..] = words else { return None };
             let site = sites(kernel)?.get(site as usize)?;
-            let (header, values) = words.split_off(..site.words())?.split_at(HEADER_WORDS);
+            let (header, values) = words.split_off(..site.words())?.split_at(RECORD_HEADER_WORDS);
             Some(Record {
                 kernel,
                 site,
                 position: &header[2..][..GRID_RANK],
-                element: header[HEADER_WORDS - 1],
+                element: header[RECORD_HEADER_WORDS - 1],
                 values,
             })
         };

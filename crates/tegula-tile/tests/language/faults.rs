@@ -48,6 +48,29 @@ fn the_first_block_to_fail_an_assertion_is_reported() {
 }
 
 #[test]
+fn a_flood_of_later_faults_does_not_hide_the_first() {
+    #[kernel]
+    fn late_start(rounds: i32) {
+        let [i] = tile::position();
+        let mut noise = 1_u32;
+        for _ in 0..(if i == 0 { rounds } else { 0 }) {
+            noise = noise * 1_664_525 + 1_013_904_223;
+        }
+        assert!(i < 0, "point {i} failed with {noise}"); // points
+    }
+
+    #[kernel]
+    fn many_elements() {
+        tile::for_each(32_768, |[i]| {
+            assert!(i < 255, "element {i} failed"); // elements
+        });
+    }
+
+    assert_says(&late_start(60_000).error(&[20_000]), "point 0 failed", "points");
+    assert_says(&many_elements().error(&[3]), "element 255 failed", "elements");
+}
+
+#[test]
 fn a_tile_too_large_is_refused_before_anything_runs() {
     #[kernel]
     fn run<const N: usize>(out: &mut Array<f32, 1>) {
