@@ -9,6 +9,7 @@ mod int8;
 mod matmul;
 mod movement;
 mod operands;
+mod packing;
 mod passes;
 mod random;
 mod reduce;
@@ -21,7 +22,7 @@ use std::sync::OnceLock;
 
 use tegula_core::{DType, Layout, Result, TensorType, bail};
 use tegula_device::Array;
-use tegula_graph::op::{Custom, Packing};
+use tegula_graph::op::Custom;
 use tegula_graph::{Backend, BlockRecords, Op};
 use tegula_simd::{Cpu, Isa, ThreadPool};
 
@@ -79,7 +80,7 @@ impl Backend for CpuBackend {
             Op::Pad(padding) => movement::pad(cpu, inputs[0], inputs[1], padding, sizes),
             Op::Gather(axis) => indexing::gather(cpu, inputs[0], *axis, inputs[1], sizes),
             Op::GatherElements(axis) => indexing::gather_elements(cpu, inputs[0], *axis, inputs[1]),
-            Op::Pack(packing) => pack(cpu, packing, inputs, sizes),
+            Op::Pack(how) => packing::pack(cpu, how, inputs, sizes),
             _ if sizes.contains(&0) => Array::empty(dtype, sizes),
             Op::Reduce(reduction, _) if inputs[0].numel() == 0 => {
                 movement::full(cpu, reduction.of_nothing(dtype), dtype, sizes)
@@ -127,18 +128,6 @@ impl Backend for CpuBackend {
     fn copy(&self, x: &Array) -> Result<Array> {
         movement::copy(self.cpu(), x, Layout::contiguous(x.sizes()))
     }
-}
-
-fn pack(cpu: Cpu, packing: &Packing, inputs: &[&Array], sizes: &[usize]) -> Result<Array> {
-    let packed = match packing {
-        Packing::MatMul => weights::pack(cpu, inputs[0]),
-        Packing::Quantize(blocks) => weights::quantize(cpu, blocks, inputs[0]),
-        Packing::Codes(blocks, _) => weights::pack_codes(cpu, blocks, inputs, sizes),
-        Packing::MatMulInteger => int8::pack(cpu, inputs[0]),
-        Packing::Conv(conv) => conv::pack(cpu, conv, inputs[0]),
-    };
-    inputs.iter().for_each(|original| original.evict());
-    packed
 }
 
 /// The type in which a kernel computes on `dtype`. Integers wrap alike at every width.

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use tegula_core::{Error, Result, error};
 
 use crate::arena::Arena;
+pub use crate::mapping::PAGE;
 use crate::mapping::Span;
 
 /// Up to this size the system allocator is quicker than our lock, and zeroing takes a few nanoseconds.
@@ -65,7 +66,7 @@ pub(crate) fn bytes_in_use() -> usize {
     IN_USE.load(Relaxed)
 }
 
-pub(crate) fn bytes_cached() -> usize {
+pub fn bytes_cached() -> usize {
     POOL.lock().arena.idle_bytes()
 }
 

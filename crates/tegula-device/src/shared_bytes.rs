@@ -41,6 +41,9 @@ impl SharedBytes {
         if let Source::Mapped(map) = &*self.0
             && map.get(range.clone()).is_some()
         {
+            // A fault maps the pages around it too, up to a huge one. A small range is not worth that much.
+            let margin = range.len().min(crate::mapping::PAGE);
+            let range = range.start.saturating_sub(margin)..map.len().min(range.end + margin);
             // SAFETY: the map is shared and read-only, so the same bytes come back from the file on the next read.
             let _ = unsafe { map.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, range.start, range.len()) };
         }

@@ -1,0 +1,40 @@
+//! Arranging a model's weights as their kernels read them. It is most of the time that loading takes.
+
+use tegula_core::{DType, Layout, Result};
+use tegula_device::{Array, pool};
+use tegula_graph::op::Packing;
+use tegula_simd::Cpu;
+
+use crate::operands::compute;
+use crate::{conv, int8, weights};
+
+/// No pages are cleared ahead for smaller weights, so that a small model stays small.
+const LEAST_BYTES: usize = 128 << 10;
+const MOST_PAGES_AHEAD: usize = 16;
+
+pub fn pack(cpu: Cpu, packing: &Packing, inputs: &[&Array], sizes: &[usize]) -> Result<Array> {
+    clear_pages_ahead(cpu, inputs[0].numel().saturating_mul(inputs[0].dtype().size()));
+    let packed = match packing {
+        Packing::MatMul => weights::pack(cpu, inputs[0]),
+        Packing::Quantize(blocks) => weights::quantize(cpu, blocks, inputs[0]),
+        Packing::Codes(blocks, _) => weights::pack_codes(cpu, blocks, inputs, sizes),
+        Packing::MatMulInteger => int8::pack(cpu, inputs[0]),
+        Packing::Conv(conv) => conv::pack(cpu, conv, inputs[0]),
+    };
+    inputs.iter().for_each(|original| original.evict());
+    packed
+}
+
+/// Threads that write to one new huge page all wait for the system to clear it. So when the pool is about to need one,
+/// each thread first touches pages of its own, which the pool then keeps for the weights to come.
+fn clear_pages_ahead(cpu: Cpu, needed: usize) {
+    let ahead = (2 * cpu.pool.threads()).min(MOST_PAGES_AHEAD) * pool::PAGE;
+    // In larger weights, the threads work far enough apart.
+    let would_share = cpu.pool.threads() > 1 && (LEAST_BYTES..2 * ahead).contains(&needed);
+    if would_share && needed > pool::bytes_cached() {
+        // A tight limit refuses this, though the weights may still fit.
+        _ = compute(DType::U8, Layout::contiguous(&[needed.next_multiple_of(ahead)]), |bytes: &mut [u8]| {
+            cpu.pool.for_each_chunk(bytes, pool::PAGE, |_, page| page[pool::PAGE - 1] = 0);
+        });
+    }
+}
