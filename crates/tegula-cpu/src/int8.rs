@@ -1,9 +1,10 @@
 //! Products of 8-bit integers, and the quantising that feeds them.
 
+use bytemuck::Pod;
 use tegula_core::{DType, Layout, Result};
 use tegula_device::Array;
-use tegula_graph::op::Epilogue;
-use tegula_simd::{Cpu, Matrix, int8};
+use tegula_graph::op::{Codes, Epilogue};
+use tegula_simd::{Cpu, Encoding, Matrix, int8};
 
 use crate::matmul::{Finish, as_rows, batch_of, each_product, matrix, matrix_at};
 use crate::operands::{Dense, compute};
@@ -27,19 +28,45 @@ fn pack_each(cpu: Cpu, b: &Array) -> Result<Array> {
 }
 
 pub fn matmul(cpu: Cpu, inputs: &[&Array], epilogue: Option<&Epilogue>, sizes: &[usize]) -> Result<Array> {
+    let Some(epilogue) = epilogue else {
+        return products(cpu, inputs, DType::I32, sizes, |product, _, out| int8::matmul(cpu, product, out));
+    };
+    let scales = Dense::row_major(cpu, inputs[4])?;
+    let finish = Finish::new(cpu, epilogue, inputs, &Layout::contiguous(sizes))?;
+    let Some(codes) = &epilogue.codes else {
+        return products(cpu, inputs, DType::F32, sizes, |product, start, out| {
+            int8::matmul_scaled(cpu, product, scales.values(), finish.part(start, out.len()), out)
+        });
+    };
+    let factors = Dense::row_major(cpu, inputs[5])?;
+    products(cpu, inputs, DType::U8, sizes, |product, start, out| {
+        let (epilogue, encoding) = (finish.part(start, out.len()), encoding(codes, factors.values()));
+        int8::matmul_codes(cpu, product, scales.values(), epilogue, encoding, out)
+    })
+}
+
+pub fn encoding<'a>(codes: &Codes, factors: &'a [f32]) -> Encoding<'a> {
+    Encoding {
+        factors,
+        scale: codes.scale.0,
+        zero: codes.zero,
+        lowest: if codes.dtype == DType::I8 { -128 } else { 0 },
+    }
+}
+
+/// Has `multiply` write each matrix of the result, given where in the whole it starts.
+fn products<T: Pod + Send>(
+    cpu: Cpu,
+    inputs: &[&Array],
+    dtype: DType,
+    sizes: &[usize],
+    multiply: impl Fn(&int8::Product, usize, &mut [T]) + Sync,
+) -> Result<Array> {
     let (b, b_zero, layout) = (inputs[1], Dense::row_major(cpu, inputs[3])?, Layout::contiguous(sizes));
     let (a_zero, cols) = (inputs[2].bytes()[inputs[2].layout().offset], sizes[sizes.len() - 1]);
-    let scaling = match epilogue {
-        Some(epilogue) => Some((Dense::row_major(cpu, inputs[4])?, Finish::new(cpu, epilogue, inputs, &layout)?)),
-        None => None,
+    let multiply = |a: Matrix<u8>, packed: &[u8], start, out: &mut [T]| {
+        multiply(&int8::Product { a, a_zero, packed, cols, b_zero: b_zero.values() }, start, out)
     };
-    let multiply = |a: Matrix<u8>, packed: &[u8], start, out: &mut [i32]| {
-        let product = int8::Product { a, a_zero, packed, cols, b_zero: b_zero.values() };
-        let Some((scales, finish)) = &scaling else { return int8::matmul(cpu, &product, out) };
-        let epilogue = finish.part(start, out.len());
-        int8::matmul_scaled(cpu, &product, scales.values(), epilogue, bytemuck::cast_slice_mut(out));
-    };
-    let dtype = if scaling.is_some() { DType::F32 } else { DType::I32 };
     if b.sizes().len() == 2 {
         let (a, b) = (as_rows(cpu, inputs[0])?, if b.is_packed() { b } else { &pack(cpu, b)? });
         return compute(dtype, layout, |out| multiply(matrix(&a), b.bytes(), 0, out));

@@ -22,7 +22,7 @@ use std::sync::OnceLock;
 
 use tegula_core::{DType, Layout, Result, TensorType, bail};
 use tegula_device::Array;
-use tegula_graph::op::Custom;
+use tegula_graph::op::{Custom, Epilogue};
 use tegula_graph::{Backend, BlockRecords, Op};
 use tegula_simd::{Cpu, Isa, ThreadPool};
 
@@ -142,7 +142,7 @@ fn working_type(dtype: DType) -> DType {
 /// Runs an op that has a result to compute, on aligned inputs of the working type.
 fn arithmetic(cpu: Cpu, op: &Op, inputs: &[&Array], dtype: DType, sizes: &[usize]) -> Result<Array> {
     let wanted = |x: &Array| match op {
-        Op::MatMulInteger(_) => x.dtype(),
+        Op::MatMulInteger(_) | Op::Conv(_, Epilogue { codes: Some(_), .. }) => x.dtype(),
         _ if x.is_packed() => x.dtype(),
         _ => working_type(x.dtype()),
     };

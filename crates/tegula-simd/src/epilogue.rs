@@ -44,6 +44,11 @@ impl<'a> Epilogue<'a> {
         }
     }
 
+    /// Whether it is at most a bias and a clamp.
+    pub(crate) fn fits_registers(&self) -> bool {
+        self.residual.is_none() && !self.activation.is_separate()
+    }
+
     /// Panics unless there is a bias and a residual for all of `out`, if there are any.
     #[inline]
     pub(crate) fn check(&self, out: &Window) {

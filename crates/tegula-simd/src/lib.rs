@@ -5,6 +5,7 @@
 
 pub mod attention;
 mod cache;
+mod codes;
 pub mod conv;
 mod epilogue;
 mod gemm;
@@ -22,6 +23,7 @@ mod vector;
 mod window;
 
 pub use cache::fill_past_caches;
+pub use codes::{Codes, Encoding};
 pub use epilogue::{Activation, Epilogue};
 pub use isa::Isa;
 pub use matrix::Matrix;

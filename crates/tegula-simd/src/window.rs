@@ -7,17 +7,17 @@ use std::ops::Range;
 use crate::matrix::spans;
 
 /// Rows that lie `stride` apart, and do not overlap.
-pub(crate) struct Window<'a> {
-    start: *mut f32,
+pub(crate) struct Window<'a, T = f32> {
+    start: *mut T,
     rows: usize,
     cols: usize,
     stride: usize,
-    borrow: PhantomData<&'a mut [f32]>,
+    borrow: PhantomData<&'a mut [T]>,
 }
 
-impl<'a> Window<'a> {
+impl<'a, T> Window<'a, T> {
     #[inline]
-    pub fn new(data: &'a mut [f32], rows: usize, cols: usize, stride: usize) -> Self {
+    pub fn new(data: &'a mut [T], rows: usize, cols: usize, stride: usize) -> Self {
         // SAFETY: we hold all of `data`.
         unsafe { Output::new(data).window(0, rows, cols, stride) }
     }
@@ -25,12 +25,12 @@ impl<'a> Window<'a> {
     /// # Safety
     /// The rows must be part of a window that is not otherwise used while the result lives.
     #[inline]
-    pub unsafe fn from_raw(start: *mut f32, rows: usize, cols: usize, stride: usize) -> Self {
+    pub unsafe fn from_raw(start: *mut T, rows: usize, cols: usize, stride: usize) -> Self {
         Window { start, rows, cols, stride, borrow: PhantomData }
     }
 
     #[inline]
-    pub fn row_major(data: &'a mut [f32], rows: usize, cols: usize) -> Self {
+    pub fn row_major(data: &'a mut [T], rows: usize, cols: usize) -> Self {
         Window::new(data, rows, cols, cols)
     }
 
@@ -50,19 +50,19 @@ impl<'a> Window<'a> {
     }
 
     #[inline]
-    pub fn as_mut_ptr(&mut self) -> *mut f32 {
+    pub fn as_mut_ptr(&mut self) -> *mut T {
         self.start
     }
 
     #[inline(always)]
-    pub fn row(&mut self, row: usize) -> &mut [f32] {
+    pub fn row(&mut self, row: usize) -> &mut [T] {
         assert!(row < self.rows);
         // SAFETY: the row is one of ours, which were checked to lie in the output.
         unsafe { std::slice::from_raw_parts_mut(self.start.wrapping_add(row * self.stride), self.cols) }
     }
 
     #[inline(always)]
-    pub fn part(&mut self, rows: Range<usize>, cols: Range<usize>) -> Window<'_> {
+    pub fn part(&mut self, rows: Range<usize>, cols: Range<usize>) -> Window<'_, T> {
         assert!(rows.end <= self.rows && cols.end <= self.cols);
         let start = self.start.wrapping_add(rows.start * self.stride + cols.start);
         Window { start, rows: rows.len(), cols: cols.len(), stride: self.stride, borrow: PhantomData }
@@ -78,23 +78,23 @@ impl<'a> Window<'a> {
 
 /// An output that tasks share, each taking windows of its own.
 #[derive(Clone, Copy)]
-pub(crate) struct Output<'a> {
-    start: *mut f32,
+pub(crate) struct Output<'a, T = f32> {
+    start: *mut T,
     len: usize,
-    borrow: PhantomData<&'a mut [f32]>,
+    borrow: PhantomData<&'a mut [T]>,
 }
 
 // SAFETY: it gives access only through `window`, whose callers keep to parts that no other thread touches.
-unsafe impl Sync for Output<'_> {}
+unsafe impl<T: Send> Sync for Output<'_, T> {}
 
-impl<'a> Output<'a> {
+impl<'a, T> Output<'a, T> {
     #[inline]
-    pub fn new(data: &'a mut [f32]) -> Self {
+    pub fn new(data: &'a mut [T]) -> Self {
         Output { start: data.as_mut_ptr(), len: data.len(), borrow: PhantomData }
     }
 
     /// For prefetching.
-    pub fn as_ptr(self) -> *const f32 {
+    pub fn as_ptr(self) -> *const T {
         self.start
     }
 
@@ -103,7 +103,7 @@ impl<'a> Output<'a> {
     /// # Safety
     /// No other window that overlaps this one may live as long as it does.
     #[inline]
-    pub unsafe fn window(self, offset: usize, rows: usize, cols: usize, stride: usize) -> Window<'a> {
+    pub unsafe fn window(self, offset: usize, rows: usize, cols: usize, stride: usize) -> Window<'a, T> {
         let fits = spans(rows, cols, stride, 1, self.len.saturating_sub(offset)) && (cols <= stride || rows <= 1);
         assert!(fits, "{rows} rows of {cols} at {offset} overrun an output of {}", self.len);
         Window { start: self.start.wrapping_add(offset), rows, cols, stride, borrow: PhantomData }

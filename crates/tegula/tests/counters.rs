@@ -144,6 +144,20 @@ fn a_run_frees_each_value_after_its_last_use() {
     outcome.unwrap();
 }
 
+#[test]
+fn attention_never_holds_its_scores() {
+    let _turn = turn();
+    let specs = [TensorSpec::new("x", DType::F32, shape![1, 2, "len", 8])];
+    let attend = |x: &[Tensor]| Ok(vec![x[0].matmul(&x[0].transpose(2, 3)?)?.softmax(-1)?.matmul(&x[0])?]);
+    let model = trace(&specs, attend).unwrap().compile(Device::Cpu).unwrap();
+    // The scores would take 32 MiB.
+    let x = ops::ones([1, 2, 2048, 8], DType::F32).unwrap();
+    tegula::set_memory_limit(Device::Cpu, Some(MIB)).unwrap();
+    let outcome = model.run(&[x]);
+    tegula::set_memory_limit(Device::Cpu, None).unwrap();
+    outcome.unwrap();
+}
+
 /// Runs this test again in a child process, where the variables are set.
 #[test]
 fn the_environment_chooses_the_default_device_and_without_poison_empty_writes_nothing() {

@@ -167,6 +167,18 @@ pub struct Epilogue {
     /// Broadcasts to the result.
     pub residual: bool,
     pub activation: Option<Unary>,
+    /// With these, it ends in `u8`, and the first of its inputs is `f32[1 or channels]` factors. Only the CPU has it.
+    pub codes: Option<Codes>,
+}
+
+/// How a layer between 8-bit codes ends: its result times the factors goes through [`Unary::ToCodes`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Codes {
+    /// The scale and the zero point of a convolution's `u8` input, as for [`Unary::FromCodes`].
+    pub input: Option<[Exact<f32>; 2]>,
+    pub scale: Exact<f32>,
+    pub zero: i16,
+    pub dtype: DType,
 }
 
 impl Epilogue {

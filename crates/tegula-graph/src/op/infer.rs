@@ -118,7 +118,8 @@ impl Op {
             }
             (Op::Conv(conv, epilogue), [x, weights, ..]) => {
                 let shape = conv.0.result_shape(&x.shape, &weights.shape, &conv.1)?;
-                finished(TensorType::new(same_dtype(x, weights)?, shape), 1, epilogue, inputs)?
+                let dtype = if epilogue.codes.is_some() { weights.dtype } else { same_dtype(x, weights)? };
+                finished(TensorType::new(dtype, shape), 1, epilogue, inputs)?
             }
             (Op::Pool(pool), [x]) => {
                 let kernel = Shape::from(&pool.0.kernel[..]);
@@ -286,7 +287,7 @@ fn finished(product: TensorType, channels: i64, epilogue: &Epilogue, inputs: &[T
             product.shape
         );
     }
-    Ok(product)
+    Ok(if epilogue.codes.is_some() { TensorType { dtype: DType::U8, ..product } } else { product })
 }
 
 impl Window {

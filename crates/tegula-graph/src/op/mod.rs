@@ -9,7 +9,8 @@ mod view;
 use std::sync::Arc;
 
 pub use attributes::{
-    Attention, Blocks, Constant, Conv, Distribution, Epilogue, Exact, Norm, Packing, Padding, Pool, Reduction, Window,
+    Attention, Blocks, Codes, Constant, Conv, Distribution, Epilogue, Exact, Norm, Packing, Padding, Pool, Reduction,
+    Window,
 };
 pub use custom::{Custom, CustomOp};
 pub use elementwise::{Binary, Instruction, Unary};

@@ -21,18 +21,18 @@ pub const EPILOGUES: Pass = &[
 ];
 
 /// A product in `f32` that nothing else uses, taken apart so that it can be put together with more.
-struct Product {
+pub(super) struct Product {
     id: NodeId,
     /// The inputs before the epilogue's.
-    operands: SmallVec<[NodeId; 8]>,
+    pub operands: SmallVec<[NodeId; 8]>,
     bias: Option<NodeId>,
-    residual: Option<NodeId>,
-    epilogue: Epilogue,
-    channel_axis: usize,
+    pub residual: Option<NodeId>,
+    pub epilogue: Epilogue,
+    pub channel_axis: usize,
 }
 
 impl Product {
-    fn of(r: &Rewriter, id: NodeId) -> Option<Product> {
+    pub fn of(r: &Rewriter, id: NodeId) -> Option<Product> {
         let node = Some(&r[id]).filter(|_| r.is_f32(id) && r.is_used_once(id))?;
         let (epilogue, channel_axis) = match node.op {
             Op::MatMul(epilogue) | Op::MatMulInteger(Some(epilogue)) => (epilogue, node.ty.rank() - 1),
@@ -49,7 +49,7 @@ impl Product {
         Product::of(r, id).filter(|product| product.residual.is_none() && product.epilogue.activation.is_none())
     }
 
-    fn rebuild(mut self, r: &mut Rewriter) -> Option<NodeId> {
+    pub fn rebuild(mut self, r: &mut Rewriter) -> Option<NodeId> {
         let mut op = r[self.id].op.clone();
         if let Op::MatMul(epilogue) | Op::MatMulInteger(Some(epilogue)) | Op::Conv(_, epilogue) = &mut op {
             *epilogue = Epilogue { bias: self.bias.is_some(), residual: self.residual.is_some(), ..self.epilogue };
@@ -91,11 +91,7 @@ fn scale_integer_product(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
         let (Op::MatMulInteger(_), Some(1.0)) = (&r[product.id].op, r.number(*product.operands.last()?)) else {
             return None;
         };
-        *product.operands.last_mut()? = if r[scales].ty.shape.numel() == 1 {
-            r.add(Op::Reshape([1].into()), &[scales])
-        } else {
-            r.vector_along(scales, product.id, product.channel_axis)
-        }?;
+        *product.operands.last_mut()? = r.one_or_vector_along(scales, product.id, product.channel_axis)?;
         product.rebuild(r)
     })
 }

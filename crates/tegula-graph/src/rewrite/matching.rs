@@ -62,6 +62,15 @@ impl Rewriter {
         }
     }
 
+    /// As [`Self::vector_along`], or `[1]` for a single value.
+    pub fn one_or_vector_along(&mut self, id: NodeId, whole: NodeId, axis: usize) -> Option<NodeId> {
+        if self[id].ty.shape.numel() == 1 {
+            self.add(Op::Reshape([1].into()), &[id])
+        } else {
+            self.vector_along(id, whole, axis)
+        }
+    }
+
     pub fn f32_constant(&mut self, value: f64) -> NodeId {
         self.constant(Array::scalar(value.into(), DType::F32))
     }

@@ -6,6 +6,7 @@
 
 mod activations;
 mod attention;
+mod coded_layers;
 mod codes;
 mod elementwise;
 mod epilogue;
@@ -18,6 +19,7 @@ use std::ops::Index;
 
 pub use activations::ACTIVATIONS;
 pub use attention::ATTENTION;
+pub use coded_layers::CODED_LAYERS;
 pub use codes::CODES;
 pub use elementwise::ELEMENTWISE;
 pub use epilogue::EPILOGUES;

@@ -64,7 +64,7 @@ pub(crate) fn run(cpu: Cpu, geometry: Geometry, x: &[f32], combine: Combine, epi
 
 /// The part of an epilogue that [`Ends`] can take, and any rest.
 fn split(epilogue: Epilogue) -> (Epilogue, Option<Epilogue>) {
-    if epilogue.residual.is_none() && !epilogue.activation.is_separate() {
+    if epilogue.fits_registers() {
         return (epilogue, None);
     }
     (Epilogue { bias: epilogue.bias, ..Epilogue::default() }, Some(Epilogue { bias: None, ..epilogue }))

@@ -5,6 +5,7 @@
 //! is an ordinary one for each phase of its stride, so no zeros are multiplied and no output is written twice.
 
 pub(crate) mod channelwise;
+mod coded;
 mod dense;
 mod packing;
 pub(crate) mod sweep;
@@ -13,7 +14,8 @@ mod winograd;
 use self::channelwise::Combine;
 use self::sweep::Geometry;
 use crate::gemm::{self, Packed};
-use crate::{Cpu, Epilogue, Isa, Matrix};
+use crate::vector::MAX_LANES;
+use crate::{Codes, Cpu, Encoding, Epilogue, Isa, Matrix};
 
 /// What is known of a convolution before the size of its input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,6 +91,28 @@ pub fn conv(
     let plan = winograd::Plan::choose(cpu.isa.lanes(), filter, extents);
     if !plan.is_some_and(|plan| plan.run(cpu, filter, extents, x, packed, epilogue, out)) {
         sweep_filter(cpu, geometry, x, packed, epilogue, out);
+    }
+}
+
+/// As [`conv`] from codes to codes, for a depthwise filter of two dimensions and at least 16 channels. The epilogue is at
+/// most a bias and a clamp.
+#[expect(clippy::too_many_arguments)]
+pub fn conv_codes(
+    cpu: Cpu,
+    filter: &Filter,
+    extents: &Extents,
+    x: Codes,
+    packed: &[f32],
+    epilogue: Epilogue,
+    encoding: Encoding,
+    out: &mut [u8],
+) {
+    assert!(
+        filter.is_depthwise() && filter.taps() > 0 && [filter.kernel[0], extents.input[0], extents.output[0]] == [1; 3]
+    );
+    assert!(filter.groups >= MAX_LANES && epilogue.fits_registers());
+    if (Geometry { filter, extents, transposed: false }).has_output(x.data, out) {
+        coded::Layer { filter, extents, x, weights: packed, epilogue, encoding }.run(cpu, out);
     }
 }
 

@@ -72,7 +72,7 @@ pub(super) fn taps_before(kernel: [usize; 3], [d, h, w]: [Taps; 3]) -> usize {
 
 impl<'a> Geometry<'a> {
     /// Panics if the slices do not suit the shapes.
-    pub fn has_output(&self, x: &[f32], out: &[f32]) -> bool {
+    pub fn has_output<T>(&self, x: &[T], out: &[T]) -> bool {
         let Geometry { filter, extents, .. } = self;
         let len =
             |size: [usize; 3], channels| size.into_iter().chain([channels]).fold(extents.batch, usize::saturating_mul);

@@ -18,7 +18,7 @@ const OWN_ROWS: usize = 48;
 /// The most columns in a task.
 const TASK_COLS: usize = 256;
 
-type Task<'a> = dyn Fn(Range<usize>, Range<usize>, Epilogue, Window) + Sync + 'a;
+type Task<'a, T> = dyn Fn(Range<usize>, Range<usize>, Epilogue, Window<T>) + Sync + 'a;
 
 /// The extents of a product, or of each of several like it.
 #[derive(Clone, Copy)]
@@ -84,7 +84,7 @@ impl Grid {
 
     /// As [`run`](Self::run) for a single product, but also hands each task its part of the epilogue and output.
     #[allow(unsafe_code)]
-    pub fn run_over(&self, cpu: Cpu, epilogue: Epilogue, out: &mut [f32], f: &Task) {
+    pub fn run_over<T: Copy + Send>(&self, cpu: Cpu, epilogue: Epilogue, out: &mut [T], f: &Task<T>) {
         assert!(self.count == 1 && out.len() == self.rows * self.cols, "the output has the wrong length");
         let out = Output::new(out);
         self.run(cpu, &|_, rows, cols| {

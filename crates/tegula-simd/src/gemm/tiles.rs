@@ -66,6 +66,7 @@ pub(crate) struct Correction<'a> {
 }
 
 /// The operands of a product of some rows with one panel.
+#[derive(Clone, Copy)]
 pub(crate) struct Operands<'a> {
     pub a: Rows<'a>,
     pub b: &'a [u8],

@@ -14,8 +14,9 @@ use crate::gemm::grid::{Grid, Shape};
 use crate::gemm::micro::{Finish, Rows};
 use crate::gemm::tiles::{self, Correction, MAX_PANEL, Operands, TILE_ROWS};
 use crate::matrix::blocks;
+use crate::vector::{Vector, vectorized};
 use crate::window::Window;
-use crate::{Cpu, Epilogue, Isa, Matrix, scratch};
+use crate::{Cpu, Encoding, Epilogue, Isa, Matrix, scratch};
 
 /// The rows of a task take at most about this many words: 3/8 of a 1 MiB second-level cache.
 const BLOCK_WORDS: usize = 96 << 10;
@@ -52,7 +53,39 @@ pub fn matmul_scaled(cpu: Cpu, product: &Product, scale: &[f32], epilogue: Epilo
     run(cpu, product, Some(scale), epilogue, out);
 }
 
+/// As [`matmul_scaled`], but writes codes. The epilogue has no residual.
+pub fn matmul_codes(
+    cpu: Cpu,
+    product: &Product,
+    scale: &[f32],
+    epilogue: Epilogue,
+    encoding: Encoding,
+    out: &mut [u8],
+) {
+    assert!(epilogue.residual.is_none());
+    for_each_panel(cpu, product, Some(scale), epilogue, out, &|first_col, multiply, out| {
+        scratch::with([out.rows() * MAX_PANEL], |[floats]| {
+            multiply(Window::new(floats, out.rows(), out.cols(), MAX_PANEL));
+            vectorized!(cpu.isa, V => encoding.encode_panel::<V>(floats, first_col, out));
+        });
+    });
+}
+
 fn run(cpu: Cpu, product: &Product, scale: Option<&[f32]>, epilogue: Epilogue, out: &mut [f32]) {
+    for_each_panel(cpu, product, scale, epilogue, out, &|_, multiply, out| multiply(out));
+}
+
+/// Is given a panel's first column, a function that writes its product, and its part of the output.
+type PanelTask<'a, T> = dyn Fn(usize, &dyn Fn(Window), Window<T>) + Sync + 'a;
+
+fn for_each_panel<T: Copy + Send>(
+    cpu: Cpu,
+    product: &Product,
+    scale: Option<&[f32]>,
+    epilogue: Epilogue,
+    out: &mut [T],
+    task: &PanelTask<T>,
+) {
     let Product { a, cols, .. } = *product;
     assert_eq!(out.len(), a.rows * cols, "the output has the wrong length");
     if out.is_empty() {
@@ -94,7 +127,7 @@ fn run(cpu: Cpu, product: &Product, scale: Option<&[f32]>, epilogue: Epilogue, o
                     finish: Finish { accumulate: false, epilogue: epilogue.at(within.start, within.start) },
                     upcoming: &upcoming[..upcoming.len().min(layout.len(layout.width))],
                 };
-                multiply(operands, out.part(0..a.rows, within));
+                task(panel_cols.start, &|out| multiply(operands, out), out.part(0..a.rows, within));
             }
         });
     });

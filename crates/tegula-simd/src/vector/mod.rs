@@ -190,6 +190,26 @@ pub(crate) trait Vector:
         to.copy_from_slice(&lanes[..to.len()]);
     }
 
+    /// The first `LANES` bytes, as integers.
+    #[inline(always)]
+    fn widen_bytes(from: &[u8]) -> Self {
+        let mut lanes = [0.0; MAX_LANES];
+        for (lane, &byte) in lanes.iter_mut().zip(&from[..Self::LANES]) {
+            *lane = f32::from_bits(byte.into());
+        }
+        Self::load(&lanes)
+    }
+
+    /// Stores the lowest byte of each lane's bits.
+    #[inline(always)]
+    fn store_low_bytes(self, to: &mut [u8]) {
+        let mut lanes = [0.0; MAX_LANES];
+        self.store(&mut lanes);
+        for (byte, lane) in to[..Self::LANES].iter_mut().zip(lanes) {
+            *byte = lane.to_bits() as u8;
+        }
+    }
+
     #[inline(always)]
     fn zero() -> Self {
         Self::splat(0.0)

@@ -1,6 +1,7 @@
 //! Every kernel against a plain reference. One binary, since linking costs more than running.
 
 mod attention;
+mod codes;
 mod conv;
 mod int8;
 mod math;

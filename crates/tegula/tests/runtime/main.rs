@@ -1,5 +1,6 @@
 //! The public API, as a user calls it. It runs on the default device, which `TEGULA_DEVICE` chooses.
 
+mod coded_layers;
 mod contract;
 mod fusion;
 mod kernels;

@@ -1,0 +1,91 @@
+//! How a layer reads and writes 8-bit codes, so that its floats never reach memory.
+
+use crate::gemm::tiles::{MAX_PANEL, MAX_VECTORS};
+use crate::math::ROUNDER;
+use crate::vector::functions::vectors;
+use crate::vector::{MAX_LANES, Vector};
+use crate::window::Window;
+
+/// Bytes that stand for `(code - zero) * scale`.
+#[derive(Clone, Copy, Debug)]
+pub struct Codes<'a> {
+    pub data: &'a [u8],
+    pub scale: f32,
+    pub zero: f32,
+}
+
+impl Codes<'_> {
+    /// The values of the first codes.
+    #[inline(always)]
+    pub(crate) fn decode<V: Vector>(self, codes: &[u8]) -> V {
+        (V::widen_bytes(codes).int_to_float() - V::splat(self.zero)) * V::splat(self.scale)
+    }
+}
+
+/// `round(y * factor / scale) + zero`, with ties to even and NaN as 0. That is saturated to the 256 values from
+/// `lowest`, and counted from there.
+#[derive(Clone, Copy, Debug)]
+pub struct Encoding<'a> {
+    /// One, or one for each column.
+    pub factors: &'a [f32],
+    pub scale: f32,
+    pub zero: i16,
+    pub lowest: i16,
+}
+
+impl Encoding<'_> {
+    /// Those of the columns from `col` on.
+    #[inline(always)]
+    pub(crate) fn factors_at<V: Vector>(&self, col: usize) -> V {
+        if let &[factor] = self.factors { V::splat(factor) } else { V::load_or(&self.factors[col..], 0.0) }
+    }
+
+    /// Encodes rows of up to a panel's columns, from `first_col` on. Those of `floats` are [`MAX_PANEL`] apart.
+    #[inline(always)]
+    pub(crate) fn encode_panel<V: Vector>(&self, floats: &[f32], first_col: usize, mut out: Window<u8>) {
+        let (encoder, cols) = (self.in_registers::<V>(), out.cols());
+        let factors = vectors!(i < MAX_VECTORS => self.factors_at(first_col + cols.min(i * V::LANES)));
+        let (whole, mut last) = (cols / V::LANES, [0; MAX_LANES]);
+        for (row, floats) in floats.as_chunks::<MAX_PANEL>().0.iter().enumerate() {
+            let out = out.row(row);
+            for (i, &factors) in factors.iter().enumerate().take(whole) {
+                encoder.store(V::load(&floats[i * V::LANES..]), factors, &mut out[i * V::LANES..]);
+            }
+            if whole * V::LANES < cols {
+                encoder.store(V::load(&floats[whole * V::LANES..]), factors[whole], &mut last);
+                out[whole * V::LANES..].copy_from_slice(&last[..cols % V::LANES]);
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn in_registers<V: Vector>(&self) -> Encoder<V> {
+        let (zero, lowest) = (f32::from(self.zero), f32::from(self.lowest));
+        Encoder {
+            scale: (self.scale != 1.0).then_some(V::splat(self.scale)),
+            limits: [V::splat(lowest - zero), V::splat(lowest + 255.0 - zero)],
+            for_nan: V::splat(-zero),
+            offset: V::splat_int(i32::from(self.zero) - i32::from(self.lowest)),
+        }
+    }
+}
+
+/// An [`Encoding`] but for its factors.
+#[derive(Clone, Copy)]
+pub(crate) struct Encoder<V> {
+    scale: Option<V>,
+    limits: [V; 2],
+    for_nan: V,
+    offset: V,
+}
+
+impl<V: Vector> Encoder<V> {
+    /// Writes a code for each lane.
+    #[inline(always)]
+    pub fn store(&self, y: V, factors: V, out: &mut [u8]) {
+        let steps = if let Some(scale) = self.scale { y * factors / scale } else { y * factors };
+        let steps = steps.at_least(self.limits[0]).at_most(self.limits[1]);
+        let steps = steps.if_below(V::splat(f32::INFINITY), steps, self.for_nan);
+        (steps + V::splat(ROUNDER)).int_add(self.offset).store_low_bytes(out);
+    }
+}
