@@ -94,7 +94,7 @@ impl<'a, T> Output<'a, T> {
     }
 
     /// For prefetching.
-    pub fn as_ptr(self) -> *const T {
+    pub fn as_ptr(&self) -> *const T {
         self.start
     }
 
