@@ -29,6 +29,12 @@ def in_child(action):
             print(error, flush=True)
         os._exit(0)
     assert os.waitpid(child, 0)[1] == 0
+
+def start_endless():
+    until = time.process_time() + 0.3
+    threading.Thread(target=endless.run, args=(None, one), daemon=True).start()
+    while time.process_time() < until:
+        time.sleep(0.05)
 """
 
 
@@ -87,7 +93,7 @@ in_child(square)
 @pytest.mark.parametrize(
     "start",
     [
-        "threading.Thread(target=endless.run, args=(None, one), daemon=True).start(); time.sleep(0.5); x = 1",
+        "start_endless(); x = 1",
         "x = tegula.ones(2, device=tegula.Stream())",
     ],
 )

@@ -62,9 +62,14 @@ fn a_loop_ends_on_its_condition() {
 fn an_endless_loop_stops_at_the_deadline() {
     let endless = node("y = Loop(, , x)").with("body", graph(&["i", "go", "v"], [], &["go", "v"]));
     let model = graph(&["x: float[]"], [endless], &["y"]).load().unwrap();
-    let options = RunOptions::default().deadline(Instant::now() + Duration::from_millis(20));
-    let error = assert_refused(model.run_with(&[scalar(0.0_f32)], &options), &["node \"y\" (Loop)"]);
-    assert_eq!(error.status(), Status::Interrupted);
+    let stops_in_the_loop = |milliseconds| {
+        let options = RunOptions::default().deadline(Instant::now() + Duration::from_millis(milliseconds));
+        let error = assert_refused(model.run_with(&[scalar(0.0_f32)], &options), &["deadline"]);
+        assert_eq!(error.status(), Status::Interrupted);
+        error.to_string().contains("node \"y\" (Loop)")
+    };
+    // On a busy machine, a near deadline may pass before the loop begins.
+    assert!([20, 500, 20_000].into_iter().any(stops_in_the_loop));
 }
 
 #[test]

@@ -163,8 +163,7 @@ fn damage(rng: &mut Rng, bytes: &mut Vec<u8>) {
     }
 }
 
-fn load_and_run(model: Vec<u8>, inputs: &[TensorProto]) -> Result<Vec<Value>> {
-    let options = RunOptions::default().deadline(Instant::now() + Duration::from_millis(200));
+fn load_and_run(model: Vec<u8>, inputs: &[TensorProto], options: RunOptions) -> Result<Vec<Value>> {
     let model = Model::from_bytes(model, &LoadOptions::default().interrupted_by(options.clone()))?;
     let inputs = inputs.iter().map(|input| Value::from_protobuf(input.encode_to_vec(), &ValueType::Unknown));
     let outputs = model.run_with(&inputs.collect::<Result<Vec<_>>>()?, &options)?;
@@ -189,7 +188,8 @@ fn fuzz(cases: &[Case], seeds: std::ops::Range<u64>) {
         (0..if damage_bytes { rng.u8(1..3) } else { 0 }).for_each(|_| damage(rng, &mut bytes));
         // After an abort or a hang, the last line printed is the culprit.
         println!("seed {seed}: {}", case.model.graph.as_ref().map_or("", |main| &main.name));
-        match catch_unwind(AssertUnwindSafe(|| load_and_run(bytes, &case.inputs))) {
+        let options = RunOptions::default().deadline(Instant::now() + Duration::from_millis(200));
+        match catch_unwind(AssertUnwindSafe(|| load_and_run(bytes, &case.inputs, options))) {
             Ok(outcome) => ran += u64::from(outcome.is_ok()),
             Err(_) => panicked.push(seed),
         }
@@ -202,7 +202,9 @@ fn fuzz(cases: &[Case], seeds: std::ops::Range<u64>) {
 fn mutants_are_refused_or_run() {
     alone(|| {
         let cases = built_in_cases();
-        cases.iter().for_each(|case| _ = load_and_run(case.model.encode_to_vec(), &case.inputs).unwrap());
+        for case in &cases {
+            load_and_run(case.model.encode_to_vec(), &case.inputs, RunOptions::default()).unwrap();
+        }
         fuzz(&cases, 0..4000);
     });
 }
