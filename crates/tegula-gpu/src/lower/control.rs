@@ -46,7 +46,7 @@ impl Lowering<'_> {
         self.position[0] = self.name(point + word(FIRST));
         let body = &self.program.body;
         if can_fail(body) {
-            self.faultless = self.variable(Expr::constant(Bool, true));
+            self.least_failed = self.variable(self.least_failed.clone());
         }
         if tiled { self.region(body) } else { _ = self.apply(body, &index(0), vec![]) }
     }

@@ -114,8 +114,8 @@ struct Lowering<'a> {
     /// The point of the grid, counted within the dispatch.
     point: Expr,
     position: Vec<Expr>,
-    /// A variable, if the kernel can fail: whether this lane has yet to.
-    faultless: Expr,
+    /// A variable, if the kernel can fail: the least element at which this lane has failed.
+    least_failed: Expr,
     /// The element that this lane is working on, or `None` in code that all lanes run alike.
     element: Option<Expr>,
     frames: Vec<control::Frame>,
@@ -154,7 +154,7 @@ pub fn lower(program: &Program, schedule: Schedule, target: &Target, variant: &V
         values: vec![Value::Undefined; program.registers.len()],
         point: code::index(0),
         position: vec![],
-        faultless: Expr::constant(DType::Bool, true),
+        least_failed: Expr::constant(DType::U32, u32::MAX),
         element: None,
         frames: vec![],
         out: vec![],

@@ -113,11 +113,11 @@ impl Lowering<'_> {
         });
     }
 
-    /// Runs `report` for a lane's first fault, unless an earlier point has failed.
+    /// Runs `report` unless an earlier point has failed, or this lane has at an element that is no later.
     fn if_earliest_so_far(&mut self, earliest: Place, report: impl FnOnce(&mut Self)) {
-        let faultless = self.faultless.clone();
-        self.when(faultless.clone(), |this| {
-            this.assign(&faultless, faultless.like(false));
+        let (element, least_failed) = (self.element.clone().unwrap_or(index(0)), self.least_failed.clone());
+        self.when(element.clone().compare(Compare::Lt, least_failed.clone()), |this| {
+            this.assign(&least_failed, element);
             let own = this.name(index(u32::MAX as usize) - this.point.clone());
             let leading = this.atomically(Atomic::Max, U32, earliest, own.clone(), index(0));
             this.when(own.compare(Compare::Ge, leading), report);

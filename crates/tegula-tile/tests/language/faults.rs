@@ -66,6 +66,20 @@ fn a_flood_of_later_faults_does_not_hide_the_first() {
         });
     }
 
+    /// On tensor cores, a lane meets (8, 0) before (0, 8).
+    #[kernel]
+    fn out_of_order() {
+        let ones = tile::ones::<f16>([64, 64]);
+        let mut sums = tile::zeros::<f32>([64, 64]);
+        sums.add_matmul(ones, ones);
+        let marks = tile::from_fn([64, 64], |[i, j]| if i + j == 8 && i * j == 0 { j } else { -1 });
+        _ = tile::map((sums, marks), |(sum, mark)| {
+            assert!(mark < 0, "column {mark} failed with {sum}"); // fragments
+            sum
+        });
+    }
+
+    assert_says(&out_of_order().error(&[1]), "column 8 failed", "fragments");
     assert_says(&late_start(60_000).error(&[20_000]), "point 0 failed", "points");
     assert_says(&many_elements().error(&[3]), "element 255 failed", "elements");
 }
