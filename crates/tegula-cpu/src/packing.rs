@@ -8,8 +8,6 @@ use tegula_simd::Cpu;
 use crate::operands::compute;
 use crate::{conv, int8, weights};
 
-/// No pages are cleared ahead for smaller weights, so that a small model stays small.
-const LEAST_BYTES: usize = 128 << 10;
 const MOST_PAGES_AHEAD: usize = 16;
 
 pub fn pack(cpu: Cpu, packing: &Packing, inputs: &[&Array], sizes: &[usize]) -> Result<Array> {
@@ -28,9 +26,11 @@ pub fn pack(cpu: Cpu, packing: &Packing, inputs: &[&Array], sizes: &[usize]) -> 
 /// Threads that write to one new huge page all wait for the system to clear it. So when the pool is about to need one,
 /// each thread first touches pages of its own, which the pool then keeps for the weights to come.
 fn clear_pages_ahead(cpu: Cpu, needed: usize) {
-    let ahead = (2 * cpu.pool.threads()).min(MOST_PAGES_AHEAD) * pool::PAGE;
+    // No more than is in use already, so that a small model stays small.
+    let pages = (2 * cpu.pool.threads()).min(MOST_PAGES_AHEAD).min(pool::bytes_in_use() / pool::PAGE);
+    let ahead = pages * pool::PAGE;
     // In larger weights, the threads work far enough apart.
-    let would_share = cpu.pool.threads() > 1 && (LEAST_BYTES..2 * ahead).contains(&needed);
+    let would_share = cpu.pool.threads() > 1 && pages > 1 && needed < 2 * ahead;
     if would_share && needed > pool::bytes_cached() {
         // A tight limit refuses this, though the weights may still fit.
         _ = compute(DType::U8, Layout::contiguous(&[needed.next_multiple_of(ahead)]), |bytes: &mut [u8]| {

@@ -62,7 +62,7 @@ pub fn resume_after_fork() -> bool {
     is_free
 }
 
-pub(crate) fn bytes_in_use() -> usize {
+pub fn bytes_in_use() -> usize {
     IN_USE.load(Relaxed)
 }
 

@@ -2,7 +2,9 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use tegula::{Counters, DType, Device, RunOptions, Status, Stream, Tensor, TensorSpec, ops, shape, trace};
+use tegula::{
+    CompileOptions, Counters, DType, Device, RunOptions, Status, Stream, Tensor, TensorSpec, ops, shape, trace,
+};
 
 const MIB: usize = 1 << 20;
 
@@ -142,6 +144,21 @@ fn a_run_frees_each_value_after_its_last_use() {
     let outcome = model.run(&[x]);
     tegula::set_memory_limit(Device::Cpu, None).unwrap();
     outcome.unwrap();
+}
+
+#[test]
+fn packing_clears_pages_ahead_only_for_a_large_model() {
+    let _turn = turn();
+    let cached_after_compiling = |layers: usize| {
+        tegula::trim(Device::Cpu).unwrap();
+        let weights = Vec::from_iter((0..layers).map(|_| ops::ones([512, 512], DType::F32).unwrap()));
+        let chain = |x: &[Tensor]| Ok(vec![weights.iter().try_fold(x[0].clone(), |x, weights| x.matmul(weights))?]);
+        let graph = trace(&[TensorSpec::new("x", DType::F32, shape!["n", 512])], chain).unwrap();
+        let _model = graph.compile(CompileOptions::new(Device::Cpu).threads(8)).unwrap();
+        Counters::read().pool_bytes_cached
+    };
+    assert_eq!(cached_after_compiling(1), 0);
+    assert!(cached_after_compiling(9) > 0);
 }
 
 #[test]
