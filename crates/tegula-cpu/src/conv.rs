@@ -3,9 +3,9 @@
 
 use tegula_core::{DType, Layout, Result, Sizes};
 use tegula_device::Array;
-use tegula_graph::op::{Codes, Conv, Epilogue, Padding, Pool, Window};
+use tegula_graph::op::{Coding, Conv, Epilogue, Padding, Pool, Window};
 use tegula_simd::conv::{self, Extents, Filter};
-use tegula_simd::{Cpu, pool};
+use tegula_simd::{Codes, Cpu, pool};
 
 use crate::elementwise::cast;
 use crate::int8::encoding;
@@ -84,11 +84,11 @@ pub fn conv(
     let (x, extents) = placed(cpu, inputs[0], padding, conv.transposed.then_some(&conv.window.stride), sizes)?;
     let (x, layout) = (Dense::in_order(cpu, &x, &order)?, Layout::dense(sizes, &order));
     let finish = Finish::new(cpu, epilogue, inputs, &layout)?;
-    if let Some(codes @ Codes { input: Some([scale, zero]), .. }) = &epilogue.codes {
+    if let Some(Coding { input: Some([scale, zero]), output }) = epilogue.coding {
         let (x, factors) =
-            (tegula_simd::Codes { data: x.values(), scale: scale.0, zero: zero.0 }, Dense::row_major(cpu, inputs[2])?);
+            (Codes { data: x.values(), scale: scale.0, zero: zero.0 }, Dense::row_major(cpu, inputs[2])?);
         return compute(DType::U8, layout, |out: &mut [u8]| {
-            let (epilogue, encoding) = (finish.part(0, out.len()), encoding(codes, factors.values()));
+            let (epilogue, encoding) = (finish.part(0, out.len()), encoding(output, factors.values()));
             conv::conv_codes(cpu, &filter, &extents, x, weights.elements(), epilogue, encoding, out);
         });
     }

@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 use tegula_core::{DType, Layout, Result};
 use tegula_device::Array;
-use tegula_graph::op::{Codes, Epilogue};
+use tegula_graph::op::{Epilogue, Quantizer};
 use tegula_simd::{Cpu, Encoding, Matrix, int8};
 
 use crate::matmul::{Finish, as_rows, batch_of, each_product, matrix, matrix_at};
@@ -33,25 +33,20 @@ pub fn matmul(cpu: Cpu, inputs: &[&Array], epilogue: Option<&Epilogue>, sizes: &
     };
     let scales = Dense::row_major(cpu, inputs[4])?;
     let finish = Finish::new(cpu, epilogue, inputs, &Layout::contiguous(sizes))?;
-    let Some(codes) = &epilogue.codes else {
+    let Some(coding) = epilogue.coding else {
         return products(cpu, inputs, DType::F32, sizes, |product, start, out| {
             int8::matmul_scaled(cpu, product, scales.values(), finish.part(start, out.len()), out)
         });
     };
     let factors = Dense::row_major(cpu, inputs[5])?;
     products(cpu, inputs, DType::U8, sizes, |product, start, out| {
-        let (epilogue, encoding) = (finish.part(start, out.len()), encoding(codes, factors.values()));
+        let (epilogue, encoding) = (finish.part(start, out.len()), encoding(coding.output, factors.values()));
         int8::matmul_codes(cpu, product, scales.values(), epilogue, encoding, out)
     })
 }
 
-pub fn encoding<'a>(codes: &Codes, factors: &'a [f32]) -> Encoding<'a> {
-    Encoding {
-        factors,
-        scale: codes.scale.0,
-        zero: codes.zero,
-        lowest: if codes.dtype == DType::I8 { -128 } else { 0 },
-    }
+pub fn encoding(Quantizer { scale, zero, dtype }: Quantizer, factors: &[f32]) -> Encoding<'_> {
+    Encoding { factors, scale: scale.0, zero, lowest: if dtype == DType::I8 { -128 } else { 0 } }
 }
 
 /// Has `multiply` write each matrix of the result, given where in the whole it starts.

@@ -142,7 +142,7 @@ fn working_type(dtype: DType) -> DType {
 /// Runs an op that has a result to compute, on aligned inputs of the working type.
 fn arithmetic(cpu: Cpu, op: &Op, inputs: &[&Array], dtype: DType, sizes: &[usize]) -> Result<Array> {
     let wanted = |x: &Array| match op {
-        Op::MatMulInteger(_) | Op::Conv(_, Epilogue { codes: Some(_), .. }) => x.dtype(),
+        Op::MatMulInteger(_) | Op::Conv(_, Epilogue { coding: Some(_), .. }) => x.dtype(),
         _ if x.is_packed() => x.dtype(),
         _ => working_type(x.dtype()),
     };

@@ -1,9 +1,10 @@
-//! How a layer reads and writes 8-bit codes, so that its floats never reach memory.
+//! Converting between floats and 8-bit codes, in registers.
 
+use crate::Isa;
 use crate::gemm::tiles::{MAX_PANEL, MAX_VECTORS};
 use crate::math::ROUNDER;
 use crate::vector::functions::vectors;
-use crate::vector::{MAX_LANES, Vector};
+use crate::vector::{MAX_LANES, Vector, vectorized};
 use crate::window::Window;
 
 /// Bytes that stand for `(code - zero) * scale`.
@@ -34,6 +35,21 @@ pub struct Encoding<'a> {
 }
 
 impl Encoding<'_> {
+    /// Encodes values that all have the same factor.
+    pub fn encode(&self, isa: Isa, x: &[f32], out: &mut [u8]) {
+        assert!(self.factors.len() == 1 && x.len() == out.len());
+        vectorized!(isa, V => {
+            let (encoder, factor) = (self.in_registers::<V>(), self.factors_at(0));
+            for (x, out) in x.chunks_exact(V::LANES).zip(out.chunks_exact_mut(V::LANES)) {
+                encoder.store(V::load(x), factor, out);
+            }
+            let done = x.len() / V::LANES * V::LANES;
+            if done < x.len() {
+                encoder.store_few(V::load_or(&x[done..], 0.0), factor, &mut out[done..]);
+            }
+        });
+    }
+
     /// Those of the columns from `col` on.
     #[inline(always)]
     pub(crate) fn factors_at<V: Vector>(&self, col: usize) -> V {
@@ -45,15 +61,14 @@ impl Encoding<'_> {
     pub(crate) fn encode_panel<V: Vector>(&self, floats: &[f32], first_col: usize, mut out: Window<u8>) {
         let (encoder, cols) = (self.in_registers::<V>(), out.cols());
         let factors = vectors!(i < MAX_VECTORS => self.factors_at(first_col + cols.min(i * V::LANES)));
-        let (whole, mut last) = (cols / V::LANES, [0; MAX_LANES]);
+        let whole = cols / V::LANES;
         for (row, floats) in floats.as_chunks::<MAX_PANEL>().0.iter().enumerate() {
             let out = out.row(row);
             for (i, &factors) in factors.iter().enumerate().take(whole) {
                 encoder.store(V::load(&floats[i * V::LANES..]), factors, &mut out[i * V::LANES..]);
             }
             if whole * V::LANES < cols {
-                encoder.store(V::load(&floats[whole * V::LANES..]), factors[whole], &mut last);
-                out[whole * V::LANES..].copy_from_slice(&last[..cols % V::LANES]);
+                encoder.store_few(V::load(&floats[whole * V::LANES..]), factors[whole], &mut out[whole * V::LANES..]);
             }
         }
     }
@@ -87,5 +102,13 @@ impl<V: Vector> Encoder<V> {
         let steps = steps.at_least(self.limits[0]).at_most(self.limits[1]);
         let steps = steps.if_below(V::splat(f32::INFINITY), steps, self.for_nan);
         (steps + V::splat(ROUNDER)).int_add(self.offset).store_low_bytes(out);
+    }
+
+    /// As [`store`](Self::store), where `out` is shorter than a vector.
+    #[inline(always)]
+    fn store_few(&self, y: V, factors: V, out: &mut [u8]) {
+        let mut codes = [0; MAX_LANES];
+        self.store(y, factors, &mut codes);
+        out.copy_from_slice(&codes[..out.len()]);
     }
 }

@@ -10,6 +10,7 @@ use tegula_graph::op::{Binary, Exact, Unary};
 use tegula_simd::{Isa, math};
 
 use super::integers;
+use crate::int8::encoding;
 
 /// [`map`], compiled for an instruction set.
 macro_rules! vectorized_map {
@@ -31,7 +32,9 @@ macro_rules! vectorized_map {
 /// Applies a unary or binary function, a select or a cast. `dtype` is that of the last operand.
 pub fn apply(isa: Isa, op: &Op, dtype: DType, operands: &[&[u8]], out: &mut [u8]) {
     match (op, dtype) {
-        (Op::Unary(Unary::ToCodes(scale, zero, dtype)), _) => to_codes(isa, scale.0, zero.0, *dtype, operands[0], out),
+        (&Op::Unary(Unary::ToCodes(quantizer)), _) => {
+            encoding(quantizer, &[1.0]).encode(isa, cast_slice(operands[0]), out)
+        }
         (&Op::Unary(Unary::FromCodes(Exact(scale), Exact(zero))), _) => {
             let codes = operands[0];
             vectorized_map!(isa, codes, out, |code: u8| (f32::from(code) - zero) * scale)
@@ -118,15 +121,6 @@ fn counted_from(low: f32, whole: f32) -> u8 {
     let whole = if whole > low { whole } else { low };
     let whole = if whole < low + 255.0 { whole } else { low + 255.0 };
     (whole + (math::ROUNDER - low)).to_bits() as u8
-}
-
-fn to_codes(isa: Isa, scale: f32, zero: f32, dtype: DType, x: &[u8], out: &mut [u8]) {
-    let low = if dtype == DType::I8 { -128.0 } else { 0.0 };
-    if scale == 1.0 {
-        vectorized_map!(isa, x, out, |x: f32| counted_from(low, x.round_ties_even() + zero))
-    } else {
-        vectorized_map!(isa, x, out, |x: f32| counted_from(low, (x / scale).round_ties_even() + zero))
-    }
 }
 
 fn through_f32(isa: Isa, op: &Op, dtype: DType, operands: &[&[u8]], out: &mut [u8]) {

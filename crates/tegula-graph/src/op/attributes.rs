@@ -167,15 +167,22 @@ pub struct Epilogue {
     /// Broadcasts to the result.
     pub residual: bool,
     pub activation: Option<Unary>,
-    /// With these, it ends in `u8`, and the first of its inputs is `f32[1 or channels]` factors. Only the CPU has it.
-    pub codes: Option<Codes>,
+    /// With this, it ends in `u8`, and the first of its inputs is `f32[1 or channels]` factors. Only the CPU has it.
+    pub coding: Option<Coding>,
 }
 
-/// How a layer between 8-bit codes ends: its result times the factors goes through [`Unary::ToCodes`].
+/// How a layer between 8-bit codes ends: its result times the factors is quantised.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Codes {
+pub struct Coding {
     /// The scale and the zero point of a convolution's `u8` input, as for [`Unary::FromCodes`].
     pub input: Option<[Exact<f32>; 2]>,
+    pub output: Quantizer,
+}
+
+/// `round(x / scale) + zero`, from `f32`, cast to an 8-bit type. The result is the `u8` that counts from that type's
+/// lowest value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Quantizer {
     pub scale: Exact<f32>,
     pub zero: i16,
     pub dtype: DType,

@@ -88,9 +88,8 @@ functions! {
         LeakyRelu(Exact<f64>) = "leaky_relu" on Floats,
         Clamp(Exact<f64>, Exact<f64>) = "clamp" on Floats,
         IsNan = "isnan" on Floats,
-        /// With a scale and a whole zero point: `round(x / scale) + zero`, from `f32`, cast to the given 8-bit type.
-        /// The result is the `u8` that counts from that type's lowest value. Only the CPU has it.
-        ToCodes(Exact<f32>, Exact<f32>, DType) = "to_codes" on Floats,
+        /// Only the CPU has it.
+        ToCodes(super::Quantizer) = "to_codes" on Floats,
         /// With a scale and a zero point: `(x - zero) * scale`, from `u8` to `f32`. Only the CPU has it.
         FromCodes(Exact<f32>, Exact<f32>) = "from_codes" on Integers,
     }

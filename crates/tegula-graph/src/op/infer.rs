@@ -118,7 +118,7 @@ impl Op {
             }
             (Op::Conv(conv, epilogue), [x, weights, ..]) => {
                 let shape = conv.0.result_shape(&x.shape, &weights.shape, &conv.1)?;
-                let dtype = if epilogue.codes.is_some() { weights.dtype } else { same_dtype(x, weights)? };
+                let dtype = if epilogue.coding.is_some() { weights.dtype } else { same_dtype(x, weights)? };
                 finished(TensorType::new(dtype, shape), 1, epilogue, inputs)?
             }
             (Op::Pool(pool), [x]) => {
@@ -287,7 +287,7 @@ fn finished(product: TensorType, channels: i64, epilogue: &Epilogue, inputs: &[T
             product.shape
         );
     }
-    Ok(if epilogue.codes.is_some() { TensorType { dtype: DType::U8, ..product } } else { product })
+    Ok(if epilogue.coding.is_some() { TensorType { dtype: DType::U8, ..product } } else { product })
 }
 
 impl Window {

@@ -9,8 +9,8 @@ mod view;
 use std::sync::Arc;
 
 pub use attributes::{
-    Attention, Blocks, Codes, Constant, Conv, Distribution, Epilogue, Exact, Norm, Packing, Padding, Pool, Reduction,
-    Window,
+    Attention, Blocks, Coding, Constant, Conv, Distribution, Epilogue, Exact, Norm, Packing, Padding, Pool, Quantizer,
+    Reduction, Window,
 };
 pub use custom::{Custom, CustomOp};
 pub use elementwise::{Binary, Instruction, Unary};

@@ -5,7 +5,7 @@ use tegula_device::Array;
 
 use super::epilogue::Product;
 use super::{Pass, Rewriter};
-use crate::op::{Binary, Codes, Exact, Unary};
+use crate::op::{Binary, Coding, Exact, Quantizer, Unary};
 use crate::{NodeId, Op};
 
 pub const CODED_LAYERS: Pass = &[encode_in_layer];
@@ -16,15 +16,14 @@ const MAX_FILTER_SPAN: usize = 16;
 
 /// `to_codes(layer)`, perhaps with a factor for each channel or a clamp between.
 fn encode_in_layer(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
-    let Op::Unary(Unary::ToCodes(scale, Exact(zero), dtype)) = r[id].op else { return None };
-    let codes = Codes { input: None, scale, zero: (zero.abs() <= 255.0).then_some(zero as i16)?, dtype };
+    let Op::Unary(Unary::ToCodes(output)) = r[id].op else { return None };
     let floats = Some(r[id].inputs[0]).filter(|&floats| r.is_used_once(floats))?;
     match r[floats].op {
         Op::Binary(Binary::Mul) => {
-            r.either_order(floats, Binary::Mul).find_map(|(layer, factors)| fuse(r, layer, Some(factors), None, codes))
+            r.either_order(floats, Binary::Mul).find_map(|(layer, factors)| fuse(r, layer, Some(factors), None, output))
         }
-        Op::Unary(clamp @ (Unary::Relu | Unary::Clamp(..))) => fuse(r, r[floats].inputs[0], None, Some(clamp), codes),
-        _ => fuse(r, floats, None, None, codes),
+        Op::Unary(clamp @ (Unary::Relu | Unary::Clamp(..))) => fuse(r, r[floats].inputs[0], None, Some(clamp), output),
+        _ => fuse(r, floats, None, None, output),
     }
 }
 
@@ -33,7 +32,7 @@ fn fuse(
     floats: NodeId,
     factors: Option<NodeId>,
     clamp: Option<Unary>,
-    codes: Codes,
+    output: Quantizer,
 ) -> Option<NodeId> {
     let (layer, order) = match &r[floats].op {
         _ if !r.is_used_once(floats) => return None,
@@ -61,7 +60,7 @@ fn fuse(
         Some(factors) => r.one_or_vector_along(factors, floats, channel_axis)?,
         None => r.constant(Array::from_slice(&[1_f32], &[1]).ok()?),
     });
-    product.epilogue.codes = Some(Codes { input, ..codes });
+    product.epilogue.coding = Some(Coding { input, output });
     let layer = product.rebuild(r)?;
     order.map_or(Some(layer), |order| r.add(Op::Permute(order), &[layer]))
 }

@@ -7,7 +7,7 @@ use tegula_core::DType;
 use tegula_device::Array;
 
 use super::{Pass, Rewriter};
-use crate::op::{Binary, Exact, Unary};
+use crate::op::{Binary, Exact, Quantizer, Unary};
 use crate::{NodeId, Op};
 
 pub const CODES: Pass = &[to_codes, from_codes, cancel_flips];
@@ -19,9 +19,10 @@ fn to_codes(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
     let Op::Cast(dtype @ (DType::U8 | DType::I8)) = r[id].op else { return None };
     let shifted = r[id].inputs[0];
     let (whole, zero) = r.with_number(shifted, Binary::Add).unwrap_or((shifted, 0.0));
-    let steps = r.unary(whole, Unary::Round).filter(|&steps| r.is_f32(steps) && zero.fract() == 0.0)?;
+    let steps = r.unary(whole, Unary::Round).filter(|&steps| r.is_f32(steps) && f64::from(zero as i16) == zero)?;
     let (x, scale) = r.by_number(steps, Binary::Div).unwrap_or((steps, 1.0));
-    let codes = r.add(Op::Unary(Unary::ToCodes(Exact(scale as f32), Exact(zero as f32), dtype)), &[x])?;
+    let quantizer = Quantizer { scale: Exact(scale as f32), zero: zero as i16, dtype };
+    let codes = r.add(Op::Unary(Unary::ToCodes(quantizer)), &[x])?;
     if dtype == DType::U8 { Some(codes) } else { flip(r, codes).and_then(|bits| r.add(Op::Bitcast(dtype), &[bits])) }
 }
 

@@ -2,10 +2,9 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use crate::Cpu;
-use crate::math::ROUNDER;
 use crate::vector::functions::{fold, greatest};
 use crate::vector::{Vector, vectorized};
+use crate::{Cpu, Encoding};
 
 /// The elements in a task: about a microsecond of work, and half of a first-level cache.
 const TASK_LEN: usize = 4096;
@@ -32,18 +31,7 @@ pub fn range(cpu: Cpu, x: &[f32]) -> (f32, f32) {
 /// `x / scale`, rounded half to even, plus `zero`, saturated. NaN gives 0.
 pub fn quantize(cpu: Cpu, x: &[f32], scale: f32, zero: u8, out: &mut [u8]) {
     assert_eq!(x.len(), out.len(), "the output has the wrong length");
-    let (low, high) = (-f32::from(zero), f32::from(u8::MAX - zero));
-    cpu.pool.for_each_chunk(out, TASK_LEN, |task, out| {
-        cpu.isa.vectorize(
-            #[inline(always)]
-            move || {
-                for (out, x) in out.iter_mut().zip(&x[task * TASK_LEN..]) {
-                    let y = x / scale;
-                    let y = if y > low { y } else { low };
-                    let y = if y < high { y } else { high };
-                    *out = ((y + ROUNDER).to_bits() as u8).wrapping_add(zero);
-                }
-            },
-        );
-    });
+    let encoding = Encoding { factors: &[1.0], scale, zero: zero.into(), lowest: 0 };
+    cpu.pool
+        .for_each_chunk(out, TASK_LEN, |task, out| encoding.encode(cpu.isa, &x[task * TASK_LEN..][..out.len()], out));
 }
