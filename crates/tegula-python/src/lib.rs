@@ -6,6 +6,7 @@ mod convert;
 mod devices;
 mod dim;
 mod dlpack;
+mod generate;
 mod models;
 mod ops;
 mod session;
@@ -32,7 +33,9 @@ mod _native {
     #[pymodule_export]
     use crate::dlpack::{from_capsule, to_capsule};
     #[pymodule_export]
-    use crate::models::{Classifier, Embedder, Generation, Generator};
+    use crate::generate::{Generation, Generator};
+    #[pymodule_export]
+    use crate::models::{Classifier, Embedder};
     #[pymodule_export]
     use crate::ops::{apply, apply_in_place, apply_many};
     #[pymodule_export]

@@ -33,6 +33,9 @@ mod manual {
     #[cfg(feature = "models")]
     #[doc = include_str!("../../../docs/models.md")]
     mod models {}
+    #[cfg(feature = "models")]
+    #[doc = include_str!("../../../docs/generation.md")]
+    mod generation {}
     #[doc = include_str!("../../../docs/gpu.md")]
     mod gpu {}
 }

@@ -1,0 +1,27 @@
+"""The arguments that every task's model is loaded with."""
+
+import dataclasses
+import os
+from typing import Literal, TypeAlias, TypedDict
+
+_Path: TypeAlias = str | os.PathLike[str]
+
+
+class _LoadOptions(TypedDict, total=False):
+    file: str | None
+    revision: str | None
+    offline: bool
+    device: str | None
+    threads: int
+    quantize: Literal["int8", "int4"] | None
+
+
+@dataclasses.dataclass
+class _Loading:
+    model: _Path
+    file: str | None = None
+    revision: str | None = None
+    offline: bool = False
+    device: str | None = None
+    threads: int = 0
+    quantize: str | None = None
