@@ -43,6 +43,11 @@ pub fn inspect(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Summary>
     summarize(file, options).map_err(|error| error.context(path.display()))
 }
 
+/// As [`inspect`], for the contents of a model's file.
+pub fn inspect_bytes(bytes: Vec<u8>, options: &LoadOptions) -> Result<Summary> {
+    summarize(ModelFile::from_bytes(bytes, options.data_folder.as_deref())?, options)
+}
+
 fn summarize(file: ModelFile, options: &LoadOptions) -> Result<Summary> {
     let (model, unsupported) = Model::import(file, options)?;
     let mut summary = Summary {

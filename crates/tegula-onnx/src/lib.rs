@@ -17,7 +17,7 @@ mod types;
 mod value;
 
 pub use graph::{Attribute, Attributes};
-pub use inspect::{Summary, inspect};
+pub use inspect::{Summary, inspect, inspect_bytes};
 pub use metadata::Metadata;
 pub use model::Model;
 pub use options::{CustomOpResult, LoadOptions};

@@ -21,7 +21,7 @@ pub use model::{CompileOptions, Model};
 pub use operand::ScalarOrTensor;
 pub use placement::{Placement, Target};
 pub use settings::{
-    DeviceInfo, check_device, cpu_fallbacks, default_device, devices, set_cpu_fallback, set_default_device,
+    DeviceInfo, check_device, cpu_fallbacks, default_device, devices, make_room, set_cpu_fallback, set_default_device,
     set_memory_limit, set_threads, synchronize, threads, trim, with_threads,
 };
 pub use stream::{Event, Stream};

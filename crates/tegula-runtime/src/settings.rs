@@ -89,6 +89,19 @@ pub fn set_memory_limit(device: Device, bytes: Option<usize>) -> Result<()> {
     Ok(())
 }
 
+/// Fails with `Status::OutOfMemory` unless this many bytes fit under the CPU's limit, beside its tensors. Ask before
+/// allocating anything else whose size a file decides. Cached memory is given up if it is in the way.
+pub fn make_room(bytes: usize) -> Result<()> {
+    let (in_use, limit) = (pool::bytes_in_use(), pool::limit());
+    let Some(spare) = limit.saturating_sub(in_use).checked_sub(bytes) else {
+        bail!(OutOfMemory, "out of memory: {bytes} bytes are needed, with {in_use} in use under a limit of {limit}")
+    };
+    if pool::bytes_cached() > spare {
+        pool::trim();
+    }
+    Ok(())
+}
+
 /// Returns the memory that a device's pool has cached to the system.
 pub fn trim(device: Device) -> Result<()> {
     gpu::open(device).map(|gpu| gpu.map_or_else(pool::trim, |gpu| gpu.driver.trim()))

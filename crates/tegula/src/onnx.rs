@@ -2,7 +2,7 @@
 
 pub use tegula_onnx::{
     Attribute, Attributes, CustomOpResult, DeclaredDim, ElementType, LoadOptions, Metadata, Model, Sequence, Summary,
-    Value, ValueInfo, ValueType, inspect,
+    Value, ValueInfo, ValueType, inspect, inspect_bytes,
 };
 
 #[cfg(doctest)]

@@ -71,6 +71,15 @@ impl Tensor {
         Array::written(dtype, Layout::contiguous(&sizes), write).map(Tensor::from)
     }
 
+    /// Has `write` give every element, laid out as for [`Tensor::from_bytes`]. A file can so be read with no copy.
+    pub fn written(
+        shape: impl Into<Extents>,
+        dtype: DType,
+        write: impl FnOnce(&mut [u8]) -> Result<()>,
+    ) -> Result<Tensor> {
+        Array::written(dtype, Layout::contiguous(&concrete(shape, "written")?), write).map(Tensor::from)
+    }
+
     /// Borrows contiguous elements, which need not be aligned, from a mapped file or a shared buffer.
     #[doc(hidden)]
     pub fn from_shared_bytes(
