@@ -66,7 +66,7 @@ impl Classifier {
         let folder = source.into().open()?;
         let config = folder.model_config()?;
         let (reader, network) = if takes_images(&config)? {
-            let preprocessor = Preprocessor::new(&folder.config("preprocessor_config.json")?, &config)?;
+            let preprocessor = Preprocessor::load(&folder, &config)?;
             let network = Network::for_images(&folder, &config, preprocessor.size, options)?;
             (Reader::Image(Box::new(preprocessor)), network)
         } else {

@@ -44,7 +44,7 @@ fn a_picture_is_the_same_however_it_was_saved() {
     }
     assert_eq!(of(&png(plain.to_luma8())), of(&png(DynamicImage::from(plain.to_luma8()).to_rgb8())));
     let invisible = RgbaImage::from_pixel(8, 8, Rgba([200, 0, 0, 0]));
-    assert_eq!(of(&png(invisible)), of(&png(RgbImage::from_pixel(8, 8, Rgb([255; 3])))));
+    assert_eq!(of(&png(invisible)), of(&png(RgbImage::from_pixel(8, 8, Rgb([200, 0, 0])))));
 
     let sideways = |orientation: u8| {
         let mut file = vec![];

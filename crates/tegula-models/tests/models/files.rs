@@ -58,7 +58,7 @@ fn an_option_that_is_not_implemented_is_named() {
         ("bert", "config.json", "model_type", json!("deberta")),
         ("resnet", "config.json", "model_type", Value::Null),
         ("bert", "config.json", "architectures", json!(["BertForTokenClassification"])),
-        ("vit", "preprocessor_config.json", "image_processor_type", json!("CLIPImageProcessor")),
+        ("vit", "preprocessor_config.json", "image_processor_type", json!("DonutImageProcessor")),
         ("llama", "config.json", "quantization_config", json!({"quant_method": "gptq"})),
         ("llama", "config.json", "auto_map", json!({"AutoModel": "custom.Model"})),
         ("llama", "config.json", "rope_scaling", json!({"rope_type": "longrope"})),

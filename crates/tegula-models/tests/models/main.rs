@@ -2,5 +2,6 @@ mod classify;
 mod embed;
 mod files;
 mod generate;
+mod images;
 mod references;
 mod tiny;
