@@ -18,7 +18,7 @@ const DEFAULT_MAX_TOKENS: usize = 1024;
 #[derive(Args)]
 #[command(after_help = format!("The default model is {DEFAULT_MODEL}."))]
 pub struct Generate {
-    /// What to ask the model or, if it has no chat template, the text to continue
+    /// What to ask the model or, if it has no chat template, the text to continue; - is standard input
     prompt: String,
 
     /// The most new tokens [default: 1024]
@@ -57,8 +57,11 @@ fn up_to(greatest: f32, text: &str) -> Result<f32> {
 }
 
 impl Generate {
-    pub fn execute(self, json: bool) -> Result<()> {
+    pub fn execute(mut self, json: bool) -> Result<()> {
         let generator = self.task.load(DEFAULT_MODEL, Generator::load)?;
+        for text in std::iter::once(&mut self.prompt).chain(&mut self.system) {
+            *text = crate::texts::one(text)?;
+        }
         let mut generation = self.start(&generator)?;
         if json {
             let text = generation.by_ref().collect::<tegula::Result<String>>()?;

@@ -1,6 +1,5 @@
 //! Reads a model's inputs from the files named on the command line.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -8,13 +7,14 @@ use clap::Args;
 use tegula::onnx::{Model, Value, ValueType};
 
 use crate::npy;
+use crate::reader::Reader;
 
 /// Values with the names of the inputs that they are for.
 pub type Feed<'a> = Vec<(&'a str, Value)>;
 
 #[derive(Args)]
 pub struct Inputs {
-    /// An input, from a .npy or .pb file; repeat it for each
+    /// An input, from a .npy or .pb file, or - for standard input; repeat it for each
     #[arg(short, long = "input", value_name = "NAME=FILE", value_parser = parse_input)]
     inputs: Vec<(String, PathBuf)>,
 
@@ -49,16 +49,17 @@ impl Inputs {
     }
 }
 
-fn read(file: &Path, declared: &ValueType) -> Result<Value> {
-    let decode = || {
-        let bytes = fs::read(file)?;
-        match file.extension().map(|extension| extension.to_string_lossy().to_lowercase()).as_deref() {
-            _ if bytes.starts_with(npy::MAGIC) => Ok(npy::decode(bytes)?.into()),
-            Some("pb") => Ok(Value::from_protobuf(bytes, declared)?),
-            Some("npz") => bail!("it is an archive of arrays: save each in a .npy file of its own, with numpy.save"),
-            Some("npy") => bail!("it does not begin as a .npy file does: save it with numpy.save"),
-            _ => bail!("an input must be a .npy or a .pb file"),
+fn read(path: &Path, declared: &ValueType) -> Result<Value> {
+    let mut file = Reader::open(path)?;
+    let mut decode = || match path.extension().map(|it| it.to_string_lossy().to_lowercase()).as_deref() {
+        _ if file.peek()?.starts_with(npy::MAGIC) => Ok(npy::read(&mut file)?.into()),
+        Some("npz") => bail!("it is an archive of arrays: save each in a .npy file of its own, with numpy.save"),
+        Some("npy") => bail!("it does not begin as a .npy file does: save it with numpy.save"),
+        // A pipe has no name to tell by.
+        extension if extension == Some("pb") || file.size.is_none() => {
+            Ok(Value::from_protobuf(file.read_whole()?, declared)?)
         }
+        _ => bail!("an input must be a .npy or a .pb file"),
     };
-    decode().with_context(|| format!("cannot read {}", file.display()))
+    decode().with_context(|| file.failure())
 }

@@ -9,7 +9,7 @@ use bytesize::ByteSize;
 use clap::Args;
 use serde_json::json;
 use tegula::Device;
-use tegula::onnx::{self, DeclaredDim, LoadOptions, Summary, ValueInfo, ValueType};
+use tegula::onnx::{DeclaredDim, LoadOptions, Summary, ValueInfo, ValueType};
 
 use crate::print::{self, Align, printable};
 use crate::source::Source;
@@ -26,7 +26,7 @@ pub struct Inspect {
 
 impl Inspect {
     pub fn execute(self, json: bool) -> Result<()> {
-        let summary = onnx::inspect(self.source.locate()?, &LoadOptions::default().device(Device::Cpu))?;
+        let summary = self.source.locate()?.inspect(&LoadOptions::default().device(Device::Cpu))?;
         Ok(match (self.dot, json) {
             (true, true) => print::line(json!({ "dot": summary.dot })),
             (true, false) => print::line(summary.dot.trim_end()),

@@ -14,12 +14,17 @@ mod generate;
 mod hub;
 mod inputs;
 mod inspect;
+#[cfg(feature = "models")]
+mod lines;
 mod npy;
 mod print;
+mod reader;
 mod run;
 mod source;
 #[cfg(feature = "models")]
 mod task;
+#[cfg(feature = "models")]
+mod texts;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -89,9 +94,14 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
             print::notice("error", format_args!("{error:#}"));
             1
         }
-        Err(usage) => {
-            let _ = usage.print();
-            if usage.use_stderr() { 2 } else { 0 }
+        // It quotes arguments, which may be the names of files.
+        Err(usage) if usage.use_stderr() => {
+            let _ = write!(io::stderr(), "{}", print::defused(&usage.to_string()));
+            2
+        }
+        Err(help) => {
+            let _ = help.print();
+            0
         }
     }
 }

@@ -4,13 +4,18 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 /// Prints a line of the result.
-pub fn line(text: impl Display) -> io::Result<()> {
-    writeln!(io::stdout(), "{text}")
+pub fn line(line: impl Display) -> io::Result<()> {
+    text(format_args!("{line}\n"))
+}
+
+/// Prints a piece of the result.
+pub fn text(text: impl Display) -> io::Result<()> {
+    io::stdout().write_all(defused(&text.to_string()).as_bytes())
 }
 
 /// Prints a message on standard error, where a failure has nowhere to be reported.
 pub fn notice(kind: &str, message: impl Display) {
-    let _ = writeln!(io::stderr(), "{kind}: {message}");
+    let _ = writeln!(io::stderr(), "{kind}: {}", printable(&message.to_string()));
 }
 
 /// Whether the error only means that standard output was closed early, as `head` does.
@@ -19,9 +24,21 @@ pub fn reader_has_left(error: &anyhow::Error) -> bool {
         == Some(io::ErrorKind::BrokenPipe)
 }
 
-/// Text from a user's file, with control characters spelled out so that they cannot steer the terminal.
+/// Text from a user's file, on one line, with whatever could steer the terminal spelled out.
 pub fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
+    text.chars().map(|c| if steers(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// Whole lines that cannot steer the terminal. The spelling is JSON's, so JSON keeps its meaning.
+pub fn defused(text: &str) -> String {
+    text.chars()
+        .map(|c| if steers(c) && c != '\n' { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() })
+        .collect()
+}
+
+/// Control characters, and those that end a line or reorder the rest of it.
+fn steers(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// Which side of its column a cell keeps to.

@@ -3,16 +3,16 @@
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
-use std::{fs, panic, thread};
+use std::{panic, thread};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail};
 use clap::{Args, ValueEnum};
 use serde_json::json;
-use tegula::onnx::{LoadOptions, Model, Value, ValueInfo};
+use tegula::onnx::{LoadOptions, Value, ValueInfo};
 use tegula::{DType, RunOptions, Tensor, ops};
 
 use crate::compute::Compute;
-use crate::files::Staged;
+use crate::files::{self, Draft, NewFolders};
 use crate::inputs::Inputs;
 use crate::npy;
 use crate::print::{self, printable};
@@ -33,7 +33,7 @@ pub struct Run {
     inputs: Inputs,
 
     /// Write the outputs to this folder, as output_0.npy, output_1.npy and so on
-    #[arg(short, long, value_name = "DIR")]
+    #[arg(short, long, value_name = "DIR", value_parser = files::output_path())]
     output: Option<PathBuf>,
 
     /// The format of the output files
@@ -65,9 +65,9 @@ type Outputs = Vec<(ValueInfo, Value)>;
 impl Run {
     pub fn execute(self, json: bool) -> Result<()> {
         self.compute.apply()?;
-        let (path, inputs) = (self.source.locate()?, self.inputs);
+        let (source, inputs) = (self.source.locate()?, self.inputs);
         let outputs = within(self.timeout, move |options| {
-            let model = Model::load(path, &LoadOptions::default().interrupted_by(options.clone()))?;
+            let model = source.load(&LoadOptions::default().interrupted_by(options.clone()))?;
             let values = model.run_named(&inputs.read(&model)?, &options)?;
             Ok(model.outputs().iter().cloned().zip(values).collect())
         })?;
@@ -105,16 +105,18 @@ fn within(
 
 /// Replaces no file until all are ready.
 fn write(outputs: &Outputs, folder: &Path, format: Format) -> Result<()> {
-    fs::create_dir_all(folder).with_context(|| format!("cannot create the folder {}", folder.display()))?;
+    let _folders = NewFolders::up_to(folder)?;
     let stage = |(index, (info, value)): (usize, &(ValueInfo, Value))| {
-        let (extension, contents) = match (format, value) {
-            (Format::Pb, _) => ("pb", value.to_protobuf(info)?),
-            (Format::Npy, Value::Tensor(tensor)) if tensor.dtype() != DType::BF16 => ("npy", npy::encode(tensor)?),
+        let extension = if matches!(format, Format::Pb) { "pb" } else { "npy" };
+        let mut file = Draft::new(&folder.join(format!("output_{index}.{extension}")))?;
+        match (format, value) {
+            (Format::Pb, _) => file.write(&value.to_protobuf(info)?)?,
+            (Format::Npy, Value::Tensor(tensor)) if tensor.dtype() != DType::BF16 => npy::write(&mut file, tensor)?,
             _ => bail!("the output {:?} is {value}, which .npy cannot hold: add --format pb", info.name),
-        };
-        Staged::new(&folder.join(format!("output_{index}.{extension}")), &contents)
+        }
+        file.stage()
     };
-    outputs.iter().enumerate().map(stage).collect::<Result<Vec<_>>>()?.into_iter().try_for_each(Staged::commit)
+    files::commit(outputs.iter().enumerate().map(stage).collect::<Result<_>>()?)
 }
 
 fn show(name: &str, value: &Value) -> Result<()> {

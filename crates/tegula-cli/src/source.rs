@@ -5,13 +5,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
+use tegula::onnx::{self, LoadOptions, Model, Summary};
+
+use crate::reader::{Reader, STANDARD_INPUT};
 
 /// Where exporters put the model within a folder or a repository, in order of preference.
 const USUAL_FILES: [&str; 2] = ["model.onnx", "onnx/model.onnx"];
 
 #[derive(Args)]
 pub struct Source {
-    /// An ONNX file, a folder that holds one, or a Hugging Face name (owner/name)
+    /// An ONNX file, a folder that holds one, a Hugging Face name (owner/name), or - for standard input
     model: PathBuf,
 
     /// The file within the folder or the repository [default: model.onnx or onnx/model.onnx]
@@ -23,9 +26,39 @@ pub struct Source {
     hub: crate::hub::Hub,
 }
 
+/// A model that is on this machine.
+pub enum Located {
+    File(PathBuf),
+    Piped(Vec<u8>),
+}
+
+impl Located {
+    pub fn load(self, options: &LoadOptions) -> Result<Model> {
+        match self {
+            Located::File(path) => Ok(Model::load(path, options)?),
+            Located::Piped(bytes) => Model::from_bytes(bytes, options).context("standard input"),
+        }
+    }
+
+    pub fn inspect(self, options: &LoadOptions) -> Result<Summary> {
+        match self {
+            Located::File(path) => Ok(onnx::inspect(path, options)?),
+            Located::Piped(bytes) => onnx::inspect_bytes(bytes, options).context("standard input"),
+        }
+    }
+}
+
 impl Source {
-    /// The model's file on this machine.
-    pub fn locate(&self) -> Result<PathBuf> {
+    pub fn locate(&self) -> Result<Located> {
+        let path = self.path()?;
+        if path.as_os_str() != STANDARD_INPUT {
+            return Ok(Located::File(path));
+        }
+        let mut input = Reader::open(&path)?;
+        input.read_whole().map(Located::Piped).with_context(|| input.failure())
+    }
+
+    fn path(&self) -> Result<PathBuf> {
         #[cfg(feature = "hub")]
         if let Some(repository) = self.hub.repository(&self.model)? {
             return Ok(repository.onnx_file(self.file.as_deref())?);

@@ -10,12 +10,12 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use clap::Args;
 use serde_json::json;
-use tegula::onnx::{LoadOptions, Model};
+use tegula::onnx::LoadOptions;
 use tegula::{Profile, RunOptions};
 
 use self::profile::Steps;
 use crate::compute::Compute;
-use crate::files::write_whole;
+use crate::files;
 use crate::inputs::Inputs;
 use crate::print::{self, Align};
 use crate::source::Source;
@@ -41,7 +41,7 @@ pub struct Bench {
     profile: bool,
 
     /// Run as many times again, and write a timeline of the ops, for ui.perfetto.dev
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = files::output_path())]
     trace: Option<PathBuf>,
 
     #[command(flatten)]
@@ -56,9 +56,9 @@ fn parse_dim(text: &str) -> Result<(String, usize)> {
 impl Bench {
     pub fn execute(self, json: bool) -> Result<()> {
         let device = self.compute.apply()?;
-        let path = self.source.locate()?;
+        let source = self.source.locate()?;
         let start = Instant::now();
-        let model = Model::load(path, &LoadOptions::default())?;
+        let model = source.load(&LoadOptions::default())?;
         let load_ms = milliseconds_since(start);
 
         let mut feed = self.inputs.read(&model)?;
@@ -82,7 +82,7 @@ impl Bench {
         }
         let steps = Steps { steps: recorded.take(), runs: self.runs };
         if let Some(file) = &self.trace {
-            write_whole(file, steps.timeline().to_string().as_bytes())?;
+            files::write_whole(file, steps.timeline().to_string().as_bytes())?;
         }
 
         let (median_ms, p90_ms, threads) = (quantile(&times, 0.5), quantile(&times, 0.9), tegula::threads());

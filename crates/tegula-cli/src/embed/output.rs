@@ -1,41 +1,36 @@
 //! Where embeddings go: a `.npy` file, JSON, or a table for a person.
 
-use std::fs::File;
-use std::io::{self, Read, Seek, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, Write};
+use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use tegula::{DType, Tensor, ops};
 
 use super::similarity;
-use crate::files::Staged;
+use crate::files::{self, Draft};
 use crate::{npy, print};
 
 #[derive(Default)]
 pub struct Output {
     rows: usize,
     width: usize,
-    /// The header of a `.npy` file counts its rows, so they wait in a nameless file until all have come.
-    npy: Option<(PathBuf, File)>,
+    npy: Option<Draft>,
     json: bool,
     table: Option<(Vec<String>, Vec<Tensor>)>,
 }
 
 impl Output {
     pub fn new(path: Option<&Path>, json: bool) -> Result<Output> {
-        let spool = |path: &Path| {
-            ensure!(!path.is_dir(), "cannot write {}: it is a folder", path.display());
+        let start = |path: &Path| {
             let is_other_format = path.extension().is_some_and(|extension| !extension.eq_ignore_ascii_case("npy"));
             ensure!(!is_other_format, "-o writes a .npy file, not {}; for JSON, use --json", path.display());
-            // Beside the destination, since the temporary folder may be memory.
-            let file = match std::path::absolute(path)?.parent() {
-                Some(folder) if path.is_file() || !path.exists() => tempfile::tempfile_in(folder),
-                _ => tempfile::tempfile(),
-            };
-            Ok((path.to_owned(), file.with_context(|| format!("cannot write {}", path.display()))?))
+            let mut file = Draft::new(path)?;
+            // The header counts the rows, so it is written again once all have come.
+            file.write(&npy::header::write(DType::F32, &[0, 0])?)?;
+            Ok(file)
         };
         let table = (path.is_none() && !json).then(Default::default);
-        Ok(Output { npy: path.map(spool).transpose()?, json, table, ..Default::default() })
+        Ok(Output { npy: path.map(start).transpose()?, json, table, ..Default::default() })
     }
 
     /// Fails if there can be no room for so many rows.
@@ -47,16 +42,11 @@ impl Output {
 
     pub fn push(&mut self, texts: &[String], vectors: &Tensor) -> Result<()> {
         self.width = vectors.sizes()?[1];
-        if let Some((path, spool)) = &mut self.npy {
-            spool.write_all(&vectors.to_bytes()?).with_context(|| format!("cannot write {}", path.display()))?;
+        if let Some(file) = &mut self.npy {
+            npy::write_elements(file, vectors)?;
         }
         if self.json {
-            let mut text = vec![];
-            for (row, values) in (self.rows..).zip(vectors.to_vec::<f32>()?.chunks(self.width.max(1))) {
-                text.extend(if row == 0 { "{\"embeddings\": [\n" } else { ",\n" }.bytes());
-                serde_json::to_writer(&mut text, values)?;
-            }
-            match io::stdout().write_all(&text) {
+            match self.print_json(&vectors.to_vec()?) {
                 // The file is still wanted when the JSON's reader has left.
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe && self.npy.is_some() => self.json = false,
                 written => written?,
@@ -70,14 +60,23 @@ impl Output {
         Ok(())
     }
 
+    fn print_json(&self, vectors: &[f32]) -> io::Result<()> {
+        let mut stdout = io::BufWriter::new(io::stdout());
+        for (row, values) in (self.rows..).zip(vectors.chunks(self.width.max(1))) {
+            stdout.write_all(if row == 0 { b"{\"embeddings\":[" } else { b"," })?;
+            serde_json::to_writer(&mut stdout, values)?;
+        }
+        stdout.flush()
+    }
+
     pub fn finish(self) -> Result<()> {
-        if let Some((path, mut spool)) = self.npy {
-            spool.rewind()?;
-            let header = npy::header(DType::F32, &[self.rows, self.width])?;
-            Staged::from_reader(&path, header.as_slice().chain(spool))?.commit()?;
+        if let Some(mut file) = self.npy {
+            file.rewind()?;
+            file.write(&npy::header::write(DType::F32, &[self.rows, self.width])?)?;
+            files::commit(vec![file.stage()?])?;
         }
         if self.json {
-            print::line(if self.rows == 0 { "{\"embeddings\": []}" } else { "\n]}" })?;
+            print::line(if self.rows == 0 { "{\"embeddings\":[]}" } else { "]}" })?;
         }
         self.table.map_or(Ok(()), |(texts, vectors)| similarity::print(&texts, &ops::cat(&vectors, 0)?))
     }

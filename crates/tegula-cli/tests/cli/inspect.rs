@@ -30,3 +30,20 @@ fn names_stay_text() {
     assert_eq!(shell.json("inspect .")["inputs"][0]["name"], name);
     assert!(shell.output("inspect .").contains(r#"a"\n\u{1b}[2J"#));
 }
+
+#[test]
+fn no_name_steers_the_terminal_in_any_output_or_message() {
+    let name = "\u{1b}[2J\u{9b}2J\u{202e}\rerror:";
+    let shell =
+        Shell::with_model(models::model(&[node("Neg", &["x"], name)], &[value("x", FLOAT, Some(&[name]))], &[name]));
+    shell.write("x.npy", crate::npy::floats("(1,)", &[0.0]));
+    assert_eq!(shell.json("run . -i x=x.npy")["outputs"][0]["name"], name);
+    for line in ["inspect .", "inspect . --dot", "run .", "run . -i x=x.npy", "bench . --profile", "bench . --dim n=1"]
+    {
+        for more in [None, Some("--json"), Some(name)] {
+            let output = shell.command(line).args(more).output().unwrap();
+            let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+            assert!(!text.is_empty() && !text.contains(['\u{1b}', '\u{9b}', '\u{202e}', '\r']), "{line}: {text:?}");
+        }
+    }
+}

@@ -4,6 +4,11 @@ mod bench;
 mod inspect;
 mod models;
 mod npy;
+mod reading;
 mod run;
 mod shell;
+#[cfg(unix)]
+mod signals;
 mod tasks;
+#[path = "../../../tegula-models/tests/models/tiny.rs"]
+mod tiny;

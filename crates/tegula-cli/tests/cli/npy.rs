@@ -65,3 +65,25 @@ fn a_bad_file_is_refused_with_its_cause() {
     shell.write("x.npz", "PK\x03\x04");
     shell.refuses("run . -i x=x.npz", &["archive"]);
 }
+
+#[test]
+fn a_header_may_be_spelled_in_any_way_that_numpy_reads() {
+    let data = [1_f32, 2.0].map(f32::to_ne_bytes).concat();
+    let wanted = json!([[1, 2], [1.0, 2.0]]);
+    for descr in ["=f4", "|f4", "f4", "f", "float32"] {
+        assert_eq!(passed_through(FLOAT, file(1, descr, false, "(1L, 2L)", &data)), wanted);
+    }
+    let header = "{u'shape' :(1,2,),\n\t\"fortran_order\":False , u'descr': u'=f4'}";
+    let unpadded = [b"\x93NUMPY\x01\0", &[header.len() as u8, 0][..], header.as_bytes(), &data].concat();
+    assert_eq!(passed_through(FLOAT, unpadded), wanted);
+    assert_eq!(passed_through(BOOL, file(1, "?", false, "(1,)", &[1])), json!([[1], [true]]));
+}
+
+#[test]
+fn a_large_output_is_written_as_numpy_would() {
+    let shell = Shell::with_model(models::identity(FLOAT));
+    let large = floats("(1, 2, 3, 100000)", &Vec::from_iter((0..600_000).map(|index| index as f32)));
+    shell.write("x.npy", &large);
+    shell.output("run . -i x=x.npy -o out");
+    assert!(shell.read("out/output_0.npy") == large);
+}

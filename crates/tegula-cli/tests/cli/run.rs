@@ -68,6 +68,8 @@ fn a_failed_run_leaves_the_old_files_alone() {
     shell.refuses("run . -i x=x.npy -o out", &["bf16", "--format pb"]);
     assert_eq!(shell.read("out/output_0.npy"), b"old");
     assert_eq!(fs::read_dir(shell.path("out")).unwrap().count(), 1);
+    shell.refuses("run . -i x=x.npy -o new/out", &["bf16"]);
+    assert!(!shell.path("new").exists());
 }
 
 #[cfg(unix)]

@@ -73,7 +73,8 @@ impl Shell {
 #[test]
 fn wrong_usage_exits_with_2() {
     let shell = Shell::with_product();
-    let flags = ["-i a.npy", "--threads 0", "--device tpu", "--memory-limit lots", "--timeout -1", "--format pb"];
+    let flags =
+        ["-i a.npy", "--threads 0", "--device tpu", "--memory-limit lots", "--timeout -1", "--format pb", "-o -"];
     let lines = ["", "fly", "run", "bench . --runs 0", "bench . --dim rows"].map(String::from);
     for line in lines.into_iter().chain(flags.map(|flag| format!("run . {flag}"))) {
         assert_eq!(shell.exits_with(2, &line).0, "");

@@ -1,19 +1,16 @@
 //! `embed`, `classify` and `generate`, on tiny random models.
 
-#[path = "../../../tegula-models/tests/models/tiny.rs"]
-mod tiny;
-
 use std::fs::{self, File};
 use std::process::Command;
 
 use serde_json::{Value, json};
 
-use self::tiny::{REFERENCES, Tiny};
+use crate::tiny::{REFERENCES, Tiny};
 
 const PROMPT: &str = "Tiles keep the rain out, row upon row.";
 
 /// Runs in the model's folder, with `lines` as standard input. Gives the exit status and both outputs.
-fn tegula(model: &Tiny, arguments: &[&str], lines: &[u8]) -> (i32, String, String) {
+pub fn tegula(model: &Tiny, arguments: &[&str], lines: &[u8]) -> (i32, String, String) {
     model.write("lines.txt", lines);
     let mut command = Command::new(env!("CARGO_BIN_EXE_tegula"));
     command.current_dir(model.path()).env("HF_HUB_OFFLINE", "1").env("HF_HUB_CACHE", model.path().join("cache"));
@@ -26,7 +23,7 @@ fn tegula(model: &Tiny, arguments: &[&str], lines: &[u8]) -> (i32, String, Strin
     (output.status.code().unwrap(), stdout, stderr)
 }
 
-fn answer(model: &Tiny, arguments: &[&str], lines: &[u8]) -> Value {
+pub fn answer(model: &Tiny, arguments: &[&str], lines: &[u8]) -> Value {
     let (status, stdout, stderr) = tegula(model, &[arguments, &["--json"]].concat(), lines);
     assert_eq!(status, 0, "{stderr}");
     serde_json::from_str(&stdout).unwrap()

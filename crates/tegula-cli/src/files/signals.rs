@@ -1,0 +1,51 @@
+//! Puts off the signals that end a process, until it has tidied up.
+#![allow(unsafe_code)]
+
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+use std::{io, mem, process, ptr, thread};
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+/// Gives the signal that has come, if one has. From the first call on, a signal has another thread call `tidy_up`.
+///
+/// The handler itself notes the signal. Ctrl-C also ends whatever feeds a pipe, and the end of that input must not pass
+/// for the end of the work while the other thread is waking.
+pub fn watch(tidy_up: fn()) -> Option<c_int> {
+    static RECEIVED: OnceLock<Arc<AtomicUsize>> = OnceLock::new();
+    let received = RECEIVED.get_or_init(|| {
+        let received = Arc::default();
+        // A process that can have no more threads or files keeps the usual handling.
+        let _ = listen(&received, tidy_up);
+        received
+    });
+    Some(received.load(SeqCst) as c_int).filter(|&signal| signal != 0)
+}
+
+fn listen(received: &Arc<AtomicUsize>, tidy_up: fn()) -> io::Result<()> {
+    let mut signals = Signals::new([0; 0])?;
+    let handle = signals.handle();
+    thread::Builder::new().name("tegula-signals".into()).spawn(move || signals.forever().for_each(|_| tidy_up()))?;
+    for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM].into_iter().filter(|&signal| !is_ignored(signal)) {
+        signal_hook::flag::register_usize(signal, received.clone(), signal as usize)?;
+        handle.add_signal(signal)?;
+    }
+    Ok(())
+}
+
+/// As under `nohup`, or in a script's background job.
+fn is_ignored(signal: c_int) -> bool {
+    // SAFETY: zeros are a valid `sigaction`, and with no new action the call only writes the present one to it.
+    unsafe {
+        let mut present: libc::sigaction = mem::zeroed();
+        libc::sigaction(signal, ptr::null(), &mut present) == 0 && present.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// A shell stops its script only if the command died of the signal, and not if it exited.
+pub fn die_of(signal: c_int) -> ! {
+    let _ = signal_hook::low_level::emulate_default_handler(signal);
+    process::exit(128 + signal)
+}
