@@ -1,99 +1,189 @@
 //! One repository's folder in the cache.
 //!
-//! `blobs/ETAG` holds a file's bytes, `snapshots/COMMIT/FILE` links to it, `refs/BRANCH` names a commit, and
-//! `.no_exist/COMMIT/FILE` records that the commit has no such file. Each appears whole or not at all.
+//! `blobs/ETAG` holds a file's bytes, `snapshots/COMMIT/FILE` links to it, `refs/BRANCH` names a commit,
+//! `trees/COMMIT.json` lists a commit's files, and `.no_exist/COMMIT/FILE` records that it has no such file. Each
+//! appears whole or not at all, so nothing depends on locks, which some file systems ignore.
 
-use std::fs::{self, File};
-use std::io;
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use crate::{is_hex, variable};
+use tegula_core::Result;
+use tempfile::NamedTempFile;
 
-/// The folder that holds the cache and the token.
-pub fn home() -> PathBuf {
-    let caches = || match variable("XDG_CACHE_HOME") {
-        Some(folder) => PathBuf::from(folder),
-        None => std::env::home_dir().unwrap_or_default().join(".cache"),
-    };
-    path_variable("HF_HOME").unwrap_or_else(|| caches().join("huggingface"))
-}
+use crate::listing::Listing;
+use crate::{environment, is_word, wait};
 
-/// A path from the environment, where `~` may have been left unexpanded.
-pub fn path_variable(name: &str) -> Option<PathBuf> {
-    let path = PathBuf::from(variable(name)?);
-    match (path.strip_prefix("~"), std::env::home_dir()) {
-        (Ok(rest), Some(home)) => Some(home.join(rest)),
-        _ => Some(path),
-    }
-}
+/// What our records of absence hold. Python's are empty, and so are those that Tegula 0.1 wrote after any 404.
+const CONFIRMATION: &str = "confirmed\n";
+/// Keeps backup programs out of the cache.
+const CACHE_TAG: &[u8] = b"Signature: 8a477f597d28d172789f06886806bc55\n";
 
 pub struct Cache {
+    root: PathBuf,
     pub folder: PathBuf,
     locks: PathBuf,
+}
+
+/// What the cache knows of one file of one commit.
+pub enum Entry {
+    Present(PathBuf),
+    Absent,
+    /// Recorded as absent, but perhaps wrongly.
+    Unconfirmed,
+    /// Not here, though the commit has it or may have.
+    Missing,
+    /// Never asked for by the programs that filled the cache: Python, or Tegula 0.1, which read fewer files.
+    Unasked,
 }
 
 impl Cache {
     pub fn new(root: &Path, repository: &str) -> Cache {
         let name = format!("models--{}", repository.replace('/', "--"));
-        Cache { folder: root.join(&name), locks: root.join(".locks").join(name) }
+        Cache { root: root.to_owned(), folder: root.join(&name), locks: root.join(".locks").join(name) }
     }
 
     pub fn commit(&self, revision: &str) -> Option<String> {
         let text = fs::read_to_string(self.folder.join("refs").join(revision)).ok()?;
-        is_hex(text.trim(), 40).then(|| text.trim().to_owned())
+        is_word(text.trim()).then(|| text.trim().to_owned())
     }
 
+    /// Records the commit that the hub answered for. From then on, a file of it that has no record may be one that an
+    /// interrupted run did not get to.
     pub fn set_commit(&self, revision: &str, commit: &str) -> io::Result<()> {
-        let _lock = self.lock("refs")?;
-        let (draft, path) = (self.locks.join("refs.incomplete"), self.folder.join("refs").join(revision));
-        fs::write(&draft, commit)?;
-        fs::rename(draft, with_parents(path)?)
+        // Python calls a reference without a snapshot corrupt.
+        fs::create_dir_all(self.folder.join("snapshots").join(commit))?;
+        if !self.visit(commit).exists() {
+            write(&self.visit(commit), "")?;
+            let _ = File::create_new(self.root.join("CACHEDIR.TAG")).and_then(|mut tag| tag.write_all(CACHE_TAG));
+        }
+        match revision == commit || self.commit(revision).as_deref() == Some(commit) {
+            true => Ok(()),
+            false => write(&self.folder.join("refs").join(revision), commit),
+        }
+    }
+
+    pub fn entry(&self, commit: &str, file: &str) -> Entry {
+        let path = self.file(commit, file);
+        if path.is_file() {
+            return Entry::Present(path);
+        }
+        if let Some(listing) = fs::read(self.listing(commit)).ok().and_then(|text| Listing::parse(&text)) {
+            return if listing.has(file) { Entry::Missing } else { Entry::Absent };
+        }
+        match fs::metadata(self.absence(commit, file)).ok().filter(|record| record.is_file()) {
+            _ if path.is_symlink() => Entry::Missing,
+            Some(record) if record.len() > 0 => Entry::Absent,
+            Some(_) => Entry::Unconfirmed,
+            None if self.visit(commit).exists() => Entry::Missing,
+            None => Entry::Unasked,
+        }
+    }
+
+    pub fn set_absent(&self, commit: &str, file: &str) -> io::Result<()> {
+        write(&self.absence(commit, file), CONFIRMATION)
+    }
+
+    /// Withdraws any record that a file is absent, which would mislead Python too.
+    pub fn set_existing(&self, commit: &str, file: &str) {
+        let _ = fs::remove_file(self.absence(commit, file));
+    }
+
+    pub fn set_listing(&self, commit: &str, listing: &Listing) -> io::Result<()> {
+        write(&self.listing(commit), &listing.to_json())
     }
 
     pub fn file(&self, commit: &str, file: &str) -> PathBuf {
         self.folder.join("snapshots").join(commit).join(file)
     }
 
-    pub fn is_absent(&self, commit: &str, file: &str) -> bool {
-        self.absence(commit, file).is_file()
-    }
-
-    pub fn set_absent(&self, commit: &str, file: &str) -> io::Result<()> {
-        fs::write(with_parents(self.absence(commit, file))?, "")
+    pub fn blob(&self, etag: &str) -> PathBuf {
+        self.folder.join("blobs").join(etag)
     }
 
     fn absence(&self, commit: &str, file: &str) -> PathBuf {
         self.folder.join(".no_exist").join(commit).join(file)
     }
 
-    pub fn blob(&self, etag: &str) -> io::Result<PathBuf> {
-        with_parents(self.folder.join("blobs").join(etag))
+    fn listing(&self, commit: &str) -> PathBuf {
+        self.folder.join("trees").join(format!("{commit}.json"))
     }
 
-    /// Waits until no other thread or process holds the lock. It is held until the file is dropped.
-    pub fn lock(&self, name: &str) -> io::Result<File> {
-        let file = File::create(with_parents(self.locks.join(format!("{name}.lock")))?)?;
-        file.lock()?;
-        Ok(file)
+    fn visit(&self, commit: &str) -> PathBuf {
+        self.folder.join(".tegula").join(commit)
     }
 
-    /// Puts a blob in a snapshot, in place of any link that has lost its blob.
-    pub fn link(&self, commit: &str, file: &str, etag: &str) -> io::Result<()> {
-        let path = with_parents(self.file(commit, file))?;
-        if path.is_symlink() {
-            fs::remove_file(&path)?;
+    /// Waits until nobody else is fetching a blob, and keeps others waiting until the file is dropped. That only saves
+    /// a second download, so where there can be no lock there is none.
+    pub fn lock(&self, etag: &str) -> Result<Option<File>> {
+        let path = self.locks.join(format!("{etag}.lock"));
+        let _ = fs::create_dir_all(&self.locks).and_then(|()| create_for_group(&path));
+        // NFS locks only a file that is open for writing, and another user's may be open to us only for reading.
+        let Ok(file) = File::options().write(true).open(&path).or_else(|_| File::open(&path)) else { return Ok(None) };
+        while let Err(TryLockError::WouldBlock) = file.try_lock() {
+            wait::pause(wait::TICK)?;
         }
-        #[cfg(unix)]
-        let linked =
-            std::os::unix::fs::symlink(format!("{}blobs/{etag}", "../".repeat(file.split('/').count() + 1)), &path);
-        #[cfg(not(unix))]
-        let linked = fs::hard_link(self.blob(etag)?, &path);
-        // Some file systems have no links.
-        linked.or_else(|_| fs::rename(self.blob(etag)?, &path))
+        Ok(Some(file))
+    }
+
+    /// Puts a blob in a snapshot. Where there are no links, a new blob moves there, and an old one is copied.
+    pub fn link(&self, commit: &str, file: &str, etag: &str, is_new: bool) -> io::Result<()> {
+        let (path, blob) = (self.file(commit, file), self.blob(etag));
+        let target = format!("{}blobs/{etag}", "../".repeat(file.split('/').count() + 1));
+        let link = environment::allows_symlinks().then(|| temporary(&path, ".tmp", |link| symlink(&target, link)));
+        let outcome = match link {
+            Some(Ok(link)) => link.persist(&path).map_err(io::Error::from),
+            _ if is_new => create_parents(&path).and_then(|_| fs::rename(blob, &path)),
+            _ => File::open(blob).and_then(|mut blob| publish(&path, |file| io::copy(&mut blob, file).map(drop))),
+        };
+        // Another process may have been quicker.
+        outcome.or_else(|error| if path.is_file() { Ok(()) } else { Err(error) })
     }
 }
 
-fn with_parents(path: PathBuf) -> io::Result<PathBuf> {
-    path.parent().map_or(Ok(()), fs::create_dir_all)?;
-    Ok(path)
+/// A new file beside `path` that no other writer has. Unlike other temporary files, it has the usual permissions.
+pub fn new_file(path: &Path, suffix: &str) -> io::Result<NamedTempFile> {
+    temporary(path, suffix, |path| File::create_new(path))
+}
+
+/// Writes a file under another name, and moves it into place.
+pub fn publish(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
+    let mut file = new_file(path, ".tmp")?;
+    fill(file.as_file_mut())?;
+    Ok(file.persist(path).map(drop)?)
+}
+
+fn write(path: &Path, text: &str) -> io::Result<()> {
+    publish(path, |file| file.write_all(text.as_bytes()))
+}
+
+fn temporary<T>(path: &Path, suffix: &str, make: impl FnMut(&Path) -> io::Result<T>) -> io::Result<NamedTempFile<T>> {
+    let prefix = format!("{}.", path.file_name().unwrap_or_default().display());
+    tempfile::Builder::new().prefix(&prefix).suffix(suffix).make_in(create_parents(path)?, make)
+}
+
+fn create_parents(path: &Path) -> io::Result<&Path> {
+    let folder = path.parent().unwrap_or(path);
+    fs::create_dir_all(folder).map(|()| folder)
+}
+
+/// Python opens a lock for writing, so all who share a cache need that right, whatever the umask.
+#[cfg(unix)]
+fn create_for_group(path: &Path) -> io::Result<()> {
+    File::create_new(path)?.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o664))
+}
+
+#[cfg(not(unix))]
+fn create_for_group(path: &Path) -> io::Result<()> {
+    File::create_new(path).map(drop)
+}
+
+#[cfg(unix)]
+fn symlink(target: &str, link: &Path) -> io::Result<()> {
+    std::os::unix::fs::symlink(target, link)
+}
+
+#[cfg(not(unix))]
+fn symlink(_: &str, _: &Path) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
 }

@@ -1,19 +1,30 @@
 //! Downloads files from the Hugging Face hub, into the cache that Python's `huggingface_hub` uses too.
+//!
+//! `repository` decides between the `cache` and the `server`, which speaks the hub's protocol over `http`. `download`
+//! moves the bytes, and all waiting goes through `wait`, so that it can be interrupted.
 #![warn(missing_docs)]
 
 mod cache;
 mod download;
+mod environment;
+mod http;
+mod listing;
+mod onnx;
 mod repository;
 mod server;
+mod wait;
 
 pub use download::Download;
+#[doc(hidden)]
+pub use environment::hides_progress;
 pub use repository::Repository;
 
-/// The value of an environment variable, unless it is unset or empty.
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
+/// Whether this is a SHA-1 or a SHA-256, which name both commits and contents.
+fn is_hash(text: &str) -> bool {
+    matches!(text.len(), 40 | 64) && text.bytes().all(|digit| digit.is_ascii_hexdigit())
 }
 
-fn is_hex(text: &str, digits: usize) -> bool {
-    text.len() == digits && text.bytes().all(|digit| digit.is_ascii_hexdigit())
+/// Whether a commit or a tag that the hub gave is safe as the name of a file.
+fn is_word(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_')
 }

@@ -4,25 +4,32 @@ use std::sync::{Arc, OnceLock};
 
 use tegula_core::{Error, Result, Status, bail, ensure, error};
 
-use crate::cache::{self, Cache, path_variable};
+use crate::cache::{Cache, Entry};
 use crate::download::{self, Download};
-use crate::server::Server;
-use crate::{is_hex, variable};
+use crate::http::{self, Client};
+use crate::server::{Answer, Remote, Server};
+use crate::wait::Retries;
+use crate::{environment, is_hash, onnx};
 
 const DEFAULT_BRANCH: &str = "main";
+const MAX_NAME_LENGTH: usize = 96;
 const ONNX_FILES: [&str; 2] = ["model.onnx", "onnx/model.onnx"];
 
 type Reporter = Arc<dyn Fn(Download) + Send + Sync>;
 
 /// A model on the Hugging Face hub. All the files that one value gives come from one commit.
 ///
-/// It follows `HF_HOME`, `HF_HUB_CACHE`, `HF_TOKEN`, `HF_ENDPOINT` and `HF_HUB_OFFLINE`.
+/// It follows the environment variables of Python's `huggingface_hub`, such as `HF_HOME`, `HF_TOKEN`, `HF_ENDPOINT` and
+/// `HF_HUB_OFFLINE`.
 #[derive(Clone)]
 pub struct Repository {
     name: String,
     revision: Option<String>,
     commit: OnceLock<String>,
     offline: bool,
+    /// Set once the hub has failed to answer, so that the cache stands in for it with no further delay.
+    outage: OnceLock<()>,
+    agent: ureq::Agent,
     endpoint: String,
     cache: PathBuf,
     token: Option<String>,
@@ -32,24 +39,25 @@ pub struct Repository {
 impl Repository {
     /// The model called `owner/name`. Nothing is fetched yet.
     pub fn new(name: &str) -> Result<Repository> {
-        let offline = variable("HF_HUB_OFFLINE").unwrap_or_default().to_lowercase();
         Ok(Repository {
             name: checked_name(name)?,
             revision: None,
             commit: OnceLock::new(),
-            offline: ["1", "on", "yes", "true"].contains(&offline.as_str()),
-            endpoint: variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into()),
-            cache: path_variable("HF_HUB_CACHE").unwrap_or_else(|| cache::home().join("hub")),
+            offline: environment::is_offline(),
+            outage: OnceLock::new(),
+            agent: http::agent(),
+            endpoint: environment::endpoint(),
+            cache: environment::cache(),
             token: None,
             reporter: None,
         })
     }
 
-    /// A branch, a tag or a commit. The hub is asked where a branch or a tag now points. Without a revision, the
-    /// cached `main` is used, and the hub is asked only for files that the cache lacks.
+    /// A branch, a tag or a commit. The hub is asked where a branch or a tag now points, and if it cannot answer,
+    /// the cache is. Without a revision, the cached `main` is used, and the hub is asked only for what the cache lacks.
     #[must_use]
     pub fn revision(self, revision: impl Into<String>) -> Self {
-        Self { revision: Some(revision.into()), commit: OnceLock::new(), ..self }
+        Self { revision: Some(revision.into()), commit: OnceLock::new(), outage: OnceLock::new(), ..self }
     }
 
     /// Whether only the cache is read, in place of `HF_HUB_OFFLINE`.
@@ -61,7 +69,7 @@ impl Repository {
     /// The address of the hub, in place of `HF_ENDPOINT`.
     #[must_use]
     pub fn endpoint(self, url: impl Into<String>) -> Self {
-        Self { endpoint: url.into(), ..self }
+        Self { endpoint: url.into(), outage: OnceLock::new(), ..self }
     }
 
     /// The folder of the cache, in place of `HF_HUB_CACHE`.
@@ -89,36 +97,41 @@ impl Repository {
 
     /// The path of an ONNX file, by default `model.onnx` or `onnx/model.onnx`. Its external data is fetched too.
     pub fn onnx_file(&self, file: Option<&str>) -> Result<PathBuf> {
-        let candidates = file.as_ref().map_or(&ONNX_FILES[..], std::slice::from_ref);
-        for file in candidates {
-            let Some(path) = self.optional_file(file)? else { continue };
-            // The names that PyTorch's exporter and Optimum give it.
-            self.optional_file(&format!("{file}.data"))?;
-            let (mut part, mut number) = (format!("{file}_data"), 0);
-            while self.optional_file(&part)?.is_some() {
-                number += 1;
-                part = format!("{file}_data_{number}");
-            }
-            return Ok(path);
+        let (file, path) = match file {
+            Some(file) => (file, self.file(file)?),
+            None => match self.secondary_file(ONNX_FILES[0])? {
+                Some(path) => (ONNX_FILES[0], path),
+                None => {
+                    let path = self.optional_file(ONNX_FILES[1])?;
+                    (ONNX_FILES[1], path.ok_or_else(|| self.missing(&ONNX_FILES.join(" or ")))?)
+                }
+            },
+        };
+        let folder = &file[..file.rfind('/').map_or(0, |slash| slash + 1)];
+        for location in onnx::external_data(&path)? {
+            self.file(&format!("{folder}{location}")).map_err(|error| error.context("external data"))?;
         }
-        Err(self.missing(&candidates.join(" or ")))
+        Ok(path)
     }
 
-    /// As [`Repository::file`], with `None` for one that the model lacks or, offline, that the cache does.
+    /// As [`Repository::file`], with `None` for one that the model is known to lack.
     #[doc(hidden)]
     pub fn optional_file(&self, file: &str) -> Result<Option<PathBuf>> {
-        let cache = Cache::new(&self.cache, &self.name);
-        self.fetch(&cache, file).map_err(|error| match error.status() {
-            Status::Io => error.context(cache.folder.display()),
-            _ => error.context(self),
-        })
+        self.find(file, false)
+    }
+
+    /// As [`Repository::optional_file`], for a file that Python or Tegula 0.1 may have loaded the model without asking
+    /// for. So that the caches that they left still load without the hub, it then counts as absent, as it did for them.
+    #[doc(hidden)]
+    pub fn secondary_file(&self, file: &str) -> Result<Option<PathBuf>> {
+        self.find(file, true)
     }
 
     /// The error for a file that [`Repository::optional_file`] did not find.
     #[doc(hidden)]
     pub fn missing(&self, file: &str) -> Error {
-        match self.offline {
-            true => error!(Unavailable, "{self}: {file} is not in the cache, and downloads are off"),
+        match self.offline || self.outage.get().is_some() {
+            true => error!(Unavailable, "{self}: {file} is not in the cache, and the hub cannot be asked"),
             false => error!(NotFound, "{self}: there is no {file}"),
         }
     }
@@ -129,81 +142,146 @@ impl Repository {
         Ok(Self { name: checked_name(name)?, revision: None, commit: OnceLock::new(), ..self.clone() })
     }
 
-    fn fetch(&self, cache: &Cache, file: &str) -> Result<Option<PathBuf>> {
+    fn find(&self, file: &str, is_secondary: bool) -> Result<Option<PathBuf>> {
+        let cache = Cache::new(&self.cache, &self.name);
+        self.look_up(&cache, file, is_secondary).map_err(|error| match error.status() {
+            Status::Io => error.context(cache.folder.display()),
+            _ => error.context(self),
+        })
+    }
+
+    fn look_up(&self, cache: &Cache, file: &str, is_secondary: bool) -> Result<Option<PathBuf>> {
         let revision = self.revision.as_deref().unwrap_or(DEFAULT_BRANCH);
         ensure!(descends(revision), InvalidArgument, "{revision:?} is not a revision");
         ensure!(descends(file), InvalidArgument, "{file:?} is not a path within the model");
-        let known = self.known_commit(cache, revision);
-        if let Some(commit) = known {
-            let path = cache.file(commit, file);
-            if path.is_file() {
-                return Ok(Some(path));
-            } else if cache.is_absent(commit, file) {
+        let pinned = self.pinned_commit(cache, revision);
+        let commit = pinned.map(str::to_owned).or_else(|| cache.commit(revision));
+        let entry = commit.as_ref().map_or(Entry::Missing, |commit| cache.entry(commit, file));
+        let (asked, is_certain) = (pinned.unwrap_or(revision), matches!(entry, Entry::Present(_) | Entry::Absent));
+        let cached = match &entry {
+            Entry::Present(path) => Some(path.clone()),
+            Entry::Absent | Entry::Unconfirmed => None,
+            Entry::Unasked if is_secondary => None,
+            Entry::Unasked | Entry::Missing if self.offline => {
+                bail!(
+                    Unavailable,
+                    "{file} is not in the cache, and downloads are off; load the model once with them on"
+                )
+            }
+            Entry::Unasked | Entry::Missing => {
+                let server = self.server()?;
+                let answer = self.ask(cache, &server, asked, file, Retries::ALL)?;
+                return self.accept(cache, &server, asked, file, answer);
+            }
+        };
+        if self.offline || (pinned.is_some() && (is_certain || self.outage.get().is_some())) {
+            return Ok(cached);
+        }
+
+        // The cache can stand in for the hub, so the hub gets one try.
+        let (server, latest) = (self.server()?, || commit.as_ref().map(|commit| cache.entry(commit, file)));
+        match self.ask(cache, &server, asked, file, Retries::NONE) {
+            Err(error) if error.status() == Status::Interrupted => return Err(error),
+            // The hub did not give the file, but has listed it.
+            Err(error) if matches!(latest(), Some(Entry::Missing)) => return Err(error),
+            Err(_) => {}
+            Ok(answer) => match self.accept(cache, &server, asked, file, answer) {
+                // The cache is read-only, and so stays as another program left it.
+                Err(_) if pinned.is_some() && matches!(latest(), Some(Entry::Unasked)) => {}
+                outcome => return outcome,
+            },
+        }
+        self.outage.get_or_init(|| ());
+        let _ = commit.map(|commit| self.commit.set(commit));
+        Ok(cached)
+    }
+
+    fn server(&self) -> Result<Server<'_>> {
+        let token = self.token.clone().or_else(environment::token);
+        Ok(Server { client: Client::new(&self.agent, &self.endpoint, token)?, repository: &self.name })
+    }
+
+    /// Asks the hub about a file, and holds it and all later answers to one commit.
+    fn ask(&self, cache: &Cache, server: &Server, asked: &str, file: &str, retries: Retries) -> Result<Answer> {
+        let answer = server.locate(asked, file, retries, |commit, listing| drop(cache.set_listing(commit, listing)))?;
+        let revision = self.revision.as_deref().unwrap_or(DEFAULT_BRANCH);
+        let commit = match &answer {
+            Answer::Found(remote) => &remote.commit,
+            Answer::Absent { commit: Some(commit) } => commit,
+            Answer::UnknownRevision if !asked.eq_ignore_ascii_case(revision) => {
+                bail!(NotFound, "the hub no longer has the cached commit; ask for the revision {revision:?} to update")
+            }
+            _ => return Ok(answer),
+        };
+        let pinned = self.commit.get_or_init(|| commit.clone());
+        ensure!(pinned == commit, Unavailable, "the hub answered for commit {commit}, and not {pinned}; try again");
+        Ok(answer)
+    }
+
+    /// Brings the cache in line with the hub's answer.
+    fn accept(
+        &self,
+        cache: &Cache,
+        server: &Server,
+        asked: &str,
+        file: &str,
+        answer: Answer,
+    ) -> Result<Option<PathBuf>> {
+        let remote = match answer {
+            Answer::Found(remote) => remote,
+            Answer::Absent { commit } => {
+                // The records only save requests, so a read-only cache does without them.
+                let _ = commit.map(|it| cache.set_commit(asked, &it).and_then(|()| cache.set_absent(&it, file)));
                 return Ok(None);
             }
-        }
-        if self.offline {
-            return Ok(None);
-        }
-
-        let endpoint = self.endpoint.trim_end_matches('/');
-        let server = Server { endpoint, repository: &self.name, token: self.find_token() };
-        let Some(remote) = server.locate(known.unwrap_or(revision), file)? else {
-            // The record only saves a request, so a read-only cache does without it.
-            let _ = known.map(|commit| cache.set_absent(commit, file));
-            return Ok(None);
+            Answer::UnknownRevision => bail!(NotFound, "the model has no revision {asked:?}"),
         };
-        if known.is_none() && cache.commit(revision).as_ref() != Some(&remote.commit) {
-            cache.set_commit(revision, &remote.commit)?;
+        let Remote { commit, etag, size, .. } = &*remote;
+        let (path, blob, recorded) = (cache.file(commit, file), cache.blob(etag), cache.set_commit(asked, commit));
+        cache.set_existing(commit, file);
+        if path.is_file() {
+            return Ok(Some(path));
         }
-        let commit = self.commit.get_or_init(|| remote.commit.clone());
-        ensure!(*commit == remote.commit, Unavailable, "the model changed during the download; try again");
-
-        let (path, blob, _lock) = (cache.file(commit, file), cache.blob(&remote.etag)?, cache.lock(&remote.etag)?);
+        recorded?;
+        let _lock = cache.lock(etag)?;
         if !path.is_file() {
-            if !blob.is_file() {
+            let is_new = !blob.metadata().is_ok_and(|blob| size.is_none_or(|size| size == blob.len()));
+            if is_new {
                 let report = |done, total| self.reporter.iter().for_each(|f| f(Download { file, done, total }));
-                download::fetch(&server, &remote, &blob, &report).map_err(|error| error.context(file))?;
+                download::fetch(server, &remote, &blob, &report).map_err(|error| error.context(file))?;
             }
-            cache.link(commit, file, &remote.etag)?;
+            cache.link(commit, file, etag, is_new)?;
         }
         Ok(Some(path))
     }
 
     /// The commit, if it can be had without asking the hub.
-    fn known_commit(&self, cache: &Cache, revision: &str) -> Option<&str> {
+    fn pinned_commit(&self, cache: &Cache, revision: &str) -> Option<&str> {
         if self.commit.get().is_none() {
             let trusts_cache = self.offline || self.revision.is_none();
             let cached = || cache.commit(revision).filter(|_| trusts_cache);
-            let _ = self.commit.set(is_hex(revision, 40).then(|| revision.to_lowercase()).or_else(cached)?);
+            let _ = self.commit.set(is_hash(revision).then(|| revision.to_lowercase()).or_else(cached)?);
         }
         self.commit.get().map(String::as_str)
-    }
-
-    fn find_token(&self) -> Option<String> {
-        let saved = || {
-            std::fs::read_to_string(path_variable("HF_TOKEN_PATH").unwrap_or_else(|| cache::home().join("token"))).ok()
-        };
-        let token = self.token.clone().or_else(|| variable("HF_TOKEN")).or_else(saved)?;
-        Some(token.trim().to_owned()).filter(|token| !token.is_empty())
     }
 }
 
 fn checked_name(name: &str) -> Result<String> {
+    let is_letter = |c: char| c.is_ascii_alphanumeric() || c == '_';
     let is_part = |part: &str| {
-        part.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
-            && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-            && !part.contains("--")
+        let has_letters_at_ends = part.starts_with(is_letter) && part.ends_with(is_letter);
+        has_letters_at_ends && part.len() <= MAX_NAME_LENGTH && part.chars().all(|c| is_letter(c) || "-.".contains(c))
     };
-    if !name.splitn(2, '/').all(is_part) {
+    if !name.splitn(2, '/').all(is_part) || name.contains("--") || name.contains("..") || name.ends_with(".git") {
         bail!(InvalidArgument, "{name:?} is not the name of a model on the hub, such as owner/name");
     }
     Ok(name.to_owned())
 }
 
-/// Whether a path stays within the folder that it is joined to.
+/// Whether a path stays within the folder that it is joined to, on any system.
 fn descends(path: &str) -> bool {
-    path.split('/').all(|part| !["", ".", ".."].contains(&part) && !part.contains(['\\', ':', '\0']))
+    let is_name = |part: &str| !["", ".", ".."].contains(&part) && part.get(1..2) != Some(":");
+    path.split('/').all(is_name) && !path.contains(|c: char| c == '\\' || c.is_control())
 }
 
 impl fmt::Display for Repository {

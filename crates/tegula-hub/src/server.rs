@@ -1,154 +1,245 @@
-//! Requests to the hub, and what its answers mean.
+//! Questions for the hub, and what its answers mean.
 
-use std::io::Read;
-use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
 use tegula_core::{Error, Result, bail, error};
-use ureq::config::RedirectAuthHeaders;
-use ureq::http::{Response, Uri};
-use ureq::tls::{RootCerts, TlsConfig};
-use ureq::{Agent, Body, RequestBuilder};
+use url::Url;
 
-use crate::{is_hex, variable};
+use crate::http::{Body, Client, Response, origin};
+use crate::listing::Listing;
+use crate::wait::{Failure, Retries};
+use crate::{environment, is_word};
 
-const MAX_REDIRECTS: usize = 5;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
-const DEFAULT_SILENCE_SECONDS: u64 = 60;
-
-const IN_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
-const IN_PATH: &AsciiSet = &IN_SEGMENT.remove(b'/');
-
-static AGENT: LazyLock<Agent> = LazyLock::new(|| {
-    let silence = variable("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|seconds| seconds.parse::<u32>().ok());
-    #[allow(deprecated, reason = "it lacks post-quantum key exchange, but the alternative is a large C library")]
-    let ciphers = Arc::new(rustls::crypto::ring::default_provider());
-    let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).unversioned_rustls_crypto_provider(ciphers);
-    Agent::config_builder()
-        .tls_config(tls.build())
-        .user_agent(concat!("tegula/", env!("CARGO_PKG_VERSION")))
-        .http_status_as_error(false)
-        // Large files lie on other hosts, which must not see the token.
-        .redirect_auth_headers(RedirectAuthHeaders::SameHost)
-        .timeout_connect(Some(CONNECT_TIMEOUT))
-        .timeout_per_read(Some(Duration::from_secs(silence.map_or(DEFAULT_SILENCE_SECONDS, u64::from))))
-        .build()
-        .into()
-});
+const PASSING_STATUSES: [u16; 6] = [408, 429, 500, 502, 503, 504];
+/// The hub lists 1,000 files on a page, in well under a megabyte.
+const MAX_PAGES: usize = 1000;
+const MAX_PAGE_BYTES: usize = 16 << 20;
 
 /// One repository on one hub.
 pub struct Server<'a> {
-    pub endpoint: &'a str,
+    pub client: Client,
     pub repository: &'a str,
-    pub token: Option<String>,
+}
+
+pub enum Answer {
+    Found(Box<Remote>),
+    /// There is no such file. The hub may not say in which commit.
+    Absent {
+        commit: Option<String>,
+    },
+    UnknownRevision,
 }
 
 /// A file that the hub has.
 pub struct Remote {
-    url: String,
     pub commit: String,
     pub etag: String,
     pub size: Option<u64>,
-    /// Whether the tag is the SHA-256 of the contents, as it is for large files.
+    /// Whether the hub vouches that the tag is a SHA-256 of the contents, as it is for large files.
     pub has_checksum: bool,
+    /// The file's address on the hub, by its commit, since a branch may move at any time.
+    url: Url,
+    /// Where the hub said that the contents are. Such an address expires.
+    store: Option<Url>,
+}
+
+/// A file's contents, from some byte on.
+pub struct Contents {
+    pub start: u64,
+    /// The size of the whole file, if the server says.
+    pub size: Option<u64>,
+    pub body: Body,
 }
 
 impl Server<'_> {
-    /// Asks about a file. Gives `None` if the repository lacks it.
-    pub fn locate(&self, revision: &str, file: &str) -> Result<Option<Remote>> {
-        let (segment, path) = (utf8_percent_encode(revision, IN_SEGMENT), utf8_percent_encode(file, IN_PATH));
-        let mut url = format!("{}/{}/resolve/{segment}/{path}", self.endpoint, self.repository);
-        for _ in 0..=MAX_REDIRECTS {
-            let request = self.prepared(AGENT.head(&url)).config().max_redirects(0).build();
-            let response = request.call().map_err(|error| self.unreachable(error))?;
-            let status = response.status();
-            // A renamed repository redirects within the hub. A redirect elsewhere is to the file's contents.
-            match header(&response, "location").map(|to| to.strip_prefix(self.endpoint).unwrap_or(to)) {
-                Some(to) if status.is_redirection() && to.starts_with('/') => url = format!("{}{to}", self.endpoint),
-                _ if status.is_success() || status.is_redirection() => return self.describe(url, &response).map(Some),
-                _ if status == 404 && header(&response, "x-error-code").is_none_or(|code| code == "EntryNotFound") => {
-                    return Ok(None);
+    /// Asks about a file. A listing that had to be fetched for the answer is handed to `keep`, with its commit.
+    pub fn locate(
+        &self,
+        revision: &str,
+        file: &str,
+        mut retries: Retries,
+        keep: impl FnOnce(&str, &Listing),
+    ) -> Result<Answer> {
+        let (url, mut timeout) = (self.file_url(revision, file), environment::etag_timeout());
+        let response = retries.run(|| {
+            let response = self.client.head(&url, timeout);
+            timeout = timeout.max(environment::download_timeout());
+            self.unless_busy(response?)
+        })?;
+        match (response.status().as_u16(), response.header("x-error-code")) {
+            (200..400, _) => self.describe(file, &response).map(|remote| Answer::Found(Box::new(remote))),
+            (_, Some("EntryNotFound")) => Ok(Answer::Absent { commit: commit(&response).map(str::to_owned) }),
+            (_, Some("RevisionNotFound")) => Ok(Answer::UnknownRevision),
+            // Some mirrors say no more than this of an absent file, but nor does a proxy that has lost its way.
+            (404, None) => {
+                let doubt = format!("{} answered 404 for {file}", origin(&response.url));
+                let unlisted = |error: Error| error.context(format_args!("{doubt}, and cannot list the model's files"));
+                let (commit, listing) = self.list(revision, &mut retries).map_err(unlisted)?;
+                keep(&commit, &listing);
+                match listing.has(file) {
+                    true => bail!(Unavailable, "{doubt}, which the model has; try again later"),
+                    false => Ok(Answer::Absent { commit: Some(commit) }),
                 }
-                _ => return Err(self.refusal(&response, revision)),
+            }
+            _ => Err(self.refusal(&response)),
+        }
+    }
+
+    /// The contents from byte `start` on if the server obliges, and otherwise all.
+    pub fn open(&self, remote: &Remote, start: u64) -> Result<Contents, Failure> {
+        let mut response = self.client.get(remote.store.as_ref().unwrap_or(&remote.url), start)?;
+        if remote.store.is_some() && matches!(response.status().as_u16(), 400..=404 | 410) {
+            response = self.client.get(&remote.url, start)?;
+        }
+        let response = self.unless_busy(response)?;
+        let (start, size) = match (response.status().as_u16(), content_range(&response)) {
+            (200, _) => (0, length(&response)),
+            (206, Some((first, size))) if first <= start => (first, size),
+            (206 | 416, _) if start > 0 => return self.open(remote, 0),
+            _ => return Err(self.refusal(&response).into()),
+        };
+        if is_encoded(&response) {
+            return Err(error!(Unavailable, "{} compressed the file unasked", origin(&response.url)).into());
+        }
+        Ok(Contents { start, size, body: response.into_body()? })
+    }
+
+    /// The commit that a revision stands for, and its files.
+    fn list(&self, revision: &str, retries: &mut Retries) -> Result<(String, Listing)> {
+        let api = |route: &str, revision: &str| self.url(&["api", "models"], &[route, revision]);
+        let commit = match crate::is_hash(revision) {
+            true => revision.to_owned(),
+            false => {
+                let (model, _) = retries.run(|| self.page(&api("revision", revision)))?;
+                model["sha"].as_str().filter(|commit| is_word(commit)).ok_or_else(|| self.impostor())?.to_owned()
+            }
+        };
+        let (mut url, mut listing) = (api("tree", &commit), Listing::default());
+        url.set_query(Some("recursive=true"));
+        for _ in 0..MAX_PAGES {
+            let (entries, next) = retries.run(|| self.page(&url))?;
+            listing.add(&entries).ok_or_else(|| self.impostor())?;
+            match next {
+                Some(next) => url = next,
+                None if listing.is_empty() => break,
+                None => return Ok((commit, listing)),
             }
         }
-        bail!(Unavailable, "{} redirects too often", self.endpoint)
+        Err(self.impostor())
     }
 
-    /// The contents from byte `start` on if the hub obliges, and otherwise all. Gives where they do start.
-    pub fn open(&self, remote: &Remote, start: u64) -> Result<(u64, impl Read + use<>)> {
-        let mut request = self.prepared(AGENT.get(&remote.url));
-        if start > 0 {
-            request = request.header("range", format!("bytes={start}-"));
+    /// An answer of the hub's API, and the address of its next part.
+    fn page(&self, url: &Url) -> Result<(Value, Option<Url>), Failure> {
+        let response = self.unless_busy(self.client.get(url, 0)?)?;
+        if response.status() != 200 {
+            return Err(self.refusal(&response).into());
         }
-        let response = request.call().map_err(|error| self.unreachable(error))?;
-        match response.status().as_u16() {
-            200 => Ok((0, response.into_body().into_reader())),
-            206 => Ok((start, response.into_body().into_reader())),
-            _ => Err(self.refusal(&response, &remote.commit)),
+        let mut links = response.header("link").unwrap_or_default().split('<').filter_map(|link| link.split_once('>'));
+        let next = links.find(|(_, attributes)| attributes.replace('"', "").contains("rel=next"));
+        let next = next.map(|(link, _)| response.resolve(link).ok_or_else(|| self.impostor())).transpose()?;
+        let (body, mut text) = (response.into_body()?, vec![]);
+        while let Some(chunk) = body.next()?.filter(|_| text.len() < MAX_PAGE_BYTES) {
+            text.extend(chunk);
         }
+        Ok((serde_json::from_slice(&text).map_err(|_| self.impostor())?, next))
     }
 
-    fn prepared<B>(&self, mut request: RequestBuilder<B>) -> RequestBuilder<B> {
-        // A proxy cannot reach a mirror on this machine.
-        if self.endpoint.parse::<Uri>().is_ok_and(|uri| matches!(uri.host(), Some("localhost" | "127.0.0.1" | "[::1]")))
-        {
-            request = request.config().proxy(None).build();
-        }
-        match &self.token {
-            Some(token) => request.header("authorization", format!("Bearer {token}")),
-            None => request,
-        }
+    fn file_url(&self, revision: &str, file: &str) -> Url {
+        self.url(&[], &["resolve", revision].into_iter().chain(file.split('/')).collect::<Vec<_>>())
     }
 
-    fn describe(&self, url: String, response: &Response<Body>) -> Result<Remote> {
-        let linked_etag = header(response, "x-linked-etag");
-        let etag = linked_etag.or(header(response, "etag")).map(|tag| tag.trim_start_matches("W/").trim_matches('"'));
-        // Both become the names of files.
-        let is_name = |tag: &&str| !tag.is_empty() && tag.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
-        let commit = header(response, "x-repo-commit").filter(|commit| is_hex(commit, 40));
-        let (Some(commit), Some(etag)) = (commit, etag.filter(is_name)) else {
-            bail!(Unavailable, "{} does not answer as a Hugging Face hub does: is a proxy in the way?", self.endpoint)
-        };
-        let own_size = header(response, "content-length").filter(|_| response.status().is_success());
+    /// An address on the hub, with these segments around the repository's name.
+    fn url(&self, before: &[&str], after: &[&str]) -> Url {
+        let mut url = self.client.endpoint.clone();
+        url.set_path(self.client.endpoint.path().trim_end_matches('/'));
+        let name = self.repository.split('/');
+        url.path_segments_mut().expect("HTTP addresses have paths").extend(before).extend(name).extend(after);
+        url
+    }
+
+    fn describe(&self, file: &str, response: &Response) -> Result<Remote> {
+        let linked_etag = response.header("x-linked-etag");
+        let etag = linked_etag.or(response.header("etag")).map(|tag| tag.trim_start_matches("W/").trim_matches('"'));
+        let (commit, etag) = commit(response).zip(etag.filter(|tag| is_word(tag))).ok_or_else(|| self.impostor())?;
+        let own_size = length(response).filter(|_| response.status() == 200 && !is_encoded(response));
         Ok(Remote {
-            url,
             commit: commit.to_owned(),
             etag: etag.to_owned(),
-            size: header(response, "x-linked-size").or(own_size).and_then(|size| size.parse().ok()),
-            has_checksum: linked_etag.is_some() && is_hex(etag, 64),
+            size: response.header("x-linked-size").and_then(|size| size.parse().ok()).or(own_size),
+            has_checksum: linked_etag.is_some() && etag.len() == 64 && crate::is_hash(etag),
+            url: self.file_url(commit, file),
+            store: response.location(),
         })
     }
 
-    fn unreachable(&self, cause: ureq::Error) -> Error {
-        error!(Unavailable, "cannot reach {} ({cause}); HF_HUB_OFFLINE=1 uses only what is cached", self.endpoint)
+    fn unless_busy(&self, response: Response) -> Result<Response, Failure> {
+        match PASSING_STATUSES.contains(&response.status().as_u16()) {
+            true => Err(Failure::Passing(self.refusal(&response), asked_pause(&response))),
+            false => Ok(response),
+        }
     }
 
-    fn refusal(&self, response: &Response<Body>, revision: &str) -> Error {
-        let (hub, status) = (self.endpoint, response.status());
-        let remedy = match self.token {
-            Some(_) => "check that your token (HF_TOKEN) is valid and has access",
+    fn impostor(&self) -> Error {
+        let hub = origin(&self.client.endpoint);
+        error!(Unavailable, "{hub} does not answer as a Hugging Face hub does: is a proxy in the way?")
+    }
+
+    fn refusal(&self, response: &Response) -> Error {
+        let (server, status) = (origin(&response.url), response.status());
+        let remedy = match self.client.token {
+            Some(_) => "check that your token (HF_TOKEN, or that of `hf auth login`) is valid and has access",
+            None if environment::withholds_token() => "unset HF_HUB_DISABLE_IMPLICIT_TOKEN, so that a token is sent",
             None => "set HF_TOKEN to a token that has access",
         };
-        match (header(response, "x-error-code"), status.as_u16()) {
+        let error = match (response.header("x-error-code"), status.as_u16()) {
             (Some("GatedRepo"), _) => {
-                error!(Unavailable, "the model is gated: accept its terms at {hub}/{}, and {remedy}", self.repository)
+                error!(Unavailable, "the model is gated: accept its terms at {}, and {remedy}", self.url(&[], &[]))
             }
-            (Some("RevisionNotFound"), _) => error!(NotFound, "the model has no revision {revision:?}"),
             // The hub does not tell a stranger whether a private model exists.
             (Some("RepoNotFound"), _) | (_, 401) => {
-                error!(NotFound, "{hub} has no public model of this name; if it is private, {remedy}")
+                error!(NotFound, "{server} has no public model of this name; if it is private, {remedy}")
             }
-            (_, 403) => error!(
+            (None, 403) => error!(
                 Unavailable,
-                "{hub} refuses access ({status}); check the name, and if the model is gated, {remedy}"
+                "{server} refuses access ({status}); check the name, and if the model is gated, {remedy}"
             ),
-            _ => error!(Unavailable, "{hub} answered {status}; try again later"),
+            (_, 404) => error!(Unavailable, "{server} answered {status}; check the name, or try again later"),
+            _ => error!(Unavailable, "{server} answered {status}; try again later"),
+        };
+        // A server may quote the request that it refuses.
+        let is_harmless = |said: &&str| self.client.token.as_ref().is_none_or(|token| !said.contains(token));
+        match response.header("x-error-message").filter(is_harmless) {
+            Some(said) => Error::new(error.code(), format!("{error} (it says {said:?})")),
+            None => error,
         }
     }
 }
 
-fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
-    response.headers().get(name)?.to_str().ok()
+fn commit(response: &Response) -> Option<&str> {
+    response.header("x-repo-commit").filter(|commit| is_word(commit))
+}
+
+fn length(response: &Response) -> Option<u64> {
+    response.header("content-length")?.parse().ok()
+}
+
+fn is_encoded(response: &Response) -> bool {
+    response.header("content-encoding").is_some_and(|encoding| !encoding.eq_ignore_ascii_case("identity"))
+}
+
+/// The first byte and the whole size, from `bytes FIRST-LAST/SIZE`.
+fn content_range(response: &Response) -> Option<(u64, Option<u64>)> {
+    let (first, rest) = response.header("content-range")?.strip_prefix("bytes ")?.split_once('-')?;
+    Some((first.parse().ok()?, rest.split_once('/')?.1.parse().ok()))
+}
+
+/// The hub's `RateLimit: "resolvers";r=0;t=55` means that no requests remain for 55 seconds, rounded down.
+fn asked_pause(response: &Response) -> Option<Duration> {
+    let field = |name: &str| {
+        let mut fields = response.header("ratelimit")?.split(';').filter_map(|field| field.split_once('='));
+        fields.find(|(key, _)| key.trim() == name)?.1.trim().parse::<u32>().ok()
+    };
+    let reset = field("t").filter(|_| response.status() == 429 && field("r") == Some(0)).map(|t| u64::from(t) + 1);
+    reset.or_else(|| response.header("retry-after")?.trim().parse().ok()).map(Duration::from_secs)
 }
