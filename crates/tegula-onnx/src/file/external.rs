@@ -8,12 +8,12 @@ use tegula_core::{Error, Result, bail, ensure, error};
 use tegula_runtime::SharedBytes;
 
 use super::proto::TensorProto;
-use super::{Buffer, impostor};
+use super::{Buffer, impostor, links};
 
 /// The folder that a model's data files lie in, and those of them that are open.
 pub struct ExternalData {
     folder: PathBuf,
-    /// Where the model's own file really is. In the Hugging Face cache the model and its data are both links into it.
+    /// The folder that the model's own file really is in, should it be a link.
     blobs: Option<PathBuf>,
     open: HashMap<PathBuf, Buffer>,
     resolved: HashMap<String, Buffer>,
@@ -73,7 +73,7 @@ impl ExternalData {
         let descends = location.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
         ensure!(descends, InvalidData, "the path must be relative, and stay in the model's folder");
         let path = self.folder.join(location).canonicalize()?;
-        let inside = path.starts_with(&self.folder) || path.parent() == self.blobs.as_deref();
+        let inside = links::may_lead_to(&path, &self.folder, self.blobs.as_deref());
         ensure!(inside, InvalidData, "it is a link that leaves the model's folder");
         Ok(path)
     }

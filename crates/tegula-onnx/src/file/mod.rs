@@ -2,6 +2,7 @@
 
 mod external;
 mod impostor;
+mod links;
 pub mod proto;
 mod tensors;
 mod values;

@@ -113,6 +113,32 @@ mod links {
     }
 
     #[test]
+    fn the_cache_loads_wherever_it_keeps_the_model_and_its_data() {
+        let places = ["models--a--b/blobs", "blobs/11", "blobs/22", "models--a--b/snapshots/abc/onnx"];
+        let strange = ["models--c--d/blobs", "blobs", "blobs/private", "models--a--b", ""];
+        for (model_in, data_in) in places.iter().flat_map(|a| places.iter().chain(&strange).map(move |b| (a, b))) {
+            let cache = tempdir().unwrap();
+            let [snapshot, model, data] = [places[3], model_in, data_in].map(|folder| cache.path().join(folder));
+            [&snapshot, &model, &data, &cache.path().join("blobs")]
+                .iter()
+                .for_each(|it| fs::create_dir_all(it).unwrap());
+            let (model, data, bytes) = (model.join("1"), data.join("2"), model_bytes(&[("location", "w.bin")]));
+            fs::write(cache.path().join("blobs/.huggingface-shared-blobs"), "1\n").unwrap();
+            fs::write(&model, &bytes).unwrap();
+            write_weights(&data, 0);
+            symlink(model, snapshot.join("model.onnx")).unwrap();
+            symlink(data, snapshot.join("w.bin")).unwrap();
+            let by_path = Model::load(snapshot.join("model.onnx"), &LoadOptions::default());
+            for model in [by_path, Model::from_bytes(bytes, &LoadOptions::default().data_folder(&snapshot))] {
+                match strange.contains(data_in) {
+                    true => drop(assert_refused(model, &["link that leaves the model's folder"])),
+                    false => assert_runs(model),
+                }
+            }
+        }
+    }
+
+    #[test]
     fn links_that_leave_the_folder_are_refused() {
         let (root, folder) = folders();
         symlink("../outside.bin", folder.join("w.bin")).unwrap();
