@@ -25,6 +25,13 @@ pub struct Hub {
 }
 
 impl Hub {
+    /// Where a task's model is.
+    #[cfg(feature = "models")]
+    pub fn source(&self, model: &Path) -> Result<tegula::models::Source> {
+        let source: tegula::models::Source = self.repository(model)?.map_or_else(|| model.into(), Into::into);
+        Ok(if self.offline { source.offline() } else { source })
+    }
+
     /// The model on the hub that `model` names, unless it is a path: one that exists, or that could be nothing else.
     pub fn repository(&self, model: &Path) -> Result<Option<Repository>> {
         let is_file_name = model.extension().is_some_and(|extension| extension == "onnx" || extension == "safetensors");
@@ -38,6 +45,9 @@ impl Hub {
         }
         if self.offline {
             repository = repository.offline(true);
+        }
+        if tegula::hub::hides_progress() {
+            return Ok(Some(repository));
         }
         let bar = Mutex::new(None);
         let report = move |download: Download| bar.lock().iter_mut().for_each(|bar| show(bar, download));

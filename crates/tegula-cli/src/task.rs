@@ -53,7 +53,7 @@ impl Task {
             "{}: there is no such file or folder, and a name on the hub is owner/name",
             model.display()
         );
-        let mut source = self.hub.repository(model)?.map_or_else(|| Source::from(model), Source::from);
+        let mut source = self.hub.source(model)?;
         if let Some(file) = &self.file {
             source = source.file(file);
         }

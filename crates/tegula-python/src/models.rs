@@ -30,17 +30,14 @@ impl Loading<'_> {
         let path: PathBuf = self.model.extract()?;
         let may_be_name = self.model.is_instance_of::<PyString>() && !path.exists();
         let source = match Repository::new(&path.to_string_lossy()) {
-            Ok(repository) if may_be_name => {
-                // Otherwise `HF_HUB_OFFLINE` decides.
-                let repository = if self.offline { repository.offline(true) } else { repository };
-                self.revision.into_iter().fold(repository, Repository::revision).into()
-            }
+            Ok(repository) if may_be_name => self.revision.into_iter().fold(repository, Repository::revision).into(),
             _ if self.revision.is_some() => {
                 let path = path.display();
                 return Err(exception(tegula_core::error!(InvalidArgument, "{path} is a path, and has no revision")));
             }
             _ => Source::from(path),
         };
+        let source = if self.offline { source.offline() } else { source };
         let source = self.file.into_iter().fold(source, Source::file);
         let mut options = LoadOptions::default().device(device_or_default(&self.device)?).threads(self.threads);
         if let Some(name) = &self.quantize {

@@ -8,4 +8,6 @@
 //! # Ok::<(), tegula::Error>(())
 //! ```
 
+#[doc(hidden)]
+pub use tegula_hub::hides_progress;
 pub use tegula_hub::{Download, Repository};

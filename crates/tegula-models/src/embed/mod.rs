@@ -37,7 +37,7 @@ impl Embedder {
     /// Loads a text encoder, with the length, pooling and normalisation of its sentence-transformers files. An export
     /// on the hub that lacks them takes those of its original. With none, it averages and does not normalise.
     pub fn load(source: impl Into<Source>, options: &LoadOptions) -> Result<Embedder> {
-        let folder = source.into().open()?;
+        let folder = source.into().open()?.for_embedding()?;
         let config = folder.model_config()?;
         let mut pipeline = Pipeline::read(&folder)?;
         let network = Network::for_text(&folder, &config, Output::TokenStates, options)?;

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::io::ErrorKind;
+use std::path::{Component, Path, PathBuf};
 
 use tegula_core::{Error, Result, bail, ensure, error};
 #[cfg(feature = "hub")]
@@ -12,6 +13,22 @@ use super::Config;
 
 const SAFETENSORS_FILES: [&str; 2] = ["model.safetensors", "model.safetensors.index.json"];
 const ONNX_FILES: [&str; 2] = ["model.onnx", "onnx/model.onnx"];
+const MODULES: &str = "modules.json";
+/// The optional files that every program asks for, if its task reads them. A cache that cannot say whether a model has
+/// one of them is incomplete, whoever filled it.
+#[cfg(feature = "hub")]
+const PRIMARY_FILES: [&str; 7] = [
+    "config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "generation_config.json",
+    "chat_template.jinja",
+    SAFETENSORS_FILES[0],
+    SAFETENSORS_FILES[1],
+];
+/// The same, for embedding alone.
+#[cfg(feature = "hub")]
+const EMBEDDING_FILES: [&str; 3] = [MODULES, "sentence_bert_config.json", "config_sentence_transformers.json"];
 
 /// Where a model is. A path or a hub `Repository` converts to it, and so does a string: a path if there is one of
 /// that name, and otherwise a name on the hub.
@@ -19,6 +36,7 @@ const ONNX_FILES: [&str; 2] = ["model.onnx", "onnx/model.onnx"];
 pub struct Source {
     place: Place,
     file: Option<String>,
+    offline: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -26,7 +44,7 @@ enum Place {
     PathOrName(String),
     Path(PathBuf),
     #[cfg(feature = "hub")]
-    Hub(Repository),
+    Hub(Box<Repository>),
 }
 
 impl Source {
@@ -36,30 +54,51 @@ impl Source {
         Self { file: Some(file.into()), ..self }
     }
 
+    /// Reads only the cache of the hub. Even a folder may need the hub, if it is an export that names its original.
+    #[must_use]
+    pub fn offline(self) -> Self {
+        Self { offline: true, ..self }
+    }
+
     pub(crate) fn open(self) -> Result<Folder> {
-        let Source { place, file } = self;
+        let Source { place, file, offline } = self;
         let path = match place {
             #[cfg(feature = "hub")]
-            Place::Hub(repository) => return Ok(Folder { location: Location::Hub(repository), weights: file }),
+            Place::Hub(repository) => return Ok(Folder::on_hub(*repository, file, offline)),
             #[cfg(feature = "hub")]
             Place::PathOrName(name) if !Path::new(&name).exists() && Repository::new(&name).is_ok() => {
-                return Source { place: Place::Hub(Repository::new(&name)?), file }.open();
+                return Ok(Folder::on_hub(Repository::new(&name)?, file, offline));
             }
             Place::PathOrName(path) => PathBuf::from(path),
             Place::Path(path) => path,
         };
         ensure!(path.exists(), NotFound, "{}: there is no such file or folder", path.display());
-        if path.is_dir() {
-            return Ok(Folder { location: Location::Disk(path), weights: file });
-        }
-        ensure!(file.is_none(), InvalidArgument, "{} is itself a file, so no other can be chosen", path.display());
-        // Exports often lie one folder below the settings.
         let absolute = std::path::absolute(&path)?;
-        let folder = absolute.ancestors().skip(1).take(2).find(|folder| folder.join("config.json").is_file());
-        let Some(folder) = folder else { bail!(NotFound, "{}: there is no config.json beside it", path.display()) };
-        let weights = absolute.strip_prefix(folder).ok().map(|file| file.to_string_lossy().into_owned());
-        Ok(Folder { location: Location::Disk(folder.to_owned()), weights })
+        let (folder, weights) = if path.is_dir() {
+            (path, file)
+        } else {
+            ensure!(file.is_none(), InvalidArgument, "{} is itself a file, so no other can be chosen", path.display());
+            // Exports often lie one folder below the settings.
+            let folder = absolute.ancestors().skip(1).take(2).find(|folder| folder.join("config.json").is_file());
+            let folder =
+                folder.ok_or_else(|| error!(NotFound, "{}: there is no config.json beside it", path.display()))?;
+            (folder.to_owned(), absolute.strip_prefix(folder).ok().map(slashed))
+        };
+        // A model's `onnx` folder may have copies of some of its settings, but not those of sentence-transformers.
+        let export = std::path::absolute(&folder)?;
+        let is_model = |folder: &Path| [MODULES, "config.json"].iter().all(|file| folder.join(file).is_file());
+        Ok(match export.parent().filter(|whole| export.ends_with("onnx") && !is_model(&export) && is_model(whole)) {
+            Some(whole) => {
+                let weights = format!("onnx/{}", weights.as_deref().unwrap_or(ONNX_FILES[0]));
+                Folder { location: Location::Disk(whole.to_owned()), weights: Some(weights), offline }
+            }
+            None => Folder { location: Location::Disk(folder), weights, offline },
+        })
     }
+}
+
+fn slashed(path: &Path) -> String {
+    path.iter().map(|part| part.to_string_lossy()).collect::<Vec<_>>().join("/")
 }
 
 macro_rules! sources {
@@ -67,7 +106,7 @@ macro_rules! sources {
         $(#[$condition])?
         impl From<$kind> for Source {
             fn from(place: $kind) -> Source {
-                Source { place: Place::$place(place.into()), file: None }
+                Source { place: Place::$place(place.into()), file: None, offline: false }
             }
         }
     )*};
@@ -87,12 +126,14 @@ sources! {
 pub struct Folder {
     location: Location,
     weights: Option<String>,
+    #[cfg_attr(not(feature = "hub"), expect(dead_code))]
+    offline: bool,
 }
 
 enum Location {
     Disk(PathBuf),
     #[cfg(feature = "hub")]
-    Hub(Repository),
+    Hub(Box<Repository>),
 }
 
 pub enum WeightFiles {
@@ -101,12 +142,50 @@ pub enum WeightFiles {
 }
 
 impl Folder {
+    #[cfg(feature = "hub")]
+    fn on_hub(repository: Repository, weights: Option<String>, offline: bool) -> Folder {
+        let repository = if offline { repository.offline(true) } else { repository };
+        Folder { location: Location::Hub(Box::new(repository)), weights, offline }
+    }
+
+    /// The path of a file, if the model has it.
     pub fn find(&self, file: &str) -> Result<Option<PathBuf>> {
+        let file = self.within(file)?;
         match &self.location {
-            Location::Disk(folder) => Ok(Some(folder.join(file)).filter(|path| path.is_file())),
+            Location::Disk(folder) => {
+                let path = folder.join(&file);
+                // A link that has lost its target, or a file that cannot be reached, is not an absent one.
+                match path.symlink_metadata().map_err(|cause| cause.kind()) {
+                    Err(ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+                    _ => match path.metadata() {
+                        Ok(found) => Ok(found.is_file().then_some(path)),
+                        Err(cause) => Err(Error::from(cause).context(format_args!("{self}: {file}"))),
+                    },
+                }
+            }
             #[cfg(feature = "hub")]
-            Location::Hub(repository) => repository.optional_file(file),
+            Location::Hub(repository) if PRIMARY_FILES.contains(&file.as_str()) => repository.optional_file(&file),
+            #[cfg(feature = "hub")]
+            Location::Hub(repository) => repository.secondary_file(&file),
         }
+    }
+
+    /// A path in its plain form. A model's files name others, which must not be just any on this machine.
+    fn within(&self, file: &str) -> Result<String> {
+        let path: PathBuf = Path::new(file).components().filter(|part| *part != Component::CurDir).collect();
+        let descends = path.components().all(|part| matches!(part, Component::Normal(_)));
+        ensure!(descends, InvalidData, "{self}: the path {file:?} must be relative, and stay in the model's folder");
+        Ok(slashed(&path))
+    }
+
+    /// Fails unless it is known which files of sentence-transformers the model has. Offline it may not be.
+    pub fn for_embedding(self) -> Result<Folder> {
+        #[cfg(feature = "hub")]
+        if let Location::Hub(repository) = &self.location {
+            repository.file("config.json")?;
+            EMBEDDING_FILES.iter().try_for_each(|file| repository.optional_file(file).map(drop))?;
+        }
+        Ok(self)
     }
 
     pub fn missing(&self, file: &str) -> Error {
@@ -118,7 +197,11 @@ impl Folder {
     }
 
     pub fn file(&self, file: &str) -> Result<PathBuf> {
-        self.find(file)?.ok_or_else(|| self.missing(file))
+        match &self.location {
+            Location::Disk(_) => self.find(file)?.ok_or_else(|| self.missing(file)),
+            #[cfg(feature = "hub")]
+            Location::Hub(repository) => repository.file(&self.within(file)?),
+        }
     }
 
     pub fn config(&self, file: &str) -> Result<Config> {
@@ -142,27 +225,44 @@ impl Folder {
         self.find(file)?.map_or_else(|| Ok(Config::empty(name.clone())), |path| Config::read(&path, name.clone()))
     }
 
-    /// The model on the hub that this one was exported from, if its `config.json` names one that exists.
-    #[cfg_attr(not(feature = "hub"), expect(unused_variables))]
+    /// The model on the hub that this export was made from, if its `config.json` names one. It is an error if that
+    /// cannot be had, or the same files would give other vectors.
     pub fn original(&self, config: &Config) -> Result<Option<Folder>> {
-        #[cfg(feature = "hub")]
-        if let Location::Hub(repository) = &self.location
-            && let Some(name) = config.get::<String>("_name_or_path")?.filter(|name| name.contains('/'))
-            && let Ok(original) = repository.neighbor(&name)
-        {
-            return match original.file("config.json") {
-                Err(error) if error.status() == tegula_core::Status::NotFound => Ok(None),
-                Err(error) => Err(error.context(format_args!("{self} takes its settings from its original"))),
-                Ok(_) => Ok(Some(Folder { location: Location::Hub(original), weights: None })),
-            };
+        let Some(name) = config.get::<String>("_name_or_path")? else { return Ok(None) };
+        let is_path = name.starts_with(['/', '.', '~']) || name.matches('/').count() != 1;
+        if is_path {
+            return Ok(None);
         }
-        Ok(None)
+        self.neighbor(&name).map_err(|error| {
+            let remedy = "to do without it, load the export from a folder that has the original's modules.json and \
+                          settings, or whose config.json has no _name_or_path";
+            Error::new(error.code(), format!("{self} takes its settings from its original: {error}; {remedy}"))
+        })
     }
 
-    /// The file that was asked for, or safetensors, or else ONNX.
+    /// Another model on the hub, or `None` if no model could have that name.
+    #[cfg(feature = "hub")]
+    fn neighbor(&self, name: &str) -> Result<Option<Folder>> {
+        let repository = match &self.location {
+            Location::Disk(_) => Repository::new(name),
+            Location::Hub(repository) => repository.neighbor(name),
+        };
+        repository.ok().map(|repository| Folder::on_hub(repository, None, self.offline).for_embedding()).transpose()
+    }
+
+    #[cfg(not(feature = "hub"))]
+    fn neighbor(&self, name: &str) -> Result<Option<Folder>> {
+        bail!(Unsupported, "{name} cannot be fetched without the Cargo feature `hub`")
+    }
+
+    /// The file that was asked for or that `config.json` names, or safetensors, or else ONNX.
     pub fn weights(&self) -> Result<WeightFiles> {
-        let found = match &self.weights {
-            Some(file) if file.ends_with(".onnx") => return self.onnx()?.ok_or_else(|| self.missing(file)),
+        let named = match &self.weights {
+            Some(file) => Some(file.clone()),
+            None => self.optional_config("config.json")?.get("transformers_weights")?,
+        };
+        let found = match &named {
+            Some(file) if file.ends_with(".onnx") => return self.export(file),
             Some(file) if file.ends_with(".safetensors") || file.ends_with(".safetensors.index.json") => {
                 return self.safetensors(file);
             }
@@ -182,12 +282,16 @@ impl Folder {
             Some(_) => None,
             None => self.first_of(&ONNX_FILES)?,
         };
-        let path = |file| match &self.location {
+        file.map(|file| self.export(file)).transpose()
+    }
+
+    fn export(&self, file: &str) -> Result<WeightFiles> {
+        let path = match &self.location {
             Location::Disk(_) => self.file(file),
             #[cfg(feature = "hub")]
-            Location::Hub(repository) => repository.onnx_file(Some(file)),
+            Location::Hub(repository) => repository.onnx_file(Some(&self.within(file)?)),
         };
-        file.map(|file| path(file).map(WeightFiles::Onnx)).transpose()
+        path.map(WeightFiles::Onnx)
     }
 
     fn first_of(&self, files: &[&'static str]) -> Result<Option<&'static str>> {
@@ -201,7 +305,7 @@ impl Folder {
         let shard_of: BTreeMap<String, String> = self.config(file)?.need("weight_map")?;
         let beside = &file[..file.rfind('/').map_or(0, |slash| slash + 1)];
         let shards: BTreeSet<_> = shard_of.values().collect();
-        let paths = shards.into_iter().map(|shard| self.file(&format!("{beside}{shard}")));
+        let paths = shards.into_iter().map(|shard| self.file(&format!("{beside}{}", self.within(shard)?)));
         paths.collect::<Result<_>>().map(WeightFiles::Safetensors)
     }
 }

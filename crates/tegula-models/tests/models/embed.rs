@@ -22,13 +22,13 @@ fn with_modules(tiny: Tiny, pooling: Value, after: &[&str]) -> Tiny {
 }
 
 /// An export whose state for a token is `[id]`.
-fn export() -> Tiny {
+pub fn export() -> Tiny {
     let field = |number: u8, bytes: &[u8]| [&[number << 3 | 2, bytes.len() as u8][..], bytes].concat();
     let integers = [field(1, b"input_ids"), field(2, &field(1, &[8, 7]))].concat();
     let axes = [field(1, b"axes"), vec![0x40, 2, 0xa0, 1, 7]].concat();
     let node = [field(1, b"input_ids"), field(2, b"states"), field(4, b"Unsqueeze"), field(5, &axes)].concat();
     let graph = [field(1, &node), field(11, &integers), field(12, &field(1, b"states"))].concat();
-    let tiny = Tiny::new("bert").with("config.json", json!({"model_type": "other", "_name_or_path": "maker/original"}));
+    let tiny = Tiny::new("bert").with("config.json", json!({"model_type": "other"}));
     tiny.write("onnx/model.onnx", [vec![8, 7], field(7, &graph), field(8, &[16, 11])].concat());
     tiny
 }
@@ -140,24 +140,4 @@ fn a_bert_tokenizer_follows_its_settings_and_its_added_tokens() {
 
     let tiny = export().with("added_tokens.json", json!({"roof": 31, "eaves": 32}));
     assert_eq!(vectors(&load(tiny.path()), &["Roof", "eaves eaves"]), [(31.0 + 2.0) / 3.0, (64.0 + 2.0) / 4.0]);
-}
-
-#[cfg(feature = "hub")]
-#[test]
-fn an_export_on_the_hub_takes_the_settings_of_its_original() {
-    let cache = tempfile::TempDir::new().unwrap();
-    let publish = |name: &str, tiny: Tiny| {
-        let (folder, commit) = (cache.path().join(format!("models--maker--{name}")), "0".repeat(40));
-        ["refs", "snapshots"].iter().for_each(|part| std::fs::create_dir_all(folder.join(part)).unwrap());
-        std::fs::write(folder.join("refs/main"), &commit).unwrap();
-        std::fs::rename(tiny.path(), folder.join("snapshots").join(commit)).unwrap();
-    };
-    let cached = || tegula_hub::Repository::new("maker/export").unwrap().cache(cache.path()).offline(true);
-    publish("export", export());
-    let error = Embedder::load(cached(), &LoadOptions::default()).unwrap_err().to_string();
-    assert!(error.contains("from its original: maker/original: config.json is not in the cache"), "{error}");
-
-    let original = with_modules(Tiny::new("bert"), json!({"pooling_mode": "max"}), &[]);
-    publish("original", original.with("sentence_bert_config.json", json!({"max_seq_length": 4})));
-    assert_eq!(vectors(&load(cached()), &["a e z"]), [9.0]);
 }

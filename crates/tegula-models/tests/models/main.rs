@@ -4,4 +4,5 @@ mod files;
 mod generate;
 mod images;
 mod references;
+mod source;
 mod tiny;
