@@ -14,21 +14,14 @@ use super::Config;
 const SAFETENSORS_FILES: [&str; 2] = ["model.safetensors", "model.safetensors.index.json"];
 const ONNX_FILES: [&str; 2] = ["model.onnx", "onnx/model.onnx"];
 const MODULES: &str = "modules.json";
-/// The optional files that every program asks for, if its task reads them. A cache that cannot say whether a model has
-/// one of them is incomplete, whoever filled it.
+/// The optional files that any program asks for. A cache that cannot say whether a model has one of them is incomplete,
+/// whoever filled it.
 #[cfg(feature = "hub")]
-const PRIMARY_FILES: [&str; 7] = [
-    "config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "generation_config.json",
-    "chat_template.jinja",
-    SAFETENSORS_FILES[0],
-    SAFETENSORS_FILES[1],
-];
-/// The same, for embedding alone.
-#[cfg(feature = "hub")]
-const EMBEDDING_FILES: [&str; 3] = [MODULES, "sentence_bert_config.json", "config_sentence_transformers.json"];
+const PRIMARY_FILES: [&str; 5] =
+    ["config.json", "tokenizer.json", "tokenizer_config.json", SAFETENSORS_FILES[0], SAFETENSORS_FILES[1]];
+/// The same, for one task. A program that loaded the model for another has not asked for them.
+const EMBEDDING_FILES: &[&str] = &[MODULES, "sentence_bert_config.json", "config_sentence_transformers.json"];
+const GENERATION_FILES: &[&str] = &["generation_config.json", "chat_template.jinja"];
 
 /// Where a model is. A path or a hub `Repository` converts to it, and so does a string: a path if there is one of
 /// that name, and otherwise a name on the hub.
@@ -90,9 +83,9 @@ impl Source {
         Ok(match export.parent().filter(|whole| export.ends_with("onnx") && !is_model(&export) && is_model(whole)) {
             Some(whole) => {
                 let weights = format!("onnx/{}", weights.as_deref().unwrap_or(ONNX_FILES[0]));
-                Folder { location: Location::Disk(whole.to_owned()), weights: Some(weights), offline }
+                Folder::new(Location::Disk(whole.to_owned()), Some(weights), offline)
             }
-            None => Folder { location: Location::Disk(folder), weights, offline },
+            None => Folder::new(Location::Disk(folder), weights, offline),
         })
     }
 }
@@ -126,8 +119,10 @@ sources! {
 pub struct Folder {
     location: Location,
     weights: Option<String>,
-    #[cfg_attr(not(feature = "hub"), expect(dead_code))]
+    #[cfg_attr(not(feature = "hub"), allow(dead_code))]
     offline: bool,
+    #[cfg_attr(not(feature = "hub"), allow(dead_code))]
+    task_files: &'static [&'static str],
 }
 
 enum Location {
@@ -142,10 +137,14 @@ pub enum WeightFiles {
 }
 
 impl Folder {
+    fn new(location: Location, weights: Option<String>, offline: bool) -> Folder {
+        Folder { location, weights, offline, task_files: GENERATION_FILES }
+    }
+
     #[cfg(feature = "hub")]
     fn on_hub(repository: Repository, weights: Option<String>, offline: bool) -> Folder {
         let repository = if offline { repository.offline(true) } else { repository };
-        Folder { location: Location::Hub(Box::new(repository)), weights, offline }
+        Folder::new(Location::Hub(Box::new(repository)), weights, offline)
     }
 
     /// The path of a file, if the model has it.
@@ -164,7 +163,9 @@ impl Folder {
                 }
             }
             #[cfg(feature = "hub")]
-            Location::Hub(repository) if PRIMARY_FILES.contains(&file.as_str()) => repository.optional_file(&file),
+            Location::Hub(repository) if PRIMARY_FILES.iter().chain(self.task_files).any(|it| *it == file) => {
+                repository.optional_file(&file)
+            }
             #[cfg(feature = "hub")]
             Location::Hub(repository) => repository.secondary_file(&file),
         }
@@ -178,14 +179,9 @@ impl Folder {
         Ok(slashed(&path))
     }
 
-    /// Fails unless it is known which files of sentence-transformers the model has. Offline it may not be.
+    /// The same model, to be read as sentence-transformers would. Fails if there is no such model.
     pub fn for_embedding(self) -> Result<Folder> {
-        #[cfg(feature = "hub")]
-        if let Location::Hub(repository) = &self.location {
-            repository.file("config.json")?;
-            EMBEDDING_FILES.iter().try_for_each(|file| repository.optional_file(file).map(drop))?;
-        }
-        Ok(self)
+        self.file("config.json").map(|_| Folder { task_files: EMBEDDING_FILES, ..self })
     }
 
     pub fn missing(&self, file: &str) -> Error {
