@@ -70,8 +70,6 @@ OPTIONS: dict[str, list[Any]] = {
 }
 TRIALS_OF_EACH_CLASS = 12
 ORIENTATION = 0x112
-# In levels of 255, on average. The decoders of lossy formats round differently.
-LOSSY_TOLERANCE = 1.0
 # Of a large picture, only every so many values are compared, since each is printed as a label.
 MOST_VALUES = 3000
 
@@ -97,14 +95,16 @@ def difference(folder: Path, model_type: str, settings: dict[str, Any], files: l
         return None
     step = 1 if theirs[0].size <= MOST_VALUES else 211
     onnx.save(onnx.parser.parse_model(ECHO.replace("STEP", str(step))), folder / "model.onnx")
-    command = [os.environ.get("TEGULA", "tegula"), "classify", "--model", folder, "--json", "--top", "99999", *files]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    command = [os.environ.get("TEGULA", "tegula"), "classify", "--model", str(folder), "--json", "--top", "99999"]
+    done = subprocess.run([*command, *map(str, files)], capture_output=True, text=True, check=False)
     if done.returncode:
         if len({pixels.shape for pixels in theirs}) > 1:
             return None
         print(done.stderr, end="")
         return [np.inf] * len(files)
-    by_number = [{int(it["label"].removeprefix("LABEL_")): it["score"] for it in row} for row in json.loads(done.stdout)]
+    by_number = [
+        {int(it["label"].removeprefix("LABEL_")): it["score"] for it in row} for row in json.loads(done.stdout)
+    ]
     ours = [np.array([row[number] for number in sorted(row)], np.float32) for row in by_number]
     pairs = zip(ours, (pixels.ravel()[::step] for pixels in theirs), strict=True)
     return [float(np.abs(a - b).mean()) if a.shape == b.shape else np.inf for a, b in pairs]
@@ -162,7 +162,7 @@ def faults(folder: Path) -> Iterator[str]:
     files = list(saved_forms(folder))
     levels = {"size": 24, "do_rescale": False, "do_normalize": False}
     for file, error in zip(files, difference(folder, "swin", levels, files) or [], strict=True):
-        if error > (0 if file.suffix == ".png" else LOSSY_TOLERANCE):
+        if error > 0:
             yield f"{file.name}: {error:.2f} levels"
 
     noise, choose, compared = np.random.default_rng(0), random.Random(0), 0

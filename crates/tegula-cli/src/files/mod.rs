@@ -84,7 +84,8 @@ impl Draft {
     }
 
     /// Closes the file, since a model may have more outputs than a process may have open.
-    pub fn stage(self) -> Result<Staged> {
+    pub fn stage(mut self) -> Result<Staged> {
+        self.rewind()?;
         let Draft { path, mut file, kind } = self;
         let rename = match kind {
             Kind::Named { destination, name } => Ok(Some((name, destination))),
@@ -92,7 +93,7 @@ impl Draft {
                 let linked = Leftovers::lock().file_in(folder_of(&destination), |path| nameless::link(&file, path));
                 linked.map(|((), name)| Some((name, destination)))
             }
-            Kind::Spool => file.rewind().and_then(|()| io::copy(&mut file, &mut File::create(&path)?)).map(|_| None),
+            Kind::Spool => File::create(&path).and_then(|mut pipe| io::copy(&mut file, &mut pipe)).map(|_| None),
         };
         Ok(Staged(rename.with_context(|| cannot_write(&path))?))
     }

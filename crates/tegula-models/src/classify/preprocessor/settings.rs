@@ -72,9 +72,12 @@ impl Class {
     fn defaults(self) -> Vec<Value> {
         let shared = json!({
             "do_resize": true, "size": [224, 224], "default_to_square": true, "resample": 3,
-            "do_rescale": true, "rescale_factor": 1.0 / 255.0, "do_normalize": true, "image_mean": 0.5, "image_std": 0.5,
+            "do_rescale": true, "rescale_factor": 1.0 / 255.0,
+            "do_normalize": true, "image_mean": 0.5, "image_std": 0.5,
         });
-        let cropped = json!({"size": {"shortest_edge": 224}, "default_to_square": false, "do_center_crop": true, "crop_size": 224});
+        let cropped = json!({
+            "size": {"shortest_edge": 224}, "default_to_square": false, "do_center_crop": true, "crop_size": 224,
+        });
         let imagenet = json!({"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]});
         let clip = json!({
             "image_mean": [0.48145466, 0.4578275, 0.40821073], "image_std": [0.26862954, 0.26130258, 0.27577711],
