@@ -42,7 +42,7 @@ class Embedder:
 
     def __init__(
         self,
-        model: _Path = "sentence-transformers/all-MiniLM-L6-v2",
+        model: _Path = "Xenova/all-MiniLM-L6-v2",
         *,
         max_length: int | None = None,
         pooling: Literal["mean", "cls", "max", "last"] | None = None,
@@ -63,7 +63,7 @@ class Embedder:
 
 
 class Label(NamedTuple):
-    """A label and its probability, or a regression model's value."""
+    """A label and its probability, or the raw value of a regression model or of a reranker that asks for none."""
 
     name: str
     score: float
@@ -80,14 +80,17 @@ class Classifier:
         """Whether the model classifies images, and not texts."""
         return self._native.takes_images()
 
-    def classify(self, inputs: Iterable[_Path | bytes | tuple[str, str]]) -> list[list[Label]]:
+    def classify(
+        self, inputs: Iterable[_Path | bytes | tuple[str, str] | list[str]], *, logits: bool = False
+    ) -> list[list[Label]]:
         """Every label for each input, the best first.
 
-        An input is a text, a pair of texts, or the path or the contents of a JPEG, PNG or WebP file.
+        An input is a text, a pair of texts, or the path or the contents of a JPEG, PNG or WebP file. With `logits`,
+        the scores are the model's raw outputs, which stay apart where probabilities round to 0 or 1.
         """
         items = _listed(inputs)
         if self.takes_images:
-            items = [it if isinstance(it, bytes | tuple) else pathlib.Path(it).read_bytes() for it in items]
-        answers = self._native.classify(items)
+            items = [it if isinstance(it, bytes | tuple | list) else pathlib.Path(it).read_bytes() for it in items]
+        answers = self._native.classify(items, logits)
         _warn_of_cuts(sum(was_cut for _, was_cut in answers))
         return [[Label(*label) for label in labels] for labels, _ in answers]

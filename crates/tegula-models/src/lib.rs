@@ -8,10 +8,13 @@ mod architectures;
 mod batch;
 mod classify;
 mod embed;
+mod export;
 mod files;
 mod generate;
 mod network;
 mod options;
+mod sentence_transformers;
+mod text_model;
 
 pub use classify::{Classification, Classifier, Input, Label};
 pub use embed::{Embedder, Embeddings, Pooling};

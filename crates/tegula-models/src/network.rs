@@ -1,19 +1,27 @@
 //! A network that runs once for each input: one of our architectures, traced, or an ONNX export.
 
-use tegula_core::{DType, Error, Result, ensure, error};
-use tegula_onnx::{Value, ValueType};
+use tegula_core::{DType, Error, Result, ensure};
 use tegula_runtime::{Model, Tensor, TensorSpec, shape, trace};
 
 use crate::LoadOptions;
 use crate::architectures::{self, Encoder};
 use crate::batch::Tokens;
-use crate::files::{Config, Folder, Tokenizer, WeightFiles, Weights};
+use crate::export::Export;
+use crate::files::{Config, Folder, WeightFiles, Weights};
 
-pub const PIXELS: &str = "pixel_values";
+const PIXELS: &str = "pixel_values";
+/// The input that some exports take after those of [`Tokens`].
+pub const POSITIONS: &str = "position_ids";
 
-pub enum Network {
+pub struct Network {
+    form: Form,
+    /// What [`Network::run`] gives. Only an export has more than one to choose from.
+    pub output: Output,
+}
+
+enum Form {
     Traced(Model),
-    Onnx { model: Box<tegula_onnx::Model>, output: usize },
+    Export(Box<Export>),
 }
 
 /// What a network is to give.
@@ -21,8 +29,21 @@ pub enum Network {
 pub enum Output {
     /// `f32[batch, length, width]`.
     TokenStates,
+    /// `f32[batch, width]`, from an export that pools by itself.
+    Embedding,
     /// `f32[batch, labels]`.
     Logits,
+}
+
+impl Output {
+    /// What exports call it.
+    pub fn names(self) -> &'static [&'static str] {
+        match self {
+            Output::TokenStates => &["last_hidden_state", "token_embeddings"],
+            Output::Embedding => &["sentence_embedding"],
+            Output::Logits => &["logits"],
+        }
+    }
 }
 
 impl Network {
@@ -33,35 +54,78 @@ impl Network {
             let states = encoder.states(weights, &tokens)?;
             if output == Output::Logits { encoder.classify(weights, &states) } else { Ok(states) }
         };
-        Network::load(folder, architectures::encoder(config), &inputs, forward, output, options)
+        let names = [&Tokens::NAMES[..], &[POSITIONS]].concat();
+        let form = Form::load(folder, architectures::encoder(config), &inputs, &names, forward, options)?;
+        Network::new(folder, form, output)
     }
 
     pub fn for_images(folder: &Folder, config: &Config, size: [u32; 2], options: &LoadOptions) -> Result<Network> {
         let inputs = [TensorSpec::new(PIXELS, DType::F32, shape!["batch", 3, size[0], size[1]])];
         let architecture = architectures::vision(config);
-        Network::load(folder, architecture, &inputs, |net, w, x| net.logits(w, &x[0]), Output::Logits, options)
+        let form = Form::load(folder, architecture, &inputs, &[PIXELS], |net, w, x| net.logits(w, &x[0]), options)?;
+        Network::new(folder, form, Output::Logits)
     }
 
-    /// An architecture that is not ours can still run if the model comes with an export.
+    /// Whether a text model will run as an export.
+    pub fn is_exported(folder: &Folder, config: &Config) -> Result<bool> {
+        Ok(matches!(weight_files(folder, &architectures::encoder(config))?, WeightFiles::Onnx(_)))
+    }
+
+    fn new(folder: &Folder, form: Form, output: Output) -> Result<Network> {
+        let mut network = Network { form, output };
+        if output == Output::TokenStates && !network.has(output) && network.has(Output::Embedding) {
+            network.output = Output::Embedding;
+        }
+        network
+            .export()
+            .map(|export| export.find(network.output))
+            .transpose()
+            .map_err(|error| error.context(folder))?;
+        Ok(network)
+    }
+
+    pub fn export(&self) -> Option<&Export> {
+        match &self.form {
+            Form::Traced(_) => None,
+            Form::Export(export) => Some(export),
+        }
+    }
+
+    pub fn has(&self, output: Output) -> bool {
+        self.export().map_or(output == self.output, |export| export.find(output).is_ok())
+    }
+
+    /// The inputs are the pixels, or the tensors of [`Tokens`] and then the positions, if an export takes them.
+    pub fn run(&self, inputs: &[Tensor]) -> Result<Tensor> {
+        let result = match &self.form {
+            Form::Traced(model) => model.run(inputs)?.remove(0),
+            Form::Export(export) => export.run(inputs, self.output)?,
+        };
+        let (rank, leading, wanted) = match self.output {
+            Output::TokenStates => (3, 2, "a vector for each token"),
+            Output::Embedding => (2, 1, "a vector for each text"),
+            Output::Logits => (2, 1, "a score for each label"),
+        };
+        let fits = result.rank() == rank && result.sizes()?[..leading] == inputs[0].sizes()?[..leading];
+        ensure!(fits, Unsupported, "the model gives {}, not {wanted}", result.shape());
+        Ok(result)
+    }
+}
+
+impl Form {
     fn load<A: ?Sized>(
         folder: &Folder,
         architecture: Result<Box<A>>,
         inputs: &[TensorSpec],
+        export_inputs: &[&str],
         forward: impl Fn(&A, &Weights, &[Tensor]) -> Result<Tensor>,
-        output: Output,
         options: &LoadOptions,
-    ) -> Result<Network> {
-        let files = match &architecture {
-            Ok(_) => folder.weights()?,
-            Err(error) => folder
-                .onnx()?
-                .ok_or_else(|| Error::new(error.code(), format!("{error}; nor has the model an ONNX export")))?,
-        };
-        match files {
+    ) -> Result<Form> {
+        match weight_files(folder, &architecture)? {
             WeightFiles::Safetensors(paths) => {
                 let (architecture, weights) = (architecture?, Weights::map(&paths, options.quantization)?);
                 let graph = trace(inputs, |inputs| Ok(vec![forward(&architecture, &weights, inputs)?]));
-                graph.map_err(|error| error.context(folder))?.compile(options.for_graph()?).map(Network::Traced)
+                graph.map_err(|error| error.context(folder))?.compile(options.for_graph()?).map(Form::Traced)
             }
             WeightFiles::Onnx(path) => {
                 ensure!(
@@ -69,56 +133,14 @@ impl Network {
                     Unsupported,
                     "{folder}: only safetensors can be quantised, and this is an ONNX export"
                 );
-                let model = Box::new(tegula_onnx::Model::load(path, &options.for_onnx()?)?);
-                let names: &[&str] = match output {
-                    Output::TokenStates => &["last_hidden_state", "token_embeddings"],
-                    Output::Logits => &["logits"],
-                };
-                let named = model.outputs().iter().position(|output| names.contains(&output.name.as_str()));
-                let is_other_kind = model.outputs().iter().any(|output| output.name == "logits");
-                let output = named.or((!is_other_kind && !model.outputs().is_empty()).then_some(0));
-                let output = output.ok_or_else(|| error!(Unsupported, "{folder}: the export has no {}", names[0]))?;
-                Ok(Network::Onnx { model, output })
-            }
-        }
-    }
-
-    /// Runs on those of the inputs that the network takes.
-    pub fn run(&self, inputs: &[(&str, &Tensor)]) -> Result<Tensor> {
-        match self {
-            Network::Traced(model) => {
-                let inputs: Vec<Tensor> = inputs.iter().map(|(_, tensor)| (*tensor).clone()).collect();
-                Ok(model.run(&inputs)?.remove(0))
-            }
-            Network::Onnx { model, output } => {
-                let value = |wanted: &tegula_onnx::ValueInfo| {
-                    let given = inputs.iter().find(|(name, _)| *name == wanted.name);
-                    let (_, tensor) =
-                        given.ok_or_else(|| error!(Unsupported, "the export takes an input {:?}", wanted.name))?;
-                    let dtype = match &wanted.value_type {
-                        ValueType::Tensor { element, .. } => element.dtype(),
-                        _ => None,
-                    };
-                    tensor.cast(dtype.unwrap_or(tensor.dtype())).map(Value::from)
-                };
-                let values = model.inputs().iter().map(value).collect::<Result<Vec<_>>>()?;
-                model.run(&values)?[*output].tensor()?.cast(DType::F32)
+                Ok(Form::Export(Box::new(Export::load(&path, export_inputs, options)?)))
             }
         }
     }
 }
 
-/// The most tokens that a text model has positions for, if it says.
-pub fn position_limit(config: &Config) -> Result<Option<usize>> {
-    let positions = config.get::<usize>("max_position_embeddings")?;
-    // These count their positions from just past the padding token's number.
-    let offset = ["roberta", "xlm-roberta", "camembert", "mpnet"].contains(&config.text("model_type", "")?);
-    let unused = if offset { config.or::<u32>("pad_token_id", 1)? as usize + 1 } else { 0 };
-    Ok(positions.map(|positions| positions.saturating_sub(unused)))
-}
-
-/// The length to cut texts to when nothing else is asked for.
-pub fn default_length(config: &Config, tokenizer: &Tokenizer) -> Result<usize> {
-    const IF_UNSTATED: usize = 512;
-    Ok(position_limit(config)?.into_iter().chain(tokenizer.stated_limit()?).min().unwrap_or(IF_UNSTATED))
+/// An architecture that is not ours can still run if the model comes with an export.
+fn weight_files<A>(folder: &Folder, architecture: &Result<A>) -> Result<WeightFiles> {
+    let Err(error) = architecture else { return folder.weights() };
+    folder.onnx()?.ok_or_else(|| Error::new(error.code(), format!("{error}; nor has the model an ONNX export")))
 }

@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 use std::path::Path;
 
@@ -46,6 +46,15 @@ pub fn inspect(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Summary>
 /// As [`inspect`], for the contents of a model's file.
 pub fn inspect_bytes(bytes: Vec<u8>, options: &LoadOptions) -> Result<Summary> {
     summarize(ModelFile::from_bytes(bytes, options.data_folder.as_deref())?, options)
+}
+
+impl Model {
+    /// The names of the operators that the model uses, with functions inlined and subgraphs included.
+    pub fn operators(&self) -> BTreeSet<String> {
+        let mut names = BTreeSet::new();
+        self.graph.visit(&mut |graph| names.extend(graph.nodes.iter().map(|node| node.operator_name())));
+        names
+    }
 }
 
 fn summarize(file: ModelFile, options: &LoadOptions) -> Result<Summary> {

@@ -77,9 +77,12 @@ impl Embedder {
 
 #[derive(FromPyObject)]
 enum OwnedInput {
+    #[pyo3(annotation = "str")]
     Text(PyBackedStr),
+    #[pyo3(annotation = "bytes")]
     Image(PyBackedBytes),
-    Pair(PyBackedStr, PyBackedStr),
+    #[pyo3(annotation = "tuple[str, str]")]
+    Pair([PyBackedStr; 2]),
 }
 
 /// The labels with their scores, and whether the text was cut.
@@ -99,13 +102,14 @@ impl Classifier {
         self.0.takes_images()
     }
 
-    fn classify(&self, py: Python<'_>, inputs: Vec<OwnedInput>) -> PyResult<Vec<Classification>> {
+    fn classify(&self, py: Python<'_>, inputs: Vec<OwnedInput>, logits: bool) -> PyResult<Vec<Classification>> {
         let inputs = inputs.iter().map(|input| match input {
             OwnedInput::Text(text) => Input::Text(text),
             OwnedInput::Image(file) => Input::Image(file),
-            OwnedInput::Pair(first, second) => Input::Pair(first, second),
+            OwnedInput::Pair([first, second]) => Input::Pair(first, second),
         });
         let answers = compute(py, || self.0.classify(&Vec::from_iter(inputs)))?.into_iter();
-        Ok(answers.map(|it| (it.labels.into_iter().map(|it| (it.name, it.score)).collect(), it.truncated)).collect())
+        let label = |it: models::Label| (it.name, if logits { it.logit } else { it.score });
+        Ok(answers.map(|it| (it.labels.into_iter().map(label).collect(), it.truncated)).collect())
     }
 }

@@ -21,12 +21,15 @@ pub struct Bert {
     activation: Activation,
     epsilon: f64,
     padding: u32,
+    /// With one type of token, a tokenizer's second type has no row.
+    has_types: bool,
 }
 
 impl Bert {
     pub fn new(config: &Config, flavor: Flavor) -> Result<Bert> {
         config.only("position_embedding_type", "absolute")?;
         config.only("is_decoder", false)?;
+        config.only("is_causal", false)?;
         Ok(Bert {
             flavor,
             layers: config.size_or("num_hidden_layers", 12)?,
@@ -34,6 +37,7 @@ impl Bert {
             activation: activation(config, "hidden_act", "gelu")?,
             epsilon: config.or("layer_norm_eps", 1e-12)?,
             padding: config.or("pad_token_id", 1)?,
+            has_types: config.size_or("type_vocab_size", 2)? > 1,
         })
     }
 
@@ -42,12 +46,10 @@ impl Bert {
     }
 
     fn embed(&self, w: &Weights, tokens: &Tokens) -> Result<Tensor> {
-        let (positions, types) = match self.flavor {
-            Flavor::Bert => (positions(0, tokens.ids.dim(1)?)?, tokens.types.clone()),
-            Flavor::Roberta => {
-                let counts = ops::ne(&tokens.ids, self.padding)?.cast(DType::I64)?;
-                (((ops::cumsum(&counts, 1)? * counts)? + self.padding)?, Tensor::scalar(0_i64))
-            }
+        let types = if self.has_types { tokens.types.clone() } else { Tensor::scalar(0_i64) };
+        let positions = match self.flavor {
+            Flavor::Bert => positions(0, tokens.ids.dim(1)?)?,
+            Flavor::Roberta => positions_past_padding(&tokens.ids, self.padding)?,
         };
         let x = (w.at("word_embeddings").embedding(&tokens.ids)? + w.at("token_type_embeddings").embedding(&types)?)?;
         w.at("LayerNorm").layer_norm(&(x + w.at("position_embeddings").embedding(&positions)?)?, self.epsilon)
@@ -57,6 +59,12 @@ impl Bert {
     fn output(&self, w: &Weights, x: &Tensor, residual: &Tensor) -> Result<Tensor> {
         w.at("LayerNorm").layer_norm(&(w.at("dense").linear(x)? + residual)?, self.epsilon)
     }
+}
+
+/// RoBERTa's positions: padding has its own number, and the other tokens count on from it.
+pub fn positions_past_padding(ids: &Tensor, padding: u32) -> Result<Tensor> {
+    let counts = ops::ne(ids, padding)?.cast(DType::I64)?;
+    (ops::cumsum(&counts, 1)? * counts)? + padding
 }
 
 impl Encoder for Bert {

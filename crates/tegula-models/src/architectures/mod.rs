@@ -15,6 +15,7 @@ use serde_json::Value;
 use tegula_core::{Error, Result, error};
 use tegula_runtime::Tensor;
 
+pub use self::bert::positions_past_padding;
 use crate::batch::Tokens;
 use crate::files::{Config, Weights};
 
@@ -79,6 +80,7 @@ fn model_type(config: &Config) -> Result<&str> {
     config.only("auto_map", serde_json::json!({}))?;
     config.only("pruned_heads", serde_json::json!({}))?;
     config.only("add_cross_attention", false)?;
+    config.only("per_layer_config", serde_json::json!({}))?;
     config.text("model_type", "")
 }
 

@@ -1,6 +1,6 @@
 //! The vision transformer.
 
-use tegula_core::Result;
+use tegula_core::{Result, ensure};
 use tegula_runtime::ops::{self, AttentionOptions, Window};
 use tegula_runtime::{Tensor, shape};
 
@@ -14,16 +14,19 @@ pub struct Vit {
     patch: usize,
     activation: Activation,
     epsilon: f64,
+    has_qkv_bias: bool,
 }
 
 impl Vit {
     pub fn new(config: &Config) -> Result<Vit> {
+        config.only("is_causal", false)?;
         Ok(Vit {
             layers: config.size_or("num_hidden_layers", 12)?,
             heads: config.size_or("num_attention_heads", 12)?,
             patch: config.size_or("patch_size", 16)?,
             activation: activation(config, "hidden_act", "gelu")?,
             epsilon: config.or("layer_norm_eps", 1e-12)?,
+            has_qkv_bias: config.or("qkv_bias", true)?,
         })
     }
 
@@ -44,6 +47,8 @@ impl Vision for Vit {
             let w = w.at("encoder.layer").at(layer);
             let normed = w.at("layernorm_before").layer_norm(&x, self.epsilon)?;
             let projections = ["query", "key", "value"];
+            let has_bias = w.at("attention.attention.query").bias()?.is_some();
+            ensure!(self.has_qkv_bias || !has_bias, InvalidData, "qkv_bias is false, and the weights have such a bias");
             let attended = self_attention(&w.at("attention.attention"), projections, &normed, self.heads, &options)?;
             x = (w.at("attention.output.dense").linear(&attended)? + &x)?;
             let normed = w.at("layernorm_after").layer_norm(&x, self.epsilon)?;

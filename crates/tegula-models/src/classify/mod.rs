@@ -2,29 +2,31 @@
 
 mod image;
 mod preprocessor;
+mod scoring;
 
 use std::collections::BTreeMap;
 
-use tegula_core::{Result, bail, ensure, error};
-use tegula_runtime::{Tensor, ops};
+use tegula_core::{Result, bail, error};
+use tegula_runtime::Tensor;
 
 use self::preprocessor::Preprocessor;
-use crate::batch;
-use crate::files::{Config, Tokenizer};
-use crate::network::{Network, Output, PIXELS, default_length};
+use self::scoring::Scoring;
+use crate::files::Config;
+use crate::network::{Network, Output};
+use crate::sentence_transformers::Settings;
+use crate::text_model::TextModel;
 use crate::{LoadOptions, Source};
 
 /// Scores the labels of a text or image classifier, or the relevance of a pair of texts by a reranker.
 pub struct Classifier {
     reader: Reader,
-    network: Network,
     labels: BTreeMap<usize, String>,
-    problem: Option<String>,
+    scoring: Scoring,
 }
 
 enum Reader {
-    Text(Box<Tokenizer>),
-    Image(Box<Preprocessor>),
+    Text(Box<TextModel>),
+    Image(Box<Preprocessor>, Box<Network>),
 }
 
 /// One thing to classify.
@@ -56,8 +58,10 @@ pub struct Label {
     /// The model's name for it.
     pub name: String,
     /// A probability: the softmax over the labels, or the sigmoid if there is one label or several may hold at once.
-    /// A regression model's value is given as it is.
+    /// A regression model's value is given as it is, and a cross-encoder's goes through the activation that it names.
     pub score: f32,
+    /// The model's raw output, which still tells two inputs apart where both their scores round to 0 or 1.
+    pub logit: f32,
 }
 
 impl Classifier {
@@ -65,66 +69,65 @@ impl Classifier {
     pub fn load(source: impl Into<Source>, options: &LoadOptions) -> Result<Classifier> {
         let folder = source.into().open()?;
         let config = folder.model_config()?;
-        let (reader, network) = if takes_images(&config)? {
+        let settings = Settings::for_cross_encoder(&folder)?;
+        let config = settings.apply_to(config);
+        let reader = if takes_images(&config)? {
             let preprocessor = Preprocessor::load(&folder, &config)?;
             let network = Network::for_images(&folder, &config, preprocessor.size, options)?;
-            (Reader::Image(Box::new(preprocessor)), network)
+            Reader::Image(Box::new(preprocessor), Box::new(network))
         } else {
-            let mut tokenizer = Tokenizer::load(&folder)?;
-            tokenizer.truncate(default_length(&config, &tokenizer)?, true)?;
-            (Reader::Text(Box::new(tokenizer)), Network::for_text(&folder, &config, Output::Logits, options)?)
+            Reader::Text(Box::new(TextModel::load(&folder, &config, &settings, Output::Logits, options)?))
         };
-        let (labels, problem) = (config.get("id2label")?.unwrap_or_default(), config.get("problem_type")?);
-        Ok(Classifier { reader, network, labels, problem })
+        let labels = config.get("id2label")?.unwrap_or_default();
+        Ok(Classifier { reader, labels, scoring: Scoring::read(&config, &settings)? })
     }
 
     /// Whether the model classifies images, and not texts.
     pub fn takes_images(&self) -> bool {
-        matches!(self.reader, Reader::Image(_))
+        matches!(self.reader, Reader::Image(..))
     }
 
     /// One answer for each input, in order.
     pub fn classify(&self, inputs: &[Input]) -> Result<Vec<Classification>> {
         match &self.reader {
-            Reader::Text(tokenizer) => self.classify_texts(tokenizer, inputs),
-            Reader::Image(preprocessor) => inputs.iter().map(|x| self.classify_image(preprocessor, x)).collect(),
+            Reader::Text(model) => self.classify_texts(model, inputs),
+            Reader::Image(preprocessor, network) => {
+                inputs.iter().map(|input| self.classify_image(preprocessor, network, input)).collect()
+            }
         }
     }
 
-    fn classify_texts(&self, tokenizer: &Tokenizer, inputs: &[Input]) -> Result<Vec<Classification>> {
-        let encode = |input: &Input| match *input {
-            Input::Text(text) => tokenizer.encode(text, true),
-            Input::Pair(first, second) => tokenizer.encode_pair(first, second),
+    fn classify_texts(&self, model: &TextModel, inputs: &[Input]) -> Result<Vec<Classification>> {
+        let texts = inputs.iter().map(|input| match *input {
+            Input::Text(text) => Ok((text, None)),
+            Input::Pair(first, second) => Ok((first, Some(second))),
             Input::Image(_) => bail!(InvalidArgument, "the model classifies texts, not images"),
-        };
-        let sequences = inputs.iter().map(encode).collect::<Result<Vec<_>>>()?;
-        let padding = tokenizer.special_id("pad_token").unwrap_or(0);
-        let rows = batch::rows_for(&sequences, padding, |tokens| self.scores(&tokens.named()))?;
-        Ok(rows.iter().zip(&sequences).map(|(row, tokens)| self.ranked(row, batch::was_truncated(tokens))).collect())
+        });
+        let rows = model.rows(&texts.collect::<Result<Vec<_>>>()?, |logits, _| Ok(logits))?;
+        let mut answers = self.ranked(&rows.values)?;
+        rows.truncated.iter().for_each(|&index| answers[index].truncated = true);
+        Ok(answers)
     }
 
-    fn classify_image(&self, preprocessor: &Preprocessor, input: &Input) -> Result<Classification> {
+    fn classify_image(&self, preprocessor: &Preprocessor, network: &Network, input: &Input) -> Result<Classification> {
         let Input::Image(file) = input else { bail!(InvalidArgument, "the model classifies images, not texts") };
         let pixels = preprocessor.pixels(image::decode(file)?)?;
-        Ok(self.ranked(&self.scores(&[(PIXELS, &pixels)])?.to_vec()?, false))
+        let answer = self.ranked(&network.run(&[pixels])?)?.pop();
+        answer.ok_or_else(|| error!(Unsupported, "the model gives no scores"))
     }
 
-    fn scores(&self, inputs: &[(&str, &Tensor)]) -> Result<Tensor> {
-        let logits = self.network.run(inputs)?;
-        ensure!(logits.rank() == 2, Unsupported, "the model gives {}, not a score for each label", logits.shape());
-        match self.problem.as_deref() {
-            Some("regression") => Ok(logits),
-            Some("multi_label_classification") => logits.sigmoid(),
-            _ if logits.dim(1)? == 1 => logits.sigmoid(),
-            _ => ops::softmax(&logits, 1),
-        }
-    }
-
-    fn ranked(&self, scores: &[f32], truncated: bool) -> Classification {
+    /// An answer for each row of logits.
+    fn ranked(&self, logits: &Tensor) -> Result<Vec<Classification>> {
+        let count = logits.sizes()?[1].max(1);
+        let (scores, logits) = (self.scoring.apply(logits)?.to_vec::<f32>()?, logits.to_vec::<f32>()?);
         let name = |index| self.labels.get(&index).cloned().unwrap_or_else(|| format!("LABEL_{index}"));
-        let mut labels: Vec<_> = (0..).zip(scores).map(|(index, &score)| Label { name: name(index), score }).collect();
-        labels.sort_by(|a, b| b.score.total_cmp(&a.score));
-        Classification { labels, truncated }
+        let answer = |(scores, logits): (&[f32], &[f32])| {
+            let label = |index| Label { name: name(index), score: scores[index], logit: logits[index] };
+            let mut labels: Vec<_> = (0..count).map(label).collect();
+            labels.sort_by(|a, b| b.score.total_cmp(&a.score).then(b.logit.total_cmp(&a.logit)));
+            Classification { labels, truncated: false }
+        };
+        Ok(scores.chunks(count).zip(logits.chunks(count)).map(answer).collect())
     }
 }
 

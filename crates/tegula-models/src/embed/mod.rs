@@ -4,23 +4,19 @@ mod pipeline;
 mod pooling;
 
 pub use pooling::Pooling;
-use tegula_core::{Result, ensure};
-use tegula_runtime::Tensor;
+use tegula_core::Result;
+use tegula_runtime::{Tensor, ops};
 
 use self::pipeline::Pipeline;
-use crate::batch::{self, Tokens};
-use crate::files::Tokenizer;
-use crate::network::{Network, Output, default_length, position_limit};
+use crate::network::{Network, Output};
+use crate::sentence_transformers::{MODULES, Settings};
+use crate::text_model::TextModel;
 use crate::{LoadOptions, Source};
 
 /// Turns texts into vectors that lie close together if the texts mean much the same.
 pub struct Embedder {
-    tokenizer: Tokenizer,
-    network: Network,
+    model: TextModel,
     pipeline: Pipeline,
-    padding: u32,
-    max_length: usize,
-    position_limit: Option<usize>,
 }
 
 /// What [`Embedder::embed`] gives.
@@ -35,61 +31,51 @@ pub struct Embeddings {
 
 impl Embedder {
     /// Loads a text encoder, with the length, pooling and normalisation of its sentence-transformers files. An export
-    /// on the hub that lacks them takes those of its original. With none, it averages and does not normalise.
+    /// that lacks them takes those of its original, but gives its own `sentence_embedding` if it has one. With none
+    /// of these, it averages and does not normalise.
     pub fn load(source: impl Into<Source>, options: &LoadOptions) -> Result<Embedder> {
         let folder = source.into().open()?.for_embedding()?;
         let config = folder.model_config()?;
-        let mut pipeline = Pipeline::read(&folder)?;
-        let network = Network::for_text(&folder, &config, Output::TokenStates, options)?;
+        let has_modules = folder.find(MODULES)?.is_some();
         // A model that was trained from another names it too, but only an export shares its settings.
-        if matches!(network, Network::Onnx { .. })
-            && folder.find(pipeline::MODULES)?.is_none()
-            && let Some(original) = folder.original(&config)?
-        {
-            pipeline = Pipeline::read(&original)?;
+        let borrows = !has_modules && Network::is_exported(&folder, &config)?;
+        let original = if borrows { folder.original(&config)? } else { None };
+        let home = original.as_ref().unwrap_or(&folder);
+        let settings = Settings::for_embedder(home)?;
+        let config = settings.apply_to(config);
+        let mut model = TextModel::load(&folder, &config, &settings, Output::TokenStates, options)?;
+        if !has_modules && model.network().has(Output::Embedding) {
+            model.set_output(Output::Embedding);
         }
-        let tokenizer = Tokenizer::load(&folder)?;
-        let position_limit = position_limit(&config)?;
-        let max_length = pipeline.max_length.map_or_else(|| default_length(&config, &tokenizer), Ok)?;
-        let padding = tokenizer.special_id("pad_token").unwrap_or(0);
-        let mut embedder = Embedder { tokenizer, network, pipeline, padding, max_length, position_limit };
-        embedder.set_max_length(max_length.min(position_limit.unwrap_or(usize::MAX)))?;
-        Ok(embedder)
+        Ok(Embedder { pipeline: Pipeline::read(home, &config, &settings, &model)?, model })
     }
 
     /// The most tokens of a text that count, special ones included.
     pub fn max_length(&self) -> usize {
-        self.max_length
+        self.model.max_length()
     }
 
     /// Changes [`Embedder::max_length`]. Fails past the positions that the model has.
     pub fn set_max_length(&mut self, tokens: usize) -> Result<()> {
-        let limit = self.position_limit.unwrap_or(usize::MAX);
-        ensure!(tokens <= limit, InvalidArgument, "the model takes at most {limit} tokens, not {tokens}");
-        self.tokenizer.truncate(tokens, false)?;
-        self.max_length = tokens;
-        Ok(())
+        self.model.set_max_length(tokens)
     }
 
-    /// Overrides the model's own pooling.
+    /// Overrides the model's own pooling. [`Embedder::embed`] then fails for an export that gives only pooled vectors.
     pub fn set_pooling(&mut self, pooling: Pooling) {
-        self.pipeline.pooling = pooling;
+        self.model.set_output(Output::TokenStates);
+        self.pipeline.poolings = vec![pooling];
     }
 
-    /// One vector for each text, in order. Texts of like length are computed together.
+    /// One vector for each text, in order. Texts of like length are computed together, and none affects another.
     pub fn embed(&self, texts: &[impl AsRef<str>]) -> Result<Embeddings> {
-        self.embed_all(&texts.iter().map(AsRef::as_ref).collect::<Vec<_>>())
+        self.embed_all(&texts.iter().map(|text| (text.as_ref(), None)).collect::<Vec<_>>())
     }
 
-    fn embed_all(&self, texts: &[&str]) -> Result<Embeddings> {
+    fn embed_all(&self, texts: &[(&str, Option<&str>)]) -> Result<Embeddings> {
         // With no texts, an empty one shows how wide the vectors are.
-        let encode = |text: &&str| self.tokenizer.encode(&self.pipeline.prepare(text), true);
-        let sequences = if texts.is_empty() { &[""] } else { texts }.iter().map(encode).collect::<Result<Vec<_>>>()?;
-        let run = |tokens: &Tokens| self.pipeline.finish(&self.network.run(&tokens.named())?, &tokens.mask);
-        let rows = batch::rows_for(&sequences, self.padding, run)?;
-        Ok(Embeddings {
-            vectors: Tensor::from_slice(&rows[..texts.len()].concat(), [texts.len(), rows[0].len()])?,
-            truncated: (0..texts.len()).filter(|&index| batch::was_truncated(&sequences[index])).collect(),
-        })
+        let shown = if texts.is_empty() { &[("", None)] } else { texts };
+        let mut rows = self.model.rows(shown, |output, mask| self.pipeline.finish(output, mask))?;
+        rows.truncated.truncate(texts.len());
+        Ok(Embeddings { vectors: ops::narrow(&rows.values, 0, 0, texts.len())?, truncated: rows.truncated })
     }
 }

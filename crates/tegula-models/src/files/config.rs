@@ -16,8 +16,7 @@ pub struct Config {
 
 impl Config {
     pub fn read(path: &Path, name: String) -> Result<Config> {
-        let text = std::fs::read_to_string(path).map_err(|error| Error::from(error).context(&name))?;
-        match serde_json::from_str(text.trim_start_matches('\u{feff}')) {
+        match serde_json::from_str(&read_text(path).map_err(|error| error.context(&name))?) {
             Ok(value) => Ok(Config { name, value }),
             Err(cause) => Err(error!(InvalidData, "{name} is not valid JSON: {cause}")),
         }
@@ -36,6 +35,27 @@ impl Config {
     pub fn entries(&self) -> Vec<Config> {
         let entries = self.value.as_array().into_iter().flatten();
         entries.map(|value| Config { name: self.name.clone(), value: value.clone() }).collect()
+    }
+
+    /// The keys, those set to null included.
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.value.as_object().into_iter().flat_map(|keys| keys.keys()).map(String::as_str)
+    }
+
+    /// These settings, with each key of `other` in place of their own.
+    pub fn overridden_by(mut self, other: &Config) -> Config {
+        if other.keys().next().is_some() {
+            self.name = format!("{} (with {})", self.name, other.name);
+            other.keys().for_each(|key| self.set(key, other.raw(key).clone()));
+        }
+        self
+    }
+
+    pub fn set(&mut self, key: &str, value: Value) {
+        if !self.value.is_object() {
+            self.value = Value::Object(Default::default());
+        }
+        self.value[key] = value;
     }
 
     /// The value as it is written, which is null for an absent key.
@@ -85,6 +105,11 @@ impl Config {
         if given.is_null() || *given == supported || same_number { Ok(()) } else { Err(self.unsupported(key)) }
     }
 
+    /// Fails if any key but these is set, since nothing is known of what it would change.
+    pub fn only_keys(&self, known: &[&str]) -> Result<()> {
+        self.keys().filter(|key| !known.contains(key)).try_for_each(|key| self.only(key, Value::Null))
+    }
+
     pub fn unsupported(&self, key: &str) -> Error {
         error!(Unsupported, "{}: {key} is {}, which is not supported", self.name, self.value[key])
     }
@@ -92,4 +117,9 @@ impl Config {
     pub fn invalid(&self, why: impl Display) -> Error {
         error!(InvalidData, "{}: {why}", self.name)
     }
+}
+
+/// A UTF-8 file, without the byte-order mark that some editors put first.
+pub fn read_text(path: &Path) -> Result<String> {
+    Ok(std::fs::read_to_string(path)?.trim_start_matches('\u{feff}').to_owned())
 }

@@ -5,7 +5,7 @@ mod source;
 mod tokenizer;
 mod weights;
 
-pub use config::Config;
+pub use config::{Config, read_text};
 pub use source::{Folder, Source, WeightFiles};
-pub use tokenizer::Tokenizer;
+pub use tokenizer::{Sequence, Tokenizer};
 pub use weights::Weights;

@@ -207,6 +207,12 @@ impl Folder {
     /// `config.json`, if it is in the form that `transformers` writes.
     pub fn model_config(&self) -> Result<Config> {
         let config = self.config("config.json")?;
+        config.only("configuration_files", serde_json::json!([]))?;
+        ensure!(
+            self.find("adapter_config.json")?.is_none(),
+            Unsupported,
+            "{self}: adapter_config.json is not supported; merge the adapter into the weights, and save the result"
+        );
         ensure!(
             config.has("model_type"),
             Unsupported,

@@ -102,42 +102,8 @@ fn a_cut_is_reported_with_no_special_tokens_too() {
 }
 
 #[test]
-fn steps_that_would_be_skipped_are_refused() {
-    for (pooling, after, message) in [
-        (json!({"pooling_mode_weightedmean_tokens": true}), &[][..], "pooling_mode_weightedmean_tokens"),
-        (json!({"pooling_mode_mean_tokens": true, "pooling_mode_max_tokens": true}), &[], "only one"),
-        (json!({}), &["LSTM"], "LSTM"),
-    ] {
-        let tiny = with_modules(Tiny::new("bert"), pooling, after);
-        let error = Embedder::load(tiny.path(), &LoadOptions::default()).unwrap_err().to_string();
-        assert!(error.contains(message), "{error}");
-    }
-    for (key, value) in [
-        ("transformer_task", json!("fill-mask")),
-        ("processing_kwargs", json!({"text": {"max_length": 8}})),
-        ("modality_config", json!({"text": {"method_output_name": "pooler_output"}})),
-    ] {
-        let tiny = Tiny::new("bert").with("sentence_bert_config.json", json!({key: value}));
-        let error = Embedder::load(tiny.path(), &LoadOptions::default()).unwrap_err().to_string();
-        assert!(error.contains(key), "{error}");
-    }
-}
-
-#[test]
-fn a_bert_tokenizer_follows_its_settings_and_its_added_tokens() {
-    // The export's mean is that of the tokens' numbers, and an unknown word is 3.
-    let pieces = json!({"type": "WordLevel", "vocab": {"?": 3, "a": 5}, "unk_token": "?"});
-    let lowering =
-        json!({"type": "BertNormalizer", "clean_text": true, "handle_chinese_chars": true, "lowercase": true});
-    for (settings, wanted) in [
-        (json!({}), 5.0),
-        (json!({"do_lower_case": false}), 3.0),
-        (json!({"do_lower_case": false, "tokenizer_class": "PreTrainedTokenizerFast"}), 5.0),
-    ] {
-        let tiny = export().with("tokenizer.json", json!({"normalizer": lowering, "model": pieces}));
-        assert_eq!(vectors(&load(tiny.with("tokenizer_config.json", settings).path()), &["A"]), [wanted]);
-    }
-
+fn added_tokens_follow_a_list_of_word_pieces() {
+    // The export's mean is that of the tokens' numbers.
     let tiny = export().with("added_tokens.json", json!({"roof": 31, "eaves": 32}));
     assert_eq!(vectors(&load(tiny.path()), &["Roof", "eaves eaves"]), [(31.0 + 2.0) / 3.0, (64.0 + 2.0) / 4.0]);
 }

@@ -1,8 +1,11 @@
 mod classify;
 mod embed;
+mod exports;
 mod files;
 mod generate;
 mod images;
 mod references;
+mod settings;
 mod source;
 mod tiny;
+mod tokens;

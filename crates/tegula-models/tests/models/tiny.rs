@@ -61,13 +61,17 @@ pub fn noise(name: &str) -> impl Iterator<Item = u8> + use<> {
 }
 
 pub fn weights(model: &str) -> Vec<Weight> {
+    weights_of(&REFERENCES[model]["shapes"])
+}
+
+pub fn weights_of(shapes: &Value) -> Vec<Weight> {
     let weight = |(name, shape): (&String, &Value)| {
         let shape: Vec<usize> = serde_json::from_value(shape.clone()).unwrap();
         let around_one = shape.len() == 1 && (name.ends_with("weight") || name.ends_with("var"));
         let centered = noise(name).take(shape.iter().product()).map(|level| (f32::from(level) - 32.0) / 128.0);
         (name.clone(), shape, centered.map(|value| if around_one { value * 2.0 + 1.0 } else { value }).collect())
     };
-    REFERENCES[model]["shapes"].as_object().unwrap().iter().map(weight).collect()
+    shapes.as_object().unwrap().iter().map(weight).collect()
 }
 
 pub fn safetensors<const N: usize>(weights: &[Weight], dtype: &str, encode: fn(f32) -> [u8; N]) -> Vec<u8> {

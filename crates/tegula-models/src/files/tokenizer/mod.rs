@@ -1,0 +1,229 @@
+//! Text to tokens and back, as `AutoTokenizer` of `transformers` does it.
+
+mod added;
+mod class;
+mod steps;
+mod window;
+
+use std::fmt::Display;
+
+use serde_json::{Map, Value, json};
+use tegula_core::{Error, Result, ensure, error};
+use tegula_runtime::make_room;
+use tokenizers::models::wordpiece::WordPiece;
+use tokenizers::{AddedToken, Encoding, ModelWrapper, PostProcessor, Token, TruncationDirection, TruncationParams};
+
+use self::added::AddedTokens;
+use self::class::Class;
+use super::{Config, Folder, read_text};
+
+/// What tokenizing takes at its peak for each byte of text. About 80 were measured, on prose.
+const MEMORY_PER_BYTE: usize = 128;
+
+pub struct Tokenizer {
+    inner: tokenizers::Tokenizer,
+    added: AddedTokens,
+    cut_side: TruncationDirection,
+    gives_types: bool,
+    /// `tokenizer_config.json`.
+    pub config: Config,
+}
+
+/// A text or a pair, as an encoder takes it.
+pub struct Sequence {
+    pub ids: Vec<u32>,
+    /// Which text of a pair each token is from, or zeros if the model is not told.
+    pub types: Vec<u32>,
+    pub truncated: bool,
+}
+
+impl Tokenizer {
+    pub fn load(folder: &Folder) -> Result<Tokenizer> {
+        Tokenizer::load_with(folder, &folder.model_config()?, &Config::empty(String::new()), false)
+    }
+
+    /// `overrides` count over the tokenizer's own settings. `lowercase` lowers all but the special tokens.
+    pub fn load_with(folder: &Folder, model: &Config, overrides: &Config, lowercase: bool) -> Result<Tokenizer> {
+        let config = folder.optional_config("tokenizer_config.json")?.overridden_by(overrides);
+        refuse_unsupported(&config, model)?;
+        let (name, class, mut file) = read_vocabulary(folder, &config, model)?;
+        let mut summary = Config::empty(format!("{folder}: {name}"));
+        ["added_tokens", "padding", "truncation"].into_iter().for_each(|key| summary.set(key, file[key].clone()));
+
+        let added = AddedTokens::read(folder, class, &config, overrides, &summary)?;
+        steps::rebuild(&mut file, class, &config, &added)?;
+        if lowercase {
+            steps::lower_first(&mut file);
+        }
+        let as_class = if class == Class::Plain { String::new() } else { format!(" by the tokenizer_class {class:?}") };
+        let unreadable = |cause| error!(InvalidData, "{folder}: {name} cannot be read{as_class}: {cause}");
+        let mut inner = assemble(file).map_err(unreadable)?;
+        added.add_to(&mut inner, class)?;
+        steps::frame(&mut inner, class, overrides, &added)?;
+        inner.set_encode_special_tokens(config.or("split_special_tokens", false)?);
+
+        let cut_side = match config.get::<String>("truncation_side")?.as_deref() {
+            Some("left") => TruncationDirection::Left,
+            Some("right") => TruncationDirection::Right,
+            Some(_) => return Err(config.unsupported("truncation_side")),
+            None => summary.section("truncation").get("direction")?.unwrap_or_default(),
+        };
+        let inputs = config.get::<Vec<String>>("model_input_names")?;
+        let gives_types = inputs.map_or(class.gives_token_types(), |names| names.contains(&"token_type_ids".into()));
+        Ok(Tokenizer { inner, added, cut_side, gives_types, config })
+    }
+
+    /// The most tokens that the tokenizer's settings allow. They say 10^30 for no limit.
+    pub fn stated_limit(&self) -> Result<Option<usize>> {
+        let limit = self.config.get::<f64>("model_max_length")?.or(self.config.get("max_len")?);
+        Ok(limit.filter(|&limit| limit <= f64::from(u32::MAX)).map(|limit| limit as usize))
+    }
+
+    /// Cuts texts, or pairs of them, to `limit` tokens, special ones included.
+    pub fn truncate(&mut self, limit: usize, pairs: bool) -> Result<()> {
+        let least = self.frame_length(pairs) + 1 + usize::from(pairs);
+        ensure!(limit >= least, InvalidArgument, "a length of {limit} tokens leaves no room: {least} are the fewest");
+        let truncation = TruncationParams { max_length: limit, direction: self.cut_side, ..Default::default() };
+        self.inner.with_truncation(Some(truncation)).map(drop).map_err(failed)
+    }
+
+    /// How many special tokens go around a text or a pair.
+    fn frame_length(&self, pair: bool) -> usize {
+        self.inner.get_post_processor().map_or(0, |processor| processor.added_tokens(pair))
+    }
+
+    /// The tokens of a prompt.
+    pub fn encode(&self, text: &str, add_special_tokens: bool) -> Result<Encoding> {
+        if self.special("fill_token").is_some_and(|marker| text.contains(marker)) {
+            return Err(error!(
+                Unsupported,
+                "the text holds the tokenizer's fill_token, and infilling is not supported"
+            ));
+        }
+        check_memory(text.len())?;
+        self.inner.encode_fast(text, add_special_tokens).map_err(failed)
+    }
+
+    /// The tokens of a text or a pair, cut to the limit. No more of a huge text is read than decides them.
+    pub fn sequence(&self, first: &str, second: Option<&str>) -> Result<Sequence> {
+        let first = window::shorten(&self.inner, first)?;
+        let second = second.map(|text| window::shorten(&self.inner, text)).transpose()?;
+        let texts = || [Some(&*first), second.as_deref()].into_iter().flatten();
+        check_memory(texts().map(str::len).sum())?;
+        let tokens = match second.as_deref() {
+            Some(second) => self.inner.encode_fast((&*first, second), true),
+            None => self.inner.encode_fast(&*first, true),
+        };
+        let mut sequence = self.as_sequence(&tokens.map_err(failed)?);
+        // The library stops reading at the limit, so it sees a cut only if special tokens take some of the room.
+        let is_full = self.inner.get_truncation().is_some_and(|cut| cut.max_length == sequence.ids.len());
+        if is_full && !sequence.truncated && self.frame_length(second.is_some()) == 0 {
+            let counts = texts().map(|text| Ok(window::all_tokens(&self.inner, text)?.len()));
+            sequence.truncated = counts.sum::<Result<usize>>()? > sequence.ids.len();
+        }
+        Ok(sequence)
+    }
+
+    /// A made-up text of `length` tokens from all over the vocabulary, with its special tokens.
+    pub fn sample(&self, length: usize) -> Result<Sequence> {
+        let last = self.inner.get_vocab_size(false).saturating_sub(1);
+        let token = |step: usize| Token::new((last * (step + 2) / (length + 2)) as u32, String::new(), (0, 0));
+        let tokens = Encoding::from_tokens((0..length).map(token).collect(), 0);
+        let framed = self.inner.get_post_processor().map(|processor| processor.process(tokens.clone(), None, true));
+        Ok(self.as_sequence(&framed.transpose().map_err(failed)?.unwrap_or(tokens)))
+    }
+
+    fn as_sequence(&self, tokens: &Encoding) -> Sequence {
+        let types = if self.gives_types { tokens.get_type_ids().to_vec() } else { vec![0; tokens.len()] };
+        Sequence { ids: tokens.get_ids().to_vec(), types, truncated: !tokens.get_overflowing().is_empty() }
+    }
+
+    /// The text without special tokens. Bytes that make no whole character become U+FFFD.
+    pub fn decode(&self, tokens: &[u32]) -> Result<String> {
+        self.inner.decode(tokens, true).map_err(failed)
+    }
+
+    /// A special token by its role, such as `eos_token`.
+    pub fn special(&self, role: &str) -> Option<&str> {
+        self.added.role(role)
+    }
+
+    pub fn special_id(&self, role: &str) -> Option<u32> {
+        self.inner.token_to_id(self.special(role)?)
+    }
+
+    /// Whether the settings name this token as special.
+    pub fn is_special(&self, id: u32) -> bool {
+        self.added.special().any(|token| self.inner.token_to_id(&token.content) == Some(id))
+    }
+}
+
+fn refuse_unsupported(config: &Config, model: &Config) -> Result<()> {
+    if config.raw("auto_map").is_array() || config.section("auto_map").has("AutoTokenizer") {
+        return Err(config.unsupported("auto_map"));
+    }
+    config.only("fast_tokenizer_files", json!([]))?;
+    config.only("sanitize_control_tokens", false)?;
+    if ["ministral", "mistral", "mistral3"].contains(&model.text("model_type", "")?) {
+        config.only("fix_mistral_regex", false)?;
+    }
+    Ok(())
+}
+
+/// The name of the file that has the vocabulary, the class that reads it, and its contents as `tokenizer.json`.
+fn read_vocabulary(folder: &Folder, config: &Config, model: &Config) -> Result<(&'static str, Class, Value)> {
+    let unreadable = |name: &str, cause: &dyn Display| error!(InvalidData, "{folder}: {name} cannot be read: {cause}");
+    let text = |name: &str| {
+        let path = folder.find(name)?;
+        path.map(|path| read_text(&path).map_err(|cause| unreadable(name, &cause))).transpose()
+    };
+    if let Some(text) = text("tokenizer.json")? {
+        let file: Map<_, _> = serde_json::from_str(&text).map_err(|cause| unreadable("tokenizer.json", &cause))?;
+        return Ok(("tokenizer.json", Class::for_file(config, model, &text)?, file.into()));
+    }
+    let text = text("vocab.txt")?.ok_or_else(|| folder.missing("tokenizer.json"))?;
+    let pieces = WordPiece::read_bytes(text.as_bytes()).map_err(|cause| unreadable("vocab.txt", &cause))?;
+    let mut file = json!({"model": {}});
+    file["model"]["vocab"] = pieces.into_iter().collect();
+    Ok(("vocab.txt", Class::for_word_pieces(config, model)?, file))
+}
+
+/// Leaves out the file's padding and truncation, which are only what its last user had set.
+fn assemble(mut file: Value) -> tokenizers::Result<tokenizers::Tokenizer> {
+    use serde_json::from_value;
+    let mut model = file["model"].take();
+    // Naming the kind spares two copies of the vocabulary.
+    let model = match model.get_mut("type").map(Value::take).as_ref().and_then(Value::as_str) {
+        Some(kind) => {
+            model.as_object_mut().map(|keys| keys.remove("type"));
+            match kind {
+                "BPE" => ModelWrapper::BPE(from_value(model)?),
+                "Unigram" => ModelWrapper::Unigram(from_value(model)?),
+                "WordLevel" => ModelWrapper::WordLevel(from_value(model)?),
+                "WordPiece" => ModelWrapper::WordPiece(from_value(model)?),
+                _ => return Err(format!("there is no model of the type {kind:?}").into()),
+            }
+        }
+        None => from_value(model)?,
+    };
+    let mut tokenizer: tokenizers::Tokenizer = tokenizers::TokenizerBuilder::new()
+        .with_model(model)
+        .with_normalizer(from_value::<Option<tokenizers::NormalizerWrapper>>(file["normalizer"].take())?)
+        .with_pre_tokenizer(from_value::<Option<tokenizers::PreTokenizerWrapper>>(file["pre_tokenizer"].take())?)
+        .with_post_processor(from_value::<Option<tokenizers::PostProcessorWrapper>>(file["post_processor"].take())?)
+        .with_decoder(from_value::<Option<tokenizers::DecoderWrapper>>(file["decoder"].take())?)
+        .build()?
+        .into();
+    tokenizer.add_tokens(from_value::<Option<Vec<AddedToken>>>(file["added_tokens"].take())?.unwrap_or_default())?;
+    Ok(tokenizer)
+}
+
+/// The library allocates outside the pool, so the limit is checked for it.
+fn check_memory(text_bytes: usize) -> Result<()> {
+    let needed = text_bytes.saturating_mul(MEMORY_PER_BYTE);
+    make_room(needed).map_err(|error| error.context(format_args!("tokenizing {text_bytes} bytes of text at once")))
+}
+
+fn failed(cause: impl Display) -> Error {
+    error!(InvalidData, "the tokenizer failed: {cause}")
+}

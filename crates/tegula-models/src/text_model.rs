@@ -1,0 +1,205 @@
+//! A tokenizer and a network together, giving each text the row that it would get alone.
+
+use std::sync::OnceLock;
+
+use tegula_core::{DType, Result, ensure};
+use tegula_runtime::{Tensor, make_room, ops};
+
+use crate::LoadOptions;
+use crate::architectures::positions_past_padding;
+use crate::batch::{self, Tokens};
+use crate::files::{Config, Folder, Sequence, Tokenizer};
+use crate::network::{Network, Output, POSITIONS};
+use crate::sentence_transformers::Settings;
+
+/// The texts whose tokens are held at once: enough to sort into batches of like length.
+const PART_TEXTS: usize = 1024;
+const LENGTH_IF_UNSTATED: usize = 512;
+/// The lengths of the made-up texts that an export is tried on, together and alone.
+const TRIAL_LENGTHS: [usize; 3] = [12, 5, 1];
+/// How far those results may differ, relative to their size. Rounding alone gave 4e-7 with all-MiniLM-L6-v2.
+const TRIAL_TOLERANCE: f32 = 1e-5;
+/// The models that count their positions from just past the padding token's number.
+const COUNT_FROM_PADDING: &str = "camembert data2vec-text esm ibert longformer luke mpnet roberta roberta-prelayernorm xlm-roberta xlm-roberta-xl xmod";
+
+pub struct TextModel {
+    tokenizer: Tokenizer,
+    network: Network,
+    prompt: String,
+    padding: u32,
+    counts_from_padding: bool,
+    max_length: usize,
+    /// The most tokens that the network has positions for.
+    length_limit: usize,
+    /// Found out when there is first a batch to run.
+    keeps_rows_apart: OnceLock<bool>,
+}
+
+/// What [`TextModel::rows`] gives.
+pub struct Rows {
+    /// `f32[texts, width]`.
+    pub values: Tensor,
+    /// The positions of the texts that were cut.
+    pub truncated: Vec<usize>,
+}
+
+impl TextModel {
+    pub fn load(
+        folder: &Folder,
+        config: &Config,
+        settings: &Settings,
+        output: Output,
+        options: &LoadOptions,
+    ) -> Result<TextModel> {
+        let tokenizer =
+            Tokenizer::load_with(folder, config, &settings.tokenizer_overrides()?, settings.lowers_case()?)?;
+        let network = Network::for_text(folder, config, output, options)?;
+        let counts_from_padding = COUNT_FROM_PADDING.split(' ').any(|kind| config.raw("model_type") == kind);
+        // A tokenizer may make up a padding token that the network has no row for.
+        let stated = config.raw("pad_token_id").as_u64().and_then(|id| u32::try_from(id).ok());
+        let padding = stated.unwrap_or(u32::from(counts_from_padding));
+
+        // XLNet says -1 for no limit.
+        let positions = config.get::<i64>("max_position_embeddings")?.and_then(|count| usize::try_from(count).ok());
+        let unused = if counts_from_padding { padding as usize + 1 } else { 0 };
+        let fixed = network.export().and_then(|export| export.fixed_size(1));
+        let limit = positions.map(|count| count.saturating_sub(unused)).into_iter().chain(fixed).min();
+        let max_length = limit.into_iter().chain(tokenizer.stated_limit()?).min().unwrap_or(LENGTH_IF_UNSTATED);
+        let mut model = TextModel {
+            tokenizer,
+            network,
+            prompt: settings.prompt()?,
+            padding,
+            counts_from_padding,
+            max_length,
+            length_limit: limit.unwrap_or(usize::MAX),
+            keeps_rows_apart: OnceLock::new(),
+        };
+        model.set_max_length(max_length)?;
+        Ok(model)
+    }
+
+    pub fn tokenizer(&self) -> &Tokenizer {
+        &self.tokenizer
+    }
+
+    pub fn network(&self) -> &Network {
+        &self.network
+    }
+
+    pub fn set_output(&mut self, output: Output) {
+        (self.network.output, self.keeps_rows_apart) = (output, OnceLock::new());
+    }
+
+    pub fn max_length(&self) -> usize {
+        self.max_length
+    }
+
+    pub fn set_max_length(&mut self, tokens: usize) -> Result<()> {
+        let limit = self.length_limit;
+        ensure!(tokens <= limit, InvalidArgument, "the model takes at most {limit} tokens, not {tokens}");
+        self.tokenizer.truncate(tokens, self.network.output == Output::Logits)?;
+        self.max_length = tokens;
+        Ok(())
+    }
+
+    /// How many tokens at the start of each text count as its prompt's, with the special ones before them.
+    pub fn prompt_length(&self) -> Result<usize> {
+        if self.prompt.is_empty() {
+            return Ok(0);
+        }
+        let ids = self.tokenizer.sequence(&self.prompt, None)?.ids;
+        Ok(ids.len() - usize::from(ids.last().is_some_and(|&id| self.tokenizer.is_special(id))))
+    }
+
+    /// A row for each text or pair, in order. `finish` makes `f32[batch, width]` of the network's output and the mask.
+    pub fn rows(
+        &self,
+        texts: &[(&str, Option<&str>)],
+        finish: impl Fn(Tensor, &Tensor) -> Result<Tensor>,
+    ) -> Result<Rows> {
+        let (mut values, mut width, mut truncated) = (vec![], None, vec![]);
+        for (first, part) in (0..).step_by(PART_TEXTS).zip(texts.chunks(PART_TEXTS)) {
+            let sequences =
+                part.iter().map(|&(text, second)| self.sequence(text, second)).collect::<Result<Vec<_>>>()?;
+            truncated.extend((first..).zip(&sequences).filter(|(_, it)| it.truncated).map(|(index, _)| index));
+            for batch in self.batches(&sequences) {
+                let (output, mask) = self.run(&batch.iter().map(|&index| &sequences[index]).collect::<Vec<_>>())?;
+                let rows = finish(output, &mask)?;
+                let found = rows.sizes()?[1];
+                let width = *width.get_or_insert(found);
+                ensure!(
+                    found == width,
+                    Unsupported,
+                    "the model gives {width} values for one text, {found} for another"
+                );
+                values.resize(texts.len() * width, 0.0);
+                for (&index, row) in batch.iter().zip(rows.to_vec::<f32>()?.chunks(width.max(1))) {
+                    values[(first + index) * width..][..width].copy_from_slice(row);
+                }
+            }
+        }
+        Ok(Rows { values: Tensor::from_slice(&values, [texts.len(), width.unwrap_or(0)])?, truncated })
+    }
+
+    fn sequence(&self, text: &str, second: Option<&str>) -> Result<Sequence> {
+        match self.prompt.as_str() {
+            "" => self.tokenizer.sequence(text, second),
+            prompt => self.tokenizer.sequence(&[prompt, text].concat(), second),
+        }
+    }
+
+    fn batches(&self, sequences: &[Sequence]) -> Vec<Vec<usize>> {
+        let batches = batch::group(sequences);
+        // An export that fails on a batch may still run on one text.
+        let try_batch = || self.try_batch().unwrap_or(false);
+        if batches.len() == sequences.len() || *self.keeps_rows_apart.get_or_init(try_batch) {
+            return batches;
+        }
+        (0..sequences.len()).map(|index| vec![index]).collect()
+    }
+
+    /// Whether a row's result is free of the other rows and of its own padding. Our architectures are made so. An export
+    /// may take a mask and not heed it everywhere, as where it convolves or pools, so it is tried.
+    fn try_batch(&self) -> Result<bool> {
+        let Some(export) = self.network.export() else { return Ok(true) };
+        if export.shares_scales() || export.fixed_size(0).is_some() || !export.takes(Tokens::NAMES[1]) {
+            return Ok(false);
+        }
+        let samples = TRIAL_LENGTHS.iter().map(|&length| self.tokenizer.sample(length)).collect::<Result<Vec<_>>>()?;
+        let (together, _) = self.run(&samples.iter().collect::<Vec<_>>())?;
+        let (mut error, mut size) = (0.0, 0.0);
+        for (row, sample) in samples.iter().enumerate() {
+            let values = |output: &Tensor, row: usize| match ops::select(output, 0, row)? {
+                states if states.rank() == 2 => ops::narrow(&states, 0, 0, sample.ids.len())?.to_vec::<f32>(),
+                vector => vector.to_vec(),
+            };
+            let (joint, alone) = (values(&together, row)?, values(&self.run(&[sample])?.0, 0)?);
+            error += joint.iter().zip(&alone).map(|(joint, alone)| (joint - alone).powi(2)).sum::<f32>();
+            size += alone.iter().map(|value| value * value).sum::<f32>();
+        }
+        Ok(error <= TRIAL_TOLERANCE.powi(2) * size)
+    }
+
+    /// The network's output for a batch, and the mask. An export of fixed sizes is filled up with copies and padding.
+    fn run(&self, rows: &[&Sequence]) -> Result<(Tensor, Tensor)> {
+        let export = self.network.export();
+        let fixed = |axis: usize| export.and_then(|export| export.fixed_size(axis));
+        let length = fixed(1).unwrap_or_else(|| rows.iter().map(|row| row.ids.len()).fold(1, usize::max));
+        let count = fixed(0).unwrap_or(rows.len());
+        make_room(count.saturating_mul(length).saturating_mul(size_of::<i64>()))?;
+        let rows: Vec<_> = rows.iter().copied().cycle().take(count).collect();
+        let Tokens { ids, mask, types } = Tokens::new(&rows, length, self.padding)?;
+        let positions = export.filter(|export| export.takes(POSITIONS)).map(|_| self.positions(&ids)).transpose()?;
+        let inputs: Vec<_> = [ids, mask.clone(), types].into_iter().chain(positions).collect();
+        Ok((self.network.run(&inputs)?, mask))
+    }
+
+    /// The positions that the model counts for itself if it is given none.
+    fn positions(&self, ids: &Tensor) -> Result<Tensor> {
+        if self.counts_from_padding {
+            return positions_past_padding(ids, self.padding);
+        }
+        ops::arange(0, ids.dim(1)?, 1, DType::I64)?.broadcast_to(ids.shape())
+    }
+}
