@@ -1,9 +1,9 @@
 //! Elementary functions without branches, tables or calls, so that loops over them vectorise inside
 //! [`Isa::vectorize`](crate::Isa::vectorize).
 //!
-//! Each gives the same bits on every instruction set, propagates NaN, and takes its limit at the infinities. Error
-//! bounds hold for every `f32` unless they name a range. Polynomials are weighted minimax fits, rounded one coefficient
-//! at a time, unless they are called Taylor's.
+//! Each gives the same bits on every instruction set, propagates NaN, and takes its limit at the infinities. Those
+//! that multiply x by a gate are NaN at -∞, as their formulas are. Error bounds hold for every `f32` unless they name a
+//! range. Polynomials are weighted minimax fits, rounded one coefficient at a time, unless they are called Taylor's.
 
 use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 use std::f64::consts::{FRAC_1_PI, PI};
@@ -113,24 +113,18 @@ pub fn sigmoid(x: f32) -> f32 {
     (if x < 0.0 { e } else { 1.0 }) / (1.0 + e)
 }
 
-/// x · gate, where the gate is zero by the time that x is -∞.
-#[inline(always)]
-fn gated(x: f32, gate: f32) -> f32 {
-    (if x < f32::MIN { f32::MIN } else { x }) * gate
-}
-
 /// x · sigmoid(x), within 4 ULP, or 1e-43 where the sigmoid is denormal.
 #[inline(always)]
 pub fn silu(x: f32) -> f32 {
-    gated(x, sigmoid(x))
+    x * sigmoid(x)
 }
 
 /// x · Φ(x), within 8 ULP, or 2e-7 for negative x.
 #[inline(always)]
 pub fn gelu(x: f32) -> f32 {
     let tail = exp2_in_range(polynomial(at_most(x.abs(), GELU_LIMIT), LOG2_TAIL));
-    let y = x * if x < 0.0 { tail } else { 1.0 - tail };
-    if x < -GELU_LIMIT { -0.0 } else { y }
+    let share = if x < 0.0 { tail } else { 1.0 - tail };
+    x * if x < -GELU_LIMIT { 0.0 } else { share }
 }
 
 /// Twice the argument of the tanh in [`gelu_tanh`], over x, in x².
@@ -139,7 +133,7 @@ pub(crate) const GELU_TANH: [f32; 2] = [1.5957692, 0.071354814];
 /// The approximation of [`gelu`] by tanh, within 4 ULP, or 1e-7 for negative x.
 #[inline(always)]
 pub fn gelu_tanh(x: f32) -> f32 {
-    gated(x, sigmoid(x * polynomial(x * x, GELU_TANH)))
+    x * sigmoid(x * polynomial(x * x, GELU_TANH))
 }
 
 /// ln(1 + x), within 3 ULP.

@@ -54,7 +54,9 @@ pub(crate) fn exp<V: Vector, const N: usize>(x: [V; N]) -> [V; N] {
 pub(crate) fn gelu<V: Vector, const N: usize>(x: [V; N]) -> [V; N] {
     let distance = vectors!(i < N => x[i].abs().at_most(V::splat(GELU_LIMIT)));
     let tail = exp2(polynomial(distance, LOG2_TAIL), 1.0);
-    vectors!(i < N => (V::zero() - distance[i]).mul_add(tail[i], x[i].at_least(V::zero())))
+    // Unlike a maximum with 0, this is NaN at -∞.
+    let positive = vectors!(i < N => x[i].abs().mul_add(V::splat(0.5), x[i] * V::splat(0.5)));
+    vectors!(i < N => (V::zero() - distance[i]).mul_add(tail[i], positive[i]))
 }
 
 /// Folds `row` into one vector, in four independent chains. Missing lanes read as `fill`.

@@ -40,15 +40,15 @@ pub fn sigmoid(x: f64) -> f64 {
 }
 
 pub fn silu(x: f64) -> f64 {
-    x.clamp(f64::MIN, f64::INFINITY) * sigmoid(x)
+    x * sigmoid(x)
 }
 
 pub fn gelu(x: f64) -> f64 {
-    x.clamp(f64::MIN, f64::INFINITY) * 0.5 * libm::erfc(-x * FRAC_1_SQRT_2)
+    x * 0.5 * libm::erfc(-x * FRAC_1_SQRT_2)
 }
 
 pub fn gelu_tanh(x: f64) -> f64 {
-    x.clamp(f64::MIN, f64::INFINITY) * sigmoid(2.0 * (2.0 / PI).sqrt() * (x + 0.044715 * x * x * x))
+    x * sigmoid(2.0 * (2.0 / PI).sqrt() * (x + 0.044715 * x * x * x))
 }
 
 const FUNCTIONS: [Function; 13] = [

@@ -132,11 +132,6 @@ impl OwnedEpilogue {
 
 fn activate(activation: Activation, x: f64) -> f64 {
     use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
-    let x = if matches!(activation, Activation::Gelu | Activation::GeluTanh | Activation::Silu) {
-        x.clamp(-1e9, f64::INFINITY)
-    } else {
-        x
-    };
     match activation {
         Activation::Identity => x,
         Activation::Relu => x.clamp(0.0, f64::INFINITY),
