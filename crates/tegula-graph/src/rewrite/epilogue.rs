@@ -20,6 +20,9 @@ pub const EPILOGUES: Pass = &[
     activation,
 ];
 
+/// A greater factor could make weights overflow, where the result would not.
+const MAX_FOLDED_SCALE: f64 = 1e12;
+
 /// A product in `f32` that nothing else uses, taken apart so that it can be put together with more.
 pub(super) struct Product {
     id: NodeId,
@@ -102,8 +105,8 @@ fn scale_channels(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
         let mut product = Product::affine(r, product)?;
         let weights = product.operands[1];
         let is_forward_conv = matches!(&r[product.id].op, Op::Conv(conv, _) if !conv.0.transposed);
-        let finite = |array: &Array| array.scalars().all(|scale| scale.to::<f64>().is_finite());
-        if !is_forward_conv || !r[weights].is_constant || !finite(r[scales].constant()?) {
+        let moderate = |array: &Array| array.scalars().all(|scale| scale.to::<f64>().abs() <= MAX_FOLDED_SCALE);
+        if !is_forward_conv || !r[weights].is_constant || !moderate(r[scales].constant()?) {
             return None;
         }
         let scales = r.vector_along(scales, product.id, 1)?;
