@@ -2,7 +2,7 @@
 
 use tegula_core::{DType, Layout, Result};
 use tegula_device::Array;
-use tegula_graph::op::{Attention, Norm};
+use tegula_graph::op::{Attention, Norm, Weighing};
 use tegula_simd::attention::{self, Heads};
 use tegula_simd::{Cpu, rows};
 
@@ -39,14 +39,21 @@ pub fn attention(cpu: Cpu, op: &Attention, inputs: &[&Array], sizes: &[usize]) -
     });
     let (queries, keys) = (sizes[2], key.shape[2]);
     let causal = op.causal.as_ref().and_then(|past| past.as_i64());
+    let (mask, replacements) = op.operands(inputs);
+    let [mask, replacements] = [mask, replacements].map(|x| x.map(|x| heads(x, [sizes[0], sizes[1], queries, keys])));
     let attention = attention::Attention {
         query,
         key,
         value,
-        mask: inputs.get(3).map(|mask| heads(mask, [sizes[0], sizes[1], queries, keys])),
+        mask,
+        replacements,
         scale: op.scale.0,
         causal: causal.map(|past| past.clamp(-(queries as i64), keys as i64) as isize),
-        zero_masked_rows: op.zero_masked_rows,
+        weighing: match op.weighing {
+            Weighing::Plain => attention::Weighing::Plain,
+            Weighing::NanToZero => attention::Weighing::NanToZero,
+            Weighing::SeenOnly => attention::Weighing::SeenOnly,
+        },
     };
     compute(DType::F32, Layout::dense(sizes, &[0, 2, 1, 3]), |out| attention::attention(cpu, &attention, out))
 }

@@ -2,10 +2,12 @@
 
 use tegula_core::{DType, Result};
 use tegula_device::Array;
-use tegula_graph::op::Attention;
+use tegula_graph::op::{Attention, Weighing};
 
 use super::call::{Call, Given, Memory};
-use super::stage::{Tile, Value, constant, for_each, for_range, generate, map, position, when};
+use super::stage::{
+    Tile, Value, Variable, branch, constant, for_each, for_range, generate, map, position, repeat_while, when,
+};
 use super::{Queue, working_type};
 
 /// The queries of a block, the keys of a step, and the part of a head's width that is multiplied at a time.
@@ -60,11 +62,16 @@ struct Kernel {
     /// Query, key, value and result.
     arrays: [Heads; 4],
     mask: Option<Heads>,
+    replacements: Option<Heads>,
+    weighing: Weighing,
     /// Queries, keys, and the widths of a key and of a value.
     sizes: [Given; 4],
     /// Query `i` sees the keys up to `i + past`.
     past: Given,
-    scale: Given,
+    /// The factor on the queries, if any, and that on their products with the keys.
+    scales: (Option<Given>, Given),
+    /// A power of two that is at most one over the number of keys.
+    shrink: Given,
     /// The result for a query that sees nothing.
     unseen: Given,
 }
@@ -80,9 +87,14 @@ pub fn attention(queue: &Queue, op: &Attention, inputs: &[&Array], sizes: &[usiz
         Heads::new(&mut call, memory, x, sizes.unwrap_or_else(|| [batch, own[1], own[2], own[3]]), heads)
     };
     let [query, key, value] = [0, 1, 2].map(|index| read(inputs[index], None));
-    let mask = inputs.get(3).map(|mask| read(mask, Some([batch, heads, queries, keys]))).transpose()?;
+    let (mask, replacements) = op.operands(inputs);
+    let [mask, replacements] =
+        [mask, replacements].map(|x| x.map(|x| read(x, Some([batch, heads, queries, keys]))).transpose());
     let written = call.write(&out)?;
     let past = op.causal.as_ref().and_then(|past| past.as_i64()).unwrap_or(i64::MAX);
+    // A small scale comes first, so that no product overflows on the way to a finite score. Narrow queries would round.
+    let (wide, scale) = (working_type(dtype), op.scale.0);
+    let scales_first = dtype == wide && scale.abs() < 1.0;
     let kernel = Kernel {
         arrays: [
             query?,
@@ -90,27 +102,57 @@ pub fn attention(queue: &Queue, op: &Attention, inputs: &[&Array], sizes: &[usiz
             value?,
             Heads::new(&mut call, written, &out, [batch, heads, queries, value_width], heads)?,
         ],
-        mask,
+        mask: mask?,
+        replacements: replacements?,
+        weighing: op.weighing,
         sizes: [call.int(queries)?, call.int(keys)?, call.int(width)?, call.int(value_width)?],
         past: call.int(past.clamp(-(queries as i64), keys as i64))?,
-        scale: call.scalar(op.scale.0, working_type(dtype)),
-        unseen: call.scalar(if op.zero_masked_rows || keys == 0 { 0.0 } else { f64::NAN }, working_type(dtype)),
+        scales: (
+            scales_first.then(|| call.scalar(scale, wide)),
+            call.scalar(if scales_first { 1.0 } else { scale }, wide),
+        ),
+        shrink: call.scalar((keys.next_power_of_two() as f64).recip(), wide),
+        unseen: call.scalar(if op.weighing == Weighing::Plain && keys > 0 { f64::NAN } else { 0.0 }, wide),
     };
     let grid = [batch, heads, queries.div_ceil(TILE), value_width.div_ceil(COLUMNS)];
     call.blocks("attention", &grid, LANES, kernel, attend).map(|()| out)
 }
 
+impl Kernel {
+    /// For the positions of a query and a key, whether the key exists and is not too late.
+    fn reaches(&self, at: [Value; 2]) -> Value {
+        at[1].lt(self.sizes[1].get()) & at[1].le(at[0] + self.past.get())
+    }
+
+    /// An element of the mask or of the replacements.
+    fn per_score(&self, x: &Heads, at: [Value; 2]) -> Value {
+        x.own().get(at, [self.sizes[0].get(), self.sizes[1].get()]).cast(working_type(x.memory.dtype))
+    }
+
+    /// Whether the key and its value count for the query.
+    fn sees(&self, at: [Value; 2]) -> Value {
+        match self.mask.as_ref().filter(|_| self.weighing == Weighing::SeenOnly) {
+            Some(mask) => self.reaches(at) & self.per_score(mask, at).ne(f64::NEG_INFINITY),
+            None => self.reaches(at),
+        }
+    }
+}
+
+fn is_finite(x: Value) -> Value {
+    x.abs().lt(f64::INFINITY)
+}
+
+/// A product of tiles lets a NaN value through a weight of 0, and sums of huge values can overflow before they are
+/// divided. So a block whose sums are not finite walks the keys again, slowly, with neither fault.
 fn attend(kernel: &Kernel) {
     let [.., value, out] = kernel.arrays.each_ref().map(Heads::own);
     let ([queries, keys, _, value_width], dtype) = (kernel.sizes.map(Given::get), working_type(out.memory.dtype));
     let (first_query, first_column) = (position(2) * TILE as i32, position(3) * COLUMNS as i32);
-    // No later key is read at all, so a cache may hold anything there.
     let keys = keys.min(queries.min(first_query + TILE as i32) + kernel.past.get());
 
     let [peaks, totals] = [(); 2].map(|()| Tile::variable(dtype, &[TILE]));
-    peaks.set(generate(&[TILE], |_| [constant(f64::NEG_INFINITY, dtype)])[0]);
     let sums = Tile::variable(dtype, &[TILE, COLUMNS]);
-    for_range(keys.like(0), keys, TILE as i32, |first_key| {
+    let step = |first_key: Value, is_careful: Value| {
         let scores = scores(kernel, first_query, first_key, dtype);
         let raised = map([peaks, scores.fold(Value::max)], |_, [old, new]| old.max(new));
         let levels = map([raised], |_, [peak]| peak.eq(f64::NEG_INFINITY).choose(peak.like(0), peak));
@@ -123,14 +165,46 @@ fn attend(kernel: &Kernel) {
             let (row, col) = number.div_rem(COLUMNS as i32);
             [value.get([first_key + row, first_column + col], [keys, value_width]).cast(dtype)]
         });
-        sums.add_product(weights, values);
-    });
-    let totals = map([totals], |_, [total]| total);
+        let with_seen_values = |number: Value, [sum]: [Value; 1]| {
+            let ((row, col), sum) = (number.div_rem(COLUMNS as i32), Variable::new(sum));
+            for_range(row.like(0), row.like(TILE as i32), 1, |key| {
+                let weight = weights.at(row * TILE as i32 + key) * kernel.shrink.get();
+                let next = sum.get() + weight * values.at(key * COLUMNS as i32 + col);
+                sum.set(kernel.sees([first_query + row, first_key + key]).choose(next, sum.get()));
+            });
+            sum.get()
+        };
+        branch(is_careful, || sums.set(map([sums], with_seen_values)), || sums.add_product(weights, values));
+    };
+    let [walks, wanted] = [0, 1].map(|count| Variable::new(keys.like(count)));
+    let walk = || {
+        peaks.set(generate(&[TILE], |_| [constant(f64::NEG_INFINITY, dtype)])[0]);
+        totals.set(generate(&[TILE], |_| [constant(0, dtype)])[0]);
+        sums.set(generate(&[TILE, COLUMNS], |_| [constant(0, dtype)])[0]);
+        for_range(keys.like(0), keys, TILE as i32, |first_key| step(first_key, walks.get().gt(0)));
+        let needs = map([sums], |_, [sum]| is_finite(sum).choose(keys.like(1), 2));
+        wanted.set(needs.fold(Value::max).fold(Value::max).only());
+        walks.set(walks.get() + 1);
+    };
+    repeat_while(|| walks.get().lt(wanted.get()), walk);
+
+    let shrink = walks.get().gt(1).choose(kernel.shrink.get(), 1);
+    let totals = map([totals], |_, [total]| total * shrink);
     for_each([sums], |number, [sum]| {
         let (row, col) = number.div_rem(COLUMNS as i32);
         let (total, query, col) = (totals.at(row), first_query + row, first_column + col);
-        let result = total.eq(0).choose(kernel.unseen.get(), sum / total);
-        when(query.lt(queries) & col.lt(value_width), || out.memory.set(out.offset(query, col), result));
+        let result = Variable::new(total.eq(0).choose(kernel.unseen.get(), sum / total));
+        if kernel.weighing == Weighing::NanToZero {
+            when(total.eq(0) & sum.is_nan() | total.is_nan(), || {
+                // Weights of 0 give 0, unless a value is not finite.
+                result.set(sum.like(0));
+                for_range(keys.like(0), keys, 1, |key| {
+                    let value = value.get([key, col], [keys, value_width]).cast(dtype);
+                    result.set(is_finite(value).choose(result.get(), f64::NAN));
+                });
+            });
+        }
+        when(query.lt(queries) & col.lt(value_width), || out.memory.set(out.offset(query, col), result.get()));
     });
 }
 
@@ -138,21 +212,21 @@ fn attend(kernel: &Kernel) {
 fn scores(kernel: &Kernel, first_query: Value, first_key: Value, dtype: DType) -> Tile {
     let ([query, key, ..], [queries, keys, width, _]) =
         (kernel.arrays.each_ref().map(Heads::own), kernel.sizes.map(Given::get));
-    let (products, mask) = (Tile::variable(dtype, &[TILE, TILE]), kernel.mask.as_ref().map(Heads::own));
+    let (products, (early, late)) = (Tile::variable(dtype, &[TILE, TILE]), kernel.scales);
     for_range(width.like(0), width, TILE as i32, |start| {
         let [rows, columns] = generate(&[TILE, TILE], |number| {
             let (row, col) = number.div_rem(TILE as i32);
-            [
-                query.get([first_query + row, start + col], [queries, width]),
-                key.get([first_key + col, start + row], [keys, width]),
-            ]
+            let query = query.get([first_query + row, start + col], [queries, width]);
+            [early.map_or(query, |scale| query * scale.get()), key.get([first_key + col, start + row], [keys, width])]
         });
         products.add_product(rows, columns);
     });
     map([products], |number, [product]| {
         let (row, col) = number.div_rem(TILE as i32);
-        let (at, scaled) = ([first_query + row, first_key + col], product * kernel.scale.get());
-        let score = mask.map_or(scaled, |mask| scaled + mask.get(at, [queries, keys]).cast(dtype));
-        (at[1].lt(keys) & at[1].le(at[0] + kernel.past.get())).choose(score, f64::NEG_INFINITY)
+        let (at, scaled) = ([first_query + row, first_key + col], product * late.get());
+        let masked = kernel.mask.as_ref().map_or(scaled, |mask| scaled + kernel.per_score(mask, at));
+        let replacement = kernel.replacements.as_ref().map(|replacements| kernel.per_score(replacements, at));
+        let score = replacement.map_or(masked, |by| by.lt(f64::INFINITY).choose(by, masked));
+        kernel.sees(at).choose(score, f64::NEG_INFINITY)
     })
 }

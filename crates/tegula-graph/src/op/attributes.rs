@@ -232,8 +232,29 @@ pub struct Norm {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Attention {
     pub scale: Exact<f32>,
-    /// Query `i` sees key `j` if `j <= i + causal`.
+    /// Query `i` sees key `j` if `j <= i + causal`. It goes with [`Weighing::SeenOnly`].
     pub causal: Option<tegula_core::Dim>,
-    /// Whether a query that sees no key gives 0 rather than NaN.
-    pub zero_masked_rows: bool,
+    /// Whether there is a last input, of which each element below +∞ takes the place of its masked score.
+    pub replaces: bool,
+    pub weighing: Weighing,
+}
+
+impl Attention {
+    /// The mask and the replacements, which follow the value.
+    pub fn operands<'a, T>(&self, inputs: &'a [T]) -> (Option<&'a T>, Option<&'a T>) {
+        let mut rest = inputs.iter().skip(3).rev();
+        let replacements = if self.replaces { rest.next() } else { None };
+        (rest.next(), replacements)
+    }
+}
+
+/// What attention makes of masked keys, and of rows that have no softmax.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Weighing {
+    /// What the products and the softmax would, one by one: a NaN key or value counts even behind a mask.
+    Plain,
+    /// Likewise, but weights that are NaN become 0.
+    NanToZero,
+    /// Nothing depends on a key, or its value, that a mask of -∞ hides. A query that sees no key gives 0.
+    SeenOnly,
 }

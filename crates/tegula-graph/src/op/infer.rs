@@ -134,7 +134,7 @@ impl Op {
                 }
                 floats(x)?.clone()
             }
-            (Op::Attention(_), [query, key, value, mask @ ..]) => attention(query, key, value, mask.first())?,
+            (Op::Attention(_), [query, key, value, masks @ ..]) => attention(query, key, value, masks)?,
             (Op::QuantizationOf, [x]) => like(of_dtype(x, DType::F32, "the input")?, [2].into()),
             (Op::Quantize, [x, _]) => TensorType::new(DType::U8, &of_dtype(x, DType::F32, "the input")?.shape),
             _ => bail!(Internal, "no shape rule for {} inputs", inputs.len()),
@@ -335,18 +335,13 @@ impl Conv {
     }
 }
 
-fn attention(
-    query: &TensorType,
-    key: &TensorType,
-    value: &TensorType,
-    mask: Option<&TensorType>,
-) -> Result<TensorType> {
+fn attention(query: &TensorType, key: &TensorType, value: &TensorType, masks: &[TensorType]) -> Result<TensorType> {
     let ([batch, heads, queries, width], [_, key_heads, keys, key_width], [_, value_heads, values, value_width]) =
         (&query.shape[..], &key.shape[..], &value.shape[..])
     else {
         bail!(ShapeMismatch, "query, key and value must be [batch, heads, positions, width]");
     };
-    for other in [key, value].into_iter().chain(mask) {
+    for other in [key, value].into_iter().chain(masks) {
         same_dtype(floats(query)?, other)?;
     }
     ensure!(width.may_equal(key_width), ShapeMismatch, "the widths of query and key differ");
@@ -357,7 +352,7 @@ fn attention(
     }
     let batch = [key, value].iter().try_fold(Shape::from([batch]), |all, x| all.broadcast(&x.shape[..1].into()))?;
     let scores = Shape::from([&batch[0], heads, queries, keys]);
-    let mask_fits = mask.is_none_or(|mask| mask.shape.may_broadcast_to(&scores));
+    let mask_fits = masks.iter().all(|mask| mask.shape.may_broadcast_to(&scores));
     ensure!(mask_fits, ShapeMismatch, "the mask does not broadcast to {scores}");
     Ok(TensorType::new(query.dtype, scores.with(3, value_width)))
 }

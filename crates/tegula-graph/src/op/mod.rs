@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 pub use attributes::{
     Attention, Blocks, Coding, Constant, Conv, Distribution, Epilogue, Exact, Norm, Packing, Padding, Pool, Quantizer,
-    Reduction, Window,
+    Reduction, Weighing, Window,
 };
 pub use custom::{Custom, CustomOp};
 pub use elementwise::{Binary, Instruction, Unary};
@@ -114,7 +114,8 @@ pub enum Op {
     },
     /// Over the last axis. Tensor, then scale and bias where present.
     Norm(Norm),
-    /// Query, key and value as `[batch, heads, positions, width]`, and optionally a mask to add to the scores.
+    /// Query, key and value as `[batch, heads, positions, width]`, then a mask to add to the scores and
+    /// replacements for them, where present.
     Attention(Attention),
     /// The scale and zero point, as `f32[2]`, that spread the input and 0 over the range of `u8`.
     QuantizationOf,

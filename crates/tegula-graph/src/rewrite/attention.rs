@@ -4,7 +4,7 @@ use tegula_core::Dim;
 
 use super::simplify::{drop_identity, merge_views};
 use super::{Pass, Rewriter};
-use crate::op::{Attention, Binary, Epilogue, Exact, Unary};
+use crate::op::{Attention, Binary, Epilogue, Exact, Unary, Weighing};
 use crate::{NodeId, Op};
 
 pub const ATTENTION: Pass = &[attention];
@@ -17,7 +17,7 @@ const MAX_VIEWS: usize = 3;
 /// How the scores are masked.
 enum Mask {
     Added(NodeId),
-    /// Replaced, where the condition has this value, by a number so low that adding it would give the same.
+    /// Replaced by a number, where the condition has this value.
     Replaced {
         condition: NodeId,
         when: bool,
@@ -53,10 +53,9 @@ fn attention(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
     let width = r[query].ty.shape.last()?.clone();
     let (queries, value_width) = (&shape[rank - 2], &shape[rank - 1]);
     let mut matrices = vec![[queries, &width], [&width, &keys], [&keys, value_width]];
-    if !masks.is_empty() {
-        inputs.push(additive(r, masks)?);
-        matrices.push([queries, &keys]);
-    }
+    let [mask, replacements] = combined(r, masks)?;
+    inputs.extend(mask.into_iter().chain(replacements));
+    matrices.resize(inputs.len(), [queries, &keys]);
     for (input, [rows, cols]) in inputs.iter_mut().zip(matrices) {
         let whole = shape.splice(rank - 2..rank, &[rows.clone(), cols.clone()]);
         *input = view(r, Op::Broadcast(whole.clone()), *input)?;
@@ -65,9 +64,10 @@ fn attention(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
         }
     }
     inputs[1] = view(r, Op::Permute([0, 1, 3, 2].into()), inputs[1])?;
-    let scale = Exact((scale * query_scale * key_scale) as f32);
-    let fused =
-        r.add(Op::Attention(Attention { scale, causal: None, zero_masked_rows: cleaned.is_some() }), &inputs)?;
+    let scale = Exact(Some((scale * query_scale * key_scale) as f32).filter(|scale| scale.is_normal())?);
+    let weighing = if cleaned.is_some() { Weighing::NanToZero } else { Weighing::Plain };
+    let attention = Attention { scale, causal: None, replaces: replacements.is_some(), weighing };
+    let fused = r.add(Op::Attention(attention), &inputs)?;
     view(r, Op::Reshape(shape), fused)
 }
 
@@ -108,7 +108,7 @@ fn masked(r: &Rewriter, id: NodeId) -> Option<(NodeId, Mask)> {
         (Op::Select, &[condition, a, b]) => [(b, a, true), (a, b, false)]
             .into_iter()
             .filter_map(|(scores, low, when)| {
-                let by = r.number(low).filter(|&by| by <= f32::MIN.into())?;
+                let by = r.number(low).filter(|&by| by < f64::INFINITY)?;
                 Some((scores, Mask::Replaced { condition, when, by }))
             })
             .collect(),
@@ -121,20 +121,29 @@ fn masked(r: &Rewriter, id: NodeId) -> Option<(NodeId, Mask)> {
     candidates.into_iter().nth(best)
 }
 
-/// All masks as one to add. They come outermost first.
-fn additive(r: &mut Rewriter, masks: Vec<Mask>) -> Option<NodeId> {
-    let mut sum = None;
+/// All masks, which come outermost first, as one to add and one of replacements.
+///
+/// No sum can stand for a replacement, since the score that it hides may be NaN or huge. The replacements are what
+/// the masks make of scores of +∞, and so are below that just where a score is replaced.
+fn combined(r: &mut Rewriter, masks: Vec<Mask>) -> Option<[Option<NodeId>; 2]> {
+    let (mut sum, mut replacements) = (None, None);
     for mask in masks.into_iter().rev() {
-        sum = Some(match (mask, sum) {
-            (Mask::Added(mask), None) => mask,
-            (Mask::Added(mask), Some(sum)) => r.add(Op::Binary(Binary::Add), &[sum, mask])?,
-            (Mask::Replaced { condition, when, by }, sum) => {
-                let (low, kept) = (r.f32_constant(by), sum.unwrap_or_else(|| r.f32_constant(0.0)));
-                r.add(Op::Select, &if when { [condition, low, kept] } else { [condition, kept, low] })?
+        match mask {
+            Mask::Added(mask) => {
+                let mut plus_mask = |x| r.add(Op::Binary(Binary::Add), &[x, mask]);
+                sum = Some(sum.map_or(Some(mask), &mut plus_mask)?);
+                if let Some(earlier) = replacements {
+                    replacements = Some(plus_mask(earlier)?);
+                }
             }
-        });
+            Mask::Replaced { condition, when, by } => {
+                let (by, kept) = (r.f32_constant(by), replacements.unwrap_or_else(|| r.f32_constant(f64::INFINITY)));
+                let choice = if when { [condition, by, kept] } else { [condition, kept, by] };
+                replacements = Some(r.add(Op::Select, &choice)?);
+            }
+        }
     }
-    sum
+    Some([sum, replacements])
 }
 
 fn view(r: &mut Rewriter, op: Op, x: NodeId) -> Option<NodeId> {

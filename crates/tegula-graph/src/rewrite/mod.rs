@@ -31,7 +31,8 @@ use tegula_device::Array;
 
 use crate::{Backend, Builder, Graph, Node, NodeId, Op};
 
-/// Looks at a node and gives another with the same value, rounding aside.
+/// Looks at a node and gives another with the same value, also for inputs that are NaN, infinite or huge. It may round
+/// differently, and may avoid an overflow on the way.
 pub type Rule = fn(&mut Rewriter, NodeId) -> Option<NodeId>;
 
 /// Rules that are tried together, in one walk over the graph.

@@ -3,6 +3,7 @@
 //! Names and meanings follow PyTorch's. A negative axis or index counts from the end. Operands broadcast by NumPy's
 //! rules, and meet in one type by PyTorch's. `docs/tensors.md` lists where the meanings differ.
 
+mod attention;
 mod axes;
 mod conv;
 mod creation;
@@ -17,6 +18,7 @@ mod resize;
 mod shaping;
 mod window;
 
+pub use attention::*;
 pub use axes::Axes;
 pub use conv::*;
 pub use creation::*;

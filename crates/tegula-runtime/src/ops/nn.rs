@@ -1,14 +1,14 @@
-//! Softmax, norms and attention. Floats of up to 32 bits have fused kernels; `f64` is composed from plainer ops.
+//! Softmax and norms. Floats of up to 32 bits have fused kernels; `f64` is composed from plainer ops.
 
 use tegula_core::{DType, Dim, Result, Shape, ensure};
 use tegula_graph::Op;
-use tegula_graph::op::{self, Exact, Norm};
+use tegula_graph::op::{Exact, Norm};
 
 use super::axes::{along, position};
 use super::elementwise::widened;
 use super::{
-    add, amax, broadcast_to, cast, div, eq, exp, flatten, iota, le, log1p, matmul, maximum, mean, mul, reshape, rsqrt,
-    sqrt, sub, sum, transpose, unsqueeze, vector_norm, where_,
+    add, amax, cast, div, eq, exp, flatten, log1p, maximum, mean, mul, reshape, rsqrt, sqrt, sub, sum, transpose,
+    vector_norm, where_,
 };
 use crate::dispatch::apply;
 use crate::{Tensor, shape};
@@ -133,79 +133,4 @@ pub fn batch_norm(
     let shift = affine((-mean)?, Some(&scale), bias)?;
     let [scale, shift] = [scale, shift].map(|vector| per_channel(x, &cast(&vector, x.dtype())?));
     add(mul(x, scale?)?, shift?)
-}
-
-/// The settings of [`attention`].
-#[derive(Clone, Debug, Default)]
-pub struct AttentionOptions {
-    mask: Option<Tensor>,
-    scale: Option<f64>,
-    causal: Option<Dim>,
-}
-
-impl AttentionOptions {
-    /// Broadcasts to `[.., heads, queries, keys]`. A bool mask is true where a key is seen; a float one is added.
-    #[must_use]
-    pub fn mask(self, mask: &Tensor) -> Self {
-        Self { mask: Some(mask.clone()), ..self }
-    }
-
-    /// The factor on the scores. By default `1 / sqrt(width)`.
-    #[must_use]
-    pub fn scale(self, scale: f64) -> Self {
-        Self { scale: Some(scale), ..self }
-    }
-
-    /// Query `i` sees only the keys up to `i + past`, `past` being the number of keys before the first query's own.
-    #[must_use]
-    pub fn causal(self, past: impl Into<Dim>) -> Self {
-        Self { causal: Some(past.into()), ..self }
-    }
-}
-
-/// `softmax(scale · query · keyᵀ + mask) · value`, over `[batch, heads, positions, width]`. The batch may be left out,
-/// and so may the heads. Key and value may have fewer heads, each serving a run of the query's.
-/// A query that sees no key gives 0.
-pub fn attention(query: &Tensor, key: &Tensor, value: &Tensor, options: &AttentionOptions) -> Result<Tensor> {
-    if (2..4).contains(&query.rank()) {
-        let [query, key, value] = [query, key, value].map(|x| unsqueeze(x, 0));
-        return attention(&query?, &key?, &value?, options)?.squeeze(0);
-    }
-    let dtype = query.dtype();
-    let (query, scale) = match (options.scale, query.dim(-1).map_err(|error| error.context("attention"))?) {
-        (Some(scale), _) => (query.clone(), scale),
-        (None, width) => match width.as_i64() {
-            Some(width) => (query.clone(), (width.max(1) as f64).sqrt().recip()),
-            None => (div(query, sqrt(&cast(&super::size(query, -1)?, dtype)?)?)?, 1.0),
-        },
-    };
-    let additive = |mask: &Tensor| match mask.dtype() {
-        DType::Bool => where_(mask, cast(&Tensor::scalar(0_f32), dtype)?, f64::NEG_INFINITY),
-        _ => cast(mask, dtype),
-    };
-    let mask = options.mask.as_ref().map(additive).transpose()?;
-    let op = Op::Attention(op::Attention {
-        scale: Exact(scale as f32),
-        causal: options.causal.clone(),
-        zero_masked_rows: true,
-    });
-    let inputs: Vec<&Tensor> = [&query, key, value].into_iter().chain(&mask).collect();
-    if dtype != DType::F64 {
-        return apply(op, &inputs);
-    }
-
-    op.infer(&inputs.iter().map(|input| input.tensor_type()).collect::<Vec<_>>())?;
-    let [_, heads, queries, _] = query.dims()?;
-    let for_each_head = |x: &Tensor| {
-        let shared = unsqueeze(x, 2)?;
-        flatten(&broadcast_to(&shared, shared.shape().with(2, &heads / x.dim(1)?.maximum(1)))?, 1, 2)
-    };
-    let mut scores =
-        affine(mul(matmul(&query, &transpose(&for_each_head(key)?, 2, 3)?)?, scale)?, None, mask.as_ref())?;
-    if let Some(past) = &options.causal {
-        let seen = le(iota(key.dim(2)?)?, add(unsqueeze(&iota(queries)?, 1)?, past)?)?;
-        scores = where_(&seen, scores, f64::NEG_INFINITY)?;
-    }
-    let sees_nothing = eq(amax(&scores, -1, true)?, f64::NEG_INFINITY)?;
-    matmul(&where_(&sees_nothing, 0, softmax(&scores, -1)?)?, &for_each_head(value)?)
 }

@@ -6,7 +6,7 @@
 
 mod timing;
 
-use tegula_simd::attention::{Attention, Heads, attention};
+use tegula_simd::attention::{Attention, Heads, Weighing, attention};
 use tegula_simd::conv::{self, Extents, Filter};
 use tegula_simd::matmul::{self, Rhs};
 use tegula_simd::narrow::Format;
@@ -205,7 +205,16 @@ impl Bench<'_> {
             shape: [1, heads, len, width],
             strides: [0, width, row, 1],
         });
-        let problem = Attention { query, key, value, mask: None, scale: 1.0, causal: None, zero_masked_rows: false };
+        let problem = Attention {
+            query,
+            key,
+            value,
+            mask: None,
+            replacements: None,
+            scale: 1.0,
+            causal: None,
+            weighing: Weighing::Plain,
+        };
         let name = format!("attention {heads} heads {queries}x{keys}x{width}");
         self.case(&name, 2 * heads * queries * keys * width, 8 * heads * keys * width, || {
             attention(self.cpu, &problem, &mut out)

@@ -27,13 +27,20 @@ pub(super) fn attend(isa: Isa, task: &Task, mut out: Window) {
                 let (scores, (weights, unseen)) = (&mut scores[..seen.len()], weights.split_at_mut(seen.len()));
                 unseen.fill(0.0);
                 dots(isa, Rows::Strided(task.key.part(seen.clone(), 0..task.key.cols)), task.query.row(query), scores);
-                let mask = task.mask.map(|mask| mask.part(query..query + 1, seen));
+                let [mask, replacements] =
+                    [task.mask, task.replacements].map(|x| x.map(|x| x.part(query..query + 1, seen.clone())));
                 let (peak, sum, out) = (&mut peaks[query], &mut sums[query], out.row(query));
                 vectorized!(isa, V => {
                     scores.iter_mut().for_each(|score| *score *= task.scale);
                     match mask {
                         Some(mask) if mask.has_rows() => scores.iter_mut().zip(mask.row(0)).for_each(|(a, b)| *a += b),
                         Some(mask) => scores.iter_mut().enumerate().for_each(|(key, score)| *score += mask.at(0, key)),
+                        None => {}
+                    }
+                    let replaced = |score: f32, by: f32| if by < f32::INFINITY { by } else { score };
+                    match replacements {
+                        Some(by) if by.has_rows() => scores.iter_mut().zip(by.row(0)).for_each(|(a, &b)| *a = replaced(*a, b)),
+                        Some(by) => scores.iter_mut().enumerate().for_each(|(key, a)| *a = replaced(*a, by.at(0, key))),
                         None => {}
                     }
                     let old_peak = std::mem::replace(peak, peak.max(greatest::<V>(scores)));

@@ -12,7 +12,7 @@ use crate::gemm::micro::{Finish, Panel, Rows, multiply, panel_width};
 use crate::gemm::tiles::{MAX_PANEL, TILE_ROWS};
 use crate::matrix::{blocks, copy, even_block};
 use crate::vector::functions::{CHAINS, exp, vectors};
-use crate::vector::{Vector, compiled_for, dispatch};
+use crate::vector::{MAX_LANES, Vector, compiled_for, dispatch, vectorized};
 use crate::window::Window;
 use crate::{Isa, Matrix, scratch};
 
@@ -118,6 +118,9 @@ fn absorb(
         &[],
         Window::row_major(scores, keys.len(), cols),
     );
+    if let Some(replacements) = task.replacements {
+        replace(isa, replacements.part(rows.clone(), keys.clone()).transposed(), cols, scores);
+    }
     for key in task.visible(rows.start, keys.clone()).end..keys.end {
         let blind = key as isize + 1 - task.horizon - rows.start as isize;
         scores[(key - keys.start) * cols..][..blind as usize].fill(f32::NEG_INFINITY);
@@ -132,6 +135,25 @@ fn absorb(
     let (finish, outputs) =
         (Finish { accumulate: !state.is_empty, ..finish }, Window::row_major(state.outputs, values.rows, cols));
     multiply(isa, Rows::Strided(values), Panel { data: scores, stride: cols }, finish, &[], outputs);
+}
+
+/// Puts each replacement that is below +∞ in the place of its score. A row of scores has `cols` columns.
+fn replace(isa: Isa, replacements: Matrix<f32>, cols: usize, scores: &mut [f32]) {
+    scratch::with([MAX_LANES * MAX_PANEL], |[block]| {
+        for keys in blocks(0..replacements.rows, MAX_LANES) {
+            let (block, scores) = (&mut block[..keys.len() * cols], &mut scores[keys.start * cols..]);
+            copy(
+                isa,
+                replacements.part(keys.clone(), 0..replacements.cols),
+                Window::row_major(block, keys.len(), cols),
+            );
+            vectorized!(isa, V => {
+                for (scores, by) in scores.chunks_exact_mut(V::LANES).zip(block.chunks_exact(V::LANES)) {
+                    V::load(by).if_below(V::splat(f32::INFINITY), V::load(by), V::load(scores)).store(scores);
+                }
+            });
+        }
+    });
 }
 
 /// Turns rows of `C` vectors of scores into weights, `N` vectors at a time, and brings the state to the new peaks.
@@ -158,7 +180,8 @@ fn weigh<V: Vector, const C: usize, const N: usize>(scores: &mut [f32], state: &
                 }
             }
             sums = vectors!(c < C => sums[c] + added[c]);
-            let (mut factors, mut least) = ([0.0; MAX_PANEL], decays[0]);
+            // Starting from a number, `at_most` passes over the NaN of a query whose peak is infinite.
+            let (mut factors, mut least) = ([0.0; MAX_PANEL], V::splat(1.0));
             for c in 0..C {
                 sums[c].store(&mut state.sums[c * V::LANES..]);
                 peaks[c].store(&mut state.peaks[c * V::LANES..]);

@@ -2,6 +2,7 @@
 
 mod few;
 mod many;
+mod mend;
 
 use std::ops::Range;
 
@@ -41,11 +42,23 @@ pub struct Attention<'a> {
     pub value: Heads<'a>,
     /// `[batch, heads, queries, keys]`, which may hold -∞.
     pub mask: Option<Heads<'a>>,
+    /// Of the same shape. Each that is below +∞ takes the place of its masked score.
+    pub replacements: Option<Heads<'a>>,
     pub scale: f32,
-    /// Query `i` sees key `j` only if `j <= i + causal`.
+    /// Query `i` sees key `j` only if `j <= i + causal`. It goes with [`Weighing::SeenOnly`].
     pub causal: Option<isize>,
-    /// Whether a row whose scores are all -∞ gives 0 rather than NaN.
-    pub zero_masked_rows: bool,
+    pub weighing: Weighing,
+}
+
+/// What becomes of masked keys, and of rows that have no softmax.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Weighing {
+    /// By the formula, in which a NaN key or value counts even behind a mask.
+    Plain,
+    /// Likewise, but weights that are NaN become 0.
+    NanToZero,
+    /// Nothing depends on a key, or its value, that a mask of -∞ hides. A query that sees no key gives 0.
+    SeenOnly,
 }
 
 /// Some of the queries of one head.
@@ -54,11 +67,11 @@ struct Task<'a> {
     key: Matrix<'a, f32>,
     value: Matrix<'a, f32>,
     mask: Option<Matrix<'a, f32>>,
+    replacements: Option<Matrix<'a, f32>>,
     scale: f32,
     /// Query `i` of these sees the keys below `i + horizon`.
     horizon: isize,
-    /// What to multiply a row by when its weights sum to 0.
-    masked_factor: f32,
+    weighing: Weighing,
 }
 
 impl Task<'_> {
@@ -67,16 +80,24 @@ impl Task<'_> {
         keys.start..(self.horizon + query as isize).clamp(keys.start as isize, keys.end as isize) as usize
     }
 
+    /// Whether the key and its value are left out for this query.
+    fn hides(&self, query: usize, key: usize) -> bool {
+        let is_masked = || self.mask.is_some_and(|mask| mask.at(query, key) == f32::NEG_INFINITY);
+        key as isize >= self.horizon + query as isize || self.weighing == Weighing::SeenOnly && is_masked()
+    }
+
+    /// What to multiply a row by when its weights have this sum.
     #[inline(always)]
     fn factor(&self, sum: f32) -> f32 {
-        if sum == 0.0 { self.masked_factor } else { 1.0 / sum }
+        let if_masked = if self.weighing == Weighing::Plain { f32::NAN } else { 0.0 };
+        if sum == 0.0 { if_masked } else { 1.0 / sum }
     }
 }
 
 /// Writes `[batch, queries, heads, value width]`. With no keys at all, that is zeros.
 #[allow(unsafe_code)]
-pub fn attention(cpu: Cpu, attention: &Attention, out: &mut [f32]) {
-    let Attention { query, key, value, mask, scale, causal, zero_masked_rows } = *attention;
+pub fn attention<'a>(cpu: Cpu, attention: &Attention<'a>, out: &mut [f32]) {
+    let Attention { query, key, value, mask, replacements, scale, causal, weighing } = *attention;
     let ([batch, heads, queries, width], keys, value_width) = (query.shape, key.shape[2], value.shape[3]);
     assert_eq!(out.len(), batch * queries * heads * value_width, "the output has the wrong length");
     if out.is_empty() || keys == 0 {
@@ -85,8 +106,8 @@ pub fn attention(cpu: Cpu, attention: &Attention, out: &mut [f32]) {
     let serves = |other: Heads, rows, cols| {
         other.shape == [batch, other.shape[1], rows, cols] && heads.is_multiple_of(other.shape[1])
     };
-    let mask_fits = mask.is_none_or(|mask| serves(mask, queries, keys));
-    assert!(serves(key, keys, width) && serves(value, keys, value_width) && mask_fits, "the shapes do not agree");
+    let masks_fit = [mask, replacements].into_iter().flatten().all(|mask| serves(mask, queries, keys));
+    assert!(serves(key, keys, width) && serves(value, keys, value_width) && masks_fit, "the shapes do not agree");
 
     let (lanes, threads) = (cpu.isa.lanes(), cpu.pool.threads());
     let is_few = queries * 2 <= lanes && query.strides[3] == 1 && key.strides[3] == 1;
@@ -94,24 +115,29 @@ pub fn attention(cpu: Cpu, attention: &Attention, out: &mut [f32]) {
     // Long blocks read the keys fewer times, but every thread needs several.
     let blocks = queries.div_ceil(many::MAX_QUERIES).max((4 * threads - 3).div_ceil(batch * heads)).min(panels);
     let horizon = causal.map_or(keys as isize, |causal| causal.clamp(-(queries as isize), keys as isize) + 1);
-    let masked_factor = if zero_masked_rows { 0.0 } else { f32::NAN };
+    let attend = if is_few { few::attend } else { many::attend };
     let out = Output::new(out);
     let task = |task: usize| {
         let (image, head, rows) =
             (task / blocks / heads, task / blocks % heads, share(queries, lanes, task % blocks, blocks));
+        let per_score = |x: Heads<'a>| x.matrix(image, head, heads).part(rows.clone(), 0..keys);
         let task = Task {
             query: query.matrix(image, head, heads).part(rows.clone(), 0..width),
             key: key.matrix(image, head, heads),
             value: value.matrix(image, head, heads),
-            mask: mask.map(|mask| mask.matrix(image, head, heads).part(rows.clone(), 0..keys)),
+            mask: mask.map(per_score),
+            replacements: replacements.map(per_score),
             scale,
             horizon: horizon + rows.start as isize,
-            masked_factor,
+            weighing,
         };
         let offset = ((image * queries + rows.start) * heads + head) * value_width;
         // SAFETY: each task has other queries or another head.
-        let out = unsafe { out.window(offset, rows.len(), value_width, heads * value_width) };
-        if is_few { few::attend(cpu.isa, &task, out) } else { many::attend(cpu.isa, &task, out) }
+        let mut out = unsafe { out.window(offset, rows.len(), value_width, heads * value_width) };
+        attend(cpu.isa, &task, out.part(0..rows.len(), 0..value_width));
+        if mend::is_needed(cpu.isa, out.part(0..rows.len(), 0..value_width)) {
+            mend::mend(cpu.isa, &task, attend, out);
+        }
     };
     let tasks = batch * heads * blocks;
     let work = (batch * heads * queries).saturating_mul(keys * (width + value_width));

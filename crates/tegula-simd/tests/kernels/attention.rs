@@ -1,7 +1,10 @@
 use fastrand::Rng;
-use tegula_simd::attention::{Attention, Heads, attention};
+use tegula_simd::Cpu;
+use tegula_simd::attention::{Attention, Heads, Weighing, attention};
 
 use crate::support::*;
+
+const WILD: [f32; 5] = [f32::NAN, f32::INFINITY, f32::NEG_INFINITY, f32::MAX, -1e30];
 
 struct Tensor {
     data: Vec<f32>,
@@ -41,27 +44,26 @@ fn reference(a: &Attention) -> Vec<f64> {
     let mut out = vec![0.0; batch * queries * heads * width];
     for (image, head) in (0..batch * heads).map(|index| (index / heads, index % heads)) {
         let [query, key, value] = [a.query, a.key, a.value].map(|x| rows(x, image, head, heads));
-        let mask = a.mask.map(|mask| rows(mask, image, head, heads));
+        let [mask, replacements] = [a.mask, a.replacements].map(|x| x.map(|x| rows(x, image, head, heads)));
         for i in 0..queries {
+            let added = |j: usize| mask.as_ref().map_or(0.0, |mask| mask[i][j]);
+            let is_seen = |&j: &usize| {
+                let is_late = a.causal.is_some_and(|causal| j as isize > causal.saturating_add(i as isize));
+                a.weighing != Weighing::SeenOnly || !is_late && added(j) != f64::NEG_INFINITY
+            };
             let score = |j: usize| {
                 let dot: f64 = query[i].iter().zip(&key[j]).map(|(q, k)| q * k).sum();
-                let is_hidden = a.causal.is_some_and(|causal| j as isize > causal.saturating_add(i as isize));
-                if is_hidden {
-                    f64::NEG_INFINITY
-                } else {
-                    dot * f64::from(a.scale) + mask.as_ref().map_or(0.0, |mask| mask[i][j])
-                }
+                let replacement = replacements.as_ref().map(|all| all[i][j]).filter(|&by| by < f64::INFINITY);
+                (j, replacement.unwrap_or(dot * f64::from(a.scale) + added(j)))
             };
-            let scores: Vec<f64> = (0..key.len()).map(score).collect();
-            if a.zero_masked_rows && scores.iter().all(|&score| score == f64::NEG_INFINITY) {
-                continue;
-            }
-            let peak = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);
-            let sum: f64 = scores.iter().map(|score| (score - peak).exp()).sum();
+            let scores: Vec<(usize, f64)> = (0..key.len()).filter(is_seen).map(score).collect();
+            let peak = scores.iter().map(|(_, score)| *score).fold(f64::NEG_INFINITY, f64::max);
+            let sum: f64 = scores.iter().map(|(_, score)| (score - peak).exp()).sum();
             let out = &mut out[((image * queries + i) * heads + head) * width..][..width];
-            for (score, value) in scores.iter().zip(&value) {
+            for (j, score) in scores {
                 let weight = (score - peak).exp() / sum;
-                out.iter_mut().zip(value).for_each(|(out, value)| *out += weight * value);
+                let weight = if weight.is_nan() && a.weighing == Weighing::NanToZero { 0.0 } else { weight };
+                out.iter_mut().zip(&value[j]).for_each(|(out, value)| *out += weight * value);
             }
         }
     }
@@ -71,14 +73,23 @@ fn reference(a: &Attention) -> Vec<f64> {
 fn check(rng: &mut Rng, queries: usize, keys: usize, [width, value_width]: [usize; 2]) {
     let (batch, heads, key_heads) = pick(rng, &[(1, 1, 1), (1, 4, 2), (2, 2, 2), (1, 3, 1)]);
     let mut query = Tensor::random(rng, [batch, heads, queries, width], 20);
-    if !query.data.is_empty() && rng.u8(..10) == 0 {
-        query.data[0] = f32::NAN;
+    let mut key = Tensor::random(rng, [batch, key_heads, keys, width], 20);
+    let mut value = Tensor::random(rng, [batch, key_heads, keys, value_width], 20);
+    for x in [&mut query, &mut key, &mut value] {
+        if !x.data.is_empty() && rng.u8(..6) == 0 {
+            let at = rng.usize(..x.data.len());
+            x.data[at] = f32::NAN;
+        }
     }
-    let key = Tensor::random(rng, [batch, key_heads, keys, width], 20);
-    let value = Tensor::random(rng, [batch, key_heads, keys, value_width], 20);
     let mut mask = Tensor::random(rng, [batch, heads, queries, keys], 3);
     let (hidden, odds) = (pick(rng, &[f32::NEG_INFINITY, f32::MIN]), pick(rng, &[0.0, 0.5, 0.97]));
     mask.data.iter_mut().filter(|_| rng.f32() < odds).for_each(|value| *value = hidden);
+    let mut replacements = Tensor::random(rng, [batch, heads, queries, keys], 3);
+    replacements
+        .data
+        .iter_mut()
+        .for_each(|by| *by = if rng.f32() < odds { hidden } else { pick(rng, &[*by, f32::INFINITY]) });
+    let weighing = pick(rng, &[Weighing::Plain, Weighing::NanToZero, Weighing::SeenOnly, Weighing::SeenOnly]);
     let offset = keys as isize - queries as isize;
     let problem = Attention {
         query: query.view(),
@@ -86,15 +97,17 @@ fn check(rng: &mut Rng, queries: usize, keys: usize, [width, value_width]: [usiz
         value: value.view(),
         mask: rng.bool().then(|| mask.view()),
         scale: pick(rng, &[0.125, 1.0, -0.5]),
-        causal: pick(rng, &[None, None, None, Some(0), Some(offset), Some(offset), Some(-2), Some(isize::MAX)]),
-        zero_masked_rows: rng.bool(),
+        replacements: (weighing != Weighing::SeenOnly && rng.bool()).then(|| replacements.view()),
+        causal: pick(rng, &[None, Some(0), Some(offset), Some(offset), Some(-2), Some(isize::MAX)])
+            .filter(|_| weighing == Weighing::SeenOnly),
+        weighing,
     };
     let exact = reference(&problem);
     for_each_cpu(|cpu| {
         let mut out = vec![7.0; exact.len()];
         attention(cpu, &problem, &mut out);
         let layouts = [&query, &key, &value, &mask].map(|x| (x.shape, x.strides));
-        assert_close(&out, &exact, 1e-5, (cpu, layouts, problem.mask.is_some(), problem.causal));
+        assert_close(&out, &exact, 1e-5, (cpu, layouts, problem.mask.is_some(), problem.causal, weighing));
     });
 }
 
@@ -115,5 +128,68 @@ fn attention_over_several_blocks_matches_the_reference() {
         for _ in 0..6 {
             check(rng, queries, keys, [8, 6]);
         }
+    }
+}
+
+fn dense(data: &[f32], rows: usize) -> Heads<'_> {
+    let cols = data.len() / rows;
+    Heads { data, shape: [1, 1, rows, cols], strides: [0, 0, cols, 1] }
+}
+
+fn unmasked<'a>(query: Heads<'a>, key: Heads<'a>, value: Heads<'a>, weighing: Weighing) -> Attention<'a> {
+    Attention { query, key, value, mask: None, replacements: None, scale: 0.25, causal: None, weighing }
+}
+
+fn results(cpu: Cpu, problem: &Attention) -> Vec<f32> {
+    let mut out = vec![7.0; problem.query.shape[2] * problem.value.shape[3]];
+    attention(cpu, problem, &mut out);
+    out
+}
+
+#[test]
+fn what_a_query_does_not_see_changes_no_bit_of_its_result() {
+    let (rng, keys, width) = (&mut Rng::with_seed(3), 300, 20);
+    let mask = Vec::from_iter((0..keys).map(|key| if key % 3 == 1 { f32::NEG_INFINITY } else { 0.0 }));
+    for (queries, poison) in [2, 70].into_iter().flat_map(|count| WILD.map(|poison| (count, poison))) {
+        let [query, key, value] = [queries, keys, keys].map(|rows| random(rng, rows * width));
+        // Only the last query sees the last key.
+        let is_hidden = |key: usize| key % 3 == 1 || key == keys - 1;
+        let [wild_key, wild_value] = [&key, &value].map(|x| {
+            Vec::from_iter(x.iter().enumerate().map(|(at, &x)| if is_hidden(at / width) { poison } else { x }))
+        });
+        let [clean, wild] = [(&key, &value), (&wild_key, &wild_value)].map(|(key, value)| Attention {
+            mask: Some(Heads { data: &mask, shape: [1, 1, queries, keys], strides: [0, 0, 0, 1] }),
+            causal: Some((keys - queries) as isize),
+            ..unmasked(dense(&query, queries), dense(key, keys), dense(value, keys), Weighing::SeenOnly)
+        });
+        for_each_cpu(|cpu| {
+            let (clean, wild, last) = (results(cpu, &clean), results(cpu, &wild), (queries - 1) * width);
+            assert_eq!(clean[..last], wild[..last], "{poison} for {queries} queries on {cpu:?}");
+            assert!(!poison.is_nan() || wild[last..].iter().all(|x| x.is_nan()));
+        });
+    }
+}
+
+#[test]
+fn an_infinite_query_does_not_disturb_the_others() {
+    let (queries, keys) = (64, 400);
+    // Only the last query's peak rises from block to block.
+    let key = Vec::from_iter((1..=keys).map(|key| key as f32));
+    let value = random(&mut Rng::with_seed(4), keys);
+    for infinite in 0..queries - 1 {
+        let mut query = vec![0.0; queries];
+        (query[infinite], query[queries - 1]) = (f32::INFINITY, 0.25);
+        let problem = unmasked(dense(&query, queries), dense(&key, keys), dense(&value, keys), Weighing::Plain);
+        let exact = reference(&problem);
+        for_each_cpu(|cpu| assert_close(&results(cpu, &problem), &exact, 1e-5, (cpu, infinite)));
+    }
+}
+
+#[test]
+fn nothing_overflows_on_the_way_to_a_finite_result() {
+    for queries in [1, 20] {
+        let (query, key, value) = (vec![1.0; queries * 2], [3e38; 10], [3e38; 5]);
+        let problem = unmasked(dense(&query, queries), dense(&key, 5), dense(&value, 5), Weighing::Plain);
+        for_each_cpu(|cpu| assert_close(&results(cpu, &problem), &vec![3e38; queries], 1e-6, cpu));
     }
 }
