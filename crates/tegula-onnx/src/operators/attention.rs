@@ -32,10 +32,12 @@ pub struct Scoring {
     pub scale: Option<f32>,
     /// If positive, the bound that scores approach smoothly.
     pub softcap: f32,
-    /// Added to the scores.
+    /// Added to the scores. Where they come to -∞, the key is not seen.
     pub biases: Vec<Tensor>,
     /// A key is seen only where all of these are true.
     pub conditions: Vec<Tensor>,
+    /// As a condition, but the scores of [`Stage::Biased`] do not show it.
+    pub late_condition: Option<Tensor>,
     /// Query `i` sees only the keys up to `i + causal`.
     pub causal: Option<Dim>,
     /// One score for each head that takes its share of the weight, and has no value.
@@ -51,13 +53,12 @@ pub enum Stage {
 }
 
 impl Scoring {
-    /// The result, and the scores at the stage asked for.
+    /// The result, and the scores at the stage asked for. The result depends on no key that is not seen, nor on its value.
     pub fn attend(&self, [query, key, value]: [&Tensor; 3], stage: Option<Stage>) -> Result<(Tensor, Option<Tensor>)> {
         if stage.is_some() || self.softcap > 0.0 || self.sinks.is_some() {
             let wide = |x: &Tensor| x.cast(working_type(query.dtype()));
-            let (result, stages) = self.step_by_step(&wide(query)?, &wide(key)?, &wide(value)?)?;
-            let scores = stage.map(|stage| stages[stage as usize].cast(query.dtype())).transpose()?;
-            return Ok((result.cast(query.dtype())?, scores));
+            let (result, scores) = self.step_by_step([&wide(query)?, &wide(key)?, &wide(value)?], stage)?;
+            return Ok((result.cast(query.dtype())?, scores.map(|scores| scores.cast(query.dtype())).transpose()?));
         }
         let mut options = AttentionOptions::default();
         if let Some(scale) = self.scale {
@@ -66,47 +67,72 @@ impl Scoring {
         if let Some(past) = &self.causal {
             options = options.causal(past);
         }
-        if !(self.biases.is_empty() && self.conditions.is_empty()) {
-            options = options.mask(&self.biased(ops::zeros(shape![], query.dtype())?)?);
+        if !(self.biases.is_empty() && self.conditions.is_empty() && self.late_condition.is_none()) {
+            options = options.mask(&hidden_unless(&self.late_condition, self.mask(query.dtype())?)?);
         }
         Ok((ops::attention(query, key, &value.cast(query.dtype())?, &options)?, None))
     }
 
-    fn biased(&self, scores: Tensor) -> Result<Tensor> {
-        let scores =
-            self.biases.iter().try_fold(scores, |scores, bias| ops::add(&scores, bias.cast(scores.dtype())?))?;
-        self.conditions.iter().try_fold(scores, |scores, seen| ops::where_(seen, scores, f64::NEG_INFINITY))
+    /// The biases and the conditions as one term.
+    fn mask(&self, dtype: DType) -> Result<Tensor> {
+        let sum =
+            self.biases.iter().try_fold(ops::zeros(shape![], dtype)?, |sum, bias| ops::add(sum, bias.cast(dtype)?));
+        hidden_unless(&self.conditions, sum?)
     }
 
-    /// For what the fused op cannot do. Gives the result, and the scores at each [`Stage`].
-    fn step_by_step(&self, query: &Tensor, key: &Tensor, value: &Tensor) -> Result<(Tensor, [Tensor; 3])> {
+    /// For what the fused op cannot do alone.
+    fn step_by_step(
+        &self,
+        [query, key, value]: [&Tensor; 3],
+        stage: Option<Stage>,
+    ) -> Result<(Tensor, Option<Tensor>)> {
         let ([batch, heads, queries, width], [_, groups, keys, _]) = (query.dims()?, key.dims()?);
         // The heads that share a key head are rows of one product.
-        let grouped_product = |x: &Tensor, shared: &Tensor| {
-            let rows = x.reshape([&batch, &groups, &(&heads / &groups * &queries), &x.dim(3)?])?;
-            rows.matmul(shared)?.reshape([&batch, &heads, &queries, &shared.dim(3)?])
-        };
-        let products = grouped_product(query, &key.transpose(2, 3)?)?;
+        let (dtype, rows) = (query.dtype(), &heads / &groups * &queries);
+        let grouped = |x: &Tensor| x.reshape([&batch, &groups, &rows, &x.dim(3)?]);
+        let ungrouped = |x: Tensor| x.reshape([&batch, &heads, &queries, &x.dim(3)?]);
+        let products = ungrouped(grouped(query)?.matmul(&key.transpose(2, 3)?)?)?;
         let mut capped = match self.scale {
             Some(scale) => ops::mul(products, scale)?,
-            None => ops::div(products, ops::full(shape![], width, query.dtype())?.sqrt()?)?,
+            None => ops::div(products, ops::full(shape![], width, dtype)?.sqrt()?)?,
         };
         if self.softcap > 0.0 {
             capped = ops::mul(ops::div(capped, self.softcap)?.tanh()?, self.softcap)?;
         }
-        let mut biased = self.biased(capped.clone())?;
-        if let Some(past) = &self.causal {
-            biased = ops::where_(&ops::le(lead(&queries, &keys)?, past)?, biased, f64::NEG_INFINITY)?;
-        }
-        let weights = match &self.sinks {
-            Some(sinks) => {
-                let sinks = along(&sinks.cast(query.dtype())?, 1, 4)?.broadcast_to(biased.shape().with(3, 1))?;
-                ops::narrow(&ops::cat(&[&biased, &sinks], 3)?.softmax(3)?, 3, 0, &keys)?
+        let mask = hidden_unless(&self.causal_condition(&queries, &keys)?, self.mask(dtype)?)?;
+        let biased = hidden_unless([&ops::ne(&mask, f64::NEG_INFINITY)?], ops::add(&capped, &mask)?)?;
+        let scores = hidden_unless(&self.late_condition, biased.clone())?;
+
+        // With queries and keys of 0, the fused op takes the scores as its mask, and keeps hidden values out.
+        let blank = |count: &Dim| ops::zeros(shape![&batch, &groups, count, 1], dtype);
+        let options = AttentionOptions::default().mask(&grouped(&scores)?);
+        let result = ungrouped(ops::attention(&blank(&rows)?, &blank(&keys)?, value, &options)?)?;
+        let share = self
+            .sinks
+            .as_ref()
+            .map(|sinks| ops::sub(ops::logsumexp(&scores, 3, true)?, along(&sinks.cast(dtype)?, 1, 4)?)?.sigmoid());
+        let share = share.transpose()?;
+        let beside_sinks = |x: Tensor| share.as_ref().map_or(Ok(x.clone()), |share| ops::mul(&x, share));
+        let shown = stage.map(|stage| match stage {
+            Stage::Capped => Ok(capped),
+            Stage::Biased => Ok(biased),
+            Stage::Weights => {
+                let sees_nothing = ops::eq(ops::amax(&scores, 3, true)?, f64::NEG_INFINITY)?;
+                beside_sinks(ops::where_(&sees_nothing, 0, scores.softmax(3)?)?)
             }
-            None => ops::where_(&ops::eq(ops::amax(&biased, 3, true)?, f64::NEG_INFINITY)?, 0, biased.softmax(3)?)?,
-        };
-        Ok((grouped_product(&weights, value)?, [capped, biased, weights]))
+        });
+        Ok((beside_sinks(result)?, shown.transpose()?))
     }
+
+    /// Which keys [`Self::causal`] leaves each query, if it is set.
+    pub fn causal_condition(&self, queries: &Dim, keys: &Dim) -> Result<Option<Tensor>> {
+        self.causal.as_ref().map(|past| ops::le(lead(queries, keys)?, past)).transpose()
+    }
+}
+
+/// The scores where all conditions are true, and -∞ elsewhere.
+fn hidden_unless<'a>(conditions: impl IntoIterator<Item = &'a Tensor>, scores: Tensor) -> Result<Tensor> {
+    conditions.into_iter().try_fold(scores, |scores, seen| ops::where_(seen, scores, f64::NEG_INFINITY))
 }
 
 /// For each query and key, the key's position less the query's.

@@ -6,6 +6,7 @@ mod external_data;
 mod interface;
 mod mutation;
 mod operators;
+mod padding;
 #[path = "../../src/file/proto.rs"]
 #[allow(dead_code)]
 mod proto;

@@ -7,11 +7,11 @@ use tegula_runtime::Tensor;
 use crate::build::*;
 use crate::resources::{alone, compilations_in};
 
-fn wavy(count: usize) -> Vec<f32> {
+pub fn wavy(count: usize) -> Vec<f32> {
     (0..count).map(|index| (index as f32 * 1.7).sin()).collect()
 }
 
-fn wavy_tensor(shape: &[usize]) -> Value {
+pub fn wavy_tensor(shape: &[usize]) -> Value {
     tensor(&wavy(shape.iter().product()), shape)
 }
 
@@ -22,7 +22,7 @@ fn load(main: GraphProto) -> Result<Model> {
 }
 
 /// Runs one node whose inputs may have any type and shape.
-fn apply(node: NodeProto, inputs: &[Value]) -> Result<Vec<Value>> {
+pub fn apply(node: NodeProto, inputs: &[Value]) -> Result<Vec<Value>> {
     fn named(list: &[String]) -> Vec<&str> {
         list.iter().map(String::as_str).filter(|name| !name.is_empty()).collect()
     }
@@ -30,7 +30,7 @@ fn apply(node: NodeProto, inputs: &[Value]) -> Result<Vec<Value>> {
 }
 
 #[track_caller]
-fn assert_close(actual: &[f32], expected: &[f32]) {
+pub fn assert_close(actual: &[f32], expected: &[f32]) {
     assert_eq!(actual.len(), expected.len());
     actual.iter().zip(expected).for_each(|(a, b)| assert!((a - b).abs() < 1e-4, "{a} is not {b}"));
 }

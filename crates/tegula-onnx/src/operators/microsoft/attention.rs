@@ -16,6 +16,8 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 const LACKS: &str = "No rotary embedding or shared cache buffer";
+/// A `mask_filter_value` this low leaves an ordinary key no weight, and so is meant to hide it, whatever it holds.
+const HIDING_PENALTY: f32 = -1000.0;
 
 fn projecting(call: &Call) -> Result<Vec<Tensor>> {
     let product = call.input(0)?.matmul(call.input(1)?)?;
@@ -78,13 +80,21 @@ fn multi_head(call: &Call) -> Result<Vec<Tensor>> {
 }
 
 fn scoring(call: &Call, query: &Tensor, key: &Tensor, [mask, bias]: MaskAndBias, past: Dim) -> Result<Scoring> {
-    let mut biases = Vec::from_iter(bias.cloned());
-    if let Some(mask) = mask {
-        let penalty = call.float_or("mask_filter_value", -10000.0)?;
-        biases.push(ops::where_(&visible(mask, &query.dim(0)?, &key.dim(2)?)?, 0.0, penalty)?);
+    let (biases, causal) = (Vec::from_iter(bias.cloned()), call.flag_or("unidirectional", false)?.then_some(past));
+    let mut scoring = Scoring { scale: attention_scale(call)?, biases, causal, ..Scoring::default() };
+    let Some(mask) = mask else { return Ok(scoring) };
+    let (keys, penalty) = (key.dim(2)?, call.float_or("mask_filter_value", -10000.0)?);
+    let visible = visible(mask, &query.dim(0)?, &keys)?;
+    scoring.biases.push(ops::where_(&visible, 0.0, penalty)?);
+    if penalty <= HIDING_PENALTY {
+        // A query that is left no key weighs the masked ones, as in ONNX Runtime.
+        let seen = match scoring.causal_condition(&query.dim(2)?, &keys)? {
+            Some(in_time) => ops::and(&visible, in_time)?,
+            None => visible.clone(),
+        };
+        scoring.late_condition = Some(ops::or(visible, ops::not(&ops::any(&seen, 3, true)?)?)?);
     }
-    let causal = call.flag_or("unidirectional", false)?.then_some(past);
-    Ok(Scoring { scale: attention_scale(call)?, biases, causal, ..Scoring::default() })
+    Ok(scoring)
 }
 
 /// Which keys a mask leaves. A vector holds where each sequence ends, and may go on with where each starts.

@@ -1,8 +1,7 @@
 //! A decoder's self-attention in one node: rotary embedding, the cache, and heads that share keys.
 
 use tegula_core::{DType, Dim, Result, ensure};
-use tegula_runtime::ops::PadMode;
-use tegula_runtime::{Tensor, ops};
+use tegula_runtime::{Tensor, ops, shape};
 
 use super::{MICROSOFT, attention_scale, refuse};
 use crate::operators::attention::{Scoring, Stage, lead, merge_heads, split_heads};
@@ -32,8 +31,8 @@ fn grouped(call: &Call) -> Result<Vec<Tensor>> {
         let interleaved = call.flag_or("rotary_interleaved", false)?;
         (query, key) = (angles.rotate(&query, interleaved)?, angles.rotate(&key, interleaved)?);
     }
-    let keys = cached(call.optional(3)?, &key, &places, &total)?;
-    let values = cached(call.optional(4)?, &value, &places, &total)?;
+    let keys = cached(call.optional(3)?, &key, &pasts, &places, &total)?;
+    let values = cached(call.optional(4)?, &value, &pasts, &places, &total)?;
 
     let stages = [None, Some(Stage::Biased), Some(Stage::Weights)];
     let stage = stages.get(call.int_or("qk_output", 0)? as usize).copied().flatten();
@@ -54,11 +53,21 @@ fn heads(call: &Call) -> Result<[Tensor; 3]> {
     Ok(ops::split(&all, 1, [heads, shared, shared])?.try_into().expect("there are three lengths"))
 }
 
-/// The cache with room for `total` positions, and with each sequence's new ones written at its `places`.
-fn cached(past: Option<&Tensor>, new: &Tensor, places: &Tensor, total: &Dim) -> Result<Tensor> {
+/// The cache with room for `total` positions. Each sequence has as many of its old ones as `pasts` says, its new ones
+/// at its `places`, and then zeros.
+fn cached(past: Option<&Tensor>, new: &Tensor, pasts: &Tensor, places: &Tensor, total: &Dim) -> Result<Tensor> {
+    let zeros = |len: Dim| ops::zeros(shape![], new.dtype())?.broadcast_to(new.shape().with(2, len));
     let mut cache = match past {
         Some(past) => {
-            ops::pad(past, [0, 0], [(total - past.dim(2)?).maximum(0), Dim::ZERO], PadMode::Constant(0.into()))?
+            let capacity = past.dim(2)?;
+            let longest = (total - new.dim(2)?).maximum(0).minimum(&capacity);
+            // A lone sequence is the longest, so its slots need no check, unless `total` merely names the capacity.
+            let sure = &longest * new.dim(0)?.equals(&Dim::ONE) * (Dim::ONE - total.equals(&capacity));
+            let unsure = &longest - &sure;
+            let is_written =
+                ops::lt(ops::add(positions_along(2, &unsure, 4)?, &sure)?, pasts.unsqueeze(2)?.unsqueeze(3)?)?;
+            let checked = ops::where_(&is_written, ops::narrow(past, 2, &sure, unsure)?, 0)?;
+            ops::cat(&[ops::narrow(past, 2, 0, sure)?, checked, zeros(capacity.maximum(total) - longest)?], 2)?
         }
         None => ops::zeros(new.shape().with(2, total), new.dtype())?,
     };

@@ -140,6 +140,11 @@ impl Network {
                 next.copy_from_slice(state);
             }
         }
+        // As in ONNX Runtime, an empty sequence ends in zeros, whatever it began with.
+        for (row, _) in lengths.iter().enumerate().filter(|(_, length)| **length == 0) {
+            states[row * hidden..][..hidden].fill(0.0);
+            memories[row * hidden..][..hidden].fill(0.0);
+        }
         Ok(())
     }
 }
