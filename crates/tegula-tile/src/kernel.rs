@@ -10,7 +10,7 @@ use tegula_core::{DType, Error, Layout, Result, Scalar, bail, ensure};
 use tegula_simd::Cpu;
 
 use crate::cpu::execute::{self, Entry};
-use crate::ir::Program;
+use crate::ir::{Ownership, Program};
 use crate::stage::builder;
 use crate::types::value::{Value, to_scalars};
 
@@ -30,6 +30,7 @@ pub(crate) struct Instance {
     pub entry: Entry,
     pub tile_bytes: usize,
     pub work: usize,
+    pub ownership: Vec<Ownership>,
     first_tile_operation: Option<&'static std::panic::Location<'static>>,
 }
 
@@ -123,7 +124,14 @@ impl Instance {
             tile_bytes.div_ceil(1 << 20)
         );
         let first_tile_operation = program.first_tile_operation().map(|instruction| instruction.location);
-        Ok(Self { entry, tile_bytes, work: program.work(), first_tile_operation, program })
+        Ok(Self {
+            entry,
+            tile_bytes,
+            work: program.work(),
+            ownership: program.ownership(),
+            first_tile_operation,
+            program,
+        })
     }
 
     fn check(&self, schedule: Schedule, grid_rank: usize) -> Result<()> {

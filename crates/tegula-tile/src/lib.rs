@@ -43,6 +43,7 @@ pub mod language {
         pub use crate::library::scalar::{
             complement, div_ceil, pow, powi, rem_euclid, rotate_left, rotate_right, steps,
         };
+        pub use crate::library::update::Replace;
         pub use crate::types::operands::Composite;
         pub use crate::types::value::{FieldVisitor, Fill};
 

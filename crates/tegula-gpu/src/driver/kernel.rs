@@ -10,7 +10,7 @@ use tegula_core::{Error, Layout, Result, Scalar, bail, ensure, error};
 use tegula_device::Device;
 use tegula_device::counters::Count;
 use tegula_tile::Schedule;
-use tegula_tile::ir::{Access, Parameter, Program};
+use tegula_tile::ir::{Access, Op, Parameter, Program};
 
 use super::api::{Command, Dispatch, Handle, Span};
 use super::stream::Touched;
@@ -22,6 +22,8 @@ use crate::lower::{Plan, Role, Target, Variant, lower, prune};
 const BINDING_ALIGNMENT: usize = 256;
 /// A launch whose tiles overflow shared memory runs as many blocks at a time as fit in this.
 const SCRATCH_BYTES: usize = 32 << 20;
+/// A launch is not split for its work into fewer blocks than this, which fill a large GPU.
+const FEWEST_BLOCKS: usize = 1024;
 const COMPILER_STACK_BYTES: usize = 64 << 20;
 
 /// A tile program that can be launched on any GPU, at any size. A clone shares what has been compiled.
@@ -56,6 +58,7 @@ impl Kernel {
             let error = error!(InvalidArgument, "{}: tiles need `launch_tiled`, not `launch`", operation.location);
             return Err(in_kernel(&program, error));
         }
+        program.bound_loops(u32::MAX);
         prune(&mut program);
         Ok(Kernel(Arc::new(Source { program, schedule, compiled: Mutex::default() })))
     }
@@ -86,7 +89,9 @@ impl Kernel {
     }
 
     fn lower_for_show(&self, target: &Target) -> Result<crate::lower::Block> {
-        let variant = Variant { grid_rank: GRID_RANK, pages: vec![1; self.program().parameters.len()] };
+        let asks_for = |axis| self.program().body.find(&|instruction| instruction.op == Op::Position(axis)).is_some();
+        let grid_rank = 1 + (1..GRID_RANK).rfind(|&axis| asks_for(axis)).unwrap_or(0);
+        let variant = Variant { grid_rank, pages: vec![1; self.program().parameters.len()] };
         lower(self.program(), self.0.schedule, target, &variant).map_err(|error| in_kernel(self.program(), error))
     }
 
@@ -144,9 +149,10 @@ impl Stream {
         }
         let variant = Variant { grid_rank: grid.len(), pages: bound.pages.iter().map(Vec::len).collect() };
         let compiled = kernel.compiled(self.gpu(), variant)?;
-        let Plan { points_per_block, scratch_bytes, .. } = compiled.plan;
+        let Plan { points_per_block, scratch_bytes, work, .. } = compiled.plan;
         let blocks_that_fit = SCRATCH_BYTES.checked_div(scratch_bytes).unwrap_or(usize::MAX).max(1);
         let blocks = target.max_blocks.min(i32::MAX as usize / points_per_block).min(blocks_that_fit);
+        let blocks = blocks.min((target.max_work / work).max(FEWEST_BLOCKS));
         let scratch = (scratch_bytes > 0).then(|| self.allocate(blocks.min(points) * scratch_bytes)).transpose()?;
         let writes: Vec<_> = bound.writes.iter().copied().chain(&scratch).collect();
         let scratch = scratch.as_ref().map(|buffer| buffer.span(0, buffer.len())).transpose()?;

@@ -1,7 +1,7 @@
 //! Reading and writing the arrays that a kernel is given.
 
 use tegula_core::DType::{self, Bool, U32, U64};
-use tegula_tile::ir::{Access, Atomic, Compare, Field, Reg};
+use tegula_tile::ir::{Access, Atomic, Binary, Compare, Field, Reg};
 
 use super::code::{Expr, Place, Space, Stmt, Var, index};
 use super::scalars::machine;
@@ -107,6 +107,21 @@ impl Lowering<'_> {
 
     pub fn write(&mut self, field: Field, operands: &[Reg]) {
         self.once(|this| this.write_at(field, &this.coordinates(&operands[1..]), this.scalar(operands[0])));
+    }
+
+    pub fn update_element(&mut self, op: Binary, field: Field, operands: &[Reg]) {
+        let (dtype, value) = (self.dtype(field), self.scalar(operands[0]));
+        let coordinates = self.coordinates(&operands[1..]);
+        let update = |this: &mut Self| {
+            let place = this.place(field, &coordinates);
+            if this.contended[field.parameter] {
+                return this.combine_atomically(op, dtype, place, value);
+            }
+            let bits = this.load_bits(place.clone());
+            let bits = this.combine_bits(op, dtype, bits, value);
+            this.store_bits(place, bits);
+        };
+        self.once(|this| this.when(this.contains(field, &coordinates), update));
     }
 
     pub fn atomic(&mut self, op: Atomic, field: Field, operands: &[Reg]) -> Expr {

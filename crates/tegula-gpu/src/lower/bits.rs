@@ -103,6 +103,23 @@ impl Lowering<'_> {
         self.decode(dtype, earlier)
     }
 
+    /// Replaces an element by `element op value`, in one step.
+    pub fn combine_atomically(&mut self, op: Binary, dtype: DType, place: Place, value: Expr) {
+        if let Binary::Add | Binary::Sub = op {
+            let term = if op == Binary::Sub { self.unary(Unary::Neg, dtype, value) } else { value };
+            self.atomically(Atomic::Add, dtype, place, term.clone(), term);
+        } else {
+            self.update(&place, &mut |this, bits| this.combine_bits(op, dtype, bits, value.clone()));
+        }
+    }
+
+    /// The bits of `old op value`, from those of `old`.
+    pub fn combine_bits(&mut self, op: Binary, dtype: DType, old: Expr, value: Expr) -> Expr {
+        let old = self.name(self.decode(dtype, old));
+        let new = self.binary(op, dtype, old, value);
+        self.encode(dtype, new)
+    }
+
     pub fn native_atomic(&mut self, op: Atomic, place: Place, value: Expr, expected: Expr) -> Expr {
         let earlier = self.fresh(value.dtype);
         self.push(Stmt::Atomic { op, earlier, place, value, expected });

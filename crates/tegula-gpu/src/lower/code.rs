@@ -39,6 +39,8 @@ pub enum Node {
     Binary(Binary, Expr, Expr),
     Compare(Compare, Expr, Expr),
     Select(Expr, Expr, Expr),
+    /// `a * b + c` of floats, which may round only once. On CUDA, nothing else is fused.
+    MulAdd(Expr, Expr, Expr),
     /// Between numbers. Integers wrap; a float that does not fit an integer gives any value.
     Convert(Expr),
     Bitcast(Expr),
@@ -217,6 +219,10 @@ impl Expr {
         Self::new(yes.dtype, Node::Select(self, yes, no))
     }
 
+    pub fn mul_add(self, factor: Expr, term: Expr) -> Self {
+        Self::new(self.dtype, Node::MulAdd(self, factor, term))
+    }
+
     pub fn convert(self, dtype: DType) -> Self {
         match self.known() {
             _ if self.dtype == dtype => self,
@@ -242,7 +248,7 @@ impl Expr {
             }
             Node::FromHalf(x) | Node::ToHalf(_, x) => x.loads(visit),
             Node::Binary(_, a, b) | Node::Compare(_, a, b) => [a, b].iter().for_each(|x| x.loads(visit)),
-            Node::Select(a, b, c) => [a, b, c].iter().for_each(|x| x.loads(visit)),
+            Node::Select(a, b, c) | Node::MulAdd(a, b, c) => [a, b, c].iter().for_each(|x| x.loads(visit)),
             Node::Load(place) => {
                 visit(place.space);
                 place.address.loads(visit);

@@ -103,9 +103,9 @@ impl Lowering<'_> {
             Op::If => {
                 self.branch(self.scalar(operands[0]), |this| this.region(&regions[0]), |this| this.region(&regions[1]))
             }
-            Op::Loop => self.frame(End::Unnamed, Stmt::Loop, |this| this.region(&regions[0])),
+            Op::Loop { .. } => self.frame(End::Unnamed, Stmt::Loop, |this| this.region(&regions[0])),
             Op::Scope(label) => match &regions[0].instructions[..] {
-                [only] if only.op == Op::Loop => {
+                [only] if matches!(only.op, Op::Loop { .. }) => {
                     self.frame(End::Scope(label), Stmt::Loop, |this| this.region(&only.regions[0]))
                 }
                 _ => self.frame(End::Scope(label), Stmt::Once, |this| this.region(&regions[0])),
@@ -129,6 +129,7 @@ impl Lowering<'_> {
             Op::Matmul => self.matmul(operands[0], operands[1], operands[2]),
 
             Op::Write(field) => self.write(field, operands),
+            Op::Update(op, field) => self.update_element(op, field, operands),
             Op::Load(field) => self.load(field, results[0], operands),
             Op::Store(field) => self.store(field, operands),
             _ => {

@@ -69,7 +69,7 @@ impl Lowering<'_> {
             this.repeat(depth, false, &mut |this, k| {
                 let left = this.factor(a, at.element.clone() / columns * depth + k.clone(), sums);
                 let right = this.factor(b, k * columns + at.element.clone() % columns, sums);
-                this.assign(&sum, sum.clone() + left * right);
+                this.assign(&sum, left.mul_add(right, sum.clone()));
             });
         });
     }
@@ -86,7 +86,7 @@ impl Lowering<'_> {
                 let scale = this.factor(a, (top.clone() + row.clone() * rows_apart) * depth + k.clone(), sums);
                 for (step, value) in strip.iter().enumerate() {
                     let sum = sums.slot(row.clone() * run + step);
-                    this.assign(&sum, sum.clone() + scale.clone() * value.clone());
+                    this.assign(&sum, scale.clone().mul_add(value.clone(), sum.clone()));
                 }
             });
         });

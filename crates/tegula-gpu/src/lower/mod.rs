@@ -23,7 +23,7 @@ mod tiles;
 
 use tegula_core::{DType, Result, bail, ensure};
 use tegula_tile::Schedule;
-use tegula_tile::ir::{Access, Op, Program};
+use tegula_tile::ir::{Access, Op, Ownership, Program};
 
 use code::{Expr, Node, Place, Space, Stmt, Var};
 pub use placement::Home;
@@ -54,6 +54,10 @@ pub struct Plan {
     pub words: usize,
     pub bindings: Vec<Binding>,
     pub page_bytes: usize,
+    /// A guess at the scalar operations in one block.
+    pub work: usize,
+    /// As in [`Target`].
+    pub may_cut_loops: bool,
     pub shared_bytes: usize,
     /// For each block.
     pub scratch_bytes: usize,
@@ -66,6 +70,8 @@ pub struct Binding {
     /// The bytes in each word, for a language that reaches only whole ones.
     pub word: usize,
     pub atomic: bool,
+    /// Whether other blocks may write to it while this one reads.
+    pub racy: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -109,6 +115,8 @@ struct Lowering<'a> {
     lanes: usize,
     arguments: arguments::Positions<'a>,
     bindings: Vec<Binding>,
+    /// For each parameter, whether two lanes of the launch may write to one element.
+    contended: Vec<bool>,
     forms: Vec<spread::Form>,
     values: Vec<Value>,
     /// The point of the grid, counted within the dispatch.
@@ -144,12 +152,16 @@ pub fn lower(program: &Program, schedule: Schedule, target: &Target, variant: &V
         _ => USUAL_LANES,
     };
     let lanes = lanes.min(target.max_lanes);
+    let is_split =
+        |of: &Ownership| of.separates_lanes() && (0..variant.grid_rank).all(|axis| of.separates_blocks(axis));
+    let contended: Vec<_> = program.ownership().iter().map(|ownership| !is_split(ownership)).collect();
     let mut lowering = Lowering {
         program,
         target,
         lanes,
         arguments: arguments::Positions::new(&program.parameters, target),
-        bindings: bindings(program, target, variant)?,
+        bindings: bindings(program, target, variant, &contended)?,
+        contended,
         forms: spread::choose_forms(program, lanes, target),
         values: vec![Value::Undefined; program.registers.len()],
         point: code::index(0),
@@ -174,17 +186,20 @@ pub fn lower(program: &Program, schedule: Schedule, target: &Target, variant: &V
         body = barriers::insert(body, &tiles, &bindings);
     }
     if scratch_bytes > 0 {
-        bindings.push(Binding { role: Role::Scratch, pages: 1, word: 4, atomic: false });
+        bindings.push(Binding { role: Role::Scratch, pages: 1, word: 4, atomic: false, racy: false });
     }
     let (needed, limit) = (bindings.iter().map(|binding| binding.pages).sum::<usize>(), target.max_bindings);
     ensure!(needed <= limit, Unsupported, "its arrays need {needed} bindings, and the device has {limit}");
+    let points_per_block = if tiled { 1 } else { lanes };
     let plan = Plan {
         name: program.name,
         lanes,
-        points_per_block: if tiled { 1 } else { lanes },
+        points_per_block,
         words: arguments.words(),
         bindings,
         page_bytes: target.page_bytes,
+        work: program.work().saturating_mul(points_per_block).max(1),
+        may_cut_loops: target.may_cut_loops,
         shared_bytes,
         scratch_bytes,
         sites,
@@ -192,13 +207,16 @@ pub fn lower(program: &Program, schedule: Schedule, target: &Target, variant: &V
     Ok(Block { plan, body, tiles })
 }
 
-fn bindings(program: &Program, target: &Target, variant: &Variant) -> Result<Vec<Binding>> {
+fn bindings(program: &Program, target: &Target, variant: &Variant, contended: &[bool]) -> Result<Vec<Binding>> {
     let mut bindings = vec![];
     for (position, parameter) in program.parameters.iter().enumerate().filter(|(_, p)| p.access != Access::Value) {
         let sizes: Vec<_> = parameter.element.fields.iter().map(|field| field.1.size()).collect();
         let updates = |bytes| {
-            let updates =
-                |op: &Op| matches!(op, Op::Atomic(_, at) if at.parameter == position && sizes[at.field] >= bytes);
+            let updates = |op: &Op| match op {
+                Op::Update(..) if !contended[position] => false,
+                Op::Atomic(_, at) | Op::Update(_, at) => at.parameter == position && sizes[at.field] >= bytes,
+                _ => false,
+            };
             program.body.find(&|instruction| updates(&instruction.op)).is_some()
         };
         let word = if updates(8) || sizes.iter().all(|&size| size == 8) && target.int64 { 8 } else { 4 };
@@ -209,10 +227,11 @@ fn bindings(program: &Program, target: &Target, variant: &Variant) -> Result<Vec
             Unsupported,
             "the device has no 64-bit atomics for `{parameter}`"
         );
-        bindings.push(Binding { role: Role::Array(position), pages: variant.pages[position], word, atomic });
+        let racy = parameter.access == Access::Write;
+        bindings.push(Binding { role: Role::Array(position), pages: variant.pages[position], word, atomic, racy });
     }
-    if program.body.find(&|instruction| matches!(instruction.op, Op::Print(_) | Op::Fail(..))).is_some() {
-        bindings.push(Binding { role: Role::Log, pages: 1, word: 4, atomic: true });
+    if program.reports() {
+        bindings.push(Binding { role: Role::Log, pages: 1, word: 4, atomic: true, racy: true });
     }
     Ok(bindings)
 }

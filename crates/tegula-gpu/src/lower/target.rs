@@ -25,6 +25,10 @@ pub struct Target {
     pub shared_bytes: usize,
     /// The most blocks in one dispatch.
     pub max_blocks: usize,
+    /// The most work, by `Program::work`, that the device is handed at once. A watchdog kills what takes too long.
+    pub max_work: usize,
+    /// Whether the driver may end a loop early and say nothing, as Debian 12's lavapipe does after 65,535 trips.
+    pub may_cut_loops: bool,
     pub max_bindings: usize,
     /// The most bytes in one binding, a power of two. A larger array is bound as several pages.
     pub page_bytes: usize,
@@ -43,6 +47,8 @@ impl Target {
         max_lanes: 1024,
         shared_bytes: 99 << 10,
         max_blocks: i32::MAX as usize,
+        max_work: usize::MAX,
+        may_cut_loops: false,
         max_bindings: 256,
         page_bytes: 1 << (usize::BITS - 1),
         copy_unit: 1,
@@ -55,6 +61,8 @@ impl Target {
         max_lanes: 256,
         shared_bytes: 32 << 10,
         max_blocks: 65_535,
+        // About 35 billion multiply-adds in a product whose inner size is 4,096.
+        max_work: 1 << 28,
         max_bindings: 30,
         page_bytes: 128 << 20,
         copy_unit: 4,

@@ -6,7 +6,7 @@ use tegula_device::Array;
 use tegula_device::counters::Count;
 use tegula_graph::Backend;
 use tegula_tile::Schedule;
-use tegula_tile::ir::{Access, Op};
+use tegula_tile::ir::Access;
 
 use super::Queue;
 use super::memory::resident;
@@ -46,8 +46,7 @@ pub fn launch(
         Access::Value => values.next().map(|fields| Arg::Value(fields)),
         _ => arrays.next().map(|x| Arg::Array(&resident(x).buffer, x.layout())),
     });
-    let reports = program.body.find(&|instruction| matches!(instruction.op, Op::Fail(..) | Op::Print(_))).is_some();
-    let turn = reports.then(|| REPORTS.write());
+    let turn = program.reports().then(|| REPORTS.write());
     queue.stream.launch(&kernel, grid, &Vec::from_iter(args))?;
     turn.map_or(Ok(()), |_turn| queue.stream.synchronize())
 }

@@ -5,7 +5,7 @@ use tegula_tile::ir::{Binary, Compare, Unary};
 
 use super::{Dialect, body, expression, function, heading, name, symbol};
 use crate::lower::Block;
-use crate::lower::code::{Expr, Node, Place, Stmt};
+use crate::lower::code::{Expr, Node, Place, Space, Stmt};
 
 pub const ENTRY: &str = "tegula_kernel";
 
@@ -38,6 +38,10 @@ impl Cuda<'_> {
         let mut found = false;
         self.0.body.iter().for_each(|outer| outer.walk(&mut |inner| found |= matches!(inner, Stmt::CopyAsync { .. })));
         found
+    }
+
+    fn is_racy(&self, place: &Place) -> bool {
+        matches!(place.space, Space::Binding(binding) if self.0.plan.bindings[binding].racy)
     }
 
     fn cell(&self, place: &Place) -> String {
@@ -77,11 +81,16 @@ impl Dialect for Cuda<'_> {
                 }
             }
             Node::Select(condition, a, b) => format!("({} ? {} : {})", show(condition), show(a), show(b)),
+            Node::MulAdd(a, b, c) => format!("{}({}, {}, {})", maths("fma".into()), show(a), show(b), show(c)),
             Node::Convert(x) => format!("{dtype}({})", show(x)),
             Node::Bitcast(x) => format!("bits_as_{dtype}({})", show(x)),
             Node::IsNan(x) => format!("is_nan({})", show(x)),
             Node::FromHalf(x) => format!("from_f16({})", show(x)),
             Node::ToHalf(half, x) => format!("to_{half}({})", show(x)),
+            // Or else C++ may read it twice, and use an index that differs from the one that it checked.
+            Node::Load(place) if self.is_racy(place) => {
+                format!("{dtype}(*(volatile u{}*)({}))", 8 * place.bytes, self.pointer(place))
+            }
             Node::Load(place) => format!("{dtype}({})", self.cell(place)),
             node => unreachable!("{node:?} is common to the dialects"),
         }

@@ -13,6 +13,14 @@ fn op_shr_$I(a: $I, b: $I) -> $I { return a >> (u32(b) % $Wu); }
 // result is finite, or skip the rounding that led to it.
 fn bits_as_$F(bits: u$W) -> $F { return bitcast<$F>(bits | u$W(args[0][0] >> 31u)); }
 
+// A driver that limits loops has one allowance for all of a shader's. Once that is spent, each makes a single trip.
+fn loops_were_cut() -> bool {
+  let wanted = 4u + (args[0][0] >> 31u);
+  var trips = 0u;
+  while (trips < wanted) { trips++; }
+  return trips != wanted;
+}
+
 fn rounded_$F(x: $F) -> $F { return bits_as_$F(bitcast<u$W>(x)); }
 
 fn infinity_f32() -> f32 { return bits_as_f32(0x7f800000u); }
@@ -77,13 +85,52 @@ fn op_roundtieseven_f64(x: f64) -> f64 {
   return select(whole, whole + copy_sign_f64(1.0, x), (abs(x - whole) > 0.5) | ((abs(x - whole) == 0.5) & is_odd));
 }
 
-// Long division, which is exact.
+// The exponent and the digits of a positive number's bits. A subnormal one's exponent goes below 1.
+fn normalised_$F(size: u$W) -> vec2<i$W> {
+  let digits = select(23u, 52u, $W == 64);
+  let one = i$W(1) << digits;
+  let scaled = bitcast<i$W>($F(size)) - (i$W(select(149, 1074, $W == 64)) << digits);
+  let bits = select(i$W(size), scaled, i$W(size) < one);
+  return vec2(bits >> digits, (bits & (one - 1)) | one);
+}
+
+// Correctly rounded. A shader's own quotient may be off by 2.5 units in the last place, so it serves only as a guess,
+// which the remainder corrects.
+fn op_div_$F(a: $F, b: $F) -> $F {
+  let digits = select(23u, 52u, $W == 64);
+  let bias = i$W(select(127, 1023, $W == 64));
+  let mask = ~u$W(0) >> 1u;
+  let infinite = u$W(2 * bias + 1) << digits;
+  let x = bitcast<u$W>(a) & mask;
+  let y = bitcast<u$W>(b) & mask;
+  let above = normalised_$F(x);
+  let below = normalised_$F(y);
+  let borrow = u32(above.y < below.y);
+  let exponent = above.x - below.x + bias - i$W(borrow);
+  let top = u$W(above.y) << borrow;
+  let bottom = u$W(below.y);
+  // With one digit more than is kept, and surely too small.
+  let guess = u$W($F(top) / $F(bottom) * $F(u$W(2) << digits)) - (u$W(1) << ($Wu / 8u));
+  let rest = (top << (digits + 1u)) - guess * bottom;
+  let missed = rest / bottom;
+  let quotient = ((guess + missed) << 1u) | u$W(rest != missed * bottom);
+  let dropped = 2u + u32(min(max(1 - exponent, i$W(0)), i$W(digits + 2u)));
+  let nearly_half = (u$W(1) << (dropped - 1u)) - 1;
+  let kept = (quotient + nearly_half + ((quotient >> dropped) & 1)) >> dropped;
+  var size = min((u$W(min(max(exponent - 1, i$W(0)), 2 * bias)) << digits) + kept, infinite);
+  size = select(size, u$W(0), (x == 0) | (y == infinite));
+  size = select(size, infinite, (x == infinite) | (y == 0));
+  size = select(size, mask, (max(x, y) > infinite) | ((x == y) & ((x == 0) | (x == infinite))));
+  return bits_as_$F(size | ((bitcast<u$W>(a) ^ bitcast<u$W>(b)) & ~mask));
+}
+
+// Long division, which is exact. The count ends the first loop on a device that doubles a subnormal number to zero.
 fn op_rem_$F(a: $F, b: $F) -> $F {
   var rest = abs(a);
   var part = abs(b);
   if (is_nan_$F(a) | is_nan_$F(b) | (rest == infinity_$F()) | (part == 0.0)) { return quiet_nan_$F(); }
   var doublings = 0;
-  while (part <= rest * 0.5) { part *= 2.0; doublings++; }
+  while ((part <= rest * 0.5) & (doublings < 2200)) { part *= 2.0; doublings++; }
   for (; doublings >= 0; doublings--) {
     rest = select(rest, rest - part, rest >= part);
     part *= 0.5;
@@ -163,10 +210,12 @@ fn op_powf_$F(x: $F, y: $F) -> $F {
   return select(size, copy_sign_$F(size, x), whole & (y * 0.5 != trunc(y * 0.5)));
 }
 
-fn high_product(a: u32, b: u32) -> u32 {
-  let first = (a >> 16u) * (b & 0xffffu) + (((a & 0xffffu) * (b & 0xffffu)) >> 16u);
-  let second = (a & 0xffffu) * (b >> 16u) + (first & 0xffffu);
-  return (a >> 16u) * (b >> 16u) + (first >> 16u) + (second >> 16u);
+fn high_product_$I(a: $I, b: $I) -> $I {
+  let half = $Wu / 2u;
+  let low = ~$I(0) >> half;
+  let first = (a >> half) * (b & low) + (((a & low) * (b & low)) >> half);
+  let second = (a & low) * (b >> half) + (first & low);
+  return (a >> half) * (b >> half) + (first >> half) + (second >> half);
 }
 
 // 32 bits of 2/pi, from a place that counts from 32 before the point.
@@ -186,8 +235,8 @@ fn narrow_sin(x: f32, quarters: u32) -> f32 {
     let digits = (size & 0x7fffffu) | 0x800000u;
     let place = (size >> 23u) - 120u;
     let middle = quarters_per_radian(place + 32u);
-    let low = digits * middle + high_product(digits, quarters_per_radian(place + 64u));
-    let high = digits * quarters_per_radian(place) + high_product(digits, middle) + u32(low < digits * middle);
+    let low = digits * middle + high_product_u32(digits, quarters_per_radian(place + 64u));
+    let high = digits * quarters_per_radian(place) + high_product_u32(digits, middle) + u32(low < digits * middle);
     let nearest = (high + 0x20000000u) >> 30u;
     r = (f32(bitcast<i32>(high - (nearest << 30u))) + f32(low) * 0x1p-32f) * (1.5707963267948966 * 0x1p-30);
     quadrant += nearest;
@@ -203,21 +252,42 @@ fn op_sin_f32(x: f32) -> f32 { return narrow_sin(x, select(0u, 2u, sign_bit_f32(
 
 fn op_cos_f32(x: f32) -> f32 { return narrow_sin(x, 1u); }
 
-// The sine of `x` and so many quarter turns.
-fn turned_sin(x: f64, quarters: f64) -> f64 {
-  if (is_nan_f64(x) | (abs(x) == infinity_f64())) { return quiet_nan_f64(); }
-  let k = round(x * 0.6366197723675814);
-  let r = fma(-k, 2.0222662487959506e-21lf, fma(-k, 6.077100506303966e-11lf, fma(-k, 1.5707963267341256lf, x)));
-  let quadrant = i32(k + quarters - 4.0 * floor((k + quarters) * 0.25));
-  var sum = 1.0lf;
-  for (var n = 19 - quadrant % 2; n > 1; n -= 2) { sum = 1.0 - sum * r * r / f64(n * (n - 1)); }
-  let size = select(sum * r, sum, quadrant % 2 == 1);
-  return select(size, -size, quadrant >= 2);
+// 64 bits of 2/pi, from a place that counts from 64 before the point.
+fn wide_quarters(place: u32) -> u64 {
+  var bits = array<u64, 21>(
+    0x0000000000000000lu, 0xa2f9836e4e441529lu, 0xfc2757d1f534ddc0lu, 0xdb6295993c439041lu, 0xfe5163abdebbc561lu,
+    0xb7246e3a424dd2e0lu, 0x06492eea09d1921clu, 0xfe1deb1cb129a73elu, 0xe88235f52ebb4484lu, 0xe99c7026b45f7e41lu,
+    0x3991d639835339f4lu, 0x9c845f8bbdf9283blu, 0x1ff897ffde05980flu, 0xef2f118b5a0a6d1flu, 0x6d367ecf27cb09b7lu,
+    0x4f463f669e5fea2dlu, 0x7527bac7ebe5f17blu, 0x3d0739f78a5292ealu, 0x6bfb5fb11f8d5d08lu, 0x56033046fc7b6bablu, 0lu);
+  return (bits[place / 64u] << (place % 64u)) | ((bits[place / 64u + 1u] >> 1u) >> (63u - place % 64u));
 }
 
-fn op_sin_f64(x: f64) -> f64 { return turned_sin(x, 0.0); }
+// As `narrow_sin`, in 128-bit fixed point.
+fn wide_sin(x: f64, quarters: u32) -> f64 {
+  let size = bitcast<u64>(x) & 0x7ffffffffffffffflu;
+  if (size >= 0x7ff0000000000000lu) { return quiet_nan_f64(); }
+  if (size < 0x3e00000000000000lu) { return select(x, 1.0, quarters == 1u); }
+  var r = abs(x);
+  var quadrant = quarters;
+  if (r > 0.75) {
+    let digits = (size & 0xffffffffffffflu) | 0x10000000000000lu;
+    let place = u32(size >> 52u) - 1013u;
+    let middle = wide_quarters(place + 64u);
+    let low = digits * middle + high_product_u64(digits, wide_quarters(place + 128u));
+    let high = digits * wide_quarters(place) + high_product_u64(digits, middle) + u64(low < digits * middle);
+    let nearest = (high + 0x2000000000000000lu) >> 62u;
+    r = (f64(bitcast<i64>(high - (nearest << 62u))) + f64(low) * 0x1p-64) * (1.5707963267948966 * 0x1p-62);
+    quadrant += u32(nearest);
+  }
+  var sum = 1.0lf;
+  for (var n = 19 - i32(quadrant % 2u); n > 1; n -= 2) { sum = 1.0 - sum * r * r / f64(n * (n - 1)); }
+  let result = select(sum * r, sum, quadrant % 2u == 1u);
+  return select(result, -result, quadrant % 4u >= 2u);
+}
 
-fn op_cos_f64(x: f64) -> f64 { return turned_sin(x, 1.0); }
+fn op_sin_f64(x: f64) -> f64 { return wide_sin(x, select(0u, 2u, sign_bit_f64(x))); }
+
+fn op_cos_f64(x: f64) -> f64 { return wide_sin(x, 1u); }
 
 fn op_tan_$F(x: $F) -> $F { return op_sin_$F(x) / op_cos_$F(x); }
 

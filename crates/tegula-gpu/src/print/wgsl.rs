@@ -7,7 +7,7 @@ use super::{Dialect, body, expression, function, heading, name, symbol, unsigned
 use crate::lower::code::{Expr, Node, Place, Stmt};
 use crate::lower::{Binding, Block};
 
-/// Binding 0 holds the words, and the pages of the kernel's bindings follow in order.
+/// Binding 0 holds the words, and the pages of the kernel's bindings follow in order. Group 1 is the device's status.
 pub fn print(block: &Block) -> String {
     let plan = &block.plan;
     let mut out = String::new();
@@ -25,11 +25,16 @@ pub fn print(block: &Block) -> String {
         }
         out += &accessors(number, binding, plan.page_bytes);
     }
+    let mut work = "  let block = group.x;\n".to_owned();
+    body(&Wgsl(block), &block.body, 1, &mut work);
+    if plan.may_cut_loops {
+        out += "@group(1) @binding(0) var<storage, read_write> status: array<u32, 2>;\n";
+        out += &format!("\nfn work(lane: u32, group: vec3<u32>) {{\n{work}}}\n");
+        work = "  work(lane, group);\n  if (loops_were_cut()) { status[1] = 1u; }\n".into();
+    }
     out += &format!("\n@compute @workgroup_size({})\n", plan.lanes);
     out += "fn main(@builtin(local_invocation_index) lane: u32, @builtin(workgroup_id) group: vec3<u32>) {\n";
-    out += "  let block = group.x;\n";
-    body(&Wgsl(block), &block.body, 1, &mut out);
-    let out = with_prelude(out + "}\n");
+    let out = with_prelude(out + &work + "}\n");
     heading(block) + if out.contains("f64") { "enable wgpu_f64;\n" } else { "" } + &out
 }
 
@@ -110,6 +115,7 @@ impl Dialect for Wgsl<'_> {
                 format!("{}({})", function(op), show(x))
             }
             Node::Unary(op, x) => format!("op_{}_{dtype}({})", function(op), show(x)),
+            Node::Binary(Binary::Div, a, b) if dtype.is_float() => format!("op_div_{dtype}({}, {})", show(a), show(b)),
             Node::Binary(op, a, b) => match symbol(*op, b) {
                 Some(symbol @ ("<<" | ">>")) => {
                     format!("({} {symbol} {})", show(a), self.show(&b.clone().convert(DType::U32)))
@@ -121,6 +127,7 @@ impl Dialect for Wgsl<'_> {
                 None => format!("op_{}_{dtype}({}, {})", function(op), show(a), show(b)),
             },
             Node::Select(condition, a, b) => format!("select({}, {}, {})", show(b), show(a), show(condition)),
+            Node::MulAdd(a, b, c) => format!("({} + ({} * {}))", show(c), show(a), show(b)),
             // A change of width keeps the sign, so that it extends as in C.
             Node::Convert(x) if dtype.is_integer() && x.dtype.is_integer() => {
                 format!("{dtype}({}{}({}))", if x.dtype.is_signed() { 'i' } else { 'u' }, 8 * dtype.size(), show(x))

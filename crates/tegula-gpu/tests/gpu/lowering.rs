@@ -24,8 +24,9 @@ fn awkward_values(dtype: DType) -> Vec<Scalar> {
     values.into_iter().map(|value| value.cast(dtype)).collect()
 }
 
-/// Applies each operation to `a[i]` and, if it takes two, `b[i]`. Results are widened into `out[operation, i]`.
-fn table(dtype: DType, operations: &[(Op, DType)]) -> Program {
+/// Applies each operation to `a[i]` and, if it takes two, `b[i]`. Results are widened to the widest float or
+/// integer, into `out[operation, i]`.
+fn table(dtype: DType, operations: &[(Op, DType)], [float, integer]: [DType; 2]) -> Program {
     let array = |name, dtype, rank, access| Parameter { name, element: ElementLayout::scalar(dtype), rank, access };
     let (mut registers, mut instructions) = (vec![], vec![]);
     let mut emit = |op, operands: &[Reg], result: Option<DType>| {
@@ -44,14 +45,13 @@ fn table(dtype: DType, operations: &[(Op, DType)]) -> Program {
     let operands = [0, 1].map(|parameter| emit(Op::Read(Field { parameter, field: 0 }), &[i], Some(dtype)));
     for (row, (op, result)) in operations.iter().enumerate() {
         let value = emit(op.clone(), &operands[..if matches!(op, Op::Binary(_)) { 2 } else { 1 }], Some(*result));
-        let (parameter, wide) = if result.is_float() { (2, DType::F64) } else { (3, DType::I64) };
+        let (parameter, wide) = if result.is_float() { (2, float) } else { (3, integer) };
         let (value, row) =
             (emit(Op::Cast, &[value], Some(wide)), emit(Op::Constant(Scalar::Int(row as i64)), &[], Some(DType::I32)));
         emit(Op::Write(Field { parameter, field: 0 }), &[value, row, i], None);
     }
     let inputs = ["a", "b"].map(|name| array(name, dtype, 1, Access::Read));
-    let outputs =
-        [("floats", DType::F64), ("integers", DType::I64)].map(|(name, dtype)| array(name, dtype, 2, Access::Write));
+    let outputs = [("floats", float), ("integers", integer)].map(|(name, dtype)| array(name, dtype, 2, Access::Write));
     Program {
         name: "table",
         parameters: [inputs, outputs].concat(),
@@ -60,7 +60,7 @@ fn table(dtype: DType, operations: &[(Op, DType)]) -> Program {
     }
 }
 
-fn operations(dtype: DType) -> Vec<(Op, DType)> {
+fn operations(dtype: DType, types: &[DType]) -> Vec<(Op, DType)> {
     use {Binary::*, Unary::*};
     let unary =
         [Neg, Not, Abs, Signum, Sqrt, Rsqrt, Exp, Exp2, Ln, Log2, Log10, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh];
@@ -68,11 +68,11 @@ fn operations(dtype: DType) -> Vec<(Op, DType)> {
     let binary = [Add, Sub, Mul, Div, Rem, Min, Max, Minimum, Maximum, Powf, Atan2, And, Or, Xor, Shl, Shr];
     let unary = unary.filter(|op| op.admits(dtype)).map(Op::Unary);
     let own = unary.chain(binary.into_iter().filter(|op| op.admits(dtype)).map(Op::Binary)).map(|op| (op, dtype));
-    own.chain(DType::ALL.iter().map(|&to| (Op::Cast, to))).collect()
+    own.chain(types.iter().map(|&to| (Op::Cast, to))).collect()
 }
 
 /// The error that an operation may have, relative to its result. Those that IEEE 754 defines exactly have none.
-fn tolerance(op: &Op, dtype: DType, a: f64, exact: f64) -> f64 {
+fn tolerance(op: &Op, dtype: DType, exact: f64) -> f64 {
     use Unary::*;
     let (unit, rounding) = match dtype {
         DType::F64 => (f64::EPSILON, 0.0),
@@ -82,20 +82,32 @@ fn tolerance(op: &Op, dtype: DType, a: f64, exact: f64) -> f64 {
     };
     // GPUs reduce an argument in working precision, so the error grows with it, as its own rounding's effect does.
     let units = match op {
-        Op::Unary(Sin | Cos | Tan) if dtype != DType::F64 => 6.0,
-        Op::Unary(Sin | Cos | Tan) => 4.0 + a.abs() * (exact.abs() + 1.0 / exact.abs()),
+        Op::Unary(Sin | Cos | Tan) => 6.0,
         Op::Unary(Exp | Exp2 | Sinh | Cosh | Sigmoid) | Op::Binary(Binary::Powf) => 4.0 + 2.0 * exact.abs().ln().abs(),
         Op::Unary(Erf) => 16.0,
-        Op::Unary(Sqrt | Rsqrt | Ln | Log2 | Log10 | Asin | Acos | Atan | Tanh)
-        | Op::Binary(Binary::Div | Binary::Atan2) => 4.0,
+        Op::Unary(Sqrt | Rsqrt | Ln | Log2 | Log10 | Asin | Acos | Atan | Tanh) | Op::Binary(Binary::Atan2) => 4.0,
         _ => return 0.0,
     };
     units * unit + rounding
 }
 
-fn check_operators(gpu: &'static Gpu, dtype: DType) -> Vec<String> {
-    let (values, operations, stream) = (awkward_values(dtype), operations(dtype), gpu.new_stream().unwrap());
+/// What is wrong, in kernels that use only `types`.
+fn check_operators(gpu: &'static Gpu, dtype: DType, types: &[DType]) -> Vec<String> {
+    let values = awkward_values(dtype);
     let pairs: Vec<_> = values.iter().flat_map(|&a| values.iter().map(move |&b| [a, b])).collect();
+    check(gpu, dtype, &operations(dtype, types), &pairs, types)
+}
+
+fn check(
+    gpu: &'static Gpu,
+    dtype: DType,
+    operations: &[(Op, DType)],
+    pairs: &[[Scalar; 2]],
+    types: &[DType],
+) -> Vec<String> {
+    let stream = gpu.new_stream().unwrap();
+    let widest =
+        [[DType::F32, DType::F64], [DType::I32, DType::I64]].map(|pair| pair[usize::from(types.contains(&pair[1]))]);
     let inputs = [0, 1].map(|side| {
         upload(&stream, Tensor::from_scalars(dtype, &[pairs.len()], pairs.iter().map(|pair| pair[side])).bytes())
     });
@@ -106,9 +118,18 @@ fn check_operators(gpu: &'static Gpu, dtype: DType) -> Vec<String> {
         outputs.each_ref().map(|buffer| Arg::Array(buffer, &grid)),
     ];
     stream
-        .launch(&Kernel::new(table(dtype, &operations), Schedule::Elements).unwrap(), &[pairs.len()], &args.concat())
+        .launch(
+            &Kernel::new(table(dtype, operations, widest), Schedule::Elements).unwrap(),
+            &[pairs.len()],
+            &args.concat(),
+        )
         .unwrap();
-    let (floats, integers) = (download::<f64>(&stream, &outputs[0]), download::<i64>(&stream, &outputs[1]));
+    let read = |side: usize| {
+        let mut results = Tensor::of(&download::<u64>(&stream, &outputs[side])).view(|_| grid.clone());
+        results.dtype = widest[side];
+        results
+    };
+    let (floats, integers) = (read(0).to_vec::<f64>(), read(1).to_vec::<i64>());
 
     let mut wrong = vec![];
     for (position, ((op, result), &[a, b])) in
@@ -120,18 +141,13 @@ fn check_operators(gpu: &'static Gpu, dtype: DType) -> Vec<String> {
             _ => with_element!(*result, T => a.to::<T>().to_scalar()),
         };
         let (got, wanted) = (floats[position], exact.to::<f64>());
-        // WGSL reduces an `f64` angle in working precision, and may flush subnormal numbers.
-        let free = matches!(op, Op::Unary(Unary::Sin | Unary::Cos | Unary::Tan))
-            && dtype == DType::F64
-            && (1e9..f64::INFINITY).contains(&a.to::<f64>().abs())
-            || dtype != DType::F64
-                && got.abs().max(wanted.abs()) < f32::MIN_POSITIVE.into()
-                && !got.is_nan()
-                && !wanted.is_nan();
+        // WGSL may flush subnormal numbers, but not in our own division.
+        let is_tiny = |x: f64| x.abs() < f32::MIN_POSITIVE.into();
+        let free = dtype != DType::F64 && *op != Op::Binary(Binary::Div) && is_tiny(got) && is_tiny(wanted);
         let close = got == wanted
             || got.is_nan() && wanted.is_nan()
-            || ((got - wanted) / wanted).abs() <= tolerance(op, dtype, a.to(), wanted);
-        if if result.is_float() { !close && !free } else { integers[position] != exact.to::<i64>() } {
+            || ((got - wanted) / wanted).abs() <= tolerance(op, dtype, wanted);
+        if if result.is_float() { !close && !free } else { integers[position] != exact.cast(widest[1]).to::<i64>() } {
             let got = if result.is_float() { Scalar::Float(got) } else { Scalar::Int(integers[position]) };
             let operands = if matches!(op, Op::Binary(_)) { format!("{a}, {b}") } else { a.to_string() };
             wrong.push(format!("{gpu:?}: {dtype} {op:?}({operands}) to {result} is {got}, not {exact}"));
@@ -141,12 +157,65 @@ fn check_operators(gpu: &'static Gpu, dtype: DType) -> Vec<String> {
     wrong
 }
 
+fn supported(gpu: &Gpu) -> Vec<DType> {
+    DType::ALL.iter().copied().filter(|&dtype| gpu.supports(dtype)).collect()
+}
+
+#[track_caller]
+fn assert_none(wrong: Vec<String>) {
+    assert!(wrong.is_empty(), "{}", wrong[..wrong.len().min(50)].join("\n"));
+}
+
 #[test]
 fn scalar_operators_and_casts_mean_what_they_do_on_the_cpu() {
-    let gpus = gpus().into_iter().filter(|gpu| gpu.supports(DType::F64));
-    let wrong: Vec<_> =
-        gpus.flat_map(|gpu| DType::ALL.iter().flat_map(move |&dtype| check_operators(gpu, dtype))).collect();
-    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+    for gpu in gpus() {
+        let types = supported(gpu);
+        assert_none(types.iter().flat_map(|&dtype| check_operators(gpu, dtype, &types)).collect());
+    }
+}
+
+#[test]
+fn operators_on_narrower_types_need_no_64_bit_ones() {
+    let types: Vec<_> = DType::ALL.iter().copied().filter(|dtype| dtype.size() < 8).collect();
+    let program = table(DType::F32, &operations(DType::F32, &types), [DType::F32, DType::I32]);
+    let source = Kernel::new(program, Schedule::Elements).unwrap().wgsl_source().unwrap();
+    assert!(!["f64", "i64", "u64"].iter().any(|wide| source.contains(wide)), "{source}");
+    gpus().into_iter().for_each(|gpu| assert_none(check_operators(gpu, DType::U32, &types)));
+}
+
+#[test]
+fn quotients_are_correctly_rounded_and_sines_hold_at_any_size() {
+    let mut rng = fastrand::Rng::with_seed(5);
+    for gpu in gpus() {
+        for dtype in [DType::F32, DType::F64].into_iter().filter(|&dtype| gpu.supports(dtype)) {
+            // Any bits, but one in eight is subnormal and one in eight is whole.
+            let mut any = || match (rng.u8(..8), rng.u64(..)) {
+                (0, bits) => f64::from(bits as u8),
+                (kind, bits) if dtype == DType::F64 => {
+                    f64::from_bits(if kind == 1 { bits >> rng.u32(12..64) } else { bits })
+                }
+                (kind, bits) => f32::from_bits(if kind == 1 { bits >> rng.u32(41..64) } else { bits } as u32).into(),
+            };
+            let pairs: Vec<_> = (0..20_000).map(|_| [any(), any()].map(Scalar::Float)).collect();
+            let operations = [Op::Binary(Binary::Div), Op::Unary(Unary::Sin), Op::Unary(Unary::Cos)];
+            assert_none(check(gpu, dtype, &operations.map(|op| (op, dtype)), &pairs, &[dtype]));
+        }
+    }
+}
+
+#[test]
+fn only_an_update_that_blocks_may_share_is_atomic() {
+    #[kernel]
+    fn run(own: &mut Array<f32, 1>, shared: &mut Array<f32, 1>) {
+        let [i] = tile::position();
+        own[i] += 1.0;
+        shared[i / 2] += 1.0;
+    }
+
+    let kernel = Kernel::of(run(&mut Tensor::of(&[0]), &mut Tensor::of(&[0])).0.kernel, Schedule::Elements).unwrap();
+    let (cuda, wgsl) = (kernel.cuda_source().unwrap(), kernel.wgsl_source().unwrap());
+    assert!(!cuda.contains("atomic_add((f32*)(b0") && cuda.contains("atomic_add((f32*)(b1"), "{cuda}");
+    assert!(wgsl.contains("b0_0: array<u32>") && wgsl.contains("b1_0: array<atomic<u32>>"), "{wgsl}");
 }
 
 #[kernel]

@@ -6,6 +6,7 @@
 extern crate self as tegula;
 
 mod launch;
+mod loops;
 mod lowering;
 mod streams;
 
@@ -31,6 +32,9 @@ mod faults;
 #[cfg(not(clippy))]
 #[path = "../../../tegula-tile/tests/language/recipes.rs"]
 mod recipes;
+#[cfg(not(clippy))]
+#[path = "../../../tegula-tile/tests/language/updates.rs"]
+mod updates;
 #[cfg(not(clippy))]
 #[path = "../../../tegula-tile/tests/language/values.rs"]
 mod values;

@@ -10,10 +10,12 @@
 #define MATHS(name, ...) extern "C" { float name##f(__VA_ARGS__(float)); double name(__VA_ARGS__(double)); }
 #define ONE(T) T
 #define TWO(T) T, T
+#define THREE(T) T, T, T
 MATHS(fabs, ONE) MATHS(sqrt, ONE) MATHS(exp, ONE) MATHS(exp2, ONE) MATHS(log, ONE) MATHS(log2, ONE) MATHS(log10, ONE)
 MATHS(sin, ONE) MATHS(cos, ONE) MATHS(tan, ONE) MATHS(asin, ONE) MATHS(acos, ONE) MATHS(atan, ONE) MATHS(sinh, ONE)
 MATHS(cosh, ONE) MATHS(tanh, ONE) MATHS(erf, ONE) MATHS(floor, ONE) MATHS(ceil, ONE) MATHS(trunc, ONE)
 MATHS(round, ONE) MATHS(rint, ONE) MATHS(fmod, TWO) MATHS(fmin, TWO) MATHS(fmax, TWO) MATHS(pow, TWO) MATHS(atan2, TWO)
+MATHS(fma, THREE)
 
 static Block* running;
 

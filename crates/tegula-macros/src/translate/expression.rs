@@ -140,21 +140,21 @@ impl Translator {
             _ => operator(op).ok_or_else(|| syn::Error::new(span, "kernels do not have this operator"))?,
         };
         if assigns {
-            return self.update(left, right, |this, old, operand| this.apply(function, name, span, old, operand));
+            return self.update(left, right, (function, marker(name, span), span));
         }
-        self.apply(function, name, span, left, right)
+        self.apply(function, marker(name, span), span, left, right)
     }
 
-    /// Calls `binary`, `shift` or `compare` with the operator `name`.
+    /// Calls `binary`, `shift` or `compare` with an operator's unit struct.
     pub(super) fn apply(
         &mut self,
         function: &str,
-        name: &str,
+        operator: TokenStream,
         span: Span,
         left: &Expr,
         right: &Expr,
     ) -> Result<TokenStream> {
-        let (support, function, operator) = (self.support(span), Ident::new(function, span), marker(name, span));
+        let (support, function) = (self.support(span), Ident::new(function, span));
         self.with_operands(
             left,
             right,

@@ -61,7 +61,7 @@ impl Translator {
                 return Ok(Some(quote_spanned!(span=> #support::unary(#operator, #value.as_operand()))));
             }
             (_, [other]) if BINARY.contains(&name) => {
-                return self.apply("binary", &camel_case(name), span, value, other).map(Some);
+                return self.apply("binary", marker(&camel_case(name), span), span, value, other).map(Some);
             }
             (_, [other]) if LIBRARY.contains(&name) => {
                 let function = self.callee(&parse_quote_spanned!(span=> ::tegula::tile::__private::#method));

@@ -1,13 +1,13 @@
 //! Variables, fields and subscripts: reading, borrowing and assigning them.
 
-use proc_macro2::TokenStream;
+use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{
     Expr, ExprArray, ExprIndex, ExprReference, ExprTuple, Member, Result, UnOp, parse_quote, parse_quote_spanned,
 };
 
-use super::literal::untyped_number;
+use super::literal::{number, untyped_number};
 use super::{Holds, Translator, refuse, ungrouped};
 
 /// What `place` is a part of.
@@ -35,6 +35,15 @@ fn rebased(place: &Expr, base: Expr) -> Expr {
 /// An element has no address: it is read and written whole, by value.
 fn is_in_element(place: &Expr) -> bool {
     matches!(ungrouped(place), Expr::Index(_)) || base(place).is_some_and(is_in_element)
+}
+
+/// The first element on the way to `place`, and `place` as a part of `copy`, which stands for that element.
+fn split_at_element(place: &Expr, copy: &Expr) -> Option<(ExprIndex, Expr)> {
+    match (split_at_element(base(place)?, copy), ungrouped(place)) {
+        (Some((element, part)), _) => Some((element, rebased(place, part))),
+        (None, Expr::Index(element)) => Some((element.clone(), copy.clone())),
+        (None, _) => None,
+    }
 }
 
 impl Translator {
@@ -99,24 +108,71 @@ impl Translator {
         }
         let (name, mut indices) = (self.temporary(span), TokenStream::new());
         let target = self.fix_indices(target, &mut indices)?;
-        let store = self.store(&target, name.to_token_stream())?;
+        let store = if base(&target).is_some_and(is_in_element) {
+            let replace = quote_spanned!(span=> ::tegula::tile::__private::Replace);
+            self.update_place(&target, replace, |_, _, _| Ok(name.to_token_stream()))?
+        } else {
+            self.store(&target, name.to_token_stream())?
+        };
         Ok(quote_spanned!(span=> { let #name = #value; #indices #store }))
     }
 
-    /// `target op= operand`. As with Rust's own numbers, the operand is evaluated first.
+    /// `target op= operand`, where `function` applies `operator`. As with Rust's own numbers, the operand is evaluated
+    /// first.
     pub(super) fn update(
         &mut self,
         target: &Expr,
         operand: &Expr,
-        combine: impl FnOnce(&mut Self, &Expr, &Expr) -> Result<TokenStream>,
+        (function, operator, span): (&str, TokenStream, Span),
     ) -> Result<TokenStream> {
-        let mut before = TokenStream::new();
-        let is_plain = untyped_number(operand).is_some() || self.local(operand).is_some();
-        let operand = if is_plain { operand.clone() } else { self.evaluate_once(operand, &mut before)? };
+        let (mut before, support) = (TokenStream::new(), self.support(span));
+        let is_plain = number(operand).is_some() || self.local(operand).is_some();
+        // Such as a choice between two numbers, which takes its type from the target only afterwards.
+        let awaits_type = !is_plain && untyped_number(operand).is_some();
+        let operand = if is_plain {
+            operand.clone()
+        } else if awaits_type {
+            let (value, name) = (self.expression(operand)?, self.temporary(operand.span()));
+            before.extend(quote!(let #name = #value;));
+            parse_quote!(#name)
+        } else {
+            self.evaluate_once(operand, &mut before)?
+        };
         let target = self.fix_indices(target, &mut before)?;
-        let (name, value) = (self.temporary(target.span()), combine(self, &target, &operand)?);
-        let store = self.store(&target, name.to_token_stream())?;
-        Ok(quote_spanned!(target.span()=> { #before let #name = #value; #store }))
+        let update = self.update_place(&target, operator, |this, old, operator| {
+            let value = this.apply(function, operator, span, old, &operand)?;
+            if !awaits_type {
+                return Ok(value);
+            }
+            let old = this.operand(old)?;
+            Ok(quote_spanned!(span=> { let #operand = #support::like(#old, #operand); #value }))
+        })?;
+        Ok(quote_spanned!(target.span()=> { #before #update }))
+    }
+
+    /// Stores what `change` makes of `target` and `operator`. If that is within an element, whose owner may be an
+    /// array that other blocks write to, the owner is given the whole change as a closure.
+    fn update_place(
+        &mut self,
+        target: &Expr,
+        operator: TokenStream,
+        change: impl FnOnce(&mut Self, &Expr, TokenStream) -> Result<TokenStream>,
+    ) -> Result<TokenStream> {
+        let (span, support) = (target.span(), self.support(target.span()));
+        let [new, copy, chosen] = [(); 3].map(|()| self.temporary(span));
+        let Some((element, part)) = split_at_element(target, &parse_quote!(#copy)) else {
+            let (value, store) = (change(self, target, operator)?, self.store(target, new.to_token_stream())?);
+            return Ok(quote_spanned!(span=> { let #new = #value; #store }));
+        };
+        let (mut body, is_part) = (change(self, &part, chosen.to_token_stream())?, base(&part).is_some());
+        if is_part {
+            let (store, whole) = (self.store(&part, new.to_token_stream())?, self.read(&parse_quote!(#copy))?);
+            let own = if self.on_cpu() { quote!(#copy) } else { quote!(#support::variable(#copy)) };
+            body = quote_spanned!(span=> { let mut #copy = #own; let #new = #body; #store; #whole });
+        }
+        let (owner, index) = (self.place(&element.expr)?, self.untyped(&element.index)?);
+        let inline = self.on_cpu().then(|| quote!(#[inline(always)]));
+        Ok(quote_spanned!(span=> #owner.update_subscript(#index, #operator, #is_part, #inline |#chosen, #copy| #body)))
     }
 
     /// Adds `let name = expr;` to `before`, and returns the name.

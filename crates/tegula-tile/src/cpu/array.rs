@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use tegula_core::{DType, Layout, Result, Sizes, TensorType, ensure};
+use tegula_core::{DType, Layout, Result, Scalar, Sizes, TensorType, ensure};
 
 use super::racy;
 use crate::ir::{Atomic, Binary, Parameter};
@@ -20,7 +20,7 @@ use crate::types::value::{FieldVisitor, Value};
 ///
 /// All blocks share it. `a[[i, j]]` reads or writes one element, and fails the launch if there is none such. Tiles
 /// are loaded and stored at any offset, and may hang over the edges. Blocks run in no promised order, so where two
-/// write the same place, each scalar there gets the value of one of them.
+/// write the same place, each scalar there gets the value of one of them. `a[i] += x` and the like lose no update.
 pub struct Array<'a, T, const RANK: usize> {
     first: *mut u8,
     pub(crate) extents: [i32; RANK],
@@ -28,6 +28,7 @@ pub struct Array<'a, T, const RANK: usize> {
     strides: [usize; RANK],
     /// A writable array is racy, and is touched only through that module. Nothing writes to any other.
     writable: bool,
+    is_contended: bool,
     storage: PhantomData<&'a [T]>,
 }
 
@@ -38,6 +39,8 @@ pub struct RawArray<'a> {
     extents: Sizes,
     strides: Sizes,
     writable: bool,
+    /// Whether two threads may write to one element. If not, an update is a read and then a write, which is quicker.
+    pub is_contended: bool,
     storage: PhantomData<&'a [u8]>,
 }
 
@@ -64,6 +67,7 @@ impl<'a> RawArray<'a> {
             extents: layout.sizes[..parameter.rank].into(),
             strides: layout.strides[..parameter.rank].iter().map(bytes).collect(),
             writable,
+            is_contended: true,
             storage: PhantomData,
         }
     }
@@ -74,7 +78,7 @@ impl<'a> RawArray<'a> {
         assert!(self.element == TypeId::of::<T>() && self.extents.len() == RANK && self.writable == writable);
         let extents = std::array::from_fn(|axis| self.extents[axis] as i32);
         let strides = std::array::from_fn(|axis| self.strides[axis]);
-        Array { first: self.first, extents, strides, writable, storage: PhantomData }
+        Array { first: self.first, extents, strides, writable, is_contended: self.is_contended, storage: PhantomData }
     }
 }
 
@@ -98,6 +102,7 @@ fn check(parameter: &Parameter, dtype: DType, layout: &Layout, storage: &[u8]) -
 struct Visit {
     address: *mut u8,
     action: Action,
+    is_contended: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -106,6 +111,8 @@ enum Action {
     RacyRead,
     Write,
     Update(Atomic),
+    /// `=` or a compound assignment. It skips a scalar whose value is 0 and whose `expected` is 1.
+    Assign(Option<Binary>),
 }
 
 impl FieldVisitor for Visit {
@@ -117,17 +124,17 @@ impl FieldVisitor for Visit {
             match self.action {
                 Action::Read => P::load(address.cast::<P::Stored>().read()),
                 Action::RacyRead => racy::read(address),
-                Action::Write => {
+                Action::Assign(_) if value == P::ZERO && expected == Scalar::Int(1).to() => value,
+                Action::Write | Action::Assign(None) => {
                     racy::write(address, value);
                     value
                 }
-                Action::Update(atomic) => racy::update(address, |old: P| match atomic {
-                    Atomic::Add => old.binary(Binary::Add, value),
-                    Atomic::Min => old.binary(Binary::Min, value),
-                    Atomic::Max => old.binary(Binary::Max, value),
-                    Atomic::CompareExchange if old != expected => old,
-                    Atomic::Exchange | Atomic::CompareExchange => value,
-                }),
+                Action::Assign(Some(op)) => racy::combine(address, op, value, self.is_contended),
+                Action::Update(Atomic::Add) => racy::combine(address, Binary::Add, value, self.is_contended),
+                Action::Update(Atomic::Min) => racy::combine(address, Binary::Min, value, self.is_contended),
+                Action::Update(Atomic::Max) => racy::combine(address, Binary::Max, value, self.is_contended),
+                Action::Update(Atomic::Exchange) => racy::exchange(address, value),
+                Action::Update(Atomic::CompareExchange) => racy::compare_exchange(address, expected, value),
             }
         }
     }
@@ -188,7 +195,7 @@ impl<T: Value, const RANK: usize> Array<'_, T, RANK> {
     unsafe fn visit(&self, address: *mut u8, action: Action, value: T, expected: T) -> T {
         assert!(self.writable || matches!(action, Action::Read));
         let action = if self.writable && matches!(action, Action::Read) { Action::RacyRead } else { action };
-        value.zip_fields(expected, 0, &mut Visit { address, action })
+        value.zip_fields(expected, 0, &mut Visit { address, action, is_contended: self.is_contended })
     }
 
     #[inline(always)]
@@ -213,6 +220,11 @@ impl<T: Value, const RANK: usize> Array<'_, T, RANK> {
     #[inline(always)]
     pub(crate) fn cpu_atomic(&mut self, atomic: Atomic, index: [i32; RANK], value: T, expected: T) -> T {
         self.visit_at(index, Action::Update(atomic), value, expected)
+    }
+
+    #[inline(always)]
+    pub(crate) fn cpu_assign(&mut self, operator: Option<Binary>, index: [i32; RANK], operands: T, over_ones: T) {
+        self.visit_at(index, Action::Assign(operator), operands, over_ones);
     }
 
     /// Where a tile that spans the last axes lies, if its first element is at `offset`.

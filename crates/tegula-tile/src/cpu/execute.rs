@@ -125,7 +125,7 @@ pub fn run(kernel: &Instance, cpu: Cpu<'_>, extents: &[usize], bindings: &mut [B
         bindings.len()
     );
     let arguments = parameters.iter().zip(bindings).map(|(parameter, binding)| bind(parameter, binding));
-    let arguments = arguments.collect::<Result<Vec<_>>>()?;
+    let mut arguments = arguments.collect::<Result<Vec<_>>>()?;
     let (grid, blocks) = check_grid(extents)?;
     if blocks == 0 {
         return Ok(());
@@ -133,6 +133,12 @@ pub fn run(kernel: &Instance, cpu: Cpu<'_>, extents: &[usize], bindings: &mut [B
 
     let most_tasks = if cpu.pool.threads() == 1 { 1 } else { cpu.pool.threads() * TASKS_PER_THREAD };
     let blocks_per_task = blocks.div_ceil(most_tasks).max(TASK_WORK.div_ceil(kernel.work.max(1)));
+    for (argument, ownership) in arguments.iter_mut().zip(&kernel.ownership) {
+        if let Bound::Array(array) = argument {
+            let is_split = |(axis, &extent): (usize, &usize)| extent == 1 || ownership.separates_blocks(axis);
+            array.is_contended = blocks > blocks_per_task && !extents.iter().enumerate().all(is_split);
+        }
+    }
     // Tasks before a failed one still run, so that the error is the first block's, however many threads there are.
     let (first_failed, failure) = (AtomicUsize::new(usize::MAX), Mutex::new(Ok(())));
     cpu.pool.run(blocks.div_ceil(blocks_per_task), |index| {

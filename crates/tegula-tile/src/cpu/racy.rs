@@ -2,14 +2,18 @@
 #![allow(unsafe_code)]
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicI8, AtomicI16, AtomicI32, AtomicI64, AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
 use bytemuck::cast;
 
+use crate::ir::Binary;
 use crate::types::number::Primitive;
 
 /// Evaluates `$body` with `$cell` the atomic integer of the size of `$P` at `$address`.
 macro_rules! with_cell {
+    (signed $P:ty, $address:expr, |$cell:ident| $body:expr) => {
+        with_cell!(@ $P, $address, $cell, $body; 1 AtomicI8, 2 AtomicI16, 4 AtomicI32, _ AtomicI64)
+    };
     ($P:ty, $address:expr, |$cell:ident| $body:expr) => {
         with_cell!(@ $P, $address, $cell, $body; 1 AtomicU8, 2 AtomicU16, 4 AtomicU32, _ AtomicU64)
     };
@@ -38,21 +42,58 @@ pub unsafe fn write<P: Primitive>(address: *mut u8, value: P) {
     with_cell!(P, address, |cell| cell.store(cast(value.store()), Relaxed));
 }
 
-/// Replaces a scalar by `change` of it, in one step, and returns what it was.
+/// Replaces a scalar by `scalar op value`, and returns what it was. That is one step if it `is_contended`.
 ///
 /// # Safety
 /// As for [`read`].
-#[inline]
-pub unsafe fn update<P: Primitive>(address: *mut u8, change: impl Fn(P) -> P) -> P {
-    with_cell!(P, address, |cell| {
-        let mut old = cell.load(Relaxed);
-        while let Err(seen) =
-            cell.compare_exchange_weak(old, cast(change(P::load(cast(old))).store()), Relaxed, Relaxed)
-        {
-            old = seen;
+#[cfg_attr(not(debug_assertions), inline(always))]
+pub unsafe fn combine<P: Primitive>(address: *mut u8, op: Binary, value: P, is_contended: bool) -> P {
+    if !is_contended {
+        // SAFETY: the promise of the caller.
+        let old: P = unsafe { read(address) };
+        // SAFETY: likewise.
+        unsafe { write(address, old.binary(op, value)) };
+        return old;
+    }
+    let (is_integer, operand) = (P::DTYPE.is_integer(), value.store());
+    if is_integer && P::DTYPE.is_signed() && matches!(op, Binary::Min | Binary::Max) {
+        return P::load(with_cell!(signed P, address, |cell| cast(match op {
+            Binary::Min => cell.fetch_min(cast(operand), Relaxed),
+            _ => cell.fetch_max(cast(operand), Relaxed),
+        })));
+    }
+    P::load(with_cell!(P, address, |cell| cast(match op {
+        Binary::Add if is_integer => cell.fetch_add(cast(operand), Relaxed),
+        Binary::Sub if is_integer => cell.fetch_sub(cast(operand), Relaxed),
+        Binary::And if is_integer => cell.fetch_and(cast(operand), Relaxed),
+        Binary::Or if is_integer => cell.fetch_or(cast(operand), Relaxed),
+        Binary::Xor if is_integer => cell.fetch_xor(cast(operand), Relaxed),
+        Binary::Min if is_integer => cell.fetch_min(cast(operand), Relaxed),
+        Binary::Max if is_integer => cell.fetch_max(cast(operand), Relaxed),
+        _ => {
+            let change = |old| Some(cast(P::load(cast(old)).binary(op, value).store()));
+            cell.fetch_update(Relaxed, Relaxed, change).unwrap_or_else(|old| old)
         }
-        P::load(cast(old))
-    })
+    })))
+}
+
+/// # Safety
+/// As for [`read`].
+#[inline(always)]
+pub unsafe fn exchange<P: Primitive>(address: *mut u8, value: P) -> P {
+    P::load(with_cell!(P, address, |cell| cast(cell.swap(cast(value.store()), Relaxed))))
+}
+
+/// Replaces an integer if it equals `expected`, and returns what it was.
+///
+/// # Safety
+/// As for [`read`].
+#[inline(always)]
+pub unsafe fn compare_exchange<P: Primitive>(address: *mut u8, expected: P, value: P) -> P {
+    P::load(with_cell!(P, address, |cell| {
+        let found = cell.compare_exchange(cast(expected.store()), cast(value.store()), Relaxed, Relaxed);
+        cast(found.unwrap_or_else(|old| old))
+    }))
 }
 
 /// The shortest run of bytes that [`copy`] takes. Where there is no such instruction, no run is long enough.

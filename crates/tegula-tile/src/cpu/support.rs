@@ -32,6 +32,12 @@ pub mod prelude {
     pub trait Subscript<T> {
         fn subscript(&self, index: i32) -> T;
         fn set_subscript(&mut self, index: i32, value: T);
+
+        #[inline(always)]
+        #[track_caller]
+        fn update_subscript<O>(&mut self, index: i32, operator: O, _is_part: bool, assign: impl Fn(O, T) -> T) {
+            self.set_subscript(index, assign(operator, self.subscript(index)));
+        }
     }
 
     impl<T: Value, const N: usize> Subscript<T> for [T; N] {
@@ -121,7 +127,7 @@ struct ApplyBinary<O>(PhantomData<O>);
 impl<O: Operator<Binary>> FieldVisitor for ApplyBinary<O> {
     #[inline(always)]
     fn visit<P: Primitive>(&mut self, _: usize, a: P, b: P) -> P {
-        a.binary(O::OP, b)
+        if O::GIVES_RIGHT_OPERAND { b } else { a.binary(O::OP, b) }
     }
 }
 

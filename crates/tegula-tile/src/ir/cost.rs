@@ -21,7 +21,7 @@ impl Program {
             let registers = instruction.operands.iter().chain(&instruction.results);
             let repeats = match instruction.op {
                 Op::Constant(_) => 0,
-                Op::Loop => ASSUMED_TRIPS,
+                Op::Loop { .. } => ASSUMED_TRIPS,
                 Op::Map { elements } => elements,
                 Op::Get | Op::Set => 1,
                 _ => registers.map(|&reg| self[reg].elements()).max().unwrap_or(1),

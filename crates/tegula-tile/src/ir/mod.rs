@@ -10,8 +10,10 @@
 //! hold no tile operation but [`Op::Get`], and assign to no register from outside.
 
 mod cost;
+mod loops;
 mod op;
 pub mod operator;
+mod ownership;
 mod parameter;
 mod print;
 mod text;
@@ -23,6 +25,7 @@ use tegula_core::DType;
 
 pub use op::{Atomic, Field, Op};
 pub use operator::{Binary, Compare, Unary};
+pub use ownership::Ownership;
 pub use parameter::{Access, ElementLayout, Parameter};
 pub use text::{Shown, Text};
 
@@ -99,6 +102,13 @@ impl Register {
 
     pub fn bytes(&self) -> usize {
         self.elements() * self.dtype.size()
+    }
+}
+
+impl Program {
+    /// Whether it can fail or print, and so matters even if nothing reads what it writes.
+    pub fn reports(&self) -> bool {
+        self.body.find(&|instruction| matches!(instruction.op, Op::Fail(..) | Op::Print(_))).is_some()
     }
 }
 

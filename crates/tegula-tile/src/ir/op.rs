@@ -59,6 +59,8 @@ pub enum Op {
     Read(Field),
     /// `[value, index..] -> ()`. Blocks that write one element leave one of their values there.
     Write(Field),
+    /// `[value, index..] -> ()`: replaces the element by `element op value`, and loses no other block's update.
+    Update(Binary, Field),
     /// `[value, expected, index..] -> earlier value`
     Atomic(Atomic, Field),
     /// `[padding, offset..] -> tile` that spans the array's last axes, with `padding` where it lies outside.
@@ -87,8 +89,8 @@ pub enum Op {
 
     /// `[bool] -> ()`: runs its first region, or else its second.
     If,
-    /// `[] -> ()`: repeats its region until that exits a scope.
-    Loop,
+    /// `[] -> ()`: repeats its region until that exits a scope. Only one that is `counted` is sure to.
+    Loop { counted: bool },
     /// `[] -> ()`: runs its region.
     Scope(Label),
     /// `[] -> ()`: goes on after the enclosing scope of that name. It ends its region.
@@ -107,7 +109,7 @@ impl Op {
 
     /// Whether the effect can be seen outside the block.
     pub fn has_side_effect(&self) -> bool {
-        matches!(self, Op::Write(_) | Op::Atomic(..) | Op::Store(_) | Op::Print(_))
+        matches!(self, Op::Write(_) | Op::Update(..) | Op::Atomic(..) | Op::Store(_) | Op::Print(_))
     }
 
     pub fn is_per_element(&self) -> bool {

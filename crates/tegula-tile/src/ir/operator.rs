@@ -10,6 +10,8 @@ use crate::types::number::Primitive;
 /// A unit struct that stands for the operator `OP`.
 pub trait Operator<Kind>: Copy {
     const OP: Kind;
+    /// Whether it only checks its operands' types, and leaves the computing to an array: see `library::update`.
+    const GIVES_RIGHT_OPERAND: bool = false;
     /// The class of operands that it takes: see `Supports`.
     type Needs;
 }

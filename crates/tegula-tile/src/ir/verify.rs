@@ -114,7 +114,7 @@ impl Program {
                 return per_element_types(op, &operands, &results, &types(&region.parameters), &types(&region.results));
             }
             Op::If => 2,
-            Op::Loop | Op::Scope(_) => 1,
+            Op::Loop { .. } | Op::Scope(_) => 1,
             _ => 0,
         };
         regions.len() == plain_regions
@@ -126,7 +126,7 @@ impl Program {
     fn memory_types(&self, op: &Op, operands: &[Register], results: &[Register]) -> Option<bool> {
         let field = match *op {
             Op::Argument(field) | Op::Read(field) | Op::Write(field) | Op::Atomic(_, field) => field,
-            Op::Load(field) | Op::Store(field) => field,
+            Op::Update(_, field) | Op::Load(field) | Op::Store(field) => field,
             Op::ArrayExtent { parameter, .. } => Field { parameter, field: 0 },
             _ => return None,
         };
@@ -143,6 +143,7 @@ impl Program {
             (Op::Argument(_), [], [value]) => is(value, dtype),
             (Op::ArrayExtent { axis, .. }, [], [extent]) => *axis < parameter.rank && is(extent, DType::I32),
             (Op::Read(_), at, [value]) | (Op::Write(_), [value, at @ ..], []) => is(value, dtype) && index(at),
+            (Op::Update(op, _), [value, at @ ..], []) => op.admits(dtype) && is(value, dtype) && index(at),
             (Op::Atomic(..), [value, expected, at @ ..], [earlier]) => {
                 [value, expected, earlier].iter().all(|scalar| is(scalar, dtype)) && index(at)
             }
@@ -185,7 +186,7 @@ fn register_types(op: &Op, operands: &[Register], results: &[Register]) -> bool 
             shaped && operands.iter().all(|tile| tile.dtype.is_float())
         }
         (Op::If, [condition], []) => is(condition, Bool),
-        (Op::Zero, [], [_]) | (Op::Loop | Op::Scope(_) | Op::Exit(_), [], []) => true,
+        (Op::Zero, [], [_]) | (Op::Loop { .. } | Op::Scope(_) | Op::Exit(_), [], []) => true,
         (Op::Print(text) | Op::Fail(_, text), shown, []) => {
             text.pieces.len() == text.fields.len() + 1 && shown.len() == text.fields.iter().sum()
         }

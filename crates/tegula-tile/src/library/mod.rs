@@ -14,6 +14,7 @@ mod reduce;
 pub mod scalar;
 mod sort;
 pub mod stack;
+pub mod update;
 mod vector;
 mod view;
 

@@ -124,9 +124,13 @@ fn enter() -> Option<&'static Location<'static>> {
 
 /// `body` takes the exits of `break` and of `continue`.
 pub fn repeat(body: impl FnOnce(Exit<()>, Exit<()>) -> Staged<()>) -> Staged<()> {
+    looping(false, body)
+}
+
+fn looping(counted: bool, body: impl FnOnce(Exit<()>, Exit<()>) -> Staged<()>) -> Staged<()> {
     scope(|done| {
         let (trip, _) = region(|| scope(|next| body(done, next)));
-        push(Op::Loop, &[], vec![trip], &[]);
+        push(Op::Loop { counted }, &[], vec![trip], &[]);
         unit()
     })
 }
@@ -147,7 +151,7 @@ pub fn count(
     body: impl FnOnce(Staged<i32>, Exit<()>, Exit<()>) -> Staged<()>,
 ) -> Staged<()> {
     let counter = variable(start).register();
-    repeat(|done, next| body(advance(counter, end.register(), done), done, next))
+    looping(true, |done, next| body(advance(counter, end.register(), done), done, next))
 }
 
 /// This trip's number. The counter moves on at once, so that `continue` need not move it.

@@ -80,7 +80,9 @@ pub fn binary<O: Operator<Binary>, A: Zip<B>, B>(
     a: &Staged<A>,
     b: &Staged<B>,
 ) -> Staged<Zipped<A, B, A::Common>> {
-    Staged::holding(elementwise([a.registers(), b.registers()], &|[a, b]| builder::binary(O::OP, a, b)))
+    let apply =
+        |[a, b]: [Reg; 2]| if O::GIVES_RIGHT_OPERAND { builder::snapshot(b) } else { builder::binary(O::OP, a, b) };
+    Staged::holding(elementwise([a.registers(), b.registers()], &apply))
 }
 
 pub fn shift<O: Operator<Binary>, A: Operand + Zip<Counts<A, B>>, B: Operand>(

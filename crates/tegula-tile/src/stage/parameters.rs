@@ -3,9 +3,10 @@
 use tegula_core::DType;
 
 use super::builder::{self, define, effect, scalar};
+use super::control::branch;
 use super::staged::{Kind, Staged, borrow, unit};
 use crate::cpu::array::Array;
-use crate::ir::{Access, Atomic, ElementLayout, Field, Op, Parameter, Reg, Register};
+use crate::ir::{Access, Atomic, Binary, Compare, ElementLayout, Field, Op, Parameter, Reg, Register};
 use crate::types::shape::TileShape;
 use crate::types::tile::Tile;
 use crate::types::value::Value;
@@ -75,6 +76,20 @@ impl<T: Value, const RANK: usize> Staged<Array<'_, T, RANK>> {
         unit()
     }
 
+    /// Assigns each scalar of `operands`, but for those that are 0 there and 1 in `over_ones`.
+    pub(crate) fn ir_assign(
+        self,
+        operator: Option<Binary>,
+        index: Staged<[i32; RANK]>,
+        operands: Staged<T>,
+        over_ones: Staged<T>,
+    ) -> Staged<()> {
+        self.each_field(&[over_ones.registers(), operands.registers()], index, |field, dtype, registers| {
+            assign_field(operator, field, dtype, registers[0], &registers[1..])
+        });
+        unit()
+    }
+
     pub(crate) fn ir_atomic(
         self,
         atomic: Atomic,
@@ -95,4 +110,22 @@ impl<T: Value, const RANK: usize> Staged<Array<'_, T, RANK>> {
             define(Op::Load(field), operands, Register::new(dtype, S::EXTENTS))
         }))
     }
+}
+
+/// `operands` are the value, and then the index.
+fn assign_field(operator: Option<Binary>, field: Field, dtype: DType, over_ones: Reg, operands: &[Reg]) -> Staged<()> {
+    let assign = || {
+        match operator {
+            None => effect(Op::Write(field), operands),
+            Some(operator) if operator.admits(dtype) => effect(Op::Update(operator, field), operands),
+            Some(_) => {}
+        }
+        unit()
+    };
+    if over_ones == operands[0] {
+        return assign();
+    }
+    let is = |reg, value: i32| builder::compare(Compare::Eq, reg, builder::constant(dtype, value.into()));
+    let is_left_alone = builder::binary(Binary::And, is(operands[0], 0), is(over_ones, 1));
+    branch(Staged::holding(vec![is_left_alone]), unit, assign)
 }

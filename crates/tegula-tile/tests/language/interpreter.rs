@@ -77,7 +77,7 @@ impl Machine<'_> {
         match op {
             Op::Map { .. } | Op::Reduce { .. } | Op::Scan => return self.per_element(instruction),
             Op::If => _ = self.region(&regions[usize::from(!self.elements(operands, 0)[0].to::<bool>())], &[])?,
-            Op::Loop => loop {
+            Op::Loop { .. } => loop {
                 self.region(&regions[0], &[])?;
             },
             Op::Scope(own) => match self.region(&regions[0], &[]) {
@@ -155,6 +155,10 @@ impl Machine<'_> {
                     let term = |k: usize| a[position / n * depth + k].to::<f64>() * b[k * n + position % n].to::<f64>();
                     *c = Scalar::Float(c.to::<f64>() + (0..depth).map(term).sum::<f64>()).cast(first.dtype);
                 }
+            }
+            Op::Update(op, field) => {
+                let old = self.read(field, &index, &[]).unwrap_or(ZERO);
+                self.write(field, &index, &[], op.evaluate(first.dtype, old, values[0][0]));
             }
             Op::Write(field) | Op::Store(field) => {
                 for (position, &value) in values[0].iter().enumerate() {

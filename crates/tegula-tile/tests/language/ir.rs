@@ -56,3 +56,40 @@ fn the_verifier_refuses_damage() {
         assert!(message.contains(words) && message.contains("ir.rs:"), "{words}: {message}");
     }
 }
+
+#[test]
+fn an_element_is_a_blocks_own_only_if_every_write_names_the_block_alike() {
+    #[kernel]
+    fn run(
+        own: &mut Array<f32, 3>,
+        row: &mut Array<f32, 2>,
+        crossed: &mut Array<f32, 2>,
+        shifted: &mut Array<f32, 1>,
+        stored: &mut Array<f32, 1>,
+        moving: &mut Array<f32, 1>,
+    ) {
+        let [i, j] = tile::position();
+        own.store(tile::zeros(4), [j, i, 0]);
+        tile::for_each(4, |[k]| {
+            own[[j, i, k]] += 1.0;
+            row[[i, k / 2]] += 1.0;
+        });
+        crossed[[i, j]] += 1.0;
+        crossed[[j, i]] += 1.0;
+        shifted[i] += 1.0;
+        shifted.atomic_add(i + 1, 1.0);
+        stored[i] += 1.0;
+        stored.store(tile::zeros(4), i);
+        let mut at = i;
+        while at > 0 {
+            moving[at] += 1.0;
+            at -= 1;
+        }
+    }
+
+    let [a, b, c, d, e, f] = &mut [(); 6].map(|()| Tensor::of(&[0.0_f32]));
+    let found = run(a, b, c, d, e, f).program().ownership();
+    let found = found.iter().map(|of| [of.separates_blocks(0), of.separates_blocks(1), of.separates_lanes()]);
+    let shared = [false, false, true];
+    assert_eq!(Vec::from_iter(found), [[true; 3], [true, false, false], shared, shared, shared, shared]);
+}

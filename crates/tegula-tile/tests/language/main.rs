@@ -12,6 +12,7 @@ mod control;
 mod faults;
 mod ir;
 mod recipes;
+mod updates;
 mod values;
 mod warp;
 

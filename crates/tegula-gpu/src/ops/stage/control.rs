@@ -34,6 +34,7 @@ pub fn branch(condition: Value, then: impl FnOnce(), otherwise: impl FnOnce()) {
     builder::push(Op::If, &[condition.0], vec![region(then), region(otherwise)], &[]);
 }
 
+/// Each trip must bring the end nearer: nothing guards a built-in kernel against an endless loop.
 pub fn repeat_while(condition: impl FnOnce() -> Value, body: impl FnOnce()) {
     let done = builder::with(|builder| {
         builder.exits.push(None);
@@ -43,7 +44,8 @@ pub fn repeat_while(condition: impl FnOnce() -> Value, body: impl FnOnce()) {
         when(!condition(), || builder::effect(Op::Exit(done), &[]));
         body();
     });
-    builder::push(Op::Scope(done), &[], vec![region(|| builder::push(Op::Loop, &[], vec![trip], &[]))], &[]);
+    let trips = region(|| builder::push(Op::Loop { counted: true }, &[], vec![trip], &[]));
+    builder::push(Op::Scope(done), &[], vec![trips], &[]);
 }
 
 pub fn for_range(start: Value, end: Value, step: i32, body: impl FnOnce(Value)) {
