@@ -63,13 +63,14 @@ impl Index<NodeId> for Graph {
 }
 
 impl Graph {
-    /// How many times each node is needed, by the outputs or by nodes that are needed. 0 marks a dead node.
+    /// How many times each node is needed, by the outputs, by needed nodes or for its effects. 0 marks a dead node.
     pub fn uses(&self) -> Vec<usize> {
         let mut uses = vec![0; self.nodes.len()];
         let mut symbols = FxHashSet::<Symbol>::default();
         self.outputs.iter().for_each(|&output| uses[output] += 1);
         for (id, node) in self.nodes.iter().enumerate().rev() {
             uses[id] += usize::from(node.op.defines().into_iter().any(|symbol| symbols.contains(symbol)));
+            uses[id] += usize::from(matches!(&node.op, Op::Custom(custom) if custom.op.has_effects()));
             if uses[id] > 0 {
                 node.inputs.iter().for_each(|&input| uses[input] += 1);
                 // A rewrite may make an attribute of any extent in a type, so those symbols stay defined too.
@@ -82,7 +83,7 @@ impl Graph {
         uses
     }
 
-    /// The nodes that the outputs need, in order.
+    /// The nodes that a run needs, in order.
     pub fn live_nodes(&self) -> impl Iterator<Item = (NodeId, &Node)> {
         let uses = self.uses();
         self.nodes.iter().enumerate().filter(move |(id, _)| uses[*id] > 0)

@@ -154,6 +154,10 @@ impl CustomOp for KernelOp {
         self.program.name
     }
 
+    fn has_effects(&self) -> bool {
+        self.program.reports()
+    }
+
     fn infer(&self, inputs: &[TensorType], grid: &[Dim]) -> Result<Vec<TensorType>> {
         check(self.program, inputs, grid)?;
         Ok(written(self.program, inputs).cloned().collect())

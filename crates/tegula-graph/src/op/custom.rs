@@ -12,6 +12,11 @@ use crate::GpuStream;
 pub trait CustomOp: Send + Sync {
     fn name(&self) -> &str;
 
+    /// Whether it must run even if nothing uses its results, as one that prints or asserts must.
+    fn has_effects(&self) -> bool {
+        false
+    }
+
     /// The shape rule. It sees symbolic sizes while tracing, and numbers again before each run.
     fn infer(&self, inputs: &[TensorType], dims: &[Dim]) -> Result<Vec<TensorType>>;
 

@@ -1,7 +1,7 @@
 //! Launching at once, on a stream and in a trace.
 
 use tegula::tile::{self, Array, Vec2};
-use tegula::{DType, Device, Result, Status, Stream, Tensor, TensorSpec, kernel, ops, shape, trace};
+use tegula::{CompileOptions, DType, Device, Result, Status, Stream, Tensor, TensorSpec, kernel, ops, shape, trace};
 
 #[kernel]
 fn add_row_sums(x: &Array<f32, 2>, scale: f32, sums: &mut Array<f32, 1>, blocks: &mut Array<i32, 1>) {
@@ -105,5 +105,46 @@ fn a_failed_launch_keeps_its_tensors() -> Result<()> {
     let stream = Stream::new(Device::Cpu)?;
     swap_components(&mut points).on(&stream).launch([2])?;
     assert_eq!(stream.synchronize().unwrap_err().code_name(), "INDEX_OUT_OF_RANGE");
+    Ok(())
+}
+
+#[test]
+fn a_trace_keeps_a_kernel_that_only_asserts() -> Result<()> {
+    #[kernel]
+    fn require_positive(x: &Array<f32, 1>) {
+        let [i] = tile::position();
+        assert!(x[i] > 0.0, "element {i} is not positive");
+    }
+
+    let graph = trace(&[TensorSpec::new("x", DType::F32, shape!["n"])], |inputs| {
+        require_positive(&ops::neg(&inputs[0])?).launch(inputs[0].shape())?;
+        Ok(vec![inputs[0].abs()?])
+    })?;
+    for (device, _) in tegula::devices().into_iter().filter(|(_, info)| info.is_ok()) {
+        for optimize in [true, false] {
+            let model = graph.compile(CompileOptions::from(device).optimize(optimize))?;
+            let run = |x: &[f32]| model.run(&[Tensor::from_slice(x, [2])?])?[0].to_vec::<f32>();
+            // A GPU replays a run that it has seen three times.
+            for _ in 0..4 {
+                assert_eq!(run(&[-1.0, -2.0])?, [1.0, 2.0]);
+            }
+            let error = run(&[-1.0, 2.0]).unwrap_err();
+            assert!(error.to_string().contains("element 1 is not positive"), "{device}: {error}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_sum_into_one_element_misses_nothing() -> Result<()> {
+    #[kernel]
+    fn total(x: &Array<f32, 1>, out: &mut Array<f32, 1>) {
+        let [i] = tile::position();
+        out[0] += x[i];
+    }
+
+    let (x, mut out) = (ops::ones([1 << 20], DType::F32)?, ops::zeros([1], DType::F32)?);
+    total(&x, &mut out).launch(x.shape())?;
+    assert_eq!(out.to_vec::<f32>()?, [1_048_576.0]);
     Ok(())
 }
