@@ -32,6 +32,7 @@ class Counters:
     pool_bytes_cached: int
     gpu_bytes_in_use: int
     gpu_bytes_cached: int
+    library_fallbacks: int
 
 
 def counters() -> Counters:

@@ -24,6 +24,8 @@ pub struct Counters {
     pub copies_on_write: u64,
     /// Ops that a GPU lacked, and that ran on the CPU because the program allowed it.
     pub cpu_fallbacks: u64,
+    /// Matrix products that cuBLASLt declined, and that a slower kernel of Tegula's own computed instead.
+    pub library_fallbacks: u64,
     /// Bytes that live tensors on the host hold. Tensors of up to 128 bytes are not counted.
     pub pool_bytes_in_use: u64,
     /// Bytes that the host's pool keeps for reuse.
@@ -44,12 +46,13 @@ pub enum Count {
     StagedCopy,
     CopyOnWrite,
     CpuFallback,
+    LibraryFallback,
 }
 
 /// Gives the bytes of a pool that are in use, and those that are cached.
 type PoolGauge = Box<dyn Fn() -> [usize; 2] + Send>;
 
-static COUNTS: [AtomicU64; 7] = [const { AtomicU64::new(0) }; _];
+static COUNTS: [AtomicU64; 8] = [const { AtomicU64::new(0) }; _];
 static GPU_POOLS: Mutex<Vec<PoolGauge>> = Mutex::new(Vec::new());
 
 /// Includes a GPU's pool in the counters.
@@ -80,6 +83,7 @@ impl Counters {
             staged_copies: Count::StagedCopy.read(),
             copies_on_write: Count::CopyOnWrite.read(),
             cpu_fallbacks: Count::CpuFallback.read(),
+            library_fallbacks: Count::LibraryFallback.read(),
             pool_bytes_in_use: pool::bytes_in_use() as u64,
             pool_bytes_cached: pool::bytes_cached() as u64,
             gpu_bytes_in_use: gpu_pools.iter().map(|&[in_use, _]| in_use as u64).sum(),

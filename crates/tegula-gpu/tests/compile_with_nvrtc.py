@@ -19,7 +19,7 @@ def errors(paths: list[Path], architecture: str) -> str:
     program, size = ctypes.c_void_p(), ctypes.c_size_t()
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), "".join(kernels).encode(), b"batch.cu", 0, None, None)
     # Optimising would take as long again.
-    flags = f"--gpu-architecture={architecture}".encode(), b"--std=c++17", b"--Ofast-compile=max"
+    flags = f"--gpu-architecture={architecture}".encode(), b"--std=c++17", b"--fmad=false", b"--Ofast-compile=max"
     options = (ctypes.c_char_p * len(flags))(*flags)
     status = nvrtc.nvrtcCompileProgram(program, len(options), options)
     nvrtc.nvrtcGetProgramLogSize(program, ctypes.byref(size))

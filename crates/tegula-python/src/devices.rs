@@ -133,7 +133,7 @@ pub fn devices(py: Python<'_>) -> PyResult<Vec<(String, u64, String)>> {
 
 /// In the order of the fields of `tegula.Counters`.
 #[pyfunction]
-pub fn counters(py: Python<'_>) -> PyResult<[u64; 11]> {
+pub fn counters(py: Python<'_>) -> PyResult<[u64; 12]> {
     compute(py, || Ok(Counters::read())).map(|now| {
         [
             now.host_waits,
@@ -147,6 +147,7 @@ pub fn counters(py: Python<'_>) -> PyResult<[u64; 11]> {
             now.pool_bytes_cached,
             now.gpu_bytes_in_use,
             now.gpu_bytes_cached,
+            now.library_fallbacks,
         ]
     })
 }

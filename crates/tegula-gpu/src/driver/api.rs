@@ -67,6 +67,11 @@ pub trait Driver: Send + Sync {
 
     fn queue(&self) -> Result<Arc<dyn Queue>>;
 
+    /// What else it has loaded, or failed to, for a user to read.
+    fn libraries(&self) -> Vec<String> {
+        vec![]
+    }
+
     /// Whether the vendor's library of matrix products is installed.
     fn has_library(&self) -> bool {
         false

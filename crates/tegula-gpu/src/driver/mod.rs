@@ -100,6 +100,11 @@ impl Gpu {
         self.driver.has_library()
     }
 
+    /// The driver, and the vendor's libraries that serve it or are missing.
+    pub fn describe_driver(&self) -> String {
+        [vec![self.info().driver.clone()], self.driver.libraries()].concat().join(", ")
+    }
+
     pub fn new_stream(&'static self) -> Result<Stream> {
         Ok(Stream::new(self, self.driver.queue()?))
     }

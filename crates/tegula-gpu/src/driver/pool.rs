@@ -1,9 +1,10 @@
 //! Pooled memory that remembers which streams have used it.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
 use tegula_core::{Result, Status, ensure, error};
 
 use super::Gpu;
@@ -13,6 +14,9 @@ use super::stream::{Stream, Use};
 const SMALLEST_BLOCK: usize = 512;
 /// So rounding a size up wastes at most a sixteenth of it.
 const SIZES_PER_DOUBLING: usize = 16;
+/// The pool grows to twice the most that was ever in use, and this much more. A model's runs find all their blocks in
+/// that, while a tensor that keeps growing would leave one behind at each size.
+const SPARE_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
@@ -27,8 +31,12 @@ pub(super) struct Pool(Mutex<Shelves>);
 
 #[derive(Default)]
 struct Shelves {
-    free: FxHashMap<usize, Vec<Block>>,
+    /// By size, and then by the count of `returns` when each came back.
+    free: BTreeMap<(usize, u64), Block>,
+    returns: u64,
     usage: Usage,
+    /// The most that has been in use since the last trim.
+    peak: usize,
     cap: Option<usize>,
 }
 
@@ -103,7 +111,45 @@ impl Drop for Lease {
         let mut shelves = self.pool.0.lock();
         shelves.usage.in_use -= self.block.size;
         shelves.usage.cached += self.block.size;
-        shelves.free.entry(self.block.size).or_default().push(self.block.clone());
+        shelves.returns += 1;
+        let key = (self.block.size, shelves.returns);
+        shelves.free.insert(key, self.block.clone());
+    }
+}
+
+impl Shelves {
+    fn note_peak(&mut self) {
+        self.peak = self.peak.max(self.usage.in_use);
+    }
+
+    /// The most that may stay cached while so many bytes are in use.
+    fn room(&self, in_use: usize) -> usize {
+        let total = self.peak.max(in_use).saturating_mul(2).saturating_add(SPARE_BYTES);
+        total.min(self.cap.unwrap_or(usize::MAX)).saturating_sub(in_use)
+    }
+
+    /// Takes out the blocks that have been idle longest, until no more than `room` bytes are cached.
+    fn evict(&mut self, room: usize) -> Vec<Block> {
+        let mut evicted = vec![];
+        if self.usage.cached > room {
+            let mut keys: Vec<_> = self.free.keys().copied().collect();
+            keys.sort_unstable_by_key(|&(_, returned)| Reverse(returned));
+            while self.usage.cached > room
+                && let Some(key) = keys.pop()
+            {
+                self.usage.cached -= key.0;
+                evicted.extend(self.free.remove(&key));
+            }
+        }
+        evicted
+    }
+}
+
+/// Frees blocks, once the work that uses them is done.
+fn release(blocks: Vec<Block>) {
+    for block in blocks {
+        // A lost device runs nothing more, and its streams report the loss.
+        block.uses.lock().all().for_each(|used| _ = used.wait());
     }
 }
 
@@ -130,12 +176,17 @@ impl Pool {
     fn reuse(&self, size: usize, stream: Option<&Stream>) -> Option<Block> {
         let mut shelves = self.0.lock();
         let in_order = |used: &Use| stream.is_some_and(|stream| used.is_on(stream));
-        let shelf = shelves.free.get_mut(&size)?;
-        let ready =
-            shelf.iter().rposition(|block| block.uses.lock().all().all(|used| in_order(used) || used.is_done()))?;
-        let block = shelf.remove(ready);
-        shelves.usage.cached -= size;
-        shelves.usage.in_use += size;
+        // Rather than free one block to make another, take one that is up to twice too large, if no cap forbids waste.
+        let is_full = shelves.usage.cached > shelves.room(shelves.usage.in_use.saturating_add(size));
+        let largest = if is_full && shelves.cap.is_none() { 2 * size } else { size };
+        let exact = shelves.free.range((size, 0)..(size + 1, 0)).rev();
+        let larger = shelves.free.range((size + 1, 0)..(largest + 1, 0));
+        let is_ready = |block: &Block| block.uses.lock().all().all(|used| in_order(used) || used.is_done());
+        let (&key, _) = exact.chain(larger).find(|(_, block)| is_ready(block))?;
+        let block = shelves.free.remove(&key)?;
+        shelves.usage.cached -= block.size;
+        shelves.usage.in_use += block.size;
+        shelves.note_peak();
         let mut uses = block.uses.lock();
         *uses = Uses { write: None, reads: uses.all().filter(|used| in_order(used)).cloned().collect() };
         drop(uses);
@@ -150,12 +201,11 @@ impl Pool {
             OutOfMemory,
             "that would pass the cap of {cap} bytes"
         );
+        let room = shelves.room(shelves.usage.in_use.saturating_add(size));
+        let evicted = shelves.evict(room);
         shelves.usage.in_use += size;
-        let over_cap = shelves.usage.cached > cap - shelves.usage.in_use;
         drop(shelves);
-        if over_cap {
-            self.trim();
-        }
+        release(evicted);
         let allocated = allocate(size).or_else(|error| match error.status() {
             Status::OutOfMemory => {
                 self.trim();
@@ -164,18 +214,16 @@ impl Pool {
             _ => Err(error),
         });
         let (memory, address) = allocated.inspect_err(|_| self.0.lock().usage.in_use -= size)?;
+        self.0.lock().note_peak();
         Ok(Block { memory, address, size, uses: Arc::default() })
     }
 
     pub fn trim(&self) {
         let mut shelves = self.0.lock();
-        shelves.usage.cached = 0;
-        let free = std::mem::take(&mut shelves.free);
+        shelves.peak = shelves.usage.in_use;
+        let evicted = shelves.evict(0);
         drop(shelves);
-        for block in free.into_values().flatten() {
-            // A lost device runs nothing more, and its streams report the loss.
-            block.uses.lock().all().for_each(|used| _ = used.wait());
-        }
+        release(evicted);
     }
 
     pub fn set_cap(&self, cap: Option<usize>) {
@@ -194,4 +242,40 @@ impl Pool {
 fn rounded(len: usize) -> Option<usize> {
     let step = (1 << len.max(1).ilog2()) / SIZES_PER_DOUBLING;
     len.max(1).checked_next_multiple_of(SMALLEST_BLOCK.max(step)).filter(|&size| isize::try_from(size).is_ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    /// Calls `work` with a way to allocate from a new pool, and gives the pool and how often it had to grow.
+    fn with_pool(gpu: &'static Gpu, work: impl FnOnce(&dyn Fn(usize) -> Buffer)) -> (Usage, usize) {
+        let (pool, grown) = (&*Box::leak(Box::<Pool>::default()), Cell::new(0));
+        let allocate = |_| {
+            grown.update(|count| count + 1);
+            Ok((Handle::new(()), 0))
+        };
+        work(&|len| pool.take(gpu, len, None, &allocate).unwrap());
+        (pool.usage(), grown.get())
+    }
+
+    #[test]
+    fn a_growing_tensor_leaves_little_behind_and_a_repeated_run_allocates_nothing() {
+        for gpu in crate::testing::gpus() {
+            let grow = |take: &dyn Fn(usize) -> Buffer| {
+                (1..=1024).fold(take(0), |_held, mebibytes| take(mebibytes << 20));
+            };
+            let (usage, _) = with_pool(gpu, grow);
+            assert!(usage.in_use == 0 && usage.cached <= (4 << 30) + SPARE_BYTES, "{usage:?}");
+
+            // Like a convolutional net, whose tensors halve from stage to stage.
+            let run = |take: &dyn Fn(usize) -> Buffer| {
+                (0..8).for_each(|stage| drop([4, 4, 3, 1].map(|quarters| take(quarters << (26 - stage)))));
+            };
+            let after = |runs| with_pool(gpu, |take| (0..runs).for_each(|_| run(take))).1;
+            assert_eq!(after(9), after(1));
+        }
+    }
 }

@@ -44,7 +44,7 @@ impl GpuDevice for &'static Gpu {
     }
 
     fn driver(&self) -> String {
-        self.info().driver.clone()
+        self.describe_driver()
     }
 
     fn memory(&self) -> Option<u64> {

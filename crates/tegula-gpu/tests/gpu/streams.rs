@@ -145,36 +145,37 @@ fn what_cannot_be_had_is_an_error() {
 }
 
 #[test]
-fn the_library_multiplies_strided_batches() {
-    for (stream, _) in two_streams().filter(|(stream, _)| matches!(stream.gpu().info().device, Device::Cuda(_))) {
-        let (batch, m, k, n) = (2, 3, 4, 5);
-        let values: Vec<_> = (0..64).map(|i| (i * 7 % 11) as f32).collect();
-        let (source, result) =
-            (upload(&stream, bytemuck::cast_slice(&values)), stream.allocate(4 * batch * m * n).unwrap());
-        let matrices = |rows, columns, transposed| match transposed {
-            false => Layout::contiguous(&[batch, rows, columns + 1]).slice(2, 1, columns, 1),
-            true => Layout::contiguous(&[1, columns, rows]).permute(&[0, 2, 1]).broadcast(&[batch, rows, columns]),
-        };
-        for (a, b) in [(false, false), (false, true), (true, false), (true, true)] {
-            let (a, b, c) = (matrices(m, k, a), matrices(k, n, b), Layout::contiguous(&[batch, m, n]));
-            let [left, right] = [&a, &b].map(|layout| Matrices { buffer: &source, layout });
-            let gemm = Gemm {
-                dtype: DType::F32,
-                a: left,
-                b: right,
-                c: Matrices { buffer: &result, layout: &c },
-                bias: Some((&source, 4)),
-            };
-            if !stream.library_matmul(&gemm).unwrap() {
-                return skip("cuBLASLt is not installed");
+fn the_library_multiplies_strided_batches_of_each_type() {
+    let (batch, m, k, n) = (2, 3, 4, 5);
+    // Every sum of their products is exact in `bf16`.
+    let values: Vec<_> = (0..64).map(|i| f64::from(i * 7 % 11 - 5)).collect();
+    let matrices = |rows, columns, transposed| match transposed {
+        false => Layout::contiguous(&[batch, rows, columns + 1]).slice(2, 1, columns, 1),
+        true => Layout::contiguous(&[1, columns, rows]).permute(&[0, 2, 1]).broadcast(&[batch, rows, columns]),
+    };
+    for gpu in gpus().into_iter().filter(|gpu| matches!(gpu.info().device, Device::Cuda(_))) {
+        if !gpu.has_library() {
+            return skip(&gpu.describe_driver());
+        }
+        let stream = gpu.new_stream().unwrap();
+        for dtype in [DType::F32, DType::F16, DType::BF16, DType::F64] {
+            let tensor =
+                |values: &[f64]| Tensor::from_scalars(dtype, &[values.len()], values.iter().map(|&x| x.into()));
+            let source = upload(&stream, tensor(&values).bytes());
+            for (a, b) in [(false, false), (false, true), (true, false), (true, true)] {
+                let (a, b, c) = (matrices(m, k, a), matrices(k, n, b), Layout::contiguous(&[batch, m, n]));
+                let result = stream.allocate(dtype.size() * c.numel()).unwrap();
+                let [left, right] = [&a, &b].map(|layout| Matrices { buffer: &source, layout });
+                let c = Matrices { buffer: &result, layout: &c };
+                let gemm = Gemm { dtype, a: left, b: right, c, bias: Some((&source, 8)) };
+                assert!(stream.library_matmul(&gemm).unwrap(), "cuBLASLt declined {dtype}");
+                let term = |at: usize, step| {
+                    values[a.offset_of(at / n * k + step)] * values[b.offset_of((at / (m * n) * k + step) * n + at % n)]
+                };
+                let sum = |at: usize| values[8 + at % n] + (0..k).map(|step| term(at, step)).sum::<f64>();
+                let expected = tensor(&Vec::from_iter((0..batch * m * n).map(sum)));
+                assert_eq!(download::<u8>(&stream, &result), expected.bytes()[..result.len()], "{dtype}");
             }
-            let term = |at: usize, step| {
-                values[a.offset_of(at / n * k + step)] * values[b.offset_of((at / (m * n) * k + step) * n + at % n)]
-            };
-            let expected: Vec<_> = (0..batch * m * n)
-                .map(|at| values[4 + at % n] + (0..k).map(|step| term(at, step)).sum::<f32>())
-                .collect();
-            assert_eq!(download::<f32>(&stream, &result), expected);
         }
     }
 }

@@ -79,7 +79,7 @@ static std::string compiled(const std::string& source) {
 extern "C" {
 
 int cuInit(unsigned) { return SUCCESS; }
-int cuDriverGetVersion(int* version) { return *version = 13000, SUCCESS; }
+int cuDriverGetVersion(int* version) { return *version = getenv("STAND_IN_IS_FOR_CUDA_12") ? 12080 : 13000, SUCCESS; }
 int cuDeviceGetCount(int* count) { return *count = 1, SUCCESS; }
 int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, SUCCESS; }
 int cuDeviceGetName(char* name, int room, int) { return snprintf(name, room, "host stand-in"), SUCCESS; }
@@ -204,9 +204,17 @@ int nvrtcGetNumSupportedArchs(int* count) { return *count = 1, SUCCESS; }
 int nvrtcGetSupportedArchs(int* known) { return *known = 80, SUCCESS; }
 int nvrtcCreateProgram(char** program, const char* source, const char*, int, void*, void*) { return *program = strdup(source), SUCCESS; }
 int nvrtcDestroyProgram(char** program) { return free(*program), SUCCESS; }
-int nvrtcCompileProgram(char*, int, void*) { return SUCCESS; }
 int nvrtcGetCUBINSize(char* program, size_t* bytes) { return *bytes = strlen(program) + 1, SUCCESS; }
 int nvrtcGetCUBIN(char* program, char* image) { return strcpy(image, program), SUCCESS; }
+int nvrtcGetPTXSize(char*, size_t*) { return INVALID_VALUE; }
+int nvrtcGetPTX(char*, char*) { return INVALID_VALUE; }
+int nvrtcGetProgramLogSize(char*, size_t* bytes) { return *bytes = 1, SUCCESS; }
+int nvrtcGetProgramLog(char*, char* log) { return *log = 0, SUCCESS; }
+
+// g++ fuses no product with a sum here, so it stands only for an NVRTC that is told the same.
+int nvrtcCompileProgram(char*, int count, const char** options) {
+  return std::count(options, options + count, std::string("--fmad=false")) ? SUCCESS : INVALID_VALUE;
+}
 
 }  // extern "C"
 

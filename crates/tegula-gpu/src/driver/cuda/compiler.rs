@@ -1,16 +1,42 @@
 //! NVRTC, and a cache on disk of what it has compiled.
 
-use std::ffi::{CString, c_char, c_int};
+use std::ffi::{CStr, CString, c_char, c_int};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
 use std::{fmt, fs};
 
-use cudarc::nvrtc::sys::{self, nvrtcProgram, nvrtcResult};
+use cudarc::nvrtc::sys::{nvrtcProgram, nvrtcResult};
 use tegula_core::{Result, bail, ensure, error};
 
+use super::libraries::{Wanted, functions};
+
+const NVRTC: Wanted = Wanted { title: "NVRTC", stem: "nvrtc", windows_suffix: "0_0", package: "nvidia-cuda-nvrtc" };
+/// Without the last, `a * b + c` would round once or twice as the optimiser pleased, and so differ from the CPU's.
+const OPTIONS: [&CStr; 2] = [c"--std=c++17", c"--fmad=false"];
+
+functions! {
+    struct Nvrtc {
+        nvrtcVersion(*mut c_int, *mut c_int) -> nvrtcResult;
+        nvrtcGetNumSupportedArchs(*mut c_int) -> nvrtcResult;
+        nvrtcGetSupportedArchs(*mut c_int) -> nvrtcResult;
+        nvrtcCreateProgram(*mut nvrtcProgram, *const c_char, *const c_char, c_int, Strings, Strings) -> nvrtcResult;
+        nvrtcDestroyProgram(*mut nvrtcProgram) -> nvrtcResult;
+        nvrtcCompileProgram(nvrtcProgram, c_int, Strings) -> nvrtcResult;
+        nvrtcGetProgramLogSize(nvrtcProgram, *mut usize) -> nvrtcResult;
+        nvrtcGetProgramLog(nvrtcProgram, *mut c_char) -> nvrtcResult;
+        nvrtcGetCUBINSize(nvrtcProgram, *mut usize) -> nvrtcResult;
+        nvrtcGetCUBIN(nvrtcProgram, *mut c_char) -> nvrtcResult;
+        nvrtcGetPTXSize(nvrtcProgram, *mut usize) -> nvrtcResult;
+        nvrtcGetPTX(nvrtcProgram, *mut c_char) -> nvrtcResult;
+    }
+}
+
+type Strings = *const *const c_char;
+
 pub struct Compiler {
+    nvrtc: Nvrtc,
     version: (c_int, c_int),
     /// Machine code for the GPU itself, or else PTX for an older one, which the driver finishes.
     architecture: String,
@@ -23,40 +49,34 @@ fn check(result: nvrtcResult) -> Result<()> {
 }
 
 impl Compiler {
-    /// For a compute capability such as 90.
-    pub fn new(capability: c_int) -> Result<Self> {
-        // SAFETY: loading the vendor's library runs only its own initialisers.
-        let present = unsafe { sys::is_culib_present() };
-        let advice = "install the CUDA toolkit, or pip's `nvidia-cuda-nvrtc` with its `lib` folder on LD_LIBRARY_PATH";
-        ensure!(present, Unavailable, "NVRTC (libnvrtc) is not installed: {advice}");
+    /// For a compute capability such as 90, and a driver for CUDA `newest`.
+    pub fn new(capability: c_int, newest: c_int) -> Result<Self> {
+        NVRTC.load(newest, |library| Self::with(Nvrtc::new(library)?, capability))
+    }
+
+    fn with(nvrtc: Nvrtc, capability: c_int) -> Result<Self> {
         let (mut version, mut count) = ((0, 0), 0);
         // SAFETY: the pointers are to locals.
-        check(unsafe { sys::nvrtcVersion(&mut version.0, &mut version.1) })?;
-        ensure!(version.0 >= 12, Unavailable, "NVRTC {}.{} is older than 12.0: {advice}", version.0, version.1);
+        check(unsafe { (nvrtc.nvrtcVersion)(&mut version.0, &mut version.1) })?;
         // SAFETY: the pointer is to a local.
-        check(unsafe { sys::nvrtcGetNumSupportedArchs(&mut count) })?;
+        check(unsafe { (nvrtc.nvrtcGetNumSupportedArchs)(&mut count) })?;
         let mut known = vec![0; count as usize];
         // SAFETY: there is room for as many as it said.
-        check(unsafe { sys::nvrtcGetSupportedArchs(known.as_mut_ptr()) })?;
+        check(unsafe { (nvrtc.nvrtcGetSupportedArchs)(known.as_mut_ptr()) })?;
         let architecture = match known.into_iter().filter(|&known| known <= capability).max() {
             Some(known) if known == capability => format!("sm_{known}"),
             Some(older) => format!("compute_{older}"),
-            None => bail!(
-                Unavailable,
-                "NVRTC {}.{} cannot compile for a GPU as old as sm_{capability}",
-                version.0,
-                version.1
-            ),
+            None => bail!(Unavailable, "a GPU as old as sm_{capability} needs an older NVRTC, such as that of CUDA 12"),
         };
         let cache = std::env::var_os("TEGULA_KERNEL_CACHE").map(PathBuf::from);
         let cache =
             cache.or_else(|| Some(dirs::cache_dir()?.join("tegula/kernels"))).filter(|path| path != Path::new(""));
-        Ok(Self { version, architecture, cache })
+        Ok(Self { nvrtc, version, architecture, cache })
     }
 
     /// What the driver loads. A cache that cannot be read or written only costs time.
     pub fn compile(&self, source: &str) -> Result<Vec<u8>> {
-        let key = format!("{self}\n{source}");
+        let key = format!("{self} {OPTIONS:?}\n{source}");
         let path = self.cache.as_ref().map(|folder| folder.join(format!("{:016x}", hash(key.as_bytes()))));
         if let Some(image) = path.as_ref().and_then(|path| cached(&fs::read(path).ok()?, &key)) {
             return Ok(image);
@@ -71,19 +91,27 @@ impl Compiler {
     fn run(&self, source: &str) -> Result<Vec<u8>> {
         let text = |text: &str| CString::new(text).map_err(|cause| error!(Internal, "{cause}"));
         let (source, architecture) = (text(source)?, text(&format!("--gpu-architecture={}", self.architecture))?);
-        let (options, mut program) = ([architecture.as_ptr(), c"--std=c++17".as_ptr()], Program(null_mut()));
+        let options: Vec<_> = OPTIONS.into_iter().chain([&*architecture]).map(CStr::as_ptr).collect();
+        let (nvrtc, mut program) = (&self.nvrtc, Program(null_mut(), &self.nvrtc));
         // SAFETY: the strings end in zeros, there are no headers, and the options are counted.
         let compiled = unsafe {
-            check(sys::nvrtcCreateProgram(&mut program.0, source.as_ptr(), c"kernel.cu".as_ptr(), 0, null(), null()))?;
-            sys::nvrtcCompileProgram(program.0, options.len() as c_int, options.as_ptr())
+            check((nvrtc.nvrtcCreateProgram)(
+                &mut program.0,
+                source.as_ptr(),
+                c"kernel.cu".as_ptr(),
+                0,
+                null(),
+                null(),
+            ))?;
+            (nvrtc.nvrtcCompileProgram)(program.0, options.len() as c_int, options.as_ptr())
         };
         if let Err(error) = check(compiled) {
-            let log = program.output(sys::nvrtcGetProgramLogSize, sys::nvrtcGetProgramLog)?;
+            let log = program.output(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)?;
             bail!(Internal, "{error}\n{}", String::from_utf8_lossy(&log).trim_end_matches('\0'));
         }
         match self.architecture.starts_with("sm_") {
-            true => program.output(sys::nvrtcGetCUBINSize, sys::nvrtcGetCUBIN),
-            false => program.output(sys::nvrtcGetPTXSize, sys::nvrtcGetPTX),
+            true => program.output(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN),
+            false => program.output(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX),
         }
     }
 }
@@ -94,13 +122,13 @@ impl fmt::Display for Compiler {
     }
 }
 
-struct Program(nvrtcProgram);
+struct Program<'a>(nvrtcProgram, &'a Nvrtc);
 
-impl Program {
+impl Program<'_> {
     fn output(
         &self,
-        size: unsafe fn(nvrtcProgram, *mut usize) -> nvrtcResult,
-        get: unsafe fn(nvrtcProgram, *mut c_char) -> nvrtcResult,
+        size: unsafe extern "C" fn(nvrtcProgram, *mut usize) -> nvrtcResult,
+        get: unsafe extern "C" fn(nvrtcProgram, *mut c_char) -> nvrtcResult,
     ) -> Result<Vec<u8>> {
         let mut len = 0;
         // SAFETY: the pointer is to a local.
@@ -111,11 +139,11 @@ impl Program {
     }
 }
 
-impl Drop for Program {
+impl Drop for Program<'_> {
     fn drop(&mut self) {
         if !self.0.is_null() {
             // SAFETY: this is the only owner.
-            unsafe { sys::nvrtcDestroyProgram(&mut self.0) };
+            unsafe { (self.1.nvrtcDestroyProgram)(&mut self.0) };
         }
     }
 }
@@ -145,7 +173,7 @@ mod tests {
 
     #[test]
     fn the_cache_serves_whole_entries_and_replaces_damaged_ones() {
-        let Ok(compiler) = Compiler::new(80) else { return crate::testing::skip("NVRTC is not installed") };
+        let Ok(compiler) = Compiler::new(80, 13) else { return crate::testing::skip("NVRTC is not installed") };
         let folder = tempfile::tempdir().unwrap();
         let compiler = Compiler { cache: Some(folder.path().into()), ..compiler };
         let source = "extern \"C\" __global__ void nothing() {}";

@@ -3,6 +3,7 @@
 
 mod blas;
 mod compiler;
+mod libraries;
 mod queue;
 
 use std::ffi::{CStr, CString, c_int};
@@ -121,6 +122,8 @@ struct Found {
     device: sys::CUdevice,
     /// The compute capability, such as 90.
     architecture: c_int,
+    /// The newest major version of CUDA that the driver runs.
+    newest: c_int,
 }
 
 fn count() -> Result<usize> {
@@ -156,7 +159,7 @@ fn find(ordinal: usize) -> Result<Found> {
         shared_bytes: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)? as usize,
         max_lanes: Target::CUDA.max_lanes,
     };
-    Ok(Found { info, device, architecture })
+    Ok(Found { info, device, architecture, newest: version / 1000 })
 }
 
 pub fn list() -> Vec<Info> {
@@ -166,13 +169,15 @@ pub fn list() -> Vec<Info> {
 pub fn open(ordinal: usize) -> Result<Box<dyn Driver>> {
     let count = count()?;
     ensure!(ordinal < count, Unavailable, "the NVIDIA driver finds {count} GPUs, numbered from 0");
-    let Found { info, device, architecture } = find(ordinal)?;
-    let compiler = Compiler::new(architecture)?;
+    let Found { info, device, architecture, newest } = find(ordinal)?;
+    let oldest = libraries::OLDEST;
+    ensure!(newest >= oldest, Unavailable, "the NVIDIA driver is for {}, and CUDA {oldest} is needed", info.driver);
+    let compiler = Compiler::new(architecture, newest)?;
     let mut context = std::ptr::null_mut();
     // SAFETY: the pointer is to a local.
     unsafe { call!(cuDevicePrimaryCtxRetain(&mut context, device)) }?;
     let target = Target { shared_bytes: info.shared_bytes, tensor_cores: architecture >= 80, ..Target::CUDA };
-    Ok(Box::new(Cuda { info, target, context: Context(Raw(context)), compiler, blas: blas::Blas::default() }))
+    Ok(Box::new(Cuda { info, target, context: Context(Raw(context)), compiler, blas: blas::Blas::new(newest) }))
 }
 
 impl Cuda {
@@ -238,8 +243,13 @@ impl Driver for Cuda {
         Ok(Arc::new(CudaQueue::new(self.context)?))
     }
 
+    fn libraries(&self) -> Vec<String> {
+        let blas = self.context.enter().and_then(|()| self.blas.library().map(ToString::to_string));
+        vec![self.compiler.to_string(), blas.unwrap_or_else(|error| format!("slower products, since {error}"))]
+    }
+
     fn has_library(&self) -> bool {
-        self.context.enter().is_ok() && self.blas.library().is_some()
+        self.context.enter().is_ok() && self.blas.library().is_ok()
     }
 
     fn plan_product(&self, product: &Product) -> Result<Option<Handle>> {

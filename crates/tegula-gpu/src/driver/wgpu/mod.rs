@@ -1,7 +1,9 @@
 //! Vulkan and Metal, through wgpu.
 
 mod queue;
+mod status;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use pollster::block_on;
@@ -16,6 +18,8 @@ use queue::{ARGUMENT_BYTES, DeviceQueue};
 
 const WIDE_TYPES: Features =
     Features::SHADER_INT64.union(Features::SHADER_F64).union(Features::SHADER_INT64_ATOMIC_ALL_OPS);
+
+const STORAGE: BufferUsages = BufferUsages::STORAGE.union(BufferUsages::COPY_SRC).union(BufferUsages::COPY_DST);
 
 /// The fastest kind first.
 static ADAPTERS: LazyLock<Vec<(Info, wgpu::Adapter)>> = LazyLock::new(|| {
@@ -49,7 +53,9 @@ pub fn list() -> Vec<Info> {
 fn target(adapter: &wgpu::Adapter) -> Target {
     let (features, limits) = (adapter.features(), adapter.limits());
     let power_of_two = |limit: u64| 1 << limit.min(1 << 30).ilog2();
+    let may_cut_loops = adapter.get_info().device_type == wgpu::DeviceType::Cpu;
     Target {
+        may_cut_loops,
         int64: features.contains(Features::SHADER_INT64),
         float64: features.contains(Features::SHADER_F64),
         atomics64: features.contains(Features::SHADER_INT64_ATOMIC_ALL_OPS),
@@ -58,7 +64,7 @@ fn target(adapter: &wgpu::Adapter) -> Target {
         ),
         shared_bytes: limits.max_compute_workgroup_storage_size as usize,
         max_blocks: limits.max_compute_workgroups_per_dimension as usize,
-        max_bindings: limits.max_storage_buffers_per_shader_stage as usize,
+        max_bindings: limits.max_storage_buffers_per_shader_stage as usize - usize::from(may_cut_loops),
         page_bytes: power_of_two(limits.max_storage_buffer_binding_size),
         ..Target::WGSL
     }
@@ -102,6 +108,17 @@ impl Context {
         self.lost.get().map_or(Ok(()), |cause| Err(error!(Unavailable, "the device {} was lost: {cause}", self.name)))
     }
 
+    /// wgpu returns only a timeout as an error. It panics when the driver has lost the device.
+    fn poll(&self, how: wgpu::PollType) -> Result<()> {
+        self.check()?;
+        match catch_unwind(AssertUnwindSafe(|| self.device.poll(how))) {
+            Ok(Ok(_)) => {}
+            Ok(Err(cause)) => _ = self.lost.set(cause.to_string()),
+            Err(_) => _ = self.lost.set("waiting for it failed".into()),
+        }
+        self.check()
+    }
+
     /// Runs `create`, and turns what wgpu says of it into an error.
     fn catching<T>(&self, create: impl FnOnce(&wgpu::Device) -> T) -> Result<T> {
         use wgpu::ErrorFilter::{Internal, OutOfMemory, Validation};
@@ -118,7 +135,7 @@ impl Context {
 
     fn buffer(&self, bytes: usize, usage: BufferUsages) -> Result<wgpu::Buffer> {
         let (size, limit) = (bytes as u64, self.device.limits().max_buffer_size);
-        ensure!(size <= limit, OutOfMemory, "the device's largest buffer has {limit} bytes");
+        ensure!(size <= limit, OutOfMemory, "a tensor on this device holds at most {limit} bytes");
         self.catching(|device| {
             device.create_buffer(&wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false })
         })
@@ -135,6 +152,35 @@ pub struct Wgpu {
 struct Module {
     pipeline: wgpu::ComputePipeline,
     layout: wgpu::BindGroupLayout,
+    /// Of one block.
+    work: usize,
+    binds_status: bool,
+}
+
+fn layout_entry(binding: usize, ty: wgpu::BufferBindingType) -> wgpu::BindGroupLayoutEntry {
+    let ty = wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None };
+    wgpu::BindGroupLayoutEntry { binding: binding as u32, visibility: wgpu::ShaderStages::COMPUTE, ty, count: None }
+}
+
+fn pipeline(
+    device: &wgpu::Device,
+    label: wgpu::Label<'_>,
+    module: &wgpu::ShaderModule,
+    bind_group_layouts: &[Option<&wgpu::BindGroupLayout>],
+) -> wgpu::ComputePipeline {
+    let layouts = wgpu::PipelineLayoutDescriptor { label, bind_group_layouts, immediate_size: 0 };
+    device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+        label,
+        layout: Some(&device.create_pipeline_layout(&layouts)),
+        module,
+        entry_point: Some("main"),
+        // Each tile is written before it is read.
+        compilation_options: wgpu::PipelineCompilationOptions {
+            constants: &[],
+            zero_initialize_workgroup_memory: false,
+        },
+        cache: None,
+    })
 }
 
 impl Driver for Wgpu {
@@ -151,9 +197,7 @@ impl Driver for Wgpu {
     }
 
     fn allocate(&self, bytes: usize) -> Result<Handle> {
-        self.context
-            .buffer(bytes, BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST)
-            .map(Handle::new)
+        self.context.buffer(bytes, STORAGE).map(Handle::new)
     }
 
     fn allocate_host(&self, bytes: usize) -> Result<(Handle, usize)> {
@@ -173,46 +217,25 @@ impl Driver for Wgpu {
             Unsupported,
             "its arguments take more than {ARGUMENT_BYTES} bytes"
         );
-        let entry = |binding: usize| wgpu::BindGroupLayoutEntry {
-            binding: binding as u32,
-            visibility: wgpu::ShaderStages::COMPUTE,
-            ty: wgpu::BindingType::Buffer {
-                ty: if binding == 0 {
-                    wgpu::BufferBindingType::Uniform
-                } else {
-                    wgpu::BufferBindingType::Storage { read_only: false }
-                },
-                has_dynamic_offset: false,
-                min_binding_size: None,
-            },
-            count: None,
+        let entry = |binding| match binding {
+            0 => layout_entry(0, wgpu::BufferBindingType::Uniform),
+            _ => layout_entry(binding, wgpu::BufferBindingType::Storage { read_only: false }),
         };
         let entries: Vec<_> = (0..=block.plan.bindings.iter().map(|binding| binding.pages).sum()).map(entry).collect();
         let (label, source) = (Some(block.plan.name), wgpu::ShaderSource::Wgsl(self.print(block).into()));
         let checks = wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..wgpu::ShaderRuntimeChecks::checked() };
         let mut messages = vec![];
         let module = self.context.catching(|device| {
-            // SAFETY: accesses are still checked. Only the counter that guards each loop against running for ever is
-            // left out, because it stops unrolling; a kernel that never ends hangs the device either way.
+            // SAFETY: only wgpu's counter in each loop is left out, which stops unrolling, and that asks that every
+            // loop ends. `Kernel::new` bounds those of tile IR, the prelude's are counted, and an atomic update tries
+            // again only when another has succeeded.
             let module =
                 unsafe { device.create_shader_module_trusted(wgpu::ShaderModuleDescriptor { label, source }, checks) };
             messages = block_on(module.get_compilation_info()).messages;
             let layout = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label, entries: &entries });
-            let layouts =
-                wgpu::PipelineLayoutDescriptor { label, bind_group_layouts: &[Some(&layout)], immediate_size: 0 };
-            let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-                label,
-                layout: Some(&device.create_pipeline_layout(&layouts)),
-                module: &module,
-                entry_point: Some("main"),
-                // Each tile is written before it is read.
-                compilation_options: wgpu::PipelineCompilationOptions {
-                    constants: &[],
-                    zero_initialize_workgroup_memory: false,
-                },
-                cache: None,
-            });
-            Module { pipeline, layout }
+            let (layouts, binds_status) = ([Some(&layout), Some(&self.queue.status.layout)], block.plan.may_cut_loops);
+            let pipeline = pipeline(device, label, &module, &layouts[..1 + usize::from(binds_status)]);
+            Module { pipeline, layout, work: block.plan.work, binds_status }
         });
         module.map(Handle::new).map_err(|error| messages.iter().fold(error, |error, said| error.context(&said.message)))
     }

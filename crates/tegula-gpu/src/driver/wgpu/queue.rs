@@ -2,16 +2,16 @@
 #![allow(unsafe_code)]
 
 use std::num::NonZeroU64;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 
 use parking_lot::Mutex;
 use tegula_core::{Result, bail, error};
 use wgpu::BufferUsages;
 
+use super::status::Status;
 use super::{Context, Module};
 use crate::driver::api::{Command, Dispatch, Fence, Queue, Span};
+use crate::lower::Target;
 
 /// The words of one batch, and the least limit on a uniform binding that Vulkan allows.
 pub const ARGUMENT_BYTES: usize = 16 << 10;
@@ -25,6 +25,7 @@ pub struct DeviceQueue {
     context: Context,
     queue: wgpu::Queue,
     arguments: wgpu::Buffer,
+    pub(super) status: Status,
     batch: Mutex<Batch>,
 }
 
@@ -33,43 +34,74 @@ struct Batch {
     pass: Option<wgpu::ComputePass<'static>>,
     encoder: Option<wgpu::CommandEncoder>,
     arguments: Vec<u8>,
+    work: usize,
+    /// Of this batch and all before it.
+    passes: u32,
+    /// The last fence, while nothing has been queued after it.
+    fence: Option<Arc<Submission>>,
 }
 
 struct Submission {
     context: Context,
     index: Option<wgpu::SubmissionIndex>,
-    done: Arc<AtomicBool>,
-}
-
-impl Batch {
-    /// Ends the open pass.
-    fn encoder(&mut self, context: &Context) -> &mut wgpu::CommandEncoder {
-        self.pass = None;
-        self.encoder.get_or_insert_with(|| context.device.create_command_encoder(&Default::default()))
-    }
+    /// Set once the device's status has been checked.
+    done: Arc<OnceLock<()>>,
 }
 
 impl DeviceQueue {
     pub(super) fn new(context: Context, queue: wgpu::Queue) -> Result<Self> {
         let arguments = context.buffer(ARGUMENT_BYTES, BufferUsages::UNIFORM | BufferUsages::COPY_DST)?;
-        Ok(Self { context, queue, arguments, batch: Mutex::default() })
+        Ok(Self { status: Status::new(&context, &queue)?, context, queue, arguments, batch: Mutex::default() })
+    }
+
+    fn end_pass(&self, batch: &mut Batch) {
+        if let Some(pass) = batch.pass.take() {
+            self.status.end(pass);
+        }
+    }
+
+    /// Ends the open pass.
+    fn encoder<'a>(&self, batch: &'a mut Batch) -> &'a mut wgpu::CommandEncoder {
+        self.end_pass(batch);
+        batch.fence = None;
+        batch.encoder.get_or_insert_with(|| self.context.device.create_command_encoder(&Default::default()))
+    }
+
+    fn fence(&self, batch: &mut Batch) -> Result<Arc<Submission>> {
+        if let Some(fence) = &batch.fence {
+            return Ok(fence.clone());
+        }
+        let (done, passes) = (Arc::<OnceLock<()>>::default(), batch.passes);
+        let finished = done.clone();
+        self.status.check(&self.context, self.encoder(batch), passes, move || _ = finished.set(()))?;
+        let index = self.flush(batch);
+        Ok(batch.fence.insert(Arc::new(Submission { context: self.context.clone(), index, done })).clone())
     }
 
     /// A write through the queue comes after earlier submissions and before the next, so one buffer of words serves all.
     fn flush(&self, batch: &mut Batch) -> Option<wgpu::SubmissionIndex> {
-        batch.pass = None;
+        self.end_pass(batch);
+        (batch.work, batch.fence) = (0, None);
         if !batch.arguments.is_empty() {
             self.queue.write_buffer(&self.arguments, 0, &batch.arguments);
             batch.arguments.clear();
         }
-        self.queue.submit(batch.encoder.take().map(wgpu::CommandEncoder::finish))
+        let index = self.queue.submit(batch.encoder.take().map(wgpu::CommandEncoder::finish));
+        if index.is_none() {
+            _ = self.context.lost.set("it took no more work".into());
+        }
+        index
     }
 
     fn dispatch(&self, batch: &mut Batch, Dispatch { module, blocks, bindings, words }: &Dispatch) {
-        let (Module { pipeline, layout }, len) = (module.get(), (4 * words.len()).next_multiple_of(ARGUMENT_ALIGNMENT));
-        if batch.arguments.len() + len > ARGUMENT_BYTES {
+        let Module { pipeline, layout, work, binds_status } = module.get();
+        let (len, work) =
+            ((4 * words.len()).next_multiple_of(ARGUMENT_ALIGNMENT), work.saturating_mul(*blocks as usize));
+        let takes_too_long = batch.work > 0 && batch.work.saturating_add(work) > Target::WGSL.max_work;
+        if takes_too_long || batch.arguments.len() + len > ARGUMENT_BYTES {
             self.flush(batch);
         }
+        batch.work += work;
         let offset = batch.arguments.len();
         batch.arguments.extend(bytemuck::cast_slice::<u32, u8>(words));
         batch.arguments.resize(offset + len, 0);
@@ -89,12 +121,16 @@ impl DeviceQueue {
             layout,
             entries: &entries,
         });
-        let open = batch.pass.take();
-        let pass = open
-            .unwrap_or_else(|| batch.encoder(&self.context).begin_compute_pass(&Default::default()).forget_lifetime());
+        let pass = batch.pass.take().unwrap_or_else(|| {
+            batch.passes = batch.passes.wrapping_add(1);
+            self.encoder(batch).begin_compute_pass(&Default::default()).forget_lifetime()
+        });
         let pass = batch.pass.insert(pass);
         pass.set_pipeline(pipeline);
         pass.set_bind_group(0, &group, &[]);
+        if *binds_status {
+            pass.set_bind_group(1, &self.status.group, &[]);
+        }
         pass.dispatch_workgroups(*blocks, 1, 1);
     }
 
@@ -105,13 +141,13 @@ impl DeviceQueue {
         let staging = self
             .context
             .buffer((lead + to.len()).next_multiple_of(UNIT), BufferUsages::MAP_READ | BufferUsages::COPY_DST)?;
-        let mut batch = self.batch.lock();
-        batch.encoder(&self.context).copy_buffer_to_buffer(from, (offset - lead) as u64, &staging, 0, staging.size());
-        let index = self.flush(&mut batch);
+        let ((sender, mapped), mut batch) = (mpsc::channel(), self.batch.lock());
+        let encoder = self.encoder(&mut batch);
+        encoder.copy_buffer_to_buffer(from, (offset - lead) as u64, &staging, 0, staging.size());
+        encoder.map_buffer_on_submit(&staging, wgpu::MapMode::Read, .., move |result| _ = sender.send(result));
+        let fence = self.fence(&mut batch)?;
         drop(batch);
-        let (sender, mapped) = mpsc::channel();
-        staging.map_async(wgpu::MapMode::Read, .., move |result| _ = sender.send(result));
-        wait_for(&self.context, index)?;
+        fence.wait()?;
         // Another thread's poll may be the one that calls back.
         mapped.recv().map_err(|cause| lost(&cause))?.map_err(|cause| lost(&cause))?;
         to.copy_from_slice(&staging.get_mapped_range(..).map_err(|cause| lost(&cause))?[lead..][..to.len()]);
@@ -125,7 +161,7 @@ impl Queue for DeviceQueue {
         match command {
             Command::Dispatch(dispatch) => self.dispatch(&mut batch, dispatch),
             Command::Copy { to, from } => {
-                let encoder = batch.encoder(&self.context);
+                let encoder = self.encoder(&mut batch);
                 encoder.copy_buffer_to_buffer(
                     from.memory.get(),
                     from.offset as u64,
@@ -156,10 +192,7 @@ impl Queue for DeviceQueue {
     }
 
     fn record(&self) -> Result<Arc<dyn Fence>> {
-        let (index, done) = (self.flush(&mut self.batch.lock()), Arc::<AtomicBool>::default());
-        let finished = done.clone();
-        self.queue.on_submitted_work_done(move || finished.store(true, SeqCst));
-        Ok(Arc::new(Submission { context: self.context.clone(), index, done }))
+        Ok(self.fence(&mut self.batch.lock())?)
     }
 
     fn wait(&self, _: &dyn Fence) -> Result<()> {
@@ -169,18 +202,15 @@ impl Queue for DeviceQueue {
 
 impl Fence for Submission {
     fn is_done(&self) -> bool {
-        self.context.device.poll(wgpu::PollType::Poll).is_err() || self.done.load(SeqCst)
+        self.done.get().is_some() || self.context.poll(wgpu::PollType::Poll).is_err() || self.done.get().is_some()
     }
 
     fn wait(&self) -> Result<()> {
-        wait_for(&self.context, self.index.clone()).inspect(|()| self.done.store(true, SeqCst))
+        if self.done.get().is_none() {
+            self.context.poll(wgpu::PollType::Wait { submission_index: self.index.clone(), timeout: None })?;
+            // Another thread's poll may be the one that calls back.
+            self.done.wait();
+        }
+        self.context.check()
     }
-}
-
-fn wait_for(context: &Context, index: Option<wgpu::SubmissionIndex>) -> Result<()> {
-    context.check()?;
-    if let Err(cause) = context.device.poll(wgpu::PollType::Wait { submission_index: index, timeout: None }) {
-        _ = context.lost.set(cause.to_string());
-    }
-    context.check()
 }

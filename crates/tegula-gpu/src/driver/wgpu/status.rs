@@ -1,0 +1,79 @@
+//! Proof that work ran to its end. Two drivers drop work and still report success.
+//!
+//! macOS kills a command buffer that takes too long, and wgpu signals its fence without reading the outcome. So each
+//! pass ends in a kernel that counts it. Older versions of lavapipe cut long loops short, so there each kernel checks
+//! for that. Every wait reads both words back.
+
+use tegula_core::Result;
+use wgpu::BufferUsages;
+
+use super::{Context, layout_entry};
+
+const COUNT_PASS: &str = "@group(0) @binding(0) var<storage, read_write> status: array<u32, 2>;
+@compute @workgroup_size(1) fn main() { status[0] += 1u; }";
+
+/// The count of passes, and whether a loop was cut short. The count starts at 1, so that a copy which never ran shows.
+type Words = [u32; 2];
+const AT_FIRST: Words = [1, 0];
+
+pub(super) struct Status {
+    words: wgpu::Buffer,
+    pub layout: wgpu::BindGroupLayout,
+    pub group: wgpu::BindGroup,
+    count_pass: wgpu::ComputePipeline,
+}
+
+impl Status {
+    pub fn new(context: &Context, queue: &wgpu::Queue) -> Result<Self> {
+        let words = context.buffer(size_of::<Words>(), super::STORAGE)?;
+        context.catching(|device| {
+            queue.write_buffer(&words, 0, bytemuck::bytes_of(&AT_FIRST));
+            let (label, source) = (Some("status"), wgpu::ShaderSource::Wgsl(COUNT_PASS.into()));
+            let entries = &[layout_entry(0, wgpu::BufferBindingType::Storage { read_only: false })];
+            let layout = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label, entries });
+            let entries = &[wgpu::BindGroupEntry { binding: 0, resource: words.as_entire_binding() }];
+            let group = device.create_bind_group(&wgpu::BindGroupDescriptor { label, layout: &layout, entries });
+            let module = device.create_shader_module(wgpu::ShaderModuleDescriptor { label, source });
+            let count_pass = super::pipeline(device, label, &module, &[Some(&layout)]);
+            Self { words, layout, group, count_pass }
+        })
+    }
+
+    /// Metal runs the dispatches of a pass in order, and none after one that it kills.
+    pub fn end(&self, mut pass: wgpu::ComputePass<'_>) {
+        pass.set_pipeline(&self.count_pass);
+        pass.set_bind_group(0, &self.group, &[]);
+        pass.dispatch_workgroups(1, 1, 1);
+    }
+
+    /// Once `encoder` has run, marks the device as lost unless all `passes` so far did all their work, and calls `done`.
+    pub fn check(
+        &self,
+        context: &Context,
+        encoder: &mut wgpu::CommandEncoder,
+        passes: u32,
+        done: impl FnOnce() + Send + 'static,
+    ) -> Result<()> {
+        let copy = context.buffer(size_of::<Words>(), BufferUsages::MAP_READ | BufferUsages::COPY_DST)?;
+        encoder.copy_buffer_to_buffer(&self.words, 0, &copy, 0, copy.size());
+        let (lost, mapped) = (context.lost.clone(), copy.clone());
+        encoder.map_buffer_on_submit(&copy, wgpu::MapMode::Read, .., move |outcome| {
+            if let Err(cause) = outcome.map_err(|cause| cause.to_string()).and_then(|()| verdict(&mapped, passes)) {
+                _ = lost.set(cause);
+            }
+            done();
+        });
+        Ok(())
+    }
+}
+
+fn verdict(copy: &wgpu::Buffer, passes: u32) -> Result<(), String> {
+    let bytes = copy.get_mapped_range(..).map_err(|cause| cause.to_string())?;
+    match bytemuck::pod_read_unaligned::<Words>(&bytes) {
+        [count, _] if count != AT_FIRST[0].wrapping_add(passes) => {
+            Err("it dropped work, as happens when the system finds a kernel too slow".into())
+        }
+        [_, cut] if cut != 0 => Err("its driver cut a long loop short, as older versions of Mesa's lavapipe do".into()),
+        _ => Ok(()),
+    }
+}
