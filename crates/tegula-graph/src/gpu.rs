@@ -19,6 +19,9 @@ pub trait GpuDevice: Send + Sync {
     /// In bytes, if the driver tells.
     fn memory(&self) -> Option<u64>;
 
+    /// Whether its driver only imitates a GPU, on the CPU.
+    fn is_software(&self) -> bool;
+
     fn new_stream(&self) -> Result<Box<dyn GpuStream>>;
 
     /// A host array with arbitrary contents, which this GPU reads and writes directly.

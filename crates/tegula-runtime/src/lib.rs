@@ -22,7 +22,7 @@ pub use operand::ScalarOrTensor;
 pub use placement::{Placement, Target};
 pub use settings::{
     DeviceInfo, check_device, cpu_fallbacks, default_device, devices, make_room, set_cpu_fallback, set_default_device,
-    set_memory_limit, set_threads, synchronize, threads, trim, with_threads,
+    set_memory_limit, set_threads, synchronize, threads, trim, with_cpu_fallback, with_threads,
 };
 pub use stream::{Event, Stream};
 pub use tegula_device::{Counters, Device, SharedBytes};

@@ -28,6 +28,7 @@ static FALLBACKS: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
 thread_local! {
     static SCOPED_THREADS: Cell<Option<usize>> = const { Cell::new(None) };
+    static SCOPED_CPU_FALLBACK: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Where tensors are made unless told otherwise: the CPU, until [`set_default_device`] or `TEGULA_DEVICE` says else.
@@ -124,7 +125,26 @@ pub fn set_cpu_fallback(allowed: bool) {
 }
 
 pub(crate) fn cpu_fallback() -> bool {
-    CPU_FALLBACK.load(Relaxed)
+    SCOPED_CPU_FALLBACK.get() || CPU_FALLBACK.load(Relaxed)
+}
+
+/// Runs `f` as if [`set_cpu_fallback`] were on, if `allowed`, for the ops that it queues and no others.
+pub fn with_cpu_fallback<R>(allowed: bool, f: impl FnOnce() -> R) -> R {
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            SCOPED_CPU_FALLBACK.set(self.0);
+        }
+    }
+    let outer = Restore(SCOPED_CPU_FALLBACK.get());
+    SCOPED_CPU_FALLBACK.set(allowed || outer.0);
+    f()
+}
+
+/// Takes this thread's [`with_cpu_fallback`] along to the stream that runs `job`.
+pub(crate) fn keeping_cpu_fallback<R>(job: impl FnOnce() -> R) -> impl FnOnce() -> R {
+    let allowed = SCOPED_CPU_FALLBACK.get();
+    move || with_cpu_fallback(allowed, job)
 }
 
 /// Each op that has run on the CPU in a GPU's place, with the reason.
@@ -154,6 +174,8 @@ pub struct DeviceInfo {
     pub instruction_set: String,
     /// The threads of the host that an op may use.
     pub threads: usize,
+    /// Whether it is a driver that imitates a GPU on the CPU, as Mesa's lavapipe does, far slower than the CPU itself.
+    pub is_software: bool,
 }
 
 /// Each device with what it offers. A kind of which there is none comes once, with the reason.
@@ -167,10 +189,11 @@ pub fn devices() -> Vec<(Device, Result<DeviceInfo>)> {
                 memory,
                 instruction_set: isa.name().into(),
                 threads: threads(),
+                is_software: false,
             });
         };
-        let memory = driver.memory().unwrap_or(0);
-        Ok(DeviceInfo { name: driver.name(), memory, instruction_set: driver.driver(), threads: 1 })
+        let (memory, is_software) = (driver.memory().unwrap_or(0), driver.is_software());
+        Ok(DeviceInfo { name: driver.name(), memory, instruction_set: driver.driver(), threads: 1, is_software })
     };
     let numbered = |kind: fn(usize) -> Device| {
         (0..).map(kind).take_while(move |&device| device == kind(0) || check_device(device).is_ok())

@@ -13,6 +13,7 @@ use crate::Tensor;
 use crate::gpu::bounded::BoundedExtent;
 use crate::gpu::ranges::Range;
 use crate::gpu::{self, Offload};
+use crate::settings::keeping_cpu_fallback;
 use crate::tensor::Repr;
 
 /// A queue of work that runs in order, alongside its caller and other streams. Clones are the same stream.
@@ -83,7 +84,7 @@ impl Stream {
         types: Vec<TensorType>,
         job: impl FnOnce() -> Result<Vec<Array>> + Send + 'static,
     ) -> Vec<Tensor> {
-        let all = self.queue.submit(job);
+        let all = self.queue.submit(keeping_cpu_fallback(job));
         let result = |(index, ty): (usize, TensorType)| {
             let all = all.clone();
             self.compute(ty, move || Ok(all.wait()?[index].clone()))
@@ -93,7 +94,7 @@ impl Stream {
 
     /// Queues the computing of a tensor whose type is known, but for extents that only the work can tell.
     pub(crate) fn compute(&self, mut ty: TensorType, job: impl FnOnce() -> Result<Array> + Send + 'static) -> Tensor {
-        let promise = self.queue.submit(job);
+        let promise = self.queue.submit(keeping_cpu_fallback(job));
         for (axis, extent) in ty.shape.iter_mut().enumerate() {
             if *extent == Dim::UNDEFINED || extent.weight() > MAX_EXTENT_WEIGHT {
                 let promise = promise.clone();

@@ -38,6 +38,7 @@ pub struct Info {
     pub driver: String,
     /// Bytes of device memory, where the API tells.
     pub memory: Option<u64>,
+    pub is_software: bool,
     /// The most shared memory that a block can have. Tiles beyond it are kept in device memory.
     pub shared_bytes: usize,
     pub max_lanes: usize,

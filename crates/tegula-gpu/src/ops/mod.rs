@@ -51,6 +51,10 @@ impl GpuDevice for &'static Gpu {
         self.info().memory
     }
 
+    fn is_software(&self) -> bool {
+        self.info().is_software
+    }
+
     fn new_stream(&self) -> Result<Box<dyn GpuStream>> {
         Ok(Box::new(Queue { stream: Gpu::new_stream(self)?, unreported: Arc::default() }))
     }

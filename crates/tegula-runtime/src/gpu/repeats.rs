@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tegula_core::{Result, TensorType};
-use tegula_device::Array;
+use tegula_device::{Array, Counters};
 use tegula_graph::{Backend, Plan, Replay, RunOptions};
 
 use super::Offload;
 use super::offload::stays_on_host;
-use crate::settings::{backend, cpu_fallback};
+use crate::settings::backend;
 
 /// Recording costs more than a run, so it waits until this many in a row have been alike.
 const RECORDED_RUN: usize = 3;
@@ -30,7 +30,7 @@ impl Repeats {
     pub fn run(&self, plan: &Plan, gpu: &Arc<Offload>, inputs: Vec<Array>, options: &RunOptions) -> Result<Vec<Array>> {
         // A replay would copy a cache in and out, which a plain run updates where it lies.
         let updates_inputs = plan.writes_in_place() && !inputs.iter().all(Array::is_on_host);
-        if !(updates_inputs || options.is_profiled() || cpu_fallback())
+        if !(updates_inputs || options.is_profiled())
             && let Some(mut latest) = self.0.try_lock()
             && let Some(outputs) = Streak::extend(&mut latest, gpu, &inputs)?.repeat(plan, &inputs, options)?
         {
@@ -62,11 +62,13 @@ impl Streak {
         if let Some(replay) = &self.replay {
             return options.check().and_then(|()| replay.run(&inputs)).map(Some);
         }
+        let fallbacks = Counters::read().cpu_fallbacks;
         // Only recording may have failed, say for lack of memory. Otherwise the plain run fails too.
         let Ok((outputs, replay)) = gpu.stream.record_run(&inputs, &|inputs| plan.run(gpu, inputs, options)) else {
             return Ok(None);
         };
-        self.replay = replay;
+        // A replay would skip what the CPU did in the GPU's place.
+        self.replay = replay.filter(|_| Counters::read().cpu_fallbacks == fallbacks);
         Ok(Some(outputs))
     }
 }

@@ -156,6 +156,7 @@ fn find(ordinal: usize) -> Result<Found> {
         name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into(),
         driver: format!("CUDA {}.{}", version / 1000, version % 1000 / 10),
         memory: Some(memory as u64),
+        is_software: false,
         shared_bytes: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)? as usize,
         max_lanes: Target::CUDA.max_lanes,
     };

@@ -41,7 +41,8 @@ static ADAPTERS: LazyLock<Vec<(Info, wgpu::Adapter)>> = LazyLock::new(|| {
         let (info, Target { shared_bytes, max_lanes, .. }) = (adapter.get_info(), target(&adapter));
         let device = if info.backend == wgpu::Backend::Metal { Device::Metal } else { Device::Vulkan(ordinal) };
         let driver = format!("{} {}", info.driver, info.driver_info).trim().to_owned();
-        (Info { device, name: info.name, driver, memory: None, shared_bytes, max_lanes }, adapter)
+        let is_software = info.device_type == wgpu::DeviceType::Cpu;
+        (Info { device, name: info.name, driver, memory: None, is_software, shared_bytes, max_lanes }, adapter)
     };
     adapters.into_iter().enumerate().map(describe).collect()
 });
