@@ -37,6 +37,10 @@ impl Inputs {
         }
     }
 
+    pub fn with_defaults(&self) -> impl Iterator<Item = &ValueInfo> {
+        self.all.iter().filter(|input| input.default.is_some()).map(|input| &input.info)
+    }
+
     /// Stand-ins to compile with before any run. An input of unknown rank stops the trace where it is first read.
     pub fn declared(&self) -> Vec<Slot> {
         let stand_in = |input: &Input| match (&input.default, &input.info.value_type, &input.hint) {

@@ -6,12 +6,14 @@
 mod exec;
 mod file;
 mod graph;
+mod inferred;
 mod inputs;
 mod inspect;
 mod metadata;
 mod model;
 mod operators;
 mod options;
+mod overrides;
 mod sequence;
 mod types;
 mod value;

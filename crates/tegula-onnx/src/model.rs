@@ -4,11 +4,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use tegula_core::{Result, ensure};
-use tegula_runtime::{Device, RunOptions, check_device, default_device, with_threads};
+use tegula_runtime::{Device, RunOptions, check_device, default_device, with_cpu_fallback, with_threads};
 
 use crate::exec::{Executor, Segment, Slot};
 use crate::file::ModelFile;
 use crate::graph::{Graph, Lowered, lower};
+use crate::inferred::infer_outputs;
 use crate::inputs::Inputs;
 use crate::{LoadOptions, Metadata, Value, ValueInfo, ValueType};
 
@@ -17,9 +18,11 @@ pub struct Model {
     pub(crate) graph: Graph,
     inputs: Inputs,
     outputs: Vec<ValueInfo>,
+    inferred_outputs: Vec<ValueInfo>,
     metadata: Metadata,
     device: Device,
     threads: usize,
+    cpu_fallback: bool,
 }
 
 impl Model {
@@ -39,7 +42,7 @@ impl Model {
     }
 
     fn from_file(file: ModelFile, options: &LoadOptions) -> Result<Self> {
-        let (model, unsupported) = Self::import(file, options)?;
+        let (mut model, unsupported) = Self::import(file, options)?;
         let unsupported = Vec::from_iter(unsupported);
         ensure!(
             unsupported.is_empty(),
@@ -48,21 +51,23 @@ impl Model {
             unsupported.join(", ")
         );
         // Otherwise the first run, which knows more, can make a longer segment.
-        if model.inputs.are_declared() {
-            model.prepare(options)?;
-        }
+        let first = model.inputs.are_declared().then(|| model.prepare(options)).transpose()?;
+        model.inferred_outputs = infer_outputs(&model, first.as_deref());
         Ok(model)
     }
 
     /// The model before any compilation, and all that keeps it from running.
     pub(crate) fn import(mut file: ModelFile, options: &LoadOptions) -> Result<(Self, BTreeSet<String>)> {
+        options.overrides.fix_dimensions(&mut file.graph);
         let Lowered { graph, mut unsupported } = lower(&file.header, &file.graph, &mut file.tensors, options)?;
         let model = Self {
             inputs: Inputs::new(&file.graph, &graph),
             outputs: file.graph.output.iter().map(ValueInfo::from_proto).collect(),
+            inferred_outputs: Vec::new(),
             metadata: Metadata::new(&file.header, &file.graph),
             device: options.device.map_or_else(default_device, Ok)?,
             threads: options.threads,
+            cpu_fallback: options.cpu_fallback,
             graph,
         };
         check_device(model.device)?;
@@ -81,7 +86,8 @@ impl Model {
     }
 
     fn with_executor<R>(&self, options: &RunOptions, work: impl FnOnce(Executor) -> R) -> R {
-        with_threads(self.threads, || work(Executor { device: self.device, options }))
+        let executor = Executor { device: self.device, options };
+        with_threads(self.threads, || with_cpu_fallback(self.cpu_fallback, || work(executor)))
     }
 
     /// The inputs that a run needs, in order. Those that have an initializer as a default are not among them.
@@ -89,9 +95,19 @@ impl Model {
         &self.inputs.required
     }
 
+    /// The inputs that have an initializer as a default, which [`Model::run_named`] can override.
+    pub fn overridable_inputs(&self) -> impl Iterator<Item = &ValueInfo> {
+        self.inputs.with_defaults()
+    }
+
     /// The outputs, in order.
     pub fn outputs(&self) -> &[ValueInfo] {
         &self.outputs
+    }
+
+    /// As [`Model::outputs`], with the types and sizes that loading has found beyond what the file declares.
+    pub fn inferred_outputs(&self) -> &[ValueInfo] {
+        &self.inferred_outputs
     }
 
     /// What the file says about the model.

@@ -5,6 +5,7 @@ use tegula_core::{Error, Result, bail, error};
 use tegula_runtime::{Device, RunOptions, Tensor};
 
 use crate::graph::canonical_domain;
+use crate::overrides::Overrides;
 use crate::{Attributes, Value};
 
 /// How to load a [`Model`](crate::Model).
@@ -16,12 +17,19 @@ pub struct LoadOptions {
     pub(crate) interruption: RunOptions,
     pub(crate) data_folder: Option<PathBuf>,
     pub(crate) custom_ops: Vec<Arc<CustomOp>>,
+    pub(crate) cpu_fallback: bool,
+    pub(crate) overrides: Overrides,
 }
 
 impl LoadOptions {
     /// The device that the model runs on, if not the default device.
     pub fn device(self, device: Device) -> Self {
         Self { device: Some(device), ..self }
+    }
+
+    /// Lets the CPU run the operators that this model's GPU lacks, whatever the setting of the process.
+    pub fn cpu_fallback(self, cpu_fallback: bool) -> Self {
+        Self { cpu_fallback, ..self }
     }
 
     /// How many threads a run may use on the CPU. 0, the default, takes the setting of the process.
@@ -37,6 +45,30 @@ impl LoadOptions {
     /// Where the model's external data lies. The default is beside its file; a model loaded from bytes has none.
     pub fn data_folder(self, folder: impl Into<PathBuf>) -> Self {
         Self { data_folder: Some(folder.into()), ..self }
+    }
+
+    /// Fixes the size of the inputs' and outputs' free dimensions that have this name.
+    pub fn dimension(mut self, name: &str, size: usize) -> Self {
+        self.overrides.sizes_by_name.insert(name.to_owned(), size);
+        self
+    }
+
+    /// As [`LoadOptions::dimension`], for those with a denotation such as `DATA_BATCH`.
+    pub fn denoted_dimension(mut self, denotation: &str, size: usize) -> Self {
+        self.overrides.sizes_by_denotation.insert(denotation.to_ascii_lowercase(), size);
+        self
+    }
+
+    /// Takes the place of the main graph's initializer of this name, if it has one, whose data is then never read.
+    pub fn initializer(mut self, name: &str, value: Value) -> Self {
+        self.overrides.initializers.insert(name.to_owned(), value);
+        self
+    }
+
+    /// Makes the model's random values repeatable, by seeding the nodes that have no seed of their own.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.overrides.seed = Some(seed);
+        self
     }
 
     /// Supplies an operator, or replaces a built-in one. On every run, `function` gets a node's inputs and

@@ -77,6 +77,15 @@ impl Segment {
         Ok(Self { end, guards, model, results })
     }
 
+    /// The type that the trace found for a tensor that it leaves for later.
+    pub fn result_type(&self, id: ValueId) -> Option<(ElementType, Shape)> {
+        match &self.results.iter().find(|(result, _)| *result == id)?.1 {
+            Recipe::Constant(value) => value.storage().ok().map(|(element, tensor)| (element, tensor.shape())),
+            Recipe::Output { element, shape, .. } => Some((*element, shape.clone())),
+            Recipe::Sequence(_) => None,
+        }
+    }
+
     pub fn op_counts(&self) -> BTreeMap<String, usize> {
         self.model.as_ref().map(|model| model.graph().op_counts()).unwrap_or_default()
     }

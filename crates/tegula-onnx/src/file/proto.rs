@@ -306,4 +306,6 @@ pub struct DimensionProto {
     pub value: Option<i64>,
     #[prost(string, tag = "2")]
     pub name: String,
+    #[prost(string, tag = "3")]
+    pub denotation: String,
 }

@@ -42,6 +42,7 @@ pub fn lower(
         unsupported: BTreeSet::new(),
         nodes: 0,
         inlined_bytes: 0,
+        lowered_nodes: 0,
     };
     let context = Context { opsets: &opsets(&header.opset_import).collect(), arguments: &HashMap::new(), depth: 0 };
     let graph = lowering.graph(graph, &[], context)?;
@@ -68,6 +69,7 @@ struct Lowering<'a> {
     unsupported: BTreeSet<String>,
     nodes: usize,
     inlined_bytes: usize,
+    lowered_nodes: u64,
 }
 
 /// What a body of nodes inherits from its surroundings.
@@ -145,7 +147,10 @@ impl<'a> Lowering<'a> {
             let input = builder.define(&mut names, name)?;
             builder.graph.inputs.push(input);
         }
-        let dense = proto.initializer.iter().map(|tensor| (&*tensor.name, self.tensor(tensor)));
+        let dense = proto.initializer.iter().map(|tensor| {
+            let given = self.options.overrides.initializer(tensor).filter(|_| context.depth == 0);
+            (&*tensor.name, given.unwrap_or_else(|| self.tensor(tensor)))
+        });
         let mut weights: Vec<_> = dense.collect();
         weights.extend(proto.sparse_initializer.iter().map(|s| (&*s.values.name, self.tensors.read_sparse(s))));
         for (name, weight) in weights {
@@ -259,6 +264,10 @@ impl<'a> Lowering<'a> {
             } else if let Some(value) = self.attribute(attribute).map_err(|e| e.context(format_args!("{name:?}")))? {
                 node.attributes.0.push((name.to_owned(), value));
             }
+        }
+        self.lowered_nodes += 1;
+        if domain.is_empty() && node.attributes.get("seed").is_none() {
+            node.attributes.0.extend(self.options.overrides.seed(&proto.op_type, self.lowered_nodes));
         }
         for name in &proto.output {
             node.outputs.push(if name.is_empty() { None } else { Some(builder.define(names, name)?) });

@@ -51,8 +51,8 @@ fn declare(text: &str) -> ValueInfoProto {
     };
     let (element, dims) = declared.split_once('[').map_or((declared, None), |(e, dims)| (e, dims.strip_suffix(']')));
     let dimension = |dim: &str| match (dim.parse(), dim) {
-        (Ok(size), _) => DimensionProto { value: Some(size), name: String::new() },
-        (_, name) => DimensionProto { value: None, name: if name == "_" { "" } else { name }.into() },
+        (Ok(size), _) => DimensionProto { value: Some(size), ..Default::default() },
+        (_, name) => DimensionProto { name: if name == "_" { "" } else { name }.into(), ..Default::default() },
     };
     let shape = dims.map(|dims| ShapeProto { dim: dims.split_terminator(", ").map(dimension).collect() });
     let types = [ElementType::F32, ElementType::I32, ElementType::I64, ElementType::Bool, ElementType::String];

@@ -32,6 +32,19 @@ fn a_model_describes_itself() {
 }
 
 #[test]
+fn options_fix_dimensions_and_replace_weights() {
+    let load = |options: LoadOptions| Model::from_bytes(dense_layer().bytes(), &options);
+    let free = load(LoadOptions::default()).unwrap();
+    assert_eq!(free.inferred_outputs()[0].value_type.to_string(), "f32[batch, 2]");
+
+    let fixed = load(LoadOptions::default().dimension("batch", 1).initializer("b", vector(&[1.0_f32, 2.0]))).unwrap();
+    assert_eq!(fixed.inferred_outputs()[0].value_type.to_string(), "f32[1, 2]");
+    assert_eq!(run::<f32>(&fixed, &[tensor(&[1.0_f32; 2], &[1, 2])]), [5.0, 8.0]);
+    assert_refused(fixed.run(&[tensor(&[1.0_f32; 4], &[2, 2])]), &["f32[1, 2]"]);
+    assert_refused(load(LoadOptions::default().initializer("b", vector(&[1_i64, 2]))), &["\"b\"", "f32[2]", "i64[2]"]);
+}
+
+#[test]
 fn threads_share_a_model() {
     let model = &dense_layer().load().unwrap();
     std::thread::scope(|scope| {

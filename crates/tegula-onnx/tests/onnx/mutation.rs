@@ -145,7 +145,7 @@ fn redeclare_inputs(rng: &mut Rng, case: &mut Case) {
     let Some(main) = &mut case.model.graph else { return };
     for (info, input) in main.input.iter_mut().zip(std::mem::take(&mut case.inputs)) {
         let fixed = rng.bool();
-        let dim = input.dims.iter().map(|&size| DimensionProto { value: fixed.then_some(size), name: String::new() });
+        let dim = input.dims.iter().map(|&size| DimensionProto { value: fixed.then_some(size), ..Default::default() });
         let tensor = TensorTypeProto { elem_type: input.data_type, shape: Some(ShapeProto { dim: dim.collect() }) };
         info.value_type = Some(TypeProto { tensor: Some(tensor), ..Default::default() });
         let list = if rng.u8(..3) == 0 { &mut main.initializer } else { &mut case.inputs };
