@@ -4,9 +4,12 @@
 `trace` and compiled. `tegula.models` embeds, classifies and generates with Hugging Face models.
 """
 
+import importlib as _importlib
 import os as _os
+import sys as _sys
+from typing import TYPE_CHECKING
 
-from . import _native, models, ops
+from . import _native, _onnxruntime, _switch, models, ops
 from ._arrays import from_dlpack, tensor
 from ._devices import Counters, DeviceInfo, counters, devices
 from ._dtypes import DType
@@ -24,20 +27,11 @@ from ._native import (
     threads,
     trim,
 )
-from ._providers import get_available_providers, get_device
-from ._session import InferenceSession, ModelMetadata, NodeArg
-from ._session_options import (
-    ExecutionMode,
-    GraphOptimizationLevel,
-    RunOptions,
-    SessionOptions,
-    set_default_logger_severity,
-)
+from ._onnxruntime import *  # noqa: F403
+from ._switch import replace_onnxruntime
 from ._tensor import Tensor
 from ._trace import Graph, Model, TensorSpec, trace
 from .ops import *  # noqa: F403
-
-__version__ = _native.VERSION
 
 bool = DType.bool
 int8, int16, int32, int64 = DType.int8, DType.int16, DType.int32, DType.int64
@@ -45,14 +39,31 @@ uint8, uint16, uint32, uint64 = DType.uint8, DType.uint16, DType.uint32, DType.u
 float16, bfloat16, float32, float64 = DType.float16, DType.bfloat16, DType.float32, DType.float64
 
 __all__ = [
-    "Counters", "DType", "DeviceInfo", "Dim", "Error", "Event", "ExecutionMode", "Graph", "GraphOptimizationLevel",
-    "InferenceSession", "Model", "ModelMetadata", "NodeArg", "RunOptions", "SessionOptions", "Status", "Stream",
-    "Tensor", "TensorSpec", "bfloat16", "bool", "counters", "default_device", "devices", "float16", "float32",
-    "float64", "from_dlpack", "get_available_providers", "get_device", "int8", "int16", "int32", "int64", "models",
-    "ops", "set_cpu_fallback", "set_default_device", "set_default_logger_severity", "set_memory_limit", "set_threads",
-    "synchronize", "tensor", "threads", "trace", "trim", "uint8", "uint16", "uint32", "uint64",
+    "Counters", "DType", "DeviceInfo", "Dim", "Error", "Event", "Graph", "Model", "Status", "Stream", "Tensor",
+    "TensorSpec", "bfloat16", "bool", "counters", "default_device", "devices", "float16", "float32", "float64",
+    "from_dlpack", "int8", "int16", "int32", "int64", "models", "ops", "replace_onnxruntime", "set_cpu_fallback",
+    "set_default_device", "set_memory_limit", "set_threads", "synchronize", "tensor", "threads", "trace", "trim",
+    "uint8", "uint16", "uint32", "uint64",
 ]  # fmt: skip
+__all__ += _onnxruntime.__all__
 __all__ += ops.__all__
+
+# ONNX Runtime's submodules are ours too, for `import tegula as ort` and `sys.modules["onnxruntime"] = tegula`.
+__path__.append(str(_switch.STAND_IN / "onnxruntime"))  # noqa: F405
+
+if TYPE_CHECKING:
+    __version__: str
+else:
+
+    def __getattr__(name: str) -> object:
+        if name == "capi":
+            return _importlib.import_module("tegula.capi")
+        if name == "__version__":
+            # A library that reads it under the other name compares it with ONNX Runtime's releases.
+            stands_in = _sys.modules.get("onnxruntime") is _sys.modules[__name__]
+            return _onnxruntime.get_version_string() if stands_in else _native.VERSION
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
 
 if hasattr(_os, "register_at_fork"):
     _os.register_at_fork(after_in_child=_native.after_fork)

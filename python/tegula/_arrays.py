@@ -9,27 +9,13 @@ import numpy as np
 from . import _native
 from ._dtypes import DType
 from ._errors import Error, Status, invalid
+from ._onnx_types import BY_NAME
 from ._typing import Array, DTypeLike, Target
 
 if TYPE_CHECKING:
     from ._tensor import Tensor
 
-#: The types that NumPy lacks, by ONNX's name: their name in `ml_dtypes`, and their width in bits.
-_EXTRA_TYPES = {
-    "bfloat16": ("bfloat16", 16),
-    "float8e4m3fn": ("float8_e4m3fn", 8),
-    "float8e4m3fnuz": ("float8_e4m3fnuz", 8),
-    "float8e5m2": ("float8_e5m2", 8),
-    "float8e5m2fnuz": ("float8_e5m2fnuz", 8),
-    "float8e8m0": ("float8_e8m0fnu", 8),
-    "float6e2m3": ("float6_e2m3fn", 6),
-    "float6e3m2": ("float6_e3m2fn", 6),
-    "float4e2m1": ("float4_e2m1fn", 4),
-    "int4": ("int4", 4),
-    "uint4": ("uint4", 4),
-    "int2": ("int2", 2),
-    "uint2": ("uint2", 2),
-}
+DLPACK_CPU = (1, 0)
 
 
 def tensor(data: Any, dtype: DTypeLike | None = None, *, device: Target = None) -> Tensor:
@@ -53,15 +39,21 @@ def _unsigned(numbers: Any) -> Any:
     return objects.astype(np.uint64) if fits else numbers
 
 
-def from_dlpack(x: Any, /, *, copy: bool | None = None) -> Tensor:
-    """A tensor from an array of NumPy, PyTorch or any other library that speaks DLPack.
+def from_dlpack(x: Any, /, *, device: Target = None, copy: bool | None = None) -> Tensor:
+    """A tensor from an array of NumPy, PyTorch or any other library that speaks DLPack, or from its capsule.
 
     It is a copy, unless `copy=False` asks to share the memory. Tegula never writes to shared memory, but the tensor
     and its views show what its owner writes, which must not happen while an op or a stream reads it.
     """
-    if copy is not False:
-        return _copy(x)
-    return x if isinstance(x, _native.TensorBase) else _import(x, copy=False)  # type: ignore[return-value]
+    is_ours = isinstance(x, _native.TensorBase)
+    if copy is False and isinstance(device, str) and device != (x.device if is_ours else "cpu"):
+        raise BufferError(f"the array cannot reach {device} without a copy")
+    imported = _import(x, copy=False) if copy is False and not is_ours else _copy(x)
+    return imported if device is None else _native.apply("to", imported, device)
+
+
+def _is_capsule(x: Any) -> bool:
+    return type(x).__name__ == "PyCapsule"
 
 
 def copy_of(data: Any) -> Tensor:
@@ -73,7 +65,7 @@ def copy_of(data: Any) -> Tensor:
 def _copy(data: Any) -> Tensor:
     if isinstance(data, _native.TensorBase):
         return _native.apply("cast", data, data._dtype_name)
-    if hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray):
+    if (hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray)) or _is_capsule(data):
         return _import(data, copy=True)
     array = np.asarray(data)
     if array.dtype.name not in DType.__members__:
@@ -86,11 +78,18 @@ def _copy(data: Any) -> Tensor:
 def _import(x: Any, copy: bool) -> Tensor:
     if isinstance(x, np.ndarray) and x.dtype.name == "bfloat16":
         return _native.apply("bitcast", _import(x.view(np.uint16), copy), DType.bfloat16)
+    return _native.from_capsule(x if _is_capsule(x) else _capsule_of(x, copy), copy)
+
+
+def _capsule_of(x: Any, may_copy: bool) -> object:
+    """A producer on another device is asked for a copy on the CPU."""
+    is_elsewhere = may_copy and hasattr(x, "__dlpack_device__") and x.__dlpack_device__()[0] != DLPACK_CPU[0]
     try:
-        capsule = x.__dlpack__(max_version=(1, 0))
+        return x.__dlpack__(
+            max_version=(1, 0), dl_device=DLPACK_CPU if is_elsewhere else None, copy=None if may_copy else False
+        )
     except TypeError:  # The protocol's way of saying that it predates versions.
-        capsule = x.__dlpack__()
-    return _native.from_capsule(capsule, copy)
+        return x.__dlpack__()
 
 
 def number_or_tensor(operand: Any) -> float | Tensor:
@@ -102,27 +101,19 @@ def dtype_name(dtype: DTypeLike) -> str:
     return dtype if isinstance(dtype, str) else np.dtype(dtype).name
 
 
-def _numpy_dtype(onnx_name: str) -> np.dtype[Any]:
-    if onnx_name not in _EXTRA_TYPES:
-        return np.dtype("float32" if onnx_name == "float" else onnx_name)
-    import ml_dtypes  # Slow to import, and seldom needed.
-
-    scalar_type: type[np.generic] = getattr(ml_dtypes, _EXTRA_TYPES[onnx_name][0])
-    return np.dtype(scalar_type)
-
-
 def from_bits(bits: Array, onnx_name: str) -> Array:
-    return bits.view(_numpy_dtype(onnx_name))
+    return bits.view(BY_NAME[onnx_name].dtype)
 
 
 def session_input(value: Any, name: str, onnx_name: str | None) -> Tensor:
     """Lists take the declared type. A type of up to 8 bits that no tensor has becomes its codes."""
     if onnx_name is None:
         return copy_of(value)
+    element = BY_NAME[onnx_name]
     if isinstance(value, list | tuple | int | float) and not isinstance(value, np.generic):
-        value = np.asarray(value, _numpy_dtype(onnx_name))
-    wanted, bits = _EXTRA_TYPES.get(onnx_name, (onnx_name, None))
-    if bits is None or bits > 8:
+        value = np.asarray(value, element.dtype)
+    wanted, bits = element.numpy_name, element.bits
+    if wanted in DType.__members__:
         return _copy(value)
     array = np.asarray(value)
     if array.dtype.name != wanted:

@@ -5,11 +5,12 @@ from . import _native
 
 @dataclasses.dataclass(frozen=True)
 class DeviceInfo:
-    """A device that is available, with its memory in bytes."""
+    """A device that is available, with its memory in bytes. A software one imitates a GPU on the CPU, slowly."""
 
     name: str
     memory: int
     instruction_set: str
+    is_software: bool = False
 
 
 def devices() -> list[DeviceInfo]:

@@ -80,7 +80,7 @@ def _select(x: Tensor, parts: list[Any]) -> Tensor:
             picks[axis], axis = cast("Tensor", part), axis + 1
         else:
             x = ops.select(x, axis, part)
-    return _pick(x, picks) if picks else apply("cast", x, x.dtype)
+    return _pick(x, picks) if picks else apply("view", x)
 
 
 def _pick(x: Tensor, picks: dict[int, Tensor]) -> Tensor:
@@ -124,6 +124,6 @@ def put(x: Tensor, key: Any, value: Operand) -> None:
     # Any other key is applied to the elements' own positions, which tells where the values go.
     numbered = ops.arange(math.prod(shape), dtype=DType.int64, device=x.device)
     positions = _select(ops.reshape(numbered, shape), parts)
-    flat = ops.flatten(x)
+    flat = ops.flatten(x).clone()
     ops.index_put_(flat, [positions], ops.full(positions.shape, value, x.dtype, device=x.device))
     apply_in_place("replace", x, ops.reshape(flat, shape))

@@ -7,12 +7,12 @@ from typing import Any, Self
 import numpy as np
 
 from . import _arrays, _indexing, ops
+from ._arrays import DLPACK_CPU
 from ._dtypes import DType
 from ._errors import invalid
 from ._native import Dim, Stream, TensorBase, apply, to_capsule
 from ._typing import Array, DTypeLike, Extent, Operand, Shape
 
-_DLPACK_CPU = (1, 0)
 _OPERANDS = (TensorBase, int, float, Dim, np.ndarray, np.generic, list, tuple)
 
 
@@ -26,6 +26,8 @@ def _reflected(name: str) -> Callable[[Tensor, Operand], Tensor]:
 
 class Tensor(TensorBase):
     """An n-dimensional array. It behaves as a value: views are cheap, and a write never shows through them.
+
+    Writing to a view is an error while the tensor that it came from is there, since that would not change.
 
     Make one with `tegula.tensor`, `tegula.from_dlpack` or an op. Inside `trace`, a tensor may stand for values and
     sizes that only a run will have.
@@ -73,21 +75,24 @@ class Tensor(TensorBase):
         return self
 
     def numpy(self, *, copy: bool | None = None) -> Array:
-        """The values as an array. Waits for a stream. `copy` is as for `__dlpack__`."""
+        """A copy of the values or, with `copy=False`, a read-only view of them. Waits for a stream."""
         if self.dtype == DType.bfloat16:
             bits = ops.bitcast(self, DType.uint16).numpy(copy=copy)
             return _arrays.from_bits(bits, "bfloat16")
         return np.from_dlpack(self, device="cpu", copy=copy)
 
+    def _readable(self) -> Array:
+        return self.numpy(copy=self.device != "cpu")
+
     def tolist(self) -> Any:
         """The values as nested lists of Python's numbers."""
-        return self.numpy().tolist()
+        return self._readable().tolist()
 
     def item(self) -> Any:
         """The only value, as one of Python's numbers."""
         if self.numel() != 1:
             raise invalid(f"only a tensor of one element is a number, not one of shape {self.shape}", "SHAPE_MISMATCH")
-        return self.numpy().item()
+        return self._readable().item()
 
     def __dlpack__(
         self,
@@ -97,17 +102,18 @@ class Tensor(TensorBase):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        """Lends this tensor's own memory if nothing else holds it, and otherwise a copy.
+        """Gives a copy on the CPU. With `copy=False` it lends its own memory, marked as read-only.
 
-        What the borrower writes to lent memory shows in this tensor. `copy=True` always copies. `copy=False` never
-        does, and marks memory that others hold as read-only. A GPU's tensor is given as a copy on the CPU.
+        Clones and compiled models share that memory, so a borrower that ignores the mark must not write to it.
         """
-        if dl_device not in (None, _DLPACK_CPU) or (copy is False and self.device != "cpu"):
+        if stream is not None:
+            raise invalid("tensors are exchanged in the CPU's memory, which has no stream")
+        if dl_device not in (None, DLPACK_CPU) or (copy is False and self.device != "cpu"):
             raise BufferError("tensors are exchanged in the CPU's memory only")
-        return to_capsule(self, max_version is not None and max_version[0] >= 1, copy)
+        return to_capsule(self, max_version is not None and max_version[0] >= 1, copy is not False)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _DLPACK_CPU
+        return DLPACK_CPU
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.asarray(self.numpy(copy=copy), dtype, copy=False if copy is False else None)

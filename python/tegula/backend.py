@@ -1,17 +1,19 @@
 """Tegula as an `onnx.backend`, which lets ONNX's own test runner drive it. Needs the `onnx` package."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import onnx
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
-from ._devices import devices
-from ._errors import Error, Status, invalid
-from ._providers import provider_of
-from ._session import InferenceSession
+# By their full names, since this module may be imported as `onnxruntime.backend`.
+from tegula._devices import devices
+from tegula._errors import Error, Status, invalid
+from tegula._providers import provider_of
+from tegula._session import InferenceSession
 
-__all__ = ["prepare", "run_model", "run_node", "supports_device"]
+__all__ = ["is_compatible", "prepare", "run", "run_model", "run_node", "supports_device"]
 
 
 class _Prepared(BackendRep):
@@ -30,9 +32,9 @@ class _Prepared(BackendRep):
         return self._outputs(*self._session.run(None, inputs))
 
 
-def _device_name(device: str) -> str:
-    """ONNX writes `CPU`, `CUDA` and `CUDA:1`."""
-    return "cuda:0" if device == "CUDA" else device.lower()
+def _device_name(device: str | None) -> str:
+    """ONNX writes `CPU`, `CUDA` and `CUDA:1`, and ONNX Runtime `GPU` too."""
+    return "cuda:0" if device in ("CUDA", "GPU") else (device or "cpu").lower()
 
 
 class _Backend(Backend):
@@ -41,12 +43,20 @@ class _Backend(Backend):
         return any(available.name == _device_name(device) for available in devices())
 
     @classmethod
-    def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
+    def prepare(
+        cls,
+        model: onnx.ModelProto | str | os.PathLike[str] | bytes | InferenceSession,
+        device: str = "CPU",
+        **kwargs: Any,
+    ) -> BackendRep:
+        if isinstance(model, InferenceSession):
+            return _Prepared(model)
         if not cls.supports_device(device):
             raise Error(f"the device {device} is unavailable", Status.UNAVAILABLE, "UNAVAILABLE")
         name = _device_name(device)
         provider = (provider_of(name), {"device_id": name.partition(":")[2] or 0})
-        return _Prepared(InferenceSession(model.SerializeToString(), providers=[provider]))
+        source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
+        return _Prepared(InferenceSession(source, providers=[provider]))
 
     @classmethod
     def run_node(
@@ -70,7 +80,8 @@ class _Backend(Backend):
         return cls.prepare(model, device).run(feed)
 
 
+is_compatible = _Backend.is_compatible
 prepare = _Backend.prepare
-run_model = _Backend.run_model
+run = run_model = _Backend.run_model
 run_node = _Backend.run_node
 supports_device = _Backend.supports_device

@@ -1,3 +1,4 @@
+import ctypes
 import gc
 import weakref
 
@@ -10,6 +11,42 @@ import tegula as tg
 
 def address(array):
     return array.__array_interface__["data"][0]
+
+
+class Old:
+    """A peer from before versions."""
+
+    def __init__(self, source):
+        self.source = source
+
+    def __dlpack__(self, stream=None):
+        return self.source.__dlpack__()
+
+    def numpy(self):
+        return np.from_dlpack(self)
+
+
+class Header(ctypes.Structure):
+    """A `DLManagedTensorVersioned` of four floats, which a test may spoil."""
+
+    Deleter = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+    _fields_ = [
+        ("major", ctypes.c_uint32), ("minor", ctypes.c_uint32), ("context", ctypes.c_void_p), ("deleter", Deleter),
+        ("flags", ctypes.c_uint64), ("data", ctypes.c_void_p), ("device", ctypes.c_int32 * 2), ("rank", ctypes.c_int32),
+        ("code", ctypes.c_uint8), ("bits", ctypes.c_uint8), ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)), ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    ]  # fmt: skip
+    VALUES = np.arange(4, dtype=np.float32)
+
+    def __init__(self, **changes):
+        fields = {"major": 1, "data": address(self.VALUES), "device": (1, 0), "rank": 1, "shape": [4]} | changes
+        axes = {name: (ctypes.c_int64 * len(it))(*it) for name, it in fields.items() if isinstance(it, list)}
+        super().__init__(code=2, bits=32, lanes=1, **fields | axes)
+
+    def capsule(self):
+        signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
+        return signature(("PyCapsule_New", ctypes.pythonapi))(ctypes.addressof(self), b"dltensor_versioned", None)
 
 
 @pytest.mark.parametrize("dtype", list(tg.DType))
@@ -47,15 +84,26 @@ def test_shared_memory_lives_as_long_as_a_view_of_it():
     assert alive() is None
 
 
-def test_an_export_copies_only_what_others_hold():
+@pytest.mark.parametrize("export", [np.from_dlpack, np.asarray, np.array, tg.Tensor.numpy, lambda x: Old(x).numpy()])
+def test_a_write_to_an_export_reaches_no_tensor(export):
+    x = tg.zeros(1000)
+    array = export(x)
+    later = [x, x.clone(), x[1:]]
+    model = tg.trace([tg.TensorSpec("v", tg.float32, [1000])], lambda v: v + x).compile("cpu")
+    if array.flags.writeable:
+        array[...] = 7
+    assert [it.sum().item() for it in [*later, model(tg.zeros(1000))]] == [0] * 4
+
+
+def test_memory_is_lent_only_on_request_and_read_only():
     x = tg.zeros((100, 4))
-    home = address(np.from_dlpack(x, copy=False))
-    exports = [np.from_dlpack, np.asarray, tg.Tensor.numpy, np.array, lambda x: np.from_dlpack(x, copy=True)]
-    assert [address(export(x)) == home for export in exports] == [True, True, True, False, False]
-    view = x[1:]
-    np.from_dlpack(x)[...] = 1
-    assert view.sum().item() == 0
-    assert address(np.from_dlpack(view, copy=False)) == home + 16
+    lent = np.from_dlpack(x, copy=False)
+    assert (address(x[1:].numpy(copy=False)), lent.flags.writeable) == (address(lent) + 16, False)
+    assert x.numpy().flags.writeable
+    with pytest.raises(BufferError, match="read-only"):
+        x.__dlpack__(copy=False)
+    with pytest.raises(ValueError, match="stream"):
+        x.__dlpack__(stream=1)
 
 
 def test_a_write_never_reaches_an_exported_array():
@@ -75,22 +123,56 @@ def test_capsules_give_their_memory_back_used_or_not():
 
 
 def test_peers_from_before_versions_work_both_ways():
-    class Old:
-        def __init__(self, source):
-            self.source = source
-
-        def __dlpack__(self, stream=None):
-            return self.source.__dlpack__()
-
     assert tg.from_dlpack(Old(np.arange(3))).tolist() == np.from_dlpack(Old(tg.arange(3))).tolist() == [0, 1, 2]
 
 
+@pytest.mark.parametrize("options", [{}, {"max_version": (1, 0)}])
+def test_a_capsule_is_renamed_and_serves_once(options):
+    capsule = np.arange(3).__dlpack__(**options)
+    assert tg.from_dlpack(capsule).tolist() == [0, 1, 2]
+    assert '"used_dltensor' in repr(capsule)
+    with pytest.raises(BufferError, match="used already"):
+        tg.from_dlpack(capsule)
+
+
+def test_the_deleter_is_called_once_with_the_last_view_and_may_be_null():
+    calls = []
+    header = Header(deleter=Header.Deleter(calls.append), shape=[3], byte_offset=4)
+    view = tg.from_dlpack(header.capsule(), copy=False)[1:]
+    assert (view.tolist(), calls) == ([2, 3], [])
+    del view
+    assert calls == [ctypes.addressof(header)]
+    header = Header(rank=2, shape=[1, 4], strides=[-(2**63), 1])
+    assert tg.from_dlpack(header.capsule()).tolist() == [[0, 1, 2, 3]]
+
+
+def test_negative_strides_of_any_producer_are_copied():
+    array = np.arange(24).reshape(2, 3, 4)[::-1, :, ::-2]
+    assert tg.from_dlpack(Old(array)).tolist() == array.tolist()
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        {"major": 2}, {"rank": -1}, {"rank": 2**31 - 1}, {"shape": None}, {"shape": [-4]}, {"data": None},
+        {"data": None, "byte_offset": 8}, {"device": (2, 0)}, {"strides": [2**62]}, {"strides": [-(2**63)]},
+        {"rank": 2, "shape": [2**40, 2**40], "strides": [0, 0]}, {"rank": 3, "shape": [0, 2**62, 2**62]},
+    ],
+    ids=str,
+)  # fmt: skip
+def test_a_faulty_producer_is_refused(fault):
+    header = Header(**fault)
+    with pytest.raises(BufferError):
+        tg.from_dlpack(header.capsule())
+
+
 @pytest.mark.parametrize("name", ["float32", "bfloat16", "int64", "bool"])
-def test_pytorch_exchanges_without_copies(name):
+def test_pytorch_shares_only_on_request(name):
     torch = pytest.importorskip("torch")
     theirs = torch.arange(600).remainder(7).to(getattr(torch, name)).reshape(20, 30).T[1:]
     shared = tg.from_dlpack(theirs, copy=False)
     assert torch.from_dlpack(shared, copy=False).data_ptr() == theirs.data_ptr()
     ours = tg.tensor(theirs)
     assert torch.equal(torch.from_dlpack(ours), theirs)
-    assert torch.from_dlpack(ours).data_ptr() == torch.from_dlpack(ours, copy=False).data_ptr() != theirs.data_ptr()
+    torch.from_dlpack(ours).zero_()
+    assert torch.equal(torch.from_dlpack(ours, copy=False), theirs)

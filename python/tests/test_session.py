@@ -1,12 +1,19 @@
+import json
 import pickle
+import queue
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from onnx_models import LAYER, identity, parse
 
 import tegula
+
+#: What is expected is checked against ONNX Runtime too.
+both = pytest.mark.parametrize("ort", [tegula, onnxruntime], ids=["tegula", "onnxruntime"])
 
 FEED = {"x": np.array([[1, 2], [3, -4], [5, 6]], np.float32), "rows": np.array([2, 0])}
 
@@ -24,11 +31,12 @@ def script(ort, model):
         session.run(None, FEED),
         session.run([], FEED, ort.RunOptions()),
         session.run(["picked", "y"], FEED),
+        session.run({"y": 0}.keys(), FEED),
         session.run(output_names=["y"], input_feed={"x": [[1, 2]], "rows": [0]}),
     ]
     return {
         "inputs": [(it.name, it.type, it.shape) for it in session.get_inputs()],
-        "outputs": [(it.name, it.type, len(it.shape)) for it in session.get_outputs()],
+        "outputs": [(it.name, it.type, it.shape[:1]) for it in session.get_outputs()],
         "meta": (meta.producer_name, meta.graph_name, meta.domain, meta.description, meta.custom_metadata_map),
         "providers": (session.get_providers(), session.get_provider_options(), ort.get_available_providers()[-1]),
         "runs": [[(type(y), y.dtype, y.tolist(), y.flags.c_contiguous, y.flags.writeable) for y in it] for it in runs],
@@ -130,3 +138,164 @@ def test_a_pickle_loads_anew_from_any_folder(tmp_path, monkeypatch):
     for session in map(pickle.loads, pickles):
         assert session.get_session_options() == options
         assert session.run(["y"], FEED)[0].tolist() == [[5, 0], [0, 0], [17, 0]]
+
+
+def test_a_pickle_of_the_first_release_opens():
+    session = pickle.loads(Path(__file__).with_name("session-0.1.0.pickle").read_bytes())
+    expected = tegula.SessionOptions(intra_op_num_threads=1, graph_optimization_level=1)
+    expected.add_session_config_entry("key", "value")
+    assert (session.get_session_options(), session.run(None, {"x": [2]})[0].tolist()) == (expected, [-2])
+
+
+class Labelled(tegula.InferenceSession):
+    def __init__(self, label):
+        super().__init__(LAYER)
+        self.label = label
+
+
+class ByLabel(Labelled):
+    def __getstate__(self):
+        return self.label.upper()
+
+    def __setstate__(self, label):
+        self.__init__(label)
+
+
+def test_a_subclass_pickles_its_own_way():
+    sessions = pickle.loads(pickle.dumps([Labelled("a"), ByLabel("b")]))
+    assert [(it.label, len(it.run(None, FEED))) for it in sessions] == [("a", 2), ("B", 2)]
+
+
+@both
+def test_outputs_have_the_shapes_that_follow_from_the_inputs(ort):
+    graph = """g (float[a, 3] x, float[3] w) => (float[c, d] named, float[] bare, float[?, ?] blank, int64[] found)
+        <float[3] w = {1, 2, 3}> { named = Neg(x)  bare = Add(x, w)  blank = Transpose(x)  found = NonZero(x) }"""
+    session = ort.InferenceSession(parse(graph))
+    assert [it.shape for it in session.get_outputs()] == [["c", 3], ["a", 3], [3, "a"], [2, None]]
+    assert [(it.name, it.shape) for it in session.get_overridable_initializers()] == [("w", [3])]
+    session.get_inputs()[0].shape[0] = 1
+    assert session.get_inputs()[0].shape == ["a", 3]
+
+
+@both
+def test_free_dimensions_can_be_fixed(ort):
+    model = onnx.load_from_string(identity("float[a, b, c]"))
+    model.graph.input[0].type.tensor_type.shape.dim[0].denotation = "DATA_BATCH"
+    options = ort.SessionOptions()
+    options.add_free_dimension_override_by_denotation("data_batch", 1)
+    options.add_free_dimension_override_by_name("c", 5)
+    session = ort.InferenceSession(model.SerializeToString(), options)
+    assert session.get_inputs()[0].shape == session.get_outputs()[0].shape == [1, "b", 5]
+    with pytest.raises(ort.capi.onnxruntime_pybind11_state.InvalidArgument):
+        session.run(None, {"x": np.ones((1, 2, 3), np.float32)})
+
+
+@both
+@pytest.mark.parametrize("way", ["initializer", "external", "in memory", "folder"])
+def test_weights_come_from_the_options(ort, way, tmp_path):
+    model, weight = onnx.load_from_string(LAYER), np.eye(2, dtype=np.float32)
+    if way != "initializer":
+        model.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(weight, "w"))
+        onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, location="data", size_threshold=0)
+    options, value = ort.SessionOptions(), ort.OrtValue.ortvalue_from_numpy(weight)
+    match way:
+        case "initializer":
+            options.add_initializer("w", value)
+        case "external":
+            options.add_external_initializers(["w"], [value])
+        case "in memory":
+            options.add_external_initializers_from_files_in_memory(["data"], [weight], [weight.nbytes])
+        case "folder":
+            options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(tmp_path))
+    session = ort.InferenceSession(model.SerializeToString(), options)
+    assert session.run(["y"], FEED)[0].tolist() == np.maximum(FEED["x"], 0).tolist()
+
+
+def test_a_weight_of_another_shape_is_refused():
+    options = tegula.SessionOptions()
+    options.add_initializer("w", tegula.OrtValue.ortvalue_from_numpy(np.ones((2, 3), np.float32)))
+    with pytest.raises(ValueError, match=r'weight "w".*f32\[2, 2\].*f32\[2, 3\]'):
+        tegula.InferenceSession(LAYER, options)
+
+
+def options_with(ort, change):
+    change(options := ort.SessionOptions())
+    return options
+
+
+def terminated(ort):
+    options = ort.RunOptions()
+    options.terminate = True
+    return options
+
+
+RESHAPE = parse("g (float[a, b] x, int64[?] rows) => (float[?] y) { y = Reshape(x, rows) }")
+
+
+@both
+@pytest.mark.parametrize(
+    ("name", "action"),
+    [
+        ("NoSuchFile", lambda ort: ort.InferenceSession("absent.onnx")),
+        ("InvalidProtobuf", lambda ort: ort.InferenceSession(b"<html>")),
+        ("InvalidGraph", lambda ort: ort.InferenceSession(parse("g (float x) => (float y) { y = Nothing(x) }"))),
+        ("InvalidArgument", lambda ort: ort.InferenceSession(parse("g (float x) => (float y) { y = Neg(z) }"))),
+        ("Fail", lambda ort: ort.InferenceSession(parse("g (float[2] x, float[3] z) => (float[] y) {y = Add(x, z)}"))),
+        ("InvalidArgument", lambda ort: ort.InferenceSession(LAYER).run(None, FEED | {"x": np.ones((1, 2))})),
+        ("InvalidArgument", lambda ort: ort.InferenceSession(LAYER).run(None, FEED | {"rows": np.array([9])})),
+        ("Fail", lambda ort: ort.InferenceSession(RESHAPE).run(None, FEED | {"rows": np.array([7])})),
+        ("Fail", lambda ort: ort.InferenceSession(LAYER).run(None, FEED, terminated(ort))),
+        ("Fail", lambda ort: ort.SessionOptions().register_custom_ops_library("absent.so")),
+        (
+            "ModelLoadCanceled",
+            lambda ort: ort.InferenceSession(LAYER, options_with(ort, lambda it: it.set_load_cancellation_flag(True))),
+        ),
+    ],
+)
+def test_errors_have_the_classes_that_programs_catch(ort, name, action):
+    with pytest.raises(getattr(ort.capi.onnxruntime_pybind11_state, name)):
+        action(ort)
+
+
+@both
+def test_run_async_calls_back_with_outputs_or_a_message(ort):
+    session = ort.InferenceSession(LAYER, options_with(ort, lambda it: setattr(it, "intra_op_num_threads", 2)))
+    answers = queue.Queue()
+    session.run_async(["y"], FEED, lambda *answer: answers.put(answer), "first")
+    (y,), tag, message = answers.get(timeout=60)
+    assert (y.tolist(), tag, message) == ([[5, 0], [0, 0], [17, 0]], "first", "")
+    session.run_async(None, FEED | {"x": FEED["x"][0]}, lambda *answer: answers.put(answer), None)
+    outputs, _, message = answers.get(timeout=60)
+    assert outputs == [] and "input" in message
+
+
+@both
+def test_a_profile_has_each_run_and_its_nodes(ort, tmp_path):
+    options = ort.SessionOptions()
+    options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "times")
+    session = ort.InferenceSession(LAYER, options)
+    for _ in range(2):
+        session.run(None, FEED)
+    events = json.loads(Path(session.end_profiling()).read_text())
+    runs = [event for event in events if event["name"] == "model_run"]
+    nodes = [event for event in events if event["cat"] == "Node"]
+    assert len(runs) == 2 and any("matmul" in node["args"]["op_name"].lower() for node in nodes)
+    assert all(runs[0]["ts"] <= node["ts"] <= runs[1]["ts"] + runs[1]["dur"] for node in nodes)
+    assert (session.end_profiling(), ort.InferenceSession(LAYER).end_profiling()) == ("", "")
+
+
+def test_a_seed_makes_later_sessions_repeatable(monkeypatch):
+    monkeypatch.setattr(tegula._environment.defaults, "seed", None)
+    model = parse("g (float[n] x) => (float[n] y, float[n] z) { y = RandomNormalLike(x)  z = RandomNormalLike(x) }")
+
+    def draws(seed):
+        tegula.set_seed(seed)
+        return [tuple(it) for it in tegula.InferenceSession(model).run(None, {"x": [0] * 4})]
+
+    assert draws(1) == draws(1) and len({*draws(1), *draws(2)}) == 4
+
+
+def test_the_optimised_models_path_gets_a_model_that_loads(tmp_path):
+    with pytest.warns(UserWarning, match="no optimised model"):
+        tegula.InferenceSession(LAYER, tegula.SessionOptions(optimized_model_filepath=str(tmp_path / "saved.onnx")))
+    assert (tmp_path / "saved.onnx").read_bytes() == LAYER

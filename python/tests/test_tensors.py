@@ -86,6 +86,37 @@ def test_tensors_are_values():
     assert (x.sum().item(), [it.sum().item() for it in seen]) == (201, [0] * 6)
 
 
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: x[0], lambda x: x[:, 1:][0], lambda x: x[...], lambda x: next(iter(x)), lambda x: x.T,
+        lambda x: x.reshape(-1), lambda x: x.flatten()[None], lambda x: x.chunk(2)[1], lambda x: tg.narrow(x, 0, 0, 1),
+    ],
+)  # fmt: skip
+def test_a_write_that_would_vanish_in_a_view_is_an_error(view):
+    x = tg.zeros(6).reshape(2, 3)
+    writes = [
+        lambda it: it.__setitem__(0, 5),
+        lambda it: it.__setitem__([0], 5),
+        lambda it: it.fill_(5),
+        lambda it: tg.index_put_(it, [tg.tensor([0])], 5),
+    ]
+    for write in writes:
+        with pytest.raises(ValueError, match="is a view"):
+            write(view(x))
+        write(own := view(x).clone())
+        assert (own.amax().item(), x.amax().item()) == (5, 0)
+
+
+def test_a_view_is_its_own_once_its_source_is_gone():
+    x = tg.zeros((2, 3))
+    row, picked = x[0], x[[0]]
+    x[0, 0] = picked[0, 1] = 1
+    del x
+    row[2] = 1
+    assert (row.tolist(), picked.tolist()) == ([0, 0, 1], [[0, 1, 0]])
+
+
 def test_only_reading_waits_for_a_stream():
     stream, other = tg.Stream(), tg.Stream("cpu")
     waits = tg.counters().host_waits

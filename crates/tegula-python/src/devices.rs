@@ -123,12 +123,12 @@ pub fn set_cpu_fallback(allowed: bool) {
     tegula::set_cpu_fallback(allowed);
 }
 
-/// The name, memory and instruction set of each device that is available.
+/// The fields of `tegula.DeviceInfo` for each device that is available.
 #[pyfunction]
-pub fn devices(py: Python<'_>) -> PyResult<Vec<(String, u64, String)>> {
+pub fn devices(py: Python<'_>) -> PyResult<Vec<(String, u64, String, bool)>> {
     let devices = compute(py, || Ok(tegula::devices()))?.into_iter();
     let available = devices.filter_map(|(device, info)| Some((device.to_string(), info.ok()?)));
-    Ok(available.map(|(name, info)| (name, info.memory, info.instruction_set)).collect())
+    Ok(available.map(|(name, info)| (name, info.memory, info.instruction_set, info.is_software)).collect())
 }
 
 /// In the order of the fields of `tegula.Counters`.

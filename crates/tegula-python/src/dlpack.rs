@@ -8,8 +8,8 @@ use pyo3::exceptions::PyBufferError;
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
-use tegula::{DType, Device, Result, Tensor, ops};
-use tegula_core::{Layout, Sizes};
+use tegula::{DType, Result, Tensor, ops};
+use tegula_core::{Layout, MAX_RANK, Sizes};
 use tegula_device::{Array, SharedBytes};
 
 use crate::call::{Call, compute, exception};
@@ -19,6 +19,9 @@ pub const CPU: i32 = 1;
 const PINNED_CPU: i32 = 3;
 const READ_ONLY: u64 = 1;
 const IS_COPIED: u64 = 2;
+
+/// A producer with nothing to free may leave it null.
+type Deleter = Option<unsafe extern "C" fn(*mut c_void)>;
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -40,7 +43,7 @@ struct Versioned {
     major: u32,
     minor: u32,
     context: *mut c_void,
-    deleter: unsafe extern "C" fn(*mut c_void),
+    deleter: Deleter,
     flags: u64,
     description: Description,
 }
@@ -50,20 +53,34 @@ struct Versioned {
 struct Legacy {
     description: Description,
     context: *mut c_void,
-    deleter: unsafe extern "C" fn(*mut c_void),
+    deleter: Deleter,
 }
 
 trait Header {
-    /// The name of a capsule that holds one. A consumer that takes over the deleting changes it.
+    /// The name of a capsule that holds one.
     const NAME: &CStr;
+    /// The name that a consumer gives the capsule as it takes over the deleting.
+    const USED_NAME: &CStr;
+
+    fn parts(&self) -> (Description, Deleter);
 }
 
 impl Header for Versioned {
     const NAME: &CStr = c"dltensor_versioned";
+    const USED_NAME: &CStr = c"used_dltensor_versioned";
+
+    fn parts(&self) -> (Description, Deleter) {
+        (self.description, self.deleter)
+    }
 }
 
 impl Header for Legacy {
     const NAME: &CStr = c"dltensor";
+    const USED_NAME: &CStr = c"used_dltensor";
+
+    fn parts(&self) -> (Description, Deleter) {
+        (self.description, self.deleter)
+    }
 }
 
 fn type_code(dtype: DType) -> u8 {
@@ -88,11 +105,19 @@ unsafe extern "C" fn end_loan<H>(header: *mut c_void) {
     drop(unsafe { Box::from_raw(header.cast::<Loan<H>>()) });
 }
 
-unsafe extern "C" fn end_unclaimed_loan<H: Header>(capsule: *mut ffi::PyObject) {
-    // SAFETY: Python passes the capsule that `lend` made, which still owns the loan if it still has its name.
+/// The destructor of a capsule, which owns its header unless a consumer has renamed it.
+unsafe extern "C" fn delete<H: Header>(capsule: *mut ffi::PyObject) {
+    // SAFETY: Python passes a capsule of `lend` or `consume`, once, and the name promises the header.
     unsafe {
         if ffi::PyCapsule_IsValid(capsule, H::NAME.as_ptr()) != 0 {
-            end_loan::<H>(ffi::PyCapsule_GetPointer(capsule, H::NAME.as_ptr()));
+            let header = ffi::PyCapsule_GetPointer(capsule, H::NAME.as_ptr());
+            if let (_, Some(deleter)) = (*header.cast::<H>()).parts() {
+                // A deleter may run Python code, which must not meet an exception that is on its way.
+                let [mut kind, mut value, mut traceback] = [ptr::null_mut(); 3];
+                ffi::PyErr_Fetch(&mut kind, &mut value, &mut traceback);
+                deleter(header);
+                ffi::PyErr_Restore(kind, value, traceback);
+            }
         }
     }
 }
@@ -104,9 +129,9 @@ fn lend<H: Header>(
 ) -> PyResult<Bound<'_, PyCapsule>> {
     let (layout, dtype) = (array.layout(), array.dtype());
     let shape_and_strides: Vec<i64> = layout.sizes.iter().chain(&layout.strides).map(|&count| count as i64).collect();
-    let start = if array.numel() == 0 { 0 } else { layout.offset * dtype.size() };
+    let data = if array.numel() == 0 { ptr::null() } else { array.bytes()[layout.offset * dtype.size()..].as_ptr() };
     let header = header(Description {
-        data: array.bytes()[start..].as_ptr().cast_mut().cast(),
+        data: data.cast_mut().cast(),
         device_type: CPU,
         device_id: 0,
         rank: layout.rank() as i32,
@@ -119,38 +144,48 @@ fn lend<H: Header>(
     });
     let loan = NonNull::from(Box::leak(Box::new(Loan { header, shape_and_strides, array }))).cast();
     // SAFETY: the loan lives until the destructor or the consumer ends it, which any thread may do.
-    unsafe { PyCapsule::new_with_pointer_and_destructor(py, loan, H::NAME, Some(end_unclaimed_loan::<H>)) }
+    unsafe { PyCapsule::new_with_pointer_and_destructor(py, loan, H::NAME, Some(delete::<H>)) }
 }
 
-/// A tensor's memory in a capsule. Unless `copy` says otherwise, it is copied if any other tensor can see it.
+/// A copy of a tensor in a capsule or, without `copy`, its own memory marked as read-only.
+///
+/// Only a copy is safe as a default: clones and compiled models share the memory, and PyTorch ignores the mark.
 #[pyfunction]
 pub fn to_capsule<'py>(
     py: Python<'py>,
     tensor: &TensorBase,
     versioned: bool,
-    copy: Option<bool>,
+    copy: bool,
 ) -> PyResult<Bound<'py, PyCapsule>> {
-    let (is_unique, tensor) = {
-        let mut tensor = tensor.lock(py);
-        let is_on_cpu = tensor.device() == Device::Cpu;
-        (is_on_cpu && tensor.array_mut().and_then(Array::writable).is_some(), tensor.clone())
-    };
-    let must_copy = copy.unwrap_or(!is_unique);
-    let array = match is_unique && !must_copy {
-        true => tensor.into_array().map_err(exception)?,
-        false => compute(py, || {
-            let array = tensor.to(Device::Cpu)?.into_array()?;
-            if must_copy { duplicate(array)?.into_array() } else { Ok(array) }
-        })?,
-    };
-    let flags = if must_copy { IS_COPIED } else { u64::from(!is_unique) * READ_ONLY };
-    let context = ptr::null_mut();
-    if versioned {
-        let deleter = end_loan::<Versioned>;
-        lend(py, array, |description| Versioned { major: 1, minor: 0, context, deleter, flags, description })
-    } else {
-        lend(py, array, |description| Legacy { description, context, deleter: end_loan::<Legacy> })
+    if !copy && !versioned {
+        return refuse("before version 1, DLPack cannot mark memory as read-only: pass max_version, or take a copy");
     }
+    let tensor = tensor.tensor(py);
+    let array = compute(py, || if copy { exclusive(tensor) } else { tensor.into_array() })?;
+    match versioned {
+        true => lend_versioned(py, array, if copy { IS_COPIED } else { READ_ONLY }),
+        false => lend(py, array, |description| Legacy {
+            description,
+            context: ptr::null_mut(),
+            deleter: Some(end_loan::<Legacy>),
+        }),
+    }
+}
+
+/// Hands over an array that is [`exclusive`].
+pub fn give(py: Python<'_>, array: Array) -> PyResult<Bound<'_, PyCapsule>> {
+    lend_versioned(py, array, 0)
+}
+
+fn lend_versioned(py: Python<'_>, array: Array, flags: u64) -> PyResult<Bound<'_, PyCapsule>> {
+    let (context, deleter): (_, Deleter) = (ptr::null_mut(), Some(end_loan::<Versioned>));
+    lend(py, array, |description| Versioned { major: 1, minor: 0, context, deleter, flags, description })
+}
+
+/// The tensor's values on the CPU, in memory that nothing else holds. They are copied only if need be.
+pub fn exclusive(tensor: Tensor) -> Result<Array> {
+    let mut array = tensor.into_array()?;
+    if array.writable().is_some() { Ok(array) } else { duplicate(array)?.into_array() }
 }
 
 /// The same values, row-major in new memory.
@@ -163,11 +198,11 @@ fn duplicate(array: Array) -> Result<Tensor> {
     Tensor::from_bytes(&array.bytes()[start..][..array.numel() * width], array.sizes(), array.dtype())
 }
 
-/// Another library's memory. The capsule keeps its name, so that Python calls the deleter when we drop it: a thread
-/// of the runtime must never wait for the GIL, as a deleter may.
+/// Another library's memory. A capsule of our own calls its deleter, so that Python does when we drop it: a thread of
+/// the runtime must never wait for the GIL, as a deleter may.
 struct Borrowed {
     bytes: NonNull<[u8]>,
-    _capsule: Py<PyCapsule>,
+    _owner: Py<PyCapsule>,
 }
 
 // SAFETY: the bytes are only read, and the capsule keeps them alive wherever it is.
@@ -187,55 +222,101 @@ fn refuse<T>(reason: &'static str) -> PyResult<T> {
     Err(PyBufferError::new_err(reason))
 }
 
-/// A view of the memory in a capsule that nothing else will read. Fails with `BufferError` for what we cannot view.
-pub fn borrow(capsule: Bound<'_, PyCapsule>) -> PyResult<Array> {
-    let description = if capsule.is_valid_checked(Some(Versioned::NAME)) {
-        let header = capsule.pointer_checked(Some(Versioned::NAME))?.cast::<Versioned>().as_ptr();
-        // SAFETY: the name promises this struct, of which every version begins with its number.
-        if unsafe { (*header).major } != 1 {
+/// Takes over the deleting of a capsule's header, which then lives as long as the capsule that is returned.
+fn consume<H: Header>(capsule: &Bound<'_, PyCapsule>) -> PyResult<(Description, Py<PyCapsule>)> {
+    let header = capsule.pointer_checked(Some(H::NAME))?;
+    // SAFETY: the name promises this struct, and the new name is static. Renamed, the capsule no longer deletes the
+    // header, which leaves that to the new one alone.
+    unsafe {
+        if ffi::PyCapsule_SetName(capsule.as_ptr(), H::USED_NAME.as_ptr()) != 0 {
+            return Err(PyErr::fetch(capsule.py()));
+        }
+        let owner = PyCapsule::new_with_pointer_and_destructor(capsule.py(), header, H::NAME, Some(delete::<H>))?;
+        Ok((header.cast::<H>().as_ref().parts().0, owner.unbind()))
+    }
+}
+
+/// A view of the memory in a capsule, and the axes that it has in reverse, since no layout has a negative stride.
+fn borrow(capsule: &Bound<'_, PyCapsule>) -> PyResult<(Array, Vec<i64>)> {
+    let (description, owner) = if capsule.is_valid_checked(Some(Versioned::NAME)) {
+        // SAFETY: the name promises a header, of which every version begins with its number.
+        if unsafe { capsule.pointer_checked(Some(Versioned::NAME))?.cast::<u32>().read() } != 1 {
             return refuse("only version 1 of DLPack is supported");
         }
-        // SAFETY: as above, and the version is the one that we declare.
-        unsafe { (*header).description }
+        consume::<Versioned>(capsule)?
+    } else if capsule.is_valid_checked(Some(Legacy::NAME)) {
+        consume::<Legacy>(capsule)?
     } else {
-        // SAFETY: the name promises this struct.
-        unsafe { (*capsule.pointer_checked(Some(Legacy::NAME))?.cast::<Legacy>().as_ptr()).description }
+        return refuse("this is not a DLPack capsule, or it has been used already");
     };
-    let Description { data, device_type, rank, bits, lanes, shape, strides, byte_offset, .. } = description;
+    let Description { data, device_type, bits, lanes, byte_offset, .. } = description;
     if ![CPU, PINNED_CPU].contains(&device_type) {
         return refuse("only arrays on the CPU can be exchanged: move this one there first");
     }
     let fits =
         |dtype: &&DType| (type_code(**dtype), 8 * dtype.size(), 1) == (description.type_code, bits.into(), lanes);
     let Some(&dtype) = DType::ALL.iter().find(fits) else { return refuse("Tegula has no such element type") };
-    let per_axis = |values: *const i64| -> Option<Sizes> {
-        // SAFETY: the producer vouches for one value for each axis.
-        (0..rank as usize).map(|axis| usize::try_from(unsafe { *values.add(axis) }).ok()).collect()
+    let (layout, reversed) = read_layout(&description)?;
+    if layout.sizes.contains(&0) {
+        return Ok((Array::empty(dtype, &layout.sizes).map_err(exception)?, vec![]));
+    }
+    let reach = |axis: usize| (layout.sizes[axis] - 1).checked_mul(layout.strides[axis]);
+    let span = (0..layout.rank()).try_fold(1_usize, |span, axis| span.checked_add(reach(axis)?));
+    let Some(span) = span.filter(|&span| is_addressable(span)) else { return refuse("the array's strides overflow") };
+    let below: usize = reversed.iter().filter_map(|&axis| reach(axis as usize)).sum();
+    let start = data.cast::<u8>().wrapping_add(byte_offset as usize).wrapping_sub(below * dtype.size());
+    let bytes = NonNull::new(ptr::slice_from_raw_parts_mut(start, span * dtype.size())).filter(|_| !data.is_null());
+    let Some(bytes) = bytes else { return refuse("the array has no memory") };
+    let shared = SharedBytes::owned_by(Borrowed { bytes, _owner: owner });
+    Ok((Array::borrowed(&shared, 0..bytes.len(), dtype, &[span]).map_err(exception)?.view(layout), reversed))
+}
+
+/// Whether a slice can hold this many elements of the widest type.
+fn is_addressable(count: usize) -> bool {
+    count <= isize::MAX as usize / size_of::<u64>()
+}
+
+/// The layout with its strides made positive, and the axes where they were not.
+fn read_layout(&Description { rank, shape, strides, .. }: &Description) -> PyResult<(Layout, Vec<i64>)> {
+    let Some(rank) = usize::try_from(rank).ok().filter(|&rank| rank <= MAX_RANK) else {
+        return refuse("the array has too many axes, or a negative number of them");
     };
-    let Some(sizes) = per_axis(shape) else { return refuse("the array has a negative extent") };
-    if sizes.len() > tegula_core::MAX_RANK {
-        return refuse("the array has too many axes");
+    if rank > 0 && shape.is_null() {
+        return refuse("the array has no shape");
     }
-    if sizes.contains(&0) {
-        return Array::empty(dtype, &sizes).map_err(exception);
+    // SAFETY: the producer vouches for one value for each axis, behind a pointer that is not null.
+    let per_axis = |values: *const i64| (0..rank).map(move |axis| unsafe { values.add(axis).read_unaligned() });
+    let Some(sizes) = per_axis(shape).map(|size| usize::try_from(size).ok()).collect::<Option<Sizes>>() else {
+        return refuse("the array has a negative extent");
+    };
+    if !sizes.iter().try_fold(1_usize, |count, &size| count.checked_mul(size.max(1))).is_some_and(is_addressable) {
+        return refuse("the array's extents overflow");
     }
-    let mut layout = Layout::contiguous(&sizes);
+    let (mut layout, mut reversed) = (Layout::contiguous(&sizes), vec![]);
     if !strides.is_null() {
-        let Some(strides) = per_axis(strides) else { return refuse("an array with a negative stride must be copied") };
-        layout.strides = strides;
+        // The stride of an axis with one position means nothing, and producers leave anything there.
+        for (axis, stride) in per_axis(strides).enumerate().filter(|&(axis, _)| sizes[axis] > 1) {
+            layout.strides[axis] = stride.unsigned_abs() as usize;
+            reversed.extend((stride < 0).then_some(axis as i64));
+        }
     }
-    let span = 1 + layout.axes().map(|(size, stride)| (size - 1) * stride).sum::<usize>();
-    let bytes =
-        ptr::slice_from_raw_parts_mut(data.cast::<u8>().wrapping_add(byte_offset as usize), span * dtype.size());
-    let Some(bytes) = NonNull::new(bytes) else { return refuse("the array has no memory") };
-    let shared = SharedBytes::owned_by(Borrowed { bytes, _capsule: capsule.unbind() });
-    Ok(Array::borrowed(&shared, 0..bytes.len(), dtype, &[span]).map_err(exception)?.view(layout))
+    Ok((layout, reversed))
+}
+
+/// A tensor over the very memory in a capsule. Fails with `BufferError` for what we cannot view.
+pub fn share(capsule: &Bound<'_, PyCapsule>) -> PyResult<Tensor> {
+    let (array, reversed) = borrow(capsule)?;
+    if reversed.is_empty() { Ok(array.into()) } else { refuse("an array with a negative stride must be copied") }
 }
 
 /// A tensor with the contents of a capsule, or with its very memory.
 #[pyfunction]
 pub fn from_capsule(capsule: Bound<'_, PyCapsule>, copy: bool) -> PyResult<Bound<'_, PyAny>> {
     let (py, _call) = (capsule.py(), Call::begin()?);
-    let array = borrow(capsule)?;
-    wrap(py, if copy { compute(py, || duplicate(array))? } else { array.into() })
+    if !copy {
+        return wrap(py, share(&capsule)?);
+    }
+    let (array, reversed) = borrow(&capsule)?;
+    let copied = || if reversed.is_empty() { duplicate(array) } else { ops::flip(&duplicate(array)?, reversed) };
+    wrap(py, compute(py, copied)?)
 }

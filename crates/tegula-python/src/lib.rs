@@ -9,9 +9,11 @@ mod dlpack;
 mod generate;
 mod models;
 mod ops;
+mod profile;
 mod session;
 mod tensor;
 mod trace;
+mod values;
 
 use pyo3::prelude::*;
 
@@ -38,6 +40,8 @@ mod _native {
     use crate::models::{Classifier, Embedder};
     #[pymodule_export]
     use crate::ops::{apply, apply_in_place, apply_many};
+    #[pymodule_export]
+    use crate::profile::Profile;
     #[pymodule_export]
     use crate::session::{Cancellation, Session};
     #[pymodule_export]

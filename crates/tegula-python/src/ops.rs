@@ -5,9 +5,9 @@ use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use tegula::ops::{self, AttentionOptions, Interpolation, PadMode, Reduction, Window};
 use tegula::{DType, Dim, Extents, Placement, Result, Target, Tensor};
-use tegula_core::bail;
+use tegula_core::{bail, error};
 
-use crate::call::compute;
+use crate::call::{compute, exception};
 use crate::convert::{Operand, item};
 use crate::tensor::{TensorBase, wrap, wrap_all};
 
@@ -65,11 +65,24 @@ fn or_all(axes: Axes, x: &Tensor) -> Vec<i64> {
     axes.unwrap_or_else(|| (0..x.rank() as i64).collect())
 }
 
+/// Notes where an op's result is a view of its first argument, as it would be in PyTorch.
+fn note_view(name: &str, arguments: &Bound<'_, PyTuple>, result: &Bound<'_, PyAny>) {
+    let takes_part = matches!(name, "chunk" | "narrow" | "select" | "slice" | "split" | "view");
+    let rearranges =
+        matches!(name, "broadcast_to" | "flatten" | "permute" | "reshape" | "squeeze" | "transpose" | "unsqueeze");
+    if (takes_part || rearranges)
+        && let Ok(first) = arguments.get_borrowed_item(0)
+        && let (Ok(source), Ok(view)) = (first.cast::<TensorBase>(), result.cast::<TensorBase>())
+    {
+        view.get().note_view_of(source.get());
+    }
+}
+
 /// Applies an op that gives one tensor.
 #[pyfunction(signature = (name, *arguments))]
 pub fn apply<'py>(name: &str, arguments: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyAny>> {
     let py = arguments.py();
-    let run = |work: Work<Tensor>| wrap(py, compute(py, work)?);
+    let run = |work: Work<Tensor>| wrap(py, compute(py, work)?).inspect(|result| note_view(name, arguments, result));
     if let Some(op) = binary(name) {
         let (a, b) = (item(arguments, 0)?, item(arguments, 1)?);
         return run(Box::new(move || op(a, b)));
@@ -111,6 +124,7 @@ pub fn apply<'py>(name: &str, arguments: &Bound<'py, PyTuple>) -> PyResult<Bound
         cumsum(x: Tensor, axis: i64) => ops::cumsum(&x, axis);
         cumprod(x: Tensor, axis: i64) => ops::cumprod(&x, axis);
 
+        view(x: Tensor) => Ok(x);
         reshape(x: Tensor, shape: Extents) => ops::reshape(&x, shape);
         broadcast_to(x: Tensor, shape: Extents) => ops::broadcast_to(&x, shape);
         permute(x: Tensor, order: Vec<i64>) => ops::permute(&x, order);
@@ -171,7 +185,11 @@ pub fn apply<'py>(name: &str, arguments: &Bound<'py, PyTuple>) -> PyResult<Bound
 #[pyfunction(signature = (name, *arguments))]
 pub fn apply_many<'py>(name: &str, arguments: &Bound<'py, PyTuple>) -> PyResult<Vec<Bound<'py, PyAny>>> {
     let py = arguments.py();
-    let run = |work: Work<Vec<Tensor>>| wrap_all(py, compute(py, work)?);
+    let run = |work: Work<Vec<Tensor>>| {
+        let results = wrap_all(py, compute(py, work)?)?;
+        results.iter().for_each(|result| note_view(name, arguments, result));
+        Ok(results)
+    };
     let pair = |(values, positions)| vec![values, positions];
     dispatch! { name, arguments, run;
         split(x: Tensor, axis: i64, lengths: Extents) => ops::split(&x, axis, lengths);
@@ -187,6 +205,13 @@ pub fn apply_many<'py>(name: &str, arguments: &Bound<'py, PyTuple>) -> PyResult<
 #[pyfunction(signature = (name, target, *arguments))]
 pub fn apply_in_place(name: &str, target: &TensorBase, arguments: &Bound<'_, PyTuple>) -> PyResult<()> {
     type Write = Box<dyn FnOnce(&mut Tensor) -> Result<()> + Send>;
+    if target.is_view() {
+        return Err(exception(error!(
+            InvalidArgument,
+            "this tensor is a view, and a write would not reach the one that it came from: \
+             write to that one, as in `x[0, 1] = 5`, or to a `clone()` of the view"
+        )));
+    }
     // The arguments are read before the target is locked, since it may be one of them.
     let run = |write: Write| {
         let target = &mut *target.lock(arguments.py());

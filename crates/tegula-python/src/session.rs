@@ -1,20 +1,20 @@
 //! Runs an ONNX model on NumPy's arrays.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyBytes, PyDict, PyList, PyTuple, PyType};
-use pyo3::{IntoPyObjectExt, intern};
+use pyo3::types::{PyBytes, PyDict, PyList, PyTuple};
+use tegula::RunOptions;
 use tegula::onnx::{DeclaredDim, LoadOptions, Model, Value, ValueInfo, ValueType};
-use tegula::{Device, RunOptions, Tensor, ops};
 use tegula_core::error;
 
 use crate::call::{Call, compute, exception};
-use crate::convert::{arrays, is_list, read};
+use crate::convert::read;
 use crate::devices::device_or_default;
-use crate::dlpack;
-use crate::tensor::TensorBase;
+use crate::profile::Profile;
+use crate::values::{Output, to_list, to_value, without_optional};
 
 /// A switch that stops the runs which were given it.
 #[pyclass(frozen, module = "tegula._native")]
@@ -38,11 +38,47 @@ pub struct Session(Model);
 /// A name, a type as ONNX Runtime spells it, and a shape.
 type Declaration = (String, String, Vec<Py<PyAny>>);
 
+/// The keys of `tegula._session_options.Loading`.
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Loading<'py> {
+    device: Bound<'py, PyAny>,
+    threads: usize,
+    cpu_fallback: bool,
+    sizes_by_name: HashMap<String, usize>,
+    sizes_by_denotation: HashMap<String, usize>,
+    initializers: HashMap<String, Bound<'py, PyAny>>,
+    seed: Option<u64>,
+    data_folder: Option<PathBuf>,
+    cancellation: Bound<'py, Cancellation>,
+}
+
+impl Loading<'_> {
+    fn options(self) -> PyResult<LoadOptions> {
+        let mut options = LoadOptions::default()
+            .device(device_or_default(&self.device)?)
+            .threads(self.threads)
+            .cpu_fallback(self.cpu_fallback)
+            .interrupted_by(RunOptions::default().cancellation(&self.cancellation.get().0));
+        for (name, size) in self.sizes_by_name {
+            options = options.dimension(&name, size);
+        }
+        for (denotation, size) in self.sizes_by_denotation {
+            options = options.denoted_dimension(&denotation, size);
+        }
+        for (name, array) in self.initializers {
+            options = options.initializer(&name, Value::Tensor(read(&array)?));
+        }
+        let options = self.seed.into_iter().fold(options, LoadOptions::seed);
+        Ok(self.data_folder.into_iter().fold(options, LoadOptions::data_folder))
+    }
+}
+
 #[pymethods]
 impl Session {
     #[new]
-    fn new(model: &Bound<'_, PyAny>, device: &Bound<'_, PyAny>, threads: usize) -> PyResult<Self> {
-        let (py, options) = (model.py(), LoadOptions::default().device(device_or_default(device)?).threads(threads));
+    fn new(model: &Bound<'_, PyAny>, loading: Loading<'_>) -> PyResult<Self> {
+        let (py, options) = (model.py(), loading.options()?);
         if let Ok(bytes) = model.cast::<PyBytes>().map(|bytes| bytes.as_bytes()) {
             return compute(py, || Model::from_bytes(bytes.to_vec(), &options)).map(Self);
         }
@@ -54,8 +90,14 @@ impl Session {
         self.0.inputs().iter().map(|info| declaration(py, info)).collect()
     }
 
+    /// Before version 4 of the format, every initializer had to be listed as an input, so that meant nothing.
+    fn overridable_inputs(&self, py: Python<'_>) -> PyResult<Vec<Declaration>> {
+        let is_meant = self.0.metadata().ir_version >= 4;
+        self.0.overridable_inputs().filter(|_| is_meant).map(|info| declaration(py, info)).collect()
+    }
+
     fn outputs(&self, py: Python<'_>) -> PyResult<Vec<Declaration>> {
-        self.0.outputs().iter().map(|info| declaration(py, info)).collect()
+        self.0.inferred_outputs().iter().map(|info| declaration(py, info)).collect()
     }
 
     /// In the order of the fields of `tegula.ModelMetadata`.
@@ -78,6 +120,8 @@ impl Session {
         output_names: Option<Vec<String>>,
         feed: &Bound<'py, PyDict>,
         cancellation: Option<&Cancellation>,
+        profile: Option<&Profile>,
+        may_stay_on_gpu: bool,
     ) -> PyResult<Bound<'py, PyList>> {
         let (py, _call) = (feed.py(), Call::begin()?);
         let wanted = match output_names.filter(|names| !names.is_empty()) {
@@ -88,15 +132,18 @@ impl Session {
         let mut inputs = Vec::with_capacity(given.len());
         for (name, object) in &given {
             let name: &str = name.extract()?;
-            let declared = self.0.inputs().iter().find(|input| input.name == name);
+            let declared = self.0.inputs().iter().chain(self.0.overridable_inputs()).find(|input| input.name == name);
             inputs.push((name, to_value(object, name, declared.map_or(&ValueType::Unknown, |it| &it.value_type))?));
         }
         let options = cancellation.into_iter().fold(RunOptions::default(), |options, it| options.cancellation(&it.0));
+        let options = profile.into_iter().fold(options, |options, it| options.profile(&it.steps));
         let outputs = compute(py, || {
-            let outputs = self.0.run_named(&inputs, &options)?;
-            wanted.iter().map(|&position| row_major(&outputs[position])).collect::<tegula::Result<Vec<_>>>()
+            let all = self.0.run_named(&inputs, &options)?;
+            let values = Vec::from_iter(wanted.iter().map(|&position| all[position].clone()));
+            drop(all);
+            values.into_iter().map(|value| Output::new(value, may_stay_on_gpu)).collect()
         })?;
-        PyList::new(py, outputs.into_iter().map(|value| to_python(py, value)).collect::<PyResult<Vec<_>>>()?)
+        to_list(py, outputs)
     }
 }
 
@@ -132,91 +179,5 @@ fn type_string(value_type: &ValueType) -> String {
         ValueType::Sequence(content) => format!("seq({})", type_string(content)),
         ValueType::Optional(content) => format!("optional({})", type_string(content)),
         _ => "unknown".into(),
-    }
-}
-
-fn without_optional(value_type: &ValueType) -> &ValueType {
-    if let ValueType::Optional(content) = value_type { content } else { value_type }
-}
-
-fn to_value(object: &Bound<'_, PyAny>, name: &str, declared: &ValueType) -> PyResult<Value> {
-    let element = match without_optional(declared) {
-        _ if object.is_none() => return Ok(Value::None),
-        ValueType::Sequence(content) if is_list(object) => {
-            let items = object.try_iter()?.map(|item| to_value(&item?, name, content));
-            return items.collect::<PyResult<_>>().map(Value::Sequence);
-        }
-        ValueType::Tensor { element, .. } => Some(*element),
-        _ => None,
-    };
-    let narrow = element.filter(|element| element.dtype().is_none());
-    if narrow.is_none()
-        && let Some(tensor) = view_of_plain_array(object)?
-    {
-        return Ok(tensor.into());
-    }
-    let arguments = (object, name, element.map(|element| element.onnx_name()));
-    let tensor = read(&arrays(object.py())?.call_method1("session_input", arguments)?)?;
-    Ok(match narrow {
-        Some(element) => Value::Codes(element, tensor),
-        None => Value::Tensor(tensor),
-    })
-}
-
-/// The usual case, which runs no Python code and copies nothing.
-fn view_of_plain_array(object: &Bound<'_, PyAny>) -> PyResult<Option<Tensor>> {
-    static NDARRAY: PyOnceLock<Py<PyType>> = PyOnceLock::new();
-    let py = object.py();
-    if !object.is_exact_instance(NDARRAY.import(py, "numpy", "ndarray")?) {
-        return Ok(None);
-    }
-    let array = object.call_method0(intern!(py, "__dlpack__")).and_then(|capsule| dlpack::borrow(capsule.cast_into()?));
-    Ok(array.ok().map(Tensor::from))
-}
-
-fn row_major(value: &Value) -> tegula::Result<Value> {
-    let on_host = |tensor: &Tensor| ops::contiguous(tensor)?.to(Device::Cpu);
-    Ok(match value {
-        Value::Tensor(tensor) => on_host(tensor)?.into(),
-        Value::Codes(element, codes) => Value::Codes(*element, on_host(codes)?),
-        Value::Sequence(items) => Value::Sequence(items.iter().map(row_major).collect::<tegula::Result<_>>()?),
-        other => other.clone(),
-    })
-}
-
-fn to_python(py: Python<'_>, value: Value) -> PyResult<Bound<'_, PyAny>> {
-    static FROM_DLPACK: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    let to_numpy = |tensor| FROM_DLPACK.import(py, "numpy", "from_dlpack")?.call1((Output(TensorBase::new(tensor)),));
-    let (element, bits) = match value {
-        Value::Tensor(tensor) if tensor.dtype() != tegula::DType::BF16 => return to_numpy(tensor),
-        Value::Tensor(tensor) => {
-            (tensor.dtype().into(), compute(py, move || ops::bitcast(&tensor, tegula::DType::U16))?)
-        }
-        Value::Codes(element, codes) => (element, codes),
-        Value::Sequence(items) => {
-            return items
-                .into_iter()
-                .map(|item| to_python(py, item))
-                .collect::<PyResult<Vec<_>>>()?
-                .into_bound_py_any(py);
-        }
-        _ => return Ok(py.None().into_bound(py)),
-    };
-    arrays(py)?.call_method1("from_bits", (to_numpy(bits)?, element.onnx_name()))
-}
-
-/// An output on its way to NumPy, which gets its memory unless an input, a weight or another output shares that.
-#[pyclass(frozen, module = "tegula._native")]
-struct Output(TensorBase);
-
-#[pymethods]
-impl Output {
-    #[pyo3(signature = (**_options))]
-    fn __dlpack__<'py>(&self, py: Python<'py>, _options: Option<&Bound<'py, PyDict>>) -> PyResult<Bound<'py, PyAny>> {
-        dlpack::to_capsule(py, &self.0, true, None).map(Bound::into_any)
-    }
-
-    fn __dlpack_device__(&self) -> (i32, i32) {
-        (dlpack::CPU, 0)
     }
 }

@@ -1,4 +1,4 @@
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
 use pyo3::prelude::*;
 use pyo3::sync::{MutexExt, PyOnceLock};
@@ -9,22 +9,43 @@ use crate::call::{compute, note_background_work};
 use crate::convert::{dtype_name, read};
 use crate::dim::shape_to_python;
 
-/// What `tegula.Tensor` holds. The lock is for the ops that write in place.
+/// What `tegula.Tensor` holds.
 #[pyclass(frozen, subclass, module = "tegula._native")]
-pub struct TensorBase(Mutex<Tensor>);
+pub struct TensorBase {
+    /// The lock is for the ops that write in place.
+    tensor: Mutex<Tensor>,
+    /// Tells its views whether this tensor is still there.
+    life: OnceLock<Arc<()>>,
+    /// The tensors that this is a view of, directly or not.
+    sources: OnceLock<Vec<Weak<()>>>,
+}
 
 impl TensorBase {
     pub fn new(tensor: Tensor) -> Self {
-        Self(Mutex::new(tensor))
+        Self { tensor: Mutex::new(tensor), life: OnceLock::new(), sources: OnceLock::new() }
     }
 
     /// Lets go of the GIL if it must wait, since the holder may need it.
     pub fn lock(&self, py: Python<'_>) -> MutexGuard<'_, Tensor> {
-        self.0.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner)
+        self.tensor.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn tensor(&self, py: Python<'_>) -> Tensor {
         self.lock(py).clone()
+    }
+
+    pub fn note_view_of(&self, source: &TensorBase) {
+        let own = Arc::downgrade(source.life.get_or_init(Arc::default));
+        self.sources.get_or_init(|| source.living_sources().cloned().chain([own]).collect());
+    }
+
+    /// Whether NumPy or PyTorch would have a write to this tensor show in another, which here it never does.
+    pub fn is_view(&self) -> bool {
+        self.living_sources().next().is_some()
+    }
+
+    fn living_sources(&self) -> impl Iterator<Item = &Weak<()>> {
+        self.sources.get().into_iter().flatten().filter(|source| source.strong_count() > 0)
     }
 }
 

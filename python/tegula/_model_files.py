@@ -1,0 +1,38 @@
+"""The files that a session's options ask for, beside the model's own."""
+
+import weakref
+from pathlib import Path
+
+from ._errors import invalid
+from ._session_options import SessionOptions
+
+#: The protobuf field by which a tensor names its file of external data.
+_LOCATION_KEY = b"\x0a\x08location\x12"
+
+
+def data_folder_for(session: object, options: SessionOptions) -> str | None:
+    """Where the external data lies, if not beside the model. Files in memory get a folder while `session` lives."""
+    if not options._data_files:
+        return options._entries.get("session.model_external_initializers_file_folder_path") or None
+    import shutil  # These two are slow to import, and seldom needed.
+    import tempfile
+
+    folder = Path(tempfile.mkdtemp(prefix="tegula-")).resolve()
+    weakref.finalize(session, shutil.rmtree, folder, ignore_errors=True)
+    for name, contents in options._data_files.items():
+        if not (path := (folder / name).resolve()).is_relative_to(folder):
+            raise invalid(f"the name {name!r} of a file of external data must be relative, and stay in its folder")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(contents)
+    return str(folder)
+
+
+def save_copy(model: str | bytes, path: str) -> None:
+    """Serves a program that goes on to load `path`, unless a copy would lose its external data or belie its name."""
+    target = Path(path)
+    if target.suffix == ".ort" or (isinstance(model, str) and target.exists() and target.samefile(model)):
+        return
+    contents = model if isinstance(model, bytes) else Path(model).read_bytes()
+    stays_beside = isinstance(model, str) and target.absolute().parent.samefile(Path(model).parent)
+    if stays_beside or _LOCATION_KEY not in contents:
+        target.write_bytes(contents)

@@ -1,0 +1,1 @@
+from tegula.backend import *  # noqa: F403

@@ -1,0 +1,16 @@
+"""ONNX Runtime's own, if that is installed. Otherwise, the names that libraries import even if they only run models."""
+
+import enum
+
+from tegula._missing import missing
+from tegula._switch import adopt
+
+_REASON = "to quantise a model, install onnxruntime beside Tegula"
+
+QuantFormat = enum.Enum("QuantFormat", "QOperator QDQ", start=0)
+QuantType = enum.Enum("QuantType", "QInt8 QUInt8 QFLOAT8E4M3FN QInt16 QUInt16 QInt4 QUInt4", start=0)
+quantize = missing("quantize", _REASON)
+quantize_dynamic = missing("quantize_dynamic", _REASON)
+quantize_static = missing("quantize_static", _REASON)
+
+adopt(__name__)

@@ -1,0 +1,3 @@
+from tegula._switch import adopt_or_fail
+
+adopt_or_fail(__name__)
