@@ -9,6 +9,8 @@ use crate::{Cpu, Matrix};
 
 /// The fewest elements in a task: a couple of microseconds of work.
 const TASK_LEN: usize = 8192;
+/// Where the variance is at least this share of the squared mean, the mean's error moves a norm by about 1e-5 at most.
+const LEVEL_ROW: f64 = 1e-4;
 
 /// Shares the rows out, and evaluates `$body` for each.
 macro_rules! each_row {
@@ -106,10 +108,14 @@ fn normalize_row<V: Vector>(x: &[f32], norm: Norm, out: &mut [f32]) {
         );
         squares += f64::from(lanes.sum());
     }
-    let factor = V::splat(1.0 / ((squares * share) as f32 + norm.epsilon).sqrt());
+    // The mean is off in its last bits. In a row that hardly varies, that error would be scaled up like a signal.
+    let is_level = norm.centered && squares * share < LEVEL_ROW * f64::from(mean).powi(2);
+    let error = if is_level { x.iter().map(|&x| f64::from(x - mean)).sum::<f64>() * share } else { 0.0 };
+    let variance = (squares * share - error * error) as f32;
+    let factor = V::splat(1.0 / (if variance < 0.0 { 0.0 } else { variance } + norm.epsilon).sqrt());
     let (scale, bias) = (norm.scale.map(|scale| &scale[..x.len()]), norm.bias.map(|bias| &bias[..x.len()]));
     each_vector!(V, (at, len) in x.len(), {
-        let mut y = (V::load_or(&x[at..][..len], 0.0) - V::splat(mean)) * factor;
+        let mut y = (V::load_or(&x[at..][..len], 0.0) - V::splat(mean) - V::splat(error as f32)) * factor;
         if let Some(scale) = scale {
             y = y * V::load_or(&scale[at..][..len], 0.0);
         }

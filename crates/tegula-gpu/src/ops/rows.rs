@@ -78,13 +78,17 @@ pub fn normalize(queue: &Queue, norm: &Norm, inputs: &[&Array], out: &Array) -> 
     call.blocks("norm", &[count_lines(out).0], LANES, kernel, |(centered, x, parameters, epsilon, out)| {
         let row = Row::of(x);
         let len = row.len.cast(row.dtype);
-        let mean = if *centered { row.sum(|x| x) / len } else { len.like(0) };
-        let factor = (row.sum(|x| (x - mean) * (x - mean)) / len + epsilon.get()).unary(Unary::Rsqrt);
+        let mean_about = |center: Value| if *centered { row.sum(|x| x - center) / len } else { len.like(0) };
+        // The mean is off in its last bits. In a row that hardly varies, that error would be scaled up like a signal.
+        let mean = mean_about(len.like(0));
+        let error = mean_about(mean);
+        let deviation = |x: Value| x - mean - error;
+        let factor = (row.sum(|x| deviation(x) * deviation(x)) / len + epsilon.get()).unary(Unary::Rsqrt);
         let [scale, bias] = parameters.each_ref().map(|vector| Some(vector.as_ref()?.line(row.len.like(0))));
         row.write(*out, |at, x| {
             let then =
                 |x: Value, op, vector: Option<Line>| vector.map_or(x, |v| x.binary(op, v.get(at).cast(row.dtype)));
-            then(then((x - mean) * factor, Binary::Mul, scale), Binary::Add, bias)
+            then(then(deviation(x) * factor, Binary::Mul, scale), Binary::Add, bias)
         });
     })
 }

@@ -50,7 +50,7 @@ fn softmax_of_masks_and_non_numbers_follows_the_formula() {
 fn norms_match_the_reference_even_far_from_zero() {
     let rng = &mut Rng::with_seed(2);
     for (rows, width) in SHAPES {
-        for (centered, offset, tolerance) in [(true, 0.0, 1e-6), (false, 0.5, 1e-6), (true, 1000.0, 5e-4)] {
+        for (centered, offset, tolerance) in [(true, 0.0, 1e-6), (false, 0.5, 1e-6), (true, 1000.0, 2e-6)] {
             let x: Vec<f32> = random(rng, rows * width).iter().map(|x| x + offset).collect();
             let [scale, bias] = [(); 2].map(|()| rng.bool().then(|| random(rng, width)));
             let exact = by_row(&x, width, |row| {
@@ -67,6 +67,18 @@ fn norms_match_the_reference_even_far_from_zero() {
                 assert_close(&out, &exact, tolerance, (cpu, width, centered, offset));
             });
         }
+    }
+}
+
+#[test]
+fn the_norm_of_equal_values_is_zero() {
+    for width in [3, 384, 768, 5000] {
+        let x = [0.1, 3.3, -114.7, 9999.9, 1e15].map(|value| vec![value; width]).concat();
+        for_each_cpu(|cpu| {
+            let mut out = unwritten(x.len());
+            normalize(cpu, &x, width, Norm { epsilon: 1e-12, centered: true, scale: None, bias: None }, &mut out);
+            assert!(out.iter().all(|&y| y == 0.0), "{cpu:?} {width}");
+        });
     }
 }
 

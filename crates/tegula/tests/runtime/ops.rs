@@ -234,6 +234,14 @@ fn products_windows_and_norms() {
 }
 
 #[test]
+fn the_layer_norm_of_equal_values_is_zero() {
+    for value in [0.1, 3.3, -9999.9] {
+        let x = ops::full([384], value, DType::F32).unwrap();
+        is(ops::layer_norm(&x, 0, None, None, 1e-12), &[384], [0; 384]);
+    }
+}
+
+#[test]
 fn einstein_summation() {
     let (x, square) = (counting(&[2, 3]), counting(&[2, 2]));
     is(ops::einsum("ij, kj -> ik", &[&x, &x]), &[2, 2], [5, 14, 14, 50]);
