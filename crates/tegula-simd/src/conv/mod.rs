@@ -60,12 +60,14 @@ impl Filter {
 
 /// How many `f32`s [`pack`] writes.
 pub fn packed_len(isa: Isa, filter: &Filter) -> usize {
-    packing::len(isa, filter)
+    packing::len(isa, filter) + winograd::Gains::len(isa.lanes(), filter)
 }
 
 /// Lays out `weights`, which are `[out_channels, in_channels / groups, d, h, w]`, for [`conv`].
 pub fn pack(cpu: Cpu, filter: &Filter, weights: &[f32], out: &mut [f32]) {
     packing::pack(cpu, filter, false, weights, out);
+    let gains = &mut out[packing::len(cpu.isa, filter)..packed_len(cpu.isa, filter)];
+    winograd::Gains::measure(cpu.isa, filter, weights, gains);
 }
 
 /// Writes the epilogue of the convolution of `x`, whose columns are the channels.
@@ -88,7 +90,9 @@ pub fn conv(
         let pixels = Matrix::row_major(x, out.len() / cols, depth);
         return gemm::product(cpu, pixels, &Packed::new(cpu.isa, packed, depth, cols), cols, epilogue, out);
     }
-    let plan = winograd::Plan::choose(cpu.isa.lanes(), filter, extents);
+    let (packed, gains) = packed.split_at(packing::len(cpu.isa, filter));
+    let plan = winograd::Plan::choose(cpu.isa.lanes(), filter, extents)
+        .filter(|plan| winograd::Gains::new(filter, gains).are_accurate(cpu, plan, extents, x));
     if !plan.is_some_and(|plan| plan.run(cpu, filter, extents, x, packed, epilogue, out)) {
         sweep_filter(cpu, geometry, x, packed, epilogue, out);
     }

@@ -1,6 +1,6 @@
 use fastrand::Rng;
 use tegula_simd::conv::{self, Extents, Filter};
-use tegula_simd::pool;
+use tegula_simd::{Epilogue, pool};
 
 use crate::support::*;
 
@@ -180,6 +180,64 @@ fn a_value_that_is_not_finite_spoils_only_the_outputs_that_read_it() {
         for value in [f32::NAN, f32::INFINITY] {
             check_with(rng, filter, extents, false, Some(value));
         }
+    }
+}
+
+/// A layer of 32 channels that suits Winograd's method, on each instruction set.
+fn winograd_outputs(size: [usize; 2], kernel: [usize; 2], x: &[f32], weights: &[f32], mut check: impl FnMut(&[f32])) {
+    let (filter, extents) = layer([32, 32, 1], size, kernel, 1, false);
+    for_each_cpu(|cpu| {
+        let (mut packed, mut out) = (unwritten(conv::packed_len(cpu.isa, &filter)), unwritten(x.len()));
+        conv::pack(cpu, &filter, weights, &mut packed);
+        conv::conv(cpu, &filter, &extents, x, &packed, Epilogue::default(), &mut out);
+        check(&out);
+    });
+}
+
+#[test]
+fn a_huge_value_moves_only_the_outputs_that_read_it() {
+    let rng = &mut Rng::with_seed(6);
+    for (size, kernel) in [([12, 12], [3, 3]), ([1, 200], [1, 3]), ([1, 200], [1, 6])] {
+        let (filter, extents) = layer([32, 32, 1], size, kernel, 1, false);
+        for value in [1e6, -1e9, 1e30] {
+            let pixels = size[0] * size[1];
+            let (mut x, mut weights) = (random(rng, pixels * 32), random(rng, 32 * 32 * volume(filter.kernel)));
+            // The last tap is masked, as in an autoregressive model.
+            let masked = volume(filter.kernel) - 1;
+            weights.iter_mut().skip(masked).step_by(masked + 1).for_each(|weight| *weight = 0.0);
+            let mut before = vec![];
+            winograd_outputs(size, kernel, &x, &weights, |out| before = out.to_vec());
+            let odd = rng.usize(..pixels);
+            x[odd * 32 + rng.usize(..32)] = value;
+            let readers = meetings(&filter, &extents, false).into_iter();
+            let readers: Vec<_> =
+                readers.filter(|&[from, _, tap]| from == odd && tap != masked).map(|[_, to, _]| to).collect();
+            winograd_outputs(size, kernel, &x, &weights, |out| {
+                for at in (0..out.len()).filter(|at| !readers.contains(&(at / 32))) {
+                    assert!(
+                        (out[at] - before[at]).abs() < 2e-4,
+                        "{kernel:?} with {value}: {} for {}",
+                        out[at],
+                        before[at]
+                    );
+                }
+            });
+        }
+    }
+}
+
+#[test]
+fn whole_numbers_and_windows_of_zeros_give_exact_sums() {
+    let rng = &mut Rng::with_seed(7);
+    for (size, kernel) in [([12, 12], [3, 3]), ([1, 144], [1, 5])] {
+        let (len, count) = (144 * 32, 32 * 32 * kernel[0] * kernel[1]);
+        let mut whole = |len| Vec::from_iter((0..len).map(|_| f32::from(rng.i8(-9..10))));
+        let (x, weights) = (whole(len), whole(count));
+        winograd_outputs(size, kernel, &x, &weights, |out| assert!(out.iter().all(|sum| sum.fract() == 0.0)));
+
+        let mut x = random(rng, len);
+        x[..70 * 32].fill(0.0);
+        winograd_outputs(size, kernel, &x, &random(rng, count), |out| assert_eq!(out[..57 * 32], [0.0; 57 * 32]));
     }
 }
 

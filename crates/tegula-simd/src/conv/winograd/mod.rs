@@ -6,6 +6,7 @@
 //! Only 3×3 filters are also transformed along the height: by an outer loop over its points, each of which is a problem
 //! along the width alone. That keeps only a sixth of the transformed values at a time.
 
+mod accuracy;
 mod kernels;
 mod task;
 mod transform;
@@ -14,6 +15,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+pub(super) use self::accuracy::Gains;
 use self::task::Task;
 use super::{Extents, Filter};
 use crate::gemm::Packed;
@@ -65,6 +67,13 @@ static TALL: LazyLock<[Term; 6]> = LazyLock::new(|| {
     })
 });
 
+/// Whether the method can take a filter, at some sizes.
+fn suits(lanes: usize, filter: &Filter) -> bool {
+    let Filter { in_channels: inputs, out_channels: outputs, kernel: [depth, height, width], .. } = *filter;
+    let fills_lanes = (1..=MAX_RUN).contains(&inputs) && inputs.is_multiple_of(lanes) && outputs.is_multiple_of(lanes);
+    fills_lanes && filter.groups == 1 && filter.stride == [1; 3] && depth == 1 && height > 0 && width >= 3
+}
+
 /// How a convolution is tiled.
 #[derive(Clone, Copy)]
 pub(super) struct Plan {
@@ -89,11 +98,7 @@ impl Plan {
     pub fn choose(lanes: usize, filter: &Filter, extents: &Extents) -> Option<Plan> {
         let (Filter { in_channels: inputs, out_channels: outputs, kernel, dilation, .. }, size) =
             (*filter, extents.output);
-        let is_flat = kernel[0] == 1 && extents.input[0] == 1 && size[0] == 1 && extents.pad_before[0] == 0;
-        let fills_lanes =
-            (1..=MAX_RUN).contains(&inputs) && inputs.is_multiple_of(lanes) && outputs.is_multiple_of(lanes);
-        if !is_flat || !fills_lanes || filter.groups != 1 || filter.stride != [1; 3] || kernel[1] == 0 || kernel[2] < 3
-        {
+        if !suits(lanes, filter) || extents.input[0] != 1 || size[0] != 1 || extents.pad_before[0] != 0 {
             return None;
         }
         let forms = [(&TALL[..], 6, 3), (&FLAT, 10, 3), (&FLAT, 10, 5), (&FLAT, 10, 7)];

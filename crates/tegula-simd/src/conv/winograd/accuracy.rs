@@ -1,0 +1,177 @@
+//! Tells whether Winograd's method would be accurate for a filter and an input.
+//!
+//! Each output takes rounding errors from all the inputs of its tile, also those outside its window. They are harmless
+//! only while no pixel nearby is far larger than the window's own, and while nobody counts on an exact result.
+
+use std::ops::Range;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{Plan, suits};
+use crate::conv::{Extents, Filter};
+use crate::vector::{Vector, vectorized};
+use crate::{Cpu, Isa};
+
+/// How many times a pixel may outweigh a window near it. It leaks about 3e-6 of its own size into that.
+const MAX_CONTRAST: f32 = 64.0;
+/// Weights that are all multiples of one over this, such as whole numbers, give exact sums of whole numbers.
+const EXACT_STEPS: f32 = 256.0;
+/// So many outputs of a line are checked together.
+const SPAN: usize = 64;
+/// The fewest values that a task reads: a few microseconds of work.
+const TASK_VALUES: usize = 16 << 10;
+
+/// How strongly a filter passes each input channel and each tap on. Both sum to 1. They follow the packed weights.
+pub(in crate::conv) struct Gains<'a> {
+    filter: &'a Filter,
+    channels: &'a [f32],
+    /// All 0 for a filter whose results must be exact.
+    taps: &'a [f32],
+}
+
+impl<'a> Gains<'a> {
+    pub fn len(lanes: usize, filter: &Filter) -> usize {
+        if suits(lanes, filter) { filter.in_channels + filter.taps() } else { 0 }
+    }
+
+    /// Fills `out`, of length [`Gains::len`], from weights that are `[outputs, inputs, taps]`.
+    pub fn measure(isa: Isa, filter: &Filter, weights: &[f32], out: &mut [f32]) {
+        out.fill(0.0);
+        let Some((channels, taps)) = out.split_at_mut_checked(filter.in_channels.max(1)) else { return };
+        let outputs = || weights.chunks_exact(channels.len() * taps.len());
+        let is_exact = |output: &[f32]| {
+            output.iter().all(|weight| (weight * EXACT_STEPS).fract() == 0.0)
+                && output.iter().any(|&weight| weight != 0.0)
+        };
+        if outputs().any(is_exact) {
+            return;
+        }
+        let mut sums = vec![0.0_f32; channels.len() * taps.len()];
+        isa.vectorize(
+            #[inline(always)]
+            || {
+                for output in outputs() {
+                    sums.iter_mut().zip(output).for_each(|(sum, weight)| *sum += weight.abs());
+                }
+            },
+        );
+        let total: f32 = sums.iter().sum();
+        for (channel, sums) in channels.iter_mut().zip(sums.chunks_exact(taps.len())) {
+            *channel = sums.iter().sum::<f32>() / total;
+            taps.iter_mut().zip(sums).for_each(|(tap, sum)| *tap += sum / total);
+        }
+    }
+
+    pub fn new(filter: &'a Filter, measured: &'a [f32]) -> Self {
+        let (channels, taps) = measured[..filter.in_channels + filter.taps()].split_at(filter.in_channels);
+        Gains { filter, channels, taps }
+    }
+
+    pub fn are_accurate(&self, cpu: Cpu, plan: &Plan, extents: &Extents, x: &[f32]) -> bool {
+        if !self.taps.iter().any(|&tap| tap > 0.0) {
+            return false;
+        }
+        let sizes = self.pixel_sizes(cpu, extents.batch * extents.input[1] * extents.input[2], x);
+        let ([_, height, width], is_accurate) = (extents.output, AtomicBool::new(true));
+        let (spans, per_task) = (width.div_ceil(SPAN), TASK_VALUES.div_ceil(SPAN * self.taps.len()));
+        let count = extents.batch * height * spans;
+        cpu.pool.run(count.div_ceil(per_task), |task| {
+            cpu.isa.vectorize(
+                #[inline(always)]
+                || {
+                    for index in task * per_task..count.min((task + 1) * per_task) {
+                        let (line, left) = (index / spans, index % spans * SPAN);
+                        let image = &sizes[line / height * extents.input[1] * extents.input[2]..];
+                        if !self.is_level(plan, extents, image, line % height, left..width.min(left + SPAN)) {
+                            is_accurate.store(false, Relaxed);
+                        }
+                    }
+                },
+            );
+        });
+        is_accurate.into_inner()
+    }
+
+    /// The size of each pixel, as the filter feels it.
+    fn pixel_sizes(&self, cpu: Cpu, pixels: usize, x: &[f32]) -> Vec<f32> {
+        let (mut sizes, gains) = (vec![0.0; pixels], self.channels);
+        let per_task = TASK_VALUES.div_ceil(gains.len());
+        cpu.pool.for_each_chunk(&mut sizes, per_task, |task, sizes| {
+            vectorized!(cpu.isa, V => {
+                for (size, pixel) in sizes.iter_mut().zip(x[task * per_task * gains.len()..].chunks_exact(gains.len())) {
+                    let mut sum = V::zero();
+                    for (values, gains) in pixel.chunks_exact(V::LANES).zip(gains.chunks_exact(V::LANES)) {
+                        sum = V::load(values).abs().mul_add(V::load(gains), sum);
+                    }
+                    *size = sum.sum();
+                }
+            });
+        });
+        sizes
+    }
+
+    /// Whether no pixel that may share a tile with some outputs of line `y` outweighs one of their windows too far.
+    #[inline(always)]
+    fn is_level(&self, plan: &Plan, extents: &Extents, sizes: &[f32], y: usize, outputs: Range<usize>) -> bool {
+        let (Extents { input: [_, height, width], pad_before: [_, top, left], .. }, filter) = (*extents, self.filter);
+        let ([_, lines, taps], [_, line_step, step]) = (filter.kernel, filter.dilation);
+        let line = |offset: isize| {
+            let y = (y as isize + offset * line_step as isize - top as isize) as usize;
+            if y < height { &sizes[y * width..][..width] } else { &[] }
+        };
+        let column = |x: usize, tap: isize| x as isize + tap * step as isize - left as isize;
+
+        let mut windows = [0.0_f32; SPAN];
+        let windows = &mut windows[..outputs.len()];
+        for (offset, gains) in (0..).zip(self.taps.chunks_exact(taps)) {
+            for (tap, gain) in (0..).zip(gains) {
+                let first = column(outputs.start, tap);
+                let (outside, inside) = (first.min(0).unsigned_abs(), line(offset).get(first.max(0) as usize..));
+                for (window, size) in windows[outside.min(outputs.len())..].iter_mut().zip(inside.unwrap_or_default()) {
+                    *window += gain * size;
+                }
+            }
+        }
+
+        // The bits of sizes sort as they do, with NaN last, and integers have vectorised extremes.
+        let [above, before] = plan.tile.map(|len| len as isize - 1);
+        let after = before + taps.next_multiple_of(plan.taps) as isize - 1;
+        let [from, to] =
+            [column(outputs.start, -before), column(outputs.end, after)].map(|x| x.clamp(0, width as isize));
+        let mut peak = 0;
+        for offset in -above..above + lines as isize {
+            let nearby = line(offset).get(from as usize..to as usize).unwrap_or_default();
+            peak = nearby.iter().fold(peak, |peak, size| peak.max(size.to_bits()));
+        }
+        let least = windows.iter().fold(u32::MAX, |least, window| least.min(window.to_bits()));
+        f32::from_bits(peak) <= MAX_CONTRAST * f32::from_bits(least)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ThreadPool;
+
+    #[test]
+    fn ordinary_activations_keep_the_fast_method() {
+        let (rng, size) = (&mut fastrand::Rng::with_seed(1), [1, 20, 20]);
+        let filter = Filter {
+            in_channels: 32,
+            out_channels: 32,
+            groups: 1,
+            kernel: [1, 3, 3],
+            stride: [1; 3],
+            dilation: [1; 3],
+        };
+        let extents = Extents { batch: 1, input: size, output: size, pad_before: [0, 1, 1] };
+        let cpu = Cpu { isa: Isa::best(), pool: &ThreadPool::new(1) };
+        let weights = Vec::from_iter((0..32 * 32 * 9).map(|_| rng.f32() - 0.5));
+        let mut x = Vec::from_iter((0..400 * 32).map(|_| (rng.f32() - 0.7).max(0.0)));
+        x[210 * 32..211 * 32].fill(0.0);
+        let mut gains = vec![0.0; Gains::len(cpu.isa.lanes(), &filter)];
+        Gains::measure(cpu.isa, &filter, &weights, &mut gains);
+        let plan = Plan::choose(cpu.isa.lanes(), &filter, &extents).unwrap();
+        assert!(Gains::new(&filter, &gains).are_accurate(cpu, &plan, &extents, &x));
+    }
+}
