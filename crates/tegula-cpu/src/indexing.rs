@@ -8,6 +8,7 @@ use tegula_graph::op::Reduction;
 use tegula_simd::Cpu;
 
 use crate::elementwise::functions;
+use crate::files;
 use crate::operands::{Dense, TASK_BYTES, compute, with_width};
 use crate::strided::read_range;
 
@@ -66,6 +67,18 @@ pub fn gather(cpu: Cpu, x: &Array, axis: usize, indices: &Array, sizes: &[usize]
             }
         });
     }))
+}
+
+/// As [`gather`] along the first axis of a contiguous table, which may lie in a file.
+pub fn gather_from_file(cpu: Cpu, table: &Array, indices: &Array, sizes: &[usize]) -> Result<Array> {
+    let row_bytes = table.sizes()[1..].iter().product::<usize>() * table.dtype().size();
+    match (files::kept(cpu, table, indices.numel(), row_bytes)?, table.file_part()) {
+        (None, Some(part)) => {
+            let rows: Vec<usize> = Indices::check(cpu, indices, table.sizes()[0])?.positions_from(0).collect();
+            files::read_rows(cpu, table, part, &rows, sizes)
+        }
+        (kept, _) => gather(cpu, kept.as_ref().unwrap_or(table), 0, indices, sizes),
+    }
 }
 
 /// Calls `visit` with the number of each index, and the offset in `layout` of the element that it names.

@@ -4,6 +4,7 @@
 
 mod conv;
 mod elementwise;
+mod files;
 mod indexing;
 mod int8;
 mod matmul;
@@ -18,10 +19,11 @@ mod small;
 mod strided;
 mod weights;
 
+use std::borrow::Cow;
 use std::sync::OnceLock;
 
 use tegula_core::{DType, Layout, Result, TensorType, bail};
-use tegula_device::Array;
+use tegula_device::{Array, FilePart, Keep};
 use tegula_graph::op::{Custom, Epilogue};
 use tegula_graph::{Backend, BlockRecords, Op};
 use tegula_simd::{Cpu, Isa, ThreadPool};
@@ -52,6 +54,21 @@ impl CpuBackend {
         weights::unpack(self.cpu(), packed)
     }
 
+    /// The same elements in memory, if they lie in a file.
+    pub fn fetch<'a>(&self, x: &'a Array) -> Result<Cow<'a, Array>> {
+        files::fetch(self.cpu(), x)
+    }
+
+    /// Reads part of a file, so that the arrays in it no longer depend on that.
+    pub fn keep(&self, part: &FilePart, keep: Keep) -> Result<()> {
+        files::keep(self.cpu(), part, keep)
+    }
+
+    fn with_fetched<R>(&self, inputs: &[&Array], run: impl FnOnce(&[&Array]) -> Result<R>) -> Result<R> {
+        let fetched = inputs.iter().map(|x| self.fetch(x)).collect::<Result<Vec<_>>>()?;
+        run(&fetched.iter().map(|x| &**x).collect::<Vec<_>>())
+    }
+
     #[inline]
     fn cpu(&self) -> Cpu<'_> {
         Cpu { isa: self.isa, pool: &self.pool }
@@ -61,6 +78,14 @@ impl CpuBackend {
 impl Backend for CpuBackend {
     fn run(&self, op: &Op, inputs: &[&Array], result: &TensorType) -> Result<Array> {
         let cpu = self.cpu();
+        if any_in_file(inputs) {
+            return match (op, inputs) {
+                (Op::Gather(0), [table, indices]) if table.layout().is_contiguous() && !any_in_file(&[indices]) => {
+                    indexing::gather_from_file(cpu, table, indices, &result.shape.sizes()?)
+                }
+                _ => self.with_fetched(inputs, |inputs| self.run(op, inputs, result)),
+            };
+        }
         if let Op::NonZero = op {
             return indexing::nonzero(cpu, inputs[0]);
         }
@@ -94,6 +119,9 @@ impl Backend for CpuBackend {
     }
 
     fn update(&self, op: &Op, target: &mut Array, inputs: &[&Array]) -> Result<()> {
+        if any_in_file(inputs) {
+            return self.with_fetched(inputs, |inputs| self.update(op, target, inputs));
+        }
         let (layout, bytes) = target.writable().expect("the target is not shared");
         let (cpu, values) = (self.cpu(), inputs[inputs.len() - 1]);
         match op {
@@ -126,8 +154,13 @@ impl Backend for CpuBackend {
     }
 
     fn copy(&self, x: &Array) -> Result<Array> {
-        movement::copy(self.cpu(), x, Layout::contiguous(x.sizes()))
+        movement::copy(self.cpu(), &*self.fetch(x)?, Layout::contiguous(x.sizes()))
     }
+}
+
+#[inline]
+fn any_in_file(arrays: &[&Array]) -> bool {
+    arrays.iter().any(|x| x.file_part().is_some())
 }
 
 /// The type in which a kernel computes on `dtype`. Integers wrap alike at every width.

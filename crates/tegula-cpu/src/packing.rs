@@ -12,15 +12,13 @@ const MOST_PAGES_AHEAD: usize = 16;
 
 pub fn pack(cpu: Cpu, packing: &Packing, inputs: &[&Array], sizes: &[usize]) -> Result<Array> {
     clear_pages_ahead(cpu, inputs[0].numel().saturating_mul(inputs[0].dtype().size()));
-    let packed = match packing {
+    match packing {
         Packing::MatMul => weights::pack(cpu, inputs[0]),
         Packing::Quantize(blocks) => weights::quantize(cpu, blocks, inputs[0]),
         Packing::Codes(blocks, _) => weights::pack_codes(cpu, blocks, inputs, sizes),
         Packing::MatMulInteger => int8::pack(cpu, inputs[0]),
         Packing::Conv(conv) => conv::pack(cpu, conv, inputs[0]),
-    };
-    inputs.iter().for_each(|original| original.evict());
-    packed
+    }
 }
 
 /// Threads that write to one new huge page all wait for the system to clear it. So when the pool is about to need one,

@@ -71,7 +71,7 @@ fn elementwise(cpu: Cpu, op: &Op, inputs: &[&Array]) -> Option<Result<Array>> {
         _ => return None,
     };
     let (count, width) = (like.numel(), like.dtype().size());
-    if !(1..=MAX_ELEMENTS).contains(&count) {
+    if !(1..=MAX_ELEMENTS).contains(&count) || crate::any_in_file(inputs) {
         return None;
     }
     let (mut operands, mut scalar, mut repeated) = ([&[][..]; 2], None, None);

@@ -6,9 +6,13 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use tegula_core::{DType, Element, Layout, Result, Scalar, TensorType, ensure, error, with_element};
 
-use crate::SharedBytes;
 use crate::pool::Block;
 use crate::storage::{PinnedBytes, Storage};
+use crate::{FilePart, SharedBytes, WatchedFile};
+
+/// Smaller arrays, and all of a smaller file, are read at once: leaving them there would save little.
+const MIN_BYTES_IN_FILE: usize = 64 << 10;
+const MIN_FILE_BYTES: usize = 16 << 20;
 
 /// A strided view of elements in memory: what a tensor holds once it has been computed.
 #[derive(Clone)]
@@ -27,6 +31,14 @@ fn byte_count(dtype: DType, sizes: &[usize]) -> Result<usize> {
         Some(bytes) => Ok(if sizes.contains(&0) { 0 } else { bytes }),
         None => Err(error!(SizeOverflow, "the size of {dtype}{sizes:?} in bytes overflows")),
     }
+}
+
+/// Fails unless `range` lies in `available` bytes, and holds just such an array.
+fn check_range(range: &Range<usize>, available: usize, dtype: DType, sizes: &[usize]) -> Result<()> {
+    let (wanted, inside) = (byte_count(dtype, sizes)?, range.start <= range.end && range.end <= available);
+    ensure!(inside, InvalidData, "bytes {range:?} lie outside the {available} that there are");
+    ensure!(range.len() == wanted, InvalidData, "{dtype}{sizes:?} takes {wanted} bytes, not {}", range.len());
+    Ok(())
 }
 
 impl Array {
@@ -113,15 +125,23 @@ impl Array {
 
     /// Borrows contiguous elements, which need not be aligned.
     pub fn borrowed(bytes: &SharedBytes, range: Range<usize>, dtype: DType, sizes: &[usize]) -> Result<Array> {
-        let (wanted, available) = (byte_count(dtype, sizes)?, bytes.as_ref().len());
-        let inside = bytes.as_ref().get(range.clone()).is_some();
-        ensure!(inside, InvalidData, "bytes {range:?} lie outside the {available} that there are");
-        ensure!(range.len() == wanted, InvalidData, "{dtype}{sizes:?} takes {wanted} bytes, not {}", range.len());
-        if wanted == 0 {
+        check_range(&range, bytes.as_ref().len(), dtype, sizes)?;
+        if range.is_empty() {
             return Array::empty(dtype, sizes);
         }
         let storage = Arc::new(Storage::Borrowed(bytes.clone(), range));
         Ok(Array { storage, dtype, layout: Layout::contiguous(sizes) })
+    }
+
+    /// Contiguous elements of a file. If they are many, they stay there until they are needed.
+    pub fn in_file(file: &WatchedFile, range: Range<usize>, dtype: DType, sizes: &[usize]) -> Result<Array> {
+        check_range(&range, file.size(), dtype, sizes)?;
+        let layout = Layout::contiguous(sizes);
+        if range.len() < MIN_BYTES_IN_FILE || file.size() < MIN_FILE_BYTES {
+            return Array::written(dtype, layout, |out| file.read_with(|reader| reader.fill(range.start, out)));
+        }
+        let part = Box::new(FilePart::new(file.clone(), range));
+        Ok(Array { storage: Arc::new(Storage::InFile(part)), dtype, layout })
     }
 
     /// Another view of the same storage.
@@ -178,6 +198,12 @@ impl Array {
         if let Storage::Packed(_, label) = &*self.storage { label.downcast_ref() } else { None }
     }
 
+    /// Where the elements lie, if that is in a file. They must then be fetched before they are read.
+    #[inline]
+    pub fn file_part(&self) -> Option<&FilePart> {
+        if let Storage::InFile(part) = &*self.storage { Some(part) } else { None }
+    }
+
     /// Whether the host can read the elements.
     #[inline]
     pub fn is_on_host(&self) -> bool {
@@ -207,11 +233,14 @@ impl Array {
         offset..offset + 1 + self.layout.axes().map(|(size, stride)| (size - 1) * stride).sum::<usize>()
     }
 
-    /// False only for borrowed bytes, which can be moved but must be copied before arithmetic.
+    /// Whether arithmetic can read the elements where they lie. Borrowed bytes may have to be copied first.
     #[inline]
     pub fn is_aligned(&self) -> bool {
-        !matches!(*self.storage, Storage::Borrowed(..))
-            || self.bytes().as_ptr().addr().is_multiple_of(self.dtype.size())
+        match *self.storage {
+            Storage::Borrowed(..) => self.bytes().as_ptr().addr().is_multiple_of(self.dtype.size()),
+            Storage::InFile(_) => false,
+            _ => true,
+        }
     }
 
     /// The whole storage, which the layout indexes.
@@ -252,11 +281,9 @@ impl Array {
         (Arc::as_ptr(&self.storage).addr(), self.dtype, &self.layout)
     }
 
-    /// Stops the pages of a mapped file behind this array from counting as resident, once a copy has replaced them.
+    /// Lets go of a copy from a file that was kept [until it was replaced](crate::Keep::UntilReplaced).
     pub fn evict(&self) {
-        if let Storage::Borrowed(shared, range) = &*self.storage {
-            shared.evict(range.clone());
-        }
+        self.file_part().inspect(|part| part.evict());
     }
 }
 

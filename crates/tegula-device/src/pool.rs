@@ -10,6 +10,8 @@ use tegula_core::{Error, Result, error};
 use crate::arena::Arena;
 pub use crate::mapping::PAGE;
 use crate::mapping::Span;
+use crate::system_memory::memory_for_tensors;
+pub use crate::system_memory::total_memory;
 
 /// Up to this size the system allocator is quicker than our lock, and zeroing takes a few nanoseconds.
 const SMALL_BYTES: usize = 4096;
@@ -29,24 +31,27 @@ static POOL: Mutex<Pool> = Mutex::new(Pool { arena: Arena::new(), high_water: 0,
 /// Set in a forked child whose pool is locked for good.
 static ABANDONED: AtomicBool = AtomicBool::new(false);
 static IN_USE: AtomicUsize = AtomicUsize::new(0);
-static LIMIT: LazyLock<AtomicUsize> = LazyLock::new(|| AtomicUsize::new(total_memory()));
+static DEFAULT_LIMIT: LazyLock<usize> = LazyLock::new(memory_for_tensors);
+static LIMIT: LazyLock<AtomicUsize> = LazyLock::new(|| AtomicUsize::new(*DEFAULT_LIMIT));
 
-/// The memory of the machine, or of the container if that is less.
-pub fn total_memory() -> usize {
-    let mut system = sysinfo::System::new();
-    system.refresh_memory();
-    let bytes = system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
-    usize::try_from(bytes).ok().filter(|&bytes| bytes > 0).unwrap_or(usize::MAX)
-}
-
-/// Caps the bytes in use and cached together. `None` restores the default, [`total_memory`].
+/// Caps the bytes in use and cached together. `None` restores the default, which is most of [`total_memory`].
 pub fn set_limit(bytes: Option<usize>) {
-    LIMIT.store(bytes.unwrap_or_else(total_memory), Relaxed);
+    LIMIT.store(bytes.unwrap_or_else(|| *DEFAULT_LIMIT), Relaxed);
     POOL.lock().keep_under_limit();
 }
 
 pub fn limit() -> usize {
     LIMIT.load(Relaxed)
+}
+
+/// Fails unless `bytes` more would fit under the limit. For memory that a file asks for, and that is not the pool's.
+pub fn make_room(bytes: usize) -> Result<()> {
+    let in_use = bytes_in_use();
+    let spare = limit().saturating_sub(in_use).checked_sub(bytes).ok_or_else(|| over_limit(bytes, in_use))?;
+    if bytes_cached() > spare {
+        trim();
+    }
+    Ok(())
 }
 
 /// Returns all cached memory to the system.

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use tegula_core::Result;
 
 use crate::pool::Block;
-use crate::{Device, SharedBytes};
+use crate::{Device, FilePart, SharedBytes};
 
 /// Tensors up to this size lie in the header's own allocation.
 const INLINE_BYTES: usize = 128;
@@ -35,6 +35,7 @@ pub enum Storage {
     Packed(Block, Box<dyn Any + Send + Sync>),
     /// The only kind that can be misaligned.
     Borrowed(SharedBytes, Range<usize>),
+    InFile(Box<FilePart>),
     Pinned(Box<dyn PinnedBytes>),
     /// In a GPU's memory, which only its back end can reach.
     Resident(Box<dyn Any + Send + Sync>),
@@ -58,6 +59,7 @@ impl Storage {
             Storage::Pooled(block) | Storage::Packed(block, _) => block.bytes(),
             Storage::Borrowed(shared, range) => &shared.as_ref()[range.clone()],
             Storage::Pinned(pinned) => pinned.bytes(),
+            Storage::InFile(_) => unreachable!("an array in a file is fetched before it is read"),
             Storage::Resident(_) => unreachable!("an array on a GPU is downloaded before the host reads it"),
         }
     }
@@ -68,7 +70,7 @@ impl Storage {
             Storage::Inline(words, len) => Some(&mut bytemuck::cast_slice_mut(words)[..*len]),
             Storage::Pooled(block) => Some(block.bytes_mut()),
             Storage::Pinned(pinned) => Some(pinned.bytes_mut()),
-            Storage::Packed(..) | Storage::Borrowed(..) | Storage::Resident(_) => None,
+            Storage::Packed(..) | Storage::Borrowed(..) | Storage::InFile(_) | Storage::Resident(_) => None,
         }
     }
 }

@@ -31,7 +31,13 @@ impl Node {
         matches!(self.op, Op::Pack(_)) || self.constant().is_some_and(Array::is_packed)
     }
 
+    /// The values of a constant, if they can be read: large weights may still lie in their file.
     pub fn constant(&self) -> Option<&Array> {
+        self.array().filter(|array| array.file_part().is_none())
+    }
+
+    /// The array of a constant, wherever it lies.
+    pub(crate) fn array(&self) -> Option<&Array> {
         match &self.op {
             Op::Constant(constant) => Some(&constant.0),
             _ => None,

@@ -13,6 +13,9 @@ use tegula_device::Array;
 use crate::graph::at_origin;
 use crate::{Backend, Graph, Op, RunOptions, evaluate, evaluate_custom, evaluate_in_place};
 
+/// A run reads few rows of an embedding table, so one this large may stay in its file.
+const MIN_TABLE_BYTES: usize = 8 << 20;
+
 /// Runs a graph at any size, from any number of threads at once.
 pub struct Plan {
     inputs: Vec<(String, TensorType)>,
@@ -97,6 +100,20 @@ impl Plan {
     /// Replaces each constant, as by a copy on the device that is to run the plan.
     pub fn move_constants(&mut self, mut moved: impl FnMut(&Array) -> Result<Array>) -> Result<()> {
         self.constants.iter_mut().try_for_each(|constant| moved(constant).map(|array| *constant = array))
+    }
+
+    /// Replaces each constant that lies in a file, but for large tables of which runs only look up rows.
+    pub fn fetch_constants(&mut self, fetch: impl Fn(&Array) -> Result<Array>) -> Result<()> {
+        let is_table = |x: &Array| x.layout().is_contiguous() && x.numel() * x.dtype().size() >= MIN_TABLE_BYTES;
+        let mut stays: Vec<bool> = self.constants.iter().map(is_table).collect();
+        let reads = self.steps.iter().flat_map(|step| &step.inputs[usize::from(step.op == Op::Gather(0))..]);
+        for source in reads.chain(&self.outputs) {
+            if let Source::Constant(index) = source {
+                stays[*index] = false;
+            }
+        }
+        let mut needed = self.constants.iter_mut().zip(stays).filter(|(x, stays)| !stays && x.file_part().is_some());
+        needed.try_for_each(|(constant, _)| fetch(constant).map(|array| *constant = array))
     }
 
     /// Whether a run might overwrite an input that it is given to keep.

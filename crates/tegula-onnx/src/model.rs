@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use tegula_core::{Result, ensure};
-use tegula_runtime::{Device, RunOptions, check_device, default_device, with_cpu_fallback, with_threads};
+use tegula_runtime::{Device, Keep, RunOptions, check_device, default_device, with_cpu_fallback, with_threads};
 
 use crate::exec::{Executor, Segment, Slot};
 use crate::file::ModelFile;
@@ -12,6 +12,9 @@ use crate::graph::{Graph, Lowered, lower};
 use crate::inferred::infer_outputs;
 use crate::inputs::Inputs;
 use crate::{LoadOptions, Metadata, Value, ValueInfo, ValueType};
+
+/// Weights that are yet to be packed are kept for good up to this size, in case they must be packed once more.
+const MAX_KEPT_BYTES: usize = 256 << 20;
 
 /// An ONNX model, compiled and ready to run at any size, from any number of threads.
 pub struct Model {
@@ -28,8 +31,8 @@ pub struct Model {
 impl Model {
     /// Loads a model, with any external data beside it.
     ///
-    /// The files are mapped, not copied: overwriting one while the model lives can kill the process. Where that may
-    /// happen, use [`Model::from_bytes`].
+    /// Nothing that happens to the files afterwards changes an answer. The rows of a large embedding table are read as
+    /// they are needed, so a run may fail once its file has been overwritten.
     pub fn load(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
         let path = path.as_ref();
         let file = ModelFile::open(path, options.data_folder.as_deref())?;
@@ -53,7 +56,18 @@ impl Model {
         // Otherwise the first run, which knows more, can make a longer segment.
         let first = model.inputs.are_declared().then(|| model.prepare(options)).transpose()?;
         model.inferred_outputs = infer_outputs(&model, first.as_deref());
+        with_threads(model.threads, || model.keep_weights_after(first.as_deref()))?;
         Ok(model)
+    }
+
+    /// Reads the weights that only runs will compile, since the file may have changed by then.
+    fn keep_weights_after(&self, compiled: Option<&Segment>) -> Result<()> {
+        let mut weights = self.graph.weights_from(compiled.map_or(0, |segment| segment.end));
+        weights.extend(compiled.iter().flat_map(|segment| segment.constants()));
+        let tensors = Vec::from_iter(weights.iter().filter_map(|weight| Some(weight.storage().ok()?.1)));
+        let bytes: usize = tensors.iter().map(|tensor| tensor.bytes_in_file()).sum();
+        let keep = if bytes <= MAX_KEPT_BYTES { Keep::ForGood } else { Keep::UntilReplaced };
+        tensors.iter().try_for_each(|tensor| tensor.keep(keep))
     }
 
     /// The model before any compilation, and all that keeps it from running.

@@ -25,7 +25,7 @@ pub use settings::{
     set_memory_limit, set_threads, synchronize, threads, trim, with_cpu_fallback, with_threads,
 };
 pub use stream::{Event, Stream};
-pub use tegula_device::{Counters, Device, SharedBytes};
+pub use tegula_device::{Counters, Device, Keep, SharedBytes, WatchedFile};
 pub use tegula_graph::{Cancellation, Profile, RunOptions, StepTime};
 pub use tensor::{Tensor, TensorIndex};
 pub use trace::{Graph, TensorSpec, set_trace_label, trace, trace_input};

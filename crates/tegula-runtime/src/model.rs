@@ -62,8 +62,9 @@ impl Model {
         let passes = if stream.is_some() { gpu::PASSES } else { tegula_cpu::PASSES };
         let graph = if options.optimize { rewrite::optimize(graph, passes, cpu)? } else { graph.clone() };
         let mut plan = Plan::new(&graph);
-        if let Some(Stream { gpu: Some(gpu), .. }) = stream {
-            gpu.place_constants(&mut plan)?;
+        match stream {
+            Some(Stream { gpu: Some(gpu), .. }) => gpu.place_constants(&mut plan)?,
+            _ => plan.fetch_constants(|x| Ok(cpu.fetch(x)?.into_owned()))?,
         }
         Ok(Model { plan: Arc::new(plan), graph: Graph(graph), cpu, stream, repeats: Arc::default() })
     }

@@ -81,7 +81,8 @@ pub(crate) fn backend() -> &'static CpuBackend {
 }
 
 /// Caps the bytes that a device's pool holds, in use and cached. An op that would pass the cap fails with
-/// `Status::OutOfMemory`. `None` restores the default, which is all the memory of the device, or of the container.
+/// `Status::OutOfMemory`. `None` restores the default, which is the memory of the device. For the CPU it is
+/// that of the machine or control group, less a reserve for the rest of the process.
 pub fn set_memory_limit(device: Device, bytes: Option<usize>) -> Result<()> {
     match gpu::open(device)? {
         Some(gpu) => gpu.driver.set_memory_limit(bytes),
@@ -93,14 +94,7 @@ pub fn set_memory_limit(device: Device, bytes: Option<usize>) -> Result<()> {
 /// Fails with `Status::OutOfMemory` unless this many bytes fit under the CPU's limit, beside its tensors. Ask before
 /// allocating anything else whose size a file decides. Cached memory is given up if it is in the way.
 pub fn make_room(bytes: usize) -> Result<()> {
-    let (in_use, limit) = (pool::bytes_in_use(), pool::limit());
-    let Some(spare) = limit.saturating_sub(in_use).checked_sub(bytes) else {
-        bail!(OutOfMemory, "out of memory: {bytes} bytes are needed, with {in_use} in use under a limit of {limit}")
-    };
-    if pool::bytes_cached() > spare {
-        pool::trim();
-    }
-    Ok(())
+    pool::make_room(bytes)
 }
 
 /// Returns the memory that a device's pool has cached to the system.

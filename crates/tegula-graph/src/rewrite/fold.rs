@@ -20,10 +20,10 @@ pub fn fold_constants(mut graph: Graph, backend: &dyn Backend) -> Result<Graph> 
         let node = &graph[id];
         let small = node.ty.shape.numel().as_i64().is_some_and(|count| count <= MAX_CREATED_ELEMENTS);
         let worth_keeping = !node.inputs.is_empty() || (small && !is_written[id]);
-        if uses[id] == 0 || node.constant().is_some() || !worth_keeping || !node.is_constant {
+        if uses[id] == 0 || node.array().is_some() || !worth_keeping || !node.is_constant {
             continue;
         }
-        let Some(inputs) = node.inputs.iter().map(|&input| graph[input].constant()).collect::<Option<Vec<_>>>() else {
+        let Some(inputs) = node.inputs.iter().map(|&input| graph[input].array()).collect::<Option<Vec<_>>>() else {
             continue;
         };
         let array = evaluate(backend, &node.op, &inputs).map_err(|error| at_origin(&node.origin, error))?;
@@ -33,7 +33,7 @@ pub fn fold_constants(mut graph: Graph, backend: &dyn Backend) -> Result<Graph> 
         for input in std::mem::take(&mut graph.nodes[id].inputs) {
             uses[input] -= 1;
             if copied {
-                graph[input].constant().inspect(|original| original.evict());
+                graph[input].array().inspect(|original| original.evict());
             }
             if uses[input] == 0 {
                 graph.nodes[input].op = Op::Empty(graph[input].ty.clone());

@@ -3,19 +3,23 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::rc::Rc;
 
-use safetensors::tensor::TensorInfo;
-use safetensors::{Dtype, SafeTensors};
-use tegula_core::{DType, Result, bail, error};
+use safetensors::Dtype;
+use safetensors::tensor::{Metadata, TensorInfo};
+use tegula_core::{DType, Result, bail, ensure, error};
 use tegula_runtime::ops::{self, Window};
-use tegula_runtime::{SharedBytes, Tensor, set_trace_label};
+use tegula_runtime::{Tensor, WatchedFile, make_room, set_trace_label};
 
 use crate::Quantization;
 
 /// A safetensors file starts with the length of its header.
 const LENGTH_BYTES: usize = 8;
+/// The format allows no longer a header.
+const MAX_HEADER_BYTES: usize = 100_000_000;
+/// Two bytes of JSON, such as `0,`, take up to this many times as much while they are parsed.
+const HEADER_GROWTH: usize = 32;
 /// The weights that share a scale.
 const BLOCK: usize = 32;
 
@@ -28,20 +32,18 @@ pub struct Weights {
 }
 
 struct Stored {
-    file: SharedBytes,
+    file: WatchedFile,
     range: Range<usize>,
     info: TensorInfo,
 }
 
 impl Weights {
-    /// Maps the files. Nothing is read but their headers.
+    /// Opens the files. Nothing is read but their headers.
     pub fn map(paths: &[PathBuf], quantization: Option<Quantization>) -> Result<Weights> {
         let mut stored = BTreeMap::new();
         for path in paths {
-            let file = SharedBytes::map(path)?;
-            let (header_len, header) =
-                SafeTensors::read_metadata(file.as_ref()).map_err(|cause| damaged(path, file.as_ref(), cause))?;
-            let data_start = LENGTH_BYTES + header_len;
+            let file = WatchedFile::open(path)?;
+            let (header, data_start) = read_header(&file, path.display())?;
             let entry = |info: &TensorInfo| {
                 let (start, end) = info.data_offsets;
                 Stored { file: file.clone(), range: data_start + start..data_start + end, info: info.clone() }
@@ -70,7 +72,7 @@ impl Weights {
         Weights { quantization: self.quantization.map(|_| Quantization::Int8), ..self.clone() }
     }
 
-    /// A tensor in its stored type, borrowed from the file. What is traced next carries this module's name.
+    /// A tensor in its stored type, which may stay in the file until it is packed. What is traced next carries this module's name.
     pub fn stored(&self, name: &str) -> Result<Tensor> {
         let Some(Stored { file, range, info }) = self.find(name) else {
             bail!(InvalidData, "the weights have no {}{name}", self.prefix)
@@ -82,7 +84,7 @@ impl Weights {
             other => bail!(Unsupported, "the weight {}{name} is {other}, not F32, F16 or BF16", self.prefix),
         };
         set_trace_label(Some(self.prefix.trim_end_matches('.').into()));
-        Tensor::from_shared_bytes(file, range.clone(), dtype, &info.shape)
+        Tensor::from_file(file, range.clone(), dtype, &info.shape)
     }
 
     pub fn float(&self, name: &str) -> Result<Tensor> {
@@ -124,9 +126,7 @@ impl Weights {
         let layers: Vec<_> = names.iter().map(|name| self.at(name)).collect();
         let join = |name: &str| {
             let parts = layers.iter().map(|layer| layer.stored(name)).collect::<Result<Vec<_>>>()?;
-            let joined = self.named(ops::cat(&parts, 0));
-            layers.iter().filter_map(|layer| layer.find(name)).for_each(|old| old.file.evict(old.range.clone()));
-            joined
+            self.named(ops::cat(&parts, 0))
         };
         let has_bias = layers.iter().any(|layer| layer.has("bias"));
         self.project(x, &join("weight")?, has_bias.then(|| join("bias")?.cast(DType::F32)).transpose()?)
@@ -171,9 +171,22 @@ impl Weights {
     }
 }
 
-fn damaged(path: &Path, bytes: &[u8], cause: impl Display) -> tegula_core::Error {
-    if bytes.starts_with(b"version https://git-lfs") {
-        return error!(InvalidData, "{} is a Git LFS pointer, not the weights: run `git lfs pull`", path.display());
+/// The header, and where the data starts.
+fn read_header(file: &WatchedFile, path: impl Display) -> Result<(Metadata, usize)> {
+    const LFS_POINTER: &[u8] = b"version https://git-lfs";
+    let head = file.read(0..LFS_POINTER.len())?;
+    ensure!(head != LFS_POINTER, InvalidData, "{path} is a Git LFS pointer, not the weights: run `git lfs pull`");
+    let damaged =
+        |cause: &dyn Display| error!(InvalidData, "{path} is cut short, or is not a safetensors file ({cause})");
+    let len = head.first_chunk().and_then(|&len| usize::try_from(u64::from_le_bytes(len)).ok());
+    let len = len.filter(|&len| len <= MAX_HEADER_BYTES && LENGTH_BYTES + len <= file.size());
+    let data_start = LENGTH_BYTES + len.ok_or_else(|| damaged(&"it has no whole header"))?;
+    make_room(data_start * HEADER_GROWTH).map_err(|error| error.context(&path))?;
+    let header: Metadata =
+        serde_json::from_slice(&file.read(LENGTH_BYTES..data_start)?).map_err(|cause| damaged(&cause))?;
+    let (promised, found) = (header.data_len(), file.size() - data_start);
+    if promised != found {
+        return Err(damaged(&format_args!("its header promises {promised} bytes of data, and it has {found}")));
     }
-    error!(InvalidData, "{} is cut short, or is not a safetensors file ({cause})", path.display())
+    Ok((header, data_start))
 }

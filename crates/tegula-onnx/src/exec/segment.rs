@@ -86,6 +86,19 @@ impl Segment {
         }
     }
 
+    /// The results that are the same on each run.
+    pub fn constants(&self) -> Vec<&Value> {
+        let (mut constants, mut recipes) = (vec![], Vec::from_iter(self.results.iter().map(|(_, recipe)| recipe)));
+        while let Some(recipe) = recipes.pop() {
+            match recipe {
+                Recipe::Constant(value) => constants.push(&**value),
+                Recipe::Sequence(parts) => recipes.extend(parts),
+                Recipe::Output { .. } => {}
+            }
+        }
+        constants
+    }
+
     pub fn op_counts(&self) -> BTreeMap<String, usize> {
         self.model.as_ref().map(|model| model.graph().op_counts()).unwrap_or_default()
     }

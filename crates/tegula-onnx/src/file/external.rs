@@ -1,22 +1,25 @@
 //! Weights kept in files beside the model. The model names the files, so it must not be able to name just any.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 
-use bytes::Bytes;
 use tegula_core::{Error, Result, bail, ensure, error};
-use tegula_runtime::SharedBytes;
+use tegula_runtime::WatchedFile;
 
 use super::proto::TensorProto;
-use super::{Buffer, impostor, links};
+use super::{Source, impostor, links};
+
+/// Some models have a file for each weight, and some systems allow a process just 256 open files.
+const MAX_OPEN_FILES: usize = 64;
 
 /// The folder that a model's data files lie in, and those of them that are open.
 pub struct ExternalData {
     folder: PathBuf,
     /// The folder that the model's own file really is in, should it be a link.
     blobs: Option<PathBuf>,
-    open: HashMap<PathBuf, Buffer>,
-    resolved: HashMap<String, Buffer>,
+    open: HashMap<PathBuf, Source>,
+    resolved: HashMap<String, Source>,
 }
 
 impl ExternalData {
@@ -31,8 +34,8 @@ impl ExternalData {
         Ok(Self { blobs, ..Self::in_folder(absolute.parent().unwrap_or(&absolute))? })
     }
 
-    /// The data of `tensor`, and the file that it is part of. Without a stated length it has `expected` bytes.
-    pub fn read(&mut self, tensor: &TensorProto, expected: usize) -> Result<(Buffer, Bytes)> {
+    /// The file that holds the data of `tensor`, and where. Without a stated length it has `expected` bytes.
+    pub fn read(&mut self, tensor: &TensorProto, expected: usize) -> Result<(Source, Range<usize>)> {
         let entry = |key: &str| {
             let found = tensor.external_data.iter().find(|entry| entry.key == key);
             found.map(|entry| String::from_utf8_lossy(&entry.value))
@@ -46,22 +49,25 @@ impl ExternalData {
         let Some(location) = entry("location") else { bail!(InvalidData, "its external data has no location") };
         let (offset, length) = (number("offset", 0)?, number("length", expected)?);
         let file = self.file(&location).map_err(|error| error.context(format_args!("external data {location:?}")))?;
-        let size = file.bytes.len();
+        let size = file.size();
         let Some(end) = offset.checked_add(length).filter(|end| *end <= size) else {
             bail!(InvalidData, "{length} bytes at offset {offset} lie past the end of {location:?}, which has {size}")
         };
-        let part = file.bytes.slice(offset..end);
-        Ok((file, part))
+        Ok((file, offset..end))
     }
 
-    fn file(&mut self, location: &str) -> Result<Buffer> {
+    fn file(&mut self, location: &str) -> Result<Source> {
         if let Some(file) = self.resolved.get(location) {
             return Ok(file.clone());
         }
         let path = self.resolve(Path::new(location))?;
-        // Many spellings may name one file, which is still mapped once.
-        let file = self.open.get(&path).cloned().map_or_else(|| SharedBytes::map(&path).map(Buffer::new), Ok)?;
-        if let Some(message) = impostor::failed_download(&file.bytes) {
+        // Many spellings may name one file, which is still opened once.
+        let file = match self.open.get(&path) {
+            Some(file) => file.clone(),
+            None if self.open.len() < MAX_OPEN_FILES => Source::File(WatchedFile::open(&path)?),
+            None => Source::File(WatchedFile::open(&path)?.without_handle()),
+        };
+        if let Some(message) = impostor::failed_download(&file.head()?) {
             bail!(InvalidData, "{message}");
         }
         self.open.insert(path, file.clone());

@@ -1,8 +1,7 @@
 //! Files that people commonly take for ONNX models, so that a refusal can say what the file really is.
 
 /// What is wrong, if this is what a download leaves in place of the real file.
-pub fn failed_download(bytes: &[u8]) -> Option<&'static str> {
-    let head = &bytes[..bytes.len().min(256)];
+pub fn failed_download(head: &[u8]) -> Option<&'static str> {
     let text = head.strip_prefix(b"\xef\xbb\xbf").unwrap_or(head).trim_ascii_start().to_ascii_lowercase();
     if text.starts_with(b"version https://git-lfs") {
         return Some("this is a Git LFS pointer, not the file itself: run `git lfs pull`, or download the file");

@@ -1,10 +1,7 @@
 //! The parts of ONNX's protobuf schema that inference needs. Fields left out, such as documentation, are skipped.
-//!
-//! `Bytes` fields are slices of the buffer being decoded, so parsing a model touches none of its weights.
 
-use bytes::{Buf, BufMut, Bytes};
-use prost::encoding::{self, DecodeContext, WireType};
-use prost::{DecodeError, Message};
+use bytes::Bytes;
+use prost::Message;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct ModelProto {
@@ -154,9 +151,8 @@ pub struct TensorProto {
     pub dims: Vec<i64>,
     #[prost(int32, tag = "2")]
     pub data_type: i32,
-    /// `float_data` or `double_data`.
-    #[prost(oneof = "FloatData", tags = "4, 10")]
-    pub float_data: Option<FloatData>,
+    #[prost(float, repeated, tag = "4")]
+    pub float_data: Vec<f32>,
     #[prost(int32, repeated, tag = "5")]
     pub int32_data: Vec<i32>,
     #[prost(int64, repeated, tag = "7")]
@@ -165,67 +161,28 @@ pub struct TensorProto {
     pub name: String,
     #[prost(bytes = "bytes", optional, tag = "9")]
     pub raw_data: Option<Bytes>,
+    #[prost(double, repeated, tag = "10")]
+    pub double_data: Vec<f64>,
     #[prost(uint64, repeated, tag = "11")]
     pub uint64_data: Vec<u64>,
     #[prost(message, repeated, tag = "13")]
     pub external_data: Vec<EntryProto>,
     #[prost(bool, tag = "14")]
     pub is_external: bool,
+    /// Not of ONNX's schema: an outline has it in place of `raw_data`, or of the first run of floats or doubles.
+    #[prost(message, optional, tag = "1000")]
+    pub data_range: Option<DataRange>,
 }
 
-/// A list of floats as little-endian bytes, which writers may pack in one run, pack in several, or give one by one.
-///
-/// `prost` would copy them. As a `oneof` the field is decoded here instead, so that the usual single run is borrowed.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct FloatData {
-    pub tag: u32,
-    pub first_run: Bytes,
-    pub rest: Vec<u8>,
-}
+pub const DATA_RANGE_TAG: u32 = 1000;
 
-impl FloatData {
-    fn merge(
-        field: &mut Option<Self>,
-        tag: u32,
-        wire_type: WireType,
-        buffer: &mut impl Buf,
-        context: DecodeContext,
-    ) -> Result<(), DecodeError> {
-        let (mut run, mut float, mut double) = (Bytes::new(), 0, 0);
-        let data = field.get_or_insert_with(|| Self { tag, ..Self::default() });
-        match (wire_type, tag) {
-            (WireType::ThirtyTwoBit, 4) => {
-                encoding::fixed32::merge(wire_type, &mut float, buffer, context)?;
-                data.rest.put_u32_le(float);
-            }
-            (WireType::SixtyFourBit, 10) => {
-                encoding::fixed64::merge(wire_type, &mut double, buffer, context)?;
-                data.rest.put_u64_le(double);
-            }
-            _ => {
-                encoding::bytes::merge(wire_type, &mut run, buffer, context)?;
-                if data.first_run.is_empty() && data.rest.is_empty() {
-                    data.first_run = run
-                } else {
-                    data.rest.put(run)
-                }
-            }
-        }
-        Ok(())
-    }
-
-    pub fn joined(&self) -> Vec<u8> {
-        [&self.first_run[..], &self.rest].concat()
-    }
-
-    fn encode(&self, buffer: &mut impl BufMut) {
-        encoding::bytes::encode(self.tag, &self.joined(), buffer);
-    }
-
-    fn encoded_len(&self) -> usize {
-        let bytes = self.first_run.len() + self.rest.len();
-        encoding::key_len(self.tag) + prost::length_delimiter_len(bytes) + bytes
-    }
+/// Some bytes of the file.
+#[derive(Clone, PartialEq, Message)]
+pub struct DataRange {
+    #[prost(uint64, tag = "1")]
+    pub start: u64,
+    #[prost(uint64, tag = "2")]
+    pub end: u64,
 }
 
 #[derive(Clone, PartialEq, Message)]

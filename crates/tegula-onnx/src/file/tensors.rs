@@ -1,24 +1,32 @@
 //! `TensorProto` to and from tensors.
 
-use bytes::Bytes;
-use tegula_core::{MAX_RANK, Result, bail, ensure, error};
-use tegula_runtime::{Tensor, ops};
+use std::ops::Range;
 
-use super::Buffer;
+use tegula_core::{MAX_RANK, Result, bail, ensure, error};
+use tegula_runtime::{SharedBytes, Tensor, make_room, ops};
+
+use super::Source;
 use super::external::ExternalData;
-use super::proto::{FloatData, SparseTensorProto, TensorProto};
+use super::proto::{SparseTensorProto, TensorProto};
 use crate::operators::scatter_nd;
 use crate::{ElementType, Value};
 
-/// Turns the tensors of one file into values, borrowing their bytes wherever the layout allows.
+/// Turns the tensors of one file into values. Large ones stay where they are, if their layout allows.
 pub struct TensorReader {
-    file: Buffer,
+    file: Source,
     external: Option<ExternalData>,
+    /// The bytes of all the ranges of `file` that were read.
+    bytes_read: usize,
 }
 
 impl TensorReader {
-    pub(super) fn new(file: Buffer, external: Option<ExternalData>) -> Self {
-        Self { file, external }
+    pub(super) fn new(file: Source, external: Option<ExternalData>) -> Self {
+        Self { file, external, bytes_read: 0 }
+    }
+
+    /// At least so many bytes of tensors were read more than once, as those in a function are for each call.
+    pub fn repeated_bytes(&self) -> usize {
+        self.bytes_read.saturating_sub(self.file.size())
     }
 
     pub fn read(&mut self, proto: &TensorProto) -> Result<Value> {
@@ -38,8 +46,11 @@ impl TensorReader {
             data.len()
         );
         let stored = match element.bits() {
-            width @ ..8 => Tensor::from_slice(&unpack(&data, width, count), &shape[..])?,
-            _ => file.borrow(&data, dtype, &shape)?,
+            width @ ..8 => {
+                make_room(count.saturating_mul(2).saturating_add(expected))?;
+                Tensor::from_slice(&unpack(&file.read(data)?, width, count), &shape[..])?
+            }
+            _ => file.tensor(data, dtype, &shape)?,
         };
         Ok(Value::from_storage(element, stored))
     }
@@ -56,23 +67,25 @@ impl TensorReader {
         Ok(ops::reshape(&dense, zeros.shape())?.into())
     }
 
-    /// The tensor's elements in the layout of `raw_data`, and the buffer that they are part of.
-    fn data(&mut self, proto: &TensorProto, element: ElementType, expected: usize) -> Result<(Buffer, Bytes)> {
+    /// Where the tensor's elements lie, in the layout of `raw_data`.
+    fn data(&mut self, proto: &TensorProto, element: ElementType, expected: usize) -> Result<(Source, Range<usize>)> {
         if proto.is_external {
             let Some(external) = &mut self.external else {
                 bail!(InvalidArgument, "its data is in another file: load the model by its path, or name the folder")
             };
             return external.read(proto, expected);
         }
-        if let Some(raw) = proto.raw_data.as_ref().filter(|raw| !raw.is_empty()) {
-            return Ok((self.file.clone(), raw.clone()));
+        let range = proto.data_range.as_ref().map_or(0..0, |range| range.start as usize..range.end as usize);
+        ensure!(range.start <= range.end && range.end <= self.file.size(), InvalidData, "its data is outside the file");
+        self.bytes_read += range.len();
+        if !range.is_empty() && proto.float_data.is_empty() && proto.double_data.is_empty() {
+            return Ok((self.file.clone(), range));
         }
-        let width = element.bits().div_ceil(8);
+        let (width, raw) = (element.bits().div_ceil(8), proto.raw_data.as_deref().unwrap_or_default());
         let bytes = match element {
-            ElementType::F32 | ElementType::F64 => match &proto.float_data {
-                Some(data) if data.rest.is_empty() => return Ok((self.file.clone(), data.first_run.clone())),
-                scattered => scattered.as_ref().map(FloatData::joined).unwrap_or_default(),
-            },
+            _ if !raw.is_empty() => raw.to_vec(),
+            ElementType::F32 => [&self.file.read(range)?, bytemuck::cast_slice(&proto.float_data)].concat(),
+            ElementType::F64 => [&self.file.read(range)?, bytemuck::cast_slice(&proto.double_data)].concat(),
             ElementType::I64 => proto.int64_data.iter().flat_map(|number| number.to_le_bytes()).collect(),
             ElementType::U32 | ElementType::U64 => {
                 proto.uint64_data.iter().flat_map(|number| number.to_le_bytes().into_iter().take(width)).collect()
@@ -83,8 +96,8 @@ impl TensorReader {
             }
             _ => proto.int32_data.iter().flat_map(|number| number.to_le_bytes().into_iter().take(width)).collect(),
         };
-        let buffer = Buffer::new(bytes);
-        Ok((buffer.clone(), buffer.bytes))
+        let range = 0..bytes.len();
+        Ok((Source::Memory(SharedBytes::owned_by(bytes)), range))
     }
 }
 

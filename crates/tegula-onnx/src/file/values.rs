@@ -1,30 +1,35 @@
 //! Single values as ONNX's test data stores them, in `.pb` files.
 
 use prost::Message;
-use tegula_core::{Result, bail, ensure, error};
+use tegula_core::{Code, Error, Result, bail, ensure, error};
+use tegula_runtime::SharedBytes;
 
+use super::outline::Kind;
 use super::proto::{ContainerProto, ContentKind, TensorProto};
-use super::{Buffer, TensorReader, describe, impostor, tensors};
+use super::{Source, TensorReader, impostor, tensors};
 use crate::{Sequence, Value, ValueInfo, ValueType};
 
 impl Value {
     /// Reads a serialised `TensorProto`, `SequenceProto` or `OptionalProto`. The bytes do not say which they are, so
     /// `value_type` does.
     pub fn from_protobuf(bytes: Vec<u8>, value_type: &ValueType) -> Result<Self> {
-        let buffer = Buffer::new(bytes);
-        if let Some(explanation) = impostor::failed_download(&buffer.bytes) {
+        let source = Source::Memory(SharedBytes::owned_by(bytes));
+        if let Some(explanation) = impostor::failed_download(&source.head()?) {
             bail!(InvalidData, "{explanation}");
         }
-        let corrupt = |error| {
-            error!(InvalidData, "this is not a serialised {value_type}, or it is corrupt ({})", describe(&error))
+        let corrupt = |error: Error| match error.code() {
+            Code::InvalidData => {
+                error!(InvalidData, "this is not a serialised {value_type}, or it is corrupt ({error})")
+            }
+            _ => error,
         };
-        let bytes = buffer.bytes.clone();
-        let reader = &mut TensorReader::new(buffer, None);
+        let container = || source.parse::<ContainerProto>(Kind::Container)?.map_err(corrupt);
+        let reader = &mut TensorReader::new(source.clone(), None);
         match value_type {
-            ValueType::Sequence(_) => read_sequence(&ContainerProto::decode(bytes).map_err(corrupt)?, reader),
-            ValueType::Optional(_) => read_optional(&ContainerProto::decode(bytes).map_err(corrupt)?, reader),
-            _ if bytes.is_empty() => bail!(InvalidData, "it is empty"),
-            _ => reader.read(&TensorProto::decode(bytes).map_err(corrupt)?),
+            ValueType::Sequence(_) => read_sequence(&container()?, reader),
+            ValueType::Optional(_) => read_optional(&container()?, reader),
+            _ if source.size() == 0 => bail!(InvalidData, "it is empty"),
+            _ => reader.read(&source.parse::<TensorProto>(Kind::Tensor)?.map_err(corrupt)?),
         }
     }
 

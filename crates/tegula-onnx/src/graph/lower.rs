@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use prost::Message;
 use tegula_core::{Result, bail, ensure, error};
+use tegula_runtime::make_room;
 
 use super::order::{captured_names, in_dependency_order};
 use super::{Attribute, Graph, Implementation, Node, Subgraph, ValueId, canonical_domain, label, qualified};
@@ -17,6 +18,8 @@ use crate::{ElementType, LoadOptions, Value, ValueInfo};
 
 /// The most nodes in a model, with its functions inlined.
 const MAX_NODES: usize = 2_000_000;
+/// About the most memory that a node takes, until it has been compiled.
+const NODE_BYTES: usize = 3 << 10;
 /// The most subgraphs and function calls inside one another. This bounds every recursion over a model.
 const MAX_NESTING: usize = 24;
 /// The most bytes of function bodies to inline: a few functions that each call the next twice expand without end.
@@ -194,6 +197,7 @@ impl<'a> Lowering<'a> {
     ) -> Result<()> {
         self.nodes += nodes.len();
         ensure!(self.nodes <= MAX_NODES, Unsupported, "the model has more than {MAX_NODES} nodes");
+        make_room(self.nodes * NODE_BYTES).map_err(|error| error.context(format_args!("{} nodes", self.nodes)))?;
         for node in in_dependency_order(nodes)? {
             let lowered = match self.functions.get(&(canonical_domain(&node.domain), &*node.op_type, &*node.overload)) {
                 Some(function) => self.inline(function, node, builder, names, context),
@@ -231,8 +235,8 @@ impl<'a> Lowering<'a> {
 
     fn charge(&mut self, bytes: usize) -> Result<()> {
         self.inlined_bytes += bytes;
-        let limit = MAX_INLINED_BYTES >> 20;
-        ensure!(self.inlined_bytes <= MAX_INLINED_BYTES, Unsupported, "its functions expand to more than {limit} MiB");
+        let (inlined, limit) = (self.inlined_bytes + self.tensors.repeated_bytes(), MAX_INLINED_BYTES >> 20);
+        ensure!(inlined <= MAX_INLINED_BYTES, Unsupported, "its functions expand to more than {limit} MiB");
         Ok(())
     }
 

@@ -72,6 +72,20 @@ impl Graph {
         self.nodes.iter().flat_map(|node| &node.subgraphs).for_each(|subgraph| subgraph.graph.visit(visit));
     }
 
+    /// The weights that the nodes from `position` on, and the graph's outputs, are made of.
+    pub fn weights_from(&self, position: usize) -> Vec<&Value> {
+        let constants = self.constants.iter().filter(|(id, _)| self.is_needed_from(**id, position));
+        let mut weights: Vec<&Value> = constants.map(|(_, value)| &**value).collect();
+        for node in self.nodes.iter().skip(position) {
+            weights.extend(node.attributes.iter().filter_map(|(_, attribute)| match attribute {
+                Attribute::Tensor(value) => Some(value),
+                _ => None,
+            }));
+            weights.extend(node.subgraphs.iter().flat_map(|subgraph| subgraph.graph.weights_from(0)));
+        }
+        weights
+    }
+
     /// Removes what no output depends on, and notes how long each of the remaining values is needed.
     fn prune(&mut self, value_count: usize) {
         let mut live = vec![false; value_count];

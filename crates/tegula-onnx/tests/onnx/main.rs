@@ -1,6 +1,7 @@
 mod bad_files;
 mod bad_runs;
 mod build;
+mod changed_files;
 mod control_flow;
 mod external_data;
 mod interface;

@@ -133,6 +133,23 @@ fn an_idle_model_keeps_no_thread_awake() {
 }
 
 #[test]
+fn files_that_would_parse_past_the_memory_limit_are_refused() {
+    alone(|| {
+        set_memory_limit(Device::Cpu, Some(8 << 20)).unwrap();
+        let main = || graph(&["x: float[n]"], [node("y = Neg(x)")], &["y"]);
+        let empty_weights = GraphProto { initializer: vec![TensorProto::default(); 100_000], ..main() };
+        let mut long_list = main();
+        long_list.initializer.push(TensorProto { int64_data: vec![0; 2 << 20], ..TensorProto::default() });
+        let mut many_nodes = main();
+        many_nodes.node.extend((0..4000).map(|index| node(&format!("v{index} = Neg(x)"))));
+        for hungry in [empty_weights, long_list, many_nodes] {
+            assert_eq!(assert_refused(hungry.load(), &["limit"]).status(), Status::OutOfMemory);
+        }
+        assert_eq!(run::<f32>(&main().load().unwrap(), &[vector(&[1.0_f32])]), [-1.0]);
+    });
+}
+
+#[test]
 fn constant_folding_and_runs_obey_the_memory_limit() {
     alone(|| {
         set_memory_limit(Device::Cpu, Some(8 << 20)).unwrap();

@@ -3,7 +3,7 @@
 use prost::Message;
 use prost::encoding::{double, float};
 use tegula_core::DType;
-use tegula_onnx::{Value, ValueType};
+use tegula_onnx::{LoadOptions, Model, Value, ValueType};
 use tegula_runtime::RunOptions;
 
 use crate::build::*;
@@ -114,11 +114,27 @@ fn a_deep_graph_in_reverse_order_needs_little_stack() {
 }
 
 #[test]
+fn floats_in_several_runs_keep_their_order() {
+    let values: Vec<f32> = (0..6000).map(|value| value as f32).collect();
+    for cuts in [[0, 2000, 6000], [0, 2, 6000], [0, 5999, 6000]] {
+        // Protobuf joins the lists of messages that follow one another.
+        let mut w = TensorProto { raw_data: None, ..weight::<f32>("w", &[], &[6000]) }.encode_to_vec();
+        for run in cuts.windows(2) {
+            w.extend(TensorProto { float_data: values[run[0]..run[1]].into(), ..Default::default() }.encode_to_vec());
+        }
+        let (mut main, mut file) = (vec![], graph(&[], [node("y = Identity(w)")], &["y"]).bytes());
+        prost::encoding::bytes::encode(5, &w, &mut main);
+        prost::encoding::bytes::encode(7, &main, &mut file);
+        assert!(run::<f32>(&Model::from_bytes(file, &LoadOptions::default()).unwrap(), &[]) == values);
+    }
+}
+
+#[test]
 fn every_encoding_of_a_weight_loads() {
     let bare = |data_type| TensorProto { name: "w".into(), dims: vec![2], data_type, ..Default::default() };
-    let packed = FloatData { tag: 4, first_run: bytemuck::bytes_of(&[0.0_f32, 2.0]).to_vec().into(), rest: vec![] };
     let dense = [
-        TensorProto { float_data: Some(packed), ..bare(1) },
+        TensorProto { float_data: vec![0.0, 2.0], ..bare(1) },
+        TensorProto { double_data: vec![0.0, 2.0], ..bare(11) },
         TensorProto { int32_data: vec![0, 2], ..bare(3) },
         TensorProto { int32_data: vec![0, 0x4000], ..bare(10) },
         TensorProto { int64_data: vec![0, 2], ..bare(7) },

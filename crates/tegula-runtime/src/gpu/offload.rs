@@ -42,6 +42,8 @@ impl Offload {
     pub fn upload(&self, x: &Array) -> Result<Array> {
         if !x.is_on_host() {
             Ok(x.clone())
+        } else if x.file_part().is_some() {
+            self.upload(&*backend().fetch(x)?)
         } else if x.is_packed() {
             self.stream.upload_quantized(&backend().unpack(x)?)
         } else if x.span().len() > 2 * x.numel() {

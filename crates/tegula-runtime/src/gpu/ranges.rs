@@ -26,7 +26,9 @@ fn of_dtype(dtype: DType) -> Option<Range> {
 pub fn of_tensor(x: &Tensor) -> Option<Range> {
     let widest = of_dtype(x.dtype())?;
     Some(match &x.0 {
-        Repr::Ready(array) if array.numel() == 1 => [integer(array.scalar_at(array.layout().offset)); 2],
+        Repr::Ready(array) if array.numel() == 1 && array.file_part().is_none() => {
+            [integer(array.scalar_at(array.layout().offset)); 2]
+        }
         Repr::Pending(pending) => pending.range.unwrap_or(widest),
         _ => widest,
     })

@@ -10,7 +10,7 @@ pub use index::TensorIndex;
 use tegula_core::{
     Bindings, DType, Dim, Element, Layout, Result, Scalar, Shape, Sizes, TensorType, bail, ensure, error,
 };
-use tegula_device::{Array, Device, SharedBytes};
+use tegula_device::{Array, Device, Keep, SharedBytes, WatchedFile};
 use tegula_graph::{Op, evaluate};
 
 use crate::gpu::bounded;
@@ -80,7 +80,7 @@ impl Tensor {
         Array::written(dtype, Layout::contiguous(&concrete(shape, "written")?), write).map(Tensor::from)
     }
 
-    /// Borrows contiguous elements, which need not be aligned, from a mapped file or a shared buffer.
+    /// Borrows contiguous elements, which need not be aligned, from a shared buffer.
     #[doc(hidden)]
     pub fn from_shared_bytes(
         bytes: &SharedBytes,
@@ -89,6 +89,25 @@ impl Tensor {
         sizes: &[usize],
     ) -> Result<Tensor> {
         Array::borrowed(bytes, range, dtype, sizes).map(Tensor::from)
+    }
+
+    /// Contiguous elements of a file. If they are many, each use reads them anew, unless they are [kept](Tensor::keep).
+    #[doc(hidden)]
+    pub fn from_file(file: &WatchedFile, range: Range<usize>, dtype: DType, sizes: &[usize]) -> Result<Tensor> {
+        Array::in_file(file, range, dtype, sizes).map(Tensor::from)
+    }
+
+    /// How many bytes of a file this is a view of.
+    #[doc(hidden)]
+    pub fn bytes_in_file(&self) -> usize {
+        if let Repr::Ready(array) = &self.0 { array.file_part().map_or(0, |part| part.range.len()) } else { 0 }
+    }
+
+    /// Reads what lies in a file, so that neither this tensor nor any view of it depends on that.
+    #[doc(hidden)]
+    pub fn keep(&self, keep: Keep) -> Result<()> {
+        let Repr::Ready(array) = &self.0 else { return Ok(()) };
+        array.file_part().map_or(Ok(()), |part| backend().keep(part, keep))
     }
 
     /// A 0-D tensor of the value's own type.
@@ -232,7 +251,8 @@ impl Tensor {
         ensure!(!ty.dtype.is_float(), DTypeMismatch, "sizes must be integers, not {ty}");
         let count = ty.shape.numel().as_i64().and_then(|count| usize::try_from(count).ok());
         match (&self.0, count.filter(|&count| count <= MAX_SYMBOLIC_VALUES)) {
-            (Repr::Ready(array), _) => {
+            (Repr::Ready(_), _) => {
+                let array = self.array()?;
                 let mut dims = reserve(array.numel())?;
                 dims.extend(array.scalars().map(|value| Dim::from(value.to_extent())));
                 Ok(dims)
@@ -255,10 +275,9 @@ impl Tensor {
     /// The values on the host.
     #[inline]
     pub(crate) fn array(&self) -> Result<Cow<'_, Array>> {
-        if let Repr::Ready(array) = &self.0 {
-            Ok(Cow::Borrowed(array))
-        } else {
-            self.clone().into_array().map(Cow::Owned)
+        match &self.0 {
+            Repr::Ready(array) if array.file_part().is_none() => Ok(Cow::Borrowed(array)),
+            _ => self.clone().into_array().map(Cow::Owned),
         }
     }
 
@@ -279,6 +298,7 @@ impl Tensor {
     #[inline]
     pub(crate) fn into_array_on(self, device: Device) -> Result<Array> {
         match self.0 {
+            Repr::Ready(array) if array.file_part().is_some() => backend().fetch(&array).map(Cow::into_owned),
             Repr::Ready(array) => Ok(array),
             Repr::Pending(pending) => pending.take_on(device),
             Repr::Traced(traced) => {

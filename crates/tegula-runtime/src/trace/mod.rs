@@ -183,6 +183,10 @@ impl Trace {
                 ensure!(Arc::ptr_eq(&traced.trace, self), InvalidArgument, "a tensor of one trace was used in another");
                 Ok(traced.node)
             }
+            // Rewrites read scalars and vectors. Matrices stay in their file until they are packed.
+            Repr::Ready(array) if array.sizes().iter().filter(|&&size| size > 1).count() > 1 => {
+                Ok(recording.builder.constant(array.clone()))
+            }
             _ => Ok(recording.builder.constant(tensor.array()?.into_owned())),
         };
         tensors.iter().map(node_of).collect()
