@@ -100,7 +100,7 @@ impl Backend for CpuBackend {
             Op::FullOf(_) => movement::copy(cpu, &inputs[0].broadcast(sizes)?, Layout::contiguous(sizes)),
             Op::Iota(_) => movement::iota(sizes[0]),
             Op::Dims(values, _) => movement::sizes(values, dtype, sizes),
-            Op::Random(distribution, seed, _) => random::draw(cpu, *distribution, *seed, dtype, sizes),
+            Op::Random(distribution, seed, _) => random::draw(cpu, *distribution, seed.draw()?, dtype, sizes),
             Op::Concat(axis) => movement::concat(cpu, inputs, *axis, sizes),
             Op::Pad(padding) => movement::pad(cpu, inputs[0], inputs[1], padding, sizes),
             Op::Gather(axis) => indexing::gather(cpu, inputs[0], *axis, inputs[1], sizes),

@@ -1,6 +1,6 @@
 //! Ops that write a new array without arithmetic.
 
-use tegula_core::{DType, Dim, Element, Layout, Result, Scalar, ensure, with_element};
+use tegula_core::{DType, Dim, Element, Layout, Result, Scalar, with_element};
 use tegula_device::Array;
 use tegula_graph::op::Padding;
 use tegula_simd::{Cpu, fill_past_caches};
@@ -53,16 +53,9 @@ pub fn iota(len: usize) -> Result<Array> {
 }
 
 pub fn sizes(values: &[Dim], dtype: DType, sizes: &[usize]) -> Result<Array> {
-    let values = || values.iter().map(|value| Scalar::Int(value.as_i64().unwrap_or_default()));
-    for value in values() {
-        ensure!(
-            value.cast(dtype).to_extent() == value.to_extent(),
-            SizeOverflow,
-            "the size {value} does not fit in {dtype}"
-        );
-    }
+    let values = values.iter().map(|value| Scalar::Int(value.as_i64().unwrap_or_default()));
     with_element!(dtype, T => compute(dtype, Layout::contiguous(sizes), |out| {
-        out.iter_mut().zip(values()).for_each(|(out, value)| *out = value.to::<T>().store());
+        out.iter_mut().zip(values).for_each(|(out, value)| *out = value.to::<T>().store());
     }))
 }
 

@@ -1,7 +1,5 @@
 //! Random values as a hash of the seed and the position, so that they depend on no thread count.
 
-use std::hash::{BuildHasher, RandomState};
-
 use tegula_core::{DType, Layout, Result};
 use tegula_device::Array;
 use tegula_graph::op::Distribution;
@@ -20,8 +18,8 @@ fn split_mix(seed: u64, step: u64) -> u64 {
     bits ^ bits >> 31
 }
 
-pub fn draw(cpu: Cpu, distribution: Distribution, seed: Option<u64>, dtype: DType, sizes: &[usize]) -> Result<Array> {
-    let seed = split_mix(seed.unwrap_or_else(|| RandomState::new().hash_one(())), 0);
+pub fn draw(cpu: Cpu, distribution: Distribution, seed: u64, dtype: DType, sizes: &[usize]) -> Result<Array> {
+    let seed = split_mix(seed, 0);
     let uniform =
         |step: usize, digits: u32| (split_mix(seed, step as u64) >> (64 - digits)) as f64 / (1_u64 << digits) as f64;
     // With no more digits than the type has, no value rounds up to 1.

@@ -130,6 +130,10 @@ impl Plan {
         for step in &self.steps {
             options.check().and_then(|()| run.step(step, options)).map_err(|error| at_origin(&step.origin, error))?;
         }
+        // An output may come back to be written, as a loop's state does.
+        if self.steps.iter().any(|step| step.op.writes_in_place()) {
+            self.outputs.iter().try_for_each(|&output| run.detach_parts_of(&run.get(output).clone()))?;
+        }
         self.outputs.iter().map(|&output| evaluate(backend, &Op::Contiguous, &[run.get(output)])).collect()
     }
 
@@ -196,6 +200,15 @@ impl Run<'_> {
         }
     }
 
+    /// Copies the small views of `whole`, since a write to it would otherwise have to copy all of it.
+    fn detach_parts_of(&mut self, whole: &Array) -> Result<()> {
+        let is_part = |x: &&mut Array| x.identity().0 == whole.identity().0 && x.numel() < whole.numel() / 2;
+        for part in self.slots.iter_mut().flatten().filter(is_part) {
+            *part = self.backend.copy(part)?;
+        }
+        Ok(())
+    }
+
     fn step(&mut self, step: &Step, options: &RunOptions) -> Result<()> {
         let Some(profile) = &options.profile else { return self.compute(step) };
         let inputs: Vec<_> = step.inputs.iter().map(|&source| self.get(source).tensor_type()).collect();
@@ -216,6 +229,9 @@ impl Run<'_> {
             return Ok(());
         } else if op.writes_in_place() {
             let mut target = self.take(step.inputs[0]);
+            if matches!(step.inputs[0], Source::Last(_)) && !self.backend.can_update(&mut target) {
+                self.detach_parts_of(&target)?;
+            }
             evaluate_in_place(self.backend, op, &mut target, &self.get_all(&step.inputs[1..]))?;
             target
         } else {

@@ -1,15 +1,16 @@
 use std::fmt;
+use std::sync::Arc;
 
-use rpds::VectorSync;
+use imbl::Vector;
 use tegula_core::{Result, ensure};
 
 use crate::Value;
 
 /// The values of an ONNX sequence. Make one with `collect`, or from a `Vec`.
 ///
-/// Clones share their values, so a loop that reads a sequence or appends to it does not copy it each time round.
+/// Clones share their values, so a loop that reads a sequence or changes it does not copy it each time round.
 #[derive(Clone, Default)]
-pub struct Sequence(VectorSync<Value>);
+pub struct Sequence(Vector<Arc<Value>>);
 
 impl Sequence {
     /// The number of values.
@@ -24,21 +25,25 @@ impl Sequence {
 
     /// The value at `index`, if there is one.
     pub fn get(&self, index: usize) -> Option<&Value> {
-        self.0.get(index)
+        self.0.get(index).map(Arc::as_ref)
     }
 
     /// The values in order.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Value> + ExactSizeIterator {
-        self.0.iter()
+        self.0.iter().map(Arc::as_ref)
     }
 
-    /// The sequence with `removed` values from `start` on replaced by `inserted`. It copies only those after them.
-    pub(crate) fn spliced(&self, start: usize, removed: usize, inserted: Option<Value>) -> Result<Self> {
+    pub(crate) fn with(&self, index: usize, value: Value) -> Result<Self> {
+        check_sequence_length(self.len() + 1)?;
         let mut values = self.0.clone();
-        (start..self.len()).for_each(|_| _ = values.drop_last_mut());
-        values.extend(inserted.into_iter().chain((start + removed..self.len()).map(|index| self[index].clone())));
-        check_sequence_length(values.len())?;
+        values.insert(index, Arc::new(value));
         Ok(Self(values))
+    }
+
+    pub(crate) fn without(&self, index: usize) -> Self {
+        let mut values = self.0.clone();
+        values.remove(index);
+        Self(values)
     }
 }
 
@@ -52,7 +57,7 @@ impl std::ops::Index<usize> for Sequence {
 
 impl FromIterator<Value> for Sequence {
     fn from_iter<I: IntoIterator<Item = Value>>(values: I) -> Self {
-        Self(values.into_iter().collect())
+        Self(values.into_iter().map(Arc::new).collect())
     }
 }
 
@@ -82,4 +87,29 @@ pub fn check_sequence_length(length: usize) -> Result<()> {
     const LIMIT: usize = 1 << 20;
     ensure!(length <= LIMIT, Unsupported, "a list of {length} values is over the limit of {LIMIT}");
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use tegula_runtime::Tensor;
+
+    use super::*;
+
+    #[test]
+    fn it_changes_anywhere_as_a_vector_does() {
+        let (mut rng, mut sequence, mut plain) = (fastrand::Rng::with_seed(1), Sequence::default(), Vec::new());
+        for step in 0..20_000_i32 {
+            let index = [0, rng.usize(..=plain.len()), plain.len() / 2, plain.len()][rng.usize(..4)];
+            if index < plain.len() && rng.u8(..5) < 2 {
+                sequence = sequence.without(index);
+                plain.remove(index);
+            } else {
+                sequence = sequence.with(index, Tensor::scalar(step).into()).unwrap();
+                plain.insert(index, step);
+            }
+        }
+        let number = |value: &Value| value.tensor().unwrap().item::<i32>().unwrap();
+        assert_eq!(sequence.iter().map(number).collect::<Vec<_>>(), plain);
+        assert!((0..plain.len()).all(|index| number(&sequence[index]) == plain[index]));
+    }
 }

@@ -28,4 +28,4 @@ pub use stream::{Event, Stream};
 pub use tegula_device::{Counters, Device, Keep, SharedBytes, WatchedFile};
 pub use tegula_graph::{Cancellation, Profile, RunOptions, StepTime};
 pub use tensor::{Tensor, TensorIndex};
-pub use trace::{Graph, TensorSpec, set_trace_label, trace, trace_input};
+pub use trace::{Graph, TensorSpec, assumptions, set_trace_label, trace, trace_input};

@@ -232,7 +232,9 @@ pub fn minimum<T: PartialOrd>(a: T, b: T) -> T {
 
 #[inline(never)]
 fn unary_f64(function: Unary, x: f64) -> f64 {
-    let sigmoid = |x: f64| (1.0 + (-x).exp()).recip();
+    let sigmoid = |x: f64| minimum(x, 0.0).exp() / (1.0 + (-x.abs()).exp());
+    // By -∞ the gate is 0, and so is the limit.
+    let gated = |gate: f64| maximum(x, f64::MIN) * gate;
     match function {
         Unary::Neg => -x,
         Unary::Abs => x.abs(),
@@ -260,14 +262,16 @@ fn unary_f64(function: Unary, x: f64) -> f64 {
         Unary::Cosh => x.cosh(),
         Unary::Tanh => x.tanh(),
         Unary::Asinh => libm::asinh(x),
+        // libm gives numbers for some negative arguments.
+        Unary::Acosh if x < 1.0 => f64::NAN,
         Unary::Acosh => libm::acosh(x),
         Unary::Atanh => libm::atanh(x),
         Unary::Erf => libm::erf(x),
         Unary::Sigmoid => sigmoid(x),
         Unary::Softplus => maximum(x, 0.0) + (-x.abs()).exp().ln_1p(),
-        Unary::Gelu => 0.5 * x * libm::erfc(-x * std::f64::consts::FRAC_1_SQRT_2),
-        Unary::GeluTanh => x * sigmoid((8.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x * x * x)),
-        Unary::Silu => x * sigmoid(x),
+        Unary::Gelu => gated(0.5 * libm::erfc(-x * std::f64::consts::FRAC_1_SQRT_2)),
+        Unary::GeluTanh => gated(sigmoid((8.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x * x * x))),
+        Unary::Silu => gated(sigmoid(x)),
         Unary::LeakyRelu(slope) if x < 0.0 => x * slope.0,
         Unary::LeakyRelu(_) => x,
         Unary::Clamp(low, high) => minimum(maximum(x, low.0), high.0),
@@ -287,10 +291,10 @@ fn binary_f64(function: Binary, a: f64, b: f64) -> f64 {
         Binary::Div => a / b,
         Binary::FloorDiv if b == 0.0 => a / b,
         // From the exact remainder, since the rounded quotient may land on a whole number that the true one is below.
-        Binary::FloorDiv => ((a - a % b) / b).round() - f64::from(signs_differ(a % b)),
+        Binary::FloorDiv => (((a - a % b) / b).round() - f64::from(signs_differ(a % b))).copysign(a / b),
         Binary::Fmod => a % b,
         Binary::Remainder if signs_differ(a % b) => a % b + b,
-        Binary::Remainder => a % b,
+        Binary::Remainder => (a % b).copysign(b),
         Binary::Pow => a.powf(b),
         Binary::Max => maximum(a, b),
         Binary::Min => minimum(a, b),

@@ -125,7 +125,7 @@ impl Backend for Queue {
             Op::Full(value, _) => movement::fill(self, &Array::scalar(value.0, dtype), &out),
             Op::FullOf(_) => movement::fill(self, inputs[0], &out),
             Op::Iota(_) => movement::iota(self, &out),
-            Op::Random(distribution, seed, _) => random::draw(self, *distribution, *seed, &out),
+            Op::Random(distribution, seed, _) => random::draw(self, *distribution, seed, &out),
             Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Cast(_) => elementwise::apply(self, op, inputs, &out),
             Op::Map(program) => elementwise::run(self, program, inputs, &out),
             Op::Concat(axis) => movement::concat(self, inputs, *axis, &out),

@@ -1,11 +1,10 @@
 //! Random values as a hash of the seed and the position: the CPU's, to the bit if uniform and to rounding if normal.
 
 use std::f64::consts::TAU;
-use std::hash::{BuildHasher, RandomState};
 
 use tegula_core::{DType, Result, bf16, f16};
 use tegula_device::Array;
-use tegula_graph::op::Distribution;
+use tegula_graph::op::{Distribution, Seed};
 use tegula_tile::ir::Unary;
 
 use super::call::Call;
@@ -21,12 +20,12 @@ fn split_mix(seed: Value, step: Value) -> Value {
     bits ^ (bits >> 31)
 }
 
-pub fn draw(queue: &Queue, distribution: Distribution, seed: Option<u64>, out: &Array) -> Result<()> {
-    if seed.is_none() {
+pub fn draw(queue: &Queue, distribution: Distribution, seed: &Seed, out: &Array) -> Result<()> {
+    if !matches!(seed, Seed::Fixed(_)) {
         crate::driver::spoil_replay();
     }
     let mut call = Call::new(queue);
-    let seed = call.scalar(seed.unwrap_or_else(|| RandomState::new().hash_one(())), DType::U64);
+    let seed = call.scalar(seed.draw()?, DType::U64);
     let kernel = (distribution, seed, call.write(out)?);
     call.each("random", out.numel(), kernel, |(distribution, seed, out), number| {
         let seed = split_mix(seed.get(), number.like(0));

@@ -4,6 +4,7 @@ mod attributes;
 mod custom;
 mod elementwise;
 mod infer;
+mod seed;
 mod view;
 
 use std::sync::Arc;
@@ -14,6 +15,7 @@ pub use attributes::{
 };
 pub use custom::{Custom, CustomOp};
 pub use elementwise::{Binary, Instruction, Unary};
+pub use seed::{Draws, Seed};
 use tegula_core::{DType, Dim, Error, Scalar, Shape, Sizes, Symbol, TensorType};
 
 /// One operation with its attributes. Comments list the inputs where there is more than one.
@@ -30,8 +32,7 @@ pub enum Op {
     FullOf(Shape),
     /// 0, 1, 2 and so on, as `i64`.
     Iota(Dim),
-    /// With a seed, the same values on every run.
-    Random(Distribution, Option<u64>, TensorType),
+    Random(Distribution, Seed, TensorType),
 
     /// A small tensor of sizes, which the host computes.
     Dims(Arc<[Dim]>, TensorType),
@@ -199,7 +200,10 @@ impl Op {
 
     /// Whether one evaluation may stand for another with the same inputs.
     pub fn is_repeatable(&self) -> bool {
-        !matches!(self, Op::Input(_) | Op::Empty(_) | Op::Random(_, None, _) | Op::Custom(_) | Op::Output(_))
+        match self {
+            Op::Random(_, seed, _) => matches!(seed, Seed::Fixed(_)),
+            _ => !matches!(self, Op::Input(_) | Op::Empty(_) | Op::Custom(_) | Op::Output(_)),
+        }
     }
 
     /// The name by which errors and profiles call it.

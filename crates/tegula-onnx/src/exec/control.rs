@@ -17,35 +17,43 @@ pub enum Control {
 }
 
 impl Control {
-    pub(super) fn run(self, node: &Node, frame: &Frame, executor: &Executor) -> Result<Vec<Slot>> {
+    /// `position` is that of the next node.
+    pub(super) fn run(self, node: &Node, frame: &mut Frame, position: usize, executor: &Executor) -> Result<Vec<Slot>> {
         let inputs: Vec<Option<Slot>> = node.inputs.iter().map(|input| input.map(|input| frame.get(input))).collect();
-        let body = || Ok::<_, tegula_core::Error>(Callee { subgraph: node.subgraph("body")?, frame, executor });
+        let subgraph = match self {
+            Self::If => taken_branch(node, inputs.first().and_then(Option::as_ref).map(Slot::value))?,
+            _ => node.subgraph("body")?,
+        };
+        let captured = subgraph.captures.iter().map(|&value| frame.get(value)).collect();
+        // What nothing later reads now belongs to the subgraph alone, which can write to it in place.
+        frame.release(node.reads(), position);
+        let body = Callee { subgraph, captured, executor };
         match self {
-            Self::If => {
-                let subgraph = taken_branch(node, inputs.first().and_then(Option::as_ref).map(Slot::value))?;
-                Callee { subgraph, frame, executor }.call(Vec::new())
-            }
-            Self::Loop => run_loop(&body()?, &inputs),
-            Self::Scan => scan::run(node, &body()?, &inputs),
-            Self::SequenceMap => map_sequences(&body()?, &present(&inputs)?),
+            Self::If => run_subgraph(subgraph, body.captured, executor),
+            Self::Loop => run_loop(&body, inputs),
+            Self::Scan => scan::run(node, &body, inputs),
+            Self::SequenceMap => map_sequences(&body, &present(inputs)?),
         }
     }
 }
 
-/// A subgraph, with the frame that it captures from.
+fn run_subgraph(subgraph: &Subgraph, inputs: Vec<Slot>, executor: &Executor) -> Result<Vec<Slot>> {
+    executor.options.check()?;
+    Ok(executor.run(&subgraph.graph, inputs)?.into_iter().map(Slot::into_variable).collect())
+}
+
+/// A subgraph, with the values that it captures.
 pub struct Callee<'a> {
     subgraph: &'a Subgraph,
-    frame: &'a Frame<'a>,
+    captured: Vec<Slot>,
     executor: &'a Executor<'a>,
 }
 
 impl Callee<'_> {
     pub fn call(&self, arguments: Vec<Slot>) -> Result<Vec<Slot>> {
-        self.executor.options.check()?;
         check_arguments(self.subgraph, arguments.len())?;
-        let captured = self.subgraph.captures.iter().map(|&value| self.frame.get(value));
-        let inputs = arguments.into_iter().map(Slot::into_variable).chain(captured).collect();
-        Ok(self.executor.run(&self.subgraph.graph, inputs)?.into_iter().map(Slot::into_variable).collect())
+        let inputs = arguments.into_iter().map(Slot::into_variable).chain(self.captured.iter().cloned());
+        run_subgraph(self.subgraph, inputs.collect(), self.executor)
     }
 
     /// One value for the body's input number `input`. Some converters declare a vector where ONNX has a scalar.
@@ -104,8 +112,8 @@ fn single<T: Element>(value: &Value, role: &str) -> Result<T> {
     }
 }
 
-pub fn present(inputs: &[Option<Slot>]) -> Result<Vec<Slot>> {
-    let Some(inputs) = inputs.iter().cloned().collect() else { bail!(InvalidData, "one of its inputs is left out") };
+pub fn present(inputs: impl IntoIterator<Item = Option<Slot>>) -> Result<Vec<Slot>> {
+    let Some(inputs) = inputs.into_iter().collect() else { bail!(InvalidData, "one of its inputs is left out") };
     Ok(inputs)
 }
 
@@ -117,11 +125,11 @@ pub fn collect(collectors: &mut [Vec<Tensor>], outputs: Vec<Slot>) -> Result<()>
     Ok(())
 }
 
-fn run_loop(body: &Callee, inputs: &[Option<Slot>]) -> Result<Vec<Slot>> {
+fn run_loop(body: &Callee, inputs: Vec<Option<Slot>>) -> Result<Vec<Slot>> {
     let given = |index: usize| inputs.get(index).and_then(Option::as_ref);
     let trips = given(0).map_or(Ok(i64::MAX), |trips| single(trips.value(), "the trip count"))?;
     let mut goes_on = given(1).map_or(Ok(true), |condition| single(condition.value(), "the condition"))?;
-    let mut carried = present(inputs.get(2..).unwrap_or_default())?;
+    let mut carried = present(inputs.into_iter().skip(2))?;
     let first_collected = 1 + carried.len();
     let mut collectors = body.collectors(first_collected)?;
     for iteration in 0..trips {

@@ -2,12 +2,14 @@
 //!
 //! Shapes from declarations and earlier traces are only hints. Each run checks the assumptions against the real sizes,
 //! and one that fails is traced again without the assumption, so a wrong hint costs one compilation and no more.
+//! Odd sizes, such as a 0 that `Reshape` gives a meaning to, get a compilation of their own beside the usual one.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use tegula_core::{Dim, Result, Shape, Symbol};
+use tegula_core::{Bindings, Dim, Result, Shape, Symbol};
+use tegula_runtime::assumptions;
 
 use super::{Frame, Slot};
 use crate::graph::ValueId;
@@ -25,7 +27,19 @@ pub struct Guards {
     constants: Vec<(ValueId, Arc<Value>)>,
     /// The inputs of the compiled model, in order.
     tensors: Vec<(ValueId, ElementType, Vec<Axis>)>,
-    classes: usize,
+    /// The symbol that each class of axes was traced with.
+    classes: Vec<Symbol>,
+    /// Expressions of those symbols, and whether each was taken to be 0.
+    zeros: Vec<(Dim, bool)>,
+}
+
+/// How the sizes of a run compare with what was assumed.
+pub enum Fit {
+    Exact,
+    /// An extent that was taken as fixed, or as equal to another, is not.
+    OtherShapes,
+    /// The shapes fit, but an operator means something else at these sizes.
+    OtherCase,
 }
 
 impl Guards {
@@ -48,9 +62,9 @@ impl Guards {
         self.constants.iter().all(same_constant) && self.tensors.iter().all(same_type)
     }
 
-    /// Whether the sizes are as assumed, given that the types are.
-    pub fn admit_sizes(&self, frame: &Frame) -> Result<bool> {
-        let mut classes = vec![None; self.classes];
+    /// Compares the sizes, given that the types are as assumed.
+    pub fn fit(&self, frame: &Frame) -> Result<Fit> {
+        let mut classes = vec![None; self.classes.len()];
         for (value, _, axes) in &self.tensors {
             let sizes = frame.slots[value].value().storage()?.1.sizes()?;
             let fits = axes.iter().zip(sizes.iter()).all(|(axis, &size)| match *axis {
@@ -58,10 +72,16 @@ impl Guards {
                 Axis::Free(class) => size == *classes[class].get_or_insert(size),
             });
             if !fits {
-                return Ok(false);
+                return Ok(Fit::OtherShapes);
             }
         }
-        Ok(true)
+        if self.zeros.is_empty() {
+            return Ok(Fit::Exact);
+        }
+        let sizes: Bindings =
+            self.classes.iter().cloned().zip(classes.into_iter().flatten().map(|size| size as i64)).collect();
+        let holds = |(value, is_zero): &(Dim, bool)| value.evaluate(&sizes).is_ok_and(|value| value == 0) == *is_zero;
+        Ok(if self.zeros.iter().all(holds) { Fit::Exact } else { Fit::OtherCase })
     }
 }
 
@@ -71,10 +91,10 @@ type ClassKey = (Dim, Option<usize>, Option<Axis>);
 /// Chooses the shapes that a trace assumes, as it meets each input.
 #[derive(Default)]
 pub struct GuardBuilder<'a> {
-    pub guards: Guards,
+    guards: Guards,
     /// The assumptions that have just failed. The new ones are weaker, so retracing comes to an end.
     failed: FxHashMap<ValueId, &'a [Axis]>,
-    classes: HashMap<ClassKey, (usize, Dim)>,
+    classes: HashMap<ClassKey, usize>,
     names: HashSet<String>,
 }
 
@@ -82,6 +102,11 @@ impl<'a> GuardBuilder<'a> {
     pub fn weaker_than(failed: Option<&'a Guards>) -> Self {
         let tensors = failed.iter().flat_map(|guards| &guards.tensors);
         Self { failed: tensors.map(|(value, _, axes)| (*value, &axes[..])).collect(), ..Self::default() }
+    }
+
+    /// Must be called before the trace ends.
+    pub fn finish(self) -> Guards {
+        Guards { zeros: assumptions::take_assumptions(), ..self.guards }
     }
 
     pub fn assume_constant(&mut self, value: ValueId, constant: &Arc<Value>) {
@@ -116,12 +141,14 @@ impl<'a> GuardBuilder<'a> {
         {
             return (Axis::Fixed(fixed), hint);
         }
-        let (class, dim) = self.classes.entry((hint.clone(), size, failed)).or_insert_with(|| {
+        let class = *self.classes.entry((hint.clone(), size, failed)).or_insert_with(|| {
             // Errors read better with the model's own name for the size, as long as it means one thing.
             let name = hint.as_symbol().map(Symbol::to_string).filter(|name| self.names.insert(name.clone()));
-            self.guards.classes += 1;
-            (self.guards.classes - 1, name.map_or_else(Symbol::fresh_size, |name| Symbol::named(&name)).into())
+            let symbol = name.map_or_else(Symbol::fresh_size, |name| Symbol::named(&name));
+            assumptions::watch_size(&symbol, size);
+            self.guards.classes.push(symbol);
+            self.guards.classes.len() - 1
         });
-        (Axis::Free(*class), dim.clone())
+        (Axis::Free(class), self.guards.classes[class].clone().into())
     }
 }

@@ -100,7 +100,8 @@ impl Executor<'_> {
             segment.run(&mut frame, self)?;
             position = segment.end + 1;
             if let Some(node) = graph.nodes.get(segment.end) {
-                let results = self.run_eagerly(node, &frame).and_then(|results| node_outputs(node, results));
+                let results =
+                    self.run_eagerly(node, &mut frame, position).and_then(|results| node_outputs(node, results));
                 frame.slots.extend(results.map_err(|error| error.context(&node.label))?);
                 frame.release(node.reads(), position);
             }
@@ -119,13 +120,13 @@ impl Executor<'_> {
         value.moved(&|x| if x.dtype().is_integer() && is_short(x) { Device::Cpu } else { self.device })
     }
 
-    fn run_eagerly(&self, node: &Node, frame: &Frame) -> Result<Vec<Slot>> {
+    fn run_eagerly(&self, node: &Node, frame: &mut Frame, position: usize) -> Result<Vec<Slot>> {
         let started = Instant::now();
         let input = |input: &Option<ValueId>| input.map(|input| self.place(frame.get(input).value())).transpose();
         let inputs = || node.inputs.iter().map(input).collect::<Result<Vec<_>>>();
         let outputs = match &node.implementation {
             Implementation::BuiltIn(operator) => match operator.body {
-                Body::Control(control) => return control.run(node, frame, self),
+                Body::Control(control) => return control.run(node, frame, position, self),
                 _ => operator.apply(node, inputs()?, self.options)?,
             },
             Implementation::Custom(custom) => custom.apply(inputs()?, &node.attributes)?,

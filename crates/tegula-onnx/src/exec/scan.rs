@@ -30,14 +30,16 @@ impl<'a> Directions<'a> {
     }
 }
 
-pub fn run(node: &Node, body: &Callee, inputs: &[Option<Slot>]) -> Result<Vec<Slot>> {
+pub fn run(node: &Node, body: &Callee, inputs: Vec<Option<Slot>>) -> Result<Vec<Slot>> {
     let batched = node.opset < 9;
-    let mut states = present(inputs.get(usize::from(batched)..).unwrap_or_default())?;
+    let mut inputs = inputs.into_iter();
+    let lengths = if batched { inputs.next().flatten() } else { None };
+    let mut states = present(inputs)?;
     let count = node.attributes.required("num_scan_inputs", Attributes::int)?;
     ensure!((1..=states.len() as i64).contains(&count), InvalidData, "it scans {count} of its {} inputs", states.len());
     let scanned = tensors(&states.split_off(states.len() - count as usize))?;
     if batched {
-        return scan_batches(node, body, inputs[0].as_ref(), &tensors(&states)?, &scanned);
+        return scan_batches(node, body, lengths.as_ref(), &tensors(&states)?, &scanned);
     }
     let reading = Directions::new(node, "scan_input_axes", "scan_input_directions")?;
     scan(body, states, &scanned, &reading, &Directions::new(node, "scan_output_axes", "scan_output_directions")?)

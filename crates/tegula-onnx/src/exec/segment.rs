@@ -8,13 +8,13 @@ use rustc_hash::FxHashMap;
 use tegula_core::{Result, Shape};
 use tegula_runtime::{Model, Tensor, trace};
 
-use super::guard::{GuardBuilder, Guards};
+use super::guard::{Fit, GuardBuilder, Guards};
 use super::tracer::Tracer;
 use super::{Executor, Frame, Slot};
 use crate::graph::ValueId;
 use crate::{ElementType, Value};
 
-/// How many compilations of one segment are kept. Only other ranks, element types or constants make more than one.
+/// How many compilations of one segment are kept. Only other ranks, types, constants or odd sizes make more than one.
 const MAX_VARIANTS: usize = 8;
 
 pub struct Segment {
@@ -65,14 +65,14 @@ impl Recipe {
 impl Segment {
     fn compile(frame: &Frame, start: usize, failed: Option<&Guards>, executor: &Executor) -> Result<Self> {
         let mut tracer = Tracer::new(frame, GuardBuilder::weaker_than(failed), executor);
-        let (mut end, mut results, mut outputs) = (start, Vec::new(), Vec::new());
+        let (mut end, mut results, mut outputs, mut guards) = (start, Vec::new(), Vec::new(), Guards::default());
         let graph = trace(&[], |_| {
             end = tracer.trace_from(start)?;
             let values = tracer.take_results(start..end)?.into_iter();
             results = values.map(|(id, value)| (id, Recipe::new(value, &mut outputs))).collect();
+            guards = tracer.into_guards();
             Ok(outputs.clone())
         })?;
-        let guards = tracer.into_guards();
         let model = if outputs.is_empty() { None } else { Some(graph.compile(executor.device)?) };
         Ok(Self { end, guards, model, results })
     }
@@ -104,13 +104,11 @@ impl Segment {
     }
 
     pub(super) fn run(&self, frame: &mut Frame, executor: &Executor) -> Result<()> {
-        let mut outputs = Vec::new();
-        if let Some(model) = &self.model {
-            let inputs = self.guards.tensors().map(|input| Ok(frame.slots[&input].value().storage()?.1.clone()));
-            let inputs = inputs.collect::<Result<Vec<_>>>()?;
-            outputs = model.run_with(inputs, executor.options)?;
-        }
+        let inputs = self.guards.tensors().map(|input| Ok(frame.slots[&input].value().storage()?.1.clone()));
+        let inputs = inputs.collect::<Result<Vec<_>>>()?;
+        // Before the run, which can then write in place to whatever nothing later reads.
         frame.release(self.guards.values(), self.end);
+        let outputs = self.model.as_ref().map_or(Ok(Vec::new()), |model| model.run_with(inputs, executor.options))?;
         frame.slots.extend(self.results.iter().map(|(value, recipe)| (*value, recipe.assemble(&outputs))));
         Ok(())
     }
@@ -127,10 +125,11 @@ impl SegmentCache {
         let variants = segments.entry(start).or_default();
         let mut too_narrow = None;
         for (index, variant) in variants.iter().enumerate().filter(|(_, variant)| variant.guards.admit_types(frame)) {
-            if variant.guards.admit_sizes(frame)? {
-                return Ok(variant.clone());
+            match variant.guards.fit(frame)? {
+                Fit::Exact => return Ok(variant.clone()),
+                Fit::OtherShapes => too_narrow = Some(index),
+                Fit::OtherCase => {}
             }
-            too_narrow = Some(index);
         }
         let failed = too_narrow.map(|index| &variants[index].guards);
         let segment = Arc::new(Segment::compile(frame, start, failed, executor)?);

@@ -55,7 +55,7 @@ impl<'a> Tracer<'a> {
     }
 
     pub fn into_guards(self) -> Guards {
-        self.guards.guards
+        self.guards.finish()
     }
 
     fn trace_node(&mut self, position: usize) -> Result<()> {

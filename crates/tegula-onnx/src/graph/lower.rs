@@ -257,6 +257,7 @@ impl<'a> Lowering<'a> {
             outputs: Vec::with_capacity(proto.output.len()),
             attributes: Default::default(),
             subgraphs: Vec::new(),
+            draws: Default::default(),
         };
         for reference in proto.attribute.iter().filter_map(|attribute| context.arguments.get(&*attribute.ref_attr_name))
         {

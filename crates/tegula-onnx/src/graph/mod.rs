@@ -4,10 +4,11 @@ mod attributes;
 mod lower;
 mod order;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashMap;
 use tegula_core::{Result, error};
+use tegula_graph::op::Draws;
 
 use crate::exec::SegmentCache;
 use crate::file::proto::NodeProto;
@@ -43,6 +44,8 @@ pub struct Node {
     pub outputs: Vec<Option<ValueId>>,
     pub attributes: Attributes,
     pub subgraphs: Vec<Subgraph>,
+    /// How far a seeded random operator has got, whichever compilations have run it.
+    pub draws: OnceLock<Draws>,
 }
 
 pub enum Implementation {

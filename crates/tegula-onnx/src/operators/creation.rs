@@ -1,25 +1,25 @@
 //! Operators that make a tensor from attributes, sizes or chance.
 
 use tegula_core::{DType, Dim, Result, Shape, bail, ensure};
+use tegula_graph::op::Distribution::{self, Normal, Uniform};
+use tegula_graph::op::{Draws, Seed};
 use tegula_runtime::{ScalarOrTensor, Tensor, ops};
 
 use super::{Call, Operator, as_scalar, many, one, positions_along, values, working_type};
 use crate::{Attribute, Attributes, Value};
 
-const SEEDED: &str = "With a `seed`, every run draws the same values";
-
 pub const OPERATORS: &[Operator] = &[
-    one("Bernoulli", 15, bernoulli).note(SEEDED),
+    one("Bernoulli", 15, bernoulli),
     values("Constant", 1, constant),
     values("ConstantOfShape", 9, constant_of_shape),
-    many("Dropout", 7, dropout).note(SEEDED),
+    many("Dropout", 7, dropout),
     one("EyeLike", 9, eye_like),
-    one("Multinomial", 7, multinomial).note(SEEDED),
+    one("Multinomial", 7, multinomial),
     one("OneHot", 9, one_hot),
-    one("RandomNormal", 1, |call| random(call, None, normal)).note(SEEDED),
-    one("RandomNormalLike", 1, |call| random(call, Some(call.input(0)?), normal)).note(SEEDED),
-    one("RandomUniform", 1, |call| random(call, None, uniform)).note(SEEDED),
-    one("RandomUniformLike", 1, |call| random(call, Some(call.input(0)?), uniform)).note(SEEDED),
+    one("RandomNormal", 1, |call| random(call, None, normal)),
+    one("RandomNormalLike", 1, |call| random(call, Some(call.input(0)?), normal)),
+    one("RandomUniform", 1, |call| random(call, None, uniform)),
+    one("RandomUniformLike", 1, |call| random(call, Some(call.input(0)?), uniform)),
     one("Range", 11, range),
 ];
 
@@ -72,35 +72,38 @@ fn one_hot(call: &Call) -> Result<Tensor> {
     ops::where_(&hot, ops::select(&off_and_on, 0, 1)?, ops::select(&off_and_on, 0, 0)?)
 }
 
-fn seed(call: &Call) -> Result<Option<u64>> {
-    Ok(match call.get("seed") {
+/// The node's next values. A `seed` starts a generator, which goes on from run to run, and from turn to turn of a loop.
+fn draw(call: &Call, distribution: Distribution, shape: Shape, dtype: DType) -> Result<Tensor> {
+    let start = match call.get("seed") {
         Some(Attribute::Int(seed)) => Some(*seed as u64),
         _ => call.float("seed")?.map(|seed| seed.to_bits().into()),
-    })
+    };
+    let counted = |start| Seed::Counted(start, call.node.draws.get_or_init(Draws::default).clone());
+    ops::random(distribution, shape, start.map_or(Seed::Fresh, counted), dtype)
 }
 
-fn random(call: &Call, like: Option<&Tensor>, draw: fn(&Call, Shape, DType) -> Result<Tensor>) -> Result<Tensor> {
+fn random(call: &Call, like: Option<&Tensor>, values: fn(&Call, Shape, DType) -> Result<Tensor>) -> Result<Tensor> {
     let shape = match like {
         Some(like) => like.shape(),
         None => call.required("shape", Attributes::ints)?.into(),
     };
     let dtype = call.dtype_or("dtype", like.map_or(DType::F32, Tensor::dtype))?;
-    ops::cast(&draw(call, shape, working_type(dtype))?, dtype)
+    ops::cast(&values(call, shape, working_type(dtype))?, dtype)
 }
 
 fn normal(call: &Call, shape: Shape, dtype: DType) -> Result<Tensor> {
     let (mean, scale) = (call.float_or("mean", 0.0)?, call.float_or("scale", 1.0)?);
-    ops::add(ops::mul(ops::randn(shape, seed(call)?, dtype)?, scale)?, mean)
+    ops::add(ops::mul(draw(call, Normal, shape, dtype)?, scale)?, mean)
 }
 
 fn uniform(call: &Call, shape: Shape, dtype: DType) -> Result<Tensor> {
     let (low, high) = (call.float_or("low", 0.0)?, call.float_or("high", 1.0)?);
-    ops::add(ops::mul(ops::rand(shape, seed(call)?, dtype)?, high - low)?, low)
+    ops::add(ops::mul(draw(call, Uniform, shape, dtype)?, high - low)?, low)
 }
 
 fn bernoulli(call: &Call) -> Result<Tensor> {
     let chances = call.input(0)?;
-    let draws = ops::rand(chances.shape(), seed(call)?, working_type(chances.dtype()))?;
+    let draws = draw(call, Uniform, chances.shape(), working_type(chances.dtype()))?;
     ops::cast(&ops::lt(draws, chances)?, call.dtype_or("dtype", chances.dtype())?)
 }
 
@@ -109,7 +112,8 @@ fn multinomial(call: &Call) -> Result<Tensor> {
     let logits = ops::cast(call.input(0)?, DType::F32)?;
     let [batch, _] = logits.dims()?;
     let cumulative = ops::unsqueeze(&ops::cumsum(&ops::softmax(&logits, 1)?, 1)?, 1)?;
-    let draws = ops::rand([batch, call.positive("sample_size", Some(1))?.into(), Dim::ONE], seed(call)?, DType::F32)?;
+    let draws =
+        draw(call, Uniform, [batch, call.positive("sample_size", Some(1))?.into(), Dim::ONE].into(), DType::F32)?;
     // The total is 1 only up to rounding.
     let draws = ops::mul(draws, ops::narrow(&cumulative, 2, -1, 1)?)?;
     ops::cast(&ops::sum(&ops::le(cumulative, draws)?, 2, false)?, call.dtype_or("dtype", DType::I32)?)
@@ -122,7 +126,7 @@ fn dropout(call: &Call) -> Result<Vec<Tensor>> {
         return Ok(vec![x.clone(), ops::ones(x.shape(), mask_type)?]);
     }
     let ratio = call.optional(1)?.map_or(Ok(Tensor::scalar(0.5_f32)), as_scalar)?;
-    let kept = ops::ge(ops::rand(x.shape(), seed(call)?, DType::F32)?, &ratio)?;
+    let kept = ops::ge(draw(call, Uniform, x.shape(), DType::F32)?, &ratio)?;
     let scaled = ops::cast(&ops::div(x, ops::sub(1, &ratio)?)?, x.dtype())?;
     Ok(vec![ops::where_(&kept, scaled, 0)?, kept])
 }

@@ -56,12 +56,12 @@ fn position(call: &Call, input: usize, places: usize) -> Result<usize> {
 
 fn insert(call: &Call) -> Result<Vec<Value>> {
     let (values, inserted) = (call.value(0)?.sequence()?, member(call.value(1)?)?);
-    Ok(vec![Value::Sequence(values.spliced(position(call, 2, values.len() + 1)?, 0, Some(inserted))?)])
+    Ok(vec![Value::Sequence(values.with(position(call, 2, values.len() + 1)?, inserted)?)])
 }
 
 fn erase(call: &Call) -> Result<Vec<Value>> {
     let values = call.value(0)?.sequence()?;
-    Ok(vec![Value::Sequence(values.spliced(position(call, 1, values.len())?, 1, None)?)])
+    Ok(vec![Value::Sequence(values.without(position(call, 1, values.len())?))])
 }
 
 fn join(call: &Call) -> Result<Tensor> {

@@ -1,6 +1,7 @@
 //! Pooling.
 
 use tegula_core::{DType, Dim, Result, Shape, ensure};
+use tegula_runtime::assumptions::is_zero;
 use tegula_runtime::{Tensor, ops};
 
 use super::window::{AutoPad, Geometry, sizes};
@@ -21,16 +22,43 @@ struct Pooling {
     kernel: Vec<usize>,
     geometry: Geometry,
     ceil_mode: bool,
+    /// By how much the window is larger than each padded axis. The geometry has that much more padding at the end.
+    excess: Vec<Dim>,
 }
 
 impl Pooling {
     fn new(call: &Call) -> Result<Self> {
-        let kernel = sizes(call, "kernel_shape", call.required("kernel_shape", Attributes::ints)?.len(), 1)?;
-        let geometry = Geometry::new(call, call.input(0)?, &Shape::from(&kernel[..]))?;
+        let kernel = kernel_shape(call)?;
+        let mut geometry = Geometry::new(call, call.input(0)?, &Shape::from(&kernel[..]))?;
         // The padding of `SAME_*` is chosen so that nothing is left to round.
         let may_round = matches!(geometry.auto_pad, AutoPad::Explicit | AutoPad::Valid);
         let ceil_mode = call.flag_or("ceil_mode", false)? && may_round;
-        Ok(Self { kernel, geometry, ceil_mode })
+        let mut excess = vec![Dim::ZERO; kernel.len()];
+        for axis in (0..kernel.len()).filter(|_| may_round) {
+            let lacking = (-&geometry.room(axis)).maximum(0);
+            if is_zero(&lacking, true) != Some(true) {
+                geometry.after[axis] = &geometry.after[axis] + &lacking;
+                excess[axis] = lacking;
+            }
+        }
+        Ok(Self { kernel, geometry, ceil_mode, excess })
+    }
+
+    /// As in ONNX Runtime, a window that is too large still counts, unless it is so by a whole stride.
+    fn without_oversized_windows(&self, pooled: Tensor) -> Result<Tensor> {
+        let mut oversized =
+            (2..).zip(&self.excess).zip(&self.geometry.strides).filter(|((_, excess), _)| **excess != 0);
+        oversized.try_fold(pooled, |y, ((axis, excess), &stride)| {
+            let count = y.dim(axis)? - excess / stride;
+            ensure!(*count.bounds().end() >= 0, ShapeMismatch, "the window is larger than axis {axis} by {excess}");
+            ops::narrow(&y, axis, 0, count)
+        })
+    }
+
+    /// How many elements of a window lie on the input or on the padding that was asked for.
+    fn elements_inside(&self) -> Dim {
+        let axes = self.kernel.iter().zip(&self.excess).zip(&self.geometry.dilations);
+        axes.map(|((&size, excess), &dilation)| Dim::from(size) - excess.div_ceil(dilation)).product()
     }
 
     fn window(&self) -> ops::Window {
@@ -72,6 +100,10 @@ impl Pooling {
     }
 }
 
+fn kernel_shape(call: &Call) -> Result<Vec<usize>> {
+    sizes(call, "kernel_shape", call.required("kernel_shape", Attributes::ints)?.len(), 1)
+}
+
 /// The p-norm, given a way to sum.
 fn norm(call: &Call, sum: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
     let order = call.positive("p", Some(2))? as f64;
@@ -81,7 +113,8 @@ fn norm(call: &Call, sum: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tens
 fn lp_pool(call: &Call) -> Result<Tensor> {
     let pooling = Pooling::new(call)?.with_overhang_as_padding();
     let count = Shape::from(&pooling.kernel[..]).numel();
-    norm(call, |powers| ops::mul(ops::avg_pool(powers, &pooling.kernel, &pooling.window(), true)?, count))
+    let sums = |powers: &Tensor| ops::mul(ops::avg_pool(powers, &pooling.kernel, &pooling.window(), true)?, count);
+    pooling.without_oversized_windows(norm(call, sums)?)
 }
 
 /// Pools `x`, which has the shape of the node's first input.
@@ -92,12 +125,18 @@ pub fn average(call: &Call, x: &Tensor) -> Result<Tensor> {
     if count_padding && is_dilated && call.get("pads").is_none() {
         pooling = pooling.with_overhang_as_padding();
     }
-    widened(x, |x| ops::avg_pool(x, &pooling.kernel, &pooling.window(), count_padding))
+    let (all, inside) = (Shape::from(&pooling.kernel[..]).numel(), pooling.elements_inside());
+    // Before opset 19, ONNX Runtime divides by the whole of a window that is too large.
+    let recounts = count_padding && inside != all && (call.opset() >= 19 || pooling.ceil_mode);
+    pooling.without_oversized_windows(widened(x, |x| {
+        let means = ops::avg_pool(x, &pooling.kernel, &pooling.window(), count_padding)?;
+        if recounts { ops::div(ops::mul(means, all)?, inside) } else { Ok(means) }
+    })?)
 }
 
 fn max_pool(call: &Call) -> Result<Vec<Tensor>> {
     let (x, pooling) = (call.input(0)?, Pooling::new(call)?);
-    let maxima = ops::max_pool(x, &pooling.kernel, &pooling.window())?;
+    let maxima = pooling.without_oversized_windows(ops::max_pool(x, &pooling.kernel, &pooling.window())?)?;
     if !call.wants_outputs_from(1) {
         return Ok(vec![maxima]);
     }
@@ -112,7 +151,8 @@ fn max_pool(call: &Call) -> Result<Vec<Tensor>> {
 }
 
 fn unpool(call: &Call) -> Result<Tensor> {
-    let (x, geometry) = (call.input(0)?, Pooling::new(call)?.geometry);
+    let x = call.input(0)?;
+    let geometry = Geometry::new(call, x, &Shape::from(&kernel_shape(call)?[..]))?;
     let shape: Shape = if call.optional(2)?.is_some() {
         call.dims(2)?.into()
     } else {

@@ -1,6 +1,7 @@
 //! Operators that read a shape, or give the same elements another one.
 
 use tegula_core::{Dim, MAX_RANK, Result, Shape, bail, ensure};
+use tegula_runtime::assumptions::is_zero;
 use tegula_runtime::{Tensor, ops};
 
 use super::{Call, Operator, one};
@@ -13,7 +14,7 @@ pub const OPERATORS: &[Operator] = &[
     })
     .moving_elements(),
     one("Flatten", 1, flatten).moving_elements(),
-    one("Reshape", 5, reshape).moving_elements().note("A 0 that is itself a tensor's extent stays 0"),
+    one("Reshape", 5, reshape).moving_elements(),
     one("Shape", 1, shape),
     one("Size", 1, |call| ops::from_dims(&[call.value(0)?.storage()?.1.shape().numel()], Shape::default())),
     one("SpaceToDepth", 1, space_to_depth).moving_elements(),
@@ -41,17 +42,48 @@ fn shape(call: &Call) -> Result<Tensor> {
 }
 
 fn reshape(call: &Call) -> Result<Tensor> {
-    let (x, mut target) = (call.input(0)?, call.dims(1)?);
-    if !call.flag_or("allowzero", false)? {
-        for (extent, original) in target.iter_mut().zip(x.shape().iter()) {
-            // What is never negative is some tensor's extent, where 0 can only mean 0. Leaving it alone keeps the
-            // expressions plain enough to prove shapes equal.
-            if *extent == 0 || *extent.bounds().start() < 0 {
-                *extent = &*extent + extent.equals(&Dim::ZERO) * original;
-            }
-        }
+    let (x, mut target) = (call.input(0)?, Shape::from(call.dims(1)?));
+    if call.flag_or("allowzero", false)? {
+        settle_free_extent(&mut target, &x.shape());
+    } else {
+        target
+            .iter_mut()
+            .zip(x.shape().iter())
+            .for_each(|(extent, original)| *extent = copied_if_zero(extent, original));
     }
     ops::reshape(x, target)
+}
+
+fn copied_if_zero(extent: &Dim, original: &Dim) -> Dim {
+    let is_multiple = (extent / original).as_i64().is_some_and(|factor| factor != 0 && original * factor == *extent);
+    if extent.as_i64().is_none() && (is_multiple || original % extent == 0) {
+        // Where it is 0, so is the original.
+        return extent.clone();
+    }
+    match is_zero(extent, false) {
+        Some(true) => original.clone(),
+        Some(false) => extent.clone(),
+        None => extent + extent.equals(&Dim::ZERO) * original,
+    }
+}
+
+/// Beside a 0, a -1 could be anything. As in ONNX Runtime, it is then what it would be if every 0 were a 1, so an empty
+/// batch gets the shape of any other.
+fn settle_free_extent(target: &mut Shape, original: &Shape) {
+    let free = Dim::from(-1);
+    if !target.iter().any(|extent| extent.may_equal(&free)) {
+        return;
+    }
+    let count = |shape: &Shape| shape.iter().map(|extent| extent.maximum(1)).product::<Dim>();
+    let (rest, others) = (count(original) / count(target), -&target.numel());
+    // Mostly the sizes cancel, and there is one answer for every case.
+    let cancels = rest.as_i64().is_some() && &rest * &others == original.numel();
+    let known = if cancels { Some(true) } else { is_zero(&others, false) };
+    let applies = known.map_or_else(|| others.equals(&Dim::ZERO), |is_zero| i64::from(is_zero).into());
+    let applies = applies * (count(original) % count(target)).equals(&Dim::ZERO);
+    for extent in target.iter_mut() {
+        *extent = (extent.equals(&free) * &applies).choose(&rest, extent);
+    }
 }
 
 fn flatten(call: &Call) -> Result<Tensor> {

@@ -78,10 +78,14 @@ impl Geometry {
         (&self.input[axis] - 1) * self.strides[axis] + &self.reach[axis]
     }
 
+    /// How far the window can move along a padded axis.
+    pub fn room(&self, axis: usize) -> Dim {
+        &self.input[axis] + &self.before[axis] + &self.after[axis] - &self.reach[axis]
+    }
+
     /// The number of positions that the window takes along each axis.
     pub fn output(&self) -> Shape {
-        let room = |axis: usize| &self.input[axis] + &self.before[axis] + &self.after[axis] - &self.reach[axis];
-        self.strides.iter().enumerate().map(|(axis, &stride)| room(axis) / stride + 1).collect()
+        self.strides.iter().enumerate().map(|(axis, &stride)| self.room(axis) / stride + 1).collect()
     }
 
     pub fn window(&self) -> Window {

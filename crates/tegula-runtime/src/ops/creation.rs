@@ -2,7 +2,7 @@
 
 use tegula_core::{DType, Dim, Result, Scalar, TensorType, bail, ensure};
 use tegula_graph::Op;
-use tegula_graph::op::{Distribution, Exact};
+use tegula_graph::op::{Distribution, Exact, Seed};
 
 use super::{add, cast, ceil, div, eq, maximum, mul, sub, unsqueeze};
 use crate::dispatch::{apply, apply_in_place, apply_on};
@@ -153,12 +153,18 @@ pub fn eye(rows: impl Into<Dim>, cols: impl Into<Dim>, placement: impl Into<Plac
 
 /// Floats drawn evenly from `[0, 1)`. A seed fixes the values; without one, each call and each run draws anew.
 pub fn rand(shape: impl Into<Extents>, seed: Option<u64>, placement: impl Into<Placement>) -> Result<Tensor> {
-    create("rand", shape.into(), &placement.into(), |ty| Op::Random(Distribution::Uniform, seed, ty))
+    create("rand", shape.into(), &placement.into(), |ty| Op::Random(Distribution::Uniform, seed.into(), ty))
 }
 
 /// As [`rand`], from the standard normal distribution.
 pub fn randn(shape: impl Into<Extents>, seed: Option<u64>, placement: impl Into<Placement>) -> Result<Tensor> {
-    create("randn", shape.into(), &placement.into(), |ty| Op::Random(Distribution::Normal, seed, ty))
+    create("randn", shape.into(), &placement.into(), |ty| Op::Random(Distribution::Normal, seed.into(), ty))
+}
+
+/// [`rand`] or [`randn`], with any kind of seed.
+#[doc(hidden)]
+pub fn random(distribution: Distribution, shape: impl Into<Extents>, seed: Seed, dtype: DType) -> Result<Tensor> {
+    create("random", shape.into(), &dtype.into(), |ty| Op::Random(distribution, seed, ty))
 }
 
 /// The extent of one axis as a 0-D `i64` tensor. It reads none of `x`, so it never waits.

@@ -3,14 +3,14 @@
 use tegula_core::{DType, Dim, Result, Shape, ensure};
 use tegula_graph::Op;
 
-use super::axes::position;
+use super::axes::{names_a_scalar, position};
 use super::shaping::from_start;
 use super::{
-    Reduction, add, broadcast_to, cast, eq, flatten, ge, iota, le, minimum, mul, reshape, squeeze, sub, unsqueeze,
-    where_,
+    Reduction, add, broadcast_to, cast, eq, flatten, full, ge, iota, le, lt, minimum, mul, reshape, squeeze, sub,
+    unsqueeze, where_,
 };
 use crate::dispatch::{apply, apply_in_place};
-use crate::{Extents, ScalarOrTensor, Tensor};
+use crate::{Device, Extents, ScalarOrTensor, Tensor, shape};
 
 fn as_indices(op: &str, indices: &Tensor) -> Result<Tensor> {
     ensure!(indices.dtype().is_integer(), DTypeMismatch, "{op}: indices must be integers, not {}", indices.dtype());
@@ -23,6 +23,11 @@ fn as_indices(op: &str, indices: &Tensor) -> Result<Tensor> {
 
 /// Picks whole positions of an axis. The axes of `indices` take its place.
 pub fn index_select(x: &Tensor, axis: i64, indices: &Tensor) -> Result<Tensor> {
+    if names_a_scalar(x.rank(), axis) {
+        let count = indices.shape().numel();
+        ensure!(count.may_equal(&Dim::ONE), ShapeMismatch, "index_select: a scalar takes one index, not {count}");
+        return reshape(&index_select(&unsqueeze(x, 0)?, 0, indices)?, shape![]);
+    }
     apply(Op::Gather(position("index_select", x, axis)?), &[x, &as_indices("index_select", indices)?])
 }
 
@@ -41,6 +46,9 @@ pub fn one_hot(indices: &Tensor, classes: impl Into<Dim>) -> Result<Tensor> {
 
 /// Picks single elements: for axis 1, `result[i, j, k] = x[i, indices[i, j, k], k]`.
 pub fn gather(x: &Tensor, axis: i64, indices: &Tensor) -> Result<Tensor> {
+    if x.rank().max(indices.rank()) <= 1 && x.rank().min(indices.rank()) == 0 {
+        return reshape(&gather(&flatten(x, 0, -1)?, axis, &flatten(indices, 0, -1)?)?, indices.shape());
+    }
     apply(Op::GatherElements(position("gather", x, axis)?), &[x, &as_indices("gather", indices)?])
 }
 
@@ -54,8 +62,22 @@ pub fn scatter_<'a>(
     reduction: Option<Reduction>,
 ) -> Result<()> {
     let values = broadcast_to(&*values.into().to_tensor(target.dtype())?, indices.shape())?;
+    if target.rank().max(indices.rank()) <= 1 && target.rank().min(indices.rank()) == 0 {
+        let (indices, values) = (flatten(indices, 0, -1)?, flatten(&values, 0, -1)?);
+        return write_flattened(target, -1, |row| scatter_(row, axis, &indices, values, reduction));
+    }
     let op = Op::Scatter(position("scatter_", target, axis)?, reduction);
     apply_in_place(op, target, &[&as_indices("scatter_", indices)?, &values])
+}
+
+/// Writes to `target` with its axes up to `last` merged into one.
+fn write_flattened(target: &mut Tensor, last: i64, write: impl FnOnce(&mut Tensor) -> Result<()>) -> Result<()> {
+    let shape = target.shape();
+    // The view takes the target's place, or the write would find the elements shared, and copy them.
+    *target = flatten(target, 0, last)?;
+    let outcome = write(target);
+    *target = reshape(target, shape)?;
+    outcome
 }
 
 /// One index into the leading axes, flattened, for each combination of `indices`.
@@ -66,8 +88,11 @@ fn flat_indices(op: &str, shape: &Shape, indices: &[&Tensor]) -> Result<Tensor> 
         return as_indices(op, only);
     }
     shape.iter().zip(indices).try_fold(Tensor::scalar(0_i64), |flat, (extent, indices)| {
-        // Looking each index up checks its range, and makes a negative one positive.
-        add(mul(flat, extent)?, index_select(&iota(extent)?, 0, indices)?)
+        // Looking each index up checks its range. The table is one repeated value, whatever the extent.
+        let (table, indices) =
+            (broadcast_to(&full(shape![], extent, DType::I64.on(Device::Cpu))?, [extent])?, as_indices(op, indices)?);
+        let extents = index_select(&table, 0, &indices)?;
+        add(mul(add(flat, lt(&indices, 0)?)?, extents)?, indices)
     })
 }
 
@@ -94,10 +119,7 @@ pub fn index_put_<'a>(
     if indices.len() == 1 {
         return scatter_(target, 0, &flat, values, reduction);
     }
-    let mut written = flatten(target, 0, indices.len() as i64 - 1)?;
-    scatter_(&mut written, 0, &flat, values, reduction)?;
-    *target = reshape(&written, shape)?;
-    Ok(())
+    write_flattened(target, indices.len() as i64 - 1, |rows| scatter_(rows, 0, &flat, values, reduction))
 }
 
 /// Writes `values`, of the same rank, into the box of `target` that starts at `starts` and has their shape.

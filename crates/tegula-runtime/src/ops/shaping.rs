@@ -4,7 +4,7 @@ use tegula_core::{Dim, Result, Shape, Sizes, ensure};
 use tegula_graph::Op;
 use tegula_graph::op::Padding;
 
-use super::axes::{Axes, names_a_scalar, position, positions};
+use super::axes::{Axes, along, names_a_scalar, position, positions};
 use super::{abs, add, cast, clamp, index_select, iota, mul, remainder, sub};
 use crate::dispatch::apply;
 use crate::tensor::Repr;
@@ -161,8 +161,10 @@ pub fn flip(x: &Tensor, axes: impl Axes) -> Result<Tensor> {
 
 /// Moves the positions of an axis on by `shift`, those at the end coming round to the start.
 pub fn roll(x: &Tensor, axis: i64, shift: impl Into<Dim>) -> Result<Tensor> {
-    let extent = x.shape()[position("roll", x, axis)?].clone();
-    index_select(x, axis, &remainder(sub(iota(&extent)?, shift.into())?, extent)?)
+    along("roll", x, axis, |x, axis| {
+        let extent = x.shape()[axis].clone();
+        index_select(x, axis as i64, &remainder(sub(iota(&extent)?, shift.into())?, extent)?)
+    })
 }
 
 /// Repeats the whole tensor, so many times along each axis.

@@ -1,5 +1,6 @@
 //! Recording ops as a graph.
 
+pub mod assumptions;
 mod symbolic;
 
 use std::cell::RefCell;
@@ -129,6 +130,7 @@ struct Recording {
     builder: Builder,
     /// The symbols for the values of nodes that have been read as sizes.
     names: FxHashMap<NodeId, Arc<[Symbol]>>,
+    assumptions: assumptions::Assumptions,
 }
 
 /// A tensor that stands for a node.
@@ -204,7 +206,7 @@ impl Traced {
         if let Some(values) = &self.values {
             return Ok(values.to_vec());
         }
-        self.trace.with(|Recording { builder, names }| {
+        self.trace.with(|Recording { builder, names, .. }| {
             if let Entry::Vacant(unnamed) = names.entry(self.node) {
                 let symbols: Arc<[Symbol]> = (0..count).map(|_| Symbol::fresh_value()).collect();
                 builder.add(Op::NameValues(Arc::clone(&symbols)), &[self.node])?;

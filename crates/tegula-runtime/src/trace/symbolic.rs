@@ -1,10 +1,11 @@
 //! Computes small integer tensors as expressions while tracing, so that arithmetic on shapes leaves no ops behind.
 
-use tegula_core::{DType, Dim, Layout, Result, Scalar, TensorType};
+use tegula_core::{DType, Dim, Layout, Result, TensorType};
 use tegula_device::Array;
 use tegula_graph::op::{Binary, Reduction, Unary};
 use tegula_graph::{MAX_EXTENT_WEIGHT, Op};
 
+use super::assumptions::is_zero;
 use crate::Tensor;
 use crate::settings::backend;
 use crate::tensor::Repr;
@@ -95,10 +96,24 @@ fn elementwise(op: &Op, types: &[TensorType], values: &[Vec<Dim>], ty: &TensorTy
             (Op::Unary(Unary::Relu), [x]) => x.maximum(0),
             _ => return None,
         };
-        // A number wraps as it would in the tensor. A size is taken to fit, and the op that writes it out checks that.
-        Some(value.as_i64().map_or(value, |number| Scalar::Int(number).cast(ty.dtype).to_extent().into()))
+        // Picking one of several values, or dividing one, leaves it in range.
+        let may_overflow = match op {
+            Op::Binary(function) => matches!(function, Binary::Add | Binary::Sub | Binary::Mul),
+            _ => matches!(op, Op::Cast(_) | Op::Unary(Unary::Neg | Unary::Abs)),
+        };
+        Some(if may_overflow && ty.dtype == DType::I32 { wrapped(value) } else { value })
     };
     (0..sizes.iter().product()).map(element).collect()
+}
+
+/// What an `i32` holds for a value.
+fn wrapped(value: Dim) -> Dim {
+    const RANGE: i64 = 1 << 32;
+    if let Some(number) = value.as_i64() {
+        return (number as i32).into();
+    }
+    let turns = (&value - i32::MIN) / RANGE;
+    if is_zero(&turns, true) == Some(true) { value } else { value - turns * RANGE }
 }
 
 fn binary(function: Binary, a: &Dim, b: &Dim, dtype: DType) -> Option<Dim> {

@@ -1,5 +1,6 @@
 //! Resizing, one axis at a time.
 
+mod nearest;
 mod resample;
 
 use tegula_core::{DType, Dim, Result, ensure, error};
@@ -40,6 +41,8 @@ struct Stretch {
     to: Dim,
     /// A 0-D float. It differs from `to / from` where `to` was rounded.
     scale: Tensor,
+    /// The scale as a numerator and a denominator, unless it was given as a float that may have been rounded.
+    ratio: Option<[Dim; 2]>,
     /// The part of the axis to resize, as shares of its extent.
     region: [f64; 2],
 }
@@ -52,18 +55,18 @@ fn resize(call: &Call) -> Result<Tensor> {
     let linear = Some(Filter::Linear);
     let filter =
         call.choice("mode", &[("nearest", None), ("linear", linear), ("bilinear", linear), ("cubic", Some(cubic))])?;
-    // Positions are in single precision, as in the frameworks that export: more would break ties differently.
+    // Positions that are not exact are in single precision, as in the frameworks that export.
     let real = if x.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
 
     let (mut taps, mut outside) = (Vec::new(), Vec::new());
     for stretch in stretches(call, mapping, real)? {
-        let positions = stretch.positions(mapping)?.unsqueeze(1)?;
+        let positions = || stretch.positions(mapping)?.unsqueeze(1);
         taps.push(match filter {
-            None => stretch.taps(&nearest(call, &positions, &stretch.scale)?, None)?,
-            Some(filter) => stretch.filtered(call, filter, &positions)?,
+            None => stretch.taps(&nearest::picks(call, &stretch, mapping)?.unsqueeze(1)?, None)?,
+            Some(filter) => stretch.filtered(call, filter, &positions()?)?,
         });
         if mapping == Mapping::Crop {
-            outside.push(along(&ops::not(&stretch.contains(&positions)?)?, stretch.axis, x.rank())?);
+            outside.push(along(&ops::not(&stretch.contains(&positions()?)?)?, stretch.axis, x.rank())?);
         }
     }
     let mut y = resample(&if filter.is_some() { x.cast(real)? } else { x.clone() }, &taps)?;
@@ -85,7 +88,7 @@ fn stretches(call: &Call, mapping: Mapping, real: DType) -> Result<Vec<Stretch>>
     let from: Vec<Dim> = axes.iter().map(|&axis| shape[axis].clone()).collect();
     // Opset 11 has no way to leave an input out but to make it empty.
     let is_given = |index| call.optional(index).map(|input| input.is_some_and(|input| input.shape().numel() != 0));
-    let targets = if is_given(3)? { by_sizes(call, &from, real)? } else { by_scales(call, &from, real)? };
+    let targets = if is_given(3)? { by_sizes(call, &from)? } else { by_scales(call, &from)? };
 
     let regions = if mapping == Mapping::Crop && is_given(1)? { call.numbers::<f64>(1)? } else { None };
     let regions = regions.unwrap_or_else(|| [vec![0.0; axes.len()], vec![1.0; axes.len()]].concat());
@@ -93,9 +96,13 @@ fn stretches(call: &Call, mapping: Mapping, real: DType) -> Result<Vec<Stretch>>
     let mut stretches = Vec::new();
     for (index, (to, scale)) in targets.into_iter().enumerate() {
         let region = [regions[index], regions[index + axes.len()]];
-        if scale.is_some() || region != [0.0, 1.0] {
-            let scale = scale.map_or_else(|| number(1, real), Ok)?;
-            stretches.push(Stretch { axis: axes[index], from: from[index].clone(), to, scale, region });
+        let ratio = scale.ratio();
+        if ratio.as_ref().is_none_or(|[new, old]| new != old) || region != [0.0, 1.0] {
+            let scale = match scale {
+                Scale::Given(scale) => Tensor::scalar(scale).cast(real)?,
+                Scale::Ratio([new, old]) => ops::div(number(new, real)?, old)?,
+            };
+            stretches.push(Stretch { axis: axes[index], from: from[index].clone(), to, scale, ratio, region });
         }
     }
     Ok(stretches)
@@ -109,10 +116,30 @@ fn truncated(extent: &Tensor) -> Result<Dim> {
     Ok(ops::cast(extent, DType::I64)?.to_dims()?.remove(0))
 }
 
-/// Each axis's new extent and, unless it is known to be 1, its scale.
-type Targets = Vec<(Dim, Option<Tensor>)>;
+enum Scale {
+    Given(f32),
+    /// A new extent over an old one.
+    Ratio([Dim; 2]),
+}
 
-fn by_scales(call: &Call, from: &[Dim], real: DType) -> Result<Targets> {
+impl Scale {
+    fn ratio(&self) -> Option<[Dim; 2]> {
+        /// A float with no finer parts than this, such as 3 or 0.75, was not rounded.
+        const PARTS: u16 = 1024;
+        match *self {
+            Self::Ratio(ref ratio) => Some(ratio.clone()),
+            Self::Given(scale) => {
+                let parts = scale * f32::from(PARTS);
+                (parts.fract() == 0.0 && scale <= PARTS.into()).then(|| [parts as i64, PARTS.into()].map(Dim::from))
+            }
+        }
+    }
+}
+
+/// Each axis's new extent, and its scale.
+type Targets = Vec<(Dim, Scale)>;
+
+fn by_scales(call: &Call, from: &[Dim]) -> Result<Targets> {
     let scales = match call.opset() {
         ..9 => call.floats("scales")?.map(<[_]>::to_vec),
         9 | 10 => call.numbers(1)?,
@@ -128,38 +155,32 @@ fn by_scales(call: &Call, from: &[Dim], real: DType) -> Result<Targets> {
             (_, 0.0) => from / shrinkage as i64,
             _ => truncated(&ops::mul(number(from, DType::F32)?, scale)?)?,
         };
-        Ok((to, (scale != 1.0).then(|| ops::cast(&Tensor::scalar(scale), real)).transpose()?))
+        Ok((to, Scale::Given(scale)))
     };
     from.iter().zip(scales).map(target).collect()
 }
 
-fn by_sizes(call: &Call, from: &[Dim], real: DType) -> Result<Targets> {
+fn by_sizes(call: &Call, from: &[Dim]) -> Result<Targets> {
     let sizes = call.dims(3)?;
     ensure!(sizes.len() == from.len(), ShapeMismatch, "the sizes must be {} extents, not {sizes:?}", from.len());
-    let scales = sizes.iter().zip(from).map(|(to, from)| ops::div(number(to, real)?, from));
-    let scales = scales.collect::<Result<Vec<_>>>()?;
+    let ratios = sizes.iter().zip(from).map(|(to, from)| [to.clone(), from.clone()]);
     let policies = [("stretch", None), ("not_larger", Some(false)), ("not_smaller", Some(true))];
     let Some(greatest) = call.choice("keep_aspect_ratio_policy", &policies)? else {
-        let target = |((to, from), scale): ((Dim, &Dim), Tensor)| (to.clone(), (to != *from).then_some(scale));
-        return Ok(sizes.into_iter().zip(from).zip(scales).map(target).collect());
+        return Ok(sizes.iter().cloned().zip(ratios.map(Scale::Ratio)).collect());
     };
-    let scales = ops::stack(&scales, 0)?;
-    let scale = if greatest { ops::amax(&scales, 0, false) } else { ops::amin(&scales, 0, false) }?;
-    from.iter().map(|from| Ok((truncated(&ops::add(ops::mul(&scale, from)?, 0.5)?)?, Some(scale.clone())))).collect()
-}
-
-fn nearest(call: &Call, positions: &Tensor, scale: &Tensor) -> Result<Tensor> {
-    if call.opset() < 11 {
-        return ops::where_(&ops::lt(scale, 1)?, ops::ceil(positions)?, ops::floor(positions)?);
-    }
-    type Rounding = fn(&Tensor) -> Result<Tensor>;
-    let roundings: [(_, Rounding); 4] = [
-        ("round_prefer_floor", |positions| ops::ceil(&ops::sub(positions, 0.5)?)),
-        ("round_prefer_ceil", |positions| ops::floor(&ops::add(positions, 0.5)?)),
-        ("floor", ops::floor),
-        ("ceil", ops::ceil),
-    ];
-    call.choice("nearest_mode", &roundings)?(positions)
+    // As tensors, so that the expressions do not grow with the number of axes.
+    let mut ratios = ratios.map(|ratio| ops::from_dims(&ratio, [2]));
+    let Some(first) = ratios.next() else { return Ok(Vec::new()) };
+    let chosen = ratios.try_fold(first?, |best, next| {
+        let next = next?;
+        let cross = |a: &Tensor, b: &Tensor| ops::mul(ops::select(a, 0, 0)?, ops::select(b, 0, 1)?);
+        let [own, other] = [cross(&best, &next)?, cross(&next, &best)?];
+        ops::where_(&if greatest { ops::lt(own, other) } else { ops::gt(own, other) }?, next, best)
+    })?;
+    let chosen = chosen.to_dims()?;
+    let (new, old) = (&chosen[0], chosen[1].maximum(1));
+    let target = |from: &Dim| ((from * new * 2 + &old) / (&old * 2), Scale::Ratio([new.clone(), old.clone()]));
+    Ok(from.iter().map(target).collect())
 }
 
 impl Stretch {
@@ -193,7 +214,10 @@ impl Stretch {
 
     /// Taps at whole positions, the outermost elements standing in for those beyond.
     fn taps(&self, places: &Tensor, weights: Option<Tensor>) -> Result<Taps> {
-        Ok(Taps { axis: self.axis, indices: ops::clamp(&places.cast(DType::I64)?, 0, &self.from - 1)?, weights })
+        let indices = ops::clamp(&places.cast(DType::I64)?, 0, &self.from - 1)?;
+        let ratio = self.ratio.as_ref().filter(|_| self.region == [0.0, 1.0]);
+        let is_unchanged = ratio.map_or(Dim::ZERO, |[new, old]| new.equals(old));
+        Ok(Taps { axis: self.axis, indices, weights, is_unchanged })
     }
 
     /// The taps of a filter around each of `positions`. Against aliasing, it widens as much as the axis shrinks.

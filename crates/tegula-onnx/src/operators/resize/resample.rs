@@ -1,4 +1,4 @@
-//! Weighted sums along axes. For `f32`, the CPU keeps the input's order in memory and skips axes that do not change.
+//! Weighted sums along axes. For `f32`, the CPU keeps the input's order in memory.
 
 use std::sync::Arc;
 
@@ -20,6 +20,8 @@ pub struct Taps {
     pub indices: Tensor,
     /// Absent where the only tap is copied.
     pub weights: Option<Tensor>,
+    /// 1 where the axis turns out to keep its size. A weight of 0 would still let in a neighbour's NaN.
+    pub is_unchanged: Dim,
 }
 
 pub fn resample(x: &Tensor, all: &[Taps]) -> Result<Tensor> {
@@ -31,17 +33,19 @@ pub fn resample(x: &Tensor, all: &[Taps]) -> Result<Tensor> {
         let weights = weights.clone().map_or_else(|| ops::ones(indices.shape(), DType::F32), Ok)?;
         inputs.extend([indices.contiguous()?, weights.contiguous()?]);
     }
-    Ok(apply_custom(Arc::new(Resample(all.iter().map(|taps| taps.axis).collect())), inputs, &[], None)?.remove(0))
+    let (axes, unchanged): (_, Vec<Dim>) = all.iter().map(|taps| (taps.axis, taps.is_unchanged.clone())).unzip();
+    Ok(apply_custom(Arc::new(Resample(axes)), inputs, &unchanged, None)?.remove(0))
 }
 
-fn composed(x: &Tensor, Taps { axis, indices, weights }: &Taps) -> Result<Tensor> {
+fn composed(x: &Tensor, Taps { axis, indices, weights, .. }: &Taps) -> Result<Tensor> {
     let picked = ops::index_select(x, *axis as i64, indices)?;
     let Some(weights) = weights else { return picked.squeeze(*axis as i64 + 1) };
     let shape = [&weights.shape()[..], &vec![Dim::ONE; x.rank() - axis - 1]].concat();
-    ops::mul(picked, weights.reshape(shape)?)?.sum(*axis as i64 + 1, false)
+    let weights = weights.reshape(shape)?;
+    ops::where_(&ops::eq(&weights, 0)?, 0, ops::mul(picked, &weights)?)?.sum(*axis as i64 + 1, false)
 }
 
-/// Takes the tensor, and then the indices and the weights of each of these axes.
+/// Takes the tensor, and then the indices and the weights of each of these axes. Its extents say which to skip.
 struct Resample(Vec<usize>);
 
 impl CustomOp for Resample {
@@ -55,7 +59,7 @@ impl CustomOp for Resample {
         Ok(vec![TensorType::new(DType::F32, shape)])
     }
 
-    fn run(&self, cpu: Cpu, mut inputs: Vec<Array>, _: &[i64]) -> Result<Vec<Array>> {
+    fn run(&self, cpu: Cpu, mut inputs: Vec<Array>, unchanged: &[i64]) -> Result<Vec<Array>> {
         let (x, tables) = (inputs.remove(0), Operands(inputs));
         let order = x.layout().memory_order();
         let mut x = without_gaps(x, &order)?;
@@ -66,8 +70,8 @@ impl CustomOp for Resample {
             let run = order[depth + 1..].iter().map(|&inner| x.sizes()[inner]).product();
             let pass =
                 Pass { indices: tables.values(2 * index), weights: tables.values(2 * index + 1), taps, from, run };
-            if to != from || !pass.changes_nothing() {
-                ensure!(from > 0, ShapeMismatch, "axis {axis} is empty, and so cannot be resized to {to}");
+            if unchanged[index] == 0 {
+                ensure!(from > 0 || to == 0, ShapeMismatch, "axis {axis} is empty, and so cannot be resized to {to}");
                 let mut sizes = Sizes::from(x.sizes());
                 sizes[axis] = to;
                 x = written(&sizes, &order, |out| pass.apply(cpu, &x.elements()[x.layout().offset..], out))?;
@@ -76,9 +80,11 @@ impl CustomOp for Resample {
         Ok(vec![x])
     }
 
-    fn run_on_gpu(&self, gpu: &dyn GpuStream, inputs: Vec<Array>, _: &[i64]) -> Result<Vec<Array>> {
+    fn run_on_gpu(&self, gpu: &dyn GpuStream, inputs: Vec<Array>, unchanged: &[i64]) -> Result<Vec<Array>> {
         let mut x = inputs[0].clone();
-        for (&axis, tables) in self.0.iter().zip(inputs[1..].chunks(2)) {
+        for ((&axis, tables), _) in
+            self.0.iter().zip(inputs[1..].chunks(2)).zip(unchanged).filter(|(_, skip)| **skip == 0)
+        {
             let per_tap = Shape::from([tables[1].sizes(), &vec![1; x.sizes().len() - axis - 1]].concat());
             let picked = evaluate(gpu, &Op::Gather(axis), &[&x, &tables[0]])?;
             let weights = evaluate(gpu, &Op::Reshape(per_tap), &[&tables[1]])?;
@@ -120,13 +126,6 @@ struct Pass<'a> {
 }
 
 impl Pass<'_> {
-    fn changes_nothing(&self) -> bool {
-        let is_own = |tap: usize| self.indices[tap] == (tap / self.taps) as i64;
-        let is_whole = |weights: &[f32]| weights.iter().sum::<f32>() == 1.0;
-        (0..self.weights.len()).all(|tap| self.weights[tap] == 0.0 || is_own(tap))
-            && self.weights.chunks(self.taps).all(is_whole)
-    }
-
     fn apply(&self, cpu: Cpu, x: &[f32], out: &mut [f32]) {
         let (to, runs_per_task) = (self.indices.len() / self.taps, TASK_ELEMENTS.div_ceil(self.run));
         cpu.pool.for_each_chunk(out, runs_per_task * self.run, |task, mut out| {
