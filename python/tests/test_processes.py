@@ -90,6 +90,17 @@ in_child(square)
     assert output_of(script) == "512.0\n"
 
 
+def test_forked_children_draw_their_own_random_values():
+    script = """
+draw = lambda: tegula.rand([4]).tolist()
+draw()
+in_child(draw)
+in_child(draw)
+print(draw())
+"""
+    assert len(set(output_of(script).splitlines())) == 3
+
+
 @pytest.mark.parametrize(
     "start",
     [

@@ -107,6 +107,8 @@ pub fn cast(isa: Isa, from: DType, to: DType, x: &[u8], out: &mut [u8]) {
         (DType::I32, DType::F32) => vectorized_map!(isa, x, out, |x: i32| x as f32),
         (DType::F32, DType::U8) => vectorized_map!(isa, x, out, |x: f32| counted_from(0.0, x.trunc())),
         (DType::F32, DType::I8) => vectorized_map!(isa, x, out, |x: f32| counted_from(-128.0, x.trunc()) ^ 0x80),
+        (DType::F32, DType::I32) => vectorized_map!(isa, x, out, |x: f32| saturated(x)),
+        (DType::I32, DType::U8 | DType::I8) => vectorized_map!(isa, x, out, |x: i32| x as u8),
         _ => {
             with_element!(from, From => with_element!(to, To => map(x, out, |x| From::load(x).to_scalar().to::<To>().store())))
         }
@@ -121,6 +123,17 @@ fn counted_from(low: f32, whole: f32) -> u8 {
     let whole = if whole > low { whole } else { low };
     let whole = if whole < low + 255.0 { whole } else { low + 255.0 };
     (whole + (math::ROUNDER - low)).to_bits() as u8
+}
+
+/// `x as i32`, in a form that the compiler vectorises.
+#[inline(always)]
+fn saturated(x: f32) -> i32 {
+    /// Adding this leaves a whole number in the low bits.
+    const ROUNDER: f64 = (3_u64 << 51) as f64;
+    let whole = f64::from(if x.is_nan() { 0.0 } else { x.trunc() });
+    let whole = if whole > i32::MIN.into() { whole } else { i32::MIN.into() };
+    let whole = if whole < i32::MAX.into() { whole } else { i32::MAX.into() };
+    (whole + ROUNDER).to_bits() as i32
 }
 
 fn through_f32(isa: Isa, op: &Op, dtype: DType, operands: &[&[u8]], out: &mut [u8]) {

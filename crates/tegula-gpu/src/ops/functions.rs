@@ -26,13 +26,13 @@ pub fn apply(op: &Op, operands: &[Value], result: DType) -> Value {
 
 pub fn unary(function: Unary, x: Value) -> Value {
     let sigmoid = |x: Value| x.unary(ir::Unary::Sigmoid);
-    let with_sign_of_x = |size: Value| x.lt(0).choose(-size, size);
+    let with_sign_of_x = |size: Value| size * x.unary(ir::Unary::Signum);
     // By -∞ the gate is 0, and so is the limit.
     let gated = |gate: Value| x.max(-HUGE) * gate;
     match function {
         Unary::Neg => -x,
         Unary::Abs => x.abs(),
-        Unary::Sign => x.is_nan().choose(x, x.eq(0).choose(x.like(0), with_sign_of_x(x.like(1)))),
+        Unary::Sign => x.eq(0).choose(x.like(0), x.unary(ir::Unary::Signum)),
         Unary::Relu => x.max(0),
         Unary::Not => !x,
         Unary::Floor => x.unary(ir::Unary::Floor),
@@ -100,6 +100,8 @@ pub fn binary(function: Binary, a: Value, b: Value) -> Value {
     let (dtype, is_float) = (a.dtype(), a.dtype().is_float());
     let remainder = || if is_float { a % b } else { b.eq(0).choose(a.like(0), a % b) };
     let signs_differ = |left: Value| left.ne(0) & (left.lt(0) ^ b.lt(0));
+    // Floats have a 0 of each sign.
+    let signed = |size: Value, by: Value| if is_float { size.abs() * by.unary(ir::Unary::Signum) } else { size };
     let shifts_all_out = || b.lt(0) | b.ge(8 * dtype.size() as i32);
     match function {
         Binary::Add => a + b,
@@ -109,12 +111,12 @@ pub fn binary(function: Binary, a: Value, b: Value) -> Value {
         Binary::FloorDiv => {
             let left = remainder();
             let whole = if is_float { ((a - left) / b).unary(ir::Unary::Round) } else { a / b };
-            b.eq(0).choose(a / b, whole - signs_differ(left).cast(dtype))
+            b.eq(0).choose(a / b, signed(whole - signs_differ(left).cast(dtype), a * b.unary(ir::Unary::Signum)))
         }
         Binary::Fmod => remainder(),
         Binary::Remainder => {
             let left = remainder();
-            signs_differ(left).choose(left + b, left)
+            signed(signs_differ(left).choose(left + b, left), b)
         }
         Binary::Pow if is_float => a.binary(ir::Binary::Powf, b),
         Binary::Pow => integer_power(a, b),

@@ -1,9 +1,9 @@
 //! Activation functions, and softmax with its relatives.
 
-use tegula_core::Result;
+use tegula_core::{Dim, Result};
 use tegula_runtime::{Tensor, ops};
 
-use super::{Call, Operator, one, positions_along, widened};
+use super::{Call, Operator, one, pad_end, positions_along, widened};
 
 pub const OPERATORS: &[Operator] = &[
     one("Celu", 12, celu),
@@ -91,5 +91,7 @@ pub fn on_rows(x: &Tensor, axis: i64, opset: i64, function: fn(&Tensor, i64) -> 
 
 fn hardmax(x: &Tensor, axis: i64) -> Result<Tensor> {
     let positions = positions_along(x.shape().axis(axis)?, &x.dim(axis)?, x.rank())?;
-    ops::cast(&ops::eq(positions, ops::argmax(x, axis, true)?)?, x.dtype())
+    // An empty axis has no greatest element.
+    let filled = pad_end(x, axis, x.dim(axis)?.equals(&Dim::ZERO))?;
+    ops::cast(&ops::eq(positions, ops::argmax(&filled, axis, true)?)?, x.dtype())
 }

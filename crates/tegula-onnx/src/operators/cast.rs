@@ -1,6 +1,6 @@
 //! Conversions between element types.
 
-use tegula_core::{Result, ensure};
+use tegula_core::{DType, Result, ensure};
 use tegula_runtime::ops;
 
 use super::narrow::{Conversion, decode, encode};
@@ -24,7 +24,12 @@ pub fn conversion(call: &Call) -> Result<Conversion> {
 }
 
 fn convert(call: &Call, to: ElementType) -> Result<Vec<Value>> {
-    Ok(vec![encode(&decode(call.value(0)?)?, to, conversion(call)?)?])
+    let mut x = decode(call.value(0)?)?;
+    if x.dtype().is_float() && to.dtype().is_some_and(|to| to.is_integer() && to.size() < 4) {
+        // Out of range it then wraps, as in ONNX Runtime and NumPy.
+        x = x.cast(DType::I32)?;
+    }
+    Ok(vec![encode(&x, to, conversion(call)?)?])
 }
 
 fn bitcast(call: &Call) -> Result<Vec<Value>> {

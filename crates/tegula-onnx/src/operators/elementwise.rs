@@ -1,7 +1,7 @@
 //! Arithmetic, comparisons, logic and the functions of one element.
 
-use tegula_core::{DType, Result};
-use tegula_runtime::{Tensor, ops};
+use tegula_core::{DType, Result, bf16, f16};
+use tegula_runtime::{ScalarOrTensor, Tensor, ops};
 
 use super::narrow::decode;
 use super::{Call, Operator, as_scalar, one, widened, working_type};
@@ -114,8 +114,19 @@ fn clip(call: &Call) -> Result<Tensor> {
         ..11 => call.float(name)?.map(|bound| ops::cast(&Tensor::scalar(bound), x.dtype())).transpose(),
         _ => call.optional(index)?.map(as_scalar).transpose(),
     };
-    let raised = bound("min", 1)?.map_or(Ok(x.clone()), |low| ops::maximum(x, low))?;
-    bound("max", 2)?.map_or(Ok(raised.clone()), |high| ops::minimum(&raised, high))
+    let (low, high) = (bound("min", 1)?, bound("max", 2)?);
+    // A bound that is left out is the type's last finite value.
+    let limit = match x.dtype() {
+        DType::F32 => f32::MAX.into(),
+        DType::F64 => f64::MAX,
+        DType::F16 => f16::MAX.into(),
+        DType::BF16 => bf16::MAX.into(),
+        _ => {
+            let raised = low.map_or(Ok(x.clone()), |low| ops::maximum(x, low))?;
+            return high.map_or(Ok(raised.clone()), |high| ops::minimum(&raised, high));
+        }
+    };
+    ops::clamp(x, low.map_or((-limit).into(), ScalarOrTensor::from), high.map_or(limit.into(), ScalarOrTensor::from))
 }
 
 fn is_infinite(call: &Call) -> Result<Tensor> {

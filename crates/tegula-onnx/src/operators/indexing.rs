@@ -22,11 +22,13 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 fn compress(call: &Call) -> Result<Tensor> {
-    let (x, chosen) = (call.input(0)?, ops::squeeze(&ops::nonzero(call.input(1)?)?, 1)?);
-    match call.int("axis")? {
-        Some(axis) => ops::index_select(x, axis, &chosen),
-        None => ops::index_select(&ops::flatten(x, 0, -1)?, 0, &chosen),
-    }
+    let (x, axis) = match call.int("axis")? {
+        Some(axis) => (call.input(0)?.clone(), axis),
+        None => (call.input(0)?.flatten(0, -1)?, 0),
+    };
+    // As in ONNX Runtime, the part of the condition past the axis is ignored.
+    let condition = ops::slice(call.input(1)?, 0, 0, x.dim(axis)?, 1)?;
+    ops::index_select(&x, axis, &ops::nonzero(&condition)?.squeeze(1)?)
 }
 
 /// Splits the last axis of `indices` into one tensor for each axis of `x` that it indexes. The first `shared` axes of

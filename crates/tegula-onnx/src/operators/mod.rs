@@ -41,6 +41,8 @@ mod suppression;
 mod unique;
 mod window;
 
+use std::collections::HashSet;
+
 use tegula_core::{DType, Dim, Result, Shape, error};
 use tegula_runtime::{Tensor, ops};
 
@@ -137,6 +139,13 @@ fn along(vector: &Tensor, axis: usize, rank: usize) -> Result<Tensor> {
 /// The axes from `first` to the last of `x`.
 fn axes_from(first: usize, x: &Tensor) -> Vec<i64> {
     (first as i64..x.rank() as i64).collect()
+}
+
+/// Each of `axes` once, however often and from whichever end it is named.
+fn distinct_axes(mut axes: Vec<i64>, x: &Tensor) -> Vec<i64> {
+    let (shape, mut seen) = (x.shape(), HashSet::new());
+    axes.retain(|&axis| shape.axis(axis).map_or(true, |position| seen.insert(position)));
+    axes
 }
 
 /// A tensor with one element as a 0-D one, which broadcasts without adding axes.

@@ -33,6 +33,9 @@ impl Pooling {
         // The padding of `SAME_*` is chosen so that nothing is left to round.
         let may_round = matches!(geometry.auto_pad, AutoPad::Explicit | AutoPad::Valid);
         let ceil_mode = call.flag_or("ceil_mode", false)? && may_round;
+        if !may_round {
+            geometry.centre_sparse_windows();
+        }
         let mut excess = vec![Dim::ZERO; kernel.len()];
         for axis in (0..kernel.len()).filter(|_| may_round) {
             let lacking = (-&geometry.room(axis)).maximum(0);

@@ -1,10 +1,11 @@
 //! Reductions, running reductions and selection by order.
 
-use tegula_core::{Result, bail};
+use tegula_core::{Dim, Result, bail};
+use tegula_runtime::assumptions::is_zero;
 use tegula_runtime::ops::PadMode;
-use tegula_runtime::{Tensor, ops};
+use tegula_runtime::{Tensor, ops, shape};
 
-use super::{Call, Operator, axes_from, known, many, one, widened};
+use super::{Call, Operator, axes_from, distinct_axes, known, many, one, widened};
 
 pub const OPERATORS: &[Operator] = &[
     one("ArgMax", 1, |call| position_of(call, ops::argmax)),
@@ -17,7 +18,7 @@ pub const OPERATORS: &[Operator] = &[
     one("ReduceLogSum", 1, |call| reduce_wide(call, |x, axes, keep| ops::log(&ops::sum(x, axes, keep)?))),
     one("ReduceLogSumExp", 1, |call| reduce_wide(call, |x, axes, keep| ops::logsumexp(x, axes, keep))),
     one("ReduceMax", 1, |call| reduce(call, 18, |x, axes, keep| ops::amax(x, axes, keep))),
-    one("ReduceMean", 1, |call| reduce_wide(call, |x, axes, keep| ops::mean(x, axes, keep))),
+    one("ReduceMean", 1, |call| reduce_wide(call, mean)),
     one("ReduceMin", 1, |call| reduce(call, 18, |x, axes, keep| ops::amin(x, axes, keep))),
     one("ReduceProd", 1, |call| reduce(call, 18, |x, axes, keep| ops::prod(x, axes, keep))),
     one("ReduceSum", 1, |call| reduce(call, 13, |x, axes, keep| ops::sum(x, axes, keep))),
@@ -32,7 +33,7 @@ fn reduce(
     formula: impl Fn(&Tensor, &[i64], bool) -> Result<Tensor>,
 ) -> Result<Tensor> {
     let x = call.input(0)?;
-    let mut axes = call.moved_ints("axes", axes_input_since, 1)?.unwrap_or_default();
+    let mut axes = distinct_axes(call.moved_ints("axes", axes_input_since, 1)?.unwrap_or_default(), x);
     if axes.is_empty() && !call.flag_or("noop_with_empty_axes", false)? {
         axes = axes_from(0, x);
     }
@@ -41,6 +42,16 @@ fn reduce(
 
 fn reduce_wide(call: &Call, formula: fn(&Tensor, &[i64], bool) -> Result<Tensor>) -> Result<Tensor> {
     reduce(call, 18, |x, axes, keep| widened(x, |x| formula(x, axes, keep)))
+}
+
+/// The standard leaves the mean of nothing open, and ONNX Runtime gives 0.
+fn mean(x: &Tensor, axes: &[i64], keep: bool) -> Result<Tensor> {
+    let means = ops::mean(x, axes, keep)?;
+    let count: Dim = axes.iter().filter_map(|&axis| x.dim(axis).ok()).product();
+    if is_zero(&count, false) == Some(false) {
+        return Ok(means);
+    }
+    ops::where_(&ops::eq(ops::from_dims(&[count], shape![])?, 0)?, 0, means)
 }
 
 fn position_of(call: &Call, first: fn(&Tensor, i64, bool) -> Result<Tensor>) -> Result<Tensor> {

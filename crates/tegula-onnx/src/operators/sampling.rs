@@ -1,6 +1,7 @@
 //! Reading an image at positions that other tensors give.
 
 use tegula_core::{DType, Dim, Result, Shape, ensure};
+use tegula_runtime::ops::PadMode;
 use tegula_runtime::{Tensor, ops, shape};
 
 use super::convolution::kernel;
@@ -46,6 +47,10 @@ impl Beyond {
 /// With no filter it takes the nearest element.
 fn sample(x: &Tensor, positions: &[Tensor], filter: Option<Filter>, beyond: Beyond) -> Result<Tensor> {
     let shape = x.shape();
+    // What lies beyond is read from a border of zeros: a weight of 0 would still let in a NaN from the edge.
+    let border = i64::from(beyond == Beyond::Zeros);
+    let [before, after] = [0, border].map(|count| vec![count; positions.len()]);
+    let x = if border == 0 { x.clone() } else { ops::pad(x, before, after, PadMode::Constant(0.into()))? };
     // With the channels last, each tap reads whole rows.
     let rows = ops::contiguous(&x.flatten(2, -1)?.transpose(1, 2)?)?.flatten(0, 1)?;
     let mut taps = vec![(positions_along(0, &shape[0], 2)?, ops::ones(shape![], x.dtype())?)];
@@ -58,13 +63,14 @@ fn sample(x: &Tensor, positions: &[Tensor], filter: Option<Filter>, beyond: Beyo
         ensure!(taps.len() * own.len() <= MAX_TAPS, Unsupported, "{shape} has too many axes to interpolate along");
         let mut combined = Vec::new();
         for (positions, mut weight) in own {
-            let folded = beyond.fold(&positions, extent)?;
+            let mut folded = beyond.fold(&positions, extent)?;
             if beyond == Beyond::Zeros {
-                weight = ops::where_(&ops::eq(&folded, positions)?, weight, 0)?;
+                let inside = ops::eq(&folded, positions)?;
+                (folded, weight) = (ops::where_(&inside, folded, extent)?, ops::where_(&inside, weight, 0)?);
             }
             let index = ops::cast(&folded, DType::I64)?;
             for (row, others) in &taps {
-                combined.push((ops::add(ops::mul(row, extent)?, &index)?, ops::mul(others, &weight)?));
+                combined.push((ops::add(ops::mul(row, extent + border)?, &index)?, ops::mul(others, &weight)?));
             }
         }
         taps = combined;

@@ -4,22 +4,18 @@ use tegula_core::{Dim, MAX_RANK, Result, Shape, bail, ensure};
 use tegula_runtime::assumptions::is_zero;
 use tegula_runtime::{Tensor, ops};
 
-use super::{Call, Operator, one};
+use super::{Call, Operator, distinct_axes, one};
 
 pub const OPERATORS: &[Operator] = &[
     one("DepthToSpace", 1, depth_to_space).moving_elements(),
-    one("Expand", 8, |call| {
-        let x = call.input(0)?;
-        ops::broadcast_to(x, x.shape().broadcast(&call.dims(1)?.into())?)
-    })
-    .moving_elements(),
+    one("Expand", 8, expand).moving_elements(),
     one("Flatten", 1, flatten).moving_elements(),
     one("Reshape", 5, reshape).moving_elements(),
     one("Shape", 1, shape),
     one("Size", 1, |call| ops::from_dims(&[call.value(0)?.storage()?.1.shape().numel()], Shape::default())),
     one("SpaceToDepth", 1, space_to_depth).moving_elements(),
     one("Squeeze", 1, |call| match call.moved_ints("axes", 13, 1)?.filter(|axes| !axes.is_empty()) {
-        Some(axes) => ops::squeeze(call.input(0)?, axes),
+        Some(axes) => ops::squeeze(call.input(0)?, distinct_axes(axes, call.input(0)?)),
         None => ops::squeeze(call.input(0)?, ..),
     })
     .moving_elements(),
@@ -39,6 +35,17 @@ fn shape(call: &Call) -> Result<Tensor> {
     let (start, end) = (clamped(call.int_or("start", 0)?), clamped(call.int_or("end", rank)?));
     let extents = &shape[start..end.max(start)];
     ops::from_dims(extents, [extents.len()])
+}
+
+fn expand(call: &Call) -> Result<Tensor> {
+    let (x, wanted) = (call.input(0)?, Shape::from(call.dims(1)?));
+    let shape = x.shape().broadcast(&wanted)?;
+    // Broadcasting `x` checks only its own side.
+    for (wanted, extent) in wanted.iter().rev().zip(shape.iter().rev()) {
+        let clash = Dim::ONE.less_than(wanted) * (Dim::ONE - wanted.equals(extent));
+        ensure!(is_zero(&clash, true) != Some(false), ShapeMismatch, "{} does not broadcast with {wanted}", x.shape());
+    }
+    ops::broadcast_to(x, shape)
 }
 
 fn reshape(call: &Call) -> Result<Tensor> {

@@ -1,6 +1,7 @@
 //! Cutting, joining and padding.
 
 use tegula_core::{Dim, Result, Shape, bail, ensure};
+use tegula_runtime::assumptions::is_zero;
 use tegula_runtime::ops::PadMode;
 use tegula_runtime::{Tensor, ops};
 
@@ -21,10 +22,21 @@ pub const OPERATORS: &[Operator] = &[
 fn concat(call: &Call) -> Result<Tensor> {
     let all = call.values()?.into_iter().map(|value| value.tensor()).collect::<Result<Vec<_>>>()?;
     let axis = call.required("axis", Attributes::int)?;
-    // Exporters start a cache with an empty tensor, whose other extents are anything.
-    let adds_nothing = |x: &Tensor| x.dim(if x.rank() == 1 { 0 } else { axis }).is_ok_and(|extent| extent == 0);
+    // Callers start a cache with an empty tensor, whose other extents are anything.
+    let adds_nothing = |x: &Tensor| {
+        let Ok(extent) = x.dim(if x.rank() == 1 { 0 } else { axis }) else { return false };
+        let is_in_the_way = |other: &Tensor| is_zero(&(extent.equals(&Dim::ZERO) * clash(x, other, axis)), true);
+        extent == 0 || [all[0], all[all.len() - 1]].into_iter().any(|other| is_in_the_way(other) == Some(false))
+    };
     let filled: Vec<&Tensor> = all.iter().copied().filter(|x| !adds_nothing(x)).collect();
     ops::cat(if filled.is_empty() { &all } else { &filled }, axis)
+}
+
+/// 0 if two tensors can be joined along an axis, and otherwise more.
+fn clash(a: &Tensor, b: &Tensor, axis: i64) -> Dim {
+    let (a, b) = (a.shape(), b.shape());
+    let Some(joined) = a.axis(axis).ok().filter(|_| a.len() == b.len()) else { return Dim::ONE };
+    (0..a.len()).filter(|&axis| axis != joined).map(|axis| Dim::ONE - a[axis].equals(&b[axis])).sum()
 }
 
 fn triangle(call: &Call) -> Result<Tensor> {

@@ -35,7 +35,8 @@ fn suppress(call: &Call) -> Result<Tensor> {
             let (boxes, scores) = (&boxes[list / classes * count..], &operands.values::<f32>(1)[list * count..]);
             let mut order: Vec<usize> =
                 (0..count).filter(|&index| least_score.is_nan() || scores[index] > least_score).collect();
-            order.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
+            // Adding 0 makes a tie of 0 and -0.
+            order.sort_by(|&a, &b| (scores[b] + 0.0).total_cmp(&(scores[a] + 0.0)));
             choose(order.into_iter().map(|index| (index, Rectangle::new(boxes[index], centred))), most_overlap, out);
         });
         Ok(())

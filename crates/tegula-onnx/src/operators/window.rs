@@ -33,12 +33,15 @@ impl Geometry {
         let mut geometry = Self::as_written(call, x, kernel)?;
         if let AutoPad::SameUpper | AutoPad::SameLower = geometry.auto_pad {
             for axis in 0..kernel.len() {
-                let (input, stride) = (&geometry.input[axis], geometry.strides[axis]);
-                let total = (input.div_ceil(stride) - 1) * stride + &geometry.reach[axis] - input;
-                geometry.split_padding(axis, &total.maximum(0));
+                geometry.split_padding(axis, &geometry.same_padding(axis).maximum(0));
             }
         }
         Ok(geometry)
+    }
+
+    fn same_padding(&self, axis: usize) -> Dim {
+        let (input, stride) = (&self.input[axis], self.strides[axis]);
+        (input.div_ceil(stride) - 1) * stride + &self.reach[axis] - input
     }
 
     /// With no padding but what `pads` says.
@@ -71,6 +74,17 @@ impl Geometry {
         let rounding = i64::from(self.auto_pad != AutoPad::SameUpper);
         self.before[axis] = (total.maximum(0) + rounding) / 2;
         self.after[axis] = total - &self.before[axis];
+    }
+
+    /// Where a stride is longer than the window, `SAME_*` may come to a negative padding. A convolution takes it for 0.
+    /// A pooling cuts that much off, and from the start half of it, rounded toward 0.
+    pub fn centre_sparse_windows(&mut self) {
+        for axis in 0..self.input.len() {
+            if (&self.reach[axis] + 2).is_at_most(&self.strides[axis].into()) {
+                let cut = (-&self.same_padding(axis) - i64::from(self.auto_pad == AutoPad::SameLower)).maximum(0) / 2;
+                self.before[axis] = &self.before[axis] - cut;
+            }
+        }
     }
 
     /// The extent that a transposed convolution makes of an axis, before padding is cut from it.

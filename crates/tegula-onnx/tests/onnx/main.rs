@@ -3,6 +3,7 @@ mod bad_runs;
 mod build;
 mod changed_files;
 mod control_flow;
+mod edge_cases;
 mod external_data;
 mod interface;
 mod mutation;

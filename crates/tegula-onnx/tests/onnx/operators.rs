@@ -5,17 +5,17 @@ use tegula_onnx::Value;
 use crate::build::*;
 
 /// Runs one node on `x`, declared with free sizes, and gives the shape and elements of `y`.
-fn apply(opset: i64, main: impl FnOnce(&str) -> GraphProto, x: Value) -> (Vec<usize>, Vec<f32>) {
+pub fn apply(opset: i64, main: impl FnOnce(&str) -> GraphProto, x: Value) -> (Vec<usize>, Vec<f32>) {
     let declaration = format!("x: float[{}]", vec!["_"; sizes(&x).len()].join(", "));
     let y = &main(&declaration).at_opset(opset).load().unwrap().run(&[x]).unwrap()[0];
     (sizes(y), elements(y))
 }
 
-fn apply_node(opset: i64, node: NodeProto, x: Value) -> (Vec<usize>, Vec<f32>) {
+pub fn apply_node(opset: i64, node: NodeProto, x: Value) -> (Vec<usize>, Vec<f32>) {
     apply(opset, |x| graph(&[x], [node], &["y"]), x)
 }
 
-fn counting(shape: &[usize]) -> Value {
+pub fn counting(shape: &[usize]) -> Value {
     tensor(&(0..shape.iter().product()).map(|i: usize| i as f32).collect::<Vec<_>>(), shape)
 }
 

@@ -70,6 +70,57 @@ fn loops_and_branches_are_not_compiled_again() {
 }
 
 #[test]
+fn an_odd_size_is_compiled_for_once_and_beside_the_usual_ones() {
+    alone(|| {
+        let nodes = [node("shape = Shape(like)"), node("y = Reshape(x, shape)")];
+        let model = graph(&["x: float[a]", "like: float[b]"], nodes, &["y"]).load().unwrap();
+        let reshape =
+            |n: usize| drop(model.run(&[vector(&vec![1.0_f32; n]), vector(&vec![1.0_f32; n % 2 * n])]).unwrap());
+        assert_eq!(compilations_in(|| (1..20).for_each(reshape)), 1);
+    });
+}
+
+#[test]
+fn a_loop_writes_its_state_in_place() {
+    let looping = |nodes: Vec<NodeProto>, [counter, state, result]: [&str; 3], call: &str| {
+        node(call).with("body", graph(&[counter, "go", state], nodes, &["go", result]))
+    };
+    let place = || node("at = Reshape(i, cell)");
+    let write = |state: &str, value: &str| node(&format!("written = ScatterND({state}, at, {value})"));
+    let keep = graph(&[], [node("same = Identity(s)")], &["same"]);
+    let branch = node("written = If(go)").with("then_branch", graph(&[], [write("s", "row")], &["written"]));
+    let bodies = [
+        vec![place(), write("s", "row")],
+        // What is written is a view of the state.
+        vec![place(), node("first = Slice(s, zero, one)"), write("s", "first")],
+        vec![place(), node("both = Concat(at, at)").with("axis", 1), node("written = ScatterND(s, both, value)")],
+        vec![place(), branch.with("else_branch", keep)],
+        vec![place(), looping(vec![write("t", "row")], ["j", "t", "written"], "written = Loop(n, , s)")],
+    ];
+    alone(|| {
+        for (index, body) in bodies.into_iter().enumerate() {
+            let main = graph(
+                &["n: int64[]", "x: float[r, 8]"],
+                [looping(body, ["i", "s", "written"], "y = Loop(n, , x)")],
+                &["y"],
+            );
+            let main = main.weight("cell", &[1_i64; 2], &[2]).weight("row", &[1.0_f32; 8], &[1, 8]);
+            let main =
+                main.weight("zero", &[0_i64], &[1]).weight("one", &[1_i64], &[1]).weight("value", &[1.0_f32], &[1]);
+            let (model, x) = (main.load().unwrap(), tensor(&[[1.0_f32; 8], [0.0; 8]].concat().repeat(4), &[8, 8]));
+            let before = Counters::read().copies_on_write;
+            let y = run::<f32>(&model, &[scalar(8_i64), x.clone()]);
+            // The one copy is of the caller's own tensor.
+            assert_eq!(
+                (Counters::read().copies_on_write - before, y[63], elements::<f32>(&x)[63]),
+                (1, 1.0, 0.0),
+                "{index}"
+            );
+        }
+    });
+}
+
+#[test]
 fn memory_does_not_climb_with_new_sizes_or_stay_high() {
     alone(|| {
         let nodes = [node("a = Softmax(x)"), node("b = CumSum(a, zero)"), node("y = Softmax(b)")];

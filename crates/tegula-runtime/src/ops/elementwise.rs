@@ -127,7 +127,9 @@ fn logarithm(x: &Tensor, base: f64) -> Result<Tensor> {
         // The quotient can miss a whole number, which whoever rounds it down would notice.
         let quotient = div(log(x)?, base.ln())?;
         let whole = round(&quotient)?;
-        where_(&eq(pow(base, &whole)?, x)?, whole, quotient)
+        // Subnormal numbers are so far apart that a power may round to one which is nowhere near it.
+        let is_near = le(abs(&sub(&quotient, &whole)?)?, mul(abs(&whole)?, 1e-6)?)?;
+        where_(&and(is_near, eq(pow(base, &whole)?, x)?)?, whole, quotient)
     })
 }
 

@@ -114,7 +114,8 @@ pub fn slice(x: &Tensor, axis: i64, start: impl Into<Dim>, end: impl Into<Dim>, 
     let lowest = if step > 0 { 0 } else { -1 };
     let [start, end] =
         [start.into(), end.into()].map(|at| from_start(&at, &extent).maximum(lowest).minimum(&extent + lowest));
-    let stride = step.saturating_abs();
+    // Any longer step takes one position too, but would overflow in a traced length.
+    let stride = step.saturating_abs().min(1 << 62);
     let len = ((end - &start) * step.signum()).maximum(0).div_ceil(stride);
     if step < 0 {
         return index_select(x, axis, &add(mul(iota(len)?, step)?, start)?);

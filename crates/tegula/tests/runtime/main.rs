@@ -4,6 +4,7 @@ mod coded_layers;
 mod contract;
 mod fusion;
 mod kernels;
+mod maths;
 mod ops;
 mod programs;
 mod streams;

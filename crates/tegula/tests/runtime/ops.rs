@@ -332,3 +332,23 @@ fn printing() {
     assert_eq!(long.to_string(), "[   0,    1,    2, ..., 1997, 1998, 1999] i64[2000]");
     assert_eq!(Tensor::scalar(2e-9).to_string(), "2.0000e-9 f64[]");
 }
+
+#[test]
+fn a_scalar_can_be_indexed_and_rolled() -> Result<()> {
+    let (mut x, first) = (tensor(&[7.0_f32], &[]), tensor(&[0_i64], &[]));
+    for y in [ops::gather(&x, 0, &first), ops::index_select(&x, -1, &vector(&[0])), ops::roll(&x, 0, 3)] {
+        assert_eq!(y.map(|y| (y.rank(), values(&y)))?, (0, vec![7.0]));
+    }
+    assert_eq!(values(&ops::gather(&x, 0, &vector(&[0, 0]))?), [7.0; 2]);
+    assert_eq!(values(&ops::gather(&vector(&[5, 6]), 0, &first)?), [5.0]);
+    ops::scatter_(&mut x, 0, &first, 2, None)?;
+    assert_eq!((x.rank(), values(&x)), (0, vec![2.0]));
+    Ok(())
+}
+
+#[test]
+fn nearest_interpolation_lands_exactly_on_whole_positions() -> Result<()> {
+    let x = ops::arange(0, 14, 1, DType::F32)?;
+    assert_eq!(values(&ops::interpolate(&x, [4], Interpolation::Nearest)?), [0.0, 3.0, 7.0, 10.0]);
+    Ok(())
+}

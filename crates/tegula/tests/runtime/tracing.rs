@@ -23,6 +23,16 @@ fn arithmetic_on_shapes_leaves_no_ops() {
 }
 
 #[test]
+fn arithmetic_on_sizes_wraps_as_on_any_integers() {
+    let runs = [1, 2, 3, 4].map(|len| vec![vector(&vec![0; len])]);
+    check_all_ways(&vectors(["n"]), &runs, &|x| {
+        let size = ops::size(&x[0], 0)?;
+        let (cast, product) = ((&size * (1 << 30))?.cast(DType::I32)?, (size.cast(DType::I32)? * (1 << 30))?);
+        Ok(vec![cast.cast(DType::I64)?, ops::lt(&product, 0)?, ops::maximum(&product, 1)?, cast])
+    });
+}
+
+#[test]
 fn sizes_may_depend_on_data() {
     let runs = [&[0, 3, 0, -1][..], &[2], &[0, 0]].map(|values| vec![vector(values)]);
     check_all_ways(&vectors(["n"]), &runs, &|x| {
