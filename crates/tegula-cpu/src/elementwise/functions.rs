@@ -246,8 +246,6 @@ pub fn minimum<T: PartialOrd>(a: T, b: T) -> T {
 #[inline(never)]
 fn unary_f64(function: Unary, x: f64) -> f64 {
     let sigmoid = |x: f64| minimum(x, 0.0).exp() / (1.0 + (-x.abs()).exp());
-    // By -∞ the gate is 0, and so is the limit.
-    let gated = |gate: f64| maximum(x, f64::MIN) * gate;
     match function {
         Unary::Neg => -x,
         Unary::Abs => x.abs(),
@@ -282,9 +280,9 @@ fn unary_f64(function: Unary, x: f64) -> f64 {
         Unary::Erf => libm::erf(x),
         Unary::Sigmoid => sigmoid(x),
         Unary::Softplus => maximum(x, 0.0) + (-x.abs()).exp().ln_1p(),
-        Unary::Gelu => gated(0.5 * libm::erfc(-x * std::f64::consts::FRAC_1_SQRT_2)),
-        Unary::GeluTanh => gated(sigmoid((8.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x * x * x))),
-        Unary::Silu => gated(sigmoid(x)),
+        Unary::Gelu => 0.5 * x * libm::erfc(-x * std::f64::consts::FRAC_1_SQRT_2),
+        Unary::GeluTanh => x * sigmoid((8.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x * x * x)),
+        Unary::Silu => x * sigmoid(x),
         Unary::LeakyRelu(slope) if x < 0.0 => x * slope.0,
         Unary::LeakyRelu(_) => x,
         Unary::Clamp(low, high) => minimum(maximum(x, low.0), high.0),

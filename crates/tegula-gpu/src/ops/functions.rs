@@ -27,8 +27,6 @@ pub fn apply(op: &Op, operands: &[Value], result: DType) -> Value {
 pub fn unary(function: Unary, x: Value) -> Value {
     let sigmoid = |x: Value| x.unary(ir::Unary::Sigmoid);
     let with_sign_of_x = |size: Value| size * x.unary(ir::Unary::Signum);
-    // By -∞ the gate is 0, and so is the limit.
-    let gated = |gate: Value| x.max(-HUGE) * gate;
     match function {
         Unary::Neg => -x,
         Unary::Abs => x.abs(),
@@ -67,9 +65,9 @@ pub fn unary(function: Unary, x: Value) -> Value {
         Unary::Erf => x.unary(ir::Unary::Erf),
         Unary::Sigmoid => sigmoid(x),
         Unary::Softplus => x.max(0) + log1p((-x.abs()).exp()),
-        Unary::Gelu => gated(((x * FRAC_1_SQRT_2).unary(ir::Unary::Erf) + 1) * 0.5),
-        Unary::GeluTanh => gated(sigmoid((x + x * x * x * 0.044715) * (8.0 / PI).sqrt())),
-        Unary::Silu => gated(sigmoid(x)),
+        Unary::Gelu => x * 0.5 * ((x * FRAC_1_SQRT_2).unary(ir::Unary::Erf) + 1),
+        Unary::GeluTanh => x * sigmoid((x + x * x * x * 0.044715) * (8.0 / PI).sqrt()),
+        Unary::Silu => x * sigmoid(x),
         Unary::LeakyRelu(slope) => x.lt(0).choose(x * slope.0, x),
         Unary::Clamp(low, high) => x.max(low.0).min(high.0),
         Unary::IsNan => x.is_nan(),

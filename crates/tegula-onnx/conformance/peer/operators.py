@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import cast
 
+import edge_cases
 import microsoft_cases
 import onnx
 import standard_cases
@@ -43,7 +44,7 @@ def main() -> int:
     parser.add_argument("--device", default="cpu")
     args = parser.parse_args()
 
-    cases = [*standard_cases.cases(), *microsoft_cases.cases()]
+    cases = [*standard_cases.cases(), *edge_cases.cases(), *microsoft_cases.cases()]
     cases = [case for case in cases if fnmatch.fnmatchcase(case.operator, args.pattern)]
     command = [args.tegula, "run", "--device", args.device]
     with ThreadPoolExecutor(os.cpu_count()) as pool:

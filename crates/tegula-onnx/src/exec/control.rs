@@ -1,6 +1,6 @@
 //! If, Loop and SequenceMap. Their subgraphs keep their own compiled segments from one call to the next.
 
-use tegula_core::{DType, Element, Result, Shape, bail, ensure};
+use tegula_core::{DType, Element, Result, Shape, TensorType, bail, ensure};
 use tegula_runtime::{Tensor, ops};
 
 use super::{Executor, Frame, Slot, scan};
@@ -51,9 +51,26 @@ pub struct Callee<'a> {
 
 impl Callee<'_> {
     pub fn call(&self, arguments: Vec<Slot>) -> Result<Vec<Slot>> {
+        run_subgraph(self.subgraph, self.inputs(arguments)?, self.executor)
+    }
+
+    fn inputs(&self, arguments: Vec<Slot>) -> Result<Vec<Slot>> {
         check_arguments(self.subgraph, arguments.len())?;
-        let inputs = arguments.into_iter().map(Slot::into_variable).chain(self.captured.iter().cloned());
-        run_subgraph(self.subgraph, inputs.collect(), self.executor)
+        Ok(arguments.into_iter().map(Slot::into_variable).chain(self.captured.iter().cloned()).collect())
+    }
+
+    /// The type that a call would give an output whose rank is not declared, if tracing tells.
+    fn infer(&self, output: usize, arguments: Vec<Slot>) -> Option<TensorType> {
+        if let ValueType::Tensor { shape: Some(_), .. } = self.subgraph.output_types[output] {
+            return None;
+        }
+        // A body that never runs need not make sense.
+        let segment = self.executor.prepare(&self.subgraph.graph, self.inputs(arguments).ok()?).ok()?;
+        segment.type_of(self.subgraph.graph.outputs[output])
+    }
+
+    fn loop_arguments(&self, iteration: i64, carried: Vec<Slot>) -> Result<Vec<Slot>> {
+        Ok([self.one_value(0, iteration)?, self.one_value(1, true)?].into_iter().chain(carried).collect())
     }
 
     /// One value for the body's input number `input`. Some converters declare a vector where ONNX has a scalar.
@@ -83,10 +100,14 @@ impl Callee<'_> {
             _ => (DType::F32, &[][..]),
         };
         let sizes = dims.iter().map(|dim| if let DeclaredDim::Fixed(size) = dim { *size } else { 0 });
-        let part =
-            ops::unsqueeze(&ops::broadcast_to(&ops::zeros(Shape::default(), dtype)?, sizes.collect::<Shape>())?, axis)?;
-        ops::narrow(&part, axis, 0, 0)
+        none_of(TensorType::new(dtype, sizes.collect::<Shape>()), axis)
     }
+}
+
+/// A stack of no tensors of the given type, in which any extent that is not a number is 0.
+fn none_of(part: TensorType, axis: i64) -> Result<Tensor> {
+    let sizes: Shape = part.shape.iter().map(|extent| extent.as_i64().unwrap_or(0)).collect();
+    ops::narrow(&ops::zeros(Shape::default(), part.dtype)?.broadcast_to(sizes)?.unsqueeze(axis)?, axis, 0, 0)
 }
 
 fn check_arguments(subgraph: &Subgraph, given: usize) -> Result<()> {
@@ -136,15 +157,18 @@ fn run_loop(body: &Callee, inputs: Vec<Option<Slot>>) -> Result<Vec<Slot>> {
         if !goes_on {
             break;
         }
-        let progress = [body.one_value(0, iteration)?, body.one_value(1, true)?];
-        carried = body.call(progress.into_iter().chain(carried).collect())?;
+        carried = body.call(body.loop_arguments(iteration, carried)?)?;
         collect(&mut collectors, carried.split_off(first_collected))?;
         // The schema ignores the body's condition when the node has none, but exported loops rely on it all the same.
         goes_on = single(carried.remove(0).value(), "the condition")?;
     }
-    let stacked =
-        collectors.iter().zip(first_collected..).map(|(parts, output)| Ok(body.stack(output, parts, 0)?.into()));
-    carried.into_iter().map(Ok).chain(stacked).collect()
+    let mut stacked = Vec::new();
+    for (parts, output) in collectors.iter().zip(first_collected..) {
+        let inferred =
+            if parts.is_empty() { body.infer(output, body.loop_arguments(0, carried.clone())?) } else { None };
+        stacked.push(inferred.map_or_else(|| body.stack(output, parts, 0), |part| none_of(part, 0))?.into());
+    }
+    Ok(carried.into_iter().chain(stacked).collect())
 }
 
 fn map_sequences(body: &Callee, inputs: &[Slot]) -> Result<Vec<Slot>> {

@@ -3,6 +3,7 @@
 use tegula_core::{Dim, Result, bail, ensure};
 use tegula_runtime::{Device, Tensor, ops};
 
+use super::slicing::joined;
 use super::{Body, Call, Operator, known, one, values};
 use crate::exec::Control;
 use crate::sequence::check_sequence_length;
@@ -73,7 +74,7 @@ fn join(call: &Call) -> Result<Tensor> {
     }
     let tensors = sequence.sequence()?.iter().map(Value::tensor).collect::<Result<Vec<_>>>()?;
     let axis = call.required("axis", Attributes::int)?;
-    if call.flag_or("new_axis", false)? { ops::stack(&tensors, axis) } else { ops::cat(&tensors, axis) }
+    if call.flag_or("new_axis", false)? { ops::stack(&tensors, axis) } else { joined(&tensors, axis) }
 }
 
 fn split(call: &Call) -> Result<Vec<Value>> {

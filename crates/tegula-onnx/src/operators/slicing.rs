@@ -21,15 +21,21 @@ pub const OPERATORS: &[Operator] = &[
 
 fn concat(call: &Call) -> Result<Tensor> {
     let all = call.values()?.into_iter().map(|value| value.tensor()).collect::<Result<Vec<_>>>()?;
-    let axis = call.required("axis", Attributes::int)?;
-    // Callers start a cache with an empty tensor, whose other extents are anything.
+    joined(&all, call.required("axis", Attributes::int)?)
+}
+
+/// As `ops::cat`, but a tensor that is empty along the axis may have any other extents. Callers start a cache so.
+pub fn joined(all: &[&Tensor], axis: i64) -> Result<Tensor> {
     let adds_nothing = |x: &Tensor| {
         let Ok(extent) = x.dim(if x.rank() == 1 { 0 } else { axis }) else { return false };
-        let is_in_the_way = |other: &Tensor| is_zero(&(extent.equals(&Dim::ZERO) * clash(x, other, axis)), true);
+        let is_in_the_way = |other: &Tensor| {
+            let clash = clash(x, other, axis);
+            is_zero(&(extent.equals(&Dim::ZERO) * &clash), clash.may_equal(&Dim::ZERO))
+        };
         extent == 0 || [all[0], all[all.len() - 1]].into_iter().any(|other| is_in_the_way(other) == Some(false))
     };
     let filled: Vec<&Tensor> = all.iter().copied().filter(|x| !adds_nothing(x)).collect();
-    ops::cat(if filled.is_empty() { &all } else { &filled }, axis)
+    ops::cat(if filled.is_empty() { all } else { &filled }, axis)
 }
 
 /// 0 if two tensors can be joined along an axis, and otherwise more.

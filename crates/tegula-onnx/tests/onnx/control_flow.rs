@@ -140,3 +140,11 @@ fn a_body_may_count_in_a_vector_and_list_its_weights_as_inputs() {
     let y = &main.load().unwrap().run(&[vector(&[2_i64]), vector(&[5.0_f32, 6.0, 7.0])]).unwrap()[0];
     assert_eq!((sizes(y), elements::<f32>(y)), (vec![2, 1], vec![6.0, 7.0]));
 }
+
+#[test]
+fn a_loop_of_no_turns_collects_nothing_of_the_right_type() {
+    let body = graph(&["i", "go"], [node("sum = Add(x, i)")], &["go", "sum"]);
+    let main = graph(&["n: int64[]", "x: int64[3]"], [node("y = Loop(n, )").with("body", body)], &["y"]);
+    let y = &main.load().unwrap().run(&[scalar(0_i64), vector(&[1_i64, 2, 3])]).unwrap()[0];
+    assert_eq!(y.to_string(), "i64[0, 3]");
+}

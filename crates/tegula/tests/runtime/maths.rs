@@ -52,9 +52,9 @@ fn functions_of_one_float_at_their_edges() -> Result<()> {
         sign [-1.0, -1.0, -1.0, 0.0, 1.0, 1.0, NAN],
         sigmoid [0.0, 0.0, 0.269, 0.5, 0.731, 1.0, NAN],
         softplus [0.0, 0.0, 0.313, 0.69, 1.313, INF, NAN],
-        silu [-0.0, -0.0, -0.269, -0.0, 0.731, INF, NAN],
-        gelu [-0.0, -0.0, -0.159, -0.0, 0.841, INF, NAN],
-        gelu_tanh [-0.0, -0.0, -0.159, -0.0, 0.841, INF, NAN],
+        silu [NAN, -0.0, -0.269, -0.0, 0.731, INF, NAN],
+        gelu [NAN, -0.0, -0.159, -0.0, 0.841, INF, NAN],
+        gelu_tanh [NAN, -0.0, -0.159, -0.0, 0.841, INF, NAN],
     };
     for dtype in FLOATS {
         // Long enough for whole vectors and a rest.
