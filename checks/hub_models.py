@@ -64,11 +64,11 @@ def embeddings(name: str, original: str | None = None) -> Iterator[Finding]:
 
 
 def same_logits(answers: list[list[dict[str, Any]]], logits: torch.Tensor) -> Finding:
-    """A softmax gives its logits back only up to their mean, and a sigmoid gives its one back whole."""
+    """A softmax gives its logits back only up to their mean, and the reranker gives its one as it is."""
     scores = np.array([[entry["score"] for entry in answer] for answer in answers])
     theirs = logits.sort(descending=True).values.numpy()
     if scores.shape[1] == 1:
-        return close("logits", np.log(scores / (1 - scores)).T, theirs.T)
+        return close("logits", scores.T, theirs.T)
     ours = np.log(scores)
     return close("logits", ours - ours.mean(1, keepdims=True), theirs - theirs.mean(1, keepdims=True))
 

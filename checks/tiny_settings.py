@@ -79,6 +79,8 @@ def tokenizer_cases() -> Iterator[tuple[str, str, Files]]:
         ("pieces", "bert", "BertTokenizer", {"split_special_tokens": True}),
         ("pieces", "bert", "BertTokenizer", {"max_len": 20, "truncation_side": "left"}),
         ("pieces", "modernbert", "BertTokenizer", {"model_max_length": 21, "model_input_names": ["token_type_ids"]}),
+        ("pieces", "bert", "BertTokenizer", {"model_max_length": 10}),
+        ("bytes", "roberta", "RobertaTokenizer", {"model_max_length": 11}),
         ("bytes", "roberta", "RobertaTokenizer", {"add_prefix_space": True}),
         ("bytes", "llama", "GPT2Tokenizer", {"add_bos_token": False, "add_eos_token": True, "unk_token": None}),
         ("bytes", "llama", "LlamaTokenizerFast", {}),

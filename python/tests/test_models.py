@@ -48,6 +48,15 @@ def test_texts_pairs_and_images_are_classified(tiny, tmp_path):
         assert scores == sorted(scores, reverse=True) and sum(scores) == pytest.approx(1)
 
 
+def test_a_pair_may_be_a_list_and_scores_may_be_logits(tiny):
+    classifier = Classifier(tiny["bert"])
+    (labels,), (raw,) = classifier.classify([("a", "c d")]), classifier.classify([["a", "c d"]], logits=True)
+    powers = np.exp([label.score for label in raw])
+    np.testing.assert_allclose(powers / powers.sum(), [label.score for label in labels], rtol=1e-5)
+    with pytest.raises(TypeError, match="input 1 is not a text"):
+        classifier.classify(["a", ["a", "b", "c"]])
+
+
 def test_loading_mistakes_are_errors(tiny, tmp_path):
     with pytest.raises(tegula.Error, match="absent"):
         Embedder(tmp_path / "absent")

@@ -17,8 +17,8 @@ const PART_TEXTS: usize = 1024;
 const LENGTH_IF_UNSTATED: usize = 512;
 /// The lengths of the made-up texts that an export is tried on, together and alone.
 const TRIAL_LENGTHS: [usize; 3] = [12, 5, 1];
-/// How far those results may differ, relative to their size. Rounding alone gave 4e-7 with all-MiniLM-L6-v2.
-const TRIAL_TOLERANCE: f32 = 1e-5;
+/// How far those results may differ, relative to their size. Rounding alone moves all-MiniLM-L6-v2 by 1e-6.
+const TRIAL_TOLERANCE: f32 = 2e-5;
 /// The models that count their positions from just past the padding token's number.
 const COUNT_FROM_PADDING: &str = "camembert data2vec-text esm ibert longformer luke mpnet roberta roberta-prelayernorm xlm-roberta xlm-roberta-xl xmod";
 

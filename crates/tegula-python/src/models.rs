@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
 use pyo3::types::PyString;
@@ -77,11 +78,8 @@ impl Embedder {
 
 #[derive(FromPyObject)]
 enum OwnedInput {
-    #[pyo3(annotation = "str")]
     Text(PyBackedStr),
-    #[pyo3(annotation = "bytes")]
     Image(PyBackedBytes),
-    #[pyo3(annotation = "tuple[str, str]")]
     Pair([PyBackedStr; 2]),
 }
 
@@ -102,7 +100,10 @@ impl Classifier {
         self.0.takes_images()
     }
 
-    fn classify(&self, py: Python<'_>, inputs: Vec<OwnedInput>, logits: bool) -> PyResult<Vec<Classification>> {
+    fn classify(&self, py: Python<'_>, inputs: Vec<Bound<'_, PyAny>>, logits: bool) -> PyResult<Vec<Classification>> {
+        let wrong = |index| PyTypeError::new_err(format!("input {index} is not a text, a pair of texts or an image"));
+        let inputs = inputs.iter().enumerate().map(|(index, input)| input.extract().map_err(|_| wrong(index)));
+        let inputs = inputs.collect::<PyResult<Vec<OwnedInput>>>()?;
         let inputs = inputs.iter().map(|input| match input {
             OwnedInput::Text(text) => Input::Text(text),
             OwnedInput::Image(file) => Input::Image(file),

@@ -100,7 +100,8 @@ fn a_huge_text_keeps_the_tokens_that_it_has_whole() {
     }
 
     let tiny = echo("pieces", "bert").with("tokenizer_config.json", json!({"model_max_length": KEPT}));
-    let huge = prose.repeat(30);
+    let huge = prose.repeat(20);
     assert_eq!(pair_tokens(&tiny, "a b", &huge), pair_tokens(&tiny, "a b", &prose));
-    assert_eq!(pair_tokens(&tiny, &huge, &huge), pair_tokens(&tiny, &prose, &prose));
+    // There is room for 21 tokens, and the longer text gets the odd one.
+    assert_eq!([pair_tokens(&tiny, &huge, &prose).1, pair_tokens(&tiny, &prose, &prose).1], [11.0, 12.0]);
 }

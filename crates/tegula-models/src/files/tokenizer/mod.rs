@@ -11,10 +11,11 @@ use serde_json::{Map, Value, json};
 use tegula_core::{Error, Result, ensure, error};
 use tegula_runtime::make_room;
 use tokenizers::models::wordpiece::WordPiece;
-use tokenizers::{AddedToken, Encoding, ModelWrapper, PostProcessor, Token, TruncationDirection, TruncationParams};
+use tokenizers::{AddedToken, Encoding, ModelWrapper, PostProcessor, TruncationDirection};
 
 use self::added::AddedTokens;
 use self::class::Class;
+use self::window::Window;
 use super::{Config, Folder, read_text};
 
 /// What tokenizing takes at its peak for each byte of text. About 80 were measured, on prose.
@@ -23,6 +24,8 @@ const MEMORY_PER_BYTE: usize = 128;
 pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
     added: AddedTokens,
+    /// The most tokens of a [`Sequence`], and the side on which a longer text is cut.
+    limit: usize,
     cut_side: TruncationDirection,
     gives_types: bool,
     /// `tokenizer_config.json`.
@@ -70,7 +73,7 @@ impl Tokenizer {
         };
         let inputs = config.get::<Vec<String>>("model_input_names")?;
         let gives_types = inputs.map_or(class.gives_token_types(), |names| names.contains(&"token_type_ids".into()));
-        Ok(Tokenizer { inner, added, cut_side, gives_types, config })
+        Ok(Tokenizer { inner, added, limit: usize::MAX, cut_side, gives_types, config })
     }
 
     /// The most tokens that the tokenizer's settings allow. They say 10^30 for no limit.
@@ -83,8 +86,8 @@ impl Tokenizer {
     pub fn truncate(&mut self, limit: usize, pairs: bool) -> Result<()> {
         let least = self.frame_length(pairs) + 1 + usize::from(pairs);
         ensure!(limit >= least, InvalidArgument, "a length of {limit} tokens leaves no room: {least} are the fewest");
-        let truncation = TruncationParams { max_length: limit, direction: self.cut_side, ..Default::default() };
-        self.inner.with_truncation(Some(truncation)).map(drop).map_err(failed)
+        self.limit = limit;
+        Ok(())
     }
 
     /// How many special tokens go around a text or a pair.
@@ -94,48 +97,46 @@ impl Tokenizer {
 
     /// The tokens of a prompt.
     pub fn encode(&self, text: &str, add_special_tokens: bool) -> Result<Encoding> {
-        if self.special("fill_token").is_some_and(|marker| text.contains(marker)) {
-            return Err(error!(
-                Unsupported,
-                "the text holds the tokenizer's fill_token, and infilling is not supported"
-            ));
-        }
+        let asks_to_fill = self.special("fill_token").is_some_and(|marker| text.contains(marker));
+        ensure!(!asks_to_fill, Unsupported, "the text holds the tokenizer's fill_token; infilling is not supported");
         check_memory(text.len())?;
         self.inner.encode_fast(text, add_special_tokens).map_err(failed)
     }
 
     /// The tokens of a text or a pair, cut to the limit. No more of a huge text is read than decides them.
     pub fn sequence(&self, first: &str, second: Option<&str>) -> Result<Sequence> {
-        let first = window::shorten(&self.inner, first)?;
-        let second = second.map(|text| window::shorten(&self.inner, text)).transpose()?;
-        let texts = || [Some(&*first), second.as_deref()].into_iter().flatten();
-        check_memory(texts().map(str::len).sum())?;
-        let tokens = match second.as_deref() {
-            Some(second) => self.inner.encode_fast((&*first, second), true),
-            None => self.inner.encode_fast(&*first, true),
+        let room = self.limit.saturating_sub(self.frame_length(second.is_some()));
+        // One token more shows a cut.
+        let window = Window { tokenizer: &self.inner, kept: room.saturating_add(1), cut: self.cut_side };
+        let ids = window.ids(first)?;
+        let Some(second) = second else { return self.framed(window.keep(&ids, room), None, ids.len() > room) };
+
+        // The shorter text has up to half of the room, and the longer has the rest.
+        let second_ids = window.ids(second)?;
+        let are_both_cut = ids.len().min(second_ids.len()) > room;
+        let is_first_longer = match are_both_cut && room % 2 == 1 {
+            true => window.count(first)? > window.count(second)?,
+            false => ids.len() > second_ids.len(),
         };
-        let mut sequence = self.as_sequence(&tokens.map_err(failed)?);
-        // The library stops reading at the limit, so it sees a cut only if special tokens take some of the room.
-        let is_full = self.inner.get_truncation().is_some_and(|cut| cut.max_length == sequence.ids.len());
-        if is_full && !sequence.truncated && self.frame_length(second.is_some()) == 0 {
-            let counts = texts().map(|text| Ok(window::all_tokens(&self.inner, text)?.len()));
-            sequence.truncated = counts.sum::<Result<usize>>()? > sequence.ids.len();
-        }
-        Ok(sequence)
+        let least = ids.len().min(second_ids.len()).min(room / 2);
+        let share = if is_first_longer { room - least } else { least };
+        let truncated = ids.len() + second_ids.len() > room;
+        self.framed(window.keep(&ids, share), Some(window.keep(&second_ids, room - share)), truncated)
     }
 
     /// A made-up text of `length` tokens from all over the vocabulary, with its special tokens.
     pub fn sample(&self, length: usize) -> Result<Sequence> {
         let last = self.inner.get_vocab_size(false).saturating_sub(1);
-        let token = |step: usize| Token::new((last * (step + 2) / (length + 2)) as u32, String::new(), (0, 0));
-        let tokens = Encoding::from_tokens((0..length).map(token).collect(), 0);
-        let framed = self.inner.get_post_processor().map(|processor| processor.process(tokens.clone(), None, true));
-        Ok(self.as_sequence(&framed.transpose().map_err(failed)?.unwrap_or(tokens)))
+        let ids: Vec<_> = (0..length).map(|step| (last * (step + 2) / (length + 2)) as u32).collect();
+        self.framed(&ids, None, false)
     }
 
-    fn as_sequence(&self, tokens: &Encoding) -> Sequence {
+    /// Puts the special tokens around a text or a pair.
+    fn framed(&self, first: &[u32], second: Option<&[u32]>, truncated: bool) -> Result<Sequence> {
+        let encoding = |ids: &[u32]| ids.iter().map(|&id| (id, String::new(), (0, 0), None, 0)).collect();
+        let tokens = self.inner.post_process(encoding(first), second.map(encoding), true).map_err(failed)?;
         let types = if self.gives_types { tokens.get_type_ids().to_vec() } else { vec![0; tokens.len()] };
-        Sequence { ids: tokens.get_ids().to_vec(), types, truncated: !tokens.get_overflowing().is_empty() }
+        Ok(Sequence { ids: tokens.get_ids().to_vec(), types, truncated })
     }
 
     /// The text without special tokens. Bytes that make no whole character become U+FFFD.
@@ -193,17 +194,13 @@ fn assemble(mut file: Value) -> tokenizers::Result<tokenizers::Tokenizer> {
     use serde_json::from_value;
     let mut model = file["model"].take();
     // Naming the kind spares two copies of the vocabulary.
-    let model = match model.get_mut("type").map(Value::take).as_ref().and_then(Value::as_str) {
-        Some(kind) => {
-            model.as_object_mut().map(|keys| keys.remove("type"));
-            match kind {
-                "BPE" => ModelWrapper::BPE(from_value(model)?),
-                "Unigram" => ModelWrapper::Unigram(from_value(model)?),
-                "WordLevel" => ModelWrapper::WordLevel(from_value(model)?),
-                "WordPiece" => ModelWrapper::WordPiece(from_value(model)?),
-                _ => return Err(format!("there is no model of the type {kind:?}").into()),
-            }
-        }
+    let kind = model.as_object_mut().and_then(|keys| keys.remove("type"));
+    let model = match kind.as_ref().and_then(Value::as_str) {
+        Some("BPE") => ModelWrapper::BPE(from_value(model)?),
+        Some("Unigram") => ModelWrapper::Unigram(from_value(model)?),
+        Some("WordLevel") => ModelWrapper::WordLevel(from_value(model)?),
+        Some("WordPiece") => ModelWrapper::WordPiece(from_value(model)?),
+        Some(kind) => return Err(format!("there is no model of the type {kind:?}").into()),
         None => from_value(model)?,
     };
     let mut tokenizer: tokenizers::Tokenizer = tokenizers::TokenizerBuilder::new()

@@ -1,12 +1,11 @@
-//! Finds a short part of a huge text that starts with the same tokens, or ends with them if the start is what is cut.
+//! The tokens at one end of a text, found without reading the whole of a huge one.
 //!
 //! Tokenizing takes about a hundred bytes for each byte of text, even if only the first few tokens are kept.
 
-use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use tegula_core::Result;
-use tokenizers::{Encoding, Model, OffsetType, PreTokenizer, Tokenizer, TruncationDirection};
+use tokenizers::{Encoding, Model, OffsetType, PreTokenizedString, PreTokenizer, Tokenizer, TruncationDirection};
 
 use super::{check_memory, failed};
 
@@ -21,51 +20,78 @@ const TRIAL_CUTS: usize = 32;
 /// What [`squeeze`] leaves at each end of a stretch: over the 100 characters that make a word too long for word pieces.
 const EDGE_BYTES: usize = 512;
 
-struct Window<'a> {
-    tokenizer: &'a Tokenizer,
-    /// The tokens that count, and the side on which the others are dropped.
-    kept: usize,
-    cut: TruncationDirection,
-}
-
-/// A text that the tokenizer's truncation leaves with the same tokens as `text`.
-pub fn shorten<'a>(tokenizer: &Tokenizer, text: &'a str) -> Result<Cow<'a, str>> {
-    let Some(truncation) = tokenizer.get_truncation() else { return Ok(text.into()) };
-    let window = Window { tokenizer, kept: truncation.max_length, cut: truncation.direction };
-    let mut step = window.kept.saturating_add(SPARE_TOKENS).saturating_mul(BYTES_PER_TOKEN);
-    if text.len() <= step.saturating_mul(4).max(SHORT_TEXT) {
-        return Ok(text.into());
-    }
-    let (mut part, mut rest) = (String::new(), text);
-    loop {
-        let next;
-        (next, rest) = window.split(rest, step);
-        part.insert_str(if window.cut == TruncationDirection::Right { part.len() } else { 0 }, next);
-        if rest.is_empty() {
-            return Ok(part.into());
-        }
-        let tokens = all_tokens(tokenizer, &part)?;
-        if window.is_settled(&part, &tokens)? && !window.may_be_swallowed(rest) {
-            return Ok(part.into());
-        }
-        let squeezed = squeeze(&part, &tokens);
-        if squeezed.len() < part.len() && all_tokens(tokenizer, &squeezed)?.get_ids() == tokens.get_ids() {
-            part = squeezed;
-        }
-        step = part.len().max(SHORT_TEXT);
-    }
-}
-
-/// The tokens of a text with their offsets, before any are cut or added.
-pub fn all_tokens(tokenizer: &Tokenizer, text: &str) -> Result<Encoding> {
-    check_memory(text.len())?;
-    let mut words = tokenizer.get_added_vocabulary().extract_and_normalize(tokenizer.get_normalizer(), text);
-    tokenizer.get_pre_tokenizer().map(|step| step.pre_tokenize(&mut words)).transpose().map_err(failed)?;
-    words.tokenize(|word| tokenizer.get_model().tokenize(word.get())).map_err(failed)?;
-    words.into_encoding(None, 0, OffsetType::Byte).map_err(failed)
+pub struct Window<'a> {
+    pub tokenizer: &'a Tokenizer,
+    /// How many tokens are wanted.
+    pub kept: usize,
+    /// The side on which the others are dropped.
+    pub cut: TruncationDirection,
 }
 
 impl Window<'_> {
+    /// The tokens that are kept, just as tokenizing the whole text gives them.
+    pub fn ids(&self, text: &str) -> Result<Vec<u32>> {
+        let mut step = self.kept.saturating_add(SPARE_TOKENS).saturating_mul(BYTES_PER_TOKEN);
+        if text.len() <= step.saturating_mul(4).max(SHORT_TEXT) {
+            return self.ids_at_once(text);
+        }
+        let (mut part, mut rest) = (String::new(), text);
+        loop {
+            let next;
+            (next, rest) = self.split(rest, step);
+            part.insert_str(if self.cut == TruncationDirection::Right { part.len() } else { 0 }, next);
+            let tokens = self.all_tokens(&part)?;
+            if rest.is_empty() || (self.is_settled(&part, &tokens)? && !self.may_be_swallowed(rest)) {
+                return Ok(self.keep(tokens.get_ids(), self.kept).to_vec());
+            }
+            let squeezed = squeeze(&part, &tokens);
+            if squeezed.len() < part.len() && self.all_tokens(&squeezed)?.get_ids() == tokens.get_ids() {
+                part = squeezed;
+            }
+            step = part.len().max(SHORT_TEXT);
+        }
+    }
+
+    /// How many tokens a text has. A huge one is counted in pieces, which end where words do if they can.
+    pub fn count(&self, mut text: &str) -> Result<usize> {
+        let mut count = 0;
+        while text.len() > SHORT_TEXT {
+            let most = &text[..text.floor_char_boundary(SHORT_TEXT)];
+            let words = most.rsplit_once(' ').map(|(words, _)| words.trim_end()).filter(|words| !words.is_empty());
+            let piece = words.unwrap_or(most);
+            (count, text) = (count + self.all_tokens(piece)?.len(), &text[piece.len()..]);
+        }
+        Ok(count + self.all_tokens(text)?.len())
+    }
+
+    /// Up to `count` tokens from the side that is kept.
+    pub fn keep<'t>(&self, ids: &'t [u32], count: usize) -> &'t [u32] {
+        let dropped = ids.len().saturating_sub(count);
+        if self.cut == TruncationDirection::Right { &ids[..ids.len() - dropped] } else { &ids[dropped..] }
+    }
+
+    fn words(&self, text: &str) -> Result<PreTokenizedString> {
+        check_memory(text.len())?;
+        let tokenizer = self.tokenizer;
+        let mut words = tokenizer.get_added_vocabulary().extract_and_normalize(tokenizer.get_normalizer(), text);
+        tokenizer.get_pre_tokenizer().map(|step| step.pre_tokenize(&mut words)).transpose().map_err(failed)?;
+        Ok(words)
+    }
+
+    fn ids_at_once(&self, text: &str) -> Result<Vec<u32>> {
+        let (mut words, model) = (self.words(text)?, self.tokenizer.get_model());
+        model.tokenize_in_pretokenized(&mut words, Some((self.kept, self.cut))).map_err(failed)?;
+        let tokens = words.into_encoding(None, 0, OffsetType::None).map_err(failed)?;
+        Ok(self.keep(tokens.get_ids(), self.kept).to_vec())
+    }
+
+    /// With their offsets, and the numbers of their words.
+    fn all_tokens(&self, text: &str) -> Result<Encoding> {
+        let mut words = self.words(text)?;
+        self.tokenizer.get_model().tokenize_in_pretokenized(&mut words, None).map_err(failed)?;
+        words.into_encoding(None, 0, OffsetType::Byte).map_err(failed)
+    }
+
     /// Up to `bytes` from the side that is kept, and the rest.
     fn split<'t>(&self, text: &'t str, bytes: usize) -> (&'t str, &'t str) {
         if self.cut == TruncationDirection::Right {
@@ -73,11 +99,6 @@ impl Window<'_> {
         }
         let (rest, near) = text.split_at(text.ceil_char_boundary(text.len().saturating_sub(bytes)));
         (near, rest)
-    }
-
-    fn kept_ids<'e>(&self, tokens: &'e Encoding) -> Option<&'e [u32]> {
-        let (ids, dropped) = (tokens.get_ids(), tokens.len().checked_sub(self.kept)?);
-        Some(if self.cut == TruncationDirection::Right { &ids[..self.kept] } else { &ids[dropped..] })
     }
 
     /// Whether more text could not change the tokens that are kept.
@@ -93,7 +114,7 @@ impl Window<'_> {
         // The whole text has a boundary between tokens at one of these cuts, and so agrees with that one.
         for _ in 0..TRIAL_CUTS {
             part = self.split(part, part.len().saturating_sub(1)).0;
-            if self.kept_ids(&all_tokens(self.tokenizer, part)?) != self.kept_ids(tokens) {
+            if self.ids_at_once(part)? != self.keep(tokens.get_ids(), self.kept) {
                 return Ok(false);
             }
         }
