@@ -40,7 +40,7 @@ def vocabularies() -> Iterator[tuple[str, Any]]:
     special = ["<s>", "<pad>", "</s>", "<unk>"]
     pieces = [*special, "[UNK]", "[CLS]", "[SEP]", "[MASK]", *LETTERS, *(f"##{letter}" for letter in LETTERS)]
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-    characters = numbered([*special, "▁", "▁a", "<0x0A>", "<0x3C>", *LETTERS, *merged])
+    characters = numbered([*special, "▁", "▁a", "<0x0A>", "<0x3C>", "a</w>", *LETTERS, *merged])
     unigrams = [(token, 0.0) for token in [*special, "[CLS]", "[SEP]"]]
     unigrams += [(token, -1.0) for token in ["▁", "▁a", *LETTERS, *merged]]
     for name, model in {
@@ -64,10 +64,10 @@ def token(content: str, **flags: bool) -> dict[str, Any]:
 def tokenizer_cases() -> Iterator[tuple[str, str, Files]]:
     """A vocabulary, a `model_type`, and files."""
     for vocabulary, model_types in {
-        "pieces": "bert distilbert mpnet modernbert",
+        "pieces": "bert distilbert funnel mpnet modernbert",
         "bytes": "bart deberta gpt2 gpt_neox llama qwen3 qwen3_5_text roberta",
         "characters": "gemma",
-        "unigrams": "albert camembert deberta-v2 t5 xlm-roberta",
+        "unigrams": "albert big_bird camembert deberta-v2 rembert t5 xlm-roberta xlnet",
     }.items():
         yield from ((vocabulary, model_type, {}) for model_type in model_types.split())
     cased = {"do_lower_case": False, "strip_accents": True, "tokenize_chinese_chars": False}
@@ -89,6 +89,7 @@ def tokenizer_cases() -> Iterator[tuple[str, str, Files]]:
         ("characters", "llama", "LlamaTokenizer", {"legacy": True}),
         ("characters", "llama", "LlamaTokenizer", {"add_prefix_space": False}),
         ("characters", "llama", "CodeLlamaTokenizer", {}),
+        ("characters", "bert", "HerbertTokenizer", {}),
         ("unigrams", "albert", "AlbertTokenizer", {"keep_accents": True, "do_lower_case": False}),
         ("unigrams", "bert", "XLMRobertaTokenizer", {"add_prefix_space": False}),
         ("unigrams", "bert", "DebertaV2Tokenizer", {"do_lower_case": True, "split_by_punct": True}),

@@ -32,7 +32,8 @@ def write_tiny_model(folder, name):
     tokenizer = {"pre_tokenizer": {"type": "Whitespace"}, "model": words, "post_processor": ends}
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     template = "{% for message in messages %}{{ message.content }} {% endfor %}z"
-    (folder / "tokenizer_config.json").write_text(json.dumps({"pad_token": "[PAD]", "chat_template": template}))
+    settings = {"pad_token": "[PAD]", "chat_template": None if name == "bert" else template}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
     return folder
 
 

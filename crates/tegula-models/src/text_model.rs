@@ -51,20 +51,23 @@ impl TextModel {
         output: Output,
         options: &LoadOptions,
     ) -> Result<TextModel> {
-        let tokenizer =
-            Tokenizer::load_with(folder, config, &settings.tokenizer_overrides()?, settings.lowers_case()?)?;
+        let overrides = settings.tokenizer_overrides()?;
+        let tokenizer = Tokenizer::load_with(folder, config, &overrides, settings.lowers_case()?)?;
         let network = Network::for_text(folder, config, output, options)?;
         let counts_from_padding = COUNT_FROM_PADDING.split(' ').any(|kind| config.raw("model_type") == kind);
         // A tokenizer may make up a padding token that the network has no row for.
         let stated = config.raw("pad_token_id").as_u64().and_then(|id| u32::try_from(id).ok());
         let padding = stated.unwrap_or(u32::from(counts_from_padding));
 
-        // XLNet says -1 for no limit.
-        let positions = config.get::<i64>("max_position_embeddings")?.and_then(|count| usize::try_from(count).ok());
         let unused = if counts_from_padding { padding as usize + 1 } else { 0 };
+        let positions = position_count(config)?.map(|count| count.saturating_sub(unused));
         let fixed = network.export().and_then(|export| export.fixed_size(1));
-        let limit = positions.map(|count| count.saturating_sub(unused)).into_iter().chain(fixed).min();
-        let max_length = limit.into_iter().chain(tokenizer.stated_limit()?).min().unwrap_or(LENGTH_IF_UNSTATED);
+        let has_table = network.export().is_none() || !has_relative_positions(config);
+        let limit = positions.filter(|_| has_table).into_iter().chain(fixed).min();
+        // What sentence-transformers was told may go past the length that the model was trained on.
+        let trained = positions.filter(|_| !overrides.has("model_max_length"));
+        let max_length = [limit, trained, tokenizer.stated_limit()?].into_iter().flatten().min();
+        let max_length = max_length.unwrap_or(LENGTH_IF_UNSTATED);
         let mut model = TextModel {
             tokenizer,
             network,
@@ -202,4 +205,18 @@ impl TextModel {
         }
         ops::arange(0, ids.dim(1)?, 1, DType::I64)?.broadcast_to(ids.shape())
     }
+}
+
+/// The positions that a model was made for, if it says. XLNet says -1.
+fn position_count(config: &Config) -> Result<Option<usize>> {
+    let count = config.get::<i64>("max_position_embeddings")?.or(config.get("n_positions")?);
+    Ok(count.and_then(|count| usize::try_from(count).ok()))
+}
+
+/// Whether a model is known to have no table of positions, which a long text would run past.
+fn has_relative_positions(config: &Config) -> bool {
+    ["rope_parameters", "rope_theta", "global_rope_theta", "rotary_emb_base"].into_iter().any(|key| config.has(key))
+        || ["alibi", "rope", "rotary"].into_iter().any(|kind| config.raw("position_embedding_type") == kind)
+        || config.raw("position_biased_input") == false
+        || config.raw("model_type") == "t5"
 }

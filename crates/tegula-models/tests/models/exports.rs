@@ -116,6 +116,16 @@ fn an_export_that_pools_gives_its_own_embedding() {
 }
 
 #[test]
+fn a_stated_length_passes_the_positions_only_if_they_are_no_table() {
+    let tiny =
+        export(&MASKED, FREE, &[], &["states"]).with("config.json", json!({"n_positions": 8, "rope_theta": 1e4}));
+    assert_eq!(load(&tiny).max_length(), 8);
+    let tiny = tiny.with("sentence_bert_config.json", json!({"max_seq_length": 20}));
+    assert_eq!(load(&tiny).max_length(), 20);
+    assert_eq!(load(&tiny.with("config.json", json!({"rope_theta": null}))).max_length(), 8);
+}
+
+#[test]
 fn a_language_model_is_pooled_at_its_last_token() {
     let tiny = export(&MASKED, FREE, &[], &["states"]).with("config.json", json!({"architectures": ["AForCausalLM"]}));
     assert_eq!(vectors(&load(&tiny), &TEXTS), [2.0, 2.0]);

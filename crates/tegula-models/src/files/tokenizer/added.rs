@@ -139,7 +139,10 @@ fn roles(class: Class, settings: &Config) -> Result<Vec<(String, AddedToken)>> {
         let default = Some(default).filter(|default| !default.is_empty() && !is_stated);
         let written = settings.get(role)?.or(default.map(|default| Written::Text(default.to_owned())));
         let takes_space = role == "mask_token"
-            && matches!((class, &written), (Class::MpNet | Class::Camembert, Some(Written::Text(_))));
+            && matches!(
+                (class, &written),
+                (Class::BigBird | Class::Camembert | Class::MpNet | Class::XlNet, Some(Written::Text(_)))
+            );
         let token = written.map(|written| written.token(true));
         roles.extend(token.map(|token| (role.to_owned(), AddedToken { lstrip: token.lstrip || takes_space, ..token })));
     }
@@ -170,16 +173,19 @@ fn default_roles(class: Class) -> [&'static str; 7] {
     const END: &str = "<|endoftext|>";
     match class {
         Class::Plain => [""; 7],
-        Class::Albert => ["[CLS]", "[SEP]", "<unk>", "[SEP]", "<pad>", "[CLS]", "[MASK]"],
+        Class::Albert | Class::RemBert => ["[CLS]", "[SEP]", "<unk>", "[SEP]", "<pad>", "[CLS]", "[MASK]"],
         Class::Bert | Class::DistilBert => ["", "", "[UNK]", "[SEP]", "[PAD]", "[CLS]", "[MASK]"],
+        Class::BigBird => ["<s>", "</s>", "<unk>", "[SEP]", "<pad>", "[CLS]", "[MASK]"],
         Class::Camembert | Class::Roberta | Class::XlmRoberta => {
             ["<s>", "</s>", "<unk>", "</s>", "<pad>", "<s>", "<mask>"]
         }
         Class::CodeLlama | Class::Llama => ["<s>", "</s>", "<unk>", "", "", "", ""],
         Class::Deberta | Class::DebertaV2 => ["[CLS]", "[SEP]", "[UNK]", "[SEP]", "[PAD]", "[CLS]", "[MASK]"],
+        Class::Funnel | Class::XlNet => ["<s>", "</s>", "<unk>", "<sep>", "<pad>", "<cls>", "<mask>"],
         Class::Gemma => ["<bos>", "<eos>", "<unk>", "", "<pad>", "", "<mask>"],
         Class::Gpt2 => [END, END, END, "", "", "", ""],
         Class::GptNeoX => [END, END, END, "", "<|padding|>", "", ""],
+        Class::Herbert => ["", "", "<unk>", "</s>", "<pad>", "<s>", "<mask>"],
         Class::MpNet => ["<s>", "</s>", "[UNK]", "</s>", "<pad>", "<s>", "<mask>"],
         Class::Qwen2 | Class::Qwen3_5 => ["", END, END, "", END, "", ""],
         Class::T5 => ["", "</s>", "<unk>", "", "<pad>", "", ""],
@@ -190,6 +196,7 @@ fn default_extra(class: Class, settings: &Config) -> Result<Vec<AddedToken>> {
     let contents = match class {
         Class::Camembert => ["<s>", "</s>", "<unk>"].map(|token| format!("{token}NOTUSED")).into(),
         Class::T5 => (0..settings.or::<u16>("extra_ids", 100)?).map(|number| format!("<extra_id_{number}>")).collect(),
+        Class::XlNet => vec!["<eop>".to_owned(), "<eod>".to_owned()],
         _ => vec![],
     };
     Ok(contents.into_iter().map(|content| AddedToken::from(content, true)).collect())

@@ -10,25 +10,30 @@ pub enum Class {
     Plain,
     Albert,
     Bert,
+    BigBird,
     Camembert,
     CodeLlama,
     Deberta,
     DebertaV2,
     DistilBert,
+    Funnel,
     Gemma,
     Gpt2,
     GptNeoX,
+    Herbert,
     Llama,
     MpNet,
     Qwen2,
     Qwen3_5,
+    RemBert,
     Roberta,
     T5,
     XlmRoberta,
+    XlNet,
 }
 
 /// Each class, what comes before `Tokenizer` in its names, and the text models that take it unless they name another.
-const CLASSES: [(Class, &str, &str); 18] = [
+const CLASSES: &[(Class, &str, &str)] = &[
     (
         Class::Plain,
         "TokenizersBackend PreTrained Bloom Ernie MT5 Realm RetriBert",
@@ -42,18 +47,22 @@ const CLASSES: [(Class, &str, &str); 18] = [
         "Bert ConvBert DPRContextEncoder DPRQuestionEncoder Electra LayoutLM Lxmert MobileBert SqueezeBert",
         "bert convbert distilbert dpr electra ernie layoutlm megatron-bert mobilebert nomic_bert squeezebert",
     ),
+    (Class::BigBird, "BigBird", "big_bird"),
     (Class::Camembert, "Camembert", "camembert"),
     (Class::CodeLlama, "CodeLlama", ""),
     (Class::Deberta, "Deberta", "deberta"),
     (Class::DebertaV2, "DebertaV2", "deberta-v2"),
     (Class::DistilBert, "DistilBert", ""),
+    (Class::Funnel, "Funnel", "funnel"),
     (Class::Gemma, "Gemma", "gemma gemma2 gemma3 gemma3_text gemma3n_text t5gemma"),
     (Class::Gpt2, "GPT2", "codegen gpt2 gpt_neo gptj opt phi starcoder2"),
     (Class::GptNeoX, "GPTNeoX", "gpt_neox mamba mamba2 mpt olmo olmoe"),
+    (Class::Herbert, "Herbert", ""),
     (Class::Llama, "Llama", ""),
     (Class::MpNet, "MPNet", "mpnet"),
     (Class::Qwen2, "Qwen2", "qwen2 qwen2_moe qwen3 qwen3_moe qwen3_next"),
     (Class::Qwen3_5, "Qwen3_5", "qwen3_5 qwen3_5_moe qwen3_5_text qwen4 qwen4_text"),
+    (Class::RemBert, "RemBert", "rembert"),
     (
         Class::Roberta,
         "Roberta Bart LED Longformer Mvp",
@@ -61,12 +70,12 @@ const CLASSES: [(Class, &str, &str); 18] = [
     ),
     (Class::T5, "T5", "mt5 t5"),
     (Class::XlmRoberta, "XLMRoberta", "gte jina_embeddings_v3 xlm-roberta xmod"),
+    (Class::XlNet, "XLNet", "xlnet"),
 ];
 
 /// The text models whose own class is none of the above.
-const OTHER_MODELS: &str = "big_bird biogpt canine clip cohere cohere2 ctrl esm esmc flaubert fnet funnel gpt-sw3 \
-    layoutlmv2 layoutlmv3 luke m2m_100 markuplm mbart openai-gpt perceiver plbart reformer rembert roc_bert roformer \
-    siglip siglip2 tapas xlm xlnet";
+const OTHER_MODELS: &str = "biogpt canine clip cohere cohere2 ctrl esm esmc flaubert fnet gpt-sw3 layoutlmv2 layoutlmv3 \
+    luke m2m_100 markuplm mbart openai-gpt perceiver plbart reformer roc_bert roformer siglip siglip2 tapas xlm";
 
 /// These so often name the wrong class that the name does not count. Nor does it for a model whose own is `Plain`.
 const MISNAMING_MODELS: &str = "qwen2 qwen3_5 qwen3_5_moe";
@@ -91,13 +100,14 @@ impl Class {
     /// The class for a model that has only `vocab.txt`, which is a list of word pieces.
     pub fn for_word_pieces(settings: &Config, model: &Config) -> Result<Class> {
         let model_type = model.text("model_type", "")?;
+        let fits = |class: &Class| matches!(class, Class::Bert | Class::DistilBert | Class::Funnel | Class::MpNet);
         match naming(settings, model) {
-            Some(config) => match Class::named_in(config) {
-                Ok(class @ (Class::Bert | Class::DistilBert | Class::MpNet)) => Ok(class),
-                _ => Err(config.unsupported(KEY).context("there is no tokenizer.json")),
-            },
+            Some(config) => {
+                let class = Class::named_in(config).ok().filter(fits);
+                class.ok_or_else(|| config.unsupported(KEY).context("there is no tokenizer.json"))
+            }
             None if lists(OTHER_MODELS, model_type) => Err(model.unsupported("model_type")),
-            None => Ok(Class::of_model(model_type).filter(|&own| own == Class::MpNet).unwrap_or(Class::Bert)),
+            None => Ok(Class::of_model(model_type).filter(fits).unwrap_or(Class::Bert)),
         }
     }
 

@@ -11,23 +11,34 @@ use crate::files::Config;
 
 /// Puts the class's own model, normaliser, pre-tokenizer and decoder in place of the file's.
 pub fn rebuild(file: &mut Value, class: Class, settings: &Config, added: &AddedTokens) -> Result<()> {
-    let (mut old, unknown) = (file["model"].take(), added.role("unk_token"));
+    let unknown = added.role("unk_token");
     let mut steps = match class {
-        Class::Plain => {
-            file["model"] = old;
-            return Ok(());
-        }
-        Class::Bert | Class::DistilBert | Class::MpNet => word_pieces(settings, unknown)?,
+        Class::Plain => return Ok(()),
+        Class::Bert | Class::DistilBert | Class::Funnel | Class::MpNet => word_pieces(class, settings, unknown)?,
         Class::Deberta | Class::Gpt2 | Class::GptNeoX | Class::Qwen2 | Class::Qwen3_5 | Class::Roberta => {
             byte_pairs(class, settings)?
         }
         Class::CodeLlama | Class::Gemma | Class::Llama => character_pairs(class, settings, unknown)?,
-        Class::Albert | Class::Camembert | Class::DebertaV2 | Class::T5 | Class::XlmRoberta => {
-            let mut pieces = old["vocab"].as_array().into_iter().flatten();
+        Class::Herbert => json!({
+            "model": {"type": "BPE", "unk_token": unknown, "end_of_word_suffix": "</w>"},
+            "normalizer": {"type": "BertNormalizer", "clean_text": true, "handle_chinese_chars": true, "lowercase": false},
+            "pre_tokenizer": step("BertPreTokenizer"),
+            "decoder": {"type": "BPEDecoder", "suffix": "</w>"},
+        }),
+        Class::Albert
+        | Class::BigBird
+        | Class::Camembert
+        | Class::DebertaV2
+        | Class::RemBert
+        | Class::T5
+        | Class::XlmRoberta
+        | Class::XlNet => {
+            let mut pieces = file["model"]["vocab"].as_array().into_iter().flatten();
             let unknown = pieces.position(|piece| piece[0].as_str() == unknown);
             unigrams(class, settings, unknown, character_map(&file["normalizer"]))?
         }
     };
+    let mut old = file["model"].take();
     let mut take = |key: &str| old.get_mut(key).map(Value::take);
     steps["model"]["vocab"] = take("vocab").into();
     steps["model"]["merges"] = take("merges").unwrap_or(json!([]));
@@ -37,14 +48,14 @@ pub fn rebuild(file: &mut Value, class: Class, settings: &Config, added: &AddedT
     Ok(())
 }
 
-fn word_pieces(settings: &Config, unknown: Option<&str>) -> Result<Value> {
+fn word_pieces(class: Class, settings: &Config, unknown: Option<&str>) -> Result<Value> {
     Ok(json!({
         "model": {
             "type": "WordPiece", "unk_token": unknown, "continuing_subword_prefix": "##", "max_input_chars_per_word": 100,
         },
         "normalizer": {
             "type": "BertNormalizer",
-            "clean_text": true,
+            "clean_text": class != Class::Funnel || settings.or("clean_text", true)?,
             "handle_chinese_chars": settings.or("tokenize_chinese_chars", true)?,
             "strip_accents": settings.get::<bool>("strip_accents")?,
             "lowercase": settings.or("do_lower_case", true)?,
@@ -98,32 +109,39 @@ fn character_pairs(class: Class, settings: &Config, unknown: Option<&str>) -> Re
 
 /// `unknown` is where the vocabulary has the unknown token, and `map` is SentencePiece's table of characters.
 fn unigrams(class: Class, settings: &Config, unknown: Option<usize>, map: Option<Value>) -> Result<Value> {
-    let lowercase = |default: bool| settings.or("do_lower_case", default).map(|on| on.then(|| step("Lowercase")));
-    let (mut split, mut scheme) = (Some(step("WhitespaceSplit")), "always");
-    if class != Class::T5 && !settings.or("add_prefix_space", true)? {
-        scheme = if class == Class::DebertaV2 { "first" } else { "never" };
-    }
-    let (unknown, normalizers) = match class {
-        Class::Albert => {
-            let quotes = ["``", "''"].map(|quote| Some(replace("String", quote, "\"")));
-            let keeps_accents = settings.or("keep_accents", false)?;
-            let accents = ["NFKD", "StripAccents"].map(|kind| (!keeps_accents).then(|| step(kind)));
-            (1, [quotes, accents, [lowercase(true)?, map]].concat())
-        }
-        Class::DebertaV2 => {
-            let punctuation = json!({"type": "Punctuation", "behavior": "Isolated"});
-            split = settings.or("split_by_punct", false)?.then_some(punctuation);
-            let strip = json!({"type": "Strip", "strip_left": false, "strip_right": true});
-            let tidy = match map {
-                Some(map) => [map, strip, replace("Regex", " {2,}", " ")],
-                None => [replace("Regex", r"\s{2,}|[\n\r\t]", " "), step("NFC"), strip],
-            };
-            let unknown = unknown.map_or_else(|| settings.or("unk_id", 1), Ok)?;
-            (unknown, [lowercase(false)?].into_iter().chain(tidy.map(Some)).collect())
-        }
-        Class::Camembert => (unknown.unwrap_or(0), vec![map]),
-        Class::T5 => (2, vec![map]),
-        _ => (3, vec![map]),
+    let lowercase = settings.or("do_lower_case", class == Class::Albert)?.then(|| step("Lowercase"));
+    let quotes = ["``", "''"].map(|quote| Some(replace("String", quote, "\"")));
+    let keeps_accents = class != Class::XlNet && settings.or("keep_accents", class == Class::RemBert)?;
+    let accents = ["NFKD", "StripAccents"].map(|kind| (!keeps_accents).then(|| step(kind)));
+    let spaces = |content: &str| Some(replace("Regex", " {2,}", content));
+    let strip = Some(json!({"type": "Strip", "strip_left": false, "strip_right": true}));
+    let normalizers = match class {
+        Class::Albert | Class::XlNet => [quotes, accents, [lowercase, map]].concat(),
+        Class::BigBird => vec![Some(replace("Regex", r" +\z", "")), spaces("▁")],
+        Class::DebertaV2 if map.is_some() => vec![lowercase, map, strip, spaces(" ")],
+        Class::DebertaV2 => vec![lowercase, Some(replace("Regex", r"\s{2,}|[\n\r\t]", " ")), Some(step("NFC")), strip],
+        Class::RemBert => [&quotes[..], &[spaces(" ")], &accents, &[lowercase, map]].concat(),
+        _ => vec![map],
+    };
+    let unknown = match class {
+        Class::Albert => 1,
+        Class::BigBird => unknown.unwrap_or(100),
+        Class::Camembert => unknown.unwrap_or(0),
+        Class::DebertaV2 => unknown.unwrap_or(settings.or("unk_id", 1)?),
+        Class::RemBert | Class::T5 => 2,
+        Class::XlNet => settings.or("unk_id", 0)?,
+        _ => 3,
+    };
+    let split = match class {
+        Class::BigBird | Class::RemBert => None,
+        Class::DebertaV2 => settings.or("split_by_punct", false)?.then(|| step("Punctuation")),
+        _ => Some(step("WhitespaceSplit")),
+    };
+    let scheme = match class {
+        Class::T5 | Class::XlNet => "always",
+        _ if settings.or("add_prefix_space", true)? => "always",
+        Class::DebertaV2 => "first",
+        _ => "never",
     };
     Ok(json!({
         "model": {"type": "Unigram", "unk_id": unknown},
@@ -183,18 +201,26 @@ pub fn frame(
     };
     let is_overridden = overrides.has("add_bos_token") || overrides.has("add_eos_token");
     let keeps_own = !is_overridden && tokenizer.get_post_processor().is_some();
-    let (single, second) = match class {
+    let (single, pair) = match class {
         Class::Albert if keeps_own => return Ok(()),
-        Class::Albert | Class::Bert | Class::DebertaV2 | Class::DistilBert => ("cls $A sep", "$B:1 sep:1"),
-        Class::Deberta | Class::MpNet | Class::Roberta => ("cls $A sep", "sep $B sep"),
-        Class::Camembert | Class::XlmRoberta => ("bos $A eos", "eos $B eos"),
-        Class::T5 => ("$A eos", "$B eos"),
+        Class::Albert
+        | Class::Bert
+        | Class::BigBird
+        | Class::DebertaV2
+        | Class::DistilBert
+        | Class::Herbert
+        | Class::RemBert => ("cls $A sep", "cls $A sep $B:1 sep:1"),
+        Class::Deberta | Class::MpNet | Class::Roberta => ("cls $A sep", "cls $A sep sep $B sep"),
+        Class::Camembert | Class::XlmRoberta => ("bos $A eos", "bos $A eos eos $B eos"),
+        Class::Funnel => ("cls:2 $A sep", "cls:2 $A sep $B:1 sep:1"),
+        Class::T5 => ("$A eos", "$A eos $B eos"),
+        Class::XlNet => ("$A sep cls:2", "$A sep $B:1 sep:1 cls:2"),
         _ if keeps_own && !matches!(class, Class::CodeLlama | Class::GptNeoX) => return Ok(()),
         _ => match (asked("bos", class == Class::CodeLlama)?, asked("eos", false)?) {
-            (true, true) => ("bos $A eos", "bos:1 $B:1 eos:1"),
-            (true, false) => ("bos $A", "bos:1 $B:1"),
-            (false, true) => ("$A eos", "$B:1 eos:1"),
-            (false, false) => ("$A", "$B:1"),
+            (true, true) => ("bos $A eos", "bos $A eos bos:1 $B:1 eos:1"),
+            (true, false) => ("bos $A", "bos $A bos:1 $B:1"),
+            (false, true) => ("$A eos", "$A eos $B:1 eos:1"),
+            (false, false) => ("$A", "$A $B:1"),
         },
     };
     let special = ["bos", "eos", "cls", "sep"].into_iter().filter_map(|role| {
@@ -203,7 +229,7 @@ pub fn frame(
     });
     let mut template = TemplateProcessing::builder();
     template.special_tokens(special.collect::<Vec<_>>());
-    template.try_single(single).map_err(failed)?.try_pair(format!("{single} {second}")).map_err(failed)?;
+    template.try_single(single).map_err(failed)?.try_pair(pair).map_err(failed)?;
     tokenizer.with_post_processor(Some(template.build().map_err(failed)?));
     Ok(())
 }
