@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use clap::builder::NonEmptyStringValueParser;
 use serde_json::json;
 use tegula::models::{Finish, GenerateOptions, Generation, Generator};
 
@@ -21,13 +22,21 @@ pub struct Generate {
     /// What to ask the model or, if it has no chat template, the text to continue; - is standard input
     prompt: String,
 
-    /// The most new tokens [default: 1024]
+    /// The most new tokens [default: the model's, or 1024]
     #[arg(long, value_name = "N")]
     max_tokens: Option<usize>,
+
+    /// End the text just before this string; may be given several times
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = NonEmptyStringValueParser::new())]
+    stop: Vec<String>,
 
     /// 0 always takes the likeliest token, and more is more adventurous [default: the model's]
     #[arg(long, value_name = "T", allow_negative_numbers = true, value_parser = |text: &str| up_to(f32::MAX, text))]
     temperature: Option<f32>,
+
+    /// Sample among this many of the likeliest tokens, or among all for 0 [default: the model's, or 50]
+    #[arg(long, value_name = "K")]
+    top_k: Option<usize>,
 
     /// Sample among the likeliest tokens whose probabilities add up to this [default: the model's]
     #[arg(long, value_name = "P", allow_negative_numbers = true, value_parser = |text: &str| up_to(1.0, text))]
@@ -80,8 +89,9 @@ impl Generate {
                 format!("the model's context of {} tokens is full", generator.context_length())
             }
             Some(Finish::MaxTokens) if self.max_tokens.is_none() => {
-                format!("it reached {DEFAULT_MAX_TOKENS} tokens, which --max-tokens can raise")
+                format!("it reached {} tokens, which --max-tokens can raise", generation.token_ids().len())
             }
+            Some(Finish::MaxTime) => "it reached the model's max_time".to_owned(),
             _ => return Ok(()),
         };
         print::notice("warning", format_args!("the text is cut short: {why}"));
@@ -89,7 +99,10 @@ impl Generate {
     }
 
     fn start<'a>(&self, generator: &'a Generator) -> tegula::Result<Generation<'a>> {
-        let mut options = GenerateOptions::default().max_tokens(self.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS));
+        let mut options = GenerateOptions::default().default_max_tokens(DEFAULT_MAX_TOKENS);
+        options = self.max_tokens.into_iter().fold(options, GenerateOptions::max_tokens);
+        options = self.stop.iter().fold(options, GenerateOptions::stop);
+        options = self.top_k.into_iter().fold(options, GenerateOptions::top_k);
         options = self.temperature.into_iter().fold(options, GenerateOptions::temperature);
         options = self.top_p.into_iter().fold(options, GenerateOptions::top_p);
         options = self.seed.into_iter().fold(options, GenerateOptions::seed);
@@ -110,6 +123,7 @@ fn report(text: &str, generation: &Generation) -> serde_json::Value {
         "prompt_tokens": prompt_tokens,
         "finish": match generation.finish() {
             Some(Finish::MaxTokens) => "max_tokens",
+            Some(Finish::MaxTime) => "max_time",
             Some(Finish::ContextLimit) => "context_limit",
             _ => "stop",
         },

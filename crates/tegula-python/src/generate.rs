@@ -4,19 +4,79 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
+use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
+use serde::ser::{Error as _, Serialize, SerializeTuple, Serializer};
 use tegula::models::{self, Finish, GenerateOptions};
 
 use crate::call::compute;
 use crate::models::Loading;
 
+/// A `tegula._generator._Options`.
 #[derive(FromPyObject)]
-enum Prompt {
-    Text(String),
-    Chat(Vec<(String, String)>),
+struct Options {
+    max_tokens: Option<usize>,
+    stop: Vec<String>,
+    temperature: Option<f32>,
+    top_k: Option<usize>,
+    top_p: Option<f32>,
+    seed: Option<u64>,
 }
 
-/// The most tokens, the temperature, the top-p and the seed.
-type Sampling = (Option<usize>, Option<f32>, Option<f32>, Option<u64>);
+impl From<Options> for GenerateOptions {
+    fn from(given: Options) -> GenerateOptions {
+        let options = given.max_tokens.into_iter().fold(GenerateOptions::default(), GenerateOptions::max_tokens);
+        let options = given.stop.into_iter().fold(options, GenerateOptions::stop);
+        let options = given.temperature.into_iter().fold(options, GenerateOptions::temperature);
+        let options = given.top_k.into_iter().fold(options, GenerateOptions::top_k);
+        let options = given.top_p.into_iter().fold(options, GenerateOptions::top_p);
+        given.seed.into_iter().fold(options, GenerateOptions::seed)
+    }
+}
+
+/// A `tegula._conversation.Conversation`.
+#[derive(FromPyObject)]
+struct Conversation<'py> {
+    messages: Vec<Plain<'py>>,
+    variables: Vec<(String, Plain<'py>)>,
+    continues: bool,
+}
+
+impl From<Conversation<'_>> for models::Conversation {
+    fn from(given: Conversation<'_>) -> models::Conversation {
+        let messages = models::Conversation::new(given.messages);
+        let whole = given.variables.into_iter().fold(messages, |so_far, (name, value)| so_far.variable(&name, value));
+        if given.continues { whole.continue_final_message() } else { whole }
+    }
+}
+
+/// A value of a conversation. Going through JSON would lose its tuples, its infinities and the types of its keys.
+#[derive(FromPyObject)]
+struct Plain<'py>(Bound<'py, PyAny>);
+
+impl Serialize for Plain<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let value = &self.0;
+        if let Ok(text) = value.cast::<PyString>() {
+            serializer.serialize_str(&text.to_string_lossy())
+        } else if let Ok(flag) = value.cast::<PyBool>() {
+            serializer.serialize_bool(flag.is_true())
+        } else if let Ok(integer) = value.cast::<PyInt>() {
+            serializer.serialize_i128(integer.extract().map_err(S::Error::custom)?)
+        } else if let Ok(number) = value.cast::<PyFloat>() {
+            serializer.serialize_f64(number.value())
+        } else if let Ok(list) = value.cast::<PyList>() {
+            serializer.collect_seq(list.iter().map(Plain))
+        } else if let Ok(tuple) = value.cast::<PyTuple>() {
+            let mut items = serializer.serialize_tuple(tuple.len())?;
+            tuple.iter().try_for_each(|item| items.serialize_element(&Plain(item)))?;
+            items.end()
+        } else if let Ok(dict) = value.cast::<PyDict>() {
+            serializer.collect_map(dict.iter().map(|(key, item)| (Plain(key), Plain(item))))
+        } else {
+            serializer.serialize_none()
+        }
+    }
+}
 
 #[pyclass(frozen, module = "tegula._native")]
 pub struct Generator(Arc<models::Generator>);
@@ -32,22 +92,28 @@ impl Generator {
         self.0.context_length()
     }
 
-    fn start(&self, py: Python<'_>, prompt: Prompt, sampling: Sampling) -> PyResult<Generation> {
-        let (max_tokens, temperature, top_p, seed) = sampling;
-        let options = max_tokens.into_iter().fold(GenerateOptions::default(), GenerateOptions::max_tokens);
-        let options = temperature.into_iter().fold(options, GenerateOptions::temperature);
-        let options = top_p.into_iter().fold(options, GenerateOptions::top_p);
-        let options = seed.into_iter().fold(options, GenerateOptions::seed);
-        let started = compute(py, || {
-            Started::try_new(Arc::clone(&self.0), |generator| match &prompt {
-                Prompt::Text(text) => generator.complete(text, &options),
-                Prompt::Chat(messages) => {
-                    let messages = messages.iter().map(|(role, content)| (role.as_str(), content.as_str()));
-                    generator.chat(&Vec::from_iter(messages), &options)
-                }
-            })
-        })?;
-        Ok(Generation(Mutex::new(started)))
+    fn reply(&self, py: Python<'_>, conversation: Conversation<'_>, options: Options) -> PyResult<Generation> {
+        let conversation = conversation.into();
+        self.start(py, |generator| generator.reply(&conversation, &options.into()))
+    }
+
+    fn render(&self, py: Python<'_>, conversation: Conversation<'_>) -> PyResult<String> {
+        let conversation = conversation.into();
+        compute(py, || self.0.render(&conversation))
+    }
+
+    fn complete(&self, py: Python<'_>, text: String, options: Options) -> PyResult<Generation> {
+        self.start(py, |generator| generator.complete(&text, &options.into()))
+    }
+}
+
+impl Generator {
+    fn start(
+        &self,
+        py: Python<'_>,
+        start: impl for<'a> FnOnce(&'a Arc<models::Generator>) -> tegula::Result<Pieces<'a>> + Send,
+    ) -> PyResult<Generation> {
+        compute(py, || Started::try_new(Arc::clone(&self.0), start)).map(Mutex::new).map(Generation)
     }
 }
 
@@ -81,17 +147,30 @@ impl Generation {
         self.with(py, |pieces| pieces.next().transpose())
     }
 
-    /// The new tokens so far. A stop token is among them, but is not part of the text.
+    /// How many tokens the prompt has, with any chat template.
+    #[getter]
+    fn prompt_tokens(&self, py: Python<'_>) -> PyResult<usize> {
+        self.with(py, |pieces| Ok(pieces.prompt_token_ids().len()))
+    }
+
+    /// The tokens of the prompt, with any chat template.
+    #[getter]
+    fn prompt_token_ids(&self, py: Python<'_>) -> PyResult<Vec<u32>> {
+        self.with(py, |pieces| Ok(pieces.prompt_token_ids().to_vec()))
+    }
+
+    /// The new tokens so far. Those of a stop token or a stop string are among them, but are not part of the text.
     #[getter]
     fn token_ids(&self, py: Python<'_>) -> PyResult<Vec<u32>> {
         self.with(py, |pieces| Ok(pieces.token_ids().to_vec()))
     }
 
-    /// Why the text ended, once it has: "stop", "max_tokens" or "context_limit".
+    /// Why the text ended, once it has: "stop", "max_tokens", "max_time" or "context_limit".
     #[getter]
     fn finish(&self, py: Python<'_>) -> PyResult<Option<&'static str>> {
         let name = |finish| match finish {
             Finish::MaxTokens => "max_tokens",
+            Finish::MaxTime => "max_time",
             Finish::ContextLimit => "context_limit",
             _ => "stop",
         };

@@ -16,6 +16,6 @@
 //! ```
 
 pub use tegula_models::{
-    Classification, Classifier, Embedder, Embeddings, Finish, GenerateOptions, Generation, Generator, Input, Label,
-    LoadOptions, Pooling, Quantization, Source,
+    Classification, Classifier, Conversation, Embedder, Embeddings, Finish, GenerateOptions, Generation, Generator,
+    Input, Label, LoadOptions, Message, Pooling, Quantization, Source,
 };

@@ -3,7 +3,9 @@
 use tegula_core::Result;
 use tegula_runtime::{Tensor, ops};
 
-use super::layers::{Activation, activation, positions, split_heads, vocabulary_logits};
+use super::layers::{Activation, activation, positions, split_heads};
+use super::vocabulary::Vocabulary;
+use super::window::Windows;
 use super::{Cache, CacheShape, Decoder};
 use crate::files::{Config, Weights};
 
@@ -14,21 +16,25 @@ pub struct Gpt2 {
     epsilon: f64,
     scale: f64,
     scale_by_layer: bool,
-    tied: bool,
+    windows: Windows,
+    vocabulary: Vocabulary,
 }
 
 impl Gpt2 {
     pub fn new(config: &Config) -> Result<Gpt2> {
-        let heads = config.size_or("n_head", 12)?;
-        let head_width = config.size_or("n_embd", 768)? / heads;
+        // The names that other architectures use win over its own.
+        let size = |common, own, default| config.size_or(if config.has(common) { common } else { own }, default);
+        let (layers, heads) = (size("num_hidden_layers", "n_layer", 12)?, size("num_attention_heads", "n_head", 12)?);
+        let head_width = size("hidden_size", "n_embd", 768)? / heads;
         Ok(Gpt2 {
-            shape: CacheShape { layers: config.size_or("n_layer", 12)?, heads, head_width },
-            context_length: config.size_or("n_positions", 1024)?,
+            shape: CacheShape { layers, heads, head_width },
+            context_length: size("max_position_embeddings", "n_positions", 1024)?,
             activation: activation(config, "activation_function", "gelu_new")?,
             epsilon: config.or("layer_norm_epsilon", 1e-5)?,
             scale: if config.or("scale_attn_weights", true)? { (head_width as f64).powf(-0.5) } else { 1.0 },
             scale_by_layer: config.or("scale_attn_by_inverse_layer_idx", false)?,
-            tied: config.or("tie_word_embeddings", true)?,
+            windows: Windows::of_cache(config, layers)?,
+            vocabulary: Vocabulary::new(config, ("transformer", "wte"), true)?,
         })
     }
 
@@ -36,7 +42,7 @@ impl Gpt2 {
         let parts = ops::chunk(&w.at("c_attn").transposed_linear(x)?, -1, 3)?;
         let [query, key, value] = [0, 1, 2].map(|part| split_heads(&parts[part], self.shape.heads));
         let scale = if self.scale_by_layer { self.scale / (layer + 1) as f64 } else { self.scale };
-        w.at("c_proj").transposed_linear(&cache.attend(layer, [query?, key?, value?], scale)?)
+        w.at("c_proj").transposed_linear(&cache.attend(layer, [query?, key?, value?], scale, self.windows.at(layer))?)
     }
 }
 
@@ -49,10 +55,14 @@ impl Decoder for Gpt2 {
         self.context_length
     }
 
+    fn steady_length(&self) -> usize {
+        self.windows.steady_length()
+    }
+
     fn states(&self, weights: &Weights, tokens: &Tensor, cache: &mut Cache) -> Result<Tensor> {
         let w = weights.base("transformer");
         let places = w.at("wpe").embedding(&positions(&cache.past, tokens.dim(1)?)?)?;
-        let mut x = (w.at("wte").embedding(tokens)? + places)?;
+        let mut x = (self.vocabulary.embed(weights, tokens)? + places)?;
         for layer in 0..self.shape.layers {
             let w = w.at("h").at(layer);
             x = (self.attention(&w.at("attn"), &w.at("ln_1").layer_norm(&x, self.epsilon)?, layer, cache)? + &x)?;
@@ -63,7 +73,6 @@ impl Decoder for Gpt2 {
     }
 
     fn logits(&self, weights: &Weights, states: &Tensor) -> Result<Tensor> {
-        let w = weights.base("transformer");
-        vocabulary_logits(weights, &w.at("wte"), self.tied, &w.at("ln_f").layer_norm(states, self.epsilon)?)
+        self.vocabulary.logits(weights, &weights.base("transformer").at("ln_f").layer_norm(states, self.epsilon)?)
     }
 }

@@ -49,10 +49,3 @@ pub fn self_attention(
 pub fn without_padding(mask: &Tensor) -> Result<AttentionOptions> {
     Ok(AttentionOptions::default().mask(&mask.cast(DType::Bool)?.unsqueeze(1)?.unsqueeze(1)?))
 }
-
-/// The output layer of a language model: its own or, if it has none and is `tied`, its table of token embeddings.
-/// It is the most sensitive to rounding, so it keeps 8 bits.
-pub fn vocabulary_logits(weights: &Weights, table: &Weights, tied: bool, x: &Tensor) -> Result<Tensor> {
-    let own = weights.at("lm_head");
-    if tied && !own.exists() { table } else { &own }.precise().linear(x)
-}

@@ -3,8 +3,10 @@
 use tegula_core::Result;
 use tegula_runtime::{Tensor, ops};
 
-use super::layers::{Activation, activation, positions, split_heads, vocabulary_logits};
+use super::layers::{Activation, activation, positions, split_heads};
 use super::rotary::{Rotary, Rotation};
+use super::vocabulary::Vocabulary;
+use super::window::Windows;
 use super::{Cache, CacheShape, Decoder};
 use crate::files::{Config, Weights};
 
@@ -12,22 +14,25 @@ pub struct Llama {
     shape: CacheShape,
     query_heads: usize,
     normalizes_heads: bool,
+    attention_bias: bool,
+    output_bias: bool,
+    mlp_bias: bool,
     rotary: Rotary,
+    windows: Windows,
     activation: Activation,
     epsilon: f64,
-    tied: bool,
+    vocabulary: Vocabulary,
 }
 
 impl Llama {
     pub fn new(config: &Config) -> Result<Llama> {
-        config.only("use_sliding_window", false)?;
-        if config.or("layer_types", Vec::<String>::new())?.iter().any(|kind| kind != "full_attention") {
-            return Err(config.unsupported("layer_types"));
-        }
-        let (is_qwen3, query_heads) = (config.raw("model_type") == "qwen3", config.size("num_attention_heads")?);
-        let usual_width = if is_qwen3 { 128 } else { config.size("hidden_size")? / query_heads };
+        let [is_llama, is_qwen2, is_qwen3] = ["llama", "qwen2", "qwen3"].map(|kind| config.raw("model_type") == kind);
+        let (layers, query_heads) =
+            (config.size_or("num_hidden_layers", 32)?, config.size_or("num_attention_heads", 32)?);
+        let usual_width = if is_qwen3 { 128 } else { config.size_or("hidden_size", 4096)? / query_heads };
+        let attention_bias = config.or("attention_bias", false)?;
         let shape = CacheShape {
-            layers: config.size("num_hidden_layers")?,
+            layers,
             heads: config.size_or("num_key_value_heads", query_heads)?,
             head_width: config.size_or("head_dim", usual_width)?,
         };
@@ -35,10 +40,14 @@ impl Llama {
             shape,
             query_heads,
             normalizes_heads: is_qwen3,
-            rotary: Rotary::new(config, shape.head_width)?,
+            attention_bias: attention_bias || is_qwen2,
+            output_bias: attention_bias && !is_qwen2,
+            mlp_bias: is_llama && config.or("mlp_bias", false)?,
+            rotary: Rotary::new(config, shape.head_width, if is_llama { 2048 } else { 32_768 })?,
+            windows: if is_llama { Windows::of_cache(config, layers) } else { Windows::of_qwen(config, layers) }?,
             activation: activation(config, "hidden_act", "silu")?,
             epsilon: config.or("rms_norm_eps", 1e-6)?,
-            tied: config.or("tie_word_embeddings", false)?,
+            vocabulary: Vocabulary::new(config, ("model", "embed_tokens"), false)?,
         })
     }
 
@@ -52,7 +61,8 @@ impl Llama {
     ) -> Result<Tensor> {
         // Queries and keys are rotated together: for a single token, the number of steps is much of the cost.
         let (queries, keys) = (self.query_heads, self.shape.heads);
-        let heads = split_heads(&w.joined_linears(&["q_proj", "k_proj", "v_proj"], x)?, queries + 2 * keys)?;
+        let projected = w.biased(self.attention_bias).joined_linears(&["q_proj", "k_proj", "v_proj"], x)?;
+        let heads = split_heads(&projected, queries + 2 * keys)?;
         let query_and_key =
             |x: &Tensor| -> Result<_> { Ok((ops::narrow(x, 1, 0, queries)?, ops::narrow(x, 1, queries, keys)?)) };
         let unrotated = if self.normalizes_heads {
@@ -63,7 +73,9 @@ impl Llama {
         };
         let (query, key) = query_and_key(&rotation.apply(&unrotated?)?)?;
         let value = ops::narrow(&heads, 1, queries + keys, keys)?;
-        w.at("o_proj").linear(&cache.attend(layer, [query, key, value], (self.shape.head_width as f64).powf(-0.5))?)
+        let scale = (self.shape.head_width as f64).powf(-0.5);
+        let attended = cache.attend(layer, [query, key, value], scale, self.windows.at(layer))?;
+        w.at("o_proj").biased(self.output_bias).linear(&attended)
     }
 
     fn feed_forward(&self, w: &Weights, x: &Tensor) -> Result<Tensor> {
@@ -81,22 +93,25 @@ impl Decoder for Llama {
         self.rotary.context_length
     }
 
+    fn steady_length(&self) -> usize {
+        self.rotary.steady_length.min(self.windows.steady_length())
+    }
+
     fn states(&self, weights: &Weights, tokens: &Tensor, cache: &mut Cache) -> Result<Tensor> {
         let w = weights.base("model");
-        let rotation = self.rotary.at(&positions(&cache.past, tokens.dim(1)?)?)?;
-        let mut x = w.at("embed_tokens").embedding(tokens)?;
+        let rotation = self.rotary.at(&positions(&cache.past, tokens.dim(1)?)?, &cache.end)?;
+        let mut x = self.vocabulary.embed(weights, tokens)?;
         for layer in 0..self.shape.layers {
             let w = w.at("layers").at(layer);
             let normed = w.at("input_layernorm").rms_norm(&x, self.epsilon)?;
             x = (self.attention(&w.at("self_attn"), &normed, &rotation, layer, cache)? + &x)?;
             let normed = w.at("post_attention_layernorm").rms_norm(&x, self.epsilon)?;
-            x = (self.feed_forward(&w.at("mlp"), &normed)? + &x)?;
+            x = (self.feed_forward(&w.at("mlp").biased(self.mlp_bias), &normed)? + &x)?;
         }
         Ok(x)
     }
 
     fn logits(&self, weights: &Weights, states: &Tensor) -> Result<Tensor> {
-        let w = weights.base("model");
-        vocabulary_logits(weights, &w.at("embed_tokens"), self.tied, &w.at("norm").rms_norm(states, self.epsilon)?)
+        self.vocabulary.logits(weights, &weights.base("model").at("norm").rms_norm(states, self.epsilon)?)
     }
 }

@@ -9,6 +9,8 @@ mod llama;
 mod resnet;
 mod rotary;
 mod vit;
+mod vocabulary;
+mod window;
 
 pub use cache::{Cache, CacheShape};
 use serde_json::Value;
@@ -38,6 +40,8 @@ pub trait Decoder {
     fn cache_shape(&self) -> CacheShape;
     /// The most tokens that it can attend to.
     fn context_length(&self) -> usize;
+    /// The length up to which a text gives the same logits whether it is read at once or a token at a time.
+    fn steady_length(&self) -> usize;
     /// `f32[1, count, width]`, for the `i64[1, count]` tokens that follow those in the cache.
     fn states(&self, weights: &Weights, tokens: &Tensor, cache: &mut Cache) -> Result<Tensor>;
     /// The logits of the token after each state.
@@ -67,6 +71,7 @@ pub fn vision(config: &Config) -> Result<Box<dyn Vision>> {
 }
 
 pub fn decoder(config: &Config) -> Result<Box<dyn Decoder>> {
+    config.only("per_layer_config", serde_json::json!({}))?;
     Ok(match model_type(config)? {
         "gpt2" => Box::new(gpt2::Gpt2::new(config)?),
         "llama" | "qwen2" | "qwen3" => Box::new(llama::Llama::new(config)?),

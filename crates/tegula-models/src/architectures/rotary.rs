@@ -2,10 +2,10 @@
 
 use std::f64::consts::TAU;
 
-use serde_json::Value;
-use tegula_core::{DType, Result};
+use tegula_core::{DType, Dim, Result};
 use tegula_runtime::{Tensor, ops, shape};
 
+use super::layers::positions;
 use crate::files::Config;
 
 const MAX_HEAD_WIDTH: usize = 1 << 16;
@@ -15,37 +15,62 @@ pub struct Rotary {
     /// The radians per position of each pair of channels.
     frequencies: Vec<f32>,
     magnitude: f64,
+    /// The length of text up to which the frequencies hold.
+    pub steady_length: usize,
+    beyond: Beyond,
+}
+
+/// The frequencies for a text that is longer than the steady length.
+enum Beyond {
+    Same,
+    /// They slow down with each token, at this rate.
+    Dynamic(f64),
+    Other(Vec<f32>),
 }
 
 impl Rotary {
-    pub fn new(config: &Config, head_width: usize) -> Result<Rotary> {
-        let scaling = config.section(if config.has("rope_scaling") { "rope_scaling" } else { "rope_parameters" });
-        config.only("partial_rotary_factor", 1)?;
-        scaling.only("partial_rotary_factor", 1)?;
+    /// `usual_length` is the architecture's default for `max_position_embeddings`.
+    pub fn new(config: &Config, head_width: usize, usual_length: usize) -> Result<Rotary> {
         if !head_width.is_multiple_of(2) || head_width > MAX_HEAD_WIDTH {
             return Err(config.invalid(format_args!("heads of width {head_width} cannot be rotated")));
         }
-        let base: f64 = scaling.or("rope_theta", config.or("rope_theta", 10_000.0)?)?;
+        let is_older = config.has("rope_scaling") && *config.raw("rope_scaling") != serde_json::json!({});
+        let place = if is_older { "rope_scaling" } else { "rope_parameters" };
+        let scaling = &config.section(place);
+        let is_flat =
+            config.raw(place).is_object() && !scaling.has("full_attention") && !scaling.has("sliding_attention");
+        if config.has(place) && !is_flat {
+            return Err(config.unsupported(place));
+        }
+        let holder = |key, first, second| if Config::has(first, key) { first } else { second };
+
+        let base: f64 = holder("rope_theta", scaling, config).or("rope_theta", 10_000.0)?;
         // In `f32`, as models are trained: far along a text, the rounding of a frequency shows.
         let frequency = |pair: usize| (base as f32).powf((2 * pair) as f32 / head_width as f32).recip();
         let mut rotary = Rotary {
-            context_length: config.size_or("max_position_embeddings", 2048)?,
+            context_length: config.size_or("max_position_embeddings", usual_length)?,
             frequencies: (0..head_width / 2).map(frequency).collect(),
             magnitude: 1.0,
+            steady_length: usize::MAX,
+            beyond: Beyond::Same,
         };
-        let trained_length = scaling.size_or("original_max_position_embeddings", rotary.context_length)? as f64;
-        let kind = if scaling.has("rope_type") { "rope_type" } else { "type" };
-        match scaling.text(kind, "default")? {
-            // Dynamic scaling only begins past the context length.
-            "default" | "dynamic" => {}
+        let (trained, partial) = ("original_max_position_embeddings", "partial_rotary_factor");
+        let trained_length = holder(trained, config, scaling).size_or(trained, rotary.context_length)?;
+        let kind_key = if scaling.has("rope_type") { "rope_type" } else { "type" };
+        let kind = scaling.text(kind_key, "default")?;
+        // In `transformers`, these architectures ignore it when they are not scaled, and fail with it when they are.
+        if !matches!(kind, "default" | "proportional") {
+            holder(partial, scaling, config).only(partial, 1)?;
+        }
+        match kind {
+            "default" => {}
             "linear" => rotary.slow_down(scaling.need("factor")?, |_, _| 1.0),
-            "llama3" => {
-                let (low, high): (f64, f64) = (scaling.need("low_freq_factor")?, scaling.need("high_freq_factor")?);
-                let share = |_, frequency| (high - frequency * trained_length / TAU) / (high - low);
-                rotary.slow_down(scaling.need("factor")?, share);
-            }
-            "yarn" => rotary.yarn(&scaling, base, trained_length)?,
-            _ => return Err(scaling.unsupported(kind)),
+            "proportional" => rotary.proportional(scaling, holder(partial, scaling, config).or(partial, 1.0)?)?,
+            "dynamic" => rotary.dynamic(scaling.need("factor")?),
+            "llama3" => rotary.llama3(scaling, trained_length as f64)?,
+            "yarn" => rotary.yarn(scaling, base, trained_length as f64)?,
+            "longrope" => rotary.longrope(scaling, trained_length)?,
+            _ => return Err(scaling.unsupported(kind_key)),
         }
         Ok(rotary)
     }
@@ -58,23 +83,89 @@ impl Rotary {
         }
     }
 
-    fn yarn(&mut self, scaling: &Config, base: f64, trained_length: f64) -> Result<()> {
-        scaling.only("mscale_all_dim", Value::Null)?;
-        scaling.only("truncate", true)?;
-        let (factor, pairs): (f64, _) = (scaling.need("factor")?, self.frequencies.len() as f64);
-        let pair_that_turns = |times: f64| pairs * (trained_length / (times * TAU)).ln() / base.ln();
-        let first = pair_that_turns(scaling.or("beta_fast", 32.0)?).floor().max(0.0);
-        let last = pair_that_turns(scaling.or("beta_slow", 1.0)?).ceil().min(2.0 * pairs - 1.0);
-        self.slow_down(factor, |pair, _| (pair - first) / (last - first).max(0.001));
-        self.magnitude = scaling.or("attention_factor", 1.0 + 0.1 * factor.max(1.0).ln())?;
-        self.context_length = self.context_length.max((trained_length * factor) as usize);
+    fn lengthen(&mut self, trained_length: f64, factor: f64) {
+        self.context_length = self.context_length.max((trained_length * factor) as u32 as usize);
+    }
+
+    /// Only a share of the pairs turn.
+    fn proportional(&mut self, scaling: &Config, share: f64) -> Result<()> {
+        let turning = (share * self.frequencies.len() as f64) as usize;
+        self.frequencies.iter_mut().skip(turning).for_each(|frequency| *frequency = 0.0);
+        self.slow_down(scaling.or("factor", 1.0)?, |_, _| 1.0);
         Ok(())
     }
 
-    /// The rotation for each of `i64[count]` positions.
-    pub fn at(&self, positions: &Tensor) -> Result<Rotation> {
-        let frequencies = Tensor::from_slice(&self.frequencies, [self.frequencies.len()])?;
-        let angles = (positions.cast(DType::F32)?.unsqueeze(1)? * frequencies)?;
+    fn dynamic(&mut self, factor: f64) {
+        (self.steady_length, self.beyond) = (self.context_length, Beyond::Dynamic(factor / self.context_length as f64));
+        self.lengthen(self.context_length as f64, factor);
+    }
+
+    fn llama3(&mut self, scaling: &Config, trained_length: f64) -> Result<()> {
+        let (low, high): (f64, f64) = (scaling.need("low_freq_factor")?, scaling.need("high_freq_factor")?);
+        self.slow_down(scaling.need("factor")?, |_, frequency| match frequency * trained_length / TAU {
+            turns if turns < low => 1.0,
+            turns if turns >= high => 0.0,
+            turns => (high - turns) / (high - low),
+        });
+        Ok(())
+    }
+
+    fn yarn(&mut self, scaling: &Config, base: f64, trained_length: f64) -> Result<()> {
+        let nonzero = |key| scaling.get::<f64>(key).map(|value| value.filter(|&value| value != 0.0));
+        let factor = scaling.or("factor", self.context_length as f64 / trained_length)?;
+        let pairs = self.frequencies.len() as f64;
+        let pair_that_turns = |times: f64| pairs * (trained_length / (times * TAU)).ln() / base.ln();
+        let first = pair_that_turns(nonzero("beta_fast")?.unwrap_or(32.0));
+        let last = pair_that_turns(nonzero("beta_slow")?.unwrap_or(1.0));
+        let truncates = scaling.or("truncate", !scaling.is_null("truncate"))?;
+        let (first, last) = if truncates { (first.floor(), last.ceil()) } else { (first, last) };
+        let (first, last) = (first.max(0.0), last.min(2.0 * pairs - 1.0));
+        self.slow_down(factor, |pair, _| (pair - first) / if first == last { 0.001 } else { last - first });
+
+        let magnitude = |scale: f64| 1.0 + 0.1 * scale * factor.max(1.0).ln();
+        let scales = nonzero("mscale")?.zip(nonzero("mscale_all_dim")?);
+        let usual = scales.map_or(magnitude(1.0), |(own, all)| magnitude(own) / magnitude(all));
+        self.magnitude = scaling.or("attention_factor", usual)?;
+        self.lengthen(trained_length, factor);
+        Ok(())
+    }
+
+    fn longrope(&mut self, scaling: &Config, trained_length: usize) -> Result<()> {
+        let pairs = self.frequencies.len();
+        let [short, long] = ["short_factor", "long_factor"].map(|key| match scaling.need::<Vec<f32>>(key)? {
+            factors if factors.len() == pairs => Ok(self.frequencies.iter().zip(factors).map(|(a, b)| a / b).collect()),
+            _ => Err(scaling.invalid(format_args!("{key} must have {pairs} numbers"))),
+        });
+        (self.frequencies, self.steady_length, self.beyond) = (short?, trained_length, Beyond::Other(long?));
+        let trained_length = trained_length as f64;
+        let factor = scaling.or("factor", self.context_length as f64 / trained_length)?;
+        self.magnitude = scaling.or("attention_factor", (1.0 + factor.max(1.0).ln() / trained_length.ln()).sqrt())?;
+        self.lengthen(trained_length, factor);
+        Ok(())
+    }
+
+    /// `f32[pairs]`, for a text of this length.
+    fn frequencies(&self, length: &Dim) -> Result<Tensor> {
+        let pairs = self.frequencies.len();
+        let steady = Tensor::from_slice(&self.frequencies, [pairs])?;
+        let excess = || positions((length - self.steady_length).maximum(0), 1.into());
+        match &self.beyond {
+            Beyond::Same => Ok(steady),
+            Beyond::Other(other) => {
+                ops::where_(&ops::gt(&excess()?, 0)?, &Tensor::from_slice(other, [pairs])?, &steady)
+            }
+            Beyond::Dynamic(rate) => {
+                // The slowest pair takes the whole stretch, and the fastest none of it.
+                let stretch = ((excess()?.cast(DType::F32)? * *rate)? + 1.0)?;
+                let shares = Vec::from_iter((0..pairs).map(|pair| pair as f32 / (pairs - 1).max(1) as f32));
+                steady / ops::pow(&stretch, &Tensor::from_slice(&shares, [pairs])?)?
+            }
+        }
+    }
+
+    /// The rotation for each of `i64[count]` positions, in a text of this length.
+    pub fn at(&self, positions: &Tensor, length: &Dim) -> Result<Rotation> {
+        let angles = (positions.cast(DType::F32)?.unsqueeze(1)? * self.frequencies(length)?)?;
         let (cos, sin) = ((ops::cos(&angles)? * self.magnitude)?, (ops::sin(&angles)? * self.magnitude)?);
         Ok(Rotation { of_first: ops::stack(&[&cos, &sin], 1)?, of_second: ops::stack(&[&(-&sin)?, &cos], 1)? })
     }

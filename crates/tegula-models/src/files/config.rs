@@ -67,6 +67,11 @@ impl Config {
         !self.value[key].is_null()
     }
 
+    /// Whether the key is there and set to null, which for some means "none" and not "the default".
+    pub fn is_null(&self, key: &str) -> bool {
+        self.value.get(key).is_some_and(Value::is_null)
+    }
+
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
         serde::Deserialize::deserialize(&self.value[key]).map_err(|cause| self.invalid(format_args!("{key}: {cause}")))
     }

@@ -29,6 +29,7 @@ pub struct Weights {
     stored: Rc<BTreeMap<String, Stored>>,
     prefix: String,
     quantization: Option<Quantization>,
+    biased: bool,
 }
 
 struct Stored {
@@ -50,7 +51,7 @@ impl Weights {
             };
             stored.extend(header.tensors().into_iter().map(|(name, info)| (name, entry(info))));
         }
-        Ok(Weights { stored: Rc::new(stored), prefix: String::new(), quantization })
+        Ok(Weights { stored: Rc::new(stored), prefix: String::new(), quantization, biased: true })
     }
 
     /// The weights of a submodule.
@@ -65,6 +66,11 @@ impl Weights {
 
     pub fn exists(&self) -> bool {
         self.stored.range(self.prefix.clone()..).next().is_some_and(|(name, _)| name.starts_with(&self.prefix))
+    }
+
+    /// The same weights, but without any biases unless the settings say that the layers are `biased`.
+    pub fn biased(&self, biased: bool) -> Weights {
+        Weights { biased, ..self.clone() }
     }
 
     /// The same weights, quantised to no fewer than 8 bits.
@@ -96,7 +102,7 @@ impl Weights {
     }
 
     fn has(&self, name: &str) -> bool {
-        self.find(name).is_some()
+        self.find(name).is_some() && (self.biased || name != "bias")
     }
 
     pub fn bias(&self) -> Result<Option<Tensor>> {

@@ -3,7 +3,9 @@ use std::time::{Duration, Instant};
 use tegula_core::{Result, ensure};
 
 use super::language_model::Context;
+use super::processors::{Progress, guide};
 use super::sampler::Sampler;
+use super::stop_strings::StopStrings;
 use super::text_stream::TextStream;
 use super::{GenerateOptions, Generator};
 
@@ -11,9 +13,11 @@ use super::{GenerateOptions, Generator};
 pub struct Generation<'a> {
     generator: &'a Generator,
     /// Absent once the text has ended or failed.
-    context: Option<Context<'a>>,
+    contexts: Option<Contexts<'a>>,
     sampler: Sampler,
-    text: TextStream,
+    text: TextStream<'a>,
+    stop_tokens: Vec<u32>,
+    stop_strings: StopStrings,
     /// The prompt's tokens, then the new ones.
     tokens: Vec<u32>,
     prompt_len: usize,
@@ -23,16 +27,24 @@ pub struct Generation<'a> {
     decode_time: Duration,
 }
 
+struct Contexts<'a> {
+    prompted: Context<'a>,
+    /// For guidance: it reads only the prompt's last token, and the new ones.
+    unprompted: Context<'a>,
+}
+
 /// Why a [`Generation`] ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Finish {
-    /// The model gave a stop token.
+    /// The model gave a stop token or a stop string.
     Stop,
-    /// It reached [`GenerateOptions::max_tokens`].
+    /// It reached [`GenerateOptions::max_tokens`], or the model's own limit.
     MaxTokens,
     /// It reached [`Generator::context_length`].
     ContextLimit,
+    /// It took longer than the `max_time` in the model's settings.
+    MaxTime,
 }
 
 impl<'a> Generation<'a> {
@@ -50,14 +62,20 @@ impl<'a> Generation<'a> {
             InvalidArgument,
             "the prompt has {prompt_len} tokens, which leaves no room in the model's context of {limit}"
         );
+        let Generator { model, tokenizer, settings, .. } = generator;
+        let stop_strings = [&settings.stop_strings[..], &options.stop].concat();
+        // Special tokens leave no text in which to find them.
+        let special = stop_strings.iter().filter_map(|text| tokenizer.silent_token(text));
         Ok(Generation {
             generator,
-            context: Some(generator.model.start()),
-            sampler: Sampler::new(generator.sampling, options)?,
-            text: TextStream::after(if continues { &prompt } else { &[] }, &generator.tokenizer)?,
+            contexts: Some(Contexts { prompted: model.start(), unprompted: model.start() }),
+            sampler: Sampler::new(settings.sampling, options)?,
+            text: TextStream::after(if continues { &prompt } else { &[] }, tokenizer)?,
+            stop_tokens: settings.stop_tokens.iter().copied().chain(special).collect(),
+            stop_strings: StopStrings::new(stop_strings)?,
             tokens: prompt,
             prompt_len,
-            max_tokens: options.max_tokens.unwrap_or(usize::MAX),
+            max_tokens: settings.max_tokens(options, prompt_len)?,
             finish: None,
             prefill_time: Duration::ZERO,
             decode_time: Duration::ZERO,
@@ -69,7 +87,7 @@ impl<'a> Generation<'a> {
         &self.tokens[..self.prompt_len]
     }
 
-    /// The new tokens so far. A stop token is among them, but is not part of the text.
+    /// The new tokens so far. Those of a stop token or a stop string are among them, but are not part of the text.
     pub fn token_ids(&self) -> &[u32] {
         &self.tokens[self.prompt_len..]
     }
@@ -89,33 +107,53 @@ impl<'a> Generation<'a> {
         self.decode_time
     }
 
-    fn choose_token(&mut self, context: &mut Context) -> Result<u32> {
-        let (start, is_first) = (Instant::now(), self.token_ids().is_empty());
-        let unread = if is_first { &self.tokens } else { &self.tokens[self.tokens.len() - 1..] };
-        let token = self.sampler.choose(context.advance(unread, 1)?.to_vec()?, &self.tokens)?;
+    fn choose_token(&mut self, contexts: &mut Contexts) -> Result<u32> {
+        let (start, new_count) = (Instant::now(), self.token_ids().len());
+        let (settings, tokens, prompt_len) = (&self.generator.settings, &self.tokens, self.prompt_len);
+        let mut logits = contexts.prompted.follow(tokens, settings.use_cache)?;
+        if let Some(scale) = settings.guidance_scale {
+            guide(&mut logits, &contexts.unprompted.follow(&tokens[prompt_len - 1..], settings.use_cache)?, scale);
+        }
+        let is_last = new_count + 1 == self.max_tokens.min(self.generator.context_length() - prompt_len);
+        settings.processors.apply(&mut logits, Progress { tokens, prompt_len, is_last });
+        let token = self.sampler.choose(&logits)?;
         self.tokens.push(token);
-        *if is_first { &mut self.prefill_time } else { &mut self.decode_time } += start.elapsed();
+        *if new_count == 0 { &mut self.prefill_time } else { &mut self.decode_time } += start.elapsed();
         Ok(token)
     }
 
+    fn limit_reached(&self) -> Option<Finish> {
+        if self.token_ids().len() == self.max_tokens {
+            Some(Finish::MaxTokens)
+        } else if self.tokens.len() == self.generator.context_length() {
+            Some(Finish::ContextLimit)
+        } else {
+            (self.prefill_time + self.decode_time > self.generator.settings.max_time?).then_some(Finish::MaxTime)
+        }
+    }
+
     fn next_piece(&mut self) -> Result<Option<String>> {
-        let Some(mut context) = self.context.take() else { return Ok(None) };
-        let Generator { tokenizer, stop_tokens, .. } = self.generator;
-        self.finish = Some(loop {
-            if self.token_ids().len() == self.max_tokens {
-                break Finish::MaxTokens;
-            } else if self.tokens.len() == self.generator.context_length() {
-                break Finish::ContextLimit;
+        let Some(mut contexts) = self.contexts.take() else { return Ok(None) };
+        let mut piece = String::new();
+        let finish = loop {
+            if let Some(finish) = self.limit_reached() {
+                break finish;
             }
-            let token = self.choose_token(&mut context)?;
-            if stop_tokens.contains(&token) {
+            let token = self.choose_token(&mut contexts)?;
+            if self.stop_tokens.contains(&token) {
                 break Finish::Stop;
-            } else if let Some(piece) = self.text.push(token, tokenizer)? {
-                self.context = Some(context);
+            }
+            piece = self.stop_strings.pass(&self.text.push(token)?);
+            if self.stop_strings.found() {
+                break Finish::Stop;
+            } else if !piece.is_empty() {
+                self.contexts = Some(contexts);
                 return Ok(Some(piece));
             }
-        });
-        self.text.rest(tokenizer)
+        };
+        piece += &self.stop_strings.pass_last(&self.text.rest()?);
+        self.finish = Some(if self.stop_strings.found() { Finish::Stop } else { finish });
+        Ok(Some(piece).filter(|piece| !piece.is_empty()))
     }
 }
 

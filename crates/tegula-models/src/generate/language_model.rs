@@ -17,11 +17,12 @@ pub struct LanguageModel {
     device: Device,
     shape: CacheShape,
     pub context_length: usize,
+    steady_length: usize,
 }
 
 impl LanguageModel {
-    /// The graph takes the new tokens, how many came before, for how many of the last it is to give logits, and the
-    /// cache. It gives the cache back, then the logits.
+    /// The graph takes the new tokens, four counts, and the cache. The counts are the three of [`Cache`], and for how
+    /// many of the last tokens it is to give logits. It gives the cache back, then the logits.
     pub fn load(folder: &Folder, decoder: &dyn Decoder, options: &LoadOptions) -> Result<LanguageModel> {
         let shape @ CacheShape { layers, heads, head_width } = decoder.cache_shape();
         ensure!(layers <= MAX_LAYERS, Unsupported, "{folder}: {layers} layers are too many");
@@ -31,23 +32,24 @@ impl LanguageModel {
         let weights = Weights::map(&paths, options.quantization)?;
         let mut inputs = vec![
             TensorSpec::new("tokens", DType::I64, shape![1, "count"]),
-            TensorSpec::new("past", DType::I64, shape![]),
-            TensorSpec::new("scored", DType::I64, shape![]),
+            TensorSpec::new("counts", DType::I64, shape![4]),
         ];
         let entry =
             |index| TensorSpec::new(format!("cache{index}"), DType::F32, shape![1, heads, "capacity", head_width]);
         inputs.extend((0..2 * layers).map(entry));
 
         let graph = trace(&inputs, |inputs| {
-            let [past, scored] = [1, 2].map(|index| inputs[index].to_dims().map(|dims| dims[0].maximum(0)));
-            let (scored, mut cache) = (scored?, Cache { past: past?, entries: inputs[3..].to_vec() });
+            let counts = inputs[1].to_dims()?;
+            let [past, start, end, scored] = std::array::from_fn(|index| counts[index].maximum(0));
+            let mut cache = Cache { past, start, end, entries: inputs[2..].to_vec() };
             let states = decoder.states(&weights, &inputs[0], &mut cache)?;
             let last = ops::narrow(&states, 1, states.dim(1)? - &scored, scored)?.squeeze(0)?;
             cache.entries.push(decoder.logits(&weights, &last)?);
             Ok(cache.entries)
         });
         let model = graph.map_err(|error| error.context(folder))?.compile(options.for_graph()?)?;
-        Ok(LanguageModel { model, device: options.chosen_device()?, shape, context_length: decoder.context_length() })
+        let (context_length, steady_length) = (decoder.context_length(), decoder.steady_length());
+        Ok(LanguageModel { model, device: options.chosen_device()?, shape, context_length, steady_length })
     }
 
     pub fn start(&self) -> Context<'_> {
@@ -64,16 +66,26 @@ pub struct Context<'a> {
 }
 
 impl Context<'_> {
+    /// The logits of what follows a text, of which it has read the beginning. Without `use_cache` it reads the whole
+    /// text again, but only where that gives other logits.
+    pub fn follow(&mut self, text: &[u32], use_cache: bool) -> Result<Vec<f32>> {
+        if !use_cache && text.len() > self.model.steady_length {
+            self.len = 0;
+        }
+        self.advance(&text[self.len..], 1)?.to_vec()
+    }
+
     /// Reads more tokens, and gives the logits of what follows each of the last `scored`.
     pub fn advance(&mut self, tokens: &[u32], scored: usize) -> Result<Tensor> {
-        self.reserve(self.len + tokens.len())?;
-        let first_scored = self.len + tokens.len() - scored;
+        let (start, end) = (self.len, self.len + tokens.len());
+        self.reserve(end)?;
+        let first_scored = end - scored;
         let mut logits = vec![];
         for part in tokens.chunks(PREFILL_TOKENS) {
             let ids: Vec<i64> = part.iter().copied().map(i64::from).collect();
             let scored = (self.len + part.len()).saturating_sub(first_scored).min(part.len());
-            let mut inputs = vec![Tensor::from_slice(&ids, [1, ids.len()])?];
-            inputs.extend([self.len, scored].map(|count| Tensor::scalar(count as i64)));
+            let counts = [self.len, start, end, scored].map(|count| count as i64);
+            let mut inputs = vec![Tensor::from_slice(&ids, [1, ids.len()])?, Tensor::from_slice(&counts, [4])?];
             // The run gets the only handles to the cache, and so writes to it in place.
             inputs.append(&mut self.cache);
             self.cache = self.model.model.run_with(inputs, &RunOptions::default())?;

@@ -3,46 +3,44 @@
 mod chat;
 mod generation;
 mod language_model;
+mod options;
+mod processors;
 mod sampler;
+mod settings;
+mod stop_strings;
 mod text_stream;
 
+pub use chat::{Conversation, Message};
 pub use generation::{Finish, Generation};
-pub use sampler::GenerateOptions;
-use tegula_core::{Result, bail, ensure};
+pub use options::GenerateOptions;
+use tegula_core::{Result, ensure};
 use tegula_runtime::Tensor;
 
-use self::chat::ChatTemplate;
+use self::chat::ChatTemplates;
 use self::language_model::LanguageModel;
-use self::sampler::Sampling;
-use crate::files::{Config, Tokenizer};
+use self::settings::Settings;
+use crate::files::Tokenizer;
 use crate::{LoadOptions, Source};
-
-const SETTINGS: &str = "generation_config.json";
 
 /// A language model that continues a text or answers a chat. Any number of threads may generate from it at once.
 pub struct Generator {
     model: LanguageModel,
     tokenizer: Tokenizer,
-    template: Option<ChatTemplate>,
-    sampling: Sampling,
-    stop_tokens: Vec<u32>,
+    templates: ChatTemplates,
+    settings: Settings,
 }
 
 impl Generator {
-    /// Loads a model, with the stop tokens and the sampling of its `generation_config.json`.
+    /// Loads a model, with the settings in its `generation_config.json`.
     pub fn load(source: impl Into<Source>, options: &LoadOptions) -> Result<Generator> {
         let folder = source.into().open()?;
         let config = folder.model_config()?;
         let decoder = crate::architectures::decoder(&config)?;
-        // Older models keep these settings among the others.
-        let settings = folder.config(if folder.find(SETTINGS)?.is_some() { SETTINGS } else { "config.json" })?;
-        let sampling = Sampling::read(&settings)?;
+        let settings = Settings::load(&folder, &config)?;
         let tokenizer = Tokenizer::load(&folder)?;
-        let template = ChatTemplate::load(&folder, &tokenizer)?;
-        let mut stop_tokens = end_tokens(if settings.has("eos_token_id") { &settings } else { &config })?;
-        stop_tokens.extend(tokenizer.special_id("eos_token"));
+        let templates = ChatTemplates::load(&folder, &tokenizer)?;
         let model = LanguageModel::load(&folder, &*decoder, options)?;
-        Ok(Generator { model, tokenizer, template, sampling, stop_tokens })
+        Ok(Generator { model, tokenizer, templates, settings })
     }
 
     /// The most tokens that a prompt and its continuation may have together.
@@ -52,14 +50,25 @@ impl Generator {
 
     /// Whether the model has a chat template, without which [`Generator::chat`] fails.
     pub fn can_chat(&self) -> bool {
-        self.template.is_some()
+        !self.templates.is_empty()
     }
 
     /// Answers a conversation of `(role, content)` messages. The usual roles are `system`, `user` and `assistant`.
     pub fn chat(&self, messages: &[(&str, &str)], options: &GenerateOptions) -> Result<Generation<'_>> {
-        let Some(template) = &self.template else { bail!(Unsupported, "the model has no chat template") };
-        let prompt = self.tokenizer.encode(&template.render(messages)?, false)?;
-        Generation::new(self, prompt.get_ids().to_vec(), false, options)
+        let messages = messages.iter().map(|&(role, content)| Message::new(role, content));
+        self.reply(&Conversation::new(messages), options)
+    }
+
+    /// Answers a conversation that may also have tools, calls to them and their results, or anything else that the
+    /// model's chat template reads.
+    pub fn reply(&self, conversation: &Conversation, options: &GenerateOptions) -> Result<Generation<'_>> {
+        let prompt = self.tokenizer.encode(&self.render(conversation)?, false)?;
+        Generation::new(self, prompt.get_ids().to_vec(), conversation.continues_final_message(), options)
+    }
+
+    /// The prompt that the model's chat template makes of a conversation.
+    pub fn render(&self, conversation: &Conversation) -> Result<String> {
+        self.templates.render(conversation)
     }
 
     /// Continues a text as it stands.
@@ -77,12 +86,5 @@ impl Generator {
         let (count, limit) = (tokens.len(), self.context_length());
         ensure!((1..=limit).contains(&count), InvalidArgument, "the model takes 1 to {limit} tokens, not {count}");
         self.model.start().advance(tokens, count)
-    }
-}
-
-fn end_tokens(config: &Config) -> Result<Vec<u32>> {
-    match config.raw("eos_token_id").is_array() {
-        true => config.need("eos_token_id"),
-        false => Ok(config.get("eos_token_id")?.into_iter().collect()),
     }
 }

@@ -1,81 +1,48 @@
-//! Chooses each token from the model's logits.
+//! Chooses each token from the logits.
 
-use serde_json::Value;
+use std::cmp::Ordering;
+
 use tegula_core::{Result, bail, ensure};
 
+use super::GenerateOptions;
 use crate::files::Config;
 
 /// Tokens this far below the best, in natural logarithms, are left out of sampling: even a million of them weigh
 /// less than the rounding of its own weight.
 const NEGLIGIBLE: f32 = 32.0;
+/// What `transformers` takes for a model that sets no `top_k`.
+const DEFAULT_TOP_K: usize = 50;
+/// `top_h` looks at no more tokens than this in `transformers`.
+const TOP_H_CANDIDATES: usize = 100;
 
-/// How to generate. What is not set comes from the model's `generation_config.json`.
-#[derive(Clone, Debug, Default)]
-pub struct GenerateOptions {
-    pub(super) max_tokens: Option<usize>,
-    temperature: Option<f32>,
-    top_p: Option<f32>,
-    seed: Option<u64>,
-}
-
-impl GenerateOptions {
-    /// The most new tokens. By default the text goes on to a stop token or the end of the context.
-    #[must_use]
-    pub fn max_tokens(self, count: usize) -> Self {
-        Self { max_tokens: Some(count), ..self }
-    }
-
-    /// Divides the logits before sampling. 0 always takes the likeliest token.
-    #[must_use]
-    pub fn temperature(self, temperature: f32) -> Self {
-        Self { temperature: Some(temperature), ..self }
-    }
-
-    /// Samples among the fewest likeliest tokens whose probabilities add up to this.
-    #[must_use]
-    pub fn top_p(self, mass: f32) -> Self {
-        Self { top_p: Some(mass), ..self }
-    }
-
-    /// Makes sampling repeatable.
-    #[must_use]
-    pub fn seed(self, seed: u64) -> Self {
-        Self { seed: Some(seed), ..self }
-    }
-}
-
+/// Each is named after its key in `generation_config.json`.
 #[derive(Clone, Copy)]
 pub struct Sampling {
-    samples: bool,
+    pub do_sample: bool,
     temperature: f32,
+    top_h: Option<f64>,
     /// 0 for no limit.
-    top_k: usize,
+    pub top_k: usize,
     top_p: f32,
     min_p: f32,
-    repetition_penalty: f32,
+    typical_p: f64,
+    epsilon_cutoff: Option<f64>,
+    eta_cutoff: Option<f64>,
 }
 
 impl Sampling {
     pub fn read(config: &Config) -> Result<Sampling> {
-        for key in ["num_beams", "typical_p"] {
-            config.only(key, 1)?;
-        }
-        for key in ["no_repeat_ngram_size", "min_length", "min_new_tokens", "epsilon_cutoff", "eta_cutoff"] {
-            config.only(key, 0)?;
-        }
-        for key in ["bad_words_ids", "suppress_tokens", "begin_suppress_tokens", "sequence_bias", "stop_strings"] {
-            config.only(key, Value::Array(vec![]))?;
-        }
-        for key in ["forced_bos_token_id", "forced_eos_token_id", "penalty_alpha"] {
-            config.only(key, Value::Null)?;
-        }
+        let cutoff = |key| config.get::<f64>(key).map(|cutoff| cutoff.filter(|&it| 0.0 < it && it < 1.0));
         Ok(Sampling {
-            samples: config.or("do_sample", false)?,
+            do_sample: config.or("do_sample", false)?,
             temperature: config.or("temperature", 1.0)?,
-            top_k: config.or::<i64>("top_k", 0)?.try_into().unwrap_or(0),
-            top_p: config.or("top_p", 1.0)?,
+            top_h: config.get("top_h")?,
+            top_k: config.get::<f64>("top_k")?.map_or(DEFAULT_TOP_K, |count| count as usize),
+            top_p: config.or("top_p", 1.0_f32)?.min(1.0),
             min_p: config.or("min_p", 0.0)?,
-            repetition_penalty: config.or("repetition_penalty", 1.0)?,
+            typical_p: config.or("typical_p", 1.0)?,
+            epsilon_cutoff: cutoff("epsilon_cutoff")?,
+            eta_cutoff: cutoff("eta_cutoff")?,
         })
     }
 }
@@ -85,6 +52,9 @@ pub struct Sampler {
     random: fastrand::Rng,
 }
 
+/// A token that may be drawn, after its weight. The likeliest starts with a weight of 1.
+type Candidate = (f32, u32);
+
 impl Sampler {
     pub fn new(model: Sampling, options: &GenerateOptions) -> Result<Sampler> {
         let (temperature, top_p) =
@@ -92,53 +62,115 @@ impl Sampler {
         let is_usable = temperature.is_finite() && temperature >= 0.0;
         ensure!(is_usable, InvalidArgument, "the temperature must be 0 or more, not {temperature}");
         ensure!((0.0..=1.0).contains(&top_p), InvalidArgument, "top-p must be from 0 to 1, not {top_p}");
-        let samples = temperature > 0.0 && (model.samples || options.temperature.or(options.top_p).is_some());
+        let is_asked_for = options.temperature.or(options.top_p).is_some() || options.top_k.is_some();
+        let do_sample = temperature > 0.0 && (model.do_sample || is_asked_for);
         Ok(Sampler {
-            settings: Sampling { samples, temperature, top_p, ..model },
+            settings: Sampling { do_sample, temperature, top_k: options.top_k.unwrap_or(model.top_k), top_p, ..model },
             random: options.seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed),
         })
     }
 
-    pub fn choose(&mut self, mut logits: Vec<f32>, so_far: &[u32]) -> Result<u32> {
-        if self.settings.repetition_penalty != 1.0 {
-            penalize(&mut logits, so_far, self.settings.repetition_penalty);
-        }
-        let best = greatest(&logits);
+    pub fn choose(&mut self, logits: &[f32]) -> Result<u32> {
+        let best = greatest(logits);
         let token = logits.iter().position(|&logit| logit == best).filter(|_| best.is_finite());
-        let Some(token) = token else { bail!(InvalidData, "the model's logits are not finite numbers") };
-        Ok(if self.settings.samples { self.sample(&logits, best) } else { token as u32 })
-    }
-
-    fn sample(&mut self, logits: &[f32], best: f32) -> u32 {
-        let Sampling { temperature, top_k, top_p, min_p, .. } = self.settings;
-        let relative = logits.iter().map(|logit| (logit - best) / temperature).zip(0..);
-        let mut weights: Vec<(f32, u32)> = relative.filter(|(logit, _)| *logit > -NEGLIGIBLE).collect();
-        let likeliest_first = |a: &(f32, u32), b: &(f32, u32)| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1));
-        if (1..weights.len()).contains(&top_k) {
-            weights.select_nth_unstable_by(top_k, likeliest_first);
-            weights.truncate(top_k);
-            weights.sort_unstable_by(likeliest_first);
+        let Some(token) = token else {
+            bail!(InvalidData, "the model's logits are not finite numbers, or its settings ban every token")
+        };
+        if !self.settings.do_sample {
+            return Ok(token as u32);
         }
-        weights.iter_mut().for_each(|(weight, _)| *weight = weight.exp());
-        if top_p < 1.0 {
-            let total = sum(&weights);
-            // Those below this weigh less together than is cut off, so only the others need sorting.
-            let least = total * f64::from(1.0 - top_p) / weights.len() as f64;
-            weights.retain(|&(weight, _)| f64::from(weight) >= least.min(1.0));
-            weights.sort_unstable_by(likeliest_first);
-            weights.truncate(reaching(&weights, total * f64::from(top_p)) + 1);
-        }
-        weights.retain(|&(weight, _)| weight >= min_p.min(1.0));
-        weights[reaching(&weights, self.random.f64() * sum(&weights))].1
+        let candidates = self.settings.candidates(logits, best);
+        Ok(candidates[reaching(&candidates, self.random.f64() * sum(&candidates))].1)
     }
 }
 
-/// Makes each token that has appeared less likely, once however often it did.
-fn penalize(logits: &mut [f32], so_far: &[u32], penalty: f32) {
-    let before: Vec<_> = so_far.iter().filter_map(|&token| Some((token, *logits.get(token as usize)?))).collect();
-    for (token, logit) in before {
-        logits[token as usize] = if logit < 0.0 { logit * penalty } else { logit / penalty };
+impl Sampling {
+    /// Each rule sees what the one before left, in the order of `transformers`, and leaves at least one token.
+    fn candidates(&self, logits: &[f32], best: f32) -> Vec<Candidate> {
+        let relative = logits.iter().map(|logit| (logit - best) / self.temperature).zip(0..);
+        let mut left: Vec<Candidate> = relative.filter(|(logit, _)| *logit > -NEGLIGIBLE).collect();
+        // Cutting first spares most of the exponentials.
+        keep_likeliest(&mut left, if self.top_h.is_some() { TOP_H_CANDIDATES } else { self.top_k });
+        left.iter_mut().for_each(|(weight, _)| *weight = weight.exp());
+        if let Some(share) = self.top_h {
+            keep_entropy(&mut left, share);
+            keep_likeliest(&mut left, self.top_k);
+        }
+        if self.top_p < 1.0 {
+            keep_mass(&mut left, self.top_p.into());
+        }
+        left.retain(|&(weight, _)| weight >= self.min_p.min(1.0));
+        if self.typical_p < 1.0 {
+            keep_typical(&mut left, self.typical_p);
+        }
+        if let Some(epsilon) = self.epsilon_cutoff {
+            keep_probable(&mut left, epsilon);
+        }
+        if let Some(eta) = self.eta_cutoff {
+            let least = eta.min(eta.sqrt() * (-entropy(&left)).exp());
+            keep_probable(&mut left, least);
+        }
+        left
     }
+}
+
+fn likeliest_first(a: &Candidate, b: &Candidate) -> Ordering {
+    b.0.total_cmp(&a.0).then(a.1.cmp(&b.1))
+}
+
+/// Keeps `count` tokens, and those that tie with the last of them.
+fn keep_likeliest(candidates: &mut Vec<Candidate>, count: usize) {
+    if (1..candidates.len()).contains(&count) {
+        let (_, &mut (least, _), _) = candidates.select_nth_unstable_by(count - 1, likeliest_first);
+        candidates.retain(|&(weight, _)| weight >= least);
+        candidates.sort_unstable_by(likeliest_first);
+    }
+}
+
+/// Keeps the fewest of the likeliest tokens that have this probability together.
+fn keep_mass(candidates: &mut Vec<Candidate>, mass: f64) {
+    let total = sum(candidates);
+    // Those below this weigh less together than is cut off, so only the others need sorting.
+    let least = total * (1.0 - mass) / candidates.len() as f64;
+    candidates.retain(|&(weight, _)| f64::from(weight) >= least.min(1.0));
+    candidates.sort_unstable_by(likeliest_first);
+    candidates.truncate(reaching(candidates, total * mass) + 1);
+}
+
+/// Keeps the likeliest tokens for as long as their terms stay within a share of the entropy.
+fn keep_entropy(candidates: &mut Vec<Candidate>, share: f64) {
+    candidates.sort_unstable_by(likeliest_first);
+    let (total, mut budget) = (sum(candidates), share * entropy(candidates));
+    let fits = |&&(weight, _): &&Candidate| {
+        budget -= entropy_term(f64::from(weight) / total);
+        budget >= 0.0
+    };
+    candidates.truncate(candidates.iter().take_while(fits).count().max(1));
+}
+
+/// Keeps the tokens whose surprise is nearest to the entropy, until they have this probability together.
+fn keep_typical(candidates: &mut Vec<Candidate>, mass: f64) {
+    let (total, entropy) = (sum(candidates), entropy(candidates));
+    let distance = |&(weight, _): &Candidate| ((f64::from(weight) / total).ln() + entropy).abs();
+    // The bits of a number that is not negative sort as it does.
+    candidates.sort_by_cached_key(|candidate| distance(candidate).to_bits());
+    let farthest = distance(&candidates[reaching(candidates, total * mass)]);
+    candidates.retain(|candidate| distance(candidate) <= farthest);
+}
+
+fn keep_probable(candidates: &mut Vec<Candidate>, probability: f64) {
+    let best = candidates.iter().map(|&(weight, _)| weight).fold(0.0, f32::max);
+    let least = best.min((probability * sum(candidates)) as f32);
+    candidates.retain(|&(weight, _)| weight >= least);
+}
+
+fn entropy(candidates: &[Candidate]) -> f64 {
+    let total = sum(candidates);
+    candidates.iter().map(|&(weight, _)| entropy_term(f64::from(weight) / total)).sum()
+}
+
+fn entropy_term(probability: f64) -> f64 {
+    -probability * probability.ln()
 }
 
 /// Keeps several running maxima, which the compiler turns into one vector.
@@ -149,26 +181,35 @@ fn greatest(values: &[f32]) -> f32 {
     lanes.iter().chain(rest).copied().fold(f32::NEG_INFINITY, greater)
 }
 
-fn sum(weights: &[(f32, u32)]) -> f64 {
-    weights.iter().map(|&(weight, _)| f64::from(weight)).sum()
+fn sum(candidates: &[Candidate]) -> f64 {
+    candidates.iter().map(|&(weight, _)| f64::from(weight)).sum()
 }
 
 /// The position at which the running sum of the weights reaches `mass`, or else the last.
-fn reaching(weights: &[(f32, u32)], mass: f64) -> usize {
+fn reaching(candidates: &[Candidate], mass: f64) -> usize {
     let mut so_far = 0.0;
-    let reaches = |&(weight, _): &(f32, u32)| {
+    let reaches = |&(weight, _): &Candidate| {
         so_far += f64::from(weight);
         so_far >= mass
     };
-    weights.iter().position(reaches).unwrap_or(weights.len() - 1)
+    candidates.iter().position(reaches).unwrap_or(candidates.len() - 1)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const PLAIN: Sampling =
-        Sampling { samples: true, temperature: 1.0, top_k: 0, top_p: 1.0, min_p: 0.0, repetition_penalty: 1.0 };
+    const PLAIN: Sampling = Sampling {
+        do_sample: true,
+        temperature: 1.0,
+        top_h: None,
+        top_k: 0,
+        top_p: 1.0,
+        min_p: 0.0,
+        typical_p: 1.0,
+        epsilon_cutoff: None,
+        eta_cutoff: None,
+    };
 
     #[test]
     fn tokens_are_drawn_as_often_as_their_settings_say() {
@@ -178,17 +219,18 @@ mod tests {
             (Sampling { temperature: 0.5, ..PLAIN }, [1.0, 16.0, 4.0, 9.0]),
             (Sampling { temperature: 0.0, ..PLAIN }, [0.0, 1.0, 0.0, 0.0]),
             (Sampling { temperature: 1e-40, ..PLAIN }, [0.0, 1.0, 0.0, 0.0]),
-            (Sampling { samples: false, ..PLAIN }, [0.0, 1.0, 0.0, 0.0]),
+            (Sampling { do_sample: false, ..PLAIN }, [0.0, 1.0, 0.0, 0.0]),
             (Sampling { top_p: 0.75, ..PLAIN }, [0.0, 4.0, 2.0, 3.0]),
             (Sampling { top_p: 0.0, ..PLAIN }, [0.0, 1.0, 0.0, 0.0]),
             (Sampling { top_k: 2, ..PLAIN }, [0.0, 4.0, 0.0, 3.0]),
             (Sampling { min_p: 0.4, ..PLAIN }, [0.0, 4.0, 2.0, 3.0]),
-            (Sampling { repetition_penalty: 2.0, ..PLAIN }, [1.0, 1.6, 2.0, 3.0]),
+            (Sampling { typical_p: 0.4, ..PLAIN }, [0.0, 0.0, 2.0, 3.0]),
+            (Sampling { epsilon_cutoff: Some(0.9), ..PLAIN }, [0.0, 1.0, 0.0, 0.0]),
         ];
         for (case, (settings, weights)) in cases.into_iter().enumerate() {
             let mut sampler = Sampler::new(settings, &GenerateOptions::default().seed(1)).unwrap();
             let mut shares = [0.0_f32; 4];
-            (0..10_000).for_each(|_| shares[sampler.choose(logits.to_vec(), &[1, 1]).unwrap() as usize] += 1e-4);
+            (0..10_000).for_each(|_| shares[sampler.choose(&logits).unwrap() as usize] += 1e-4);
             for (share, weight) in shares.into_iter().zip(weights) {
                 let tolerance = if weight == 0.0 { 0.0 } else { 0.02 };
                 assert!((share - weight / weights.iter().sum::<f32>()).abs() <= tolerance, "case {case}: {shares:?}");
@@ -197,10 +239,16 @@ mod tests {
     }
 
     #[test]
+    fn top_k_keeps_ties() {
+        let candidates = Sampling { top_k: 2, ..PLAIN }.candidates(&[1.0, 2.0, 0.0, 1.0], 2.0);
+        assert_eq!(Vec::from_iter(candidates.iter().map(|&(_, token)| token)), [1, 0, 3]);
+    }
+
+    #[test]
     fn logits_that_are_not_numbers_are_an_error() {
         let mut sampler = Sampler::new(PLAIN, &GenerateOptions::default()).unwrap();
         for logits in [vec![], vec![f32::NAN; 20], vec![0.0, f32::INFINITY]] {
-            assert!(sampler.choose(logits, &[]).is_err());
+            assert!(sampler.choose(&logits).is_err());
         }
     }
 }

@@ -61,11 +61,8 @@ fn an_option_that_is_not_implemented_is_named() {
         ("vit", "preprocessor_config.json", "image_processor_type", json!("DonutImageProcessor")),
         ("llama", "config.json", "quantization_config", json!({"quant_method": "gptq"})),
         ("llama", "config.json", "auto_map", json!({"AutoModel": "custom.Model"})),
-        ("llama", "config.json", "rope_scaling", json!({"rope_type": "longrope"})),
-        ("llama", "config.json", "partial_rotary_factor", json!(0.5)),
         ("llama", "generation_config.json", "num_beams", json!(4)),
-        ("gpt2", "config.json", "no_repeat_ngram_size", json!(3)),
-        ("qwen2", "config.json", "use_sliding_window", json!(true)),
+        ("gpt2", "config.json", "num_beams", json!(3)),
     ] {
         let error = failure(name, &Tiny::new(name).with(file, json!({key: value})));
         let text = error.to_string();

@@ -1,15 +1,15 @@
-use serde_json::json;
+use serde_json::{Value, json};
 use tegula_models::{Finish, GenerateOptions, Generation, Generator, LoadOptions};
 use tegula_runtime::Counters;
 
-use crate::references::PROMPT;
-use crate::tiny::{REFERENCES, Tiny};
+use crate::references::{PROMPT, relative_error};
+use crate::tiny::{self, REFERENCES, Tiny};
 
-fn load(tiny: &Tiny) -> Generator {
+pub fn load(tiny: &Tiny) -> Generator {
     Generator::load(tiny.path(), &LoadOptions::default()).unwrap()
 }
 
-fn finished(generation: tegula_core::Result<Generation>) -> (Vec<String>, Vec<u32>, Finish) {
+pub fn finished(generation: tegula_core::Result<Generation>) -> (Vec<String>, Vec<u32>, Finish) {
     let mut generation = generation.unwrap();
     let pieces = generation.by_ref().map(Result::unwrap).collect();
     assert!(generation.next().is_none());
@@ -88,27 +88,97 @@ fn threads_generate_from_one_model_at_once() {
 }
 
 #[test]
-fn chat_templates_render_as_in_python() {
-    let template = "{{ bos_token }}
-{% for message in messages %}
-    {% if message.role not in ['user', 'system'] %}{{ raise_exception('no such role') }}{% endif %}
-    {%- generation %}{{ message['role'].upper() }}={{ message.content.strip() }};{% endgeneration %}
-{% endfor %}
-{% if tools is not none or tools is iterable or messages is not iterable %}tools{% endif %}
-{% if add_generation_prompt and strftime_now('%Y') | int > 2000 %}>{% endif %}";
-    let settings = |template| json!({"bos_token": {"content": "<s>"}, "chat_template": template});
-    let in_own_file = Tiny::new("llama").with("tokenizer_config.json", settings(json!("outdated")));
-    in_own_file.write("chat_template.jinja", template.replace('\n', "\r\n"));
-    let named = json!([{"name": "tool_use", "template": "other"}, {"name": "default", "template": template}]);
-    let inline =
-        [json!(template), named].map(|template| Tiny::new("llama").with("tokenizer_config.json", settings(template)));
+fn a_stop_string_ends_the_text_and_is_not_in_it() {
+    let spelled = |text: &[u32]| {
+        let steps = text.windows(2).map(|pair| json!([pair, 100.0]));
+        json!({"sequence_bias": Vec::from_iter(steps), "max_new_tokens": text.len() - 1})
+    };
+    let text = [b'a'.into(), b'b'.into(), b'c'.into(), 256, b'd'.into(), b'e'.into(), b'f'.into()];
+    let tiny = Tiny::new("llama").with("generation_config.json", spelled(&text));
+    let outcome = |tiny: &Tiny, stops: &[&str]| {
+        let options = stops.iter().copied().fold(GenerateOptions::default(), GenerateOptions::stop);
+        let (pieces, tokens, finish) = finished(load(tiny).complete("a", &options));
+        (pieces.join("|"), tokens.len(), finish)
+    };
+    assert_eq!(outcome(&tiny, &["a", "cdx", "fx"]), ("b|cde|f".into(), 6, Finish::MaxTokens));
+    assert_eq!(outcome(&tiny, &["ef", "cde"]), ("b".into(), 5, Finish::Stop));
+    assert_eq!(outcome(&tiny, &["<s>"]), ("b|c".into(), 3, Finish::Stop));
+    assert!(load(&tiny).complete("a", &GenerateOptions::default().stop("")).is_err());
+    let tiny = tiny.with("generation_config.json", json!({"stop_strings": "de"}));
+    assert_eq!(outcome(&tiny, &[]), ("b|c".into(), 5, Finish::Stop));
+}
 
-    let options = GenerateOptions::default();
-    for generator in inline.iter().chain([&in_own_file]).map(load) {
-        let generation = generator.chat(&[("system", " Be brief "), ("user", "{{ 1 }} <&>")], &options).unwrap();
-        let wanted = generator.tokenize("<s>\nSYSTEM=Be brief;USER={{ 1 }} <&>;>").unwrap();
-        assert_eq!(generation.prompt_token_ids(), wanted);
-        assert!(generator.chat(&[("cook", "")], &options).unwrap_err().to_string().contains("no such role"));
+fn special(id: u32, content: &str) -> Value {
+    let plain = ["single_word", "lstrip", "rstrip", "normalized"].map(|flag| (flag, json!(false)));
+    [("id", json!(id)), ("content", json!(content)), ("special", json!(true))].into_iter().chain(plain).collect()
+}
+
+/// What a model that is made to say some tokens after a prompt streams, with a tokenizer of these pieces.
+fn streamed(mut tokenizer: Value, settings: Value, prompt: &str, said: &[&str]) -> Vec<String> {
+    let pieces = ["<unk>", "<s>", "▁", "x", "▁x", "▁y", "<0xC3>", "<0xA9>", "<0xFF>", "do", "n't", "n", "."];
+    let id = |piece: &str| pieces.iter().position(|&own| own == piece).unwrap();
+    tokenizer["model"]["vocab"] = pieces.iter().map(|&piece| (piece, id(piece))).collect();
+    let plain = json!({"tokenizer_class": "PreTrainedTokenizerFast"});
+    let tiny = Tiny::new("llama").with("tokenizer_config.json", plain).with("tokenizer_config.json", settings);
+    tiny.write("tokenizer.json", tokenizer.to_string());
+    let mut text = Vec::from_iter(load(&tiny).tokenize(prompt).unwrap().into_iter().map(|token| token as usize));
+    let steps = Vec::from_iter(said.iter().map(|piece| {
+        text.push(id(piece));
+        json!([text, 100 * text.len()])
+    }));
+    let tiny = tiny.with("generation_config.json", json!({"sequence_bias": steps, "max_new_tokens": said.len()}));
+    finished(load(&tiny).complete(prompt, &GenerateOptions::default())).0
+}
+
+#[test]
+fn pieces_keep_the_spaces_that_the_whole_text_has() {
+    let tokenizer = json!({
+        "added_tokens": [special(1, "<s>")],
+        "pre_tokenizer": {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": false},
+        "model": {"type": "BPE", "merges": ["▁ x"], "byte_fallback": true},
+        "decoder": {"type": "Sequence", "decoders": [
+            {"type": "Replace", "pattern": {"String": "▁"}, "content": " "},
+            {"type": "ByteFallback"},
+            {"type": "Fuse"},
+            {"type": "Strip", "content": " ", "start": 1, "stop": 0},
+        ]},
+    });
+    let cases: [(&str, &[&str], &[&str]); 6] = [
+        ("x", &["▁y"], &[" y"]),
+        ("x<s><s><s><s><s>", &["▁y"], &[" y"]),
+        ("<s>", &["▁y"], &["y"]),
+        ("x", &["▁", "<s>", "▁y"], &[" ", " y"]),
+        ("xé", &["<0xC3>", "<0xA9>", "<0xC3>"], &["é", "\u{fffd}"]),
+        ("xé", &["<0xFF>", "x", "▁y"], &["\u{fffd}x", " y"]),
+    ];
+    for (prompt, said, pieces) in cases {
+        assert_eq!(streamed(tokenizer.clone(), json!({}), prompt, said), pieces, "{prompt} {said:?}");
     }
-    assert!(load(&Tiny::new("llama")).chat(&[("user", "a")], &options).is_err());
+}
+
+#[test]
+fn spaces_are_cleaned_up_across_pieces_if_the_tokenizer_says_so() {
+    let words = json!({"model": {"type": "WordLevel", "unk_token": "<unk>"}});
+    for (cleans, text) in [(true, " don't x. n"), (false, " do n't x . n")] {
+        let settings = json!({"clean_up_tokenization_spaces": cleans});
+        assert_eq!(streamed(words.clone(), settings, "x", &["do", "n't", "x", ".", "n"]).concat(), text);
+    }
+}
+
+#[test]
+fn no_logit_depends_on_a_later_token_or_on_a_slot_of_the_cache_that_is_not_its_own() {
+    let sliding = json!({"use_sliding_window": true, "sliding_window": 3, "max_window_layers": 1, "layer_types": null});
+    let (tiny, mut weights) = (Tiny::new("qwen3").with("config.json", sliding), tiny::weights("qwen3"));
+    let (_, shape, table) = weights.iter_mut().find(|(name, ..)| name.contains("embed_tokens")).unwrap();
+    table[..shape[1]].fill(f32::NAN);
+    tiny.write("model.safetensors", tiny::safetensors(&weights, "F32", f32::to_le_bytes));
+    let generator = load(&tiny);
+    let prompt = generator.tokenize(PROMPT).unwrap();
+    for len in [1, 2, 7, 17, prompt.len()] {
+        // Token 0 leaves NaN in the memory that the next run's cache takes.
+        assert!(generator.logits(&[0; 256]).unwrap().to_vec::<f32>().unwrap()[0].is_nan());
+        let alone: Vec<f32> = generator.logits(&prompt[..len]).unwrap().to_vec().unwrap();
+        let followed: Vec<f32> = generator.logits(&[&prompt[..len], &[0; 5]].concat()).unwrap().to_vec().unwrap();
+        assert!(relative_error(&followed[..alone.len()], &alone) < 1e-5, "{len}");
+    }
 }

@@ -1,8 +1,10 @@
+mod chat;
 mod classify;
 mod embed;
 mod exports;
 mod files;
 mod generate;
+mod generation_settings;
 mod images;
 mod references;
 mod settings;

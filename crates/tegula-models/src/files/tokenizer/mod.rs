@@ -149,8 +149,18 @@ impl Tokenizer {
         self.added.role(role)
     }
 
-    pub fn special_id(&self, role: &str) -> Option<u32> {
-        self.inner.token_to_id(self.special(role)?)
+    /// Each role, with the text of its token.
+    pub fn roles(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.added.roles()
+    }
+
+    /// The token that is this text, if decoding leaves it out.
+    pub fn silent_token(&self, text: &str) -> Option<u32> {
+        self.inner.token_to_id(text).filter(|_| self.inner.get_added_vocabulary().is_special_token(text))
+    }
+
+    pub fn inner(&self) -> &tokenizers::Tokenizer {
+        &self.inner
     }
 
     /// Whether the settings name this token as special.

@@ -1,0 +1,138 @@
+//! The penalties, bans and forced tokens that change the logits before a token is chosen.
+
+use std::collections::BTreeMap;
+
+use tegula_core::Result;
+
+use super::settings::{count, token_ids};
+use crate::files::Config;
+
+const BANNED: f32 = f32::NEG_INFINITY;
+
+/// Each is named after its key in `generation_config.json`.
+pub struct Processors {
+    eos: Vec<u32>,
+    sequence_bias: BTreeMap<Vec<u32>, f32>,
+    encoder_repetition_penalty: Option<f32>,
+    repetition_penalty: Option<f32>,
+    no_repeat_ngram_size: Option<usize>,
+    encoder_no_repeat_ngram_size: Option<usize>,
+    bad_words: Vec<Vec<u32>>,
+    min_length: usize,
+    min_new_tokens: Option<usize>,
+    forced_bos: Vec<u32>,
+    forced_eos: Vec<u32>,
+    remove_invalid_values: bool,
+    /// After how many new tokens the end grows likelier, and by what factor for each further one.
+    exponential_decay_length_penalty: Option<(i32, f32)>,
+    suppress_tokens: Vec<u32>,
+    begin_suppress_tokens: Vec<u32>,
+}
+
+/// A text so far.
+#[derive(Clone, Copy)]
+pub struct Progress<'a> {
+    /// The prompt's tokens, then the new ones.
+    pub tokens: &'a [u32],
+    pub prompt_len: usize,
+    /// Whether the token that is being chosen is the last that there is room for.
+    pub is_last: bool,
+}
+
+impl Processors {
+    pub fn read(config: &Config, eos: &[u32]) -> Result<Processors> {
+        let penalty = |key| match config.get::<f32>(key)? {
+            Some(penalty) if penalty <= 0.0 => Err(config.invalid(format_args!("{key} must be above 0"))),
+            penalty => Ok(penalty.filter(|&penalty| penalty != 1.0)),
+        };
+        let mut bad_words = config.or("bad_words_ids", Vec::<Vec<u32>>::new())?;
+        bad_words.retain(|word| !matches!(word[..], [token] if eos.contains(&token)));
+        let is_from_model = config.has("model_type") || config.or("_from_model_config", false)?;
+        let forces_own_bos = is_from_model && config.or("force_bos_token_to_be_generated", false)?;
+        Ok(Processors {
+            eos: eos.to_vec(),
+            sequence_bias: config.or("sequence_bias", Vec::new())?.into_iter().collect(),
+            encoder_repetition_penalty: penalty("encoder_repetition_penalty")?,
+            repetition_penalty: penalty("repetition_penalty")?,
+            no_repeat_ngram_size: count(config, "no_repeat_ngram_size")?,
+            encoder_no_repeat_ngram_size: count(config, "encoder_no_repeat_ngram_size")?,
+            bad_words,
+            min_length: count(config, "min_length")?.unwrap_or(0),
+            min_new_tokens: config.get("min_new_tokens")?,
+            forced_bos: token_ids(config, if forces_own_bos { "bos_token_id" } else { "forced_bos_token_id" })?,
+            forced_eos: token_ids(config, "forced_eos_token_id")?,
+            remove_invalid_values: config.or("remove_invalid_values", false)?,
+            exponential_decay_length_penalty: config.get("exponential_decay_length_penalty")?,
+            suppress_tokens: token_ids(config, "suppress_tokens")?,
+            begin_suppress_tokens: token_ids(config, "begin_suppress_tokens")?,
+        })
+    }
+
+    /// The order is that of `transformers`, and matters.
+    pub fn apply(&self, logits: &mut [f32], Progress { tokens, prompt_len, is_last }: Progress) {
+        let (prompt, new_count) = (&tokens[..prompt_len], tokens.len() - prompt_len);
+        for (sequence, bias) in &self.sequence_bias {
+            change(logits, completion(sequence, tokens), |logit| logit + bias);
+        }
+        if let Some(reward) = self.encoder_repetition_penalty {
+            penalize(logits, prompt, reward.recip());
+        }
+        if let Some(penalty) = self.repetition_penalty {
+            penalize(logits, tokens, penalty);
+        }
+        for (size, seen) in [(self.no_repeat_ngram_size, tokens), (self.encoder_no_repeat_ngram_size, prompt)] {
+            let ngrams = size.into_iter().flat_map(|size| seen.windows(size));
+            change(logits, ngrams.filter_map(|ngram| completion(ngram, tokens)), |_| BANNED);
+        }
+        change(logits, self.bad_words.iter().filter_map(|word| completion(word, tokens)), |_| BANNED);
+        if self.min_new_tokens.map_or(tokens.len() < self.min_length, |least| new_count < least) {
+            change(logits, &self.eos, |_| BANNED);
+        }
+        for (forced, is_due) in [(&self.forced_bos, tokens.len() == 1), (&self.forced_eos, is_last)] {
+            if is_due && !forced.is_empty() {
+                logits.fill(BANNED);
+                change(logits, forced, |_| 0.0);
+            }
+        }
+        if self.remove_invalid_values {
+            logits.iter_mut().for_each(|x| *x = if x.is_nan() { 0.0 } else { x.clamp(f32::MIN, f32::MAX) });
+        }
+        if let Some((start, factor)) = self.exponential_decay_length_penalty {
+            let growth = factor.powf((new_count as f32 - start as f32).max(0.0)) - 1.0;
+            change(logits, &self.eos, |logit| if logit.is_finite() { logit + logit.abs() * growth } else { logit });
+        }
+        change(logits, &self.suppress_tokens, |_| BANNED);
+        if new_count == usize::from(prompt_len == 1 && !self.forced_bos.is_empty()) {
+            change(logits, &self.begin_suppress_tokens, |_| BANNED);
+        }
+    }
+}
+
+/// Classifier-free guidance: moves the log-probabilities `scale` times as far as the prompt moved them.
+pub fn guide(logits: &mut [f32], unprompted: &[f32], scale: f32) {
+    let [total, unprompted_total] = [logits, unprompted].map(|logits| {
+        let best = logits.iter().copied().fold(BANNED, f32::max);
+        best + logits.iter().map(|logit| f64::from((logit - best).exp())).sum::<f64>().ln() as f32
+    });
+    for (logit, unprompted) in logits.iter_mut().zip(unprompted) {
+        let origin = unprompted - unprompted_total;
+        *logit = origin + scale * (*logit - total - origin);
+    }
+}
+
+/// The last token of a sequence, if the text ends in all the others.
+fn completion<'a>(sequence: &'a [u32], text: &[u32]) -> Option<&'a u32> {
+    sequence.split_last().filter(|(_, others)| text.ends_with(others)).map(|(last, _)| last)
+}
+
+fn penalize(logits: &mut [f32], tokens: &[u32], penalty: f32) {
+    change(logits, tokens, |logit| if logit < 0.0 { logit * penalty } else { logit / penalty });
+}
+
+/// Changes the logit of each token once, however often it is listed.
+fn change<'a>(logits: &mut [f32], tokens: impl IntoIterator<Item = &'a u32>, rule: impl Fn(f32) -> f32) {
+    let changed = |&token: &u32| Some((token as usize, rule(*logits.get(token as usize)?)));
+    for (token, logit) in Vec::from_iter(tokens.into_iter().filter_map(changed)) {
+        logits[token] = logit;
+    }
+}
