@@ -70,6 +70,10 @@ def attention() -> Cases:
     for past in [0, 4]:
         inputs = [x, weights, bias, key_masks(3 + past)[2], Free(normal(2, 2, 2, past, 4))]
         yield case("Attention", inputs, {"num_heads": 2, "unidirectional": 1}, outputs=2)
+    # Queries that are left no key. ONNX Runtime's sum with the penalty keeps few digits of their scores.
+    for causal in [0, 1]:
+        inputs = [x, weights, bias, Free(int32([0, 1, 1], [0, 0, 0]))]
+        yield case("Attention", inputs, {"num_heads": 2, "unidirectional": causal})
     uneven = {"num_heads": 2, "qkv_hidden_sizes": [6, 6, 12], "scale": 0.2}
     yield case("Attention", [x, weights, bias, None, None, Free(normal(1, 2, 3, 3))], uneven)
 
@@ -112,13 +116,13 @@ def grouped_attention() -> Cases:
         {"smooth_softmax": 1},
     ]
     # New tokens, the cache's capacity, and each sequence's length: a prompt, steps, and a prompt that is continued.
-    steps = [(4, 0, [4, 4]), (1, 5, [6, 6]), (1, 9, [3, 6]), (3, 2, [5])]
+    steps = [(4, 0, [4, 4]), (1, 5, [6, 6]), (1, 9, [3, 6]), (1, 9, [4]), (3, 2, [5])]
     for variant, (count, capacity, lengths) in product(variants, steps):
         batch, attributes = len(lengths), {"num_heads": 4, "kv_num_heads": 2, **variant}
         separate = [Free(normal(batch, count, width)) for width in [64, 32, 32]]
         cache = normal(2, batch, 2, capacity, 16)
         for row, length in enumerate(lengths):
-            cache[:, row, :, length - count :] = 0
+            cache[:, row, :, length - count :] = np.nan
         rest: list[Any] = [Free(cache[0]), Free(cache[1]), Free(int32(*lengths) - 1), Free(np.int32(max(lengths)))]
         rest += [normal(9, 8), normal(9, 8)] if "do_rotary" in variant else [None, None]
         yield case("GroupQueryAttention", separate + rest, attributes, outputs=3, tolerance=ROUGH)

@@ -22,7 +22,7 @@ def recurrent() -> Cases:
         ways, hidden, is_lstm = 1 + (direction == "bidirectional"), 18, name == "LSTM"
         weights = [normal(ways, gates * hidden, *rest) / 4 for rest in [(5,), (hidden,)]]
         inputs = [Free(normal(steps, 3, 5)), *weights, normal(ways, 2 * gates * hidden)]
-        inputs += [Free(ints(steps, 1, steps - 1, dtype=np.int32)), Free(normal(ways, 3, hidden))]
+        inputs += [Free(ints(steps, 1 if steps == 3 else 0, steps - 1, dtype=np.int32)), Free(normal(ways, 3, hidden))]
         inputs += [Free(normal(ways, 3, hidden)), normal(ways, 3 * hidden)] * is_lstm
         attributes = {"hidden_size": hidden, "direction": direction, **special}
         yield Case(name, inputs, attributes, opset=7 if steps == 3 else 14, outputs=2 + is_lstm)

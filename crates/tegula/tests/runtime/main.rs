@@ -2,6 +2,7 @@
 
 mod coded_layers;
 mod contract;
+mod differential;
 mod fusion;
 mod kernels;
 mod maths;
