@@ -24,7 +24,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--binary", type=Path, help="the tegula command (default: built with cargo)")
     add("--peers", nargs="+", choices=list(PEERS), default=list(PEERS))
     add("--threads", type=int, default=2)
-    add("--rounds", type=int, default=3, help="turns that each engine takes")
+    add("--rounds", type=int, default=5, help="turns that each engine takes")
     add("--chart", type=Path, default=ROOT / "target/benchmark.svg")
     add("--serving-only", action="store_true", help="only the comparisons that need the Python package")
     return parser.parse_args()

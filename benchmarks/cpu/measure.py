@@ -35,8 +35,7 @@ class Comparison:
         return statistics.median(figures[engine] for figures in self.rounds)
 
     def lead_over(self, peer: str) -> float:
-        """Taken within each round, so that the machine's drift cancels."""
-        return statistics.median(figures[peer] / figures[TEGULA] for figures in self.rounds)
+        return self.median(peer) / self.median(TEGULA)
 
     def lead(self) -> float:
         """Over the better peer."""

@@ -37,17 +37,21 @@ def _warn_of_cuts(count: int) -> None:
 class Embedder:
     """Turns texts into vectors that lie close together if the texts mean much the same.
 
-    The length, the pooling and the normalisation are those of the model's sentence-transformers files.
+    The length, the pooling and the normalisation are those of the model's sentence-transformers files. The default
+    model is all-MiniLM-L6-v2.
     """
 
     def __init__(
         self,
-        model: _Path = "Xenova/all-MiniLM-L6-v2",
+        model: _Path | None = None,
         *,
         max_length: int | None = None,
         pooling: Literal["mean", "cls", "max", "last"] | None = None,
         **options: Unpack[_LoadOptions],
     ) -> None:
+        if model is None:
+            # The first is the original of the second, which is an export and so cannot be quantised.
+            model = "sentence-transformers/all-MiniLM-L6-v2" if options.get("quantize") else "Xenova/all-MiniLM-L6-v2"
         self._native = _native.Embedder(_Loading(model, **options), max_length, pooling)
 
     @property

@@ -19,7 +19,7 @@ SNIPPETS = [
     for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL))
 ]
 STAND_INS = {
-    "sentence-transformers/all-MiniLM-L6-v2": "bert",
+    "Xenova/all-MiniLM-L6-v2": "bert",
     "distilbert/distilbert-base-uncased-finetuned-sst-2-english": "bert",
     "HuggingFaceTB/SmolLM2-135M-Instruct": "llama",
 }

@@ -30,6 +30,15 @@ def test_embeddings_keep_their_order(tiny):
         embedder.embed("a b")
 
 
+@pytest.mark.parametrize("owner, options", [("Xenova", {}), ("sentence-transformers", {"quantize": "int8"})])
+def test_the_default_embedder_suits_its_options(owner, options, tiny, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / owner).mkdir()
+    (tmp_path / owner / "all-MiniLM-L6-v2").symlink_to(tiny["bert"])
+    expected = Embedder(tiny["bert"], **options).embed(["a b"])
+    np.testing.assert_array_equal(Embedder(offline=True, **options).embed(["a b"]), expected)
+
+
 def test_a_long_text_is_cut_with_a_warning(tiny):
     embedder = Embedder(tiny["bert"], max_length=5)
     with pytest.warns(UserWarning, match="1 of the texts"):

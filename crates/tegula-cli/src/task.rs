@@ -38,6 +38,10 @@ enum Bits {
 }
 
 impl Task {
+    pub fn quantizes(&self) -> bool {
+        self.quantize.is_some()
+    }
+
     /// Loads the chosen model, or else the default one.
     pub fn load<T>(&self, default: &str, load: fn(Source, &LoadOptions) -> tegula::Result<T>) -> Result<T> {
         let mut options = LoadOptions::default().device(self.compute.apply()?);

@@ -123,7 +123,7 @@ impl Form {
     ) -> Result<Form> {
         match weight_files(folder, &architecture)? {
             WeightFiles::Safetensors(paths) => {
-                let (architecture, weights) = (architecture?, Weights::map(&paths, options.quantization)?);
+                let (architecture, weights) = (architecture?, Weights::open(&paths, options.quantization)?);
                 let graph = trace(inputs, |inputs| Ok(vec![forward(&architecture, &weights, inputs)?]));
                 graph.map_err(|error| error.context(folder))?.compile(options.for_graph()?).map(Form::Traced)
             }

@@ -16,9 +16,11 @@ use crate::task::Task;
 use crate::texts::{self, Texts};
 
 const DEFAULT_MODEL: &str = "Xenova/all-MiniLM-L6-v2";
+/// The same model as safetensors, since an export cannot be quantised.
+const DEFAULT_TO_QUANTIZE: &str = "sentence-transformers/all-MiniLM-L6-v2";
 
 #[derive(Args)]
-#[command(after_help = format!("The default model is {DEFAULT_MODEL}."))]
+#[command(after_help = format!("The default model is {DEFAULT_MODEL}, or with --quantize {DEFAULT_TO_QUANTIZE}."))]
 pub struct Embed {
     /// The texts [default: -, which is each line of standard input]
     #[arg(value_name = "TEXT")]
@@ -75,7 +77,8 @@ impl Embed {
     }
 
     fn load(&self) -> Result<Embedder> {
-        let mut embedder = self.task.load(DEFAULT_MODEL, Embedder::load)?;
+        let default = if self.task.quantizes() { DEFAULT_TO_QUANTIZE } else { DEFAULT_MODEL };
+        let mut embedder = self.task.load(default, Embedder::load)?;
         if let Some(tokens) = self.max_length {
             embedder.set_max_length(tokens).map_err(|error| error.context("--max-length"))?;
         }

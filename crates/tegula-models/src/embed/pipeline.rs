@@ -106,7 +106,7 @@ fn only_on_embeddings(config: &Config) -> Result<()> {
 }
 
 fn weights(folder: &Folder, path: &str) -> Result<Weights> {
-    Weights::map(&[folder.file(&format!("{path}/model.safetensors"))?], None)
+    Weights::open(&[folder.file(&format!("{path}/model.safetensors"))?], None)
 }
 
 fn normalize(x: &Tensor) -> Result<Tensor> {
@@ -117,11 +117,11 @@ fn dense(config: &Config, weights: &Weights) -> Result<Stage> {
     only_on_embeddings(config)?;
     let key = "activation_function";
     let activation: Activation = if config.has(key) { activation(config, key)? } else { ops::tanh };
-    let weight = weights.at("linear").float("weight")?;
-    let bias = config.or("bias", true)?.then(|| weights.at("linear").float("bias")).transpose()?;
+    let weight = weights.at("linear").in_memory("weight")?;
+    let bias = config.or("bias", true)?.then(|| weights.at("linear").in_memory("bias")).transpose()?;
     let has_residual = config.or("use_residual", false)?;
     let changes_width = weight.dim(0)? != weight.dim(1)?;
-    let projection = (has_residual && changes_width).then(|| weights.at("residual").float("weight")).transpose()?;
+    let projection = (has_residual && changes_width).then(|| weights.at("residual").in_memory("weight")).transpose()?;
     Ok(Box::new(move |x| {
         let y = activation(&ops::linear(x, &weight, bias.as_ref())?)?;
         match &projection {
@@ -133,6 +133,6 @@ fn dense(config: &Config, weights: &Weights) -> Result<Stage> {
 }
 
 fn layer_norm(weights: &Weights) -> Result<Stage> {
-    let (weight, bias) = (weights.at("norm").float("weight")?, weights.at("norm").float("bias")?);
+    let (weight, bias) = (weights.at("norm").in_memory("weight")?, weights.at("norm").in_memory("bias")?);
     Ok(Box::new(move |x| ops::layer_norm(x, -1, Some(&weight), Some(&bias), LAYER_NORM_EPSILON)))
 }

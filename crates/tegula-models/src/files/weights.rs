@@ -10,7 +10,7 @@ use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 use tegula_core::{DType, Result, bail, ensure, error};
 use tegula_runtime::ops::{self, Window};
-use tegula_runtime::{Tensor, WatchedFile, make_room, set_trace_label};
+use tegula_runtime::{Keep, Tensor, WatchedFile, make_room, set_trace_label};
 
 use crate::Quantization;
 
@@ -40,7 +40,7 @@ struct Stored {
 
 impl Weights {
     /// Opens the files. Nothing is read but their headers.
-    pub fn map(paths: &[PathBuf], quantization: Option<Quantization>) -> Result<Weights> {
+    pub fn open(paths: &[PathBuf], quantization: Option<Quantization>) -> Result<Weights> {
         let mut stored = BTreeMap::new();
         for path in paths {
             let file = WatchedFile::open(path)?;
@@ -78,7 +78,8 @@ impl Weights {
         Weights { quantization: self.quantization.map(|_| Quantization::Int8), ..self.clone() }
     }
 
-    /// A tensor in its stored type, which may stay in the file until it is packed. What is traced next carries this module's name.
+    /// A tensor in its stored type, which may stay in the file until it is packed. What is traced next carries this
+    /// module's name.
     pub fn stored(&self, name: &str) -> Result<Tensor> {
         let Some(Stored { file, range, info }) = self.find(name) else {
             bail!(InvalidData, "the weights have no {}{name}", self.prefix)
@@ -95,6 +96,13 @@ impl Weights {
 
     pub fn float(&self, name: &str) -> Result<Tensor> {
         self.stored(name)?.cast(DType::F32)
+    }
+
+    /// A weight for eager ops, which would otherwise read it from the file on each call.
+    pub fn in_memory(&self, name: &str) -> Result<Tensor> {
+        let weight = self.float(name)?;
+        weight.keep(Keep::ForGood)?;
+        Ok(weight)
     }
 
     fn find(&self, name: &str) -> Option<&Stored> {

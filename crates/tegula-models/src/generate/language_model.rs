@@ -29,7 +29,7 @@ impl LanguageModel {
         let WeightFiles::Safetensors(paths) = folder.weights()? else {
             bail!(Unsupported, "{folder}: generating needs the model's safetensors, not an ONNX export")
         };
-        let weights = Weights::map(&paths, options.quantization)?;
+        let weights = Weights::open(&paths, options.quantization)?;
         let mut inputs = vec![
             TensorSpec::new("tokens", DType::I64, shape![1, "count"]),
             TensorSpec::new("counts", DType::I64, shape![4]),

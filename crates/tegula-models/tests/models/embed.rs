@@ -65,6 +65,26 @@ fn each_pooling_takes_what_it_names_from_an_export() {
 }
 
 #[test]
+fn large_weights_outlive_their_files() {
+    let tiny = with_modules(Tiny::new("bert"), json!({}), &["Dense"]).with("Dense/config.json", json!({"bias": false}));
+    let widen = |shape: &Value| {
+        Value::from_iter(shape.as_array().unwrap().iter().map(|n| if n == 64 { json!(1024) } else { n.clone() }))
+    };
+    let shapes = tiny::REFERENCES["bert"]["shapes"].as_object().unwrap();
+    let network = Value::from_iter(shapes.iter().map(|(name, shape)| (name.clone(), widen(shape))));
+    let files = [("model.safetensors", network), ("Dense/model.safetensors", json!({"linear.weight": [1024, 32]}))];
+    for (file, shapes) in &files {
+        // Only large weights in a large file are read late.
+        let mut weights = tiny::weights_of(shapes);
+        weights.push(("unused".into(), vec![4 << 20], vec![0.0; 4 << 20]));
+        tiny.write(file, tiny::safetensors(&weights, "F32", f32::to_le_bytes));
+    }
+    let (expected, embedder) = (vectors(&load(tiny.path()), &TEXTS), load(tiny.path()));
+    files.iter().for_each(|(file, _)| tiny.write(file, ""));
+    assert_eq!(vectors(&embedder, &TEXTS), expected);
+}
+
+#[test]
 fn dense_layers_and_normalizing_follow_the_pooling() {
     let tiny = with_modules(Tiny::new("bert"), json!({}), &["Dense", "Normalize"]).with("Dense/config.json", json!({}));
     let first_two = (0..64).map(|index| f32::from(index % 33 == 0)).collect();
