@@ -26,15 +26,19 @@ fn concat(call: &Call) -> Result<Tensor> {
 
 /// As `ops::cat`, but a tensor that is empty along the axis may have any other extents. Callers start a cache so.
 pub fn joined(all: &[&Tensor], axis: i64) -> Result<Tensor> {
-    let adds_nothing = |x: &Tensor| {
-        let Ok(extent) = x.dim(if x.rank() == 1 { 0 } else { axis }) else { return false };
-        let is_in_the_way = |other: &Tensor| {
-            let clash = clash(x, other, axis);
-            is_zero(&(extent.equals(&Dim::ZERO) * &clash), clash.may_equal(&Dim::ZERO))
-        };
-        extent == 0 || [all[0], all[all.len() - 1]].into_iter().any(|other| is_in_the_way(other) == Some(false))
+    let extent = |x: &Tensor| x.dim(if x.rank() == 1 { 0 } else { axis }).unwrap_or(Dim::ONE);
+    let is_in_the_way = |x: &Tensor, other: &Tensor| {
+        let clash = clash(x, other, axis);
+        // If the two can never fit, the model runs only where one is empty.
+        is_zero(&(extent(x).equals(&Dim::ZERO) * &clash), clash.may_equal(&Dim::ZERO)) == Some(false)
     };
-    let filled: Vec<&Tensor> = all.iter().copied().filter(|x| !adds_nothing(x)).collect();
+    let unsure = Vec::from_iter(all.iter().copied().filter(|x| extent(x) != 0));
+    let mut filled = Vec::new();
+    for (index, &x) in unsure.iter().enumerate() {
+        if !filled.first().or(unsure[index + 1..].last()).is_some_and(|other| is_in_the_way(x, other)) {
+            filled.push(x);
+        }
+    }
     ops::cat(if filled.is_empty() { all } else { &filled }, axis)
 }
 

@@ -180,6 +180,11 @@ fn an_empty_placeholder_joins_any_tensor() {
         let model = main.weight::<f32>("empty", &[], dims).load().unwrap();
         assert_eq!(sizes(&model.run(&[tensor(&[1.0_f32; 6], &[3, 2])]).unwrap()[0]), [3, 2]);
     }
+    let main = graph(&["a: float[m, 7]", "b: float[n, 2]"], [node("y = Concat(a, b)").with("axis", 0)], &["y"]);
+    let (model, ones) = (main.load().unwrap(), |rows, width| tensor(&vec![1.0_f32; rows * width], &[rows, width]));
+    assert_eq!(sizes(&model.run(&[ones(0, 7), ones(3, 2)]).unwrap()[0]), [3, 2]);
+    assert_eq!(sizes(&model.run(&[ones(3, 7), ones(0, 2)]).unwrap()[0]), [3, 7]);
+    assert_refused(model.run(&[ones(3, 7), ones(3, 2)]), &["Concat"]);
 }
 
 /// The layer norm of older exports, written out, whose squares are far beyond what `f16` holds.

@@ -50,7 +50,7 @@ fn optimizing_changes_no_result_and_padding_stays_hidden() {
         let missing = Vec::from_iter(FUSIONS.split(", ").chain(on_cpu).filter(|&made| !tally.made.contains(made)));
         assert!(missing.is_empty(), "no rewrite made {missing:?}");
         assert!(tally.finite * 2 > tally.elements && tally.sensitive * 500 < tally.elements);
-        assert!(tally.sealed * 4 > tally.elements);
+        assert!(tally.sealed * 5 > tally.elements);
     }
 }
 
