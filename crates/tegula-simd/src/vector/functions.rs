@@ -56,7 +56,9 @@ pub(crate) fn gelu<V: Vector, const N: usize>(x: [V; N]) -> [V; N] {
     let tail = exp2(polynomial(distance, LOG2_TAIL), 1.0);
     // Unlike a maximum with 0, this is NaN at -∞.
     let positive = vectors!(i < N => x[i].abs().mul_add(V::splat(0.5), x[i] * V::splat(0.5)));
-    vectors!(i < N => (V::zero() - distance[i]).mul_add(tail[i], positive[i]))
+    // Past the limit, what is left of the tail would count beside a huge factor.
+    let weight = vectors!(i < N => distance[i].if_below(V::splat(GELU_LIMIT), V::zero() - distance[i], V::zero()));
+    vectors!(i < N => weight[i].mul_add(tail[i], positive[i]))
 }
 
 /// Folds `row` into one vector, in four independent chains. Missing lanes read as `fill`.

@@ -96,6 +96,15 @@ fn huge_angles_and_subnormal_numbers_keep_their_digits() -> Result<()> {
 }
 
 #[test]
+fn a_fused_gelu_vanishes_far_below_zero() -> Result<()> {
+    let weights = ops::ones([16, 16], DType::F32.on(device()))?;
+    let graph = trace(&[TensorSpec::new("x", DType::F32, [3, 16])], |x| Ok(vec![x[0].matmul(&weights)?.gelu()?]))?;
+    let outputs = graph.compile(device())?.run(&[ops::full([3, 16], -9, DType::F32)?])?;
+    assert_eq!(values(&outputs[0]), [0.0; 48]);
+    Ok(())
+}
+
+#[test]
 fn a_cast_to_i32_truncates_and_saturates() -> Result<()> {
     let edges = [-0.9, 1.9, 2e9, 2_147_483_648.0, -3e9, f32::INFINITY, f32::NEG_INFINITY, f32::NAN].repeat(5);
     assert_eq!(vector(&edges).cast(DType::I32)?.to_vec::<i32>()?, Vec::from_iter(edges.iter().map(|&x| x as i32)));

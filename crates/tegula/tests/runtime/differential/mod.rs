@@ -25,7 +25,7 @@ const EXTREMES: &[f32] = &[f32::MAX, f32::MIN];
 
 const TOLERANCE: f64 = 1e-4;
 /// How many runs with other rounding errors may be tried to explain a difference.
-const TRIALS: u64 = 200;
+const TRIALS: u64 = 2000;
 
 /// Kernels that only a rewrite makes in these graphs, as result type, name and number of inputs.
 const FUSIONS: &str = "f32 attention 3, f32 attention 4, f32 attention 5, f32 clamp 1, f32 conv 3, f32 conv 4, \

@@ -111,8 +111,12 @@ impl Program {
         let Some(error) = self.error(&result)? else { return Ok(result) };
         let size = |x: &Tensor| ops::where_(&ops::isfinite(x)?, x.abs()?, 0);
         let terms = f(&size(a)?, &size(b)?)?;
-        let overflow = self.errors.as_mut().and_then(|rng| rng.choice([f32::INFINITY, f32::NEG_INFINITY, f32::NAN]));
-        ops::where_(&ops::isfinite(&terms)?, (result + (&terms * error)?)?, overflow.unwrap())
+        let rng = self.errors.as_mut().unwrap();
+        let [some, others] = [(); 2].map(|()| rng.choice([f32::INFINITY, f32::NEG_INFINITY, f32::NAN]).unwrap());
+        // Equal keys overflow alike, so a row may have one fate.
+        let lots = if rng.bool() { ops::narrow(&error, -1, 0, 1)? } else { error.clone() };
+        let overflow = ops::where_(&ops::lt(lots, (rng.f64() * 2.0 - 1.0) * ROUNDING)?, some, others)?;
+        ops::where_(&ops::isfinite(&terms)?, (result + (&terms * error)?)?, overflow)
     }
 
     pub fn matmul(&mut self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
