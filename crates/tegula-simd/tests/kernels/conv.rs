@@ -195,6 +195,23 @@ fn winograd_outputs(size: [usize; 2], kernel: [usize; 2], x: &[f32], weights: &[
 }
 
 #[test]
+fn what_an_output_ignores_does_not_leak_into_it() {
+    let rng = &mut Rng::with_seed(8);
+    // The first output ignores all channels but the first, which is 0 in half the line; or else the last tap.
+    let (mut by_channel, mut by_tap) = (random(rng, 32 * 32 * 3), random(rng, 32 * 32 * 3));
+    by_channel[3..32 * 3].fill(0.0);
+    by_tap[..32 * 3].iter_mut().enumerate().filter(|(at, _)| at % 3 != 1).for_each(|(_, weight)| *weight = 0.0);
+    let (mut half, mut alternate) = (random(rng, 200 * 32), random(rng, 200 * 32));
+    half[101 * 32..].iter_mut().step_by(32).for_each(|x| *x = 0.0);
+    alternate.chunks_mut(32).step_by(2).for_each(|pixel| pixel.fill(0.0));
+    for (x, weights) in [(half, by_channel), (alternate, by_tap)] {
+        winograd_outputs([1, 200], [1, 3], &x, &weights, |out| {
+            assert!((102..200).step_by(2).all(|pixel| out[pixel * 32] == 0.0));
+        });
+    }
+}
+
+#[test]
 fn a_huge_value_moves_only_the_outputs_that_read_it() {
     let rng = &mut Rng::with_seed(6);
     for (size, kernel) in [([12, 12], [3, 3]), ([1, 200], [1, 3]), ([1, 200], [1, 6])] {

@@ -3,12 +3,13 @@
 //! Each output takes rounding errors from all the inputs of its tile, also those outside its window. They are harmless
 //! only while no pixel nearby is far larger than the window's own, and while nobody counts on an exact result.
 
-use std::ops::Range;
+use std::ops::{Add, Range};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Plan, suits};
 use crate::conv::{Extents, Filter};
+use crate::vector::functions::fold;
 use crate::vector::{Vector, vectorized};
 use crate::{Cpu, Isa};
 
@@ -16,29 +17,34 @@ use crate::{Cpu, Isa};
 const MAX_CONTRAST: f32 = 64.0;
 /// Weights that are all multiples of one over this, such as whole numbers, give exact sums of whole numbers.
 const EXACT_STEPS: f32 = 256.0;
+/// An output ignores an input channel or a tap if all its weights there are below this share of its mean weight.
+const FAINT: f32 = 1e-3;
 /// So many outputs of a line are checked together.
 const SPAN: usize = 64;
 /// The fewest values that a task reads: a few microseconds of work.
 const TASK_VALUES: usize = 16 << 10;
 
-/// How strongly a filter passes each input channel and each tap on. Both sum to 1. They follow the packed weights.
+/// How strongly a filter passes each input channel and each tap on. Each list sums to 1 at most. They follow the packed weights.
 pub(in crate::conv) struct Gains<'a> {
     filter: &'a Filter,
     channels: &'a [f32],
-    /// All 0 for a filter whose results must be exact.
+    /// The same, but 0 for those that some output ignores. They can leak into it, but add nothing to its window.
+    common_channels: &'a [f32],
+    /// Likewise 0 for those that some output ignores, and all 0 for a filter whose results must be exact.
     taps: &'a [f32],
 }
 
 impl<'a> Gains<'a> {
     pub fn len(lanes: usize, filter: &Filter) -> usize {
-        if suits(lanes, filter) { filter.in_channels + filter.taps() } else { 0 }
+        if suits(lanes, filter) { 2 * filter.in_channels + filter.taps() } else { 0 }
     }
 
     /// Fills `out`, of length [`Gains::len`], from weights that are `[outputs, inputs, taps]`.
     pub fn measure(isa: Isa, filter: &Filter, weights: &[f32], out: &mut [f32]) {
         out.fill(0.0);
-        let Some((channels, taps)) = out.split_at_mut_checked(filter.in_channels.max(1)) else { return };
-        let outputs = || weights.chunks_exact(channels.len() * taps.len());
+        let Some((channels, rest)) = out.split_at_mut_checked(filter.in_channels.max(1)) else { return };
+        let (common_channels, taps) = rest.split_at_mut(channels.len());
+        let outputs = || weights.chunks_exact(filter.in_channels * filter.taps());
         let is_exact = |output: &[f32]| {
             output.iter().all(|weight| (weight * EXACT_STEPS).fract() == 0.0)
                 && output.iter().any(|&weight| weight != 0.0)
@@ -60,18 +66,23 @@ impl<'a> Gains<'a> {
             *channel = sums.iter().sum::<f32>() / total;
             taps.iter_mut().zip(sums).for_each(|(tap, sum)| *tap += sum / total);
         }
+        common_channels.copy_from_slice(channels);
+        outputs().for_each(|output| clear_ignored(isa, output, common_channels, taps));
     }
 
     pub fn new(filter: &'a Filter, measured: &'a [f32]) -> Self {
-        let (channels, taps) = measured[..filter.in_channels + filter.taps()].split_at(filter.in_channels);
-        Gains { filter, channels, taps }
+        let (channels, rest) = measured.split_at(filter.in_channels);
+        let (common_channels, taps) = rest[..filter.in_channels + filter.taps()].split_at(filter.in_channels);
+        Gains { filter, channels, common_channels, taps }
     }
 
     pub fn are_accurate(&self, cpu: Cpu, plan: &Plan, extents: &Extents, x: &[f32]) -> bool {
         if !self.taps.iter().any(|&tap| tap > 0.0) {
             return false;
         }
-        let sizes = self.pixel_sizes(cpu, extents.batch * extents.input[1] * extents.input[2], x);
+        let sizes = pixel_sizes(cpu, x, self.channels);
+        let common = (self.common_channels != self.channels).then(|| pixel_sizes(cpu, x, self.common_channels));
+        let sizes = [&sizes, common.as_ref().unwrap_or(&sizes)];
         let ([_, height, width], is_accurate) = (extents.output, AtomicBool::new(true));
         let (spans, per_task) = (width.div_ceil(SPAN), TASK_VALUES.div_ceil(SPAN * self.taps.len()));
         let count = extents.batch * height * spans;
@@ -81,7 +92,7 @@ impl<'a> Gains<'a> {
                 || {
                     for index in task * per_task..count.min((task + 1) * per_task) {
                         let (line, left) = (index / spans, index % spans * SPAN);
-                        let image = &sizes[line / height * extents.input[1] * extents.input[2]..];
+                        let image = sizes.map(|sizes| &sizes[line / height * extents.input[1] * extents.input[2]..]);
                         if !self.is_level(plan, extents, image, line % height, left..width.min(left + SPAN)) {
                             is_accurate.store(false, Relaxed);
                         }
@@ -92,32 +103,15 @@ impl<'a> Gains<'a> {
         is_accurate.into_inner()
     }
 
-    /// The size of each pixel, as the filter feels it.
-    fn pixel_sizes(&self, cpu: Cpu, pixels: usize, x: &[f32]) -> Vec<f32> {
-        let (mut sizes, gains) = (vec![0.0; pixels], self.channels);
-        let per_task = TASK_VALUES.div_ceil(gains.len());
-        cpu.pool.for_each_chunk(&mut sizes, per_task, |task, sizes| {
-            vectorized!(cpu.isa, V => {
-                for (size, pixel) in sizes.iter_mut().zip(x[task * per_task * gains.len()..].chunks_exact(gains.len())) {
-                    let mut sum = V::zero();
-                    for (values, gains) in pixel.chunks_exact(V::LANES).zip(gains.chunks_exact(V::LANES)) {
-                        sum = V::load(values).abs().mul_add(V::load(gains), sum);
-                    }
-                    *size = sum.sum();
-                }
-            });
-        });
-        sizes
-    }
-
     /// Whether no pixel that may share a tile with some outputs of line `y` outweighs one of their windows too far.
     #[inline(always)]
-    fn is_level(&self, plan: &Plan, extents: &Extents, sizes: &[f32], y: usize, outputs: Range<usize>) -> bool {
+    fn is_level(&self, plan: &Plan, extents: &Extents, sizes: [&[f32]; 2], y: usize, outputs: Range<usize>) -> bool {
+        let [sizes, common] = sizes;
         let (Extents { input: [_, height, width], pad_before: [_, top, left], .. }, filter) = (*extents, self.filter);
         let ([_, lines, taps], [_, line_step, step]) = (filter.kernel, filter.dilation);
         let line = |offset: isize| {
             let y = (y as isize + offset * line_step as isize - top as isize) as usize;
-            if y < height { &sizes[y * width..][..width] } else { &[] }
+            if y < height { y * width..(y + 1) * width } else { 0..0 }
         };
         let column = |x: usize, tap: isize| x as isize + tap * step as isize - left as isize;
 
@@ -126,7 +120,8 @@ impl<'a> Gains<'a> {
         for (offset, gains) in (0..).zip(self.taps.chunks_exact(taps)) {
             for (tap, gain) in (0..).zip(gains) {
                 let first = column(outputs.start, tap);
-                let (outside, inside) = (first.min(0).unsigned_abs(), line(offset).get(first.max(0) as usize..));
+                let (outside, inside) =
+                    (first.min(0).unsigned_abs(), common[line(offset)].get(first.max(0) as usize..));
                 for (window, size) in windows[outside.min(outputs.len())..].iter_mut().zip(inside.unwrap_or_default()) {
                     *window += gain * size;
                 }
@@ -140,12 +135,48 @@ impl<'a> Gains<'a> {
             [column(outputs.start, -before), column(outputs.end, after)].map(|x| x.clamp(0, width as isize));
         let mut peak = 0;
         for offset in -above..above + lines as isize {
-            let nearby = line(offset).get(from as usize..to as usize).unwrap_or_default();
+            let nearby = sizes[line(offset)].get(from as usize..to as usize).unwrap_or_default();
             peak = nearby.iter().fold(peak, |peak, size| peak.max(size.to_bits()));
         }
         let least = windows.iter().fold(u32::MAX, |least, window| least.min(window.to_bits()));
         f32::from_bits(peak) <= MAX_CONTRAST * f32::from_bits(least)
     }
+}
+
+/// Sets to 0 the gains of what one output, whose weights are `[inputs, taps]`, ignores.
+fn clear_ignored(isa: Isa, weights: &[f32], channels: &mut [f32], taps: &mut [f32]) {
+    let (floor, faint) = vectorized!(isa, V => {
+        let total = fold(weights, 0.0, V::zero(), |sum, weights| sum + weights.abs(), V::add).sum();
+        let floor = total * FAINT / weights.len() as f32;
+        (floor, weights.iter().map(|weight| u32::from(weight.abs() < floor)).sum::<u32>())
+    });
+    if (faint as usize) < taps.len().min(channels.len()) {
+        return;
+    }
+    let (is_faint, count) = (|weight: &f32| weight.abs() < floor, taps.len());
+    for (gain, kernel) in channels.iter_mut().zip(weights.chunks_exact(count)) {
+        *gain = if kernel.iter().all(is_faint) { 0.0 } else { *gain };
+    }
+    for (tap, gain) in taps.iter_mut().enumerate() {
+        *gain = if weights[tap..].iter().step_by(count).all(is_faint) { 0.0 } else { *gain };
+    }
+}
+
+/// The size of each pixel, as a filter with these gains for its channels feels it.
+fn pixel_sizes(cpu: Cpu, x: &[f32], gains: &[f32]) -> Vec<f32> {
+    let (mut sizes, per_task) = (vec![0.0; x.len() / gains.len()], TASK_VALUES.div_ceil(gains.len()));
+    cpu.pool.for_each_chunk(&mut sizes, per_task, |task, sizes| {
+        vectorized!(cpu.isa, V => {
+            for (size, pixel) in sizes.iter_mut().zip(x[task * per_task * gains.len()..].chunks_exact(gains.len())) {
+                let mut sum = V::zero();
+                for (values, gains) in pixel.chunks_exact(V::LANES).zip(gains.chunks_exact(V::LANES)) {
+                    sum = V::load(values).abs().mul_add(V::load(gains), sum);
+                }
+                *size = sum.sum();
+            }
+        });
+    });
+    sizes
 }
 
 #[cfg(test)]
