@@ -10,9 +10,8 @@ use crate::pool::Block;
 use crate::storage::{PinnedBytes, Storage};
 use crate::{FilePart, SharedBytes, WatchedFile};
 
-/// Smaller arrays, and all of a smaller file, are read at once: leaving them there would save little.
+/// Smaller arrays are read at once: leaving them there would save little.
 const MIN_BYTES_IN_FILE: usize = 64 << 10;
-const MIN_FILE_BYTES: usize = 16 << 20;
 
 /// A strided view of elements in memory: what a tensor holds once it has been computed.
 #[derive(Clone)]
@@ -137,7 +136,7 @@ impl Array {
     pub fn in_file(file: &WatchedFile, range: Range<usize>, dtype: DType, sizes: &[usize]) -> Result<Array> {
         check_range(&range, file.size(), dtype, sizes)?;
         let layout = Layout::contiguous(sizes);
-        if range.len() < MIN_BYTES_IN_FILE || file.size() < MIN_FILE_BYTES {
+        if range.len() < MIN_BYTES_IN_FILE || !file.is_large() {
             return Array::written(dtype, layout, |out| file.read_with(|reader| reader.fill(range.start, out)));
         }
         let part = Box::new(FilePart::new(file.clone(), range));
@@ -263,6 +262,11 @@ impl Array {
     pub fn writable(&mut self) -> Option<(&Layout, &mut [u8])> {
         let bytes = Arc::get_mut(&mut self.storage)?.bytes_mut()?;
         (!self.layout.repeats() || self.layout.numel() == 0).then_some((&self.layout, bytes))
+    }
+
+    /// Whether its memory belongs to someone else.
+    pub fn is_borrowed(&self) -> bool {
+        matches!(*self.storage, Storage::Borrowed(..))
     }
 
     /// Each element in row-major order: plain and slow, for small arrays.

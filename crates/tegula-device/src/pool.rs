@@ -54,6 +54,22 @@ pub fn make_room(bytes: usize) -> Result<()> {
     Ok(())
 }
 
+/// Counts memory that is not the pool's as in use, for as long as it lives. Ask [`make_room`] first.
+pub struct Charge(usize);
+
+impl Charge {
+    pub fn new(bytes: usize) -> Charge {
+        IN_USE.fetch_add(bytes, Relaxed);
+        Charge(bytes)
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        IN_USE.fetch_sub(self.0, Relaxed);
+    }
+}
+
 /// Returns all cached memory to the system.
 pub fn trim() {
     POOL.lock().arena.release(usize::MAX, false);

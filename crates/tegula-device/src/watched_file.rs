@@ -13,6 +13,12 @@ use tegula_core::{Error, Result, ensure, error};
 
 use crate::pool;
 
+/// All of a smaller file is read while its model loads: leaving it there would save little.
+const LARGE_BYTES: usize = 16 << 20;
+/// So many places of a large file are remembered, and this many bytes at each.
+const SAMPLES: usize = 128;
+const SAMPLE_BYTES: usize = 64;
+
 /// A file as it was when it was opened. Once its contents have changed, every read is an error.
 #[derive(Clone)]
 pub struct WatchedFile {
@@ -25,6 +31,8 @@ struct Watch {
     path: PathBuf,
     size: usize,
     last_seen: Mutex<Metadata>,
+    /// Settles what the file's times leave open.
+    sample: Vec<u8>,
 }
 
 /// Reads from any number of threads. What it gives counts only once [`WatchedFile::read_with`] has succeeded.
@@ -42,7 +50,8 @@ impl WatchedFile {
         let file = File::open(path).map_err(in_file)?;
         let metadata = file.metadata().map_err(in_file)?;
         let (path, size) = (std::path::absolute(path)?, usize::try_from(metadata.len()).unwrap_or(usize::MAX));
-        let watch = Arc::new(Watch { path, size, last_seen: Mutex::new(metadata) });
+        let sample = sample(&file, size).map_err(|error| Error::from(error).context(path.display()))?;
+        let watch = Arc::new(Watch { path, size, last_seen: Mutex::new(metadata), sample });
         Ok(WatchedFile { watch, handle: Some(Arc::new(file)) })
     }
 
@@ -54,6 +63,11 @@ impl WatchedFile {
 
     pub fn size(&self) -> usize {
         self.watch.size
+    }
+
+    /// Whether its weights stay in it until they are needed.
+    pub fn is_large(&self) -> bool {
+        self.size() >= LARGE_BYTES
     }
 
     /// The bytes of `range`, as far as the file reaches.
@@ -75,7 +89,8 @@ impl WatchedFile {
         // A writer stamps the file before it changes a byte, so looking afterwards misses nothing.
         let mut last_seen = self.watch.last_seen.lock();
         let now = file.metadata().map_err(in_file)?;
-        if !has_same_contents(&last_seen, &now, path) {
+        let has_same_sample = || sample(&file, self.size()).is_ok_and(|sample| sample == self.watch.sample);
+        if !has_same_contents(&last_seen, &now, path, has_same_sample) {
             return Err(error!(
                 InvalidData,
                 "{} has changed since it was opened: load the model again",
@@ -95,23 +110,31 @@ impl Reader<'_> {
     }
 }
 
+fn sample(file: &File, size: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; if size < LARGE_BYTES { 0 } else { SAMPLES * SAMPLE_BYTES }];
+    for (index, place) in bytes.chunks_mut(SAMPLE_BYTES).enumerate() {
+        read_exact_at(file, place, (size / SAMPLES * index) as u64)?;
+    }
+    Ok(bytes)
+}
+
 #[cfg(unix)]
-fn has_same_contents(before: &Metadata, now: &Metadata, path: &Path) -> bool {
+fn has_same_contents(before: &Metadata, now: &Metadata, path: &Path, has_same_sample: impl Fn() -> bool) -> bool {
     use std::os::unix::fs::MetadataExt;
 
     let identity = |file: &Metadata| (file.dev(), file.ino());
     let contents = |file: &Metadata| (identity(file), file.len(), file.mtime(), file.mtime_nsec());
     // `cp -p` may put the old modification time back, but nothing can put back the time of the last change. That also
-    // moves when a file is linked, deleted, moved or given away, which leaves its contents alone.
+    // moves when a file is linked, deleted, moved or given away, which leaves its contents alone, unless both happened.
     let changed_at = |file: &Metadata| (file.ctime(), file.ctime_nsec());
     let standing = |file: &Metadata| (file.nlink(), file.mode(), file.uid(), file.gid());
     let has_moved = || !path.metadata().is_ok_and(|there| identity(&there) == identity(now));
-    contents(before) == contents(now)
-        && (changed_at(before) == changed_at(now) || standing(before) != standing(now) || has_moved())
+    let is_explained = || (standing(before) != standing(now) || has_moved()) && has_same_sample();
+    contents(before) == contents(now) && (changed_at(before) == changed_at(now) || is_explained())
 }
 
 #[cfg(not(unix))]
-fn has_same_contents(before: &Metadata, now: &Metadata, _: &Path) -> bool {
+fn has_same_contents(before: &Metadata, now: &Metadata, _: &Path, _: impl Fn() -> bool) -> bool {
     before.len() == now.len() && before.modified().ok() == now.modified().ok()
 }
 

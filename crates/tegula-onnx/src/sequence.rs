@@ -3,14 +3,27 @@ use std::sync::Arc;
 
 use imbl::Vector;
 use tegula_core::{Result, ensure};
+use tegula_device::pool::{Charge, make_room};
 
 use crate::Value;
+
+/// The most that a value in a list takes beside the pool: its handle, its layout and, if it is small, its elements.
+const ENTRY_BYTES: usize = 384;
 
 /// The values of an ONNX sequence. Make one with `collect`, or from a `Vec`.
 ///
 /// Clones share their values, so a loop that reads a sequence or changes it does not copy it each time round.
 #[derive(Clone, Default)]
-pub struct Sequence(Vector<Arc<Value>>);
+pub struct Sequence(Vector<Arc<Entry>>);
+
+struct Entry {
+    value: Value,
+    _charge: Charge,
+}
+
+fn entry(value: Value) -> Arc<Entry> {
+    Arc::new(Entry { value, _charge: Charge::new(ENTRY_BYTES) })
+}
 
 impl Sequence {
     /// The number of values.
@@ -25,18 +38,19 @@ impl Sequence {
 
     /// The value at `index`, if there is one.
     pub fn get(&self, index: usize) -> Option<&Value> {
-        self.0.get(index).map(Arc::as_ref)
+        self.0.get(index).map(|entry| &entry.value)
     }
 
     /// The values in order.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Value> + ExactSizeIterator {
-        self.0.iter().map(Arc::as_ref)
+        self.0.iter().map(|entry| &entry.value)
     }
 
     pub(crate) fn with(&self, index: usize, value: Value) -> Result<Self> {
-        check_sequence_length(self.len() + 1)?;
+        check_length(self.len() + 1)?;
+        make_room(ENTRY_BYTES)?;
         let mut values = self.0.clone();
-        values.insert(index, Arc::new(value));
+        values.insert(index, entry(value));
         Ok(Self(values))
     }
 
@@ -51,13 +65,13 @@ impl std::ops::Index<usize> for Sequence {
     type Output = Value;
 
     fn index(&self, index: usize) -> &Value {
-        &self.0[index]
+        &self.0[index].value
     }
 }
 
 impl FromIterator<Value> for Sequence {
     fn from_iter<I: IntoIterator<Item = Value>>(values: I) -> Self {
-        Self(values.into_iter().map(Arc::new).collect())
+        Self(values.into_iter().map(entry).collect())
     }
 }
 
@@ -82,8 +96,13 @@ impl fmt::Debug for Sequence {
     }
 }
 
-/// Small tensors lie outside the pool, so the memory limit alone would not bound a long list of them.
+/// Fails unless a new list of so many values is allowed, and fits under the memory limit.
 pub fn check_sequence_length(length: usize) -> Result<()> {
+    check_length(length)?;
+    make_room(length * ENTRY_BYTES)
+}
+
+fn check_length(length: usize) -> Result<()> {
     const LIMIT: usize = 1 << 20;
     ensure!(length <= LIMIT, Unsupported, "a list of {length} values is over the limit of {LIMIT}");
     Ok(())

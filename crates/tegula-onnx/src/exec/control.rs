@@ -5,7 +5,7 @@ use tegula_runtime::{Tensor, ops};
 
 use super::{Executor, Frame, Slot, scan};
 use crate::graph::{Node, Subgraph};
-use crate::sequence::check_sequence_length;
+use crate::sequence::{Sequence, check_sequence_length};
 use crate::{DeclaredDim, Value, ValueType};
 
 #[derive(Clone, Copy)]
@@ -174,7 +174,7 @@ fn run_loop(body: &Callee, inputs: Vec<Option<Slot>>) -> Result<Vec<Slot>> {
 fn map_sequences(body: &Callee, inputs: &[Slot]) -> Result<Vec<Slot>> {
     let Some(first) = inputs.first() else { bail!(InvalidData, "it has no sequence to map") };
     let length = first.value().sequence()?.len();
-    let mut sequences = vec![Vec::new(); body.subgraph.graph.outputs.len()];
+    let mut sequences = vec![Sequence::default(); body.subgraph.graph.outputs.len()];
     for index in 0..length {
         let arguments = inputs.iter().map(|input| match input.value() {
             Value::Sequence(values) if values.len() == length => Ok(values[index].clone().into()),
@@ -182,7 +182,9 @@ fn map_sequences(body: &Callee, inputs: &[Slot]) -> Result<Vec<Slot>> {
             _ => Ok(input.clone()),
         });
         let outputs = body.call(arguments.collect::<Result<_>>()?)?;
-        sequences.iter_mut().zip(outputs).for_each(|(sequence, output)| sequence.push(output.value().clone()));
+        for (sequence, output) in sequences.iter_mut().zip(outputs) {
+            *sequence = sequence.with(index, output.value().clone())?;
+        }
     }
-    Ok(sequences.into_iter().map(|values| Value::Sequence(values.into()).into()).collect())
+    Ok(sequences.into_iter().map(|values| Value::Sequence(values).into()).collect())
 }

@@ -20,12 +20,14 @@ pub struct ExternalData {
     blobs: Option<PathBuf>,
     open: HashMap<PathBuf, Source>,
     resolved: HashMap<String, Source>,
+    /// How many files stay open. Only large ones are read after loading.
+    handles: usize,
 }
 
 impl ExternalData {
     pub fn in_folder(folder: &Path) -> Result<Self> {
         let folder = folder.canonicalize().map_err(|error| Error::from(error).context(folder.display()))?;
-        Ok(Self { folder, blobs: None, open: HashMap::new(), resolved: HashMap::new() })
+        Ok(Self { folder, blobs: None, open: HashMap::new(), resolved: HashMap::new(), handles: 0 })
     }
 
     pub fn beside(model: &Path) -> Result<Self> {
@@ -64,8 +66,12 @@ impl ExternalData {
         // Many spellings may name one file, which is still opened once.
         let file = match self.open.get(&path) {
             Some(file) => file.clone(),
-            None if self.open.len() < MAX_OPEN_FILES => Source::File(WatchedFile::open(&path)?),
-            None => Source::File(WatchedFile::open(&path)?.without_handle()),
+            None => {
+                let file = WatchedFile::open(&path)?;
+                let keeps_handle = file.is_large() && self.handles < MAX_OPEN_FILES;
+                self.handles += usize::from(keeps_handle);
+                Source::File(if keeps_handle { file } else { file.without_handle() })
+            }
         };
         if let Some(message) = impostor::failed_download(&file.head()?) {
             bail!(InvalidData, "{message}");

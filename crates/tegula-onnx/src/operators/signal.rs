@@ -43,6 +43,9 @@ fn transform(x: &Tensor, inverse: bool) -> Result<Tensor> {
     run_kernel(name, &[&x.cast(DType::F64)?], x.shape(), move |cpu, operands, out: &mut [f64]| {
         let [length, _] = operands.sizes(0);
         ensure!(length <= MAX_LENGTH, Unsupported, "a transform of {length} points is over the limit of {MAX_LENGTH}");
+        // The plan's tables, and a scratch buffer for each thread. A prime length takes the most.
+        let threads = cpu.pool.threads().min(out.len() / length.max(1) / 2);
+        tegula_runtime::make_room(length * (128 + 64 * threads))?;
         let direction = if inverse { rustfft::FftDirection::Inverse } else { rustfft::FftDirection::Forward };
         let kept = last_plan.lock().take().filter(|(planned, _)| *planned == length);
         let (_, plan) = kept.unwrap_or_else(|| (length, FftPlanner::new().plan_fft(length, direction)));

@@ -27,15 +27,18 @@ fn concat(call: &Call) -> Result<Tensor> {
 /// As `ops::cat`, but a tensor that is empty along the axis may have any other extents. Callers start a cache so.
 pub fn joined(all: &[&Tensor], axis: i64) -> Result<Tensor> {
     let extent = |x: &Tensor| x.dim(if x.rank() == 1 { 0 } else { axis }).unwrap_or(Dim::ONE);
-    let is_in_the_way = |x: &Tensor, other: &Tensor| {
+    let is_in_the_way = |x: &Tensor, other: &Tensor| -> Result<bool> {
         let clash = clash(x, other, axis);
         // If the two can never fit, the model runs only where one is empty.
-        is_zero(&(extent(x).equals(&Dim::ZERO) * &clash), clash.may_equal(&Dim::ZERO)) == Some(false)
+        let may_fit = clash.may_equal(&Dim::ZERO);
+        let stays = is_zero(&(extent(x).equals(&Dim::ZERO) * &clash), may_fit);
+        ensure!(stays.is_some() || may_fit, NotConcrete, "it runs eagerly");
+        Ok(stays == Some(false))
     };
     let unsure = Vec::from_iter(all.iter().copied().filter(|x| extent(x) != 0));
     let mut filled = Vec::new();
     for (index, &x) in unsure.iter().enumerate() {
-        if !filled.first().or(unsure[index + 1..].last()).is_some_and(|other| is_in_the_way(x, other)) {
+        if !filled.first().or(unsure[index + 1..].last()).map_or(Ok(false), |other| is_in_the_way(x, other))? {
             filled.push(x);
         }
     }

@@ -73,9 +73,13 @@ fn a_large_table_is_an_error_once_its_file_has_changed() {
         fs::write(path, &same_size).unwrap();
         File::options().write(true).open(path).unwrap().set_modified(modified).unwrap();
     };
-    let changes: [&dyn Fn(&Path); 3] =
-        [&|path| fs::write(path, "").unwrap(), &|path| fs::write(path, &same_size).unwrap(), &keep_time];
-    for change in &changes[..if cfg!(unix) { 3 } else { 2 }] {
+    let cover_up = |path: &Path| {
+        keep_time(path);
+        fs::remove_file(path).unwrap();
+    };
+    let changes: [&dyn Fn(&Path); 4] =
+        [&|path| fs::write(path, "").unwrap(), &|path| fs::write(path, &same_size).unwrap(), &keep_time, &cover_up];
+    for change in &changes[..if cfg!(unix) { 4 } else { 2 }] {
         let (_folder, path, model) = loaded(lookup(MANY_ROWS, 1.0));
         assert_rows(&model, &[5, -1], &[6.0, MANY_ROWS as f32]);
         // A file system's clock may tick only now and then.

@@ -10,6 +10,17 @@ fn shape_from(model: &Model, inputs: &[&[usize]]) -> Vec<usize> {
 }
 
 #[test]
+fn resizing_keeps_nan_within_its_windows() {
+    let resize = || node("y = Resize(x, , , size)").with("mode", "linear").with("antialias", 1);
+    for width in [1, 3] {
+        let model = graph(&["x: float[n, w]", "size: int64[2]"], [resize()], &["y"]).load().unwrap();
+        let x = Vec::from_iter((0..8 * width).map(|at| if at / width == 2 { f32::NAN } else { 1.0 }));
+        let y = run::<f32>(&model, &[tensor(&x, &[8, width]), vector(&[5, width as i64])]);
+        assert_eq!(Vec::from_iter(y.iter().step_by(width).map(|y| y.is_nan())), [false, true, true, false, false]);
+    }
+}
+
+#[test]
 fn nearest_resize_takes_the_element_that_exact_arithmetic_does() {
     // Whether element `j` is at or before the pick for a position of `n / d`.
     type Reaches = fn(i64, i64, i64) -> bool;

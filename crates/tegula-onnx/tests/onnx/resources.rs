@@ -201,6 +201,22 @@ fn files_that_would_parse_past_the_memory_limit_are_refused() {
 }
 
 #[test]
+fn lists_and_fourier_tables_obey_the_memory_limit() {
+    alone(|| {
+        set_memory_limit(Device::Cpu, Some(8 << 20)).unwrap();
+        let split = |name: &str| node(&format!("{name} = SplitToSequence(x)"));
+        let rows = [tensor(&vec![1.0_f32; 15_000], &[15_000])];
+        assert!(graph(&["x: float[n]"], [split("a")], &["a"]).load().unwrap().run(&rows).is_ok());
+        let lists = graph(&["x: float[n]"], [split("a"), split("b").with("keepdims", 0)], &["a", "b"]);
+        assert_eq!(assert_refused(lists.load().unwrap().run(&rows), &["limit"]).status(), Status::OutOfMemory);
+
+        let transform = graph(&["x: float[1, n, 1]"], [node("y = DFT(x)")], &["y"]).load().unwrap();
+        let outcome = transform.run(&[tensor(&vec![1.0_f32; 50_021], &[1, 50_021, 1])]);
+        assert_eq!(assert_refused(outcome, &["limit"]).status(), Status::OutOfMemory);
+    });
+}
+
+#[test]
 fn constant_folding_and_runs_obey_the_memory_limit() {
     alone(|| {
         set_memory_limit(Device::Cpu, Some(8 << 20)).unwrap();

@@ -185,6 +185,11 @@ fn an_empty_placeholder_joins_any_tensor() {
     assert_eq!(sizes(&model.run(&[ones(0, 7), ones(3, 2)]).unwrap()[0]), [3, 2]);
     assert_eq!(sizes(&model.run(&[ones(3, 7), ones(0, 2)]).unwrap()[0]), [3, 7]);
     assert_refused(model.run(&[ones(3, 7), ones(3, 2)]), &["Concat"]);
+
+    let nodes = [node("part = Slice(a, zero, end)"), node("y = Concat(part, b)").with("axis", 0)];
+    let main = graph(&["a: float[m, 7]", "b: float[n, 2]", "end: int64[1]"], nodes, &["y"]);
+    let model = main.weight("zero", &[0_i64], &[1]).load().unwrap();
+    assert_eq!(sizes(&model.run(&[ones(3, 7), ones(3, 2), vector(&[0_i64])]).unwrap()[0]), [3, 2]);
 }
 
 /// The layer norm of older exports, written out, whose squares are far beyond what `f16` holds.

@@ -20,7 +20,7 @@ pub struct Taps {
     pub indices: Tensor,
     /// Absent where the only tap is copied.
     pub weights: Option<Tensor>,
-    /// 1 where the axis turns out to keep its size. A weight of 0 would still let in a neighbour's NaN.
+    /// 1 where the axis turns out to keep its size.
     pub is_unchanged: Dim,
 }
 
@@ -89,6 +89,9 @@ impl CustomOp for Resample {
             let picked = evaluate(gpu, &Op::Gather(axis), &[&x, &tables[0]])?;
             let weights = evaluate(gpu, &Op::Reshape(per_tap), &[&tables[1]])?;
             let weighted = evaluate(gpu, &Op::Binary(Binary::Mul), &[&picked, &weights])?;
+            let zero = evaluate(gpu, &Op::Binary(Binary::Sub), &[&weights, &weights])?;
+            let is_outside = evaluate(gpu, &Op::Binary(Binary::Equal), &[&weights, &zero])?;
+            let weighted = evaluate(gpu, &Op::Select, &[&is_outside, &zero, &weighted])?;
             let sums = evaluate(gpu, &Op::Reduce(Reduction::Sum, [axis + 1][..].into()), &[&weighted])?;
             x = evaluate(gpu, &Op::Reshape(Shape::from(x.sizes()).with(axis, tables[0].sizes()[0])), &[&sums])?;
         }
@@ -144,20 +147,25 @@ impl Pass<'_> {
         });
     }
 
-    /// Writes the runs from position `first` on.
+    /// Writes the runs from position `first` on. A tap of weight 0 lies outside the window, so its NaN must not count.
     #[inline(always)]
     fn line(&self, taps: usize, x: &[f32], first: usize, out: &mut [f32]) {
         let rows = self.indices[first * taps..].chunks_exact(taps).zip(self.weights[first * taps..].chunks_exact(taps));
         if self.run == 1 {
             for (out, (indices, weights)) in out.iter_mut().zip(rows) {
-                *out = indices.iter().zip(weights).map(|(&index, weight)| weight * x[index as usize]).sum();
+                let term = |(&index, &weight)| if weight == 0.0 { 0.0 } else { weight * x[index as usize] };
+                *out = indices.iter().zip(weights).map(term).sum();
             }
             return;
         }
         for (out, (indices, weights)) in out.chunks_exact_mut(self.run).zip(rows) {
             let source = |tap: usize| &x[indices[tap] as usize * self.run..][..self.run];
-            out.iter_mut().zip(source(0)).for_each(|(out, value)| *out = weights[0] * value);
-            for (tap, weight) in weights.iter().enumerate().skip(1) {
+            let mut taps = weights.iter().enumerate().filter(|&(_, &weight)| weight != 0.0);
+            match taps.next() {
+                Some((tap, weight)) => out.iter_mut().zip(source(tap)).for_each(|(out, value)| *out = weight * value),
+                None => out.fill(0.0),
+            }
+            for (tap, weight) in taps {
                 out.iter_mut().zip(source(tap)).for_each(|(out, value)| *out += weight * value);
             }
         }
