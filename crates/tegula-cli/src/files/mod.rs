@@ -45,8 +45,8 @@ enum Kind {
         destination: PathBuf,
         name: Leftover,
     },
-    /// The destination is a pipe or a device, which gets a copy at the end.
-    Spool,
+    /// The destination is a pipe, a device, or a stream that is open already. It gets a copy at the end.
+    Spool(Option<File>),
 }
 
 impl Draft {
@@ -57,12 +57,19 @@ impl Draft {
 
     fn create(path: &Path) -> Result<(File, Kind)> {
         let existing = fs::metadata(path).ok();
+        if let Some(stream) = existing.as_ref().and_then(standard_stream) {
+            return Ok((tempfile::tempfile()?, Kind::Spool(Some(stream))));
+        }
         if let Some(existing) = existing.as_ref().filter(|existing| !existing.is_file()) {
             ensure!(!existing.is_dir(), "it is a folder");
-            return Ok((tempfile::tempfile()?, Kind::Spool));
+            return Ok((tempfile::tempfile()?, Kind::Spool(None)));
         }
         // A link stays a link: what it points to is replaced.
-        let destination = if existing.is_some() { path.canonicalize()? } else { std::path::absolute(path)? };
+        let destination = match fs::read_link(path) {
+            _ if existing.is_some() => path.canonicalize()?,
+            Ok(target) => std::path::absolute(folder_of(path).join(target))?,
+            Err(_) => std::path::absolute(path)?,
+        };
         let (file, kind) = match nameless::create(folder_of(&destination)) {
             Some(file) => (file, Kind::Nameless { destination }),
             None => {
@@ -93,7 +100,10 @@ impl Draft {
                 let linked = Leftovers::lock().file_in(folder_of(&destination), |path| nameless::link(&file, path));
                 linked.map(|((), name)| Some((name, destination)))
             }
-            Kind::Spool => File::create(&path).and_then(|mut pipe| io::copy(&mut file, &mut pipe)).map(|_| None),
+            Kind::Spool(stream) => {
+                let pipe = stream.map_or_else(|| File::create(&path), Ok);
+                pipe.and_then(|mut pipe| io::copy(&mut file, &mut pipe)).map(|_| None)
+            }
         };
         Ok(Staged(rename.with_context(|| cannot_write(&path))?))
     }
@@ -134,6 +144,22 @@ impl Drop for NewFolders {
     fn drop(&mut self) {
         self.0.reverse();
     }
+}
+
+/// Standard output or error, if it leads to this file. To replace the file would lose what the shell has put there.
+#[cfg(unix)]
+fn standard_stream(file: &fs::Metadata) -> Option<File> {
+    use std::os::fd::AsFd;
+    use std::os::unix::fs::MetadataExt;
+
+    let streams = [io::stdout().as_fd().try_clone_to_owned(), io::stderr().as_fd().try_clone_to_owned()];
+    let is_same = |other: fs::Metadata| (other.dev(), other.ino()) == (file.dev(), file.ino());
+    streams.into_iter().flatten().map(File::from).find(|stream| stream.metadata().is_ok_and(is_same))
+}
+
+#[cfg(not(unix))]
+fn standard_stream(_: &fs::Metadata) -> Option<File> {
+    None
 }
 
 fn folder_of(file: &Path) -> &Path {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::{io, mem, process, ptr, thread};
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
 /// Gives the signal that has come, if one has. From the first call on, a signal has another thread call `tidy_up`.
@@ -32,6 +32,8 @@ fn listen(received: &Arc<AtomicUsize>, tidy_up: fn()) -> io::Result<()> {
         signal_hook::flag::register_usize(signal, received.clone(), signal as usize)?;
         handle.add_signal(signal)?;
     }
+    // With a handler, a write past `ulimit -f` fails like any other.
+    signal_hook::flag::register(SIGXFSZ, Arc::default())?;
     Ok(())
 }
 

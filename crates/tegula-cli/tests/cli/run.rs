@@ -82,6 +82,21 @@ fn output_files_keep_links_and_get_the_usual_permissions() {
     assert!(shell.read("out/elsewhere").starts_with(b"\x93NUMPY"));
     let permissions = |file| fs::metadata(shell.path(file)).unwrap().permissions();
     assert_eq!(permissions("out/output_1.npy"), permissions("a.npy"));
+
+    fs::remove_file(shell.path("out/elsewhere")).unwrap();
+    shell.output(&format!("{RUN} -o out"));
+    assert!(shell.read("out/elsewhere").starts_with(b"\x93NUMPY"));
+}
+
+#[cfg(unix)]
+#[test]
+fn an_output_that_is_standard_output_follows_what_is_there() {
+    let shell = Shell::with_product();
+    shell.write("log", "earlier\n");
+    let log = fs::File::options().append(true).open(shell.path("log")).unwrap();
+    assert!(shell.command("bench . --runs 1 --trace /dev/stdout").stdout(log).output().unwrap().status.success());
+    let log = String::from_utf8(shell.read("log")).unwrap();
+    assert!(log.starts_with("earlier\n") && log.contains("traceEvents") && log.contains("Median"), "{log}");
 }
 
 #[test]
