@@ -36,8 +36,8 @@ impl Tokens {
     }
 }
 
-/// The positions of the sequences in each batch, the longest first.
-pub fn group(sequences: &[Sequence]) -> Vec<Vec<usize>> {
+/// The positions of the sequences in each batch, the longest first. None is padded to more than `longest_padded`.
+pub fn group(sequences: &[Sequence], longest_padded: usize) -> Vec<Vec<usize>> {
     let length = |index: usize| sequences[index].ids.len();
     let mut order: Vec<usize> = (0..sequences.len()).collect();
     order.sort_by_key(|&index| std::cmp::Reverse(length(index)));
@@ -45,7 +45,8 @@ pub fn group(sequences: &[Sequence]) -> Vec<Vec<usize>> {
     while let Some(&longest) = waiting.first() {
         let longest = length(longest).max(1);
         // A sequence joins if at most a quarter of its row would be padding.
-        let fits = |index: &&usize| 4 * length(**index) >= 3 * longest;
+        let shortest = if longest > longest_padded { longest } else { (3 * longest).div_ceil(4) };
+        let fits = |index: &&usize| length(**index) >= shortest;
         let (batch, rest) =
             waiting.split_at(waiting.iter().take(BATCH_TOKENS / longest).take_while(fits).count().max(1));
         batches.push(batch.to_vec());

@@ -15,8 +15,8 @@ use crate::sentence_transformers::Settings;
 /// The texts whose tokens are held at once: enough to sort into batches of like length.
 const PART_TEXTS: usize = 1024;
 const LENGTH_IF_UNSTATED: usize = 512;
-/// The lengths of the made-up texts that an export is tried on, together and alone.
-const TRIAL_LENGTHS: [usize; 3] = [12, 5, 1];
+/// The lengths of the made-up texts that an export is tried on, together and alone. No longer text is padded.
+const TRIAL_LENGTHS: [usize; 3] = [32, 9, 1];
 /// How far those results may differ, relative to their size. Rounding alone moves all-MiniLM-L6-v2 by 1e-6.
 const TRIAL_TOLERANCE: f32 = 2e-5;
 /// The models that count their positions from just past the padding token's number.
@@ -26,6 +26,7 @@ pub struct TextModel {
     tokenizer: Tokenizer,
     network: Network,
     prompt: String,
+    would_use_chat_template: bool,
     padding: u32,
     counts_from_padding: bool,
     max_length: usize,
@@ -68,7 +69,10 @@ impl TextModel {
         let trained = positions.filter(|_| !overrides.has("model_max_length"));
         let max_length = [limit, trained, tokenizer.stated_limit()?].into_iter().flatten().min();
         let max_length = max_length.unwrap_or(LENGTH_IF_UNSTATED);
+        let would_use_chat_template = settings.modules.is_none()
+            && (tokenizer.config.has("chat_template") || folder.find("chat_template.jinja")?.is_some());
         let mut model = TextModel {
+            would_use_chat_template,
             tokenizer,
             network,
             prompt: settings.prompt()?,
@@ -82,8 +86,9 @@ impl TextModel {
         Ok(model)
     }
 
-    pub fn tokenizer(&self) -> &Tokenizer {
-        &self.tokenizer
+    /// Whether sentence-transformers would put each input into a chat template, as it does if no modules are listed.
+    pub fn would_use_chat_template(&self) -> bool {
+        self.would_use_chat_template
     }
 
     pub fn network(&self) -> &Network {
@@ -153,7 +158,8 @@ impl TextModel {
     }
 
     fn batches(&self, sequences: &[Sequence]) -> Vec<Vec<usize>> {
-        let batches = batch::group(sequences);
+        let longest_padded = if self.network.export().is_some() { TRIAL_LENGTHS[0] } else { usize::MAX };
+        let batches = batch::group(sequences, longest_padded);
         // An export that fails on a batch may still run on one text.
         let try_batch = || self.try_batch().unwrap_or(false);
         if batches.len() == sequences.len() || *self.keeps_rows_apart.get_or_init(try_batch) {
@@ -169,7 +175,8 @@ impl TextModel {
         if export.shares_scales() || export.fixed_size(0).is_some() || !export.takes(Tokens::NAMES[1]) {
             return Ok(false);
         }
-        let samples = TRIAL_LENGTHS.iter().map(|&length| self.tokenizer.sample(length)).collect::<Result<Vec<_>>>()?;
+        let samples = TRIAL_LENGTHS.map(|length| self.tokenizer.sample(length.min(self.length_limit)));
+        let samples = samples.into_iter().collect::<Result<Vec<_>>>()?;
         let (together, _) = self.run(&samples.iter().collect::<Vec<_>>())?;
         let (mut error, mut size) = (0.0, 0.0);
         for (row, sample) in samples.iter().enumerate() {

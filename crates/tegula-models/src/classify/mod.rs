@@ -100,6 +100,9 @@ impl Classifier {
     fn classify_texts(&self, model: &TextModel, inputs: &[Input]) -> Result<Vec<Classification>> {
         let texts = inputs.iter().map(|input| match *input {
             Input::Text(text) => Ok((text, None)),
+            Input::Pair(..) if model.would_use_chat_template() => {
+                bail!(Unsupported, "a chat_template is not supported for pairs; add a modules.json to do without it")
+            }
             Input::Pair(first, second) => Ok((first, Some(second))),
             Input::Image(_) => bail!(InvalidArgument, "the model classifies texts, not images"),
         });

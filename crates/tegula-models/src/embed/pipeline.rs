@@ -63,9 +63,11 @@ impl Pipeline {
                 }
             }
         }
-        if settings.modules.is_none() {
-            refuse_chat_template(folder, model)?;
-        }
+        ensure!(
+            !model.would_use_chat_template(),
+            Unsupported,
+            "{folder}: a chat_template is not supported for embedding; add a modules.json to embed texts as they stand"
+        );
         if pipeline.poolings.is_empty() {
             pipeline.poolings.push(if is_causal(config)? { Pooling::Last } else { Pooling::Mean });
         }
@@ -88,17 +90,6 @@ impl Pipeline {
 fn is_causal(config: &Config) -> Result<bool> {
     let classes = config.or("architectures", Vec::<String>::new())?;
     Ok(classes.first().is_some_and(|class| class.ends_with("ForCausalLM")) && config.or("is_causal", true)?)
-}
-
-/// A model that lists no modules would have each text put into its chat template.
-fn refuse_chat_template(folder: &Folder, model: &TextModel) -> Result<()> {
-    let has_one = model.tokenizer().config.has("chat_template");
-    ensure!(
-        !has_one && folder.find("chat_template.jinja")?.is_none(),
-        Unsupported,
-        "{folder}: a chat_template is not supported for embedding; add a modules.json to embed texts as they stand"
-    );
-    Ok(())
 }
 
 fn only_on_embeddings(config: &Config) -> Result<()> {

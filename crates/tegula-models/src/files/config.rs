@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::num::NonZeroU32;
 use std::path::Path;
 
+use regex::{Captures, Regex};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tegula_core::{Error, Result, error};
@@ -16,7 +17,7 @@ pub struct Config {
 
 impl Config {
     pub fn read(path: &Path, name: String) -> Result<Config> {
-        match serde_json::from_str(&read_text(path).map_err(|error| error.context(&name))?) {
+        match serde_json::from_str(&with_finite_numbers(read_text(path).map_err(|error| error.context(&name))?)) {
             Ok(value) => Ok(Config { name, value }),
             Err(cause) => Err(error!(InvalidData, "{name} is not valid JSON: {cause}")),
         }
@@ -127,4 +128,14 @@ impl Config {
 /// A UTF-8 file, without the byte-order mark that some editors put first.
 pub fn read_text(path: &Path) -> Result<String> {
     Ok(std::fs::read_to_string(path)?.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// Python writes `Infinity`, which JSON lacks. The largest number stands in for it.
+fn with_finite_numbers(text: String) -> String {
+    if !text.contains("Infinity") {
+        return text;
+    }
+    let string_or_infinity = Regex::new(r#""(?:[^"\\]|\\.)*"|Infinity"#).expect("the pattern is valid");
+    let finite = |found: &Captures| if &found[0] == "Infinity" { "1e308" } else { &found[0] }.to_owned();
+    string_or_infinity.replace_all(&text, finite).into_owned()
 }

@@ -76,6 +76,20 @@ fn no_export_lets_one_text_or_its_padding_affect_another() {
 }
 
 #[test]
+fn an_export_that_heeds_the_length_only_of_long_texts_gives_them_no_padding() {
+    // Its states grow with the padded length, once that is over 64.
+    let nodes = [
+        "edge = Constant value_int=64",
+        "length = Shape input_ids start=1",
+        "long = Max length edge",
+        "factor = Cast long to=1",
+        "out = Mul states factor",
+    ];
+    let (embedder, texts) = (load(&export(&MASKED, FREE, &nodes, &["out"])), [90, 100].map(|count| "b ".repeat(count)));
+    assert_eq!(vectors(&embedder, &[&texts[0], &texts[1]])[0], vectors(&embedder, &[&texts[0]])[0]);
+}
+
+#[test]
 fn what_an_export_computes_for_padding_is_left_out() {
     // Padding becomes 0 / 0.
     let nodes = ["m = Cast attention_mask to=1", "one = Div m m", "x = Mul ids one", "out = Unsqueeze x axes=2"];

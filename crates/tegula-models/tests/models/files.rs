@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 use tegula_core::Status;
-use tegula_models::{Classifier, Embedder, Generator, LoadOptions};
+use tegula_models::{Classifier, Embedder, Generator, Input, LoadOptions};
 
 use crate::references::{TEXTS, assert_agrees, logits};
 use crate::tiny::{self, Tiny};
@@ -48,6 +48,17 @@ fn older_names_and_files_from_windows_are_read() {
     tiny.write("vocab.txt", text("vocab.txt").replace('\n', "\r\n"));
     let embeddings = Embedder::load(tiny.path(), &LoadOptions::default()).unwrap().embed(&TEXTS).unwrap();
     assert_agrees("bert", "embeddings", &embeddings.vectors.to_vec().unwrap());
+}
+
+#[test]
+fn pythons_infinity_is_read() {
+    let tiny = Tiny::new("bert");
+    let config = fs::read_to_string(tiny.path().join("config.json")).unwrap();
+    tiny.write("config.json", config.replace("LABEL_0", "to Infinity"));
+    tiny.write("tokenizer_config.json", r#"{"model_max_length": Infinity, "unused": [-Infinity]}"#);
+    assert_eq!(Embedder::load(tiny.path(), &LoadOptions::default()).unwrap().max_length(), 24);
+    let answers = Classifier::load(tiny.path(), &LoadOptions::default()).unwrap().classify(&[Input::Text("a")]);
+    assert!(answers.unwrap()[0].labels.iter().any(|label| label.name == "to Infinity"));
 }
 
 #[test]

@@ -66,6 +66,15 @@ fn the_processors_own_file_comes_first() {
 }
 
 #[test]
+fn clips_square_size_takes_the_place_of_its_size() {
+    let picture = || RgbImage::from_fn(40, 90, |x, y| Rgb([x as u8 * 6, y as u8 * 2, 7]));
+    let clip = |key: &str, value| json!({"image_processor_type": "CLIPImageProcessor", "crop_size": 32, key: value});
+    let square = with_settings(clip("size", json!([224, 224])), picture());
+    assert_eq!(with_settings(clip("use_square_size", json!(true)), picture()), square);
+    assert_ne!(with_settings(clip("use_square_size", json!(false)), picture()), square);
+}
+
+#[test]
 fn a_setting_that_is_not_applied_is_refused_by_name() {
     for (settings, name) in [
         (json!({"image_processor_type": "DonutImageProcessor"}), "image_processor_type"),

@@ -66,6 +66,14 @@ fn labels_keep_their_order_where_scores_round_to_one() {
 }
 
 #[test]
+fn pairs_are_refused_where_a_chat_template_would_join_them() {
+    let tiny = Tiny::new("bert").with("tokenizer_config.json", json!({"chat_template": "{{ messages }}"}));
+    let classifier = Classifier::load(tiny.path(), &LoadOptions::default()).unwrap();
+    assert!(classifier.classify(&[Input::Text("a")]).is_ok());
+    assert!(classifier.classify(&[Input::Pair("a", "b")]).unwrap_err().to_string().contains("chat_template"));
+}
+
+#[test]
 fn distilbert_takes_its_sizes_under_the_names_of_bert_too() {
     let sizes = json!({"n_heads": 2, "n_layers": 1, "num_attention_heads": 4, "num_hidden_layers": 2});
     let tiny = Tiny::new("distilbert").with("config.json", sizes);

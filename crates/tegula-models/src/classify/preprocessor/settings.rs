@@ -143,6 +143,10 @@ impl Settings {
         let mut values = Map::new();
         class.defaults().iter_mut().filter_map(Value::as_object_mut).for_each(|defaults| values.append(defaults));
         values.extend(file.whole::<Map<_, _>>()?.unwrap_or_default());
+        if class == Class::Clip && file.or("use_square_size", false)? {
+            // The edge is the class's own, whatever the file says.
+            values.insert("size".into(), vec![224, 224].into());
+        }
         Ok(Settings { class, file, values })
     }
 

@@ -124,9 +124,10 @@ impl Tokenizer {
         self.framed(window.keep(&ids, share), Some(window.keep(&second_ids, room - share)), truncated)
     }
 
-    /// A made-up text of `length` tokens from all over the vocabulary, with its special tokens.
+    /// A made-up text from all over the vocabulary, of `length` tokens with its special ones.
     pub fn sample(&self, length: usize) -> Result<Sequence> {
         let last = self.inner.get_vocab_size(false).saturating_sub(1);
+        let length = length.saturating_sub(self.frame_length(false)).max(1);
         let ids: Vec<_> = (0..length).map(|step| (last * (step + 2) / (length + 2)) as u32).collect();
         self.framed(&ids, None, false)
     }
