@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -28,7 +29,7 @@ def tensor(data: Any, dtype: DTypeLike | None = None, *, device: Target = None) 
     else:
         # Neither a float nor a large integer may lose digits on its way to the type that was asked for.
         is_exact = isinstance(data, list | tuple) and dtype_name(dtype) == "uint64"
-        copy = _native.apply("cast", _copy(_unsigned(data) if is_exact else data), dtype)
+        copy = _native.apply("cast", exact_copy(_unsigned(data) if is_exact else data), dtype)
     return _native.apply("to", copy, device)
 
 
@@ -48,8 +49,22 @@ def from_dlpack(x: Any, /, *, device: Target = None, copy: bool | None = None) -
     is_ours = isinstance(x, _native.TensorBase)
     if copy is False and isinstance(device, str) and device != (x.device if is_ours else "cpu"):
         raise BufferError(f"the array cannot reach {device} without a copy")
-    imported = _import(x, copy=False) if copy is False and not is_ours else _copy(x)
+    if copy is False:
+        imported = _native.apply("cast", x, x._dtype_name) if is_ours else _import(x, copy=False)
+    else:
+        imported = exact_copy(x)
     return imported if device is None else _native.apply("to", imported, device)
+
+
+def shared_array(x: Any) -> Array:
+    """An array over the memory of a capsule or of its producer, which is writable unless that forbids it."""
+    capsule = x if _is_capsule(x) else _capsule_of(x, may_copy=False)
+    is_read_only = _native.is_read_only(capsule)
+    view = _import(capsule, copy=False).numpy(copy=False)
+    if is_read_only:
+        return view
+    interface = view.__array_interface__ | {"data": (view.ctypes.data, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=view)).view(view.dtype)
 
 
 def _is_capsule(x: Any) -> bool:
@@ -57,14 +72,15 @@ def _is_capsule(x: Any) -> bool:
 
 
 def copy_of(data: Any) -> Tensor:
-    copy = _copy(data)
+    copy = exact_copy(data)
     is_plain = isinstance(data, list | tuple | float) and not isinstance(data, np.generic)
     return _native.apply("cast", copy, DType.float32) if is_plain and copy.dtype == DType.float64 else copy
 
 
-def _copy(data: Any) -> Tensor:
+def exact_copy(data: Any) -> Tensor:
+    """Python's floats stay `float64`."""
     if isinstance(data, _native.TensorBase):
-        return _native.apply("cast", data, data._dtype_name)
+        return _native.detached(data)
     if (hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray)) or _is_capsule(data):
         return _import(data, copy=True)
     array = np.asarray(data)
@@ -114,8 +130,8 @@ def session_input(value: Any, name: str, onnx_name: str | None) -> Tensor:
         value = np.asarray(value, element.dtype)
     wanted, bits = element.numpy_name, element.bits
     if wanted in DType.__members__:
-        return _copy(value)
+        return exact_copy(value)
     array = np.asarray(value)
     if array.dtype.name != wanted:
         raise invalid(f'input "{name}": the model takes ml_dtypes.{wanted}, but got {array.dtype}', "DTYPE_MISMATCH")
-    return _copy(array.view(np.uint8) & np.uint8(2**bits - 1))
+    return exact_copy(array.view(np.uint8) & np.uint8(2**bits - 1))

@@ -52,7 +52,7 @@ class IOBinding:
         self._outputs: dict[str, _Output] = {}
 
     def _bind_input(self, name: str, value: Any) -> None:
-        if name not in self._session._input_names:
+        if name not in self._session._tg_input_names:
             raise invalid(f'the model has no input "{name}"', "WRONG_INPUTS")
         self._inputs[name] = value
 
@@ -99,7 +99,7 @@ class IOBinding:
                 value.fetch()
                 feed[name] = value.array
         may_stay_on_gpu = any(output.device != "cpu" for output in self._outputs.values())
-        results = list(map(OrtValue, self._session._run(list(self._outputs), feed, run_options, may_stay_on_gpu)))
+        results = list(map(OrtValue, self._session._tg_run(list(self._outputs), feed, run_options, may_stay_on_gpu)))
         # Nothing is written until everything is known to fit.
         for (name, output), result in zip(self._outputs.items(), results, strict=True):
             if output.is_given and not output.fits(result):

@@ -3,7 +3,7 @@
 import weakref
 from pathlib import Path
 
-from ._errors import invalid
+from ._errors import invalid, unsupported
 from ._session_options import SessionOptions
 
 #: The protobuf field by which a tensor names its file of external data.
@@ -27,12 +27,22 @@ def data_folder_for(session: object, options: SessionOptions) -> str | None:
     return str(folder)
 
 
-def save_copy(model: str | bytes, path: str) -> None:
-    """Serves a program that goes on to load `path`, unless a copy would lose its external data or belie its name."""
-    target = Path(path)
-    if target.suffix == ".ort" or (isinstance(model, str) and target.exists() and target.samefile(model)):
-        return
+def save_copy(model: str | bytes, options: SessionOptions) -> str:
+    """Serves a program that goes on to load `optimized_model_filepath`, and gives the warning for it."""
+    target, copied = Path(options.optimized_model_filepath), "gets no optimised model: that is made at each load"
+    if isinstance(model, str) and target.exists() and target.samefile(model):
+        return f"optimized_model_filepath {copied}"
     contents = model if isinstance(model, bytes) else Path(model).read_bytes()
     stays_beside = isinstance(model, str) and target.absolute().parent.samefile(Path(model).parent)
-    if stays_beside or _LOCATION_KEY not in contents:
+    if target.suffix == ".ort":
+        obstacle = "Tegula writes no .ort files"
+    elif options._initializers:
+        obstacle = "a copy would lack the initializers that were added"
+    elif _LOCATION_KEY in contents and not stays_beside:
+        obstacle = "a copy there would lack its external data"
+    else:
         target.write_bytes(contents)
+        return f"optimized_model_filepath {copied}"
+    if target.exists():
+        raise unsupported(f"optimized_model_filepath would keep the older model in {target}, since {obstacle}")
+    return f"optimized_model_filepath is not written, since {obstacle}"

@@ -7,7 +7,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from . import ops
-from ._arrays import from_dlpack, tensor
+from ._arrays import from_dlpack, shared_array, tensor
 from ._errors import invalid, unsupported
 from ._onnx_types import ElementType, element_type_of
 from ._ort_memory import OrtDevice, OrtMemoryInfo, device_name
@@ -21,9 +21,9 @@ Contents: TypeAlias = Array | Tensor | list[Any] | None
 class OrtValue:
     """A tensor or a sequence. One on the CPU shares its memory with the array that it came from, and with `numpy()`."""
 
-    def __init__(self, contents: Contents) -> None:
+    def __init__(self, contents: "Contents | OrtValue", numpy_obj: object = None) -> None:
         # The native session reads this by name.
-        self._contents = contents
+        self._contents: Contents = contents._contents if isinstance(contents, OrtValue) else contents
 
     @classmethod
     def ortvalue_from_numpy(
@@ -66,7 +66,7 @@ class OrtValue:
         if hasattr(data, "__dlpack__") and "bfloat16" not in str(getattr(data, "dtype", "")):
             array = np.from_dlpack(data)
         else:
-            array = from_dlpack(data, copy=False).numpy(copy=False)
+            array = shared_array(data)
         if not array.flags.c_contiguous:
             raise invalid("an OrtValue can only share contiguous memory")
         return cls(array)
@@ -85,6 +85,8 @@ class OrtValue:
 
     def _get_c_value(self) -> Self:
         return self
+
+    _ortvalue = property(_get_c_value)
 
     def has_value(self) -> bool:
         return self._contents is not None
@@ -142,9 +144,13 @@ class OrtValue:
         return np.asarray(self.numpy(), dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
-        """Shares memory on the CPU. A GPU's values, and bfloat16, leave as a copy."""
+        """Shares memory on the CPU. A GPU's values leave as a copy, and so does bfloat16 before DLPack 1."""
         array = self._tensor()
-        return (tensor(array) if self._element().name == "bfloat16" else array).__dlpack__(**options)
+        if isinstance(array, Tensor) or self._element().name != "bfloat16":
+            return array.__dlpack__(**options)
+        # NumPy does not lend this type.
+        shares = options.get("copy") is not True and (options.get("max_version") or (0,))[0] >= 1
+        return from_dlpack(array, copy=False).__dlpack__(**(options | {"copy": False} if shares else options))
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._tensor().__dlpack_device__()

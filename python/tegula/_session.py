@@ -72,11 +72,11 @@ class InferenceSession:
     have no effect.
     """
 
-    # Libraries read some of these private names on ONNX Runtime's class.
+    # Libraries read ONNX Runtime's private names. Ours start with `_tg_`, which leaves subclasses all others.
     __slots__ = (
-        "__dict__", "__weakref__", "_device_name", "_end_profiling", "_input_names", "_inputs_meta",
-        "_model_bytes", "_model_path", "_outputs_meta", "_overridable_initializers", "_profiler", "_providers",
-        "_requested", "_sess", "_sess_options", "_source", "_start_time_ns",
+        "__dict__", "__weakref__", "_inputs_meta", "_model_bytes", "_model_path", "_outputs_meta",
+        "_overridable_initializers", "_providers", "_sess", "_sess_options", "_tg_device_name", "_tg_end_profiling",
+        "_tg_input_names", "_tg_profiler", "_tg_requested", "_tg_source", "_tg_start_time_ns",
     )  # fmt: skip
 
     def __init__(
@@ -91,19 +91,18 @@ class InferenceSession:
             raise TypeError(f"a model is a path or bytes, not {type(path_or_bytes).__name__}")
         self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
         self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
-        self._source = path_or_bytes if isinstance(path_or_bytes, bytes) else _absolute(os.fspath(path_or_bytes))
+        self._tg_source = path_or_bytes if isinstance(path_or_bytes, bytes) else _absolute(os.fspath(path_or_bytes))
         self._sess_options = options = copy.copy(sess_options) or SessionOptions()
         profiler = Profiler(options.profile_file_prefix) if options.enable_profiling else None
-        self._load(pair_up(providers, provider_options))
+        self._tg_load(pair_up(providers, provider_options))
         if options.optimized_model_filepath:
-            save_copy(self._source, options.optimized_model_filepath)
-            warnings.warn("optimized_model_filepath gets no optimised model: that is made at each load", stacklevel=2)
-        self._profiler, self._start_time_ns = profiler, profiler.start_time_ns if profiler else 0
+            warnings.warn(save_copy(self._tg_source, options), stacklevel=2)
+        self._tg_profiler, self._tg_start_time_ns = profiler, profiler.start_time_ns if profiler else 0
         if profiler:
             profiler.record("session_initialization", 0, self._providers[0])
-            self._end_profiling = weakref.finalize(self, profiler.write)
+            self._tg_end_profiling = weakref.finalize(self, profiler.write)
 
-    def _load(self, requested: Providers) -> None:
+    def _tg_load(self, requested: Providers) -> None:
         options, entries = self._sess_options, self._sess_options._entries
         providers = requested or options._providers
         loading = Loading(
@@ -117,16 +116,16 @@ class InferenceSession:
             data_folder=data_folder_for(self, options),
             cancellation=options._load_cancellation.native,
         )
-        self._sess = _load_native(self._source, loading)
-        self._requested, self._device_name = requested, loading["device"]
-        self._providers = list(dict.fromkeys([provider_of(self._device_name), CPU]))
+        self._sess = _load_native(self._tg_source, loading)
+        self._tg_requested, self._tg_device_name = requested, loading["device"]
+        self._providers = list(dict.fromkeys([provider_of(self._tg_device_name), CPU]))
         self._inputs_meta = [NodeArg(*declared) for declared in self._sess.inputs()]
         self._outputs_meta = [NodeArg(*declared) for declared in self._sess.outputs()]
         self._overridable_initializers = [NodeArg(*declared) for declared in self._sess.overridable_inputs()]
-        self._input_names = {declared.name for declared in self._inputs_meta + self._overridable_initializers}
+        self._tg_input_names = {declared.name for declared in self._inputs_meta + self._overridable_initializers}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"arguments": (self._source, self._sess_options, self._requested), "attributes": vars(self)}
+        return {"arguments": (self._tg_source, self._sess_options, self._tg_requested), "attributes": vars(self)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         InferenceSession.__init__(self, *state["arguments"])
@@ -144,17 +143,17 @@ class InferenceSession:
         """
         if not (output_names is None or isinstance(output_names, _LISTS)):
             output_names = list(output_names)
-        if run_options is None and self._profiler is None and type(input_feed) is dict:
+        if run_options is None and self._tg_profiler is None and type(input_feed) is dict:
             try:
                 return self._sess.run(output_names, input_feed, None, None, False)
             except Error as error:
                 raise of_session(error) from None
-        return self._run(output_names, input_feed, run_options, False)
+        return self._tg_run(output_names, input_feed, run_options, False)
 
-    def _run(
+    def _tg_run(
         self, names: Sequence[str] | None, feed: Mapping[str, Any], options: RunOptions | None, may_stay_on_gpu: bool
     ) -> list[Any]:
-        cancellation, profiler = options._termination.native if options else None, self._profiler
+        cancellation, profiler = options._termination.native if options else None, self._tg_profiler
         start = profiler.native.now() if profiler else 0
         try:
             return self._sess.run(
@@ -179,7 +178,7 @@ class InferenceSession:
 
         def work() -> None:
             try:
-                outputs, message = self._run(output_names, feed, run_options, False), ""
+                outputs, message = self._tg_run(output_names, feed, run_options, False), ""
             except Exception as error:
                 outputs, message = [], str(error)
             callback(outputs, user_data, message)
@@ -194,7 +193,7 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
         """As `run`, with the outputs on the CPU."""
-        return [OrtValue(output) for output in self._run(output_names, input_dict_ort_values, run_options, False)]
+        return [OrtValue(output) for output in self._tg_run(output_names, input_dict_ort_values, run_options, False)]
 
     def run_with_ortvaluevector(
         self,
@@ -207,7 +206,7 @@ class InferenceSession:
     ) -> None:
         """Fills `fetches` with the outputs, each on its device."""
         feed = dict(zip(feed_names, feeds, strict=True))
-        fetches._fill(self._run(fetch_names, feed, run_options, True), fetch_devices)
+        fetches._fill(self._tg_run(fetch_names, feed, run_options, True), fetch_devices)
 
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
@@ -245,7 +244,7 @@ class InferenceSession:
         return list(self._providers)
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {name: {} if name == CPU else ep_device_of(self._device_name).ep_options for name in self._providers}
+        return {name: {} if name == CPU else ep_device_of(self._tg_device_name).ep_options for name in self._providers}
 
     def set_providers(
         self,
@@ -253,24 +252,24 @@ class InferenceSession:
         provider_options: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
         """Loads the model anew for other providers."""
-        self._load(pair_up(providers, provider_options))
+        self._tg_load(pair_up(providers, provider_options))
 
     def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
-        return [OrtMemoryInfo.of(self._device_name)] * len(self._inputs_meta)
+        return [OrtMemoryInfo.of(self._tg_device_name)] * len(self._inputs_meta)
 
     def get_output_memory_infos(self) -> list[OrtMemoryInfo]:
-        return [OrtMemoryInfo.of(self._device_name)] * len(self._outputs_meta)
+        return [OrtMemoryInfo.of(self._tg_device_name)] * len(self._outputs_meta)
 
     def get_input_epdevices(self) -> list[OrtEpDevice]:
-        return [ep_device_of(self._device_name)] * len(self._inputs_meta)
+        return [ep_device_of(self._tg_device_name)] * len(self._inputs_meta)
 
     def end_profiling(self) -> str:
         """Writes the profile, and gives its path, or "" if there is none. Otherwise the session's end writes it."""
-        was_profiled, self._profiler = self._profiler is not None, None
-        return (self._end_profiling() if was_profiled else None) or ""
+        was_profiled, self._tg_profiler = self._tg_profiler is not None, None
+        return (self._tg_end_profiling() if was_profiled else None) or ""
 
     def get_profiling_start_time_ns(self) -> int:
-        return self._start_time_ns
+        return self._tg_start_time_ns
 
     def disable_fallback(self) -> None:
         """Has no effect: a run that fails is never tried again on other providers."""

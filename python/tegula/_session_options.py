@@ -87,11 +87,11 @@ class Loading(TypedDict):
     cancellation: _native.Cancellation
 
 
-def _private(make: Callable[[], Any], compare: bool = True) -> Any:
-    return dataclasses.field(default_factory=make, init=False, repr=False, compare=compare)
+def _private(make: Callable[[], Any]) -> Any:
+    return dataclasses.field(default_factory=make, init=False, repr=False)
 
 
-@dataclasses.dataclass(slots=True, kw_only=True)
+@dataclasses.dataclass(slots=True, weakref_slot=True, kw_only=True, eq=False)
 class SessionOptions:
     """The settings of an `InferenceSession`."""
 
@@ -120,9 +120,9 @@ class SessionOptions:
     _sizes_by_name: dict[str, int] = _private(dict)
     _sizes_by_denotation: dict[str, int] = _private(dict)
     _providers: Providers = _private(list)
-    _initializers: dict[str, Array] = _private(dict, compare=False)
-    _data_files: dict[str, bytes] = _private(dict, compare=False)
-    _load_cancellation: _Switch = _private(_Switch, compare=False)
+    _initializers: dict[str, Array] = _private(dict)
+    _data_files: dict[str, bytes] = _private(dict)
+    _load_cancellation: _Switch = _private(_Switch)
 
     def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
         """A setting that a pickle lacks has its default. Each copy has containers of its own."""

@@ -10,7 +10,7 @@ from . import _arrays, _indexing, ops
 from ._arrays import DLPACK_CPU
 from ._dtypes import DType
 from ._errors import invalid
-from ._native import Dim, Stream, TensorBase, apply, to_capsule
+from ._native import Dim, Stream, TensorBase, apply, detached, to_capsule
 from ._typing import Array, DTypeLike, Extent, Operand, Shape
 
 _OPERANDS = (TensorBase, int, float, Dim, np.ndarray, np.generic, list, tuple)
@@ -58,8 +58,8 @@ class Tensor(TensorBase):
         return apply("to", self, device)
 
     def clone(self) -> Tensor:
-        """The same values, in a tensor that writes to this one do not reach. Nothing is copied until then."""
-        return ops.cast(self, self.dtype)
+        """The same values, in a tensor that writes to this one do not reach. Only shared arrays are copied now."""
+        return detached(self)
 
     def reshape(self, *shape: Extent | Shape) -> Tensor:
         """See `tegula.reshape`. Takes a shape, or its extents."""

@@ -176,3 +176,19 @@ def test_pytorch_shares_only_on_request(name):
     assert torch.equal(torch.from_dlpack(ours), theirs)
     torch.from_dlpack(ours).zero_()
     assert torch.equal(torch.from_dlpack(ours, copy=False), theirs)
+
+
+def test_a_copy_of_shared_memory_is_a_copy():
+    array = np.zeros(3, np.float32)
+    shared = tg.from_dlpack(array, copy=False)
+    copies = [tg.from_dlpack(shared, copy=True), tg.tensor(shared), shared.clone()]
+    array[0] = 9
+    assert [it.tolist()[0] for it in [shared, *copies]] == [9, 0, 0, 0]
+
+
+def test_an_ort_value_writes_to_a_capsule_unless_that_is_read_only():
+    array, ones = np.zeros(3, np.float32), np.ones(3, np.float32)
+    tg.OrtValue.from_dlpack(array.__dlpack__()).update_inplace(ones)
+    assert array.tolist() == [1, 1, 1]
+    with pytest.raises(ValueError, match="read-only"):
+        tg.OrtValue.from_dlpack(tg.zeros([3]).__dlpack__(max_version=(1, 0), copy=False)).update_inplace(ones)

@@ -1,6 +1,7 @@
 import json
 import pickle
 import queue
+import weakref
 from pathlib import Path
 
 import ml_dtypes
@@ -136,15 +137,16 @@ def test_a_pickle_loads_anew_from_any_folder(tmp_path, monkeypatch):
     pickles = [pickle.dumps(tegula.InferenceSession(model, options)) for model in ["model.onnx", LAYER]]
     monkeypatch.chdir(tmp_path.parent)
     for session in map(pickle.loads, pickles):
-        assert session.get_session_options() == options
+        assert repr(session.get_session_options()) == repr(options)
         assert session.run(["y"], FEED)[0].tolist() == [[5, 0], [0, 0], [17, 0]]
 
 
 def test_a_pickle_of_the_first_release_opens():
     session = pickle.loads(Path(__file__).with_name("session-0.1.0.pickle").read_bytes())
     expected = tegula.SessionOptions(intra_op_num_threads=1, graph_optimization_level=1)
-    expected.add_session_config_entry("key", "value")
-    assert (session.get_session_options(), session.run(None, {"x": [2]})[0].tolist()) == (expected, [-2])
+    options = session.get_session_options()
+    assert (repr(options), options.get_session_config_entry("key")) == (repr(expected), "value")
+    assert session.run(None, {"x": [2]})[0].tolist() == [-2]
 
 
 class Labelled(tegula.InferenceSession):
@@ -299,3 +301,28 @@ def test_the_optimised_models_path_gets_a_model_that_loads(tmp_path):
     with pytest.warns(UserWarning, match="no optimised model"):
         tegula.InferenceSession(LAYER, tegula.SessionOptions(optimized_model_filepath=str(tmp_path / "saved.onnx")))
     assert (tmp_path / "saved.onnx").read_bytes() == LAYER
+
+
+def test_an_older_file_never_passes_for_the_optimised_model(tmp_path):
+    options = tegula.SessionOptions(optimized_model_filepath=str(tmp_path / "saved.ort"))
+    with pytest.warns(UserWarning, match="not written"):
+        tegula.InferenceSession(LAYER, options)
+    (tmp_path / "saved.ort").write_bytes(b"older")
+    with pytest.raises(tegula.Error, match="older model"):
+        tegula.InferenceSession(LAYER, options)
+
+
+def test_none_stands_for_an_input_that_is_not_given():
+    session = tegula.InferenceSession(LAYER)
+    assert session.run(["y"], FEED | {"token_type_ids": None})[0].tolist() == session.run(["y"], FEED)[0].tolist()
+    with pytest.raises(ValueError, match='"x"'):
+        session.run(["y"], FEED | {"x": None})
+
+
+def test_a_subclass_has_private_names_of_its_own_and_options_can_be_keys():
+    class Own(tegula.InferenceSession):
+        _run = _load = _input_names = _source = None
+
+    options = tegula.SessionOptions()
+    sessions = weakref.WeakKeyDictionary({options: Own(LAYER, options)})
+    assert sessions[options].run(["y"], FEED, tegula.RunOptions())[0].shape == (3, 2)

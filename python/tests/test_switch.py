@@ -96,6 +96,17 @@ if __name__ == "__main__":
     assert (done.returncode, done.stderr) == (2, "there is no script 'absent.py'\n")
 
 
+@pytest.mark.parametrize("words", [["app/__main__.py"], ["app"], ["-m", "app"]])
+def test_a_programs_classes_outlive_its_last_line(words, python, tmp_path):
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/__main__.py").write_text("""
+import atexit, pickle, onnxruntime
+class Job: pass
+atexit.register(lambda: print(type(pickle.loads(pickle.dumps(Job()))).__name__))
+""")
+    assert printed(python("-m", "tegula.as_onnxruntime", *words)) == ["Job"]
+
+
 def test_it_is_too_late_once_onnxruntime_is_imported():
     with pytest.raises(tegula.Error, match="imported already"):
         tegula.replace_onnxruntime()

@@ -176,3 +176,12 @@ def test_an_exception_passes_through_a_trace_and_ends_it():
     with pytest.raises(TypeError, match="must return a tensor"):
         tg.trace([], lambda: None)
     assert tg.rand(2).numpy().shape == (2,)
+
+
+def test_a_list_keeps_its_digits_in_a_wide_tensor():
+    values = [0.1, 1e300]
+    x, y = tg.zeros([2], tg.float64), tg.zeros([2], tg.float64)
+    assert (x + values).tolist() == tg.full([2], values, tg.float64).tolist() == values
+    x[:], y[[0, 1]] = values, values
+    assert x.tolist() == y.tolist() == values
+    assert (tg.zeros([2]) + [0.1, 0.2]).dtype == tg.float32

@@ -17,6 +17,11 @@ pub type Operand = ScalarOrTensor<'static>;
 /// As `FromPyObject`, which the orphan rule keeps us from giving to the runtime's types.
 pub trait FromPython: Sized {
     fn from_python(object: &Bound<'_, PyAny>) -> PyResult<Self>;
+
+    /// Reads one of a call's arguments, whose meaning may depend on the others.
+    fn among(object: &Bound<'_, PyAny>, _arguments: &Bound<'_, PyTuple>) -> PyResult<Self> {
+        Self::from_python(object)
+    }
 }
 
 pub fn read<T: FromPython>(object: &Bound<'_, PyAny>) -> PyResult<T> {
@@ -25,8 +30,42 @@ pub fn read<T: FromPython>(object: &Bound<'_, PyAny>) -> PyResult<T> {
 
 /// Reads an element of a tuple.
 pub fn item<T: FromPython>(tuple: &Bound<'_, PyAny>, index: usize) -> PyResult<T> {
-    let element = tuple.cast::<PyTuple>()?.get_borrowed_item(index)?;
-    read(&element)
+    let tuple = tuple.cast::<PyTuple>()?;
+    T::among(&*tuple.get_borrowed_item(index)?, tuple)
+}
+
+impl FromPython for Tensor {
+    fn from_python(object: &Bound<'_, PyAny>) -> PyResult<Self> {
+        match object.cast::<TensorBase>() {
+            Ok(tensor) => Ok(tensor.get().tensor(object.py())),
+            Err(_) => read(&arrays(object.py())?.call_method1("copy_of", (object,))?),
+        }
+    }
+
+    fn among(object: &Bound<'_, PyAny>, arguments: &Bound<'_, PyTuple>) -> PyResult<Self> {
+        list_beside_f64(object, arguments)?.map_or_else(|| read(object), Ok)
+    }
+}
+
+impl FromPython for Operand {
+    fn from_python(object: &Bound<'_, PyAny>) -> PyResult<Self> {
+        operand(object)
+    }
+
+    fn among(object: &Bound<'_, PyAny>, arguments: &Bound<'_, PyTuple>) -> PyResult<Self> {
+        list_beside_f64(object, arguments)?.map_or_else(|| operand(object), |tensor| Ok(tensor.into()))
+    }
+}
+
+/// A list of floats is `f32` as a rule, but beside an `f64` tensor it keeps its digits, as a single number does.
+fn list_beside_f64(object: &Bound<'_, PyAny>, arguments: &Bound<'_, PyTuple>) -> PyResult<Option<Tensor>> {
+    let is_list = object.is_instance_of::<PyList>() || object.is_instance_of::<PyTuple>();
+    let is_f64 = |other: Bound<'_, PyAny>| {
+        other.cast::<TensorBase>().is_ok_and(|tensor| tensor.get().tensor(object.py()).dtype() == DType::F64)
+    };
+    (is_list && arguments.iter().any(is_f64))
+        .then(|| read(&arrays(object.py())?.call_method1("exact_copy", (object,))?))
+        .transpose()
 }
 
 macro_rules! conversions {
@@ -43,11 +82,6 @@ conversions! {
     bool, i64, u64, usize, f64, String => |object| object.extract();
     Device => |object| object.extract::<&str>()?.parse().map_err(exception);
     DType => |object| dtype(object);
-    Tensor => |object| match object.cast::<TensorBase>() {
-        Ok(tensor) => Ok(tensor.get().tensor(object.py())),
-        Err(_) => read(&arrays(object.py())?.call_method1("copy_of", (object,))?),
-    };
-    Operand => |object| operand(object);
     Dim => |object| dim(object);
     Extents => |object| extents(object);
     Target => |object| match object.cast::<Stream>() {

@@ -188,6 +188,16 @@ pub fn exclusive(tensor: Tensor) -> Result<Array> {
     if array.writable().is_some() { Ok(array) } else { duplicate(array)?.into_array() }
 }
 
+/// The same values, in a tensor that no write reaches. Only another library's memory must be copied for that.
+#[pyfunction]
+pub fn detached<'py>(py: Python<'py>, tensor: &TensorBase) -> PyResult<Bound<'py, PyAny>> {
+    let mut tensor = tensor.tensor(py);
+    match tensor.array_mut().filter(|array| array.is_borrowed()).cloned() {
+        Some(array) => wrap(py, compute(py, || duplicate(array))?),
+        None => wrap(py, tensor),
+    }
+}
+
 /// The same values, row-major in new memory.
 fn duplicate(array: Array) -> Result<Tensor> {
     if !array.layout().is_contiguous() {
@@ -234,6 +244,16 @@ fn consume<H: Header>(capsule: &Bound<'_, PyCapsule>) -> PyResult<(Description, 
         let owner = PyCapsule::new_with_pointer_and_destructor(capsule.py(), header, H::NAME, Some(delete::<H>))?;
         Ok((header.cast::<H>().as_ref().parts().0, owner.unbind()))
     }
+}
+
+/// Whether a capsule that has yet to be consumed forbids writing. Those from before version 1 cannot.
+#[pyfunction]
+pub fn is_read_only(capsule: Bound<'_, PyCapsule>) -> bool {
+    capsule.is_valid_checked(Some(Versioned::NAME))
+        && capsule.pointer_checked(Some(Versioned::NAME)).is_ok_and(|header| {
+            // SAFETY: the name promises a header, which has this form if it begins with the number 1.
+            unsafe { header.cast::<u32>().read() != 1 || header.cast::<Versioned>().as_ref().flags & READ_ONLY != 0 }
+        })
 }
 
 /// A view of the memory in a capsule, and the axes that it has in reverse, since no layout has a negative stride.

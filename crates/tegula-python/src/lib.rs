@@ -33,7 +33,7 @@ mod _native {
     #[pymodule_export]
     use crate::dim::PyDim;
     #[pymodule_export]
-    use crate::dlpack::{from_capsule, to_capsule};
+    use crate::dlpack::{detached, from_capsule, is_read_only, to_capsule};
     #[pymodule_export]
     use crate::generate::{Generation, Generator};
     #[pymodule_export]

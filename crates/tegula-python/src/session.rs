@@ -133,7 +133,11 @@ impl Session {
         for (name, object) in &given {
             let name: &str = name.extract()?;
             let declared = self.0.inputs().iter().chain(self.0.overridable_inputs()).find(|input| input.name == name);
-            inputs.push((name, to_value(object, name, declared.map_or(&ValueType::Unknown, |it| &it.value_type))?));
+            let value_type = declared.map_or(&ValueType::Unknown, |it| &it.value_type);
+            // Callers pass `None` for what the model may lack, or has a default for.
+            if !object.is_none() || matches!(value_type, ValueType::Optional(_)) {
+                inputs.push((name, to_value(object, name, value_type)?));
+            }
         }
         let options = cancellation.into_iter().fold(RunOptions::default(), |options, it| options.cancellation(&it.0));
         let options = profile.into_iter().fold(options, |options, it| options.profile(&it.steps));

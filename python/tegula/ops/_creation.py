@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._arrays import dtype_name, number_or_tensor
+from .._arrays import dtype_name, number_or_tensor, tensor
 from .._dtypes import DType
 from .._native import Dim, TensorBase, apply, apply_in_place
 from .._typing import DTypeLike, Extent, Operand, Shape, Target
@@ -28,8 +28,10 @@ def _own_dtype(value: Operand | None) -> DTypeLike:
     return held._dtype_name if isinstance(held, TensorBase) else DType.float32
 
 
-def _within_64_bits(value: Operand | None, dtype: DTypeLike) -> Operand | None:
-    """A longer integer stays, to be refused, unless the type is one that does not wrap."""
+def _fill_value(value: Operand | None, dtype: DTypeLike) -> Operand | None:
+    """A list goes straight to the type. An integer beyond 64 bits stays, to be refused, if that type would wrap."""
+    if isinstance(value, list | tuple):
+        return tensor(value, dtype)
     if not isinstance(value, int) or -(2**63) <= value < 2**64 or "int" in dtype_name(dtype):
         return value
     try:
@@ -58,12 +60,12 @@ def full(
     Without one, the value keeps its kind: `bool`, `int64` (`uint64` from 2**63 on), `float32`, or a tensor's own.
     """
     dtype = _own_dtype(fill_value) if dtype is None else dtype
-    return apply("full", shape, _within_64_bits(fill_value, dtype), (dtype, device, pinned_for))
+    return apply("full", shape, _fill_value(fill_value, dtype), (dtype, device, pinned_for))
 
 
 def fill_(x: Tensor, value: Operand | None) -> None:
     """Overwrites every element, as `full` would write it."""
-    apply_in_place("fill", x, _within_64_bits(value, x.dtype))
+    apply_in_place("fill", x, _fill_value(value, x.dtype))
 
 
 def zeros(
