@@ -19,8 +19,8 @@ def ties() -> Cases:
 
 
 def empty_tensors() -> Cases:
+    # ONNX Runtime refuses these shapes as constants.
     for shape in [ints(0, -1), ints(-1, 0), ints(0, -1, 2)]:
-        yield Case("Reshape", [Free(normal(0, 3, 4)), shape], {"allowzero": 1})
         yield Case("Reshape", [Free(normal(0, 3, 4)), Sizes(shape)], {"allowzero": 1})
     yield Case("ReduceMean", [Free(normal(2, 0)), ints(1)])
     yield Case("Hardmax", [Free(normal(2, 0))])
@@ -34,8 +34,9 @@ def windows() -> Cases:
     for opset in [11, 19]:
         padded = {"kernel_shape": [5, 2], "strides": [3, 1], "pads": [1, 0, 1, 0], "count_include_pad": 1}
         yield Case("AveragePool", [x], padded, opset)
-    for name, auto_pad in product(["MaxPool", "AveragePool"], ["SAME_UPPER", "SAME_LOWER"]):
-        yield Case(name, [x], {"kernel_shape": [1, 1], "strides": [1, 4], "auto_pad": auto_pad})
+    # Its MaxPool refuses the negative padding that these imply.
+    for auto_pad in ["SAME_UPPER", "SAME_LOWER"]:
+        yield Case("AveragePool", [x], {"kernel_shape": [1, 1], "strides": [1, 4], "auto_pad": auto_pad})
 
 
 def out_of_range() -> Cases:
