@@ -143,7 +143,8 @@ def test_a_pickle_loads_anew_from_any_folder(tmp_path, monkeypatch):
 
 def test_a_pickle_of_the_first_release_opens():
     session = pickle.loads(Path(__file__).with_name("session-0.1.0.pickle").read_bytes())
-    expected = tegula.SessionOptions(intra_op_num_threads=1, graph_optimization_level=1)
+    basic = tegula.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    expected = tegula.SessionOptions(intra_op_num_threads=1, graph_optimization_level=basic)
     options = session.get_session_options()
     assert (repr(options), options.get_session_config_entry("key")) == (repr(expected), "value")
     assert session.run(None, {"x": [2]})[0].tolist() == [-2]

@@ -165,16 +165,23 @@ fn attend(kernel: &Kernel) {
             let (row, col) = number.div_rem(COLUMNS as i32);
             [value.get([first_key + row, first_column + col], [keys, value_width]).cast(dtype)]
         });
-        let with_seen_values = |number: Value, [sum]: [Value; 1]| {
+        let with_wild_values = |number: Value, [sum]: [Value; 1]| {
             let ((row, col), sum) = (number.div_rem(COLUMNS as i32), Variable::new(sum));
             for_range(row.like(0), row.like(TILE as i32), 1, |key| {
-                let weight = weights.at(row * TILE as i32 + key) * kernel.shrink.get();
-                let next = sum.get() + weight * values.at(key * COLUMNS as i32 + col);
-                sum.set(kernel.sees([first_query + row, first_key + key]).choose(next, sum.get()));
+                let value = values.at(key * COLUMNS as i32 + col);
+                let next = sum.get() + weights.at(row * TILE as i32 + key) * value;
+                let seen = kernel.sees([first_query + row, first_key + key]).choose(next, sum.get());
+                sum.set(is_finite(value).choose(sum.get(), seen));
             });
             sum.get()
         };
-        branch(is_careful, || sums.set(map([sums], with_seen_values)), || sums.add_product(weights, values));
+        // Finite values go through the same product either way, so that hidden ones change not even the rounding.
+        let carefully = || {
+            let shrunk = map([weights], |_, [weight]| weight * kernel.shrink.get());
+            sums.add_product(shrunk, map([values], |_, [value]| is_finite(value).choose(value, 0)));
+            sums.set(map([sums], with_wild_values));
+        };
+        branch(is_careful, carefully, || sums.add_product(weights, values));
     };
     let [walks, wanted] = [0, 1].map(|count| Variable::new(keys.like(count)));
     let walk = || {
