@@ -100,7 +100,7 @@ impl Program {
     }
 
     /// A sum of products. In a run with errors, they are in proportion to its terms, and where those overflow, the
-    /// result is any that some order of adding them could give.
+    /// result is any that some order of adding them could give, or the 0 of a wider sum in which they cancel.
     pub fn product(
         &mut self,
         a: &Tensor,
@@ -112,7 +112,7 @@ impl Program {
         let size = |x: &Tensor| ops::where_(&ops::isfinite(x)?, x.abs()?, 0);
         let terms = f(&size(a)?, &size(b)?)?;
         let rng = self.errors.as_mut().unwrap();
-        let [some, others] = [(); 2].map(|()| rng.choice([f32::INFINITY, f32::NEG_INFINITY, f32::NAN]).unwrap());
+        let [some, others] = [(); 2].map(|()| rng.choice([f32::INFINITY, f32::NEG_INFINITY, f32::NAN, 0.0]).unwrap());
         // Equal keys overflow alike, so a row may have one fate.
         let lots = if rng.bool() { ops::narrow(&error, -1, 0, 1)? } else { error.clone() };
         let overflow = ops::where_(&ops::lt(lots, (rng.f64() * 2.0 - 1.0) * ROUNDING)?, some, others)?;
