@@ -184,6 +184,11 @@ impl Folder {
         self.file("config.json").map(|_| Folder { task_files: EMBEDDING_FILES, ..self })
     }
 
+    /// The same model, to be read by a classifier, which has no files of its own.
+    pub fn for_classifying(self) -> Folder {
+        Folder { task_files: &[], ..self }
+    }
+
     pub fn missing(&self, file: &str) -> Error {
         match &self.location {
             Location::Disk(_) => error!(NotFound, "{self}: there is no {file}"),

@@ -117,6 +117,13 @@ mod cached {
     }
 
     #[test]
+    fn a_classifier_needs_no_record_of_a_chat_template() {
+        let cache = TempDir::new().unwrap();
+        publish(&cache, "model", Tiny::new("bert"));
+        tegula_models::Classifier::load(offline(&cache, "model"), &LoadOptions::default()).unwrap();
+    }
+
+    #[test]
     fn settings_that_were_never_fetched_are_not_left_out() {
         for file in ["modules.json", "tokenizer_config.json", "Pooling/config.json", "model.safetensors"] {
             let cache = TempDir::new().unwrap();
