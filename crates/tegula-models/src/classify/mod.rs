@@ -67,7 +67,7 @@ pub struct Label {
 impl Classifier {
     /// Loads a model that was trained to classify texts or images.
     pub fn load(source: impl Into<Source>, options: &LoadOptions) -> Result<Classifier> {
-        let folder = source.into().open()?.for_classifying();
+        let folder = source.into().open()?;
         let config = folder.model_config()?;
         let settings = Settings::for_cross_encoder(&folder)?;
         let config = settings.apply_to(config);

@@ -138,7 +138,7 @@ pub enum WeightFiles {
 
 impl Folder {
     fn new(location: Location, weights: Option<String>, offline: bool) -> Folder {
-        Folder { location, weights, offline, task_files: GENERATION_FILES }
+        Folder { location, weights, offline, task_files: &[] }
     }
 
     #[cfg(feature = "hub")]
@@ -184,9 +184,9 @@ impl Folder {
         self.file("config.json").map(|_| Folder { task_files: EMBEDDING_FILES, ..self })
     }
 
-    /// The same model, to be read by a classifier, which has no files of its own.
-    pub fn for_classifying(self) -> Folder {
-        Folder { task_files: &[], ..self }
+    /// The same model, to be read as a generator would.
+    pub fn for_generating(self) -> Folder {
+        Folder { task_files: GENERATION_FILES, ..self }
     }
 
     pub fn missing(&self, file: &str) -> Error {

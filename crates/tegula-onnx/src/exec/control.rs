@@ -66,7 +66,8 @@ impl Callee<'_> {
         }
         // A body that never runs need not make sense.
         let segment = self.executor.prepare(&self.subgraph.graph, self.inputs(arguments).ok()?).ok()?;
-        segment.type_of(self.subgraph.graph.outputs[output])
+        let (element, shape) = segment.result_type(self.subgraph.graph.outputs[output])?;
+        Some(TensorType::new(element.dtype()?, shape))
     }
 
     fn loop_arguments(&self, iteration: i64, carried: Vec<Slot>) -> Result<Vec<Slot>> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use tegula_core::{Result, Shape, TensorType};
+use tegula_core::{Result, Shape};
 use tegula_runtime::{Model, Tensor, trace};
 
 use super::guard::{Fit, GuardBuilder, Guards};
@@ -101,15 +101,6 @@ impl Segment {
 
     pub fn op_counts(&self) -> BTreeMap<String, usize> {
         self.model.as_ref().map(|model| model.graph().op_counts()).unwrap_or_default()
-    }
-
-    /// The traced type of a tensor that the segment leaves for later.
-    pub(super) fn type_of(&self, value: ValueId) -> Option<TensorType> {
-        match &self.results.iter().find(|(result, _)| *result == value)?.1 {
-            Recipe::Constant(constant) => constant.tensor().ok().map(Tensor::tensor_type),
-            Recipe::Output { element, shape, .. } => Some(TensorType::new(element.dtype()?, shape)),
-            Recipe::Sequence(_) => None,
-        }
     }
 
     pub(super) fn run(&self, frame: &mut Frame, executor: &Executor) -> Result<()> {

@@ -6,9 +6,9 @@ mod jinja;
 pub use conversation::{Conversation, Message};
 use minijinja::Value;
 use serde::Deserialize;
-use tegula_core::{Error, Result, bail, error};
+use tegula_core::{Result, bail, error};
 
-use crate::files::{Folder, Tokenizer};
+use crate::files::{Folder, Tokenizer, read_text};
 
 /// Follows a message that is to be continued, to show where the template put its end.
 const END_MARK: &str = "CONTINUE_FINAL_MESSAGE_TAG ";
@@ -30,14 +30,11 @@ struct Named {
 impl ChatTemplates {
     /// Files of their own come before `tokenizer_config.json`.
     pub fn load(folder: &Folder, tokenizer: &Tokenizer) -> Result<ChatTemplates> {
-        let read = |path: Option<std::path::PathBuf>| {
-            let read = |path: std::path::PathBuf| {
-                std::fs::read_to_string(&path).map_err(|e| Error::from(e).context(path.display()))
-            };
-            path.map(read).transpose()
+        let read = |file: &str| {
+            folder.find(file)?.map(|path| read_text(&path).map_err(|error| error.context(path.display()))).transpose()
         };
-        let additional = |name| read(folder.find(&format!("additional_chat_templates/{name}.jinja"))?);
-        let mut default = additional("default")?.or(read(folder.find("chat_template.jinja")?)?);
+        let additional = |name| read(&format!("additional_chat_templates/{name}.jinja"));
+        let mut default = additional("default")?.or(read("chat_template.jinja")?);
         let mut tool_use = additional("tool_use")?;
         if default.is_none() && tool_use.is_none() {
             let inline = tokenizer.config.raw("chat_template");
