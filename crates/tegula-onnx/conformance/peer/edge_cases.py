@@ -34,6 +34,9 @@ def windows() -> Cases:
     for opset in [11, 19]:
         padded = {"kernel_shape": [5, 2], "strides": [3, 1], "pads": [1, 0, 1, 0], "count_include_pad": 1}
         yield Case("AveragePool", [x], padded, opset)
+    # This window steps over both rows, and meets only padding.
+    for name in ["AveragePool", "LpPool"]:
+        yield Case(name, [x], {"kernel_shape": [2, 1], "dilations": [3, 1], "pads": [1, 0, 1, 0]}, 19)
     # Its MaxPool refuses the negative padding that these imply.
     for auto_pad in ["SAME_UPPER", "SAME_LOWER"]:
         yield Case("AveragePool", [x], {"kernel_shape": [1, 1], "strides": [1, 4], "auto_pad": auto_pad})

@@ -126,6 +126,7 @@ pub fn max_pool(x: &Tensor, kernel: impl AsRef<[usize]>, window: &Window) -> Res
 }
 
 /// The mean under each position of a window of size `kernel`. With `count_padding`, padding counts as zeros.
+/// A window that covers only padding gives 0 either way.
 pub fn avg_pool(x: &Tensor, kernel: impl AsRef<[usize]>, window: &Window, count_padding: bool) -> Result<Tensor> {
     widened(x, |x| averaged(x, kernel.as_ref(), window, count_padding))
 }
@@ -144,7 +145,7 @@ fn averaged(x: &Tensor, kernel: &[usize], window: &Window, count_padding: bool) 
         let overhang = uncounted.after.iter().zip(asked.after.iter()).map(|(all, asked)| all - asked).collect();
         uncounted = Padding { before: asked.before.iter().map(|_| 0).collect(), after: overhang };
     }
-    div(sums, pooled(&counted, &pool, uncounted)?)
+    div(sums, maximum(pooled(&counted, &pool, uncounted)?, 1)?)
 }
 
 /// The op's attributes, the padding that was asked for, and that padding with room for a window that hangs over.

@@ -216,6 +216,7 @@ fn products_windows_and_norms() {
         is(ops::max_pool(&image, [2, 2], &window.clone().ceil_mode(true)), &[1, 1, 2, 2], [4, 5, 7, 8]);
         is(ops::avg_pool(&image, [2, 2], &window.clone().padding([1]), false), &[1, 1, 2, 2], [0.0, 1.5, 4.5, 6.0]);
         is(ops::avg_pool(&image, [2, 2], &window.clone().padding([1]), true), &[1, 1, 2, 2], [0.0, 0.75, 2.25, 6.0]);
+        is(ops::avg_pool(&image, [1, 3], &window.clone().padding([1, 0]), false), &[1, 1, 5, 1], [0, 1, 4, 7, 0]);
     }
     let pair = tensor(&[1.0_f32, 3.0], &[1, 2]);
     is(pair.softmax(0), &[1, 2], [1, 1]);
