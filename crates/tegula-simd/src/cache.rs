@@ -68,6 +68,12 @@ pub(crate) fn fetch_ahead(now: &[u8]) {
     fetch_lines(now.as_ptr().wrapping_add(FETCH_DISTANCE), now.len(), prefetch_far);
 }
 
+/// Prefetches memory that is about to be written. Stores alone wait for too few lines at a time.
+#[inline]
+pub fn fetch_to_write(bytes: &[u8]) {
+    fetch_lines(bytes.as_ptr(), bytes.len(), prefetch_to_write);
+}
+
 /// Fills `words` without reading their lines first, which halves the traffic if no cache could hold them anyway.
 pub fn fill_past_caches(words: &mut [u64], word: u64) {
     #[cfg(target_arch = "x86_64")]

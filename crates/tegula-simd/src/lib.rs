@@ -22,7 +22,7 @@ mod threads;
 mod vector;
 mod window;
 
-pub use cache::fill_past_caches;
+pub use cache::{fetch_to_write, fill_past_caches};
 pub use codes::{Codes, Encoding};
 pub use epilogue::{Activation, Epilogue};
 pub use isa::Isa;

@@ -10,7 +10,7 @@ use tegula_core::{DType, Layout, Result, Sizes};
 use tegula_device::Array;
 use tegula_graph::Op;
 use tegula_graph::op::Instruction;
-use tegula_simd::Cpu;
+use tegula_simd::{Cpu, fetch_to_write};
 
 use crate::operands::{compute, with_width};
 use crate::strided::read_range;
@@ -134,7 +134,11 @@ fn run_task(
         |value: usize| sources.get(value).map_or_else(|| program[value - sources.len()].dtype, |source| source.dtype);
     let width = program[program.len() - 1].dtype.size();
     let mut locations = SmallVec::<[Location; 8]>::from_elem(Location::Scattered, sources.len());
-    for (out, start) in out.chunks_mut(block * width).zip((first..).step_by(block)) {
+    let mut outs = out.chunks_mut(block * width).zip((first..).step_by(block)).peekable();
+    while let Some((out, start)) = outs.next() {
+        if let Some((next, _)) = outs.peek() {
+            fetch_to_write(next);
+        }
         let len = out.len() / width;
         for ((source, location), register) in sources.iter().zip(&mut locations).zip(&mut *registers) {
             match (std::mem::replace(location, source.locate(start, len)), *location) {

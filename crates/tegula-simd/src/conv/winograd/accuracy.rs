@@ -8,6 +8,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Plan, suits};
+use crate::cache::{FETCH_DISTANCE, prefetch};
 use crate::conv::{Extents, Filter};
 use crate::vector::functions::fold;
 use crate::vector::{Vector, vectorized};
@@ -170,6 +171,7 @@ fn pixel_sizes(cpu: Cpu, x: &[f32], gains: &[f32]) -> Vec<f32> {
             for (size, pixel) in sizes.iter_mut().zip(x[task * per_task * gains.len()..].chunks_exact(gains.len())) {
                 let mut sum = V::zero();
                 for (values, gains) in pixel.chunks_exact(V::LANES).zip(gains.chunks_exact(V::LANES)) {
+                    prefetch(values.as_ptr().wrapping_byte_add(FETCH_DISTANCE));
                     sum = V::load(values).abs().mul_add(V::load(gains), sum);
                 }
                 *size = sum.sum();
