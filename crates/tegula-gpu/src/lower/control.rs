@@ -161,6 +161,7 @@ impl Lowering<'_> {
             }
             Op::Compare(op) => x(self, 0).compare(op, x(self, 1)),
             Op::Cast => self.cast(x(self, 0), program[operands[0]].dtype, dtype),
+            Op::Bitcast => self.decode(dtype, self.encode(program[operands[0]].dtype, x(self, 0))),
             Op::Select => x(self, 0).select(x(self, 1), x(self, 2)),
             Op::Get => self.get(operands[0], x(self, 1)),
             Op::Read(field) => self.read(field, operands),

@@ -80,7 +80,7 @@ fn is_scalar(program: &Program, Instruction { op, operands, results, .. }: &Inst
     let repeatable = match op {
         Op::Read(field) => is_read_only(program, field.parameter),
         Op::Constant(_) | Op::Argument(_) | Op::Position(_) | Op::GridExtent(_) | Op::ArrayExtent { .. } => true,
-        Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Cast | Op::Select => true,
+        Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Cast | Op::Bitcast | Op::Select => true,
         Op::Zero | Op::Copy | Op::Assign | Op::If => true,
         _ => false,
     };

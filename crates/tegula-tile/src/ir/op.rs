@@ -45,6 +45,8 @@ pub enum Op {
     Compare(Compare),
     /// `[scalar] -> scalar` of the result's type, as by `Element::from_scalar`.
     Cast,
+    /// `[scalar] -> scalar` with the same bits. The two types are numbers of one size.
+    Bitcast,
     /// `[bool, if true, if false] -> scalar`
     Select,
 

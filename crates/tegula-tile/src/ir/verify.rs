@@ -171,6 +171,7 @@ fn register_types(op: &Op, operands: &[Register], results: &[Register]) -> bool 
         (Op::Binary(op), [a, b], [y]) => op.admits(y.dtype) && [a, b, y].iter().all(|x| is(x, y.dtype)),
         (Op::Compare(_), [a, b], [y]) => is(a, b.dtype) && is(b, a.dtype) && is(y, Bool),
         (Op::Cast, [x], [y]) => !x.is_tile() && !y.is_tile(),
+        (Op::Bitcast, [x], [y]) => x.bytes() == y.bytes() && [x, y].iter().all(|x| !x.is_tile() && x.dtype != Bool),
         (Op::Select, [condition, a, b], [y]) => is(condition, Bool) && [a, b, y].iter().all(|x| is(x, y.dtype)),
         (Op::Copy, [from], [to]) => {
             (from.dtype, from.elements(), from.is_tile()) == (to.dtype, to.elements(), to.is_tile())

@@ -170,7 +170,7 @@ impl Planner<'_> {
                 let slot = self.define(results[0]);
                 self.push(move |machine| machine.file.fill(slot, Scalar::Int(0)));
             }
-            Op::Copy => self.copy(results[0], self.slot(operands[0]), self.program[operands[0]].mutable),
+            Op::Copy | Op::Bitcast => self.copy(results[0], self.slot(operands[0]), self.program[operands[0]].mutable),
             Op::Cast if arithmetic::keeps_bits(self.program[operands[0]].dtype, self.program[results[0]].dtype) => {
                 self.copy(results[0], self.slot(operands[0]), self.program[operands[0]].mutable);
             }
