@@ -56,7 +56,7 @@ impl DType {
         !matches!(self, Bool | U8 | U16 | U32 | U64)
     }
 
-    /// The type in which two operands meet, by PyTorch's rules: floats outrank integers, which outrank bools.
+    /// The type that two operands are promoted to, by PyTorch's rules: floats outrank integers, which outrank bools.
     /// `None` for `U64` with a signed integer, since no integer type holds both.
     pub fn promote(self, other: DType) -> Option<DType> {
         let wider = if self.size() >= other.size() { self } else { other };

@@ -1,3 +1,5 @@
+//! The Rust types behind each `DType`, and the casts between them.
+
 use bytemuck::Pod;
 use half::{bf16, f16};
 
@@ -25,7 +27,7 @@ pub trait Element: Copy + PartialOrd + Default + std::fmt::Debug + Send + Sync +
     /// The same value, exactly.
     fn to_scalar(self) -> Scalar;
 
-    /// The one meaning of a cast. Float to integer truncates and saturates, and NaN gives 0; integers wrap;
+    /// Defines casts for all of Tegula. Float to integer truncates and saturates, and NaN gives 0; integers wrap;
     /// non-zero is true; floats round to nearest even and overflow to infinity.
     fn from_scalar(value: Scalar) -> Self;
 }
@@ -87,8 +89,8 @@ numbers! {
     bf16: BF16, Float, |value| bf16::from_f32(round_to_odd(value));
 }
 
-/// Narrows to `f32` and marks an inexact result in its last bit, so that rounding once more gives what a single
-/// rounding would.
+/// Converts to `f32` and sets the last bit if that was inexact. This avoids double rounding when the result is then
+/// rounded to `f16` or `bf16`.
 #[inline]
 fn round_to_odd(value: Scalar) -> f32 {
     let exact = f64::from_scalar(value);

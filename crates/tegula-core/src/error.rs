@@ -18,7 +18,7 @@ pub enum Status {
     NotFound,
     /// A device or a service cannot be reached.
     Unavailable,
-    /// The memory cannot be had, or would pass the memory limit.
+    /// An allocation failed, or would exceed the memory limit.
     OutOfMemory,
     /// The run was cancelled or passed its deadline.
     Interrupted,
@@ -79,7 +79,7 @@ impl Error {
         Self(Arc::new((code, message.into())))
     }
 
-    /// An error for an op of your own to refuse its arguments with. Its code is `INVALID_ARGUMENT`.
+    /// An error that your own op can return for bad arguments. Its code is `INVALID_ARGUMENT`.
     pub fn invalid_argument(message: impl Into<String>) -> Self {
         Self::new(Code::InvalidArgument, message)
     }
@@ -99,7 +99,7 @@ impl Error {
         self.0.0
     }
 
-    /// The same error, with the place where it arose in front of its message.
+    /// The same error, with its message prefixed by where it happened.
     #[cold]
     #[must_use]
     pub fn context(self, place: impl Display) -> Self {

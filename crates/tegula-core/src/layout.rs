@@ -1,9 +1,11 @@
+//! Strided layouts, and the views that only change a layout.
+
 use smallvec::SmallVec;
 
 /// One integer per axis, inline for the usual ranks.
 pub type Sizes = SmallVec<[usize; 4]>;
 
-/// One value per axis. It is several times quicker than collecting, which counts in an op on a few elements.
+/// Builds one value per axis. This is several times faster than `collect`, which matters for ops on tiny tensors.
 #[inline(always)]
 pub(crate) fn per_axis<T: Default>(rank: usize, mut value: impl FnMut(usize) -> T) -> SmallVec<[T; 4]> {
     if rank > 4 {
@@ -13,7 +15,7 @@ pub(crate) fn per_axis<T: Default>(rank: usize, mut value: impl FnMut(usize) -> 
     SmallVec::from_buf_and_len([at(0), at(1), at(2), at(3)], rank)
 }
 
-/// Where a tensor's elements lie in its storage. Strides and the offset count elements, and a stride of 0 repeats.
+/// Where a tensor's elements lie in its storage. Strides and the offset count elements. A stride of 0 broadcasts.
 ///
 /// Views are changes of layout alone. Their arguments are checked by the ops' shape rules, not here.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -40,7 +42,7 @@ impl Layout {
     /// Row-major order with no gaps.
     #[inline]
     pub fn contiguous(sizes: &[usize]) -> Self {
-        // Only an empty tensor can wrap, and its strides are never followed.
+        // The product can wrap only for an empty tensor, whose strides are never used.
         let stride = |axis: usize| sizes[axis + 1..].iter().fold(1_usize, |step, &size| step.wrapping_mul(size));
         Self { sizes: per_axis(sizes.len(), |axis| sizes[axis]), strides: per_axis(sizes.len(), stride), offset: 0 }
     }
@@ -72,19 +74,19 @@ impl Layout {
         in_order || step == 0
     }
 
-    /// Whether several positions name one element, so that it cannot be written through.
+    /// Whether some axis is broadcast, so that several indices share one element and writing is not allowed.
     pub fn repeats(&self) -> bool {
         self.axes().any(|(size, stride)| size > 1 && stride == 0)
     }
 
-    /// The layout with each repeating axis cut to one position. Broadcasting it gives `self` back.
+    /// The layout with each broadcast axis shrunk to size 1. Broadcasting it gives `self` back.
     #[must_use]
     pub fn without_repeats(&self) -> Layout {
         let sizes = self.axes().map(|(size, stride)| if stride == 0 { size.min(1) } else { size }).collect();
         Layout { sizes, ..self.clone() }
     }
 
-    /// The axes from the slowest in memory to the fastest. Those that repeat or have one position keep their place.
+    /// The axes from the largest stride to the smallest. Those that are broadcast or have size 1 keep their place.
     pub fn memory_order(&self) -> Sizes {
         let mut order = per_axis(self.rank(), |axis| axis);
         if self.strides.is_sorted_by(|outer, inner| outer >= inner) {
@@ -109,7 +111,7 @@ impl Layout {
         layout
     }
 
-    /// The same elements in the same order on the fewest axes, and at least one.
+    /// Merges axes that are contiguous with each other. The result has at least one axis.
     #[must_use]
     pub fn coalesce(&self) -> Layout {
         let mut merged = Layout { sizes: Sizes::new(), strides: Sizes::new(), offset: self.offset };

@@ -1,6 +1,8 @@
+//! A dtype together with where a new tensor goes: its device or stream, and pinning.
+
 use crate::DType;
 
-/// An element type with a place, made by [`DType::on`] or [`DType::pinned_for`], for a creation op.
+/// The last argument of a creation op: an element type and a placement. Made by [`DType::on`] or [`DType::pinned_for`].
 #[derive(Clone, Copy, Debug)]
 pub struct Placed<On, Peer> {
     #[doc(hidden)]
@@ -13,7 +15,8 @@ impl DType {
         Placed { parts: (self, stream_or_device, ()) }
     }
 
-    /// Places a new CPU tensor in memory that a peer reads and writes directly. A CPU peer gives ordinary memory.
+    /// Places a new CPU tensor in pinned memory, which the given GPU accesses directly. Pinning for the CPU does
+    /// nothing.
     pub fn pinned_for<Peer>(self, stream_or_device: Peer) -> Placed<(), Peer> {
         self.on(()).pinned_for(stream_or_device)
     }

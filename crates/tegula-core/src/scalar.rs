@@ -2,7 +2,7 @@ use std::fmt;
 
 use crate::{DType, Dim, Element, with_element};
 
-/// One value that keeps its kind: an integer never passes through a float on its way into a tensor.
+/// A bool, an integer or a float. They are kept apart so that a large integer reaches a tensor exactly.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 #[allow(missing_docs)]

@@ -9,7 +9,7 @@ use crate::{Bindings, DType, Dim, Error, Result, Sizes, ensure, error};
 /// The most axes that a tensor can have.
 pub const MAX_RANK: usize = 32;
 
-/// The extents of a tensor, each a number or, while tracing, an expression. It derefs to `[Dim]`.
+/// The dimensions of a tensor, each a number or, while tracing, an expression. It derefs to `[Dim]`.
 #[derive(Default, PartialEq, Eq, Hash)]
 pub struct Shape(SmallVec<[Dim; 4]>);
 
@@ -26,7 +26,7 @@ impl Shape {
         self.iter().product()
     }
 
-    /// The extents as plain integers. Fails if one is symbolic or negative.
+    /// The dimensions as plain integers. Fails if one is symbolic or negative.
     #[inline]
     #[doc(hidden)]
     pub fn sizes(&self) -> Result<Sizes> {
@@ -46,7 +46,7 @@ impl Shape {
         }
     }
 
-    /// Whether every extent is a number.
+    /// Whether every dimension is a known number.
     #[inline]
     pub fn is_concrete(&self) -> bool {
         self.iter().all(|dim| dim.as_i64().is_some())
@@ -58,7 +58,7 @@ impl Shape {
         self.iter().map(|dim| dim.evaluate(bindings).map(Dim::from)).collect()
     }
 
-    /// The shape that both broadcast to, by NumPy's rules. What cannot be told yet is checked at run time.
+    /// The shape that both broadcast to, by NumPy's rules. Symbolic sizes that might conflict are checked at run time.
     #[inline]
     #[doc(hidden)]
     pub fn broadcast(&self, other: &Shape) -> Result<Shape> {
@@ -81,13 +81,13 @@ impl Shape {
         self.len() <= target.len() && pairs.all(|(dim, wanted)| dim.may_equal(wanted) || dim.may_equal(&Dim::ONE))
     }
 
-    /// Appends an extent.
+    /// Appends a dimension.
     #[inline]
     pub fn push(&mut self, extent: impl Into<Dim>) {
         self.0.push(extent.into());
     }
 
-    /// The shape with one extent replaced.
+    /// The shape with one dimension replaced.
     #[must_use]
     pub fn with(&self, axis: usize, extent: impl Into<Dim>) -> Shape {
         let mut shape = self.clone();
@@ -181,12 +181,12 @@ impl fmt::Debug for Shape {
 pub struct TensorType {
     /// The type of the elements.
     pub dtype: DType,
-    /// The extents.
+    /// The dimensions.
     pub shape: Shape,
 }
 
 impl TensorType {
-    /// From its parts.
+    /// Makes a tensor type.
     #[inline]
     pub fn new(dtype: DType, shape: impl Into<Shape>) -> Self {
         Self { dtype, shape: shape.into() }

@@ -1,4 +1,4 @@
-//! Hugging Face models at work: sentence embeddings, classification and text generation.
+//! Runs Hugging Face models: sentence embeddings, classification and text generation.
 //!
 //! A model comes from a folder or, with the `hub` feature, by name.
 //!

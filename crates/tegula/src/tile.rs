@@ -2,7 +2,7 @@
 //!
 //! A [`kernel`](macro@crate::kernel) runs once for each point of a grid. It loads [`Tile`]s from its [`Array`]s,
 //! computes with whole tiles, and stores the results. `let [i, j] = tile::position()` says where it is, and
-//! `tile::grid()` gives the grid's extents in the same way.
+//! `tile::grid()` gives the grid's size in the same way.
 //!
 //! ```
 //! use tegula::tile::{self, Array};

@@ -5,14 +5,15 @@ use std::ops::RangeInclusive;
 use super::polynomial::{Atom, Term};
 use super::{Dim, Repr, floor_divide};
 
-/// A `Dim` that is defined fits in 64 bits, so bounds that saturate there stay true.
+/// Every defined `Dim` fits in an `i64`, so bounds that saturate at its limits are still valid.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Bounds {
     low: i64,
     high: i64,
 }
 
-/// Bounds of a single term, which may pass 64 bits. At 128 they saturate far beyond any sum that could cancel them.
+/// Bounds of a single term, which may exceed 64 bits. Saturating at 128 bits is safe: no other term could cancel so
+/// much.
 type Wide = (i128, i128);
 const WIDE_LIMIT: i128 = 1 << 100;
 

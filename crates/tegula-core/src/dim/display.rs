@@ -1,3 +1,5 @@
+//! Prints a symbolic size as an expression, such as `2*batch + 1`.
+
 use std::fmt::{self, Display};
 
 use super::polynomial::{Atom, Polynomial};

@@ -15,11 +15,12 @@ pub use symbol::{Bindings, Deferred, Symbol};
 
 use crate::{Result, error};
 
-/// An extent: a number or, while tracing, an integer expression over named sizes, such as `2*batch + 1`.
+/// The size of one dimension: a number or, while tracing, an integer expression over named sizes, such as
+/// `2*batch + 1`.
 ///
-/// `+`, `-`, `*`, `/` (rounding down) and `%` (with the divisor's sign) build expressions. Two `Dim`s that compare equal
-/// have the same value at every size; two that differ may still have. Overflow and division by zero never panic: they
-/// give an undefined `Dim`, which is an error when it is used.
+/// `+`, `-`, `*`, `/` (rounding down) and `%` (with the divisor's sign) build expressions. Two `Dim`s that compare
+/// equal have the same value for all input sizes, but two that compare unequal may still have the same value. Overflow
+/// and division by zero never panic: they give an undefined `Dim`, which is an error when it is used.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Dim(Repr);
 
@@ -35,7 +36,7 @@ impl Dim {
     pub const ZERO: Dim = Dim(Repr::Number(0));
     /// The number 1.
     pub const ONE: Dim = Dim(Repr::Number(1));
-    /// What overflow gives, and what a shape rule gives for an extent that only running the op can tell.
+    /// The result of overflow. A shape rule also returns it for a size that is known only once the op has run.
     #[doc(hidden)]
     pub const UNDEFINED: Dim = Dim(Repr::Undefined);
 
@@ -66,7 +67,7 @@ impl Dim {
         }
     }
 
-    /// The size of the expression written out in full, which bounds the work of any operation on it.
+    /// The length of the fully expanded expression, which bounds the cost of any operation on it.
     #[doc(hidden)]
     pub fn weight(&self) -> u32 {
         self.polynomial().map_or(1, Polynomial::weight)

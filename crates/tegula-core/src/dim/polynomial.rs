@@ -7,7 +7,7 @@ use crate::Result;
 /// A product of two sums is multiplied out only up to this weight, so that expressions cannot grow exponentially.
 const MAX_EXPANDED_WEIGHT: usize = 128;
 
-/// A factor that addition and multiplication cannot look into.
+/// A factor that polynomial arithmetic treats as an opaque variable.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Atom {
     Symbol(Symbol),

@@ -1,4 +1,5 @@
-//! The operations that polynomials are not closed under. Each simplifies what it can, and makes an atom of the rest.
+//! Operations whose result is not a polynomial, such as division and minimum. Each simplifies what it can, and wraps
+//! the rest in an atom.
 
 use super::polynomial::{Atom, Term, from_terms, terms_of};
 use super::{Dim, Repr};
@@ -12,7 +13,7 @@ pub(super) fn divide(a: &Dim, b: &Dim) -> Dim {
     }
 }
 
-/// Whole multiples of the divisor leave the quotient: `(4n + m + 5) / 2` is `2n + 2 + (m + 1) / 2`.
+/// Pulls whole multiples of the divisor out of the quotient: `(4n + m + 5) / 2` is `2n + 2 + (m + 1) / 2`.
 fn divide_by_number(a: &Dim, divisor: i64) -> Dim {
     let (mut whole, mut rest) = (vec![], vec![]);
     for term in terms_of(a) {
@@ -51,7 +52,7 @@ fn divide_term(term: &Term, divisor: &Term) -> Option<Term> {
         .then(|| Term { factors, coefficient: term.coefficient / divisor.coefficient })
 }
 
-/// Long division, for the `-1` of a reshape whose other extents are sums.
+/// Polynomial long division. It resolves the `-1` of a reshape whose other dimensions are sums.
 fn exact_quotient(a: &Dim, b: &Dim, divisor: &[Term]) -> Option<Dim> {
     let leading = |terms: &[Term]| terms.iter().max_by_key(|term| (term.factors.len(), &term.factors)).cloned();
     let (mut rest, mut quotient) = (a.clone(), Dim::ZERO);
@@ -123,7 +124,7 @@ impl Dim {
         }
     }
 
-    /// The extent that two broadcast to, if they can. Either of two different symbols may turn out to be 1.
+    /// The size that the two broadcast to, if they can. Either of two different symbols may turn out to be 1.
     #[doc(hidden)]
     #[inline]
     pub fn broadcast(&self, other: &Dim) -> Option<Dim> {

@@ -1,3 +1,5 @@
+//! The variables in symbolic sizes, and their values in a run.
+
 use std::any::Any;
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
@@ -33,12 +35,12 @@ impl Symbol {
         Self(Kind::Named(name.into()))
     }
 
-    /// A size unlike any other, such as a count of non-zeros. It is never negative.
+    /// A new anonymous size, such as a count of non-zeros. It is never negative.
     pub fn fresh_size() -> Self {
         Self::fresh(false, None)
     }
 
-    /// A value unlike any other, of either sign, such as one read from a tensor.
+    /// A new anonymous value of either sign, such as one read from a tensor.
     pub fn fresh_value() -> Self {
         Self::fresh(true, None)
     }

@@ -1,4 +1,5 @@
-//! Lends and borrows CPU memory through DLPack. The structs are those of `dlpack.h`, version 1.
+//! Exports and imports CPU tensors through DLPack. The structs are those of `dlpack.h`, version 1, and *header* means
+//! either kind of managed tensor.
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
@@ -47,7 +48,7 @@ pub struct Versioned {
     pub description: Description,
 }
 
-/// `DLManagedTensor`, which peers from before version 1 exchange.
+/// `DLManagedTensor`, for libraries that predate DLPack 1.
 #[repr(C)]
 #[allow(missing_docs)]
 pub struct Legacy {
@@ -71,7 +72,7 @@ pub struct Export {
     flags: u64,
 }
 
-/// A header, first so that its address is ours, and all that it points to.
+/// An exported header and everything that it points to. The header comes first, so the deleter can cast its pointer.
 #[repr(C)]
 struct Loan<H> {
     header: H,
@@ -85,7 +86,7 @@ unsafe extern "C" fn end_loan<H>(header: *mut c_void) {
 }
 
 impl Export {
-    /// The values in memory that nothing else holds. They are copied only if need be.
+    /// Exports memory that no other tensor shares, copying the values only if necessary.
     pub fn exclusive(tensor: Tensor) -> Result<Self> {
         let mut array = tensor.into_array()?;
         let array = if array.writable().is_some() { array } else { duplicate(array)?.into_array()? };
@@ -131,7 +132,8 @@ impl Export {
     }
 }
 
-/// The memory of another library that a tensor views, if it does. Only such a tensor can change after it is made.
+/// The other library's memory behind a tensor, if it was imported without a copy. Only such a tensor can be changed
+/// from outside.
 pub fn borrowed(tensor: &mut Tensor) -> Option<Import> {
     let array = tensor.array_mut().filter(|array| array.is_borrowed())?;
     Some(Import { array: array.clone(), reversed: vec![] })
@@ -160,8 +162,8 @@ unsafe impl<Owner: Sync> Sync for Borrowed<Owner> {}
 
 impl<Owner> AsRef<[u8]> for Borrowed<Owner> {
     fn as_ref(&self) -> &[u8] {
-        // SAFETY: the producer vouches for the span. Whoever shares an array must not write to it while an op reads
-        // it; no program can ensure that, and the manual states the rule.
+        // SAFETY: the producer guarantees that the range is valid. It must also not write to it while an op reads it.
+        // We cannot enforce that, so the manual states the rule.
         unsafe { self.bytes.as_ref() }
     }
 }
@@ -169,7 +171,7 @@ impl<Owner> AsRef<[u8]> for Borrowed<Owner> {
 /// A view of another library's array.
 pub struct Import {
     array: Array,
-    /// The axes that the view has in reverse, since no layout has a negative stride.
+    /// The axes that had negative strides. A `Layout` cannot have those, so the view has these axes flipped.
     reversed: Vec<i64>,
 }
 
@@ -203,7 +205,7 @@ impl Import {
         Ok(Self { array: Array::borrowed(&shared, 0..bytes.len(), dtype, &[span])?.view(layout), reversed })
     }
 
-    /// A tensor over the very memory.
+    /// A tensor that shares the memory, with no copy.
     pub fn share(self) -> Result<Tensor> {
         ensure!(self.reversed.is_empty(), Unsupported, "an array with a negative stride must be copied");
         Ok(self.array.into())
@@ -240,7 +242,7 @@ unsafe fn read_layout(&Description { rank, shape, strides, .. }: &Description) -
     ensure!(count.is_some_and(is_addressable), SizeOverflow, "the array's extents overflow");
     let (mut layout, mut reversed) = (Layout::contiguous(&sizes), vec![]);
     if !strides.is_null() {
-        // The stride of an axis with one position means nothing, and producers leave anything there.
+        // The stride of an axis of size 1 is never used, and producers put anything there.
         for (axis, stride) in per_axis(strides).enumerate().filter(|&(axis, _)| sizes[axis] > 1) {
             layout.strides[axis] = stride.unsigned_abs() as usize;
             reversed.extend((stride < 0).then_some(axis as i64));

@@ -16,7 +16,7 @@ pub use value::{Kind, Operand, Value};
 
 use crate::{Dim, Result};
 
-/// The value of a size, waiting for a stream that has yet to compute it. In a trace there is none.
+/// The value of a size, waiting for a stream that has yet to compute it. Fails for a symbolic size in a trace.
 pub fn evaluate(dim: &Dim) -> Result<i64> {
     dim.evaluate(&tegula_core::Bindings::new()).map_err(|cause| match cause.code() {
         tegula_core::Code::UnboundSymbol => error!(NotConcrete, "the extent {dim} is not known until run time"),

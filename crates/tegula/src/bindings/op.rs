@@ -33,7 +33,7 @@ pub struct Parameter {
     pub is_optional: bool,
     /// As source text: `None`, `true`, `false`, a number, or the name of a choice or an element type in quotes.
     pub default: Option<&'static str>,
-    /// Whether a language that has keywords should demand one.
+    /// Whether it must be passed by keyword, in languages that have keyword arguments.
     pub is_keyword_only: bool,
 }
 
@@ -68,7 +68,7 @@ impl<'a> Arguments<'a> {
     }
 }
 
-/// What a row may have after `->`.
+/// A return type that a row may declare after `->`.
 pub(super) trait Output {
     const RETURNS: Returns;
     const IS_VIEW: bool = false;

@@ -49,11 +49,11 @@ kinds! {
     Bool(bool),
     /// A signed integer, such as an axis.
     Int(i64),
-    /// Signed integers. A single one stands for a list of itself.
+    /// Signed integers. A single integer is accepted as a list of one.
     Ints(Vec<i64>),
     /// An integer that is not negative.
     Count(usize),
-    /// Integers that are not negative. A single one stands for a list of itself.
+    /// Integers that are not negative. A single integer is accepted as a list of one.
     Counts(Vec<usize>),
     /// The seed of a random op.
     Seed(u64),
@@ -69,9 +69,9 @@ kinds! {
     Target(Target),
     /// A size, which may be symbolic or a 0-D integer tensor.
     Dim(Dim),
-    /// Sizes. A single one stands for a list of itself.
+    /// Sizes. A single size is accepted as a list of one.
     Dims(Vec<Dim>),
-    /// A shape, whose faults the op itself reports.
+    /// A shape that has not been validated, so that the op itself reports what is wrong with it.
     Extents(Extents),
     /// A number, a size or a tensor.
     Operand(Operand),
