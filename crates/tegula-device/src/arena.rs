@@ -1,8 +1,8 @@
-//! A growing set of mappings, from which spans of any size are cut. Freed spans merge, so new sizes waste nothing.
+//! An allocator over a growing set of memory mappings. Adjacent free ranges merge, so changing sizes waste nothing.
 
 use crate::mapping::{Mapping, PAGE, Span};
 
-/// Address space is free, and tensors that share a mapping can reuse one another's pages.
+/// Large, since address space costs nothing and tensors in one mapping can reuse one another's pages.
 const MAPPING_BYTES: usize = 256 << 20;
 
 pub struct Arena {
@@ -16,7 +16,7 @@ impl Arena {
 
     pub fn take(&mut self, bytes: usize) -> Option<Span> {
         self.mappings.iter_mut().find_map(|mapping| mapping.take(bytes)).or_else(|| {
-            // The idle pages were of no use here, and would only add to the peak.
+            // No free range was large enough, so release idle pages first, or they would add to the peak memory.
             self.release(bytes, false);
             let mut mapping = Mapping::new(bytes.max(MAPPING_BYTES)).ok()?;
             let span = mapping.take(bytes);

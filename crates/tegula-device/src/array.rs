@@ -1,3 +1,5 @@
+//! `Array`: a dtype and a strided layout over shared storage.
+
 use std::any::Any;
 use std::fmt;
 use std::ops::Range;
@@ -10,7 +12,7 @@ use crate::pool::Block;
 use crate::storage::{PinnedBytes, Storage};
 use crate::{FilePart, SharedBytes, WatchedFile};
 
-/// Smaller arrays are read at once: leaving them there would save little.
+/// Smaller arrays are read at once, since leaving them in the file would save little.
 const MIN_BYTES_IN_FILE: usize = 64 << 10;
 
 /// A strided view of elements in memory: what a tensor holds once it has been computed.
@@ -24,7 +26,7 @@ pub struct Array {
 /// The bytes that a dense array takes, if they can be addressed.
 #[inline]
 fn byte_count(dtype: DType, sizes: &[usize]) -> Result<usize> {
-    // Extents of 0 count as 1 here, so that no stride or partial product of an empty array overflows either.
+    // Sizes of 0 count as 1 here, so that no stride or partial product of an empty array overflows either.
     let span = sizes.iter().try_fold(dtype.size(), |bytes, &size| bytes.checked_mul(size.max(1)));
     match span.filter(|&bytes| isize::try_from(bytes).is_ok()) {
         Some(bytes) => Ok(if sizes.contains(&0) { 0 } else { bytes }),
@@ -32,7 +34,7 @@ fn byte_count(dtype: DType, sizes: &[usize]) -> Result<usize> {
     }
 }
 
-/// Fails unless `range` lies in `available` bytes, and holds just such an array.
+/// Fails unless `range` lies within `available` bytes, and is exactly as long as such an array.
 fn check_range(range: &Range<usize>, available: usize, dtype: DType, sizes: &[usize]) -> Result<()> {
     let (wanted, inside) = (byte_count(dtype, sizes)?, range.start <= range.end && range.end <= available);
     ensure!(inside, InvalidData, "bytes {range:?} lie outside the {available} that there are");
@@ -61,7 +63,8 @@ impl Array {
         Ok(Array { storage: Arc::new(storage), dtype, layout })
     }
 
-    /// Weights in a back end's own arrangement. They keep their type, but only the op they were made for can read them.
+    /// Weights prepacked in a back end's own layout. They keep their dtype and shape, but only the op that they were
+    /// packed for can read them.
     pub fn packed(
         dtype: DType,
         sizes: &[usize],
@@ -132,7 +135,7 @@ impl Array {
         Ok(Array { storage, dtype, layout: Layout::contiguous(sizes) })
     }
 
-    /// Contiguous elements of a file. If they are many, they stay there until they are needed.
+    /// Contiguous elements of a file. A large array is not read until it is needed.
     pub fn in_file(file: &WatchedFile, range: Range<usize>, dtype: DType, sizes: &[usize]) -> Result<Array> {
         check_range(&range, file.size(), dtype, sizes)?;
         let layout = Layout::contiguous(sizes);
@@ -197,7 +200,7 @@ impl Array {
         if let Storage::Packed(_, label) = &*self.storage { label.downcast_ref() } else { None }
     }
 
-    /// Where the elements lie, if that is in a file. They must then be fetched before they are read.
+    /// The array's place in its file, if it is file-backed. It must then be fetched before its elements are read.
     #[inline]
     pub fn file_part(&self) -> Option<&FilePart> {
         if let Storage::InFile(part) = &*self.storage { Some(part) } else { None }
@@ -218,7 +221,7 @@ impl Array {
         if let Storage::Pinned(pinned) = &*self.storage { Some(&**pinned) } else { None }
     }
 
-    /// Whether no other array, and no other position of this one, would see a write.
+    /// Whether a write is safe: no other array shares the storage, and no axis is broadcast.
     pub fn is_exclusive(&mut self) -> bool {
         Arc::get_mut(&mut self.storage).is_some() && (!self.layout.repeats() || self.numel() == 0)
     }
@@ -232,7 +235,7 @@ impl Array {
         offset..offset + 1 + self.layout.axes().map(|(size, stride)| (size - 1) * stride).sum::<usize>()
     }
 
-    /// Whether arithmetic can read the elements where they lie. Borrowed bytes may have to be copied first.
+    /// Whether the elements are aligned, so that kernels can read them in place. Borrowed bytes may need a copy first.
     #[inline]
     pub fn is_aligned(&self) -> bool {
         match *self.storage {
@@ -285,7 +288,8 @@ impl Array {
         (Arc::as_ptr(&self.storage).addr(), self.dtype, &self.layout)
     }
 
-    /// Lets go of a copy from a file that was kept [until it was replaced](crate::Keep::UntilReplaced).
+    /// Frees the in-memory copy of a file-backed array, if it was kept [until it was
+    /// replaced](crate::Keep::UntilReplaced).
     pub fn evict(&self) {
         self.file_part().inspect(|part| part.evict());
     }

@@ -6,13 +6,13 @@ use parking_lot::Mutex;
 
 use crate::pool;
 
-/// What the process has done so far. Subtract two readings to see what lay between them.
+/// What the process has done so far. Subtract two readings to see what happened between them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counters {
     /// Calls that block their caller until queued work is done, whether or not it was done already.
     pub host_waits: u64,
-    /// Extents that had to be read from a tensor which a stream computed.
+    /// Sizes that the host had to read back from a tensor that a stream computed.
     pub read_backs: u64,
     /// Kernels run. A view runs none.
     pub kernel_launches: u64,
@@ -22,9 +22,9 @@ pub struct Counters {
     pub staged_copies: u64,
     /// Writes in place that first had to copy a tensor whose storage was shared, read-only or broadcast.
     pub copies_on_write: u64,
-    /// Ops that a GPU lacked, and that ran on the CPU because the program allowed it.
+    /// Ops that a GPU does not support, and that fell back to the CPU.
     pub cpu_fallbacks: u64,
-    /// Matrix products that cuBLASLt declined, and that a slower kernel of Tegula's own computed instead.
+    /// GEMMs that cuBLASLt could not handle, and that ran on a slower kernel of Tegula's own.
     pub library_fallbacks: u64,
     /// Bytes that live tensors on the host hold. Tensors of up to 128 bytes are not counted.
     pub pool_bytes_in_use: u64,
@@ -72,7 +72,7 @@ impl Count {
 }
 
 impl Counters {
-    /// The counts as they stand.
+    /// The current counts.
     pub fn read() -> Counters {
         let gpu_pools: Vec<_> = GPU_POOLS.lock().iter().map(|gauge| gauge()).collect();
         Counters {

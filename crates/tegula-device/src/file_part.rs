@@ -1,4 +1,4 @@
-//! Weights that still lie in their file. Most are read once, to be packed, and so never need memory of their own.
+//! Weights that are read from their file on demand. Most are read once, to be prepacked, and never stay in memory.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -7,9 +7,9 @@ use parking_lot::Mutex;
 
 use crate::{Array, WatchedFile, pool};
 
-/// Starting a read takes about as long as reading this many bytes.
+/// The fixed cost of a read call, expressed as the bytes that could be read in the same time.
 const READ_OVERHEAD: usize = 16 << 10;
-/// A part is worth keeping in memory once reading from it has cost this many times as much as reading it whole.
+/// A part is cached in memory once partial reads have cost this many times as much as reading it whole.
 const READS_BEFORE_KEEPING: usize = 4;
 
 /// How long a copy of a [`FilePart`] stays in memory.
@@ -47,11 +47,11 @@ impl FilePart {
         self.copy.lock().take_if(|(_, keep)| *keep == Keep::UntilReplaced);
     }
 
-    /// Notes `reads` reads of `bytes` each, and says whether the whole part had better be kept from now on.
+    /// Records `reads` reads of `bytes` each, and returns whether the whole part should now be cached in memory.
     pub fn is_worth_keeping_after(&self, reads: usize, bytes: usize) -> bool {
         let cost = reads.saturating_mul(bytes + READ_OVERHEAD);
         let spent = self.spent.fetch_add(cost, Relaxed).saturating_add(cost);
-        // Reading on is better than leaving a run without room.
+        // Keep reading from the file if caching it would leave a run short of memory.
         spent / READS_BEFORE_KEEPING > self.range.len() && pool::make_room(2 * self.range.len()).is_ok()
     }
 }

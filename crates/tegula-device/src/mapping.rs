@@ -1,4 +1,4 @@
-//! Anonymous memory, handed out in disjoint spans. This module keeps the books that make the spans sound.
+//! Anonymous memory, handed out in disjoint spans. The spans are sound because of the bookkeeping in this module.
 #![allow(unsafe_code)]
 
 use std::ops::Range;
@@ -46,7 +46,7 @@ impl Mapping {
         Ok(Mapping { map: Arc::new(map), start, free, pages: vec![Page::default(); pages] })
     }
 
-    /// The lowest span that fits. That keeps the memory in use compact, and so in cache.
+    /// Allocates at the lowest address that fits. That keeps the memory in use compact, and so in cache.
     pub fn take(&mut self, bytes: usize) -> Option<Span> {
         let bytes = bytes.max(1).checked_next_multiple_of(ALIGNMENT)?;
         let index = self.free.iter().position(|gap| gap.len() >= bytes)?;

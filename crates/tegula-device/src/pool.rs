@@ -1,4 +1,4 @@
-//! The host's memory pool: it reuses memory, keeps under a limit, and lets go of what has fallen out of use.
+//! The host's memory pool. It reuses memory, enforces the memory limit, and returns idle memory to the system.
 
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -15,20 +15,20 @@ pub use crate::system_memory::total_memory;
 
 /// Up to this size the system allocator is quicker than our lock, and zeroing takes a few nanoseconds.
 const SMALL_BYTES: usize = 4096;
-/// Idle memory up to this much is kept for good, so that a request after a pause pays for no page faults.
+/// This much idle memory is never returned, so that a request after a pause pays for no page faults.
 const KEPT_BYTES: usize = 32 << 20;
 /// The rest goes back to the system after one to two periods of disuse.
 const DECAY_PERIOD: Duration = Duration::from_secs(1);
 
 struct Pool {
     arena: Arena,
-    /// At least the bytes that are idle or in use, so that a warm call need not count pages.
+    /// An upper bound on the bytes that are idle or in use, so that most allocations need not count pages.
     high_water: usize,
     decaying: bool,
 }
 
 static POOL: Mutex<Pool> = Mutex::new(Pool { arena: Arena::new(), high_water: 0, decaying: false });
-/// Set in a forked child whose pool is locked for good.
+/// Set in a forked child if another thread held the pool's lock at the fork, so that it will never be released.
 static ABANDONED: AtomicBool = AtomicBool::new(false);
 static IN_USE: AtomicUsize = AtomicUsize::new(0);
 static DEFAULT_LIMIT: LazyLock<usize> = LazyLock::new(memory_for_tensors);
@@ -44,7 +44,8 @@ pub fn limit() -> usize {
     LIMIT.load(Relaxed)
 }
 
-/// Fails unless `bytes` more would fit under the limit. For memory that a file asks for, and that is not the pool's.
+/// Fails unless `bytes` more would fit under the limit. Call it before allocating outside the pool, when a file decides
+/// the size.
 pub fn make_room(bytes: usize) -> Result<()> {
     let in_use = bytes_in_use();
     let spare = limit().saturating_sub(in_use).checked_sub(bytes).ok_or_else(|| over_limit(bytes, in_use))?;
@@ -54,7 +55,7 @@ pub fn make_room(bytes: usize) -> Result<()> {
     Ok(())
 }
 
-/// Counts memory that is not the pool's as in use, for as long as it lives. Ask [`make_room`] first.
+/// Counts memory from outside the pool against the limit, until this is dropped. Call [`make_room`] first.
 pub struct Charge(usize);
 
 impl Charge {
@@ -75,8 +76,8 @@ pub fn trim() {
     POOL.lock().arena.release(usize::MAX, false);
 }
 
-/// For the child of a fork, which has none of the parent's other threads. If one of those held the pool, this gives
-/// `false`, and tensors may be dropped from now on, but not made.
+/// Call this in a forked child, which has none of the parent's other threads. Returns `false` if one of those held the
+/// pool's lock. Tensors can then still be dropped, but not allocated.
 pub fn resume_after_fork() -> bool {
     let is_free = POOL.try_lock().map(|mut pool| pool.decaying = false).is_some();
     ABANDONED.store(!is_free, Relaxed);
@@ -114,7 +115,7 @@ impl Pool {
     }
 }
 
-/// Runs until little is idle, so an idle process has no thread of ours awake.
+/// The background thread that releases idle memory. It stops when little is left, so an idle process stays asleep.
 fn decay() {
     loop {
         std::thread::sleep(DECAY_PERIOD);

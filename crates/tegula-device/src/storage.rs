@@ -1,3 +1,5 @@
+//! The kinds of memory behind an array: inline, pooled, prepacked, borrowed, file-backed, pinned or on a GPU.
+
 use std::any::Any;
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -7,7 +9,7 @@ use tegula_core::Result;
 use crate::pool::Block;
 use crate::{Device, FilePart, SharedBytes};
 
-/// Tensors up to this size lie in the header's own allocation.
+/// Tensors up to this size are stored inline, with no second allocation.
 const INLINE_BYTES: usize = 128;
 /// As a float of any width this is NaN, so it spreads to every result that reads it.
 const POISON_BYTE: u8 = 0xFF;
@@ -23,7 +25,7 @@ pub trait PinnedBytes: Any + Send + Sync {
 
     fn bytes_mut(&mut self) -> &mut [u8];
 
-    /// More memory for the same peer.
+    /// Allocates more pinned memory for the same GPU.
     fn another(&self, bytes: usize) -> Result<Box<dyn PinnedBytes>>;
 }
 
@@ -31,7 +33,7 @@ pub trait PinnedBytes: Any + Send + Sync {
 pub enum Storage {
     Inline([u64; INLINE_BYTES / 8], usize),
     Pooled(Block),
-    /// A back end's own arrangement, with its label for that.
+    /// Weights prepacked in a back end's own layout, with a label that describes it.
     Packed(Block, Box<dyn Any + Send + Sync>),
     /// The only kind that can be misaligned.
     Borrowed(SharedBytes, Range<usize>),

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 /// Left for all that is not a tensor: stacks, graphs, tokenizers and page tables.
 const RESERVE: usize = 32 << 20;
-/// Some of that grows with the tensors, so one part in this many is left too.
+/// That overhead grows with the tensors, so the total divided by this is reserved too.
 const RESERVED_SHARE: usize = 64;
 
-/// The memory of the machine, or the limit of the process's control group if that is less.
+/// The machine's memory, or the process's cgroup limit if that is less.
 pub fn total_memory() -> usize {
     let mut system = sysinfo::System::new();
     system.refresh_memory();
@@ -21,7 +21,8 @@ pub fn total_memory() -> usize {
     limits.chain(machine).min().unwrap_or(usize::MAX)
 }
 
-/// What tensors may take of [`total_memory`]. Were it all, the process would be killed before it was refused.
+/// The part of [`total_memory`] that tensors may use. With no reserve, the OOM killer would strike before an allocation
+/// failed.
 pub fn memory_for_tensors() -> usize {
     let (total, status) = (total_memory(), read_to_string("/proc/self/status").unwrap_or_default());
     let kib = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.split_whitespace().next()?.parse().ok());
@@ -29,7 +30,7 @@ pub fn memory_for_tensors() -> usize {
     total - reserved.min(total / 2)
 }
 
-/// The files that hold the memory limits of the process's control groups, and of all groups above those.
+/// The files that hold the memory limits of the process's cgroups and of their ancestors.
 fn limit_files(groups: &str, mounts: &str) -> Vec<PathBuf> {
     let files_under = |mount: &str| {
         let (place, source) = mount.split_once(" - ")?;

@@ -1,6 +1,6 @@
-//! Files that are read piece by piece, long after they were opened.
+//! Files that are read piece by piece, long after they were opened, with a check that they have not changed.
 //!
-//! They are never mapped: a map changes with its file, and kills the process if that is cut short.
+//! They are never memory-mapped: a mapping changes with its file, and crashes the process if the file is truncated.
 
 use std::fs::{File, Metadata};
 use std::io;
@@ -13,9 +13,9 @@ use tegula_core::{Error, Result, ensure, error};
 
 use crate::pool;
 
-/// All of a smaller file is read while its model loads: leaving it there would save little.
+/// A smaller file is read whole while its model loads, since reading it on demand would save little memory.
 const LARGE_BYTES: usize = 16 << 20;
-/// So many places of a large file are remembered, and this many bytes at each.
+/// How many samples of a large file are kept to detect changes, and the bytes in each.
 const SAMPLES: usize = 128;
 const SAMPLE_BYTES: usize = 64;
 
@@ -23,7 +23,7 @@ const SAMPLE_BYTES: usize = 64;
 #[derive(Clone)]
 pub struct WatchedFile {
     watch: Arc<Watch>,
-    /// Keeps the contents within reach if the file is moved, deleted, or has another renamed over it.
+    /// Keeps the contents readable if the file is moved, deleted, or replaced by a rename.
     handle: Option<Arc<File>>,
 }
 
@@ -31,11 +31,11 @@ struct Watch {
     path: PathBuf,
     size: usize,
     last_seen: Mutex<Metadata>,
-    /// Settles what the file's times leave open.
+    /// Bytes from across the file, compared when its timestamps cannot tell whether the contents changed.
     sample: Vec<u8>,
 }
 
-/// Reads from any number of threads. What it gives counts only once [`WatchedFile::read_with`] has succeeded.
+/// Reads from any number of threads. Trust the bytes only after [`WatchedFile::read_with`] has succeeded.
 pub struct Reader<'a> {
     file: &'a File,
     failure: OnceLock<io::Error>,
@@ -55,7 +55,7 @@ impl WatchedFile {
         Ok(WatchedFile { watch, handle: Some(Arc::new(file)) })
     }
 
-    /// The same file, opened anew for each read, so that it takes none of the process's few handles.
+    /// The same file, reopened for each read, so that it does not hold a file descriptor.
     #[must_use]
     pub fn without_handle(self) -> WatchedFile {
         WatchedFile { handle: None, ..self }
@@ -79,14 +79,14 @@ impl WatchedFile {
         Ok(bytes)
     }
 
-    /// Calls `reads`, and then makes sure that all it read was of the file as it was opened.
+    /// Calls `reads`, and then checks that the file has not changed since it was opened.
     pub fn read_with<R>(&self, reads: impl FnOnce(&Reader) -> R) -> Result<R> {
         let path = &self.watch.path;
         let in_file = |error: io::Error| Error::from(error).context(path.display());
         let file = self.handle.clone().map_or_else(|| File::open(path).map(Arc::new), Ok).map_err(in_file)?;
         let reader = Reader { file: &file, failure: OnceLock::new() };
         let result = reads(&reader);
-        // A writer stamps the file before it changes a byte, so looking afterwards misses nothing.
+        // A write updates the timestamps before the data, so checking after the read misses no change.
         let mut last_seen = self.watch.last_seen.lock();
         let now = file.metadata().map_err(in_file)?;
         let has_same_sample = || sample(&file, self.size()).is_ok_and(|sample| sample == self.watch.sample);
@@ -124,8 +124,8 @@ fn has_same_contents(before: &Metadata, now: &Metadata, path: &Path, has_same_sa
 
     let identity = |file: &Metadata| (file.dev(), file.ino());
     let contents = |file: &Metadata| (identity(file), file.len(), file.mtime(), file.mtime_nsec());
-    // `cp -p` may put the old modification time back, but nothing can put back the time of the last change. That also
-    // moves when a file is linked, deleted, moved or given away, which leaves its contents alone, unless both happened.
+    // `cp -p` can restore mtime, but nothing can restore ctime. However, ctime also changes on a link, unlink, rename,
+    // chmod or chown. In those cases the sample decides whether the contents changed too.
     let changed_at = |file: &Metadata| (file.ctime(), file.ctime_nsec());
     let standing = |file: &Metadata| (file.nlink(), file.mode(), file.uid(), file.gid());
     let has_moved = || !path.metadata().is_ok_and(|there| identity(&there) == identity(now));
