@@ -1,8 +1,8 @@
 //! One repository's folder in the cache.
 //!
 //! `blobs/ETAG` holds a file's bytes, `snapshots/COMMIT/FILE` links to it, `refs/BRANCH` names a commit,
-//! `trees/COMMIT.json` lists a commit's files, and `.no_exist/COMMIT/FILE` records that it has no such file. Each
-//! appears whole or not at all, so nothing depends on locks, which some file systems ignore.
+//! `trees/COMMIT.json` lists a commit's files, and `.no_exist/COMMIT/FILE` records that it has no such file. Each is
+//! written atomically, so nothing depends on locks, which some file systems ignore.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
@@ -14,7 +14,7 @@ use tempfile::NamedTempFile;
 use crate::listing::Listing;
 use crate::{environment, is_word, wait};
 
-/// What our records of absence hold. Python's are empty, and so are those that Tegula 0.1 wrote after any 404.
+/// The contents of our `.no_exist` files. Python's are empty, and so are those that Tegula 0.1 wrote after any 404.
 const CONFIRMATION: &str = "confirmed\n";
 /// Keeps backup programs out of the cache.
 const CACHE_TAG: &[u8] = b"Signature: 8a477f597d28d172789f06886806bc55\n";
@@ -31,9 +31,9 @@ pub enum Entry {
     Absent,
     /// Recorded as absent, but perhaps wrongly.
     Unconfirmed,
-    /// Not here, though the commit has it or may have.
+    /// Not downloaded, though the commit has it or may have it.
     Missing,
-    /// Never asked for by the programs that filled the cache: Python, or Tegula 0.1, which read fewer files.
+    /// Never requested. The cache was filled by Python or by Tegula 0.1, which read fewer files.
     Unasked,
 }
 
@@ -48,10 +48,10 @@ impl Cache {
         is_word(text.trim()).then(|| text.trim().to_owned())
     }
 
-    /// Records the commit that the hub answered for. From then on, a file of it that has no record may be one that an
-    /// interrupted run did not get to.
+    /// Records the commit that a revision resolved to. After this, a file with no record may be one that an interrupted
+    /// run did not get to, so it is not assumed to be absent.
     pub fn set_commit(&self, revision: &str, commit: &str) -> io::Result<()> {
-        // Python calls a reference without a snapshot corrupt.
+        // `huggingface_hub` treats a ref without a snapshot folder as corrupt.
         fs::create_dir_all(self.folder.join("snapshots").join(commit))?;
         if !self.visit(commit).exists() {
             write(&self.visit(commit), "")?;
@@ -113,12 +113,12 @@ impl Cache {
         self.folder.join(".tegula").join(commit)
     }
 
-    /// Waits until nobody else is fetching a blob, and keeps others waiting until the file is dropped. That only saves
-    /// a second download, so where there can be no lock there is none.
+    /// Locks a blob against other downloads, until the returned file is dropped. The lock only prevents a duplicate
+    /// download, so where locking is impossible this returns `None`.
     pub fn lock(&self, etag: &str) -> Result<Option<File>> {
         let path = self.locks.join(format!("{etag}.lock"));
         let _ = fs::create_dir_all(&self.locks).and_then(|()| create_for_group(&path));
-        // NFS locks only a file that is open for writing, and another user's may be open to us only for reading.
+        // NFS locks only files that are open for writing, but another user's lock file may be read-only for us.
         let Ok(file) = File::options().write(true).open(&path).or_else(|_| File::open(&path)) else { return Ok(None) };
         while let Err(TryLockError::WouldBlock) = file.try_lock() {
             wait::pause(wait::TICK)?;
@@ -126,7 +126,7 @@ impl Cache {
         Ok(Some(file))
     }
 
-    /// Puts a blob in a snapshot. Where there are no links, a new blob moves there, and an old one is copied.
+    /// Links a blob into a snapshot. Without symbolic links, a new blob is moved there, and an existing one is copied.
     pub fn link(&self, commit: &str, file: &str, etag: &str, is_new: bool) -> io::Result<()> {
         let (path, blob) = (self.file(commit, file), self.blob(etag));
         let target = format!("{}blobs/{etag}", "../".repeat(file.split('/').count() + 1));

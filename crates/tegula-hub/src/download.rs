@@ -1,4 +1,5 @@
-//! Brings one file's contents to the cache. They gather in a draft that has no other writer, and move once whole.
+//! Downloads one file into the cache. The bytes go to a private temporary file, the *draft*, which is renamed when it
+//! is complete.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
@@ -12,7 +13,7 @@ use crate::server::{Remote, Server};
 use crate::wait::{self, Failure, Retries};
 use crate::{cache, is_hash};
 
-/// `hf cache prune` knows drafts by their last word. The first tells ours from those that Python is writing.
+/// `hf cache prune` removes files that end in `.incomplete`. `.tegula` tells ours from those that Python is writing.
 const DRAFT_SUFFIX: &str = ".tegula.incomplete";
 const BUFFER_BYTES: usize = 1 << 16;
 
@@ -39,7 +40,7 @@ pub fn fetch(server: &Server, remote: &Remote, blob: &Path, report: &dyn Fn(u64,
         return Err(error);
     }
     draft.as_file().sync_all()?;
-    // Where locks do nothing, another download may have taken the draft for a leftover. It is still open here.
+    // Where locks do nothing, another download may have deleted this draft as a leftover. We still have it open.
     if let Err(mut lost) = draft.persist(blob)
         && !blob.is_file()
     {
@@ -68,12 +69,13 @@ struct Transfer<'a> {
     draft: NamedTempFile,
     done: u64,
     size: Option<u64>,
-    /// Whether the draft holds parts of several answers.
+    /// Whether the draft was resumed, and so holds parts of several responses.
     is_pieced: bool,
 }
 
 impl Transfer<'_> {
-    /// Starts from the longest leftover, if the result can be checked. It is copied, as its writer may still be alive.
+    /// Resumes from the longest leftover, if the result can be checked by a hash. The leftover is copied, since its
+    /// writer may still be running.
     fn take_over(&mut self, leftovers: &[(u64, PathBuf)]) {
         let usable =
             leftovers.iter().filter(|(length, _)| is_hash(&self.remote.etag) && Some(*length) < self.size).max();
@@ -86,7 +88,8 @@ impl Transfer<'_> {
 
     fn run(&mut self) -> Result<()> {
         self.complete()?;
-        // Any piece may be the wrong one. A mirror's tags may also just look like hashes, so a whole answer is trusted.
+        // A resumed download that fails its hash is fetched again from the start. One from a single response is held
+        // only to a real checksum, since a mirror's ETag may merely look like a hash.
         if self.is_pieced && is_hash(&self.remote.etag) {
             if self.matches_tag()? {
                 return Ok(());
@@ -100,7 +103,8 @@ impl Transfer<'_> {
         Ok(())
     }
 
-    /// Goes on after each break. One that comes later in the file than any before does not use up a try.
+    /// Downloads the rest, resuming after each broken connection. An attempt that gets further than any before does not
+    /// count as a retry.
     fn complete(&mut self) -> Result<()> {
         let (mut retries, mut furthest) = (Retries::ALL, self.done);
         while let Err(failure) = self.attempt() {
@@ -142,7 +146,7 @@ impl Transfer<'_> {
         error!(Unavailable, "what arrived is not the file that the hub described, and was thrown away; try again")
     }
 
-    /// A large file's tag is its SHA-256. That of a small one is its name in Git, which hashes a header first.
+    /// A large file's ETag is its SHA-256. A small file's is its Git blob id, a SHA-1 of a header and the contents.
     fn matches_tag(&mut self) -> Result<bool> {
         let (tag, header) = (self.remote.etag.to_lowercase(), format!("blob {}\0", self.done));
         Ok(match tag.len() {

@@ -54,7 +54,7 @@ pub fn download_timeout() -> Duration {
     seconds("HF_HUB_DOWNLOAD_TIMEOUT").unwrap_or(Duration::from_secs(60))
 }
 
-/// How long the hub may be silent when it is first asked about a file. It is short, as the cache may do instead.
+/// The timeout of a file's first metadata request. It is short, since a cached copy may be used instead.
 pub fn etag_timeout() -> Duration {
     seconds("HF_HUB_ETAG_TIMEOUT").unwrap_or_else(|| download_timeout().min(Duration::from_secs(10)))
 }
@@ -77,7 +77,7 @@ fn is_this_machine(url: &Url) -> bool {
     }
 }
 
-/// Whether an entry of `NO_PROXY` names this host or a domain above it. With a dot in front it names only subdomains.
+/// Whether an entry of `NO_PROXY` matches this host or a parent domain. With a leading dot it matches only subdomains.
 fn covers(pattern: &str, url: &Url) -> bool {
     let (host, port) = (url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or_default());
     let (scheme, port) = (format!("{}://", url.scheme()), format!(":{port}"));

@@ -1,4 +1,4 @@
-//! Requests and their redirects. This alone decides who sees the token.
+//! HTTP requests and redirects. Only this module decides which hosts are sent the token.
 
 use std::io::{self, ErrorKind, Read};
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use url::Url;
 use crate::environment::{self, OFFICIAL_HUB};
 use crate::wait::{Background, Failure};
 
-/// A mirror may send its clients on to these, token and all.
+/// The token is also sent to these, if a mirror redirects there.
 const OFFICIAL_ORIGINS: [&str; 2] = [OFFICIAL_HUB, "https://hf.co"];
 const MAX_REDIRECTS: usize = 20;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -40,7 +40,7 @@ pub struct Client {
     agent: Agent,
     /// Without any user name and password, so that it can be shown.
     pub endpoint: Url,
-    /// Those of the endpoint's address, encoded for HTTP's basic scheme.
+    /// The user name and password from the endpoint's URL, encoded for HTTP basic authentication.
     login: Option<String>,
     pub token: Option<String>,
 }
@@ -87,7 +87,7 @@ impl Client {
     ) -> Result<Response, Failure> {
         let (mut url, mut is_trusted) = (url.clone(), true);
         for _ in 0..=MAX_REDIRECTS {
-            // A stranger that redirects back to the hub does not get to choose what the token is used for.
+            // Once a redirect has left the hub, the token is not sent again, even if a later one leads back.
             is_trusted &= self.is_hub(&url);
             let mut request = http::Request::builder().method(method).uri(url.as_str());
             if let Some(authorization) = self.authorization(&url).filter(|_| is_trusted) {

@@ -24,7 +24,7 @@ fn is_hash(text: &str) -> bool {
     matches!(text.len(), 40 | 64) && text.bytes().all(|digit| digit.is_ascii_hexdigit())
 }
 
-/// Whether a commit or a tag that the hub gave is safe as the name of a file.
+/// Whether a commit hash or an ETag from the hub is safe to use as a file name.
 fn is_word(text: &str) -> bool {
     !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_')
 }

@@ -21,7 +21,7 @@ impl Listing {
         json!({"format_version": FORMAT_VERSION, "files": self.0}).to_string()
     }
 
-    /// Takes in a page of the hub's `tree` route. Gives `None` if it is something else.
+    /// Adds a page of the response from the hub's `tree` API. Returns `None` if it is not such a page.
     pub fn add(&mut self, page: &Value) -> Option<()> {
         for entry in page.as_array()? {
             if entry["type"].as_str()? != "file" {

@@ -38,7 +38,8 @@ impl Message {
     }
 }
 
-/// The paths of a model's data, from its folder. A damaged model has none: the loader says what is wrong with it.
+/// The paths of a model's external data, relative to its folder. A damaged model gives none, and is left for the loader
+/// to report.
 pub fn external_data(model: &Path) -> io::Result<BTreeSet<String>> {
     let file = File::open(model)?;
     let end = file.metadata()?.len();
@@ -56,7 +57,7 @@ struct Reader {
 }
 
 impl Reader {
-    /// Reads up to `end`. For the entry of a tensor's location, gives that.
+    /// Parses a message up to `end`. Returns the path if it is the `location` entry of a tensor's external data.
     fn message(&mut self, kind: Message, end: u64, depth: usize) -> io::Result<Option<String>> {
         let (mut key, mut value, mut is_external) = (String::new(), None, false);
         while self.position < end {
@@ -110,7 +111,7 @@ impl Reader {
     }
 }
 
-/// A path without `./` or doubled slashes. An absolute one stays so, to be refused.
+/// A path without `./` or doubled slashes. An absolute path stays absolute, so that it is refused later.
 fn plain(path: &str) -> String {
     let parts: Vec<_> = path.split('/').filter(|part| !["", "."].contains(part)).collect();
     if path.starts_with('/') { path.to_owned() } else { parts.join("/") }

@@ -1,3 +1,5 @@
+//! `Repository`, which decides for each file whether to use the cache or to ask the hub.
+
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
@@ -17,7 +19,7 @@ const ONNX_FILES: [&str; 2] = ["model.onnx", "onnx/model.onnx"];
 
 type Reporter = Arc<dyn Fn(Download) + Send + Sync>;
 
-/// A model on the Hugging Face hub. All the files that one value gives come from one commit.
+/// A model on the Hugging Face hub. All the files that one `Repository` returns come from the same commit.
 ///
 /// It follows the environment variables of Python's `huggingface_hub`, such as `HF_HOME`, `HF_TOKEN`, `HF_ENDPOINT` and
 /// `HF_HUB_OFFLINE`.
@@ -27,7 +29,7 @@ pub struct Repository {
     revision: Option<String>,
     commit: OnceLock<String>,
     offline: bool,
-    /// Set once the hub has failed to answer, so that the cache stands in for it with no further delay.
+    /// Set once the hub has failed to answer, so that later lookups use the cache without waiting for another timeout.
     outage: OnceLock<()>,
     agent: ureq::Agent,
     endpoint: String,
@@ -53,8 +55,9 @@ impl Repository {
         })
     }
 
-    /// A branch, a tag or a commit. The hub is asked where a branch or a tag now points, and if it cannot answer,
-    /// the cache is. Without a revision, the cached `main` is used, and the hub is asked only for what the cache lacks.
+    /// Chooses a branch, a tag or a commit. A branch or a tag is resolved by the hub, or from the cache if the hub
+    /// cannot be reached. Without a revision, the cached `main` is used, and the hub is asked only for what the cache
+    /// lacks.
     #[must_use]
     pub fn revision(self, revision: impl Into<String>) -> Self {
         Self { revision: Some(revision.into()), commit: OnceLock::new(), outage: OnceLock::new(), ..self }
@@ -120,8 +123,8 @@ impl Repository {
         self.find(file, false)
     }
 
-    /// As [`Repository::optional_file`], for a file that Python or Tegula 0.1 may have loaded the model without asking
-    /// for. So that the caches that they left still load without the hub, it then counts as absent, as it did for them.
+    /// As [`Repository::optional_file`], for a file that Python or Tegula 0.1 may never have requested. In a cache that
+    /// they filled, it counts as absent while the hub is unreachable, so that the model still loads offline.
     #[doc(hidden)]
     pub fn secondary_file(&self, file: &str) -> Result<Option<PathBuf>> {
         self.find(file, true)
@@ -136,7 +139,7 @@ impl Repository {
         }
     }
 
-    /// Another model, from the same hub and in the same way.
+    /// Another repository, with the same hub, cache and settings.
     #[doc(hidden)]
     pub fn neighbor(&self, name: &str) -> Result<Repository> {
         Ok(Self { name: checked_name(name)?, revision: None, commit: OnceLock::new(), ..self.clone() })
@@ -178,11 +181,11 @@ impl Repository {
             return Ok(cached);
         }
 
-        // The cache can stand in for the hub, so the hub gets one try.
+        // There is a cached answer to fall back on, so do not retry.
         let (server, latest) = (self.server()?, || commit.as_ref().map(|commit| cache.entry(commit, file)));
         match self.ask(cache, &server, asked, file, Retries::NONE) {
             Err(error) if error.status() == Status::Interrupted => return Err(error),
-            // The hub did not give the file, but has listed it.
+            // The request failed, but the hub's file list shows that the file exists.
             Err(error) if matches!(latest(), Some(Entry::Missing)) => return Err(error),
             Err(_) => {}
             Ok(answer) => match self.accept(cache, &server, asked, file, answer) {
@@ -201,7 +204,7 @@ impl Repository {
         Ok(Server { client: Client::new(&self.agent, &self.endpoint, token)?, repository: &self.name })
     }
 
-    /// Asks the hub about a file, and holds it and all later answers to one commit.
+    /// Asks the hub about a file, and pins this and all later requests to one commit.
     fn ask(&self, cache: &Cache, server: &Server, asked: &str, file: &str, retries: Retries) -> Result<Answer> {
         let answer = server.locate(asked, file, retries, |commit, listing| drop(cache.set_listing(commit, listing)))?;
         let revision = self.revision.as_deref().unwrap_or(DEFAULT_BRANCH);
@@ -278,7 +281,7 @@ fn checked_name(name: &str) -> Result<String> {
     Ok(name.to_owned())
 }
 
-/// Whether a path stays within the folder that it is joined to, on any system.
+/// Whether a path is relative and cannot escape the folder that it is joined to, on any operating system.
 fn descends(path: &str) -> bool {
     let is_name = |part: &str| !["", ".", ".."].contains(&part) && part.get(1..2) != Some(":");
     path.split('/').all(is_name) && !path.contains(|c: char| c == '\\' || c.is_control())
@@ -293,7 +296,7 @@ impl fmt::Display for Repository {
     }
 }
 
-// Written out, to keep the token from logs.
+// Not derived, so that the token stays out of logs.
 impl fmt::Debug for Repository {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Repository").field("name", &self.name).field("revision", &self.revision).finish_non_exhaustive()

@@ -1,4 +1,4 @@
-//! Questions for the hub, and what its answers mean.
+//! The hub's HTTP API: the requests, and what their responses mean.
 
 use std::time::Duration;
 
@@ -36,11 +36,11 @@ pub struct Remote {
     pub commit: String,
     pub etag: String,
     pub size: Option<u64>,
-    /// Whether the hub vouches that the tag is a SHA-256 of the contents, as it is for large files.
+    /// Whether the hub says that the ETag is the SHA-256 of the contents, as it does for large files.
     pub has_checksum: bool,
     /// The file's address on the hub, by its commit, since a branch may move at any time.
     url: Url,
-    /// Where the hub said that the contents are. Such an address expires.
+    /// The download URL that the hub redirected to. It expires.
     store: Option<Url>,
 }
 
@@ -71,7 +71,7 @@ impl Server<'_> {
             (200..400, _) => self.describe(file, &response).map(|remote| Answer::Found(Box::new(remote))),
             (_, Some("EntryNotFound")) => Ok(Answer::Absent { commit: commit(&response).map(str::to_owned) }),
             (_, Some("RevisionNotFound")) => Ok(Answer::UnknownRevision),
-            // Some mirrors say no more than this of an absent file, but nor does a proxy that has lost its way.
+            // Some mirrors answer a missing file with a plain 404, but so may a broken proxy. The file list decides.
             (404, None) => {
                 let doubt = format!("{} answered 404 for {file}", origin(&response.url));
                 let unlisted = |error: Error| error.context(format_args!("{doubt}, and cannot list the model's files"));
@@ -86,7 +86,7 @@ impl Server<'_> {
         }
     }
 
-    /// The contents from byte `start` on if the server obliges, and otherwise all.
+    /// The contents from byte `start` on, or the whole file if the server ignores the range.
     pub fn open(&self, remote: &Remote, start: u64) -> Result<Contents, Failure> {
         let mut response = self.client.get(remote.store.as_ref().unwrap_or(&remote.url), start)?;
         if remote.store.is_some() && matches!(response.status().as_u16(), 400..=404 | 410) {
@@ -129,7 +129,7 @@ impl Server<'_> {
         Err(self.impostor())
     }
 
-    /// An answer of the hub's API, and the address of its next part.
+    /// One page of a response from the hub's API, and the URL of the next.
     fn page(&self, url: &Url) -> Result<(Value, Option<Url>), Failure> {
         let response = self.unless_busy(self.client.get(url, 0)?)?;
         if response.status() != 200 {
@@ -196,7 +196,7 @@ impl Server<'_> {
             (Some("GatedRepo"), _) => {
                 error!(Unavailable, "the model is gated: accept its terms at {}, and {remedy}", self.url(&[], &[]))
             }
-            // The hub does not tell a stranger whether a private model exists.
+            // The hub does not reveal whether a private model exists.
             (Some("RepoNotFound"), _) | (_, 401) => {
                 error!(NotFound, "{server} has no public model of this name; if it is private, {remedy}")
             }
@@ -207,7 +207,7 @@ impl Server<'_> {
             (_, 404) => error!(Unavailable, "{server} answered {status}; check the name, or try again later"),
             _ => error!(Unavailable, "{server} answered {status}; try again later"),
         };
-        // A server may quote the request that it refuses.
+        // A server's error message may quote the request, including the token.
         let is_harmless = |said: &&str| self.client.token.as_ref().is_none_or(|token| !said.contains(token));
         match response.header("x-error-message").filter(is_harmless) {
             Some(said) => Error::new(error.code(), format!("{error} (it says {said:?})")),

@@ -1,4 +1,4 @@
-//! Waiting that Ctrl-C can end: for time to pass, for a call that blocks, and before another try.
+//! Waits that Ctrl-C can interrupt: sleeps, blocking calls, and the backoff between retries.
 
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::thread;
@@ -11,7 +11,7 @@ use tegula_graph::IS_INTERRUPTED;
 pub const TICK: Duration = Duration::from_millis(25);
 /// The pause before each further try, as in `huggingface_hub`.
 const BACKOFF_SECONDS: [u64; 6] = [0, 1, 2, 4, 8, 8];
-/// Twice the window of the hub's rate limits. A server that asks for more is taken to have refused.
+/// Twice the window of the hub's rate limits. If a server asks for a longer wait, the request fails instead.
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 /// How many items a [`Background`] thread may be ahead.
 const QUEUE_LENGTH: usize = 16;
@@ -30,8 +30,8 @@ pub fn pause(duration: Duration) -> Result<()> {
     Ok(())
 }
 
-/// What a thread of its own sends. Nothing can stop a blocked read or a name lookup, so an interrupt leaves the thread
-/// behind, to end when its call does.
+/// Receives the results of blocking work that runs on another thread. A blocked read or DNS lookup cannot be cancelled,
+/// so an interrupt abandons the thread, which ends when its call returns.
 pub struct Background<T>(Receiver<T>);
 
 impl<T: Send + 'static> Background<T> {
@@ -56,7 +56,7 @@ impl<T: Send + 'static> Background<T> {
 /// Why one try failed.
 pub enum Failure {
     Lasting(Error),
-    /// Another try may succeed. The server may have said when.
+    /// A transient failure, with the delay that the server asked for, if any.
     Passing(Error, Option<Duration>),
 }
 
