@@ -3,7 +3,7 @@ use bytesize::ByteSize;
 use clap::Args;
 use tegula::{Device, Precision};
 
-/// The flags of every verb that computes.
+/// The flags of every subcommand that runs a model.
 #[derive(Args)]
 #[command(next_help_heading = "Computing")]
 pub struct Compute {
@@ -11,19 +11,19 @@ pub struct Compute {
     #[arg(long)]
     device: Option<Device>,
 
-    /// How precisely a GPU computes: f32, or faster with tf32, f16 or bf16
+    /// The precision that a GPU computes in: f32, or the faster tf32, f16 or bf16
     #[arg(long, value_name = "TYPE", default_value_t)]
     pub precision: Precision,
 
-    /// Threads on the CPU [default: all that the affinity and the container's quota allow]
+    /// CPU threads [default: as many as the CPU affinity and the container's quota allow]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
 
-    /// Fail rather than hold more than this in tensors, such as 500MB or 2GiB
+    /// Fail if tensors would need more memory than this, such as 500MB or 2GiB
     #[arg(long, value_name = "SIZE")]
     memory_limit: Option<ByteSize>,
 
-    /// Let the CPU run any op that the GPU lacks, and say which
+    /// Run ops that the GPU does not support on the CPU, and list them
     #[arg(long)]
     cpu_fallback: bool,
 }

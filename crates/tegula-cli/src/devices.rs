@@ -1,4 +1,4 @@
-//! The verb `devices`.
+//! `tegula devices`.
 
 use anyhow::Result;
 use bytesize::ByteSize;

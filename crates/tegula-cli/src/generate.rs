@@ -13,7 +13,7 @@ use crate::print;
 use crate::task::Task;
 
 const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
-/// Small models may never come to a stop token.
+/// Small models may never emit a stop token.
 const DEFAULT_MAX_TOKENS: usize = 1024;
 
 #[derive(Args)]
@@ -22,7 +22,7 @@ pub struct Generate {
     /// What to ask the model or, if it has no chat template, the text to continue; - is standard input
     prompt: String,
 
-    /// The most new tokens [default: the model's, or 1024]
+    /// The maximum number of new tokens [default: the model's, or 1024]
     #[arg(long, value_name = "N")]
     max_tokens: Option<usize>,
 
@@ -30,11 +30,11 @@ pub struct Generate {
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = NonEmptyStringValueParser::new())]
     stop: Vec<String>,
 
-    /// 0 always takes the likeliest token, and more is more adventurous [default: the model's]
+    /// Sampling temperature: 0 is greedy, and higher is more random [default: the model's]
     #[arg(long, value_name = "T", allow_negative_numbers = true, value_parser = |text: &str| up_to(f32::MAX, text))]
     temperature: Option<f32>,
 
-    /// Sample among this many of the likeliest tokens, or among all for 0 [default: the model's, or 50]
+    /// Sample among this many of the likeliest tokens; 0 means all [default: the model's, or 50]
     #[arg(long, value_name = "K")]
     top_k: Option<usize>,
 
@@ -78,7 +78,7 @@ impl Generate {
         } else {
             let mut stdout = io::stdout();
             for piece in &mut generation {
-                // A model's text can no more be trusted with the terminal than a file's.
+                // Generated text could contain terminal escape sequences too.
                 let piece = piece?.replace(|c: char| c.is_control() && !"\n\r\t".contains(c), "\u{fffd}");
                 stdout.write_all(piece.as_bytes()).and_then(|()| stdout.flush())?;
             }

@@ -32,7 +32,7 @@ impl Hub {
         Ok(if self.offline { source.offline() } else { source })
     }
 
-    /// The model on the hub that `model` names, unless it is a path: one that exists, or that could be nothing else.
+    /// The hub repository that `model` names, or `None` if it is an existing path or can only be a path.
     pub fn repository(&self, model: &Path) -> Result<Option<Repository>> {
         let is_file_name = model.extension().is_some_and(|extension| extension == "onnx" || extension == "safetensors");
         let name = model.to_str().filter(|name| name.contains('/') && !is_file_name && !model.exists());

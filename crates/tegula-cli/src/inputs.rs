@@ -55,7 +55,7 @@ fn read(path: &Path, declared: &ValueType) -> Result<Value> {
         _ if file.peek()?.starts_with(npy::MAGIC) => Ok(npy::read(&mut file)?.into()),
         Some("npz") => bail!("it is an archive of arrays: save each in a .npy file of its own, with numpy.save"),
         Some("npy") => bail!("it does not begin as a .npy file does: save it with numpy.save"),
-        // A pipe has no name to tell by.
+        // A pipe has no extension, and it is not `.npy`, so assume protobuf.
         extension if extension == Some("pb") || file.size.is_none() => {
             Ok(Value::from_protobuf(file.read_whole()?, declared)?)
         }

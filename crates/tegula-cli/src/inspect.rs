@@ -1,4 +1,4 @@
-//! The verb `inspect`.
+//! `tegula inspect`.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;

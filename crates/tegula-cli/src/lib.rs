@@ -46,7 +46,7 @@ struct Command {
 
 #[derive(Subcommand)]
 enum Verb {
-    /// Turn texts into vectors, and show how alike they are
+    /// Turn texts into embeddings, and show how similar they are
     #[cfg(feature = "models")]
     Embed(embed::Embed),
     /// Answer a prompt with a language model
@@ -84,8 +84,8 @@ impl Command {
     }
 }
 
-/// Runs the command, whose first argument is its own name. Gives the exit status: 0 for done, 1 for refused or failed,
-/// and 2 for wrong usage.
+/// Runs the command, whose first argument is its own name. Returns the exit status: 0 for success, 1 for an error, and
+/// 2 for wrong usage.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     match Command::try_parse_from(arguments).map(Command::execute) {
         Ok(Ok(())) => 0,
@@ -94,7 +94,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
             print::notice("error", format_args!("{error:#}"));
             1
         }
-        // It quotes arguments, which may be the names of files.
+        // A usage error quotes the arguments, which may be file names with control characters in them.
         Err(usage) if usage.use_stderr() => {
             let _ = write!(io::stderr(), "{}", print::defused(&usage.to_string()));
             2

@@ -7,9 +7,9 @@ use encoding_rs::{Decoder, DecoderResult, UTF_8};
 
 use crate::reader::Reader;
 
-/// A shorter line is not worth a look at the memory limit.
+/// Shorter lines are not checked against the memory limit.
 const LONG_LINE_BYTES: usize = 1 << 16;
-/// For each byte of a line: the line itself, and a copy with the model's prompt before it.
+/// The bytes of memory for each byte of a line: the line itself, and a copy with the model's prompt before it.
 const COPIES: usize = 2;
 
 pub struct Lines {
@@ -45,7 +45,7 @@ impl Lines {
     /// The next line as one row of a list.
     pub fn next_row(&mut self) -> Result<Option<String>> {
         let line = self.next_line()?;
-        // Programs disagree on whether it ends a line, so either guess could put rows beside the wrong lines.
+        // Programs disagree on whether a lone CR ends a line, so either guess could misalign results with their lines.
         let is_plain = !line.as_ref().is_some_and(|line| line.contains('\r'));
         ensure!(is_plain, "{}: there is a carriage return within the line: end lines with LF or CRLF", self.place());
         Ok(line)

@@ -24,19 +24,19 @@ pub fn reader_has_left(error: &anyhow::Error) -> bool {
         == Some(io::ErrorKind::BrokenPipe)
 }
 
-/// Text from a user's file, on one line, with whatever could steer the terminal spelled out.
+/// Text from a user's file, on one line, with control characters escaped.
 pub fn printable(text: &str) -> String {
     text.chars().map(|c| if steers(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
-/// Whole lines that cannot steer the terminal. The spelling is JSON's, so JSON keeps its meaning.
+/// Escapes control characters, but keeps the lines. The escapes are JSON's, so JSON text keeps its meaning.
 pub fn defused(text: &str) -> String {
     text.chars()
         .map(|c| if steers(c) && c != '\n' { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() })
         .collect()
 }
 
-/// Control characters, and those that end a line or reorder the rest of it.
+/// Control characters, Unicode line separators and bidirectional controls.
 fn steers(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 
 pub const STANDARD_INPUT: &str = "-";
 const PEEKED_BYTES: u64 = 4096;
-/// What is read between two looks at the memory limit.
+/// The bytes that are read between two checks of the memory limit.
 const PIECE_BYTES: usize = 1 << 20;
 
 pub struct Reader {
@@ -39,7 +39,7 @@ impl Reader {
         Reader { name, size, bytes: Cursor::default().chain(bytes) }
     }
 
-    /// The start of the file, which is still to be read.
+    /// The first bytes of the file, without consuming them.
     pub fn peek(&mut self) -> io::Result<&[u8]> {
         let (peeked, rest) = self.bytes.get_mut();
         if peeked.get_ref().is_empty() {
@@ -61,7 +61,7 @@ impl Reader {
         }
     }
 
-    /// What to say of an error in reading it.
+    /// The context for a read error.
     pub fn failure(&self) -> String {
         format!("cannot read {}", self.name)
     }

@@ -1,4 +1,4 @@
-//! The verb `run`.
+//! `tegula run`.
 
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -82,7 +82,7 @@ impl Run {
     }
 }
 
-/// A deadline stops a run only between ops, so `work` gets a thread that can be left behind in the middle of one.
+/// A deadline stops a run only between ops, so `work` runs on a thread that can be abandoned in the middle of one.
 fn within(
     timeout: Option<Duration>,
     work: impl FnOnce(RunOptions) -> Result<Outputs> + Send + 'static,
@@ -163,7 +163,7 @@ fn describe(name: Option<&str>, value: &Value) -> Result<serde_json::Value> {
     Ok(described)
 }
 
-/// Each in the fewest digits that tell it from its neighbours.
+/// Each value in its shortest form that round-trips.
 fn first_values(tensor: &Tensor) -> Result<Vec<String>> {
     fn spell<T: tegula::Element + std::fmt::Debug>(values: &Tensor) -> Result<Vec<String>> {
         Ok(ops::cast(values, T::DTYPE)?.to_vec::<T>()?.iter().map(|value| format!("{value:?}")).collect())

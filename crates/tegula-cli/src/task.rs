@@ -20,7 +20,7 @@ pub struct Task {
     #[arg(long)]
     file: Option<String>,
 
-    /// Round the weights of linear layers as they are loaded
+    /// Quantize the weights of linear layers as they are loaded
     #[arg(long, value_name = "TYPE")]
     quantize: Option<Bits>,
 

@@ -12,10 +12,10 @@ use crate::lines::Lines;
 use crate::print;
 use crate::reader::{Reader, STANDARD_INPUT};
 
-/// A part has enough texts to sort into batches of like length, and takes a second or two.
+/// The texts in one part: enough to sort into batches of similar length, and a second or two of work.
 pub const PART_TEXTS: usize = 1024;
 const PART_BYTES: usize = 1 << 18;
-/// What a tokenizer takes for each byte of a text that it may not cut.
+/// The bytes of memory that a tokenizer needs for each byte of a text that cannot be truncated.
 const TOKENIZER_BYTES: usize = 100;
 
 pub enum Origin {
@@ -118,7 +118,7 @@ impl Texts {
         }
     }
 
-    /// How many have been given.
+    /// How many texts have been returned so far.
     pub fn count(&self) -> usize {
         self.count
     }
@@ -128,13 +128,13 @@ impl Texts {
         self.progress.suspend(print)
     }
 
-    /// Notes that the model cut a text of the latest part.
+    /// Notes that the model truncated a text of the latest part.
     pub fn note_cut(&mut self, index: usize) {
         self.cut += 1;
         self.first_cut.get_or_insert(self.before_part + index + 1);
     }
 
-    /// Warns of the texts that were cut, which was to `length`.
+    /// Warns about the texts that were truncated to `length`.
     pub fn finish(self, length: &str) {
         self.progress.finish_and_clear();
         let Some(first) = self.first_cut else { return };

@@ -1,4 +1,4 @@
-//! Makes up the inputs that were not given.
+//! Generates the inputs that were not given.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,4 +1,4 @@
-//! The verb `bench`.
+//! `tegula bench`.
 
 mod made_up;
 mod memory;
@@ -28,19 +28,19 @@ pub struct Bench {
     #[command(flatten)]
     inputs: Inputs,
 
-    /// The size of a named dimension in the inputs that are made up; repeat it for each [default: 1]
+    /// The size of a named dimension in generated inputs; repeat it for each dimension [default: 1]
     #[arg(long = "dim", value_name = "NAME=N", value_parser = parse_dim)]
     dims: Vec<(String, usize)>,
 
-    /// How many runs to time, after two that warm up
+    /// How many runs to time, after two warm-up runs
     #[arg(long, value_name = "N", default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
 
-    /// Run as many times again, and add the time and the GFLOP/s of each op
+    /// Also report the time and GFLOP/s of each op, measured in extra runs
     #[arg(long)]
     profile: bool,
 
-    /// Run as many times again, and write a timeline of the ops, for ui.perfetto.dev
+    /// Write a timeline of the ops for ui.perfetto.dev, recorded in extra runs
     #[arg(long, value_name = "FILE", value_parser = files::output_path())]
     trace: Option<PathBuf>,
 

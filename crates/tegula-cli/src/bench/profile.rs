@@ -12,7 +12,7 @@ use crate::print::{self, Align};
 
 const SHAPES_SHOWN: usize = 20;
 
-/// Each op of some runs.
+/// The recorded time of every op, over several runs.
 pub struct Steps {
     pub steps: Vec<StepTime>,
     pub runs: u32,
@@ -29,7 +29,7 @@ struct Cost<'a> {
 }
 
 impl Steps {
-    /// The dearest first.
+    /// Sorted by time, the longest first.
     fn costs(&self, by_inputs: bool) -> Vec<Cost<'_>> {
         let mut groups = BTreeMap::<_, (u32, Duration, u64)>::new();
         for step in &self.steps {

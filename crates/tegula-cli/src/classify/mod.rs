@@ -19,7 +19,7 @@ use crate::texts::{self, Origin, Texts};
 const DEFAULT_FOR_IMAGES: &str = "microsoft/resnet-50";
 const DEFAULT_FOR_TEXTS: &str = "distilbert/distilbert-base-uncased-finetuned-sst-2-english";
 const DEFAULT_FOR_PAIRS: &str = "cross-encoder/ms-marco-MiniLM-L6-v2";
-/// Also of formats that are not read, so that such a file is refused, and its name not taken for a text.
+/// Includes unsupported formats, so that such a file gets an error instead of being classified as text.
 const IMAGE_EXTENSIONS: [&str; 10] = ["jpg", "jpeg", "png", "webp", "avif", "bmp", "gif", "heic", "tif", "tiff"];
 
 #[derive(Args)]
@@ -28,7 +28,7 @@ const IMAGE_EXTENSIONS: [&str; 10] = ["jpg", "jpeg", "png", "webp", "avif", "bmp
      and {DEFAULT_FOR_PAIRS} with --query."
 ))]
 pub struct Classify {
-    /// Image files (JPEG, PNG, WebP) or texts, by the model's kind [default: -, which is standard input]
+    /// Image files (JPEG, PNG, WebP) for an image model, or texts for a text model [default: -, standard input]
     #[arg(value_name = "INPUT")]
     inputs: Vec<OsString>,
 
@@ -36,11 +36,11 @@ pub struct Classify {
     #[arg(short, long, value_name = "FILE", conflicts_with = "inputs")]
     input: Option<PathBuf>,
 
-    /// Score each text as the second of a pair, as a reranker does, with this as the first
+    /// Score each text against this query, as a reranker does
     #[arg(long, value_name = "TEXT")]
     query: Option<String>,
 
-    /// The most labels for each input
+    /// How many of the best labels to show for each input
     #[arg(long, value_name = "N", default_value = "5")]
     top: NonZeroUsize,
 
@@ -90,7 +90,7 @@ impl Classify {
     }
 }
 
-/// A file is an image, or else a list of their paths.
+/// Classifies images. An input file is either an image or a list of image paths.
 fn images(classifier: &Classifier, origin: Origin, report: &mut Report) -> Result<()> {
     let (mut file, is_named_as_image) = match origin {
         Origin::Argument(path) => (open_image(path.as_ref())?, true),
@@ -120,7 +120,7 @@ fn classify_image(classifier: &Classifier, file: &mut Reader) -> Result<Classifi
 fn suggests_images(origin: &mut Origin) -> bool {
     match origin {
         Origin::Argument(input) if is_image_name(&*input) => true,
-        // Only a regular file, since a pipe that was looked into would lose its start.
+        // Only a regular file, since peeking into a pipe would consume its first bytes.
         Origin::Argument(input) => {
             Path::new(input).is_file() && Reader::file(input.as_ref()).is_ok_and(|mut file| is_image(&mut file))
         }
@@ -137,7 +137,7 @@ fn is_image_name(input: impl AsRef<Path>) -> bool {
     IMAGE_EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known))
 }
 
-/// By how it begins. An error in reading it comes again when it is read.
+/// Checks the magic bytes. A read error is ignored here, since it recurs when the file is read.
 fn is_image(file: &mut Reader) -> bool {
     let start = file.peek().unwrap_or_default();
     start.starts_with(b"\xff\xd8\xff") || start.starts_with(b"\x89PNG") || start.get(8..15) == Some(b"WEBPVP8")

@@ -1,4 +1,4 @@
-//! Prints the labels of each input, a part at a time.
+//! Prints the labels of each input as they are computed.
 
 use std::io;
 

@@ -1,4 +1,4 @@
-//! `tegula embed`. Texts are read, embedded and written a part at a time, so memory does not grow with their number.
+//! `tegula embed`. Texts are read, embedded and written in chunks, so memory does not grow with their number.
 
 mod output;
 mod similarity;
@@ -16,7 +16,7 @@ use crate::task::Task;
 use crate::texts::{self, Texts};
 
 const DEFAULT_MODEL: &str = "Xenova/all-MiniLM-L6-v2";
-/// The same model as safetensors, since an export cannot be quantised.
+/// The default model as safetensors, since an ONNX export cannot be quantized.
 const DEFAULT_TO_QUANTIZE: &str = "sentence-transformers/all-MiniLM-L6-v2";
 
 #[derive(Args)]
@@ -34,11 +34,11 @@ pub struct Embed {
     #[arg(short, long, value_name = "FILE", value_parser = files::output_path())]
     output: Option<PathBuf>,
 
-    /// Cut each text to this many tokens [default: the model's]
+    /// Truncate each text to this many tokens [default: the model's]
     #[arg(long, value_name = "N")]
     max_length: Option<usize>,
 
-    /// How the vectors of a text's tokens become one [default: the model's]
+    /// How token embeddings are pooled into one vector [default: the model's]
     #[arg(long)]
     pooling: Option<PoolingName>,
 
@@ -59,7 +59,7 @@ impl Embed {
         let mut output = Output::new(self.output.as_deref(), json)?;
         let origins = texts::origins(&self.texts, self.input.as_deref())?;
         let (embedder, mut texts) = (self.load()?, Texts::new(origins));
-        // Even no text is embedded, since that tells the width.
+        // Embed even an empty list, since that gives the embedding size.
         let mut part = texts.next_part()?;
         loop {
             output.expect(texts.count())?;

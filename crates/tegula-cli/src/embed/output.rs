@@ -47,7 +47,7 @@ impl Output {
         }
         if self.json {
             match self.print_json(&vectors.to_vec()?) {
-                // The file is still wanted when the JSON's reader has left.
+                // Still write the file if standard output has been closed.
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe && self.npy.is_some() => self.json = false,
                 written => written?,
             }

@@ -13,7 +13,7 @@ pub struct Leftovers(Vec<PathBuf>);
 pub struct Leftover(PathBuf);
 
 impl Leftovers {
-    /// Ends the process instead, if a signal has asked for that.
+    /// Locks the list, or ends the process if a terminating signal has arrived.
     pub fn lock() -> MutexGuard<'static, Leftovers> {
         let leftovers = LEFTOVERS.lock().unwrap_or_else(PoisonError::into_inner);
         #[cfg(unix)]
@@ -24,8 +24,7 @@ impl Leftovers {
         leftovers
     }
 
-    /// Has `create` make a file under a new name. `tempfile`'s own way would keep it from other users, whatever the
-    /// umask says.
+    /// Calls `create` with an unused file name. `tempfile` itself would make the file private, whatever the umask.
     pub fn file_in<T>(
         &mut self,
         folder: &Path,
@@ -44,7 +43,7 @@ impl Leftovers {
         Leftover(path)
     }
 
-    /// Gives whether it was still to be removed.
+    /// Stops tracking a leftover, and returns whether it was still tracked.
     pub fn forget(&mut self, leftover: &Leftover) -> bool {
         self.0.iter().position(|path| *path == leftover.0).map(|index| self.0.remove(index)).is_some()
     }

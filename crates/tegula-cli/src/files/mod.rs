@@ -1,4 +1,4 @@
-//! Writes output files whole or not at all, and leaves nothing else behind.
+//! Writes output files atomically, and leaves no temporary files behind.
 
 mod leftovers;
 mod nameless;
@@ -28,7 +28,7 @@ pub fn write_whole(path: &Path, contents: &[u8]) -> Result<()> {
     commit(vec![draft.stage()?])
 }
 
-/// A file that is being written. Its destination stays as it was.
+/// A file that is being written. Its destination is untouched until it is committed.
 pub struct Draft {
     /// As the user wrote it.
     path: PathBuf,
@@ -90,7 +90,7 @@ impl Draft {
         self.file.rewind().with_context(|| cannot_write(&self.path))
     }
 
-    /// Closes the file, since a model may have more outputs than a process may have open.
+    /// Closes the finished file, since a model may have more outputs than the limit on open files.
     pub fn stage(mut self) -> Result<Staged> {
         self.rewind()?;
         let Draft { path, mut file, kind } = self;
@@ -112,7 +112,7 @@ impl Draft {
 /// A file that is complete under a temporary name, with its destination.
 pub struct Staged(Option<(Leftover, PathBuf)>);
 
-/// Puts files in their places. An interrupt waits until all are there.
+/// Renames the files to their destinations. An interrupt is delayed until all are done.
 pub fn commit(files: Vec<Staged>) -> Result<()> {
     let mut leftovers = Leftovers::lock();
     for (name, destination) in files.iter().flat_map(|file| &file.0) {
@@ -122,7 +122,7 @@ pub fn commit(files: Vec<Staged>) -> Result<()> {
     Ok(())
 }
 
-/// The folders that were made for some outputs, the outermost first. Those that stay empty go again.
+/// The folders that were created for outputs, the outermost first. Those that stay empty are removed again.
 pub struct NewFolders(Vec<Leftover>);
 
 impl NewFolders {
@@ -146,7 +146,7 @@ impl Drop for NewFolders {
     }
 }
 
-/// Standard output or error, if it leads to this file. To replace the file would lose what the shell has put there.
+/// Standard output or error, if it is redirected to this file. Replacing the file would lose what is already in it.
 #[cfg(unix)]
 fn standard_stream(file: &fs::Metadata) -> Option<File> {
     use std::os::fd::AsFd;

@@ -1,4 +1,4 @@
-//! Files that get a name only once they are written. Linux has them, on most file systems.
+//! Files that get a name only once they are written (`O_TMPFILE`). Linux has them, on most file systems.
 
 use std::fs::File;
 use std::io;
@@ -18,7 +18,7 @@ pub fn link(file: &File, path: &Path) -> io::Result<()> {
     Ok(rustix::fs::linkat(CWD, in_proc(file), CWD, path, AtFlags::SYMLINK_FOLLOW)?)
 }
 
-/// Linking the descriptor itself takes privileges.
+/// The file's path under `/proc`. Linking the descriptor directly would need privileges.
 #[cfg(target_os = "linux")]
 fn in_proc(file: &File) -> String {
     format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(file))

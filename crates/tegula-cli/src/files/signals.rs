@@ -1,4 +1,4 @@
-//! Puts off the signals that end a process, until it has tidied up.
+//! Delays terminating signals until temporary files have been removed.
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
@@ -9,15 +9,15 @@ use std::{io, mem, process, ptr, thread};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
-/// Gives the signal that has come, if one has. From the first call on, a signal has another thread call `tidy_up`.
+/// Returns the signal that has arrived, if any. From the first call on, a signal makes another thread call `tidy_up`.
 ///
-/// The handler itself notes the signal. Ctrl-C also ends whatever feeds a pipe, and the end of that input must not pass
-/// for the end of the work while the other thread is waking.
+/// The handler itself records the signal. Ctrl-C also kills the process that feeds our standard input, and that early
+/// end of input must not be mistaken for success while the other thread is still waking up.
 pub fn watch(tidy_up: fn()) -> Option<c_int> {
     static RECEIVED: OnceLock<Arc<AtomicUsize>> = OnceLock::new();
     let received = RECEIVED.get_or_init(|| {
         let received = Arc::default();
-        // A process that can have no more threads or files keeps the usual handling.
+        // If no thread or pipe can be created, keep the default signal handling.
         let _ = listen(&received, tidy_up);
         received
     });
@@ -46,7 +46,7 @@ fn is_ignored(signal: c_int) -> bool {
     }
 }
 
-/// A shell stops its script only if the command died of the signal, and not if it exited.
+/// Ends the process by the signal itself. A shell stops its script only then, and not after a normal exit.
 pub fn die_of(signal: c_int) -> ! {
     let _ = signal_hook::low_level::emulate_default_handler(signal);
     process::exit(128 + signal)

@@ -10,7 +10,7 @@ use tegula::DType;
 use super::MAGIC;
 
 const REMEDY: &str = "save an array of bools, integers or floats of up to 64 bits";
-/// NumPy refuses far shorter ones.
+/// The longest header that we read. NumPy's own limit is far lower.
 const MAX_BYTES: usize = 1 << 16;
 /// What NumPy pads a header to.
 const ALIGNMENT: usize = 64;
@@ -76,7 +76,7 @@ pub fn read(file: &mut impl Read) -> Result<Header> {
     Ok(Header { dtype, sizes: shape, is_column_major: fortran_order, is_byte_swapped, len })
 }
 
-/// Respells a Python literal, one of Python 2's included, word by word.
+/// Rewrites a Python literal as JSON, word by word. Python 2's syntax is accepted too.
 fn to_json(python: &str) -> String {
     let mut json = String::new();
     for piece in python.split_inclusive(['{', '}', '(', ')', '[', ']', ':', ',']) {
@@ -93,8 +93,8 @@ fn to_json(python: &str) -> String {
     json
 }
 
-/// What comes before elements in row-major order and this machine's byte order. For a matrix it has one length,
-/// whatever the sizes.
+/// The header for row-major elements in native byte order. For a matrix its length does not depend on the sizes, so it
+/// can be overwritten later.
 pub fn write(dtype: DType, sizes: &[usize]) -> Result<Vec<u8>> {
     let found = SPELLINGS.iter().find(|&&(known, _)| known == dtype);
     let code = found.with_context(|| format!(".npy cannot hold {dtype}"))?.1[0];
