@@ -59,7 +59,7 @@ else:
         if name == "capi":
             return _importlib.import_module("tegula.capi")
         if name == "__version__":
-            # A library that reads it under the other name compares it with ONNX Runtime's releases.
+            # A library that imported us as `onnxruntime` compares this with ONNX Runtime's version numbers.
             stands_in = _sys.modules.get("onnxruntime") is _sys.modules[__name__]
             return _onnxruntime.get_version_string() if stands_in else _native.VERSION
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

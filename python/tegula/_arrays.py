@@ -34,7 +34,7 @@ def tensor(data: Any, dtype: DTypeLike | None = None, *, device: Target = None) 
 
 
 def _unsigned(numbers: Any) -> Any:
-    """NumPy would make floats of a list that has integers on both sides of 2**63."""
+    """Converts to `uint64` exactly. NumPy would turn a list with integers on both sides of 2**63 into floats."""
     objects = np.asarray(numbers, dtype=object)
     fits = all(isinstance(number, int) and 0 <= number < 2**64 for number in objects.flat)
     return objects.astype(np.uint64) if fits else numbers
@@ -44,7 +44,7 @@ def from_dlpack(x: Any, /, *, device: Target = None, copy: bool | None = None) -
     """A tensor from an array of NumPy, PyTorch or any other library that speaks DLPack, or from its capsule.
 
     It is a copy, unless `copy=False` asks to share the memory. Tegula never writes to shared memory, but the tensor
-    and its views show what its owner writes, which must not happen while an op or a stream reads it.
+    and its views see the owner's writes. The owner must not write while an op or a stream is reading it.
     """
     is_ours = isinstance(x, _native.TensorBase)
     if copy is False and isinstance(device, str) and device != (x.device if is_ours else "cpu"):
@@ -104,7 +104,7 @@ def _capsule_of(x: Any, may_copy: bool) -> object:
         return x.__dlpack__(
             max_version=(1, 0), dl_device=DLPACK_CPU if is_elsewhere else None, copy=None if may_copy else False
         )
-    except TypeError:  # The protocol's way of saying that it predates versions.
+    except TypeError:  # A producer from before DLPack 1 does not take these keywords.
         return x.__dlpack__()
 
 
@@ -119,7 +119,7 @@ def filling(value: Any, dtype: DTypeLike | None) -> tuple[Any, DTypeLike | None]
         return value, value.dtype if isinstance(value, np.generic) else None
     if isinstance(value, list | tuple):
         return tensor(value, dtype), dtype
-    # An integer beyond 64 bits stays, to be refused, if the type would wrap it.
+    # For an integer type, leave an integer beyond 64 bits as it is, so that it is refused and not wrapped.
     if not isinstance(value, int) or -(2**63) <= value < 2**64 or "int" in dtype_name(dtype):
         return value, dtype
     try:
@@ -137,7 +137,7 @@ def from_bits(bits: Array, onnx_name: str) -> Array:
 
 
 def session_input(value: Any, name: str, onnx_name: str | None) -> Tensor:
-    """Lists take the declared type. A type of up to 8 bits that no tensor has becomes its codes."""
+    """Lists take the declared type. 8-bit floats and sub-byte types become their raw bits, as `uint8`."""
     if onnx_name is None:
         return copy_of(value)
     element = BY_NAME[onnx_name]

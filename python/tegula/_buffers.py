@@ -1,4 +1,4 @@
-"""Memory that a caller owns and names by its address, as `IOBinding` takes it."""
+"""The caller's own memory, given to `IOBinding` as a raw pointer."""
 
 import contextlib
 import ctypes

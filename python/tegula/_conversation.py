@@ -39,7 +39,7 @@ def _plain(value: Any, place: str) -> Any:
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, str):
-        value.encode()  # Raises for half a surrogate pair.
+        value.encode()  # Raises for a lone surrogate.
     if isinstance(value, str | int | float | None):
         return value
     if isinstance(value, list | tuple):

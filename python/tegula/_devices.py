@@ -1,3 +1,5 @@
+"""The list of devices, and the process's counters."""
+
 import dataclasses
 
 from . import _native
@@ -20,7 +22,7 @@ def devices() -> list[DeviceInfo]:
 
 @dataclasses.dataclass(frozen=True)
 class Counters:
-    """What the process has done so far. Subtract two readings of a field to see what lay between them."""
+    """What the process has done so far. Subtract two readings of a field to see what happened between them."""
 
     host_waits: int
     read_backs: int
@@ -37,5 +39,5 @@ class Counters:
 
 
 def counters() -> Counters:
-    """The counts as they stand."""
+    """The current counts."""
     return Counters(*_native.counters())

@@ -2,7 +2,7 @@ import enum
 
 
 class DType(enum.StrEnum):
-    """The type of a tensor's elements. Its name as a string, or NumPy's type of that name, does as well."""
+    """The type of a tensor's elements. Ops also accept its name as a string, or NumPy's dtype of that name."""
 
     bool = "bool"
     int8 = "int8"

@@ -1,4 +1,4 @@
-"""ONNX Runtime's functions about the process as a whole."""
+"""ONNX Runtime's process-wide settings and queries."""
 
 import dataclasses
 import operator
@@ -15,7 +15,7 @@ ONNXRUNTIME_VERSION = "1.32.0"
 
 @dataclasses.dataclass
 class _Defaults:
-    """What later sessions start with."""
+    """The defaults for sessions that are created later."""
 
     threads: int = 0
     seed: int | None = None

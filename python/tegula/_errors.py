@@ -78,7 +78,7 @@ DeviceReset, EngineError, ModelLoaded, ModelRequiresCompilation, NoModel, NotFou
     for name in ["DeviceReset", "EngineError", "ModelLoaded", "ModelRequiresCompilation", "NoModel", "NotFound"]
 )
 
-# Which class ONNX Runtime raises for these depends on the operator and the release, so each is all that it might be.
+# Which class ONNX Runtime raises for these depends on the operator and the release, so each inherits all candidates.
 
 
 class NodeError(Fail, RuntimeException, InvalidArgument):

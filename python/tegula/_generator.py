@@ -63,7 +63,7 @@ class Generator:
 
     @property
     def context_length(self) -> int:
-        """The most tokens that a prompt and its continuation may have together."""
+        """The maximum number of tokens in a prompt and its continuation together."""
         return self._native.context_length()
 
     def chat(
@@ -100,7 +100,7 @@ class Generator:
         )
 
     def complete(self, text: str, **sampling: Unpack[_Sampling]) -> Generation:
-        """Continues a text as it stands."""
+        """Continues a text, without the chat template."""
         if not isinstance(text, str):
             raise TypeError(f"the text must be a string, not {type(text).__name__}")
         return self._native.complete(text, _checked(sampling))

@@ -84,7 +84,7 @@ def _select(x: Tensor, parts: list[Any]) -> Tensor:
 
 
 def _pick(x: Tensor, picks: dict[int, Tensor]) -> Tensor:
-    """The indices broadcast. Their axes stand where the indexed ones did if those are neighbours, and else first."""
+    """Advanced indexing. The broadcast index axes replace the indexed axes if those are adjacent, or else go first."""
     axes, indices = list(picks), list(picks.values())
     if len(axes) == 1:
         return ops.index_select(x, axes[0], indices[0])
@@ -100,7 +100,7 @@ def get(x: Tensor, key: Any) -> Tensor:
 
 
 def _box(parts: list[Any], shape: tuple[Any, ...]) -> list[range] | None:
-    """The positions along each axis, if the key names a box of known size."""
+    """The positions along each axis, if the key selects a rectangular region of known size."""
     if len(parts) != len(shape) or not all(isinstance(size, int) for size in shape):
         return None
     box = []
@@ -121,7 +121,7 @@ def put(x: Tensor, key: Any, value: Operand) -> None:
         values = ops.reshape(ops.full(kept, value, x.dtype, device=x.device), [len(span) for span in box])
         apply_in_place("slice_assign_", x, [span.start for span in box], values)
         return
-    # Any other key is applied to the elements' own positions, which tells where the values go.
+    # For any other key, index a tensor of flat positions with it, to find where the values go.
     numbered = ops.arange(math.prod(shape), dtype=DType.int64, device=x.device)
     positions = _select(ops.reshape(numbered, shape), parts)
     flat = ops.flatten(x).clone()

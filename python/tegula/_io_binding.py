@@ -128,7 +128,7 @@ class IOBinding:
         self._outputs.clear()
 
     def synchronize_inputs(self) -> None:
-        """Has nothing to do: a run waits for its inputs."""
+        """Does nothing: a run waits for its inputs."""
 
     def synchronize_outputs(self) -> None:
-        """Has nothing to do: a run returns when its outputs are there."""
+        """Does nothing: a run returns only when its outputs are ready."""

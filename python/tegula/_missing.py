@@ -10,7 +10,7 @@ class _Refusing(type):
         raise unsupported(f"{cls.__name__} is not supported: {cls.__doc__}")
 
     def __getattr__(cls, name: str) -> Any:
-        """Its constructors by other names refuse too."""
+        """Static factory methods raise the same error."""
         if name.startswith("_"):
             raise AttributeError(name)
         return cls

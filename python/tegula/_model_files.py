@@ -11,7 +11,7 @@ _LOCATION_KEY = b"\x0a\x08location\x12"
 
 
 def data_folder_for(session: object, options: SessionOptions) -> str | None:
-    """Where the external data lies, if not beside the model. Files in memory get a folder while `session` lives."""
+    """The external data's folder, if not the model's. In-memory files go in a temporary one while `session` lives."""
     if not options._data_files:
         return options._entries.get("session.model_external_initializers_file_folder_path") or None
     import shutil  # These two are slow to import, and seldom needed.
@@ -28,7 +28,7 @@ def data_folder_for(session: object, options: SessionOptions) -> str | None:
 
 
 def save_copy(model: str | bytes, options: SessionOptions) -> str:
-    """Serves a program that goes on to load `optimized_model_filepath`, and gives the warning for it."""
+    """Copies the model to `optimized_model_filepath`, for programs that load it next. Returns the warning to show."""
     target, copied = Path(options.optimized_model_filepath), "gets no optimised model: that is made at each load"
     if isinstance(model, str) and target.exists() and target.samefile(model):
         return f"optimized_model_filepath {copied}"

@@ -1,4 +1,4 @@
-"""ONNX Runtime's words for where a value lies."""
+"""ONNX Runtime's classes for devices, memory and allocators."""
 
 import dataclasses
 import enum
@@ -10,7 +10,7 @@ from ._errors import unsupported
 
 
 class OrtDeviceVendorId(enum.IntEnum):
-    """PCI's numbers."""
+    """PCI vendor ids."""
 
     NONE = 0
     AMD = 0x1002

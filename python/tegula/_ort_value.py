@@ -1,4 +1,4 @@
-"""ONNX Runtime's `OrtValue`: an input or an output that stays where it lies."""
+"""ONNX Runtime's `OrtValue`: an input or an output that stays on its device between runs."""
 
 import operator
 from collections.abc import Iterable, Sequence
@@ -148,7 +148,7 @@ class OrtValue:
         array = self._tensor()
         if isinstance(array, Tensor) or self._element().name != "bfloat16":
             return array.__dlpack__(**options)
-        # NumPy does not lend this type.
+        # NumPy cannot export this type through DLPack.
         shares = options.get("copy") is not True and (options.get("max_version") or (0,))[0] >= 1
         return from_dlpack(array, copy=False).__dlpack__(**(options | {"copy": False} if shares else options))
 

@@ -28,7 +28,7 @@ def provider_of(device: str) -> str:
 
 
 def _useful_devices() -> list[DeviceInfo]:
-    """The CPU last. A driver that imitates a GPU is hundreds of times slower, so only its own name chooses it."""
+    """The real GPUs, then the CPU. A software GPU driver is hundreds of times slower, so it is used only by name."""
     return sorted((device for device in devices() if not device.is_software), key=lambda device: device.name == "cpu")
 
 
@@ -43,7 +43,7 @@ def get_available_providers() -> list[str]:
 
 
 def get_device() -> str:
-    """Gives "GPU" if CUDA is available, which is what its callers take the word for, and otherwise "CPU"."""
+    """Gives "GPU" if CUDA is available, since callers take that word to mean CUDA, and otherwise "CPU"."""
     return "GPU" if "CUDAExecutionProvider" in get_available_providers() else "CPU"
 
 

@@ -82,7 +82,7 @@ class InferenceSession:
     have no effect.
     """
 
-    # Libraries read ONNX Runtime's private names. Ours start with `_tg_`, which leaves subclasses all others.
+    # Libraries read ONNX Runtime's private attributes. Ours start with `_tg_`, so as not to clash with a subclass's.
     __slots__ = (
         "__dict__", "__weakref__", "_inputs_meta", "_model_bytes", "_model_path", "_outputs_meta",
         "_overridable_initializers", "_providers", "_sess", "_sess_options", "_tg_device_name", "_tg_end_profiling",
@@ -242,7 +242,7 @@ class InferenceSession:
         return list(self._overridable_initializers)
 
     def get_outputs(self) -> list[NodeArg]:
-        """The outputs, in order, with the sizes that are declared or follow from the inputs'."""
+        """The outputs, in order, with their declared shapes completed by shape inference."""
         return list(self._outputs_meta)
 
     def get_modelmeta(self) -> ModelMetadata:
@@ -293,7 +293,7 @@ class InferenceSession:
         """Has no effect: no provider has such options."""
 
     def release_captured_graph(self, graph_annotation_id: int = 0) -> None:
-        """Has no effect: a GPU's recorded run goes by itself when the sizes change."""
+        """Has no effect: captured GPU graphs are released automatically."""
 
     def get_tuning_results(self) -> list[dict[str, Any]]:
         """Nothing is tuned."""
@@ -305,12 +305,12 @@ class InferenceSession:
 
 
 def _absolute(path: str) -> str:
-    """Keeps `..`, which after a link means something else than it seems to."""
+    """Makes a path absolute, but keeps `..`: removing it after a symbolic link would change the path's meaning."""
     return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
 
 
 def _load_native(model: str | bytes, loading: Loading) -> _native.Session:
-    """Changes `loading` to the CPU if a GPU cannot even hold the model's weights, and the CPU may step in."""
+    """Loads the model. If the GPU cannot hold its weights and fallback is allowed, changes `loading` to the CPU."""
     try:
         return _native.Session(model, loading)
     except Error as error:

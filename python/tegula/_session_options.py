@@ -57,7 +57,7 @@ _Delegate: TypeAlias = Callable[[list[OrtEpDevice], dict[str, str], dict[str, st
 
 
 class _Switch:
-    """Stops the work that was given `native`, and later work until it is cleared. A pickle of one is off."""
+    """A flag that cancels the work that was given `native`, until it is cleared. It is cleared when unpickled."""
 
     def __init__(self) -> None:
         self.native, self.is_on = _native.Cancellation(), False
@@ -177,7 +177,7 @@ class SessionOptions:
         self.set_provider_selection_policy_delegate(lambda devices, *_: devices if wants_gpu else devices[-1:])
 
     def set_provider_selection_policy_delegate(self, delegate: _Delegate) -> None:
-        """Asks at once which of `get_ep_devices()` to use, and so with no model's metadata."""
+        """Calls the delegate at once to choose among `get_ep_devices()`, so it gets no model metadata."""
         devices = get_ep_devices()
         self._providers.clear()
         self.add_provider_for_devices(delegate(devices, {}, {}, len(devices)), {})

@@ -20,7 +20,7 @@ STAND_IN = Path(__file__).with_name("_stand_in")
 def replace_onnxruntime() -> None:
     """Makes `import onnxruntime` give Tegula, in this process and in those that it starts.
 
-    Call it before importing any library that uses ONNX Runtime. That need not be installed.
+    Call it before importing any library that uses ONNX Runtime. ONNX Runtime itself need not be installed.
     """
     imported = sys.modules.get("onnxruntime")
     if imported and getattr(imported, "InferenceSession", None) is not InferenceSession:
@@ -29,13 +29,13 @@ def replace_onnxruntime() -> None:
     sys.path[:] = [folder, *(entry for entry in sys.path if entry != folder)]
     inherited = os.environ["PYTHONPATH"].split(os.pathsep) if os.environ.get("PYTHONPATH") else []
     os.environ["PYTHONPATH"] = os.pathsep.join([folder, *(entry for entry in inherited if entry != folder)])
-    # Now, so that nothing that is later put on the path comes first.
+    # Import it now, so that later changes to the path cannot bring the real package back.
     sys.modules.pop("onnxruntime", None)
     importlib.import_module("onnxruntime")
 
 
 def adopt(name: str) -> bool:
-    """Makes the submodule that is being imported the installed ONNX Runtime's own, and says whether there is one.
+    """Replaces the submodule that is being imported with the installed ONNX Runtime's. Returns whether it exists.
 
     This is for its tools that edit models. They are plain Python, and any session that they open is Tegula's.
     """

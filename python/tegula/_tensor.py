@@ -27,7 +27,7 @@ def _reflected(name: str) -> Callable[[Tensor, Operand], Tensor]:
 class Tensor(TensorBase):
     """An n-dimensional array. It behaves as a value: views are cheap, and a write never shows through them.
 
-    Writing to a view is an error while the tensor that it came from is there, since that would not change.
+    Writing to a view is an error while its source tensor is alive, since the write would not reach the source.
 
     Make one with `tegula.tensor`, `tegula.from_dlpack` or an op. Inside `trace`, a tensor may stand for values and
     sizes that only a run will have.
@@ -35,7 +35,7 @@ class Tensor(TensorBase):
 
     __module__ = "tegula"
     __slots__ = ()
-    # Makes `array + tensor` ours to compute.
+    # Makes NumPy leave `array + tensor` to our reflected operator.
     __array_priority__ = 1000
 
     @property
@@ -58,15 +58,15 @@ class Tensor(TensorBase):
         return apply("to", self, device)
 
     def clone(self) -> Tensor:
-        """The same values, in a tensor that writes to this one do not reach. Only shared arrays are copied now."""
+        """An independent copy. It is copy-on-write, unless the memory is shared with another library."""
         return detached(self)
 
     def reshape(self, *shape: Extent | Shape) -> Tensor:
-        """See `tegula.reshape`. Takes a shape, or its extents."""
+        """See `tegula.reshape`. Takes a shape, or its sizes as separate arguments."""
         return apply("reshape", self, shape[0] if len(shape) == 1 else shape)
 
     def permute(self, *dims: int | Sequence[int]) -> Tensor:
-        """See `tegula.permute`. Takes a list of axes, or the axes."""
+        """See `tegula.permute`. Takes a list of axes, or the axes as separate arguments."""
         return apply("permute", self, dims[0] if len(dims) == 1 else dims)
 
     def fill_(self, value: Operand) -> Self:

@@ -12,7 +12,7 @@ from ._typing import Array, DTypeLike
 
 @dataclasses.dataclass(frozen=True)
 class TensorSpec:
-    """One input of a traced function. An extent that is a name may differ from run to run; equal names must agree."""
+    """One input of a traced function. A named dimension is dynamic, and all with one name must have one size."""
 
     name: str
     dtype: DTypeLike

@@ -14,7 +14,7 @@ _USAGE = "usage: python -m tegula.as_onnxruntime (SCRIPT | -m MODULE | -c CODE) 
 
 
 def _start(*arguments: str) -> dict[str, Any]:
-    """Switches, and gives the globals of a new `__main__`. It stays for threads that outlive the program."""
+    """Switches to Tegula, and returns the globals of a new `__main__`, which is kept for threads that outlive it."""
     replace_onnxruntime()
     sys.argv[:] = arguments
     sys.modules["__main__"] = program = ModuleType("__main__")
@@ -22,7 +22,7 @@ def _start(*arguments: str) -> dict[str, Any]:
 
 
 def _run_module(name: str) -> None:
-    """As `python -m` does it. The public `run_module` would take `__main__` away at the end."""
+    """Runs a module as `python -m` does. The public `run_module` would restore the old `__main__` at the end."""
     runpy._run_module_as_main(name, alter_argv=name != "__main__")  # type: ignore[attr-defined]
 
 

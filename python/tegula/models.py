@@ -1,7 +1,7 @@
-"""Hugging Face models at work: sentence embeddings, classification and text generation.
+"""Runs Hugging Face models: sentence embeddings, classification and text generation.
 
 A model is a folder, or a name on the hub. `file` chooses its weights, such as `onnx/model_quantized.onnx`; `revision`
-is a branch, a tag or a commit; `offline` reads only the cache; `quantize` narrows safetensors weights as they load.
+is a branch, a tag or a commit; `offline` reads only the cache; `quantize` loads safetensors as `int8` or `int4`.
 """
 
 import os
@@ -50,13 +50,13 @@ class Embedder:
         **options: Unpack[_LoadOptions],
     ) -> None:
         if model is None:
-            # The first is the original of the second, which is an export and so cannot be quantised.
+            # The second is an ONNX export of the first, and only safetensors can be quantized.
             model = "sentence-transformers/all-MiniLM-L6-v2" if options.get("quantize") else "Xenova/all-MiniLM-L6-v2"
         self._native = _native.Embedder(_Loading(model, **options), max_length, pooling)
 
     @property
     def max_length(self) -> int:
-        """The most tokens of a text that count. A longer text is cut, with a warning."""
+        """The maximum number of tokens in a text. A longer text is truncated, with a warning."""
         return self._native.max_length()
 
     def embed(self, texts: Iterable[str]) -> npt.NDArray[np.float32]:
@@ -67,7 +67,7 @@ class Embedder:
 
 
 class Label(NamedTuple):
-    """A label and its probability, or the raw value of a regression model or of a reranker that asks for none."""
+    """A label and its probability, or the raw logit of a regression model or of a reranker with no activation."""
 
     name: str
     score: float

@@ -1,5 +1,5 @@
-//! What surrounds each call into the runtime: the GIL is released, Ctrl-C is answered, errors become exceptions, and a
-//! forked child is kept from waiting for threads that it does not have.
+//! Wraps each call into the runtime: releases the GIL, handles Ctrl-C, turns errors into exceptions, and stops a forked
+//! child from waiting for threads that it does not have.
 
 use std::cell::{Cell, RefCell};
 use std::sync::atomic::Ordering::SeqCst;
@@ -20,7 +20,7 @@ static FORKED_WHILE_BUSY: AtomicBool = AtomicBool::new(false);
 #[derive(Clone, Copy)]
 enum NextLook {
     Never,
-    /// Most calls end before the runtime first asks, and so never read the clock.
+    /// Most calls finish before the runtime first polls for an interrupt, and so never read the clock.
     Unscheduled,
     At(Instant),
 }
@@ -63,7 +63,8 @@ impl Drop for Call {
     }
 }
 
-/// Notes that a stream or a GPU is in use. Their threads work between calls, and a forked child would wait in vain.
+/// Notes that a stream or a GPU is in use. Their threads run between calls, and a forked child would wait for them
+/// forever.
 pub fn note_background_work() {
     HAS_BACKGROUND_WORK.store(true, SeqCst);
 }
@@ -90,7 +91,7 @@ fn is_interrupted() -> bool {
         }
         NextLook::At(_) => {}
     }
-    // Once a handler has raised, the answer stays the same until the call has unwound.
+    // Once a signal handler has raised, keep reporting an interrupt until the call has unwound.
     if RAISED_BY_SIGNAL.with_borrow(Option::is_some) {
         return true;
     }

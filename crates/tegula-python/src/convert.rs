@@ -54,7 +54,7 @@ impl FromPython for Operand {
     }
 }
 
-/// A list of floats is `f32` as a rule, but beside an `f64` tensor it keeps its digits, as a single number does.
+/// A list of floats is normally `f32`, but it becomes `f64` next to an `f64` tensor, as a single number does.
 fn list_beside_f64(object: &Bound<'_, PyAny>, arguments: &Bound<'_, PyTuple>) -> PyResult<Option<Tensor>> {
     let is_list = object.is_instance_of::<PyList>() || object.is_instance_of::<PyTuple>();
     let is_f64 = |other: Bound<'_, PyAny>| {
@@ -94,7 +94,7 @@ impl<T: FromPython> FromPython for Option<T> {
     }
 }
 
-/// A list or a tuple, or one item that stands for a list of itself.
+/// A list or a tuple. A single item is accepted as a list of one.
 impl<T: FromPython> FromPython for Vec<T> {
     fn from_python(object: &Bound<'_, PyAny>) -> PyResult<Self> {
         if is_list(object) { object.try_iter()?.map(|item| read(&item?)).collect() } else { Ok(vec![read(object)?]) }
@@ -105,7 +105,7 @@ pub fn is_list(object: &Bound<'_, PyAny>) -> bool {
     object.is_instance_of::<PyTuple>() || object.is_instance_of::<PyList>()
 }
 
-/// The module that knows NumPy's ways.
+/// The Python module that converts to and from NumPy.
 pub fn arrays(py: Python<'_>) -> PyResult<Bound<'_, PyModule>> {
     py.import("tegula._arrays")
 }
@@ -179,7 +179,7 @@ fn dim(object: &Bound<'_, PyAny>) -> PyResult<Dim> {
     Ok(tensor.to_dims().map_err(exception)?.remove(0))
 }
 
-/// Whatever can be told to the op is, so that the op refuses it with its own name and code.
+/// Reads a shape. Invalid sizes are passed on where possible, so that the error has the op's own name and code.
 fn extents(object: &Bound<'_, PyAny>) -> PyResult<Extents> {
     let append = |extents: Extents, extent: &Bound<'_, PyAny>| {
         if let Ok(name) = extent.cast::<PyString>() {

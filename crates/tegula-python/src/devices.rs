@@ -75,7 +75,7 @@ impl Event {
     }
 }
 
-/// Where tensors are made unless told otherwise: "cpu", until `set_default_device` or `TEGULA_DEVICE` says else.
+/// The device that new tensors go on by default: "cpu", unless `set_default_device` or `TEGULA_DEVICE` changes it.
 #[pyfunction]
 pub fn default_device(py: Python<'_>) -> PyResult<String> {
     compute(py, tegula::default_device).map(|device| device.to_string())
@@ -99,7 +99,7 @@ pub fn set_threads(count: usize) {
     tegula::set_threads(count);
 }
 
-/// Caps the bytes that a device's pool holds. `None` restores the default, which is all its memory.
+/// Caps the bytes that a device's pool holds. `None` restores the default, which is nearly all its memory.
 #[pyfunction]
 pub fn set_memory_limit(py: Python<'_>, device: &str, limit: Option<usize>) -> PyResult<()> {
     compute(py, || tegula::set_memory_limit(device.parse()?, limit))

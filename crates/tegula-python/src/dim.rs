@@ -5,14 +5,14 @@ use tegula::{Dim, Shape, bindings};
 
 use crate::call::compute;
 
-/// An extent that is not known yet: an expression in a trace's names, or a size that a stream has still to compute.
+/// A size that is not known yet: a symbolic expression in a trace, or a size that a stream has still to compute.
 ///
-/// It takes `+`, `-`, `*`, `//` and `%` with integers and other extents, and ops accept it wherever they accept a size.
-/// `int()` waits for a stream, and fails in a trace.
+/// It supports `+`, `-`, `*`, `//` and `%` with integers and other `Dim`s, and ops accept it wherever they accept a
+/// size. `int()` waits for a stream, and fails in a trace.
 #[pyclass(frozen, name = "Dim", module = "tegula")]
 pub struct PyDim(pub Dim);
 
-/// An `int` where the extent is known.
+/// An `int` if the size is known, and otherwise a `Dim`.
 fn to_python(py: Python<'_>, dim: Dim) -> PyResult<Py<PyAny>> {
     match dim.as_i64() {
         Some(size) => size.into_py_any(py),
@@ -52,7 +52,7 @@ impl PyDim {
         Ok(self.__index__(py)? != 0)
     }
 
-    /// Fails where only a run can tell, since a guess would be frozen into the trace.
+    /// Fails if the answer depends on the input sizes, since a guess would be baked into the trace.
     fn __eq__(&self, other: &Bound<'_, PyAny>) -> PyResult<Py<PyAny>> {
         let py = other.py();
         let Some(other) = Self::operand(other) else { return Ok(py.NotImplemented()) };

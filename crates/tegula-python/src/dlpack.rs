@@ -1,4 +1,4 @@
-//! DLPack's capsules, in which Python's libraries hand each other its headers.
+//! DLPack capsules, in which Python libraries pass each other a *header*: a `DLManagedTensor` or its versioned form.
 #![allow(unsafe_code)]
 
 use std::ffi::CStr;
@@ -17,7 +17,7 @@ use crate::tensor::{TensorBase, wrap};
 trait Header {
     /// The name of a capsule that holds one.
     const NAME: &CStr;
-    /// The name that a consumer gives the capsule as it takes over the deleting.
+    /// The name that a consumer gives the capsule when it takes ownership.
     const USED_NAME: &CStr;
 
     fn parts(&self) -> (Description, Deleter);
@@ -48,7 +48,7 @@ unsafe extern "C" fn delete<H: Header>(capsule: *mut ffi::PyObject) {
         if ffi::PyCapsule_IsValid(capsule, H::NAME.as_ptr()) != 0 {
             let header = ffi::PyCapsule_GetPointer(capsule, H::NAME.as_ptr());
             if let (_, Some(deleter)) = (*header.cast::<H>()).parts() {
-                // A deleter may run Python code, which must not meet an exception that is on its way.
+                // A deleter may run Python code, so set any pending exception aside first.
                 let [mut kind, mut value, mut traceback] = [ptr::null_mut(); 3];
                 ffi::PyErr_Fetch(&mut kind, &mut value, &mut traceback);
                 deleter(header);
@@ -95,7 +95,7 @@ pub fn to_capsule<'py>(
     unsafe { encapsulate(py, header) }
 }
 
-/// The same values, in a tensor that no write reaches. Only another library's memory must be copied for that.
+/// The same values, in a tensor that later writes cannot change. Only memory shared with another library needs a copy.
 #[pyfunction]
 pub fn detached<'py>(py: Python<'py>, tensor: &TensorBase) -> PyResult<Bound<'py, PyAny>> {
     let mut tensor = tensor.tensor(py);
@@ -109,8 +109,8 @@ fn refusal(reason: impl ToString) -> PyErr {
     PyBufferError::new_err(reason.to_string())
 }
 
-/// Takes over a capsule's header. A capsule of our own then owns it, so that Python calls the deleter when we drop
-/// that: a thread of the runtime must never wait for the GIL, as a deleter may.
+/// Takes ownership of a capsule's header, by moving it to a capsule of our own. When we drop that, Python calls the
+/// deleter. We do not call it ourselves: it may need the GIL, which a runtime thread must never wait for.
 fn consume<H: Header>(capsule: &Bound<'_, PyCapsule>) -> PyResult<Import> {
     let header = capsule.pointer_checked(Some(H::NAME))?.cast::<H>();
     // SAFETY: the name promises this struct, and the new name is static. Renamed, the capsule no longer deletes the
@@ -149,12 +149,12 @@ fn import(capsule: &Bound<'_, PyCapsule>) -> PyResult<Import> {
     }
 }
 
-/// A tensor over the very memory in a capsule.
+/// A tensor that shares the capsule's memory.
 pub fn share(capsule: &Bound<'_, PyCapsule>) -> PyResult<Tensor> {
     import(capsule)?.share().map_err(refusal)
 }
 
-/// A tensor with the contents of a capsule, or with its very memory.
+/// A tensor that copies or shares the capsule's memory.
 #[pyfunction]
 pub fn from_capsule(capsule: Bound<'_, PyCapsule>, copy: bool) -> PyResult<Bound<'_, PyAny>> {
     let (py, _call) = (capsule.py(), Call::begin()?);

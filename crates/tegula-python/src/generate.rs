@@ -126,7 +126,7 @@ self_cell::self_cell! {
     }
 }
 
-/// A text as it is generated: an iterator over its pieces, each of whole characters.
+/// An iterator over the text as it is generated. A piece never ends in the middle of a character.
 #[pyclass(frozen, module = "tegula.models")]
 pub struct Generation(Mutex<Started>);
 

@@ -74,7 +74,7 @@ impl Embedder {
         self.0.max_length()
     }
 
-    /// The vectors, and the positions of the texts that were cut.
+    /// The embeddings, and the indices of the texts that were truncated.
     fn embed<'py>(&self, py: Python<'py>, texts: Vec<PyBackedStr>) -> PyResult<(Bound<'py, PyAny>, Vec<usize>)> {
         let embeddings = compute(py, || self.0.embed(&texts))?;
         Ok((wrap(py, embeddings.vectors)?, embeddings.truncated))
@@ -88,7 +88,7 @@ enum OwnedInput {
     Pair([PyBackedStr; 2]),
 }
 
-/// The labels with their scores, and whether the text was cut.
+/// The labels with their scores, and whether the text was truncated.
 type Classification = (Vec<(String, f32)>, bool);
 
 #[pyclass(frozen, module = "tegula._native")]

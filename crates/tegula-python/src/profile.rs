@@ -1,3 +1,5 @@
+//! Collects the op timings for `SessionOptions.enable_profiling`.
+
 use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;

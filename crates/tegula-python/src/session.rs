@@ -16,7 +16,7 @@ use crate::devices::device_or_default;
 use crate::profile::Profile;
 use crate::values::{Output, to_list, to_value, without_optional};
 
-/// A switch that stops the runs which were given it.
+/// A flag that cancels every run that it was passed to.
 #[pyclass(frozen, module = "tegula._native")]
 pub struct Cancellation(tegula::Cancellation);
 
@@ -92,7 +92,7 @@ impl Session {
         self.0.inputs().iter().map(|info| declaration(py, info)).collect()
     }
 
-    /// Before version 4 of the format, every initializer had to be listed as an input, so that meant nothing.
+    /// Before ONNX IR version 4, every initializer had to be listed as an input, so those do not count as overridable.
     fn overridable_inputs(&self, py: Python<'_>) -> PyResult<Vec<Declaration>> {
         let is_meant = self.0.metadata().ir_version >= 4;
         self.0.overridable_inputs().filter(|_| is_meant).map(|info| declaration(py, info)).collect()

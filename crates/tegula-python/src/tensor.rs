@@ -1,3 +1,5 @@
+//! The native base class of `tegula.Tensor`.
+
 use std::cell::Cell;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
@@ -16,7 +18,7 @@ use crate::dim::shape_to_python;
 pub struct TensorBase {
     /// The lock is for the ops that write in place.
     tensor: Mutex<Tensor>,
-    /// Tells its views whether this tensor is still there.
+    /// Views hold a weak reference to this, to tell whether the tensor is still alive.
     life: OnceLock<Arc<()>>,
     /// The tensors that this is a view of, directly or not.
     sources: OnceLock<Vec<Weak<()>>>,
@@ -41,7 +43,7 @@ impl TensorBase {
         self.sources.get_or_init(|| source.living_sources().cloned().chain([own]).collect());
     }
 
-    /// Refuses where NumPy or PyTorch would have the write show in another tensor, which here it never does.
+    /// Fails for a view whose source is alive. NumPy and PyTorch would change the source too, and Tegula never does.
     pub fn lock_to_write(&self, py: Python<'_>) -> PyResult<MutexGuard<'_, Tensor>> {
         if self.living_sources().next().is_some() {
             return Err(exception(error!(
@@ -89,7 +91,7 @@ impl TensorBase {
         handed_over.map_or_else(|| read(data), Ok).map(Self::new)
     }
 
-    /// The extents. One that is not known yet is a `Dim`, so this never waits, and stays right in a trace.
+    /// The dimensions. One that is not known yet is a `Dim`, so this never waits, and also works in a trace.
     #[getter]
     fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
         let shape = self.lock(py).shape();

@@ -60,7 +60,7 @@ fn view_of_plain_array(object: &Bound<'_, PyAny>) -> PyResult<Option<Tensor>> {
 
 /// An output that is ready for Python.
 pub enum Output {
-    /// Row-major, in memory that no input, weight or other output shares. With a type that NumPy lacks, its bits.
+    /// Row-major, in memory that no input, weight or other output shares. A type that NumPy lacks is given as raw bits.
     Array(Export, Option<ElementType>),
     OnGpu(Tensor),
     Sequence(Vec<Output>),
@@ -68,7 +68,7 @@ pub enum Output {
 }
 
 impl Output {
-    /// Waits for the value, so that its errors come now, and the run no longer reads the caller's arrays.
+    /// Waits for the value, so that any error is raised now, and the run has finished reading the caller's arrays.
     pub fn new(value: Value, may_stay_on_gpu: bool) -> Result<Self> {
         let array = |tensor: Tensor, element| {
             let row_major = ops::contiguous(&tensor)?;

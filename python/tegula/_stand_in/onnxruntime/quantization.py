@@ -1,4 +1,4 @@
-"""ONNX Runtime's own, if that is installed. Otherwise, the names that libraries import even if they only run models."""
+"""ONNX Runtime's own module, if installed. Otherwise, the names that libraries import even just to run models."""
 
 import enum
 
