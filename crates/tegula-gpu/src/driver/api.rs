@@ -10,7 +10,7 @@ use super::Info;
 use super::gemm::Product;
 use crate::lower::{Block, Target};
 
-/// Something of a driver's own: memory, a compiled kernel or a graph. Dropping the last handle frees it.
+/// A driver object: memory, a compiled kernel or a graph. Dropping the last handle frees it.
 #[derive(Clone)]
 pub struct Handle(Arc<dyn Any + Send + Sync>);
 
@@ -53,7 +53,8 @@ pub trait Driver: Send + Sync {
 
     fn target(&self) -> &Target;
 
-    /// If not, [`Queue::write`] and [`Queue::read`] are done with host memory when they return.
+    /// Whether host memory is page-locked. If not, [`Queue::write`] and [`Queue::read`] are done with it when they
+    /// return.
     fn locks_pages(&self) -> bool;
 
     fn allocate(&self, bytes: usize) -> Result<Handle>;
@@ -65,24 +66,24 @@ pub trait Driver: Send + Sync {
 
     fn compile(&self, block: &Block) -> Result<Handle>;
 
-    /// For CUDA C++ that was written by hand.
+    /// Compiles a hand-written CUDA C++ kernel.
     fn compile_source(&self, _source: &str, _lanes: usize, _shared_bytes: usize) -> Result<Handle> {
         bail!(Unsupported, "the device does not run CUDA C++")
     }
 
     fn queue(&self) -> Result<Arc<dyn Queue>>;
 
-    /// What else it has loaded, or failed to, for a user to read.
+    /// A description for users of each vendor library that was loaded or is missing.
     fn libraries(&self) -> Vec<String> {
         vec![]
     }
 
-    /// Whether the vendor's library of matrix products is installed.
+    /// Whether the vendor's GEMM library (cuBLASLt) is installed.
     fn has_library(&self) -> bool {
         false
     }
 
-    /// How the vendor's library would compute `product`, if it is installed and can.
+    /// The vendor library's plan for `product`, if the library is installed and supports it.
     fn plan_product(&self, _product: &Product) -> Result<Option<Handle>> {
         Ok(None)
     }
@@ -107,10 +108,10 @@ pub trait Queue: Send + Sync {
     /// `to` has `from.len` bytes, which nothing else uses until the copy is done.
     unsafe fn read(&self, to: *mut u8, from: &Span) -> Result<()>;
 
-    /// Marks the work so far.
+    /// Records a fence after the work so far.
     fn record(&self) -> Result<Arc<dyn Fence>>;
 
-    /// Holds later work back until a fence of the same device is reached.
+    /// Makes later work wait for a fence of the same device.
     fn wait(&self, fence: &dyn Fence) -> Result<()>;
 
     fn synchronize(&self) -> Result<()> {

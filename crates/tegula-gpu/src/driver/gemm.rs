@@ -1,4 +1,4 @@
-//! Matrix products by the vendor's library.
+//! GEMM through the vendor's library, cuBLASLt.
 
 use tegula_core::{DType, Layout, Result, ensure};
 use tegula_device::counters::Count;
@@ -26,11 +26,11 @@ pub struct Gemm<'a> {
     pub c: Matrices<'a>,
     /// A buffer, and the element offset in it of one contiguous value for each column.
     pub bias: Option<(&'a Buffer, usize)>,
-    /// A buffer, and the element offset in it of matrices that lie as those of `c` do.
+    /// A buffer, and the element offset in it of matrices with the same layout as `c`.
     pub residual: Option<(&'a Buffer, usize)>,
-    /// Whether the result then goes through GELU, in its form with `tanh`.
+    /// Whether GELU, in its `tanh` approximation, is applied to the result.
     pub gelu: bool,
-    /// Whether `f32` factors may be rounded to TF32.
+    /// Whether `f32` operands may be rounded to TF32.
     pub tf32: bool,
 }
 
@@ -65,7 +65,7 @@ pub struct Operand {
     pub lines: usize,
     pub pitch: usize,
     pub batch_stride: usize,
-    /// Of every run's address, in bytes, up to 256.
+    /// The alignment of every run's address, in bytes, up to 256.
     pub alignment: usize,
 }
 
@@ -91,7 +91,7 @@ impl Matrices<'_> {
 }
 
 impl Stream {
-    /// Queues the product if cuBLASLt is installed and takes these types and layouts, and says whether it did.
+    /// Queues the GEMM if cuBLASLt is installed and supports these types and layouts, and returns whether it did.
     pub fn library_matmul(&self, gemm: &Gemm<'_>) -> Result<bool> {
         let &Gemm { dtype, a, b, c, bias, residual, gelu, tf32 } = gemm;
         let sizes = [a, b, c].map(|matrices| &matrices.layout.sizes[..]);

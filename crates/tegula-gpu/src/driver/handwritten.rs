@@ -1,4 +1,4 @@
-//! Launches of kernels that are written in CUDA C++ by hand, for the few ops that need more than tiles can say.
+//! Launches hand-written CUDA C++ kernels, for the few ops that the tile language cannot express efficiently.
 
 use std::sync::LazyLock;
 
@@ -17,7 +17,7 @@ use crate::print::CUDA_PRELUDE;
 /// One version of a kernel. It takes addresses, and then one struct of 32-bit words.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Handwritten {
-    /// Stands for its source, in the cache of compiled kernels.
+    /// Identifies its source in the cache of compiled kernels.
     pub name: &'static str,
     /// C++ declarations that stand before its source: the types and constants of this version.
     pub declarations: String,

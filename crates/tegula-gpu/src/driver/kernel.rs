@@ -19,9 +19,11 @@ use crate::lower::{Plan, Role, Target, Variant, lower, prune};
 
 /// Bindings start at a multiple of this, which every API accepts.
 const BINDING_ALIGNMENT: usize = 256;
-/// A launch whose tiles overflow shared memory runs as many blocks at a time as fit in this.
+/// The largest scratch buffer. A launch whose tiles overflow shared memory runs only as many blocks at a time as fit in
+/// it.
 const SCRATCH_BYTES: usize = 32 << 20;
-/// A launch is not split for its work into fewer blocks than this, which fill a large GPU.
+/// A long launch is split to avoid the watchdog, but never into fewer blocks at a time than this, which fill a large
+/// GPU.
 const FEWEST_BLOCKS: usize = 1024;
 const COMPILER_STACK_BYTES: usize = 64 << 20;
 
@@ -62,7 +64,7 @@ impl Kernel {
         Ok(Kernel(Arc::new(Source { program, schedule, compiled: Mutex::default() })))
     }
 
-    /// The same kernel each time that it is asked for.
+    /// The GPU kernel for a tile kernel. It is cached, so repeated calls share their compiled code.
     pub fn of(kernel: &tegula_tile::Kernel, schedule: Schedule) -> Result<Kernel> {
         kernel.prepared(schedule, Kernel::new)
     }
@@ -241,7 +243,8 @@ fn reach(parameter: &Parameter, buffer: &Buffer, layout: &Layout) -> Result<Span
     buffer.span(offset, len)
 }
 
-/// Splits a span into bindings that the device takes. Blocks are rounded up further than this rounds.
+/// Splits a span into pages that each fit one binding. Rounding the length up is safe, since the pool rounds up
+/// further.
 fn paginate(span: Span, target: &Target) -> Result<Vec<Span>> {
     let len = span.len.max(1).next_multiple_of(8);
     ensure!(arguments::can_address(len, target), Unsupported, "an array of {len} bytes is too large for this device");

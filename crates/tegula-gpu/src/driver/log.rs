@@ -22,7 +22,7 @@ pub(super) struct Log {
 
 #[derive(Default)]
 struct State {
-    /// The log, and then the zeros that empty it.
+    /// The log, and a buffer of zeros that is copied over its head to reset it.
     memory: Option<[Handle; 2]>,
     /// The kernels that may have written since it was last read.
     kernels: FxHashMap<u32, Arc<Compiled>>,
@@ -104,7 +104,7 @@ impl Log {
 
 impl Drop for Log {
     fn drop(&mut self) {
-        // Queued kernels may still write here. Nobody is left to hear of their faults.
+        // Queued kernels may still write here, so wait for them. There is no caller left to report their faults to.
         _ = self.drain(&mut |line| println!("{line}"));
         if self.state.get_mut().memory.is_some() {
             _ = self.queue.synchronize();

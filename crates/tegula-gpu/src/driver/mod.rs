@@ -31,7 +31,7 @@ pub use pool::{Buffer, Usage};
 pub use replay::{Replay, spoil as spoil_replay};
 pub use stream::{Event, Stream};
 
-/// What a device says of itself.
+/// A device's properties.
 #[derive(Clone, Debug)]
 pub struct Info {
     pub device: Device,
@@ -110,7 +110,7 @@ impl Gpu {
         self.driver.has_library()
     }
 
-    /// The driver, and the vendor's libraries that serve it or are missing.
+    /// Describes the driver, and which of the vendor's libraries are loaded or missing.
     pub fn describe_driver(&self) -> String {
         [vec![self.info().driver.clone()], self.driver.libraries()].concat().join(", ")
     }

@@ -13,7 +13,7 @@ use super::{Buffer, Gpu};
 #[derive(Clone)]
 pub struct Pinned {
     buffer: Buffer,
-    /// Keeps a copy from being queued while the host has the bytes.
+    /// Stops a copy from being queued while the host is accessing the bytes.
     host_access: Arc<RwLock<()>>,
 }
 
@@ -43,7 +43,7 @@ impl Pinned {
         std::ptr::with_exposed_provenance_mut(self.buffer.address())
     }
 
-    /// Waits for all pending copies, and reports a fault that may have spoilt what was copied here.
+    /// Waits for all pending copies, and reports any fault that may have corrupted the data copied here.
     pub fn wait(&self) -> Result<()> {
         let uses = self.buffer.uses().lock().clone();
         uses.reads.iter().try_for_each(|used| used.wait())?;
@@ -55,7 +55,7 @@ impl Pinned {
         write.map_or(Ok(()), |used| used.finish())
     }
 
-    /// Waits for pending copies into this memory, and shows it.
+    /// Waits for pending copies into this memory, and passes it to `show`.
     pub fn read<R>(&self, show: impl FnOnce(&[u8]) -> R) -> Result<R> {
         let _shared = self.host_access.read_recursive();
         self.wait_for_contents()?;
@@ -79,7 +79,7 @@ impl Pinned {
         &self.buffer
     }
 
-    /// The start of a range, once it is found to be inside.
+    /// A pointer to the start of a range, after a bounds check.
     pub(super) fn part(&self, range: &Range<usize>) -> Result<*mut u8> {
         self.buffer.span(range.start, range.len()).map(|span| self.as_ptr().wrapping_add(span.offset))
     }

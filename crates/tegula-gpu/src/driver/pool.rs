@@ -14,10 +14,10 @@ use super::api::{Handle, Span};
 use super::stream::{Stream, Use};
 
 const SMALLEST_BLOCK: usize = 512;
-/// So rounding a size up wastes at most a sixteenth of it.
+/// The size classes for each power of two. Rounding a size up wastes at most a sixteenth of it.
 const SIZES_PER_DOUBLING: usize = 16;
-/// The pool grows to twice the most that was ever in use, and this much more. A model's runs find all their blocks in
-/// that, while a tensor that keeps growing would leave one behind at each size.
+/// The pool grows to twice its peak usage, plus this much. That holds all the blocks that a model's runs reuse. Without
+/// a limit, a tensor that keeps growing would leave a cached block behind at each size.
 const SPARE_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -33,7 +33,7 @@ pub(super) struct Pool(Mutex<Shelves>);
 
 #[derive(Default)]
 struct Shelves {
-    /// By size, and then by the count of `returns` when each came back.
+    /// The free blocks, keyed by size and then by when they were returned.
     free: BTreeMap<(usize, u64), Block>,
     returns: u64,
     usage: Usage,
@@ -45,7 +45,7 @@ struct Shelves {
 #[derive(Clone)]
 struct Block {
     memory: Handle,
-    /// Of host memory only.
+    /// The host address, for pinned memory only.
     address: usize,
     size: usize,
     uses: Arc<Mutex<Uses>>,
@@ -69,7 +69,7 @@ impl Uses {
 #[derive(Clone)]
 pub struct Buffer(Arc<Lease>);
 
-/// A buffer that this does not keep from going back to its pool.
+/// A weak reference to a buffer, which does not keep it from returning to its pool.
 pub(super) struct WeakBuffer(Weak<Lease>);
 
 impl WeakBuffer {
@@ -103,7 +103,7 @@ impl Buffer {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
-    /// No other buffer ever has the same.
+    /// A unique id, which is never reused.
     pub fn id(&self) -> u64 {
         self.0.id
     }
@@ -148,7 +148,7 @@ impl Shelves {
         self.peak = self.peak.max(self.usage.in_use);
     }
 
-    /// The most that may stay cached while so many bytes are in use.
+    /// The bytes that may stay cached while `in_use` bytes are in use.
     fn room(&self, in_use: usize) -> usize {
         let total = self.peak.max(in_use).saturating_mul(2).saturating_add(SPARE_BYTES);
         total.min(self.cap.unwrap_or(usize::MAX)).saturating_sub(in_use)
@@ -203,7 +203,8 @@ impl Pool {
     fn reuse(&self, size: usize, stream: Option<&Stream>) -> Option<Block> {
         let mut shelves = self.0.lock();
         let in_order = |used: &Use| stream.is_some_and(|stream| used.is_on(stream));
-        // Rather than free one block to make another, take one that is up to twice too large, if no cap forbids waste.
+        // Instead of evicting one block to allocate another, reuse one of up to twice the size, unless there is a
+        // memory limit.
         let is_full = shelves.usage.cached > shelves.room(shelves.usage.in_use.saturating_add(size));
         let largest = if is_full && shelves.cap.is_none() { 2 * size } else { size };
         let exact = shelves.free.range((size, 0)..(size + 1, 0)).rev();

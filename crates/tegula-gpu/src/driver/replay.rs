@@ -13,18 +13,19 @@ use super::pool::WeakBuffer;
 use super::stream::Touched;
 use super::{Buffer, Stream};
 
-/// A replay holds all the memory that it writes. Work that needs more than this is not bound by its launches anyway.
+/// A replay keeps all the memory that it writes allocated. Work that needs more is not limited by launch overhead
+/// anyway.
 const MAX_HELD_BYTES: usize = 256 << 20;
 
 /// Launches and copies over fixed buffers, which it keeps alive unless they are lent. On CUDA it is one graph.
 pub struct Replay {
     stream: Stream,
     commands: Vec<Command>,
-    /// By their ids.
+    /// The buffers that the commands use, by id.
     buffers: BTreeMap<u64, (Buffer, Role)>,
-    /// Once it is recorded, those that are [`Role::Lent`] are here instead.
+    /// After recording, the [`Role::Lent`] buffers move here, so that the replay does not keep them alive.
     lent: Vec<WeakBuffer>,
-    /// Those of the buffers that are [`Role::Written`].
+    /// The total size of the [`Role::Written`] buffers.
     bytes: usize,
     /// The kernels that may write to the stream's log.
     reporters: Vec<Arc<Compiled>>,
@@ -33,10 +34,10 @@ pub struct Replay {
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
     Read,
-    /// The host wrote it while recording, and that must still be there at each replay.
+    /// Uploaded once while recording, so its contents must be unchanged at each replay.
     Uploaded,
     Written,
-    /// The caller's, who has it updated in place.
+    /// Owned by the caller and updated in place, as a KV cache is.
     Lent,
 }
 
@@ -44,7 +45,7 @@ thread_local! {
     static RECORDING: RefCell<Option<Replay>> = const { RefCell::new(None) };
 }
 
-/// Notes work that cannot be replayed.
+/// Discards the current recording. Called for work that cannot be replayed.
 pub fn spoil() {
     RECORDING.take();
 }
@@ -70,7 +71,7 @@ pub(super) fn note(stream: &Stream, command: Command, touched: Touched<'_>) {
     RECORDING.set((replay.bytes <= MAX_HELD_BYTES).then_some(replay));
 }
 
-/// Runs an upload, which is not repeated.
+/// Runs an upload now, without recording it: replays reuse the uploaded bytes.
 pub(super) fn upload_once(to: &Buffer, upload: impl FnOnce() -> Result<()>) -> Result<()> {
     let mut recording = RECORDING.take();
     recording.take_if(|replay| replay.buffers.insert(to.id(), (to.clone(), Role::Uploaded)).is_some());
@@ -102,7 +103,7 @@ impl Replay {
         self.lent.iter().any(|buffer| buffer.upgrade().is_none())
     }
 
-    /// Queues commands as work on `lent`, and on those of its buffers that pass a test.
+    /// Queues commands, and records them as uses of `lent` and of the replay's own buffers that pass `test`.
     fn enqueue(&self, commands: &[Command], lent: &[Buffer], test: fn(&Buffer) -> bool) -> Result<()> {
         let (mut reads, mut writes) = (vec![], Vec::from_iter(lent));
         for (buffer, role) in self.buffers.values().filter(|(buffer, _)| test(buffer)) {
@@ -114,7 +115,8 @@ impl Replay {
 }
 
 impl Drop for Replay {
-    /// A replay does not note its use of the buffers that only it holds. Their next owners must know of it.
+    /// Replays skip the use tracking for buffers that only they hold. Record a use now, so that the next owners wait
+    /// for it.
     fn drop(&mut self) {
         _ = self.enqueue(&[], &[], |buffer| !buffer.is_shared());
     }

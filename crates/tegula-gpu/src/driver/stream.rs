@@ -23,13 +23,13 @@ struct Inner {
     id: u64,
     queue: Arc<dyn Queue>,
     log: Arc<Log>,
-    /// Work is numbered once it is queued.
+    /// The number of the last work that was queued. Work is numbered in order.
     issued: AtomicU64,
     /// The last number that is known to be done.
     completed: AtomicU64,
     /// For each other stream, the last number that this one has waited for.
     awaited: Mutex<FxHashMap<u64, u64>>,
-    /// The logs of streams whose results this one has used, since their faults spoil its own.
+    /// The logs of streams whose results this one has used, since a fault there makes its own results invalid.
     upstream: Mutex<Vec<Arc<Log>>>,
     workspace: Mutex<Option<Handle>>,
 }
@@ -39,7 +39,7 @@ struct Inner {
 pub(super) struct Use {
     stream: Stream,
     number: u64,
-    /// Where the host will wait for just this work.
+    /// A fence after this work, if the host is going to wait for it alone.
     fence: Option<Arc<dyn Fence>>,
 }
 
@@ -71,7 +71,7 @@ impl Use {
         }
     }
 
-    /// Waits, and reports the faults that may have spoilt this work.
+    /// Waits, and reports any fault that may have corrupted this work's results.
     pub fn finish(&self) -> Result<()> {
         self.wait()?;
         self.stream.report(&mut print_line)
@@ -127,7 +127,8 @@ impl Stream {
         )
     }
 
-    /// As [`allocate`](Self::allocate), for memory that kernels fill and the host does not. A recording reuses its own.
+    /// As [`allocate`](Self::allocate), for memory that only kernels write. While recording, it reuses the recording's
+    /// free buffers.
     pub fn allocate_result(&self, bytes: usize) -> Result<Buffer> {
         replay::idle_buffer(self, bytes).map_or_else(|| self.allocate(bytes), Ok)
     }
@@ -184,7 +185,7 @@ impl Stream {
         &self.0.log
     }
 
-    /// Memory that a library may use for each piece of this stream's work in turn.
+    /// The stream's workspace for cuBLASLt, which each call uses in turn.
     pub(super) fn workspace(&self) -> Result<Span> {
         let mut workspace = self.0.workspace.lock();
         let memory = workspace.clone().map_or_else(|| self.gpu().driver.allocate(WORKSPACE_BYTES), Ok)?;
@@ -197,7 +198,7 @@ impl Stream {
         Ok(())
     }
 
-    /// Queues `work` behind whatever other streams do that conflicts with it.
+    /// Queues `work`, after making this stream wait for conflicting uses of its buffers on other streams.
     pub(super) fn enqueue(
         &self,
         Touched { reads, writes }: Touched<'_>,

@@ -38,7 +38,7 @@ impl Stream {
         Ok(())
     }
 
-    /// For a driver that locks no pages.
+    /// Uploads synchronously, for a driver without page-locked memory.
     fn write_now(&self, to: &Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
         let unit = self.gpu().driver.target().copy_unit;
         if !offset.is_multiple_of(unit) || !bytes.len().is_multiple_of(unit) {
@@ -102,7 +102,8 @@ impl Stream {
             return self.copy(to, to_offset, &between, 0, bytes);
         }
         let unit = self.gpu().driver.target().copy_unit;
-        // A buffer's block is a whole number of units, so a copy to its very end may run over.
+        // A buffer's allocation is a whole number of copy units, so a copy that reaches its end can safely be rounded
+        // up.
         let len = if to_offset + bytes == to.len() { bytes.next_multiple_of(unit) } else { bytes };
         if [to_offset, from_offset, len].iter().all(|count| count.is_multiple_of(unit)) {
             let command = Command::Copy { to: Span { len, ..target }, from: Span { len, ..source } };

@@ -1,7 +1,7 @@
-//! The words that a dispatch is given: how the host packs them, and where a kernel finds them.
+//! A dispatch's arguments as 32-bit words: how the host packs them, and where a kernel finds them.
 //!
-//! After the header come the parameters in order. A value is its fields, as they lie in memory, in one word or two.
-//! An array is its extents, and then as addresses its strides and the place of its first element in its binding.
+//! After the header come the parameters in order. A value takes one or two words for each of its fields. An array takes
+//! its sizes, and then its byte strides and its byte offset in its binding, each as wide as an address.
 
 use tegula_core::{DType, Element, Layout, Scalar, with_element};
 use tegula_tile::ir::{Access, ElementLayout, Parameter};
@@ -13,7 +13,7 @@ pub const GRID_RANK: usize = 4;
 
 /// How many points of the grid this dispatch covers.
 pub const COUNT: usize = 0;
-/// The kernel's name in the log.
+/// The kernel's id, for its records in the log.
 pub const KERNEL: usize = 1;
 /// The coordinates of the dispatch's first point.
 pub const FIRST: usize = 2;
@@ -40,7 +40,7 @@ impl Words {
     pub fn push_array(&mut self, parameter: &Parameter, layout: &Layout, first_byte: usize, target: &Target) {
         self.0.extend(layout.sizes[..parameter.rank].iter().map(|&size| size as u32));
         for (size, stride) in layout.axes().take(parameter.rank) {
-            // The stride of a single position means nothing, and must not spoil a test for alignment.
+            // The stride of an axis of size 1 is never used, and must not fail the alignment test for vector accesses.
             let stride = if size > 1 { stride.wrapping_mul(parameter.element.dtype.size()) } else { 0 };
             self.push(stride as u64, target.address());
         }
@@ -86,7 +86,7 @@ fn bits(position: usize, dtype: DType) -> Expr {
 pub struct Positions<'a> {
     parameters: &'a [Parameter],
     address: DType,
-    /// With one more, for the end.
+    /// The first word of each parameter, and then the end of the last.
     starts: Vec<usize>,
 }
 

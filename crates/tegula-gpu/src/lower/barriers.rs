@@ -1,4 +1,4 @@
-//! A barrier before each statement that would otherwise race with an earlier one in another lane.
+//! Inserts a barrier before each statement that would otherwise race with an earlier one in another lane.
 
 use super::code::{Order, Space, Stmt};
 use super::{Binding, Home, Role};
@@ -7,7 +7,7 @@ use super::{Binding, Home, Role};
 struct Pending {
     /// The memory that may have been used since the last barrier, with whether it was written.
     accesses: Vec<(Space, bool)>,
-    /// Whether the next barrier has to await asynchronous copies. A pipeline awaits its own.
+    /// Whether the next barrier must wait for asynchronous copies. A pipelined loop waits for its own.
     copying: bool,
 }
 
@@ -18,7 +18,7 @@ impl Pending {
         }
     }
 
-    /// Says whether that added anything.
+    /// Adds the accesses of `other`, and returns whether any were new.
     fn merge(&mut self, other: &Pending) -> bool {
         let before = (self.accesses.len(), self.copying);
         other.accesses.iter().for_each(|&access| self.add(access));
@@ -30,7 +30,7 @@ impl Pending {
 struct Pass<'a> {
     tiles: &'a [Home],
     bindings: &'a [Binding],
-    /// For each open `Loop` and `Once`, what is pending where it is left.
+    /// For each enclosing `Loop` and `Once`, the accesses that are pending when it is exited.
     exits: Vec<Pending>,
 }
 
@@ -109,7 +109,7 @@ impl Pass<'_> {
         used
     }
 
-    /// If there is a race, whether it is over device memory.
+    /// `None` if the accesses do not race, and otherwise whether the race involves global memory.
     fn race(&self, earlier: &Pending, later: &Pending) -> Option<bool> {
         let pairs = earlier.accesses.iter().flat_map(|first| later.accesses.iter().map(move |second| (first, second)));
         let races = pairs.filter(|&(&(a, wrote), &(b, writes))| (wrote || writes) && self.overlap(a, b));

@@ -1,4 +1,4 @@
-//! Accesses of any width, in terms of those that the target has.
+//! Builds loads, stores and atomics of any width from those that the target has. WGSL can access only whole words.
 
 use tegula_core::DType::{self, U32, U64};
 use tegula_tile::ir::{Atomic, Binary, Compare, Unary};
@@ -25,7 +25,7 @@ impl Part {
 }
 
 impl Lowering<'_> {
-    /// The size of the only plain access that `place` allows, or its own size if it allows any.
+    /// The access width that the memory of `place` requires, or the place's own width if any is allowed.
     fn word_bytes(&self, place: &Place) -> usize {
         match place.space {
             _ if self.target.is_cuda() => place.bytes,
@@ -76,7 +76,7 @@ impl Lowering<'_> {
         }
     }
 
-    /// Changes an element in one step, and gives what it was.
+    /// An atomic read-modify-write of one element. Returns the old value.
     pub fn atomically(&mut self, op: Atomic, dtype: DType, place: Place, value: Expr, expected: Expr) -> Expr {
         let whole = place.bytes >= 4 && place.bytes == self.word_bytes(&place);
         if whole && op == Atomic::Add && dtype.is_float() && self.target.is_cuda() {
@@ -103,7 +103,7 @@ impl Lowering<'_> {
         self.decode(dtype, earlier)
     }
 
-    /// Replaces an element by `element op value`, in one step.
+    /// Atomically replaces an element by `element op value`.
     pub fn combine_atomically(&mut self, op: Binary, dtype: DType, place: Place, value: Expr) {
         if let Binary::Add | Binary::Sub = op {
             let term = if op == Binary::Sub { self.unary(Unary::Neg, dtype, value) } else { value };
@@ -126,7 +126,7 @@ impl Lowering<'_> {
         earlier.get()
     }
 
-    /// Replaces bits by a function of them, trying until no other lane has got in between. Gives the earlier bits.
+    /// A compare-and-swap loop that replaces the bits by a function of them. Returns the old bits.
     fn update(&mut self, place: &Place, change: &mut dyn FnMut(&mut Self, Expr) -> Expr) -> Expr {
         let part = self.part(place, self.word_bytes(place).max(4));
         let seen = self.variable(part.word.clone().load());

@@ -1,4 +1,4 @@
-//! Block code: what each lane of a block runs, close enough to C and WGSL that printing it decides nothing.
+//! Block code: the per-thread IR. It is close enough to C and WGSL that the printers make no decisions.
 //!
 //! Values have only the types that every GPU has registers for: `bool`, and integers and floats of 32 and 64 bits.
 //! Memory holds only unsigned bits. Control flow is structured, and `Break` leaves just the nearest `Loop` or `Once`.
@@ -16,7 +16,7 @@ pub struct Var {
     pub dtype: DType,
 }
 
-/// It has no side effects, and is safe to evaluate even where a `Select` does not choose it.
+/// An expression. It has no side effects, and is safe to evaluate even in the branch of a `Select` that is not chosen.
 #[derive(Clone, Debug)]
 pub struct Expr {
     pub dtype: DType,
@@ -54,7 +54,7 @@ pub enum Node {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Space {
-    /// Memory of the block's own: see [`Block::tiles`](super::Block::tiles).
+    /// A tile's shared or scratch memory: see [`Block::tiles`](super::Block::tiles).
     Tile(usize),
     Binding(usize),
 }
@@ -75,7 +75,7 @@ pub enum Stmt {
     /// To a `Var` or a `Slot`.
     Assign(Expr, Expr),
     Store(Place, Expr),
-    /// Adds, exchanges or compares and exchanges a word, and defines `earlier`. Only an addition may be of floats.
+    /// An atomic add, exchange or compare-and-swap, whose old value goes to `earlier`. Only an add may be on floats.
     Atomic {
         op: Atomic,
         earlier: Var,
@@ -96,9 +96,9 @@ pub enum Stmt {
     Once(Vec<Stmt>),
     Break,
     Return,
-    /// Work in which the lanes go their own ways, so that no barrier can stand inside it.
+    /// A section in which lanes may diverge, so it cannot contain a barrier.
     Phase(Vec<Stmt>),
-    /// Orders shared memory, and if `global` also bindings.
+    /// Synchronizes the block's accesses to shared memory and, if `global`, to global memory too.
     Barrier {
         global: bool,
     },
@@ -109,19 +109,19 @@ pub enum Stmt {
         place: Place,
         store: bool,
     },
-    /// CUDA: starts to move 16 bytes from an array to shared memory, or zeros unless the source `exists`.
+    /// CUDA: `cp.async` of 16 bytes from an array to shared memory. It writes zeros unless the source `exists`.
     CopyAsync {
         to: Place,
         from: Place,
         exists: Option<Expr>,
     },
-    /// CUDA: defines `result` as `value` in the lane whose number differs by `mask`. The whole warp takes part.
+    /// CUDA: a butterfly shuffle. `result` is the `value` of lane `own ^ mask`. The whole warp takes part.
     Shuffle {
         result: Var,
         value: Expr,
         mask: usize,
     },
-    /// CUDA: `ldmatrix`, of four 8×8 matrices or, transposed, of two. `row` is this lane's to name.
+    /// CUDA: `ldmatrix`, of four 8×8 matrices or, transposed, of two. `row` is the row address that this lane supplies.
     LoadFragment {
         words: Var,
         row: Place,
@@ -142,9 +142,9 @@ pub enum Stmt {
 #[derive(Clone, Copy, Debug)]
 pub enum Order {
     AwaitCopies,
-    /// Makes a group of the copies since the last one.
+    /// `cp.async.commit_group`: groups the copies since the last commit.
     CloseCopyGroup,
-    /// All `but` so many of the latest.
+    /// `cp.async.wait_group`: waits for all groups except the latest `but`.
     AwaitCopyGroups {
         but: usize,
     },
@@ -174,7 +174,7 @@ impl Place {
     }
 }
 
-/// The type that holds so many bytes of memory.
+/// The unsigned type that holds `bytes` bytes from memory.
 pub fn bits_type(bytes: usize) -> DType {
     if bytes == 8 { DType::U64 } else { U32 }
 }

@@ -1,4 +1,4 @@
-//! The walk over instructions, and control flow.
+//! Lowers a region instruction by instruction, including its control flow.
 
 use tegula_core::DType::{Bool, I32, U32};
 use tegula_tile::ir::{Compare, Instruction, Label, Op, Reg, Region};
@@ -8,10 +8,10 @@ use super::code::{Expr, Node, Stmt, index, lane};
 use super::scalars::machine;
 use super::{Lowering, Value};
 
-/// An open statement that `Break` leaves.
+/// An enclosing statement that `Break` can exit.
 pub struct Frame {
     end: End,
-    /// Set on the way out of the frames inside this one, since WGSL has no `goto`.
+    /// Set to exit this frame from a nested one, since WGSL has no `goto`.
     flag: Option<Expr>,
     /// The flags to test after this frame.
     passing: Vec<(usize, Expr)>,
@@ -20,7 +20,7 @@ pub struct Frame {
 #[derive(Clone, Copy, PartialEq)]
 enum End {
     Scope(Label),
-    /// Where an element that fails goes.
+    /// The end of the code for one element, where a failed check jumps to.
     Element,
     Unnamed,
 }

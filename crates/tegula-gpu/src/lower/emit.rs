@@ -1,4 +1,4 @@
-//! Writing statements.
+//! Helpers that append statements to the kernel that is being lowered.
 
 use tegula_core::DType;
 
@@ -15,14 +15,14 @@ impl Lowering<'_> {
         Var { id: self.variables, dtype }
     }
 
-    /// The value that `expr` has now, under a new name.
+    /// Stores the current value of `expr` in a new variable.
     pub fn name(&mut self, expr: Expr) -> Expr {
         let var = self.fresh(expr.dtype);
         self.push(Stmt::Let(var, expr));
         var.get()
     }
 
-    /// An expression that is cheap to repeat.
+    /// Returns `expr` in a form that is cheap to use several times.
     pub fn share(&mut self, expr: Expr) -> Expr {
         if matches!(*expr.node, Node::Var(_) | Node::Constant(_) | Node::Lane) { expr } else { self.name(expr) }
     }
@@ -63,7 +63,7 @@ impl Lowering<'_> {
         self.push(statement);
     }
 
-    /// A loop that indexes registers must be unrolled, or they move to memory.
+    /// Emits a counted loop. One that indexes a register array must be unrolled, or the array spills to local memory.
     pub fn repeat(&mut self, trips: usize, unroll: bool, body: &mut dyn FnMut(&mut Self, Expr)) {
         match trips {
             0 => {}
@@ -81,7 +81,7 @@ impl Lowering<'_> {
         self.push(Stmt::Phase(body));
     }
 
-    /// Makes a side effect once: for this lane's element, or else for the block.
+    /// Emits a side effect so that it happens once: for this lane's element, or else once for the whole block.
     pub fn once(&mut self, effect: impl FnOnce(&mut Self)) {
         match self.element {
             Some(_) => effect(self),

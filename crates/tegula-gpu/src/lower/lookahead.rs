@@ -1,15 +1,16 @@
-//! Finds the loads of a loop that can be made some trips early, and the scalar code that says where they read.
+//! Finds the loads of a loop that can be prefetched some iterations early, and the scalar code that computes their
+//! positions.
 
 use tegula_tile::ir::{Access, Instruction, Label, Op, Program, Reg, Region};
 
 use super::spread::flatten;
 
-/// A loop with a product in it, which ends only by the test at the start of a trip.
+/// A loop that contains a tile matmul, and exits only by the test at the start of an iteration (a *trip*).
 pub struct Lookahead<'a> {
     /// Computes `goes_on`, and changes nothing.
     pub test: &'a [Instruction],
     pub goes_on: Reg,
-    /// The rest of a trip.
+    /// The rest of an iteration.
     pub body: &'a [Instruction],
     /// The part of `body` that can run ahead of the rest: the early loads, and all that they and the test depend on.
     pub ahead: Vec<&'a Instruction>,
@@ -18,7 +19,7 @@ pub struct Lookahead<'a> {
 }
 
 impl<'a> Lookahead<'a> {
-    /// `trip` is repeated until it exits the scope `done`. Only a load that is `wanted` is made early.
+    /// `trip` is repeated until it exits the scope `done`. Only the loads that are `wanted` are prefetched.
     pub fn of(program: &Program, trip: &'a Region, done: Label, wanted: impl Fn(&Instruction) -> bool) -> Option<Self> {
         let exit = trip.instructions.iter().position(|instruction| is_exit_unless(instruction, done))?;
         let (test, body) = (&trip.instructions[..exit], &trip.instructions[exit + 1..]);
@@ -93,7 +94,7 @@ fn changes_any(instruction: &Instruction, registers: &[Reg]) -> bool {
     })
 }
 
-/// Adds all that `body` computes these registers from, unless that takes more than scalar code.
+/// Adds the registers that these depend on in `body`. Returns `None` if that involves more than scalar code.
 fn with_sources(program: &Program, body: &[Instruction], mut registers: Vec<Reg>) -> Option<Vec<Reg>> {
     loop {
         let known = registers.len();

@@ -1,4 +1,4 @@
-//! The product of two shared tiles, summed in registers.
+//! Tile matmul: the operands are in shared memory, and the accumulators in registers.
 
 use tegula_core::DType::{F32, F64, U32};
 use tegula_tile::ir::Reg;
@@ -74,7 +74,7 @@ impl Lowering<'_> {
         });
     }
 
-    /// For a lane that has the same `run` columns of each of its rows.
+    /// The case where a lane holds the same `run` adjacent columns in each of its rows, so it loads them from `b` once.
     fn multiply_strips(&mut self, &Product { a, b, depth, columns, sums, spread }: &Product, run: usize) {
         let first = self.name(spread.element(index(0)));
         let (top, left) = (self.name(first.clone() / columns), self.name(first % columns));
@@ -92,8 +92,8 @@ impl Lowering<'_> {
         });
     }
 
-    /// Lanes name the rows of the 8×8 matrices in the order in which `mma` takes them: for `a`, 16 rows of its left
-    /// half and then of its right; for `b`, its 16 rows.
+    /// Multiplies on tensor cores. Lanes give `ldmatrix` the rows of the 8×8 matrices in the order that `mma` needs:
+    /// for `a`, 16 rows of its left half and then of its right; for `b`, its 16 rows.
     fn multiply_fragments(
         &mut self,
         &Product { a, b, depth, columns, sums, spread }: &Product,

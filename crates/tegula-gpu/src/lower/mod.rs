@@ -1,8 +1,9 @@
-//! From tile IR, a program for a whole block, to [block code](code), a program for each of its lanes.
+//! Lowers tile IR, a program for a whole block, to [block code](code), a program for each of its threads. Here a *lane*
+//! is one thread of a block, and a *slot* is one of the registers in which a lane holds its part of a tile.
 //!
-//! `spread` decides which lane holds which element. [`Lowering`] then turns each operation into phases of lane-wise
-//! work, with no thought for what other lanes are doing. Last, `placement` finds room for the tiles that lanes share,
-//! and `barriers` separates the phases that would race. On CUDA, `pipeline` lets a loop's loads run ahead of its products.
+//! `spread` decides which lane holds which element. [`Lowering`] then turns each operation into phases of per-lane
+//! work, ignoring synchronization. Last, `placement` allocates shared memory for the tiles that need it, and `barriers`
+//! separates the phases that would race. On CUDA, `pipeline` lets a loop's loads run ahead of its matmuls.
 
 pub mod arguments;
 mod arrays;
@@ -37,7 +38,7 @@ pub use prune::prune;
 use spread::Spread;
 pub use target::{Target, WARP};
 
-/// What a launch's arguments decide about its code. Sizes are not among it.
+/// The properties of a launch that the code is specialised for. Sizes are not among them.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Variant {
     pub grid_rank: usize,
@@ -52,7 +53,7 @@ pub struct Block {
     pub tiles: Vec<Home>,
 }
 
-/// What a launch needs to know of its code.
+/// What the host needs to know to launch a compiled kernel.
 pub struct Plan {
     pub name: Arc<str>,
     pub lanes: usize,
@@ -60,12 +61,12 @@ pub struct Plan {
     pub words: usize,
     pub bindings: Vec<Binding>,
     pub page_bytes: usize,
-    /// A guess at the scalar operations in one block.
+    /// An estimate of the scalar operations in one block.
     pub work: usize,
     /// As in [`Target`].
     pub may_cut_loops: bool,
     pub shared_bytes: usize,
-    /// For each block.
+    /// The global memory that each block needs for tiles that do not fit in shared memory.
     pub scratch_bytes: usize,
     pub sites: Vec<report::Site>,
 }
@@ -73,7 +74,7 @@ pub struct Plan {
 pub struct Binding {
     pub role: Role,
     pub pages: usize,
-    /// The bytes in each word, for a language that reaches only whole ones.
+    /// The bytes in each word, for WGSL, which can access only whole words.
     pub word: usize,
     pub atomic: bool,
     /// Whether other blocks may write to it while this one reads.
@@ -82,7 +83,7 @@ pub struct Binding {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
-    /// That of a parameter.
+    /// The array parameter with this index.
     Array(usize),
     Log,
     /// The tiles that overflow shared memory.
@@ -119,7 +120,7 @@ struct Lowering<'a> {
     program: &'a Program,
     target: &'a Target,
     lanes: usize,
-    /// How many of each of its tiles a pipeline keeps. With one, no loop is pipelined.
+    /// How many buffers a pipelined loop has for each prefetched tile. With one, no loop is pipelined.
     stages: usize,
     arguments: arguments::Positions<'a>,
     bindings: Vec<Binding>,
@@ -130,9 +131,9 @@ struct Lowering<'a> {
     /// The point of the grid, counted within the dispatch.
     point: Expr,
     position: Vec<Expr>,
-    /// A variable, if the kernel can fail: the least element at which this lane has failed.
+    /// A variable, if the kernel can fail: the lowest element index at which this lane has failed.
     least_failed: Expr,
-    /// The element that this lane is working on, or `None` in code that all lanes run alike.
+    /// The element that this lane is working on, or `None` in code that is uniform across the block.
     element: Option<Expr>,
     frames: Vec<control::Frame>,
     out: Vec<Stmt>,
@@ -141,9 +142,10 @@ struct Lowering<'a> {
     sites: Vec<report::Site>,
 }
 
-/// Fills a multiprocessor's registers well on every vendor's GPUs.
+/// A block size that gives good occupancy on every vendor's GPUs.
 const USUAL_LANES: usize = 256;
-/// A block grows beyond its hint, up to the usual size, rather than give a lane more of one tile than this.
+/// If a lane would hold more elements of a tile than this, the block gets more lanes than requested, up to
+/// `USUAL_LANES`.
 const ELEMENTS_PER_LANE: usize = 32;
 
 pub fn lower(program: &Program, schedule: Schedule, target: &Target, variant: &Variant) -> Result<Block> {

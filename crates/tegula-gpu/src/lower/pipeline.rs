@@ -1,8 +1,9 @@
-//! Loops that copy the tiles of later trips to shared memory while they multiply those of this one.
+//! Software pipelining: a loop copies the tiles of later iterations to shared memory while it multiplies the current
+//! ones.
 //!
-//! Each such tile has several stages, which the trips take in turn. A second copy of the loop's counters runs ahead of
-//! the first, and says what to fetch. One barrier in each trip says both that its tiles have landed, and that all lanes
-//! are done with the stage that is filled next.
+//! Each such tile has a ring of buffers, its *stages*. A second copy of the loop's counters runs ahead of the first,
+//! and says what to prefetch. One barrier in each iteration ensures both that its tiles have arrived, and that all
+//! lanes are done with the stage that is filled next.
 
 use tegula_core::DType::U32;
 use tegula_tile::ir::{Instruction, Label, Op, Reg, Region, Unary};
@@ -12,7 +13,8 @@ use super::lookahead::Lookahead;
 use super::spread::Form;
 use super::{Lowering, Value};
 
-/// A kernel gets as many as fit in shared memory, up to this: what tuned products commonly use. It has not been timed.
+/// A kernel gets as many stages as fit in shared memory, up to this number, which is common in tuned GEMMs. It has not
+/// been timed.
 pub const MOST_STAGES: usize = 4;
 
 /// The part of a loop that runs ahead.
@@ -49,7 +51,7 @@ impl Lowering<'_> {
                 this.when(goes_on.unary(Unary::Not), |this| this.push(Stmt::Break));
             });
             this.push(Stmt::Loop(trip));
-            // The loop may start again, and fill its first stages.
+            // The loop may be entered again, and would then overwrite its first stages.
             this.push(Stmt::Barrier { global: false });
         });
     }
@@ -62,7 +64,7 @@ impl Lowering<'_> {
     fn producer(&mut self, trips: &Lookahead) -> Producer {
         let mut variables = vec![];
         for &reg in &trips.inputs {
-            // Those that a trip defines have no value yet.
+            // Variables that are defined inside the loop have no value yet.
             if let (Value::Scalar(value), true) = (self.values[reg.0].clone(), self.program[reg].mutable) {
                 variables.push((reg, Value::Scalar(self.variable(value))));
             }
@@ -70,7 +72,7 @@ impl Lowering<'_> {
         Producer { variables, stage: self.first_stage() }
     }
 
-    /// Starts the copies for the producer's next trip, as one group, which is empty if there is no such trip.
+    /// Starts the copies for the producer's next iteration, as one group. The group is empty past the last iteration.
     fn fetch_ahead(&mut self, trips: &Lookahead, producer: &Producer) {
         let own = self.values.clone();
         producer.variables.iter().for_each(|(reg, value)| self.values[reg.0] = value.clone());
@@ -89,7 +91,7 @@ impl Lowering<'_> {
         self.values = own;
     }
 
-    /// A trip without its early loads.
+    /// Emits one iteration, without the loads that were prefetched.
     fn consume(&mut self, trips: &Lookahead, stage: Var) {
         self.use_stage(trips, stage);
         let is_early = |instruction: &Instruction| trips.loads().any(|tile| instruction.results == [tile]);

@@ -1,11 +1,11 @@
-//! Room for the tiles that lanes share. Tiles that are not alive together take the same bytes.
+//! Allocates shared memory for tiles. Tiles whose lifetimes do not overlap reuse the same bytes.
 
 use std::ops::Range;
 
 use super::code::{Space, Stmt};
 use super::spread::VECTOR_BYTES;
 
-/// What a tile needs.
+/// The memory that a tile needs.
 pub struct Room {
     /// For each stage.
     pub bytes: usize,
@@ -14,7 +14,7 @@ pub struct Room {
 
 #[derive(Clone, Default)]
 pub struct Home {
-    /// In shared memory, or else in the block's part of a buffer.
+    /// Whether it is in shared memory. If not, it is in the block's part of a scratch buffer in global memory.
     pub shared: bool,
     pub bytes: Range<usize>,
     /// Whether it holds the stages of a pipeline, which orders its own reads and writes.
@@ -31,7 +31,7 @@ fn overlap(a: &Range<usize>, b: &Range<usize>) -> bool {
     a.start < b.end && b.start < a.end
 }
 
-/// Gives each tile, in order of birth, the first gap that it fits.
+/// First-fit allocation, in the order in which the tiles become live.
 pub fn place(body: &[Stmt], rooms: &[Room], shared_bytes: usize) -> Vec<Home> {
     let mut lives = Lives { spans: vec![0..0; rooms.len()], now: 1 };
     body.iter().for_each(|statement| lives.visit(statement));
@@ -65,7 +65,7 @@ pub fn extent(homes: &[Home], shared: bool) -> usize {
     homes.iter().filter(|home| home.shared == shared).map(|home| home.bytes.end).max().unwrap_or(0)
 }
 
-/// Tensor cores load only from shared memory, and asynchronous copies go only there.
+/// Whether every tile that must be in shared memory is. Tensor-core loads and asynchronous copies work only there.
 pub fn fragments_are_shared(body: &[Stmt], homes: &[Home]) -> bool {
     let mut all = true;
     for statement in body {
@@ -79,7 +79,7 @@ pub fn fragments_are_shared(body: &[Stmt], homes: &[Home]) -> bool {
     all
 }
 
-/// From each tile's first use, which writes all of it, to its last.
+/// Each tile's live range: from its first use, which writes all of it, to its last.
 struct Lives {
     spans: Vec<Range<usize>>,
     now: usize,
@@ -90,13 +90,13 @@ impl Lives {
         let start = self.now;
         self.now += 1;
         if let Stmt::Phase(_) = statement {
-            // Lanes are anywhere in a phase at once, so all of it is one moment.
+            // Lanes may be at different points of a phase at once, so the whole phase counts as one instant.
             return statement.walk(&mut |inner| self.touch(inner, start));
         }
         self.touch(statement, start);
         statement.children().for_each(|child| self.visit(child));
         if let Stmt::Loop(_) = statement {
-            // What is born before a loop and used in it is needed again on the next trip.
+            // A tile that is written before a loop and used in it stays live for the whole loop.
             self.spans
                 .iter_mut()
                 .filter(|span| span.start < start && span.end > start)

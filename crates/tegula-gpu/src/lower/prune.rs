@@ -1,5 +1,5 @@
-//! Empties the branches that constants rule out. Most are checks, such as that of the index in `shape()[1]`, and a
-//! stream must wait for each kernel that has a check left.
+//! Removes the branches that constants rule out. Most are checks, such as the bounds check in `shape()[1]`. This
+//! matters because a stream must wait for every kernel that can still fail.
 
 use tegula_core::Scalar;
 use tegula_tile::ir::{Instruction, Op, Program, Region, Register};

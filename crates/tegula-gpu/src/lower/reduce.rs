@@ -8,7 +8,7 @@ use super::spread::Spread;
 use super::tiles::SharedTile;
 use super::{Lowering, WARP};
 
-/// One lane combines this many elements sooner than several lanes and a barrier would.
+/// Up to this many elements, one lane combines them faster than several lanes and a barrier would.
 const SERIAL_ELEMENTS: usize = 8;
 
 impl Lowering<'_> {
@@ -88,10 +88,11 @@ impl Lowering<'_> {
         left
     }
 
-    /// Lanes scan a piece each; one lane scans the pieces' totals; each element then takes in the pieces before it.
+    /// Each lane scans one piece, one lane scans the pieces' totals, and then each element is combined with the total
+    /// before its piece.
     pub fn scan(&mut self, Instruction { operands, regions, results, .. }: &Instruction) {
         let (combine, elements) = (&regions[0], self.program[operands[0]].elements());
-        // An odd length starts neighbouring pieces in different banks.
+        // An odd length puts the starts of neighbouring pieces in different banks, which avoids bank conflicts.
         let piece = elements.div_ceil(self.lanes).max(elements.isqrt()) | 1;
         let pieces = elements.div_ceil(piece);
         let (running, ends) = (self.tiles_like(operands, elements), self.tiles_like(operands, pieces));

@@ -1,9 +1,11 @@
 //! How a kernel reports a failed check or a printed line, and how the host reads that.
 //!
-//! A log has an area for each of the two, with a cursor that counts the words asked for. A record is the kernel, the
-//! site in it, the grid point and the element, and then the bits of each value, in one word or two.
+//! The log is a buffer with one area for faults and one for prints. Each area has a cursor that counts the words
+//! requested. A record holds the kernel's id, the site in it, the grid point and the element, and then the bits of each
+//! value, in one word or two.
 //!
-//! Blocks run in any order, so faults that come too late to be the earliest are left out, lest they fill their area.
+//! Blocks run in any order, and only the earliest fault is reported. A fault that cannot be the earliest is not
+//! recorded, so that the area does not fill up.
 
 use tegula_core::DType::U32;
 use tegula_core::{Code, DType, Element, Scalar, with_element};
@@ -20,7 +22,7 @@ pub struct Area {
     pub words: usize,
 }
 
-/// After the cursors: the complement of the earliest point of a dispatch that has failed, so that zero is none.
+/// The word after the cursors: the earliest grid point that has failed, bitwise inverted so that zero means none.
 const EARLIEST_POINT: usize = 2;
 /// The words before the areas. They are zero in an empty log.
 pub const HEAD_WORDS: usize = 3;
@@ -31,7 +33,7 @@ pub const LOG_WORDS: usize = PRINTS.start + PRINTS.words;
 
 const RECORD_HEADER_WORDS: usize = 3 + GRID_RANK;
 
-/// A place in a kernel that reports.
+/// A check or a print in a kernel.
 pub struct Site {
     pub code: Code,
     pub location: Location,
@@ -111,7 +113,8 @@ impl Lowering<'_> {
         });
     }
 
-    /// Runs `report` unless an earlier point has failed, or this lane has at an element that is no later.
+    /// Runs `report`, unless an earlier grid point has failed, or this lane has already failed at this or an earlier
+    /// element.
     fn if_earliest_so_far(&mut self, earliest: Place, report: impl FnOnce(&mut Self)) {
         let (element, least_failed) = (self.element.clone().unwrap_or(index(0)), self.least_failed.clone());
         self.when(element.clone().compare(Compare::Lt, least_failed.clone()), |this| {
@@ -149,7 +152,7 @@ impl<'a> Record<'a> {
         std::iter::from_fn(next).collect()
     }
 
-    /// Of the first kernel to fail, the fault that running its blocks and elements in order would have met.
+    /// The fault that a sequential run would have hit first, in the first kernel that failed.
     pub fn earliest(records: &'a [Self]) -> Option<&'a Self> {
         let of_kernel = records.iter().filter(|record| record.kernel == records[0].kernel);
         let first = of_kernel.clone().min_by_key(|record| record.position)?;

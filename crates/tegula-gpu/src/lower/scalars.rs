@@ -1,4 +1,4 @@
-//! The thirteen element types, in terms of the seven that registers have.
+//! Implements the thirteen element types with the seven that GPU registers have.
 //!
 //! A narrow integer is kept extended to 32 bits, and a 16-bit float as the `f32` of the same value.
 
@@ -19,7 +19,7 @@ pub fn machine(dtype: DType) -> DType {
 }
 
 impl Lowering<'_> {
-    /// A value from its bits in memory, above which there are zeros.
+    /// Converts the zero-extended bits of an element in memory to its register form.
     pub fn decode(&self, dtype: DType, bits: Expr) -> Expr {
         let spare = 32_usize.saturating_sub(8 * dtype.size());
         match dtype {
@@ -61,7 +61,7 @@ impl Lowering<'_> {
             }
             Unary::Rsqrt => one / x.unary(Unary::Sqrt),
             Unary::Sigmoid => {
-                // The exponential of what is not positive cannot overflow, so small results keep their digits.
+                // The exponent is never positive, so this cannot overflow, and small results stay accurate.
                 let small = self.name(x.clone().unary(Unary::Abs).unary(Unary::Neg).unary(Unary::Exp));
                 x.below(0).select(small.clone(), one.clone()) / (one + small)
             }
@@ -104,13 +104,13 @@ impl Lowering<'_> {
         let x = self.share(x);
         let [least, most] = [f64::NEG_INFINITY, f64::INFINITY].map(|end| Scalar::Float(end).cast(to));
         let integer = |value: Scalar| Expr::constant(machine(to), value);
-        // Where `most` is no float, it rounds up to the first float that is out of range.
+        // If `most` is not representable as a float, it rounds up to the first float that is out of range.
         let (low, high) = (x.clone().compare(Compare::Le, x.like(least)), x.clone().compare(Compare::Ge, x.like(most)));
         let inside = x.is_nan().select(integer(Scalar::Int(0)), x.convert(machine(to)));
         low.select(integer(least), high.select(integer(most), inside))
     }
 
-    /// An `f32` whose last bit says that it is inexact, so that rounding it again gives what one rounding would.
+    /// Converts to `f32` and sets the last bit if that was inexact, which avoids double rounding on the way to 16 bits.
     fn round_to_odd(&mut self, x: Expr, from: DType) -> Expr {
         let x = self.share(x);
         let nearest = self.name(x.clone().convert(F32));

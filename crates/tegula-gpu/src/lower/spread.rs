@@ -1,6 +1,7 @@
-//! Which lane holds which element of a tile, and which tiles are shared.
+//! Tile layouts: which lane holds which element of a tile (its *spread*), and which tiles go in shared memory.
 //!
-//! Tiles that meet element by element form a class with one spread, so that such operations stay within a lane.
+//! Tiles that are combined elementwise form a class with one spread, so that such operations need no data from other
+//! lanes.
 
 use tegula_core::DType;
 use tegula_tile::ir::{Instruction, Op, Program, Reg, Region};
@@ -9,7 +10,7 @@ use super::code::{Expr, lane};
 use super::swizzle::Swizzle;
 use super::{Target, WARP};
 
-/// The shape of one tensor-core product: `M×K` by `K×N`.
+/// The shape of one tensor-core instruction: `M×K` by `K×N`.
 pub const MMA_M: usize = 16;
 pub const MMA_N: usize = 8;
 pub const MMA_K: usize = 16;
@@ -19,10 +20,10 @@ pub const VECTOR_BYTES: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Spread {
-    /// Runs of adjacent elements are dealt to the lanes in turn. If `run` is above 1, they come out even.
+    /// Runs of `run` adjacent elements go to the lanes round-robin. If `run` is above 1, every lane gets equally many.
     Striped { elements: usize, lanes: usize, run: usize },
-    /// A matrix as tensor cores hold their sums. Each warp has `down` by `across` fragments. Its columns are
-    /// adjacent, and `stacked` warps in a row have the same ones, and take the rows of fragments in turn.
+    /// The layout of tensor-core accumulators. Each warp has `down` by `across` fragments, in adjacent columns.
+    /// `stacked` consecutive warps have the same columns, and take the rows of fragments round-robin.
     Fragments { columns: usize, down: usize, across: usize, stacked: usize },
 }
 
@@ -38,7 +39,7 @@ impl Spread {
         Spread::Striped { elements, lanes, run: run.unwrap_or(1) }
     }
 
-    /// Gives every warp the same share of a matrix: the squarest.
+    /// Splits a matrix evenly among the warps, in the squarest parts, which need the fewest loads.
     fn fragments(rows: usize, columns: usize, lanes: usize) -> Option<Self> {
         let warps = lanes / WARP;
         let splits = (0..=warps.ilog2()).map(|power| (1 << power, MMA_M << power, MMA_N * (warps >> power)));
@@ -65,7 +66,7 @@ impl Spread {
         }
     }
 
-    /// The number of elements, if some slots lie beyond it.
+    /// The number of elements, if it does not divide evenly among the lanes, so that some slots are unused.
     pub fn ragged_end(self) -> Option<usize> {
         match self {
             Spread::Striped { elements, lanes, .. } if !elements.is_multiple_of(lanes) => Some(elements),
@@ -103,7 +104,7 @@ pub fn suits_tensor_cores(program: &Program, [c, a, b]: [Reg; 3]) -> bool {
         && a.extents[1].is_multiple_of(MMA_K)
 }
 
-/// The form of each register that is a tile.
+/// Decides for each tile whether it is in registers or in shared memory, and in which layout.
 pub fn choose_forms(program: &Program, lanes: usize, target: &Target) -> Vec<Form> {
     let mut instructions = vec![];
     flatten(&program.body, &mut instructions);
@@ -131,7 +132,7 @@ pub fn choose_forms(program: &Program, lanes: usize, target: &Target) -> Vec<For
         }
     }
 
-    // A lane's run is at least one access wide for each array that the kernel moves tiles of.
+    // Make a lane's run long enough for one vector access, for every array that the kernel loads or stores tiles of.
     let moved = instructions.iter().filter_map(|instruction| match instruction.op {
         Op::Load(field) | Op::Store(field) => Some(program.parameters[field.parameter].element.fields[field.field].1),
         _ => None,
@@ -146,7 +147,7 @@ pub fn choose_forms(program: &Program, lanes: usize, target: &Target) -> Vec<For
         for reg in [a, b].into_iter().filter(|_| fragments.is_some()) {
             swizzles[reg.0] = Some(Swizzle::new(program[reg].extents[0], program[reg].extents[1]));
         }
-        // Four columns to a lane let each value that it loads serve several sums.
+        // With four columns for each lane, each loaded value is reused for several accumulators.
         spreads[classes.root(c)].get_or_insert(fragments.unwrap_or(Spread::striped(rows * columns, lanes, 4)));
     }
     let form = |(reg, register): (usize, &tegula_tile::ir::Register)| match spreads[classes.root(Reg(reg))] {
@@ -163,7 +164,7 @@ pub fn flatten<'a>(region: &'a Region, all: &mut Vec<&'a Instruction>) {
     }
 }
 
-/// For each register, an earlier one of its class, or itself.
+/// Union-find: for each register, an earlier one of its class, or itself.
 struct Classes(Vec<usize>);
 
 impl Classes {

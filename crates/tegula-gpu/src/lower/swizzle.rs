@@ -1,4 +1,4 @@
-//! How a matrix of 16-bit floats lies in shared memory for tensor cores.
+//! The swizzled layout in shared memory of a 16-bit matrix that tensor cores read.
 //!
 //! It is cut into panels of up to 64 columns, which lie one after another, each row by row. The 16-byte pieces of each
 //! row are permuted, so that the eight rows that are read together are in different banks.
@@ -6,7 +6,7 @@
 use super::code::Expr;
 use super::spread::VECTOR_BYTES;
 
-/// One word in each bank.
+/// The width of shared memory: one word in each of its 32 banks.
 const LINE_BYTES: usize = 128;
 const ELEMENT_BYTES: usize = 2;
 
@@ -35,7 +35,7 @@ impl Swizzle {
         self.rows * self.pitch()
     }
 
-    /// Every eighth row is in order.
+    /// The byte offset of an element. The permutation repeats every eight rows, and leaves the first of them in order.
     pub fn address(self, element: Expr) -> Expr {
         let (row, column) = (element.clone() / self.columns, element % self.columns);
         let piece = row.clone() / (LINE_BYTES / self.pitch()) % (self.pitch() / VECTOR_BYTES);

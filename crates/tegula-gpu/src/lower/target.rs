@@ -4,9 +4,9 @@ use tegula_core::DType;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Language {
-    /// Has bytes in memory, 64-bit addresses, 16-byte accesses, and warps of [`WARP`] lanes.
+    /// Has byte-addressable memory, 64-bit addresses, 16-byte accesses, and warps of [`WARP`] lanes.
     Cuda,
-    /// Has whole words in memory, and 32-bit addresses.
+    /// Can access only whole words, and has 32-bit addresses.
     Wgsl,
 }
 
@@ -18,21 +18,21 @@ pub struct Target {
     pub int64: bool,
     pub float64: bool,
     pub atomics64: bool,
-    /// With the asynchronous copies that feed them: compute capability 8.0 and later.
+    /// Whether it has tensor cores and `cp.async`: compute capability 8.0 and later.
     pub tensor_cores: bool,
     /// A power of two.
     pub max_lanes: usize,
     pub shared_bytes: usize,
     /// The most blocks in one dispatch.
     pub max_blocks: usize,
-    /// The most work, by `Program::work`, that the device is handed at once. A watchdog kills what takes too long.
+    /// The most work, by `Program::work`, in one submission. The system's watchdog kills any that takes too long.
     pub max_work: usize,
-    /// Whether the driver may end a loop early and say nothing, as Debian 12's lavapipe does after 65,535 trips.
+    /// Whether the driver may silently end a loop early, as Debian 12's lavapipe does after 65,535 iterations.
     pub may_cut_loops: bool,
     pub max_bindings: usize,
     /// The most bytes in one binding, a power of two. A larger array is bound as several pages.
     pub page_bytes: usize,
-    /// What the offsets and lengths of the driver's own copies are multiples of.
+    /// The alignment that the driver requires of the offsets and lengths of its copies.
     pub copy_unit: usize,
 }
 
@@ -81,7 +81,7 @@ impl Target {
         self.language == Language::Cuda
     }
 
-    /// The type of a byte's place in an array.
+    /// The type of a byte offset into an array.
     pub fn address(&self) -> DType {
         if self.is_cuda() { DType::U64 } else { DType::U32 }
     }

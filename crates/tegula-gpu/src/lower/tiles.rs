@@ -35,7 +35,8 @@ impl SharedTile {
         Place { space: Space::Tile(self.id), address: start + self.byte(element), bytes: self.size }
     }
 
-    /// The place of `element + skipped`, where that skips whole rows, eight at a time. It costs only an addition.
+    /// The place of `element + skipped`, where `skipped` is a multiple of eight rows. The swizzle then repeats, so this
+    /// costs only an addition.
     pub fn place_below(self, element: Expr, skipped: Expr) -> Place {
         let place = self.place(element);
         Place { address: place.address + self.byte(skipped), ..place }
@@ -49,7 +50,7 @@ impl SharedTile {
     }
 }
 
-/// An element of the lane's own.
+/// An element that this lane holds.
 #[derive(Clone)]
 pub struct At {
     pub slot: Expr,
@@ -63,14 +64,14 @@ impl Lowering<'_> {
         SharedTile { id: self.rooms.len() - 1, dtype, elements, size, swizzle, stage: None }
     }
 
-    /// Makes room for so many stages of a shared tile.
+    /// Allocates `stages` buffers for a shared tile.
     pub fn declare_stages(&mut self, reg: Reg, stages: usize) {
         self.declare_tile(reg);
         let tile = self.shared(reg);
         self.rooms[tile.id].stages = stages;
     }
 
-    /// Makes room for a tile, all of whose elements the caller then writes.
+    /// Allocates a tile. The caller must then write all its elements.
     pub fn declare_tile(&mut self, reg: Reg) -> Value {
         let register = self.program[reg];
         self.values[reg.0] = match self.forms[reg.0] {
@@ -136,7 +137,7 @@ impl Lowering<'_> {
         });
     }
 
-    /// A phase that visits each of so many elements once, in the lane that has it if there is a `spread`.
+    /// Emits a phase that visits each of `elements` once. With a `spread`, the lane that holds an element visits it.
     pub fn each(&mut self, elements: usize, spread: Option<Spread>, body: &mut dyn FnMut(&mut Self, At)) {
         let any = Spread::striped(elements, self.lanes, 1);
         self.phase(|this| this.each_run(spread.unwrap_or(any), 1, spread.is_some(), body));
@@ -198,7 +199,8 @@ impl Lowering<'_> {
         self.once(|this| this.when(position.clone().below(tile.elements), |this| this.deposit(tile, position, value)));
     }
 
-    /// Each lane goes through all the writes, and makes those to its own share of the tile. So they happen in order.
+    /// Every lane walks through all the writes, and performs those that land in its part of the tile. That keeps them
+    /// in order.
     pub fn scatter(&mut self, tile: Reg, positions: Reg, values: Reg, add: bool) {
         let [tile, positions, values] = [tile, positions, values].map(|reg| self.shared(reg));
         let mut write = |this: &mut Self, step: Expr| {
@@ -218,7 +220,7 @@ impl Lowering<'_> {
         self.phase(|this| this.repeat(positions.elements, false, &mut write));
     }
 
-    /// What `compute` gives in one lane, in all of them.
+    /// Runs `compute` in one lane, and gives its result to all lanes.
     pub fn broadcast(&mut self, dtype: DType, compute: impl FnOnce(&mut Self) -> Expr) -> Expr {
         if self.element.is_some() {
             return compute(self);

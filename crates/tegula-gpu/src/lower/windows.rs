@@ -1,4 +1,4 @@
-//! Moving whole tiles from and to arrays.
+//! Loads and stores of whole tiles.
 
 use tegula_core::DType::{self, Bool, I32, U32, U64};
 use tegula_tile::ir::{Extents, Field, Reg};
@@ -9,7 +9,7 @@ use super::swizzle::Swizzle;
 use super::tiles::{At, SharedTile};
 use super::{Lowering, Value};
 
-/// A tile, and the box of an array that it is moved to or from.
+/// A tile, and the region of an array that it is loaded from or stored to.
 struct Window {
     field: Field,
     dtype: DType,
@@ -30,7 +30,8 @@ impl Window {
         offsets
     }
 
-    /// Coordinates wrap, so those below zero count as too large.
+    /// The element's coordinates in the array. They are unsigned, so a negative one wraps and fails the same bounds
+    /// check.
     fn coordinates(&self, element: &Expr) -> Vec<Expr> {
         self.corner.iter().zip(self.offsets(element)).map(|(corner, offset)| corner.clone() + offset).collect()
     }
@@ -72,7 +73,8 @@ impl Lowering<'_> {
         if let (&Value::Registers(var, spread @ Spread::Fragments { columns, .. }), 2) =
             (&window.tile, window.dtype.size())
         {
-            // A warp holds only 16 adjacent bytes of a row, which is half of the least that memory writes at once.
+            // A warp holds only 16 adjacent bytes of a row, half a memory sector. Going through shared memory coalesces
+            // the stores.
             let swizzle = Swizzle::new(window.elements() / columns, columns);
             let tile = self.shared_tile(window.dtype, window.elements(), Some(swizzle));
             self.phase(|this| {
@@ -103,13 +105,13 @@ impl Lowering<'_> {
         });
     }
 
-    /// Moves a tile by wide accesses if it is all inside and aligned, and otherwise `by_element`.
+    /// Moves a tile with vector accesses if it is in bounds and aligned, and otherwise `by_element`.
     fn transfer(&mut self, window: &Window, store: bool, by_element: impl FnOnce(&mut Self)) {
         let spread = Self::spread_of([&window.tile]);
         let (size, row) = (window.dtype.size(), window.row());
         let wide = spread.unwrap_or(Spread::striped(window.elements(), self.lanes, VECTOR_BYTES / size));
         let width = wide.run().min(VECTOR_BYTES / size).min(1 << row.trailing_zeros());
-        // A `bool` is not copied as it lies: it is written as 0 or 1.
+        // A `bool` is not copied bit for bit, since it is normalised to 0 or 1.
         let keeps_bits = spread.is_some() || window.dtype != Bool;
         if !(self.target.is_cuda()
             && self.is_whole_element(window.field)
@@ -144,7 +146,7 @@ impl Lowering<'_> {
         stride(rank - 1).equals(dtype.size()) & (steps % bytes).equals(0)
     }
 
-    /// Whether the rows of a shared tile can bypass the registers on their way from an array.
+    /// Whether `cp.async` can load this tile straight into shared memory.
     pub fn can_copy_async(&self, field: Field, tile: Reg) -> bool {
         let (dtype, row) = (self.dtype(field), self.program[tile].extents.last());
         self.target.tensor_cores
@@ -153,7 +155,7 @@ impl Lowering<'_> {
             && row.is_some_and(|row| (row * dtype.size()).is_multiple_of(VECTOR_BYTES))
     }
 
-    /// Only a tile at an edge of its array pays for a check of each copy. One that is outside then gives zeros.
+    /// Only a tile at the edge of its array checks the bounds of each copy. A copy that is out of bounds gives zeros.
     fn copy_async(&mut self, window: &Window, tile: SharedTile, padding: Expr, by_element: impl FnOnce(&mut Self)) {
         let (last, width) = (window.corner.len() - 1, VECTOR_BYTES / window.dtype.size());
         let aligned = self.name(self.is_aligned(window, VECTOR_BYTES));

@@ -83,7 +83,7 @@ impl Dialect for Cuda<'_> {
             Node::IsNan(x) => format!("is_nan({})", show(x)),
             Node::FromHalf(x) => format!("from_f16({})", show(x)),
             Node::ToHalf(half, x) => format!("to_{half}({})", show(x)),
-            // Or else C++ may read it twice, and use an index that differs from the one that it checked.
+            // Otherwise the compiler may load it twice, and use an index that differs from the one that was checked.
             Node::Load(place) if self.is_racy(place) => {
                 format!("{dtype}(*(volatile u{}*)({}))", 8 * place.bytes, self.pointer(place))
             }

@@ -68,7 +68,7 @@ fn symbol(op: Binary, right: &Expr) -> Option<&'static str> {
     })
 }
 
-/// What a prelude calls an operator.
+/// The name of the prelude's function for an operator.
 fn function(op: impl std::fmt::Debug) -> String {
     format!("{op:?}").to_lowercase()
 }
@@ -77,7 +77,7 @@ fn unsigned(dtype: DType) -> DType {
     crate::lower::code::bits_type(dtype.size())
 }
 
-/// The comment that heads a kernel. A name may hold any text.
+/// The comment at the top of a kernel. The kernel's name may hold any text, which must stay inside the comment.
 fn heading(block: &Block) -> String {
     format!("// The tile kernel {:?}, for blocks of {} lanes.\n", block.plan.name, block.plan.lanes)
 }

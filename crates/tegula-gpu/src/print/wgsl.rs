@@ -38,7 +38,7 @@ pub fn print(block: &Block) -> String {
     heading(block) + if out.contains("f64") { "enable wgpu_f64;\n" } else { "" } + &out
 }
 
-/// The functions that reach a binding's words by byte address, on whichever page.
+/// The functions that load and store a binding's words by byte address, choosing the right page.
 fn accessors(number: usize, &Binding { pages, word, atomic, .. }: &Binding, page_bytes: usize) -> String {
     const PLAIN: &[(&str, &str)] =
         &[("load(at: u32) -> W", "return CELL;"), ("store(at: u32, value: W)", "CELL = value;")];
@@ -68,7 +68,7 @@ fn accessors(number: usize, &Binding { pages, word, atomic, .. }: &Binding, page
     if atomic { ATOMIC } else { PLAIN }.iter().map(accessor).collect()
 }
 
-/// Appends the functions of the prelude that `source` comes to call, since the others may use types that the device
+/// Appends only the prelude's functions that `source` calls, directly or not. The others may use types that the device
 /// lacks.
 fn with_prelude(mut source: String) -> String {
     let mut unused: Vec<(String, String)> = vec![];
@@ -194,8 +194,8 @@ fn constant(dtype: DType, value: Scalar) -> String {
         DType::U32 => format!("{value}u"),
         DType::U64 => format!("{value}lu"),
         DType::I64 if value == Scalar::Int(i64::MIN) => format!("(-{}li - 1li)", i64::MAX),
-        // WGSL refuses a constant that is not finite, and a constant expression that overflows. Compilers take any
-        // product with a zero that they can see for zero.
+        // WGSL rejects a constant that is not finite, and a constant expression that overflows. Shader compilers also
+        // fold `x * 0.0` to zero, which is wrong for NaN. So these constants are hidden behind a bit cast.
         DType::F32 | DType::F64 if float.is_nan() || float.abs() > 1e30 || float == 0.0 => {
             let bits = if dtype == DType::F32 { value.to::<f32>().to_bits().into() } else { float.to_bits() };
             format!("bits_as_{dtype}({})", constant(unsigned(dtype), Scalar::UInt(bits)))

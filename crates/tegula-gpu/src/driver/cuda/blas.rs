@@ -1,4 +1,4 @@
-//! cuBLASLt. It counts in columns, so it is asked for `cᵀ = bᵀ·aᵀ`, whose matrices lie in memory just as ours do.
+//! cuBLASLt. It is column-major, so we ask it for `cᵀ = bᵀ·aᵀ`, whose matrices have the same memory layout as ours.
 
 use std::ffi::{c_int, c_void};
 use std::fmt;
@@ -26,7 +26,7 @@ use crate::driver::api::{Handle, Span};
 use crate::driver::gemm::{Operand, Product, ProductShape, WORKSPACE_BYTES};
 
 const CUBLASLT: Wanted = Wanted { title: "cuBLASLt", stem: "cublasLt", windows_suffix: "", package: "nvidia-cublas" };
-/// Sizes that change from run to run must not fill memory with plans.
+/// Bounds the plan cache, which would otherwise keep growing when sizes change from run to run.
 const MAX_PLANS: usize = 4096;
 
 functions! {
@@ -69,7 +69,7 @@ struct Plan {
     library: &'static Library,
     /// Locked while it holds the address of a bias.
     description: Mutex<Object<Description, Described>>,
-    /// Of our `a`, `b` and `c`.
+    /// The layouts of our `a`, `b` and `c`.
     layouts: Vec<Object<Layout, Laid>>,
     algorithm: Algorithm,
     is_f64: bool,
@@ -80,7 +80,7 @@ fn check(status: Status) -> Result<()> {
     Ok(())
 }
 
-/// Something of the library's, with the functions that set its attributes and free it.
+/// A cuBLASLt descriptor, with the functions that set its attributes and free it.
 struct Object<T: Copy, Attribute> {
     raw: Raw<T>,
     set: unsafe extern "C" fn(T, Attribute, *const c_void, usize) -> Status,
@@ -115,7 +115,7 @@ impl Blas {
         Self { newest, library: OnceLock::new(), plans: Mutex::default() }
     }
 
-    /// Says why, if it cannot be used. The device's context must be current.
+    /// The library, or an error that says why it cannot be used. The device's context must be current.
     pub fn library(&self) -> Result<&'static Library> {
         let adopt = |file| {
             let (lt, mut session) = (Functions::new(file)?, null_mut());
@@ -172,7 +172,7 @@ impl Library {
         let status = unsafe {
             choose(self.session.0, description.raw.0, b, a, c, c, preference.raw.0, 1, best.as_mut_ptr(), &mut found)
         };
-        // Each of these says only that this product is not for this library on this GPU.
+        // These statuses mean only that the library does not support this GEMM on this GPU.
         use Status::{CUBLAS_STATUS_ARCH_MISMATCH, CUBLAS_STATUS_INVALID_VALUE, CUBLAS_STATUS_NOT_SUPPORTED};
         if let CUBLAS_STATUS_NOT_SUPPORTED | CUBLAS_STATUS_ARCH_MISMATCH | CUBLAS_STATUS_INVALID_VALUE = status {
             return Ok(None);
@@ -227,7 +227,7 @@ impl Library {
         let preference =
             Object::new(lt.cublasLtMatmulPreferenceSetAttribute, lt.cublasLtMatmulPreferenceDestroy, create)?;
         preference.set(Preferred::CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, WORKSPACE_BYTES as u64)?;
-        // Otherwise the parts of a split sum may be added up in 16 bits.
+        // Otherwise a split-K algorithm may add its partial sums in 16 bits.
         let in_full = sys::cublasLtReductionScheme_t::CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE as u32;
         preference.set(Preferred::CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, in_full)?;
         for (name, operand) in [

@@ -13,7 +13,8 @@ use tegula_core::{Result, bail, ensure, error};
 use super::libraries::{Wanted, functions};
 
 const NVRTC: Wanted = Wanted { title: "NVRTC", stem: "nvrtc", windows_suffix: "0_0", package: "nvidia-cuda-nvrtc" };
-/// Without the last, `a * b + c` would round once or twice as the optimiser pleased, and so differ from the CPU's.
+/// Without `--fmad=false`, the optimiser would choose when to fuse `a * b + c`, and results would differ from the
+/// CPU's.
 const OPTIONS: [&CStr; 2] = [c"--std=c++17", c"--fmad=false"];
 
 functions! {
@@ -40,7 +41,7 @@ pub struct Compiler {
     version: (c_int, c_int),
     /// The newest compute capability that both NVRTC and the GPU know.
     architecture: c_int,
-    /// Whether that is the GPU's own. If not, NVRTC gives PTX, which the driver finishes.
+    /// Whether that is the GPU's own. If not, NVRTC emits PTX, which the driver compiles.
     makes_machine_code: bool,
     cache: Option<PathBuf>,
 }
@@ -83,7 +84,7 @@ impl Compiler {
         format!("{}_{}", if self.makes_machine_code { "sm" } else { "compute" }, self.architecture)
     }
 
-    /// What the driver loads. A cache that cannot be read or written only costs time.
+    /// Compiles to a cubin or PTX image. If the cache cannot be read or written, that only costs time.
     pub fn compile(&self, source: &str) -> Result<Vec<u8>> {
         let key = format!("{self} {OPTIONS:?}\n{source}");
         let path = self.cache.as_ref().map(|folder| folder.join(format!("{:016x}", hash(key.as_bytes()))));
@@ -163,7 +164,8 @@ fn hash(bytes: &[u8]) -> u64 {
     hasher.finish()
 }
 
-/// An entry is the image's hash, its whole key and the image, so neither a clash of names nor damage can pass.
+/// An entry holds the image's hash, the full key and the image, so both file name collisions and corruption are
+/// detected.
 fn cached(entry: &[u8], key: &str) -> Option<Vec<u8>> {
     let (sum, rest) = entry.split_first_chunk()?;
     rest.strip_prefix(key.as_bytes()).filter(|image| hash(image) == u64::from_le_bytes(*sum)).map(<[u8]>::to_vec)

@@ -6,7 +6,7 @@ use std::ffi::c_int;
 use libloading::Library;
 use tegula_core::{Result, error};
 
-/// The oldest major version of CUDA that serves.
+/// The oldest major version of CUDA that is supported.
 pub const OLDEST: c_int = 12;
 
 pub struct Wanted {
@@ -20,7 +20,7 @@ pub struct Wanted {
 }
 
 impl Wanted {
-    /// What `adopt` makes of the newest installed version that it accepts, and that a driver for CUDA `newest` runs.
+    /// Loads the newest installed version that a driver for CUDA `newest` can run and that `adopt` accepts.
     pub fn load<T>(&self, newest: c_int, adopt: impl Fn(Library) -> Result<T>) -> Result<T> {
         let Wanted { title, stem, windows_suffix, package } = self;
         let mut refusal = None;

@@ -58,14 +58,14 @@ unsafe impl<T: Copy> Sync for Raw<T> {}
 struct Context(Raw<sys::CUcontext>);
 
 impl Context {
-    /// Makes it this thread's, as nearly every call needs.
+    /// Makes the context current on this thread, as nearly every call requires.
     fn enter(self) -> Result<()> {
         // SAFETY: the context is retained.
         unsafe { call!(cuCtxSetCurrent(self.0.0)) }
     }
 }
 
-/// Something of the driver's, with the function that frees it.
+/// A driver object, with the function that frees it.
 struct Owned<T: Copy> {
     context: Context,
     raw: Raw<T>,
@@ -101,12 +101,13 @@ impl<T: Copy> Drop for Owned<T> {
 
 type Memory = Owned<sys::CUdeviceptr>;
 
-/// Stays loaded for good, since a launch may outlive its kernel's handle.
+/// A loaded kernel. It is never unloaded, since a launch may outlive its kernel's handle.
 struct Module {
     function: Raw<sys::CUfunction>,
     lanes: u32,
     shared_bytes: u32,
-    /// Whether it may start while the kernel before it still runs. It then waits for that one itself.
+    /// Whether it uses programmatic dependent launch: it may start before the previous kernel ends, and waits for it
+    /// itself.
     starts_early: bool,
 }
 
@@ -119,7 +120,7 @@ struct Cuda {
     overlaps_kernels: bool,
 }
 
-/// What a device says before it has a context.
+/// The properties of a device that can be queried without a context.
 struct Found {
     info: Info,
     device: sys::CUdevice,
@@ -182,7 +183,7 @@ pub fn open(ordinal: usize) -> Result<Box<dyn Driver>> {
     // SAFETY: the pointer is to a local.
     unsafe { call!(cuDevicePrimaryCtxRetain(&mut context, device)) }?;
     let target = Target { shared_bytes: info.shared_bytes, tensor_cores: architecture >= 80, ..Target::CUDA };
-    // Programmatic dependent launch came with Hopper, and graphs have held it since CUDA 12.3.
+    // Programmatic dependent launch needs Hopper, and works in graphs from CUDA 12.3 on.
     let overlaps_kernels = compiler.architecture() >= 90 && version >= 12_030;
     let (context, blas) = (Context(Raw(context)), blas::Blas::new(newest));
     Ok(Box::new(Cuda { info, target, context, compiler, blas, overlaps_kernels }))
@@ -246,7 +247,7 @@ impl Driver for Cuda {
         let function = self.load(&self.compiler.compile(source)?)?;
         let (lanes, shared_bytes) = (lanes as u32, shared_bytes as u32);
         let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-        // SAFETY: the function was just loaded. A kernel has to ask for more than 48 KiB.
+        // SAFETY: the function was just loaded. A kernel must opt in to more than 48 KiB of shared memory.
         unsafe { call!(cuFuncSetAttribute(function, limit, shared_bytes.max(48 << 10) as c_int)) }?;
         Ok(Handle::new(Module { function: Raw(function), lanes, shared_bytes, starts_early: self.overlaps_kernels }))
     }

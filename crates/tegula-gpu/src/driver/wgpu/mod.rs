@@ -113,7 +113,7 @@ impl Context {
         self.lost.get().map_or(Ok(()), |cause| Err(error!(Unavailable, "the device {} was lost: {cause}", self.name)))
     }
 
-    /// wgpu returns only a timeout as an error. It panics when the driver has lost the device.
+    /// Polls the device. wgpu returns only a timeout as an error, and panics if the device is lost.
     fn poll(&self, how: wgpu::PollType) -> Result<()> {
         self.check()?;
         match catch_unwind(AssertUnwindSafe(|| self.device.poll(how))) {
@@ -124,7 +124,7 @@ impl Context {
         self.check()
     }
 
-    /// Runs `create`, and turns what wgpu says of it into an error.
+    /// Runs `create`, and turns any error that wgpu reports meanwhile into ours.
     fn catching<T>(&self, create: impl FnOnce(&wgpu::Device) -> T) -> Result<T> {
         use wgpu::ErrorFilter::{Internal, OutOfMemory, Validation};
         let scopes = [Internal, Validation, OutOfMemory].map(|filter| self.device.push_error_scope(filter));
@@ -157,7 +157,7 @@ pub struct Wgpu {
 struct Module {
     pipeline: wgpu::ComputePipeline,
     layout: wgpu::BindGroupLayout,
-    /// Of one block.
+    /// The estimated work of one block.
     work: usize,
     binds_status: bool,
 }
@@ -179,7 +179,7 @@ fn pipeline(
         layout: Some(&device.create_pipeline_layout(&layouts)),
         module,
         entry_point: Some("main"),
-        // Each tile is written before it is read.
+        // Shared memory need not be zeroed, since each tile is written before it is read.
         compilation_options: wgpu::PipelineCompilationOptions {
             constants: &[],
             zero_initialize_workgroup_memory: false,
@@ -231,9 +231,9 @@ impl Driver for Wgpu {
         let checks = wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..wgpu::ShaderRuntimeChecks::checked() };
         let mut messages = vec![];
         let module = self.context.catching(|device| {
-            // SAFETY: only wgpu's counter in each loop is left out, which stops unrolling, and that asks that every
-            // loop ends. `Kernel::new` bounds those of tile IR, the prelude's are counted, and an atomic update tries
-            // again only when another has succeeded.
+            // SAFETY: this disables only wgpu's loop bounding, a counter in each loop that prevents unrolling. That
+            // requires every loop to terminate. `Kernel::new` bounds those of tile IR, the prelude's are counted, and a
+            // compare-and-swap loop retries only when another thread has succeeded.
             let module =
                 unsafe { device.create_shader_module_trusted(wgpu::ShaderModuleDescriptor { label, source }, checks) };
             messages = block_on(module.get_compilation_info()).messages;

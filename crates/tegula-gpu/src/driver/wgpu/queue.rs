@@ -13,7 +13,7 @@ use super::{Context, Module};
 use crate::driver::api::{Command, Dispatch, Fence, Handle, Queue, Span};
 use crate::lower::Target;
 
-/// The words of one batch, and the least limit on a uniform binding that Vulkan allows.
+/// The size of one batch's argument buffer: the largest uniform binding that every Vulkan device supports.
 pub const ARGUMENT_BYTES: usize = 16 << 10;
 /// The coarsest alignment that a device may ask of a binding.
 const ARGUMENT_ALIGNMENT: usize = 256;
@@ -49,7 +49,7 @@ struct Batch {
     arguments: Vec<u8>,
     work: usize,
     unsent_bytes: usize,
-    /// Of this batch and all before it.
+    /// The number of compute passes in this batch and all before it.
     passes: u32,
     /// The last fence, while nothing has been queued after it.
     fence: Option<Arc<Submission>>,
@@ -110,7 +110,7 @@ impl DeviceQueue {
         Ok(batch.fence.insert(Arc::new(Submission { context: self.context.clone(), index, done })).clone())
     }
 
-    /// A write through the queue comes after earlier submissions and before the next, so one buffer of words serves all.
+    /// Submits the batch. wgpu orders a buffer write between submissions, so all batches can share one argument buffer.
     fn flush(&self, batch: &mut Batch) -> Option<wgpu::SubmissionIndex> {
         self.end_pass(batch);
         (batch.work, batch.unsent_bytes, batch.fence) = (0, 0, None);
@@ -145,7 +145,7 @@ impl DeviceQueue {
         self.context.device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries: &entries })
     }
 
-    /// Submits the open batch unless it has room for a dispatch, with so many bytes of words.
+    /// Submits the open batch if it has no room for another dispatch with `bytes` of arguments.
     fn make_room(&self, batch: &mut Batch, module: &Module, blocks: u32, bytes: usize) {
         let work = module.work.saturating_mul(blocks as usize);
         let takes_too_long = batch.work > 0 && batch.work.saturating_add(work) > Target::WGSL.max_work;
@@ -231,7 +231,7 @@ impl Queue for DeviceQueue {
         // SAFETY: the caller says so.
         let bytes = unsafe { std::slice::from_raw_parts(from, to.len) };
         let mut batch = self.batch.lock();
-        // The write would overtake the open batch.
+        // Submit first, or the write would run before the commands in the open batch.
         if batch.encoder.is_some() || batch.unsent_bytes >= UNSENT_BYTES {
             self.flush(&mut batch);
         }

@@ -1,8 +1,8 @@
-//! Proof that work ran to its end. Two drivers drop work and still report success.
+//! Checks that submitted work really ran to its end. Two drivers can drop work and still report success.
 //!
-//! macOS kills a command buffer that takes too long, and wgpu signals its fence without reading the outcome. So each
-//! pass ends in a kernel that counts it. Older versions of lavapipe cut long loops short, so there each kernel checks
-//! for that. Every wait reads both words back.
+//! macOS kills a command buffer that takes too long, and wgpu signals its fence without checking the outcome. So each
+//! pass ends with a kernel that increments a counter. Older versions of lavapipe end long loops early, so there each
+//! kernel checks for that and sets a flag. Every wait reads the counter and the flag back.
 
 use tegula_core::Result;
 use wgpu::BufferUsages;
@@ -12,7 +12,8 @@ use super::{Context, layout_entry};
 const COUNT_PASS: &str = "@group(0) @binding(0) var<storage, read_write> status: array<u32, 2>;
 @compute @workgroup_size(1) fn main() { status[0] += 1u; }";
 
-/// The count of passes, and whether a loop was cut short. The count starts at 1, so that a copy which never ran shows.
+/// The count of passes, and whether a loop ended early. The count starts at 1, so a read-back that never ran is
+/// detected too.
 type Words = [u32; 2];
 const AT_FIRST: Words = [1, 0];
 
