@@ -1,4 +1,4 @@
-//! Kernels that work on each row of a matrix.
+//! Kernels that work on each row of a matrix: softmax, layer norm and RMS norm, and transposition.
 
 use crate::cache::{FETCH_DISTANCE, fetch_lines, prefetch, prefetch_to_write};
 use crate::matrix::{blocks, copy};
@@ -9,10 +9,11 @@ use crate::{Cpu, Matrix};
 
 /// The fewest elements in a task: a couple of microseconds of work.
 const TASK_LEN: usize = 8192;
-/// Where the variance is at least this share of the squared mean, the mean's error moves a norm by about 1e-5 at most.
+/// If the variance is at least this fraction of the squared mean, rounding the mean changes a norm by about 1e-5 at
+/// most.
 const LEVEL_ROW: f64 = 1e-4;
 
-/// Shares the rows out, and evaluates `$body` for each.
+/// Splits the rows among the threads, and evaluates `$body` for each.
 macro_rules! each_row {
     ($cpu:ident, $V:ident, $x:ident, $width:ident, $out:ident, $body:expr) => {
         assert_eq!($x.len(), $out.len(), "the output has the wrong length");
@@ -25,7 +26,8 @@ macro_rules! each_row {
         $cpu.pool.for_each_chunk($out, len, |task, $out| {
             vectorized!($cpu.isa, $V => {
                 for ($x, $out) in $x[task * len..].chunks_exact($width).zip($out.chunks_exact_mut($width)) {
-                    // Each row ends in a wait for its sums, which would keep the processor from reading on.
+                    // Each row ends by waiting for its reduction, which stalls further loads. So prefetch the next
+                    // rows.
                     if fetches {
                         fetch_lines($x.as_ptr().wrapping_byte_add(FETCH_DISTANCE), $width, prefetch);
                         fetch_lines($out.as_ptr().wrapping_byte_add(FETCH_DISTANCE), $width, prefetch_to_write);
@@ -37,10 +39,10 @@ macro_rules! each_row {
     };
 }
 
-/// The softmax of each row. Shares under 1e-38 of the greatest may come out as 0.
+/// The softmax of each row. Results below 1e-38 times the row's largest may be flushed to 0.
 pub fn softmax(cpu: Cpu, x: &[f32], width: usize, out: &mut [f32]) {
     each_row!(cpu, V, x, width, out, {
-        // Reading back part of a vector would wait for its store, so a short row stays in its register.
+        // Reloading a partial store would stall, so a row that fits one vector stays in its register.
         if x.len() <= V::LANES {
             let [powers] = exp([V::load_or(x, f32::NEG_INFINITY) - V::splat(greatest::<V>(x))]);
             (powers * V::splat(1.0 / powers.sum())).store_some(out);
@@ -60,7 +62,8 @@ pub fn log_softmax(cpu: Cpu, x: &[f32], width: usize, out: &mut [f32]) {
     each_row!(cpu, V, x, width, out, {
         let peak = greatest::<V>(x);
         let sum = exponentials::<V>(x, peak, out);
-        // Beside the peak's own 1, a small sum of the others loses its digits, and they are the peak's whole result.
+        // The maximum contributes exactly 1 to the sum. If the other terms are tiny, adding them to it loses their
+        // digits, and those are the maximum's whole result. So use `ln_1p` of their sum.
         let log_sum = if sum < 1.01 { out.iter().filter(|&&term| term < 0.5).sum::<f32>().ln_1p() } else { sum.ln() };
         let (peak, log_sum) = (V::splat(peak), V::splat(log_sum));
         each_vector!(V, (at, len) in x.len(), {
@@ -95,7 +98,7 @@ fn normalize_row<V: Vector>(x: &[f32], norm: Norm, out: &mut [f32]) {
             sum += f64::from(fold(x, 0.0, V::zero(), V::add, V::add).sum());
         }
     }
-    // A second pass, about the mean, since the difference of two large sums would cancel.
+    // The variance takes a second pass, since E[x²] - E[x]² would suffer from cancellation.
     let mean = (sum * share) as f32;
     for x in x.chunks(SUM_LEN) {
         let lanes = fold(
@@ -108,7 +111,7 @@ fn normalize_row<V: Vector>(x: &[f32], norm: Norm, out: &mut [f32]) {
         );
         squares += f64::from(lanes.sum());
     }
-    // The mean is off in its last bits. In a row that hardly varies, that error would be scaled up like a signal.
+    // The mean has a rounding error. In a nearly constant row, dividing by the tiny deviation would amplify it.
     let is_level = norm.centered && squares * share < LEVEL_ROW * f64::from(mean).powi(2);
     let error = if is_level { x.iter().map(|&x| f64::from(x - mean)).sum::<f64>() * share } else { 0.0 };
     let variance = (squares * share - error * error) as f32;
@@ -128,7 +131,8 @@ fn normalize_row<V: Vector>(x: &[f32], norm: Norm, out: &mut [f32]) {
 
 /// Writes `x` to `out`, row by row. Any strides will do, but it is made for a `row_stride` of 1.
 pub fn transpose(cpu: Cpu, x: Matrix<u32>, out: &mut [u32]) {
-    /// So many columns are read together: their lines and pages stay in the caches until they are used up.
+    /// The columns that are read together, so that their cache lines and TLB entries are used up before they are
+    /// evicted.
     const BAND_COLS: usize = 64;
     assert_eq!(out.len(), x.rows * x.cols, "the output has the wrong length");
     let Matrix { data, rows, cols, row_stride, col_stride } = x;

@@ -1,9 +1,9 @@
 //! A fork-join pool for steps that last microseconds.
 //!
-//! Each thread owns a queue, which is just a range of task numbers. The caller deals the tasks out in contiguous
-//! ranges, so a thread meets the same data from one step to the next. A thread takes from the front of its own range,
-//! then from the back of the others'. The caller waits for tasks, never for threads: what a sleeping or preempted
-//! worker has not begun is done by someone else.
+//! Each thread owns a queue, which is just a range of task numbers. The caller hands out the tasks in contiguous
+//! ranges, so a thread gets the same data from one step to the next. A thread takes tasks from the front of its own
+//! range, and then steals from the back of the others'. The caller waits for tasks, never for threads, so other threads
+//! do whatever a sleeping or preempted worker has not started.
 #![allow(unsafe_code)]
 
 use std::any::Any;
@@ -16,9 +16,10 @@ use std::time::{Duration, Instant};
 
 /// Tile kernels keep their tiles on the stack.
 const STACK_BYTES: usize = 8 << 20;
-/// How long a waiting thread keeps its core to itself, before it offers the core to others between looks.
+/// How long a waiting thread spins before it starts to yield its core between polls.
 const SPIN: Duration = Duration::from_micros(50);
-/// How long it stays awake: longer than the serial gaps within a model, since waking takes tens of microseconds.
+/// How long it waits before it sleeps: longer than the serial gaps within a model, since waking takes tens of
+/// microseconds.
 const AWAKE: Duration = Duration::from_millis(1);
 
 type Task<'a> = &'a (dyn Fn(usize) + Sync);
@@ -37,7 +38,7 @@ struct Shared {
     stop: AtomicBool,
 }
 
-/// Two lines in fact, as processors fetch them in pairs.
+/// Padding against false sharing. It is two cache lines, since processors prefetch them in pairs.
 #[derive(Default)]
 #[repr(align(128))]
 struct CacheLine<T>(T);
@@ -52,7 +53,8 @@ struct Queue {
 }
 
 impl ThreadPool {
-    /// A pool of `threads` threads, at least one. Workers start on first use; the pool does without any that cannot.
+    /// A pool of `threads` threads, at least one. Workers are spawned on first use, and any that fail to spawn are left
+    /// out.
     pub fn new(threads: usize) -> ThreadPool {
         let shared = Shared {
             queues: (0..threads.max(1)).map(|_| CacheLine::default()).collect(),

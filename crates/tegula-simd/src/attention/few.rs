@@ -1,4 +1,4 @@
-//! Attention for too few queries to fill the lanes, as when decoding: a key in each lane instead.
+//! Attention with too few queries to fill a vector, as in decoding. It vectorises across keys instead.
 
 use super::Task;
 use crate::gemm::dots::dots;
@@ -11,10 +11,11 @@ use crate::vector::{MAX_LANES, Vector, vectorized};
 use crate::window::Window;
 use crate::{Isa, Matrix, scratch};
 
-/// Keys in a block: enough to hide the cost of combining lanes, and few enough to stay in the cache for each query.
+/// The keys in a block: enough to amortise the horizontal reductions, and few enough to stay in the cache for all
+/// queries.
 const KEYS: usize = 256;
 
-/// The queries and keys must be slices, and the queries at most `MAX_LANES`.
+/// The rows of the queries and keys must be contiguous, and there may be at most `MAX_LANES` queries.
 pub(super) fn attend(isa: Isa, task: &Task, mut out: Window) {
     let (queries, value_width) = (task.query.rows, task.value.cols);
     let (mut peaks, mut sums) = ([f32::MIN; MAX_LANES], [0.0; MAX_LANES]);

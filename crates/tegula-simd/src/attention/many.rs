@@ -1,8 +1,8 @@
-//! Attention with a query in each lane.
+//! Attention for many queries, as in prefill: an online softmax with one query in each vector lane.
 //!
-//! Scores and outputs are kept transposed. The softmax then never combines lanes, and both products read the keys and
-//! values in place, as their left operands: only the queries are transposed on the way in, and the result on the way
-//! out.
+//! Scores and outputs are kept transposed. The softmax then needs no horizontal reductions, and both GEMMs read the
+//! keys and values in place, as their left operands. Only the queries are transposed on the way in, and the result on
+//! the way out.
 
 use std::ops::Range;
 
@@ -18,18 +18,18 @@ use crate::{Isa, Matrix, scratch};
 
 /// The most queries in a task, which all use a block of keys while it is in the cache.
 pub(super) const MAX_QUERIES: usize = 256;
-/// The scores of this many keys for a panel of queries about fill the first-level cache.
+/// The scores of this many keys, for one panel of queries, roughly fill the L1 cache.
 const MAX_KEYS: usize = 132;
-/// A peak stays as it is until a score passes it by this much, so that the outputs seldom need rescaling.
+/// The running maximum is updated only when a score exceeds it by this much, so the outputs seldom need rescaling.
 const SLACK: f32 = 4.0;
 
-/// What is known of a panel of queries, a column each.
+/// The running state of the online softmax for a panel of queries, with one column for each query.
 struct State<'a> {
-    /// Near the greatest score so far, but never -∞, so that it can be subtracted.
+    /// The running maximum of the scores, to within `SLACK`. It is never -∞, so that it can be subtracted.
     peaks: &'a mut [f32],
     /// The sum of e^(score - peak).
     sums: &'a mut [f32],
-    /// The values, weighted likewise.
+    /// The sum of the values, each weighted by e^(score - peak).
     outputs: &'a mut [f32],
     /// Whether `outputs` has yet to be written.
     is_empty: bool,
@@ -58,7 +58,7 @@ pub(super) fn attend(isa: Isa, task: &Task, mut out: Window) {
         );
         let seen = task.visible(queries - 1, 0..task.key.rows).end;
         for keys in blocks(0..seen, even_block(seen, MAX_KEYS).next_multiple_of(TILE_ROWS)) {
-            // Tiles read a few short rows at a time, and would wait for each.
+            // Prefetch: the micro-kernel reads a few short rows at a time, and would stall on each.
             for operand in [task.key, task.value] {
                 operand.part(keys.clone(), 0..operand.cols).prefetch();
             }
@@ -156,7 +156,8 @@ fn replace(isa: Isa, replacements: Matrix<f32>, cols: usize, scores: &mut [f32])
     });
 }
 
-/// Turns rows of `C` vectors of scores into weights, `N` vectors at a time, and brings the state to the new peaks.
+/// One step of the online softmax: turns rows of `C` vectors of scores into weights, `N` vectors at a time, and
+/// rescales the state to the new maxima.
 fn weigh<V: Vector, const C: usize, const N: usize>(scores: &mut [f32], state: &mut State) {
     if const { C <= V::TILE_VECTORS } {
         compiled_for!(V, {
@@ -180,7 +181,7 @@ fn weigh<V: Vector, const C: usize, const N: usize>(scores: &mut [f32], state: &
                 }
             }
             sums = vectors!(c < C => sums[c] + added[c]);
-            // Starting from a number, `at_most` passes over the NaN of a query whose peak is infinite.
+            // With a number as its first operand, `at_most` ignores the NaN from a query whose maximum is infinite.
             let (mut factors, mut least) = ([0.0; MAX_PANEL], V::splat(1.0));
             for c in 0..C {
                 sums[c].store(&mut state.sums[c * V::LANES..]);

@@ -1,7 +1,7 @@
-//! A second look at results that are not finite, so that the quick kernels need not mind such values.
+//! A slow path that recomputes results that are not finite, so that the fast kernels can ignore NaN and infinity.
 //!
-//! Those kernels add -∞ to a hidden key's score and multiply its value by 0, which hides only finite numbers. They
-//! also scale and normalise in an order of their own, and so may overflow where the formula does not.
+//! Those kernels mask a key by adding -∞ to its score and multiplying its value by 0, which works only for finite
+//! numbers. They also scale and normalise in a different order from the formula, and so may overflow where it does not.
 
 use std::ops::Add;
 
@@ -27,7 +27,7 @@ pub(super) fn is_needed(isa: Isa, mut out: Window) -> bool {
     })
 }
 
-/// Puts right what the kernel `attend` wrote.
+/// Corrects the output that the kernel `attend` wrote.
 #[cold]
 pub(super) fn mend(isa: Isa, task: &Task, attend: fn(Isa, &Task, Window), mut out: Window) {
     let queries = task.query.rows;
@@ -39,7 +39,8 @@ pub(super) fn mend(isa: Isa, task: &Task, attend: fn(Isa, &Task, Window), mut ou
         wild.extend((0..keys).filter(|&at| !key.row(at).iter().chain(value.row(at)).all(|&x| is_tame(x))));
     }
     if !wild.is_empty() {
-        // Queries that see none of them get the very bits that they would with any ordinary numbers there.
+        // Rerun with the huge and non-finite values zeroed. Queries that mask those keys then get bit for bit the same
+        // result as with ordinary values there.
         let [key, value] = [task.key, task.value].map(|x| Copied::of(x, keys, |x| if is_tame(x) { x } else { 0.0 }));
         attend(isa, &Task { key: key.matrix(), value: value.matrix(), ..*task }, out.part(0..queries, 0..value.cols));
     }
@@ -59,7 +60,7 @@ pub(super) fn mend(isa: Isa, task: &Task, attend: fn(Isa, &Task, Window), mut ou
     }
 }
 
-/// The weight of each key for the query `index`, unless they are NaN.
+/// The softmax weight of each key for the query `index`, or `None` if the weights are NaN.
 fn weights(isa: Isa, task: &Task, index: usize, query: &[f32], keys: &Copied) -> Option<Vec<f32>> {
     let (mut scores, mut weights) = (vec![0.0; keys.rows], vec![0.0; keys.rows]);
     let cleaned = |zeros| (task.weighing == Weighing::NanToZero).then_some(zeros);
@@ -86,7 +87,7 @@ fn weights(isa: Isa, task: &Task, index: usize, query: &[f32], keys: &Copied) ->
     (!factor.is_nan()).then_some(weights)
 }
 
-/// A matrix whose rows are slices.
+/// A contiguous copy of a matrix.
 struct Copied {
     data: Vec<f32>,
     rows: usize,
@@ -94,7 +95,7 @@ struct Copied {
 }
 
 impl Copied {
-    /// `f` of each element in the first `rows`.
+    /// Copies the first `rows` rows, applying `f` to each element.
     fn of(x: Matrix<f32>, rows: usize, f: impl Fn(f32) -> f32) -> Copied {
         let mut data = Vec::with_capacity(rows * x.cols);
         (0..rows).for_each(|row| data.extend((0..x.cols).map(|col| f(x.at(row, col)))));

@@ -1,4 +1,5 @@
-//! Scaled dot-product attention, a block of keys at a time, so that the scores never leave the cache.
+//! Scaled dot-product attention in the style of FlashAttention: one block of keys at a time, so that the scores stay in
+//! the cache.
 
 mod few;
 mod many;
@@ -36,13 +37,14 @@ impl<'a> Heads<'a> {
 #[derive(Clone, Copy, Debug)]
 pub struct Attention<'a> {
     pub query: Heads<'a>,
-    /// It may have fewer heads than the query, and then each serves several consecutive ones.
+    /// It may have fewer heads than the query (grouped-query attention). Each then serves several consecutive query
+    /// heads.
     pub key: Heads<'a>,
-    /// Likewise, and it may have another width.
+    /// It has the key's heads, and may have another head size.
     pub value: Heads<'a>,
     /// `[batch, heads, queries, keys]`, which may hold -∞.
     pub mask: Option<Heads<'a>>,
-    /// Of the same shape. Each that is below +∞ takes the place of its masked score.
+    /// Shaped like the mask. Each element below +∞ replaces the masked score, as `masked_fill` does.
     pub replacements: Option<Heads<'a>>,
     pub scale: f32,
     /// Query `i` sees key `j` only if `j <= i + causal`. It goes with [`Weighing::SeenOnly`].
@@ -50,14 +52,14 @@ pub struct Attention<'a> {
     pub weighing: Weighing,
 }
 
-/// What becomes of masked keys, and of rows that have no softmax.
+/// How masked keys are treated, and rows whose softmax is undefined.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Weighing {
-    /// By the formula, in which a NaN key or value counts even behind a mask.
+    /// Exactly by the formula, so a NaN key or value affects the result even if it is masked.
     Plain,
     /// Likewise, but weights that are NaN become 0.
     NanToZero,
-    /// Nothing depends on a key, or its value, that a mask of -∞ hides. A query that sees no key gives 0.
+    /// A key that is masked with -∞ has no effect, nor has its value. A query that sees no key gives 0.
     SeenOnly,
 }
 

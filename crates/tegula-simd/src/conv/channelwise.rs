@@ -1,4 +1,4 @@
-//! Windows in which each channel keeps to itself: depthwise convolution and pooling.
+//! Sliding-window ops that treat each channel separately: depthwise convolution and pooling.
 #![allow(unsafe_code)]
 
 use super::sweep::{Cut, Geometry, MAX_RUNS, Runs};
@@ -29,7 +29,7 @@ pub(crate) enum Combine<'a> {
 pub(crate) fn run(cpu: Cpu, geometry: Geometry, x: &[f32], combine: Combine, epilogue: Epilogue, out: &mut [f32]) {
     let channels = geometry.filter.out_channels;
     let blank = if matches!(combine, Combine::Max) { &LOWEST } else { &ZEROS };
-    // These steps wait for loads, so each counts as four of a product's.
+    // These steps are limited by loads, so each costs about four multiply-adds of a GEMM.
     let cut = Cut { groups: 1, depth: 4, max_rows: BLOCK_ROWS, panel: 4 * MAX_LANES };
     geometry.for_each_block(cpu, cut, epilogue, out, &|mut block| {
         let taps = block.sweep.taps();
@@ -62,7 +62,7 @@ pub(crate) fn run(cpu: Cpu, geometry: Geometry, x: &[f32], combine: Combine, epi
     });
 }
 
-/// The part of an epilogue that [`Ends`] can take, and any rest.
+/// Splits an epilogue into the part that [`Ends`] applies in registers, and any that needs a second pass.
 fn split(epilogue: Epilogue) -> (Epilogue, Option<Epilogue>) {
     if epilogue.fits_registers() {
         return (epilogue, None);
@@ -70,10 +70,10 @@ fn split(epilogue: Epilogue) -> (Epilogue, Option<Epilogue>) {
     (Epilogue { bias: epilogue.bias, ..Epilogue::default() }, Some(Epilogue { bias: None, ..epilogue }))
 }
 
-/// How a fold begins and ends.
+/// The initial value of a window's accumulator, and what is applied to it at the end.
 #[derive(Clone, Copy)]
 struct Ends<'a> {
-    /// Without this, it goes on from what the output holds.
+    /// With `None`, accumulation continues from the existing output.
     start: Option<f32>,
     /// At most a bias and a clamp.
     epilogue: Epilogue<'a>,

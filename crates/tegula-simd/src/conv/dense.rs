@@ -1,4 +1,4 @@
-//! Convolutions as matrix products.
+//! Convolutions as indirect GEMMs, with no im2col copy.
 
 use super::sweep::{Block, Cut, Geometry, MAX_RUNS, Runs};
 use crate::gemm::micro::{Rows, multiply, panel_width};
@@ -7,9 +7,9 @@ use crate::gemm::{MAX_ROWS, Packed, Pass};
 use crate::matrix::{blocks, even_block};
 use crate::{Cpu, Epilogue, Isa, scratch};
 
-/// The most depth in a pass. It is more than a plain product's, since rows share their pixels.
+/// The most depth in a pass. It is more than a plain GEMM's, since neighbouring rows read the same pixels.
 const MAX_DEPTH: usize = 768;
-/// Pixels with fewer channels than this make runs too short to repay starting them, so neighbours are merged.
+/// With fewer channels than this, one pixel is too short a run for the micro-kernel, so adjacent taps are merged.
 const SHORT_RUN: usize = 16;
 
 pub(super) fn run(cpu: Cpu, geometry: Geometry, x: &[f32], packed: &[f32], epilogue: Epilogue, out: &mut [f32]) {

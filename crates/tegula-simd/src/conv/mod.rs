@@ -1,8 +1,9 @@
-//! Convolutions, with channels last: the input is `[batch, d, h, w, in_channels]`, and the output likewise. One or two
-//! dimensions are three with leading extents of 1.
+//! Convolutions in channels-last layout: the input is `[batch, d, h, w, in_channels]`, and the output likewise. 1-D and
+//! 2-D convolutions are 3-D ones with leading sizes of 1. A *tap* is one spatial position of the filter.
 //!
-//! A convolution is a matrix product whose rows are the pixels under the filter, read where they lie. A transposed one
-//! is an ordinary one for each phase of its stride, so no zeros are multiplied and no output is written twice.
+//! A convolution is a GEMM whose rows are the pixels under the filter, read in place. A transposed convolution is split
+//! into one ordinary convolution for each *phase*, which is an output position modulo the stride. So no inserted zeros
+//! are multiplied, and no output is written twice.
 
 pub(crate) mod channelwise;
 mod coded;
@@ -17,7 +18,7 @@ use crate::gemm::{self, Packed};
 use crate::vector::MAX_LANES;
 use crate::{Codes, Cpu, Encoding, Epilogue, Isa, Matrix};
 
-/// What is known of a convolution before the size of its input.
+/// The parameters of a convolution that do not depend on the input's size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Filter {
     pub in_channels: usize,
@@ -70,7 +71,7 @@ pub fn pack(cpu: Cpu, filter: &Filter, weights: &[f32], out: &mut [f32]) {
     winograd::Gains::measure(cpu.isa, filter, weights, gains);
 }
 
-/// Writes the epilogue of the convolution of `x`, whose columns are the channels.
+/// Convolves `x`, and writes the result after applying the epilogue. The epilogue's columns are the output channels.
 pub fn conv(
     cpu: Cpu,
     filter: &Filter,
@@ -98,7 +99,7 @@ pub fn conv(
     }
 }
 
-/// As [`conv`] from codes to codes, for a depthwise filter of two dimensions and at least 16 channels. The epilogue is at
+/// As [`conv`] with quantized input and output, for a 2-D depthwise filter of at least 16 channels. The epilogue is at
 /// most a bias and a clamp.
 #[expect(clippy::too_many_arguments)]
 pub fn conv_codes(

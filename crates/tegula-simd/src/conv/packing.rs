@@ -1,4 +1,4 @@
-//! The order of packed filters.
+//! The layout of prepacked filters.
 //!
 //! A depthwise filter is `[taps, channels]`. Any other is a packed matrix of `[taps * inputs, outputs]` for each group,
 //! and within that for each phase if it is transposed.
@@ -23,7 +23,7 @@ pub(super) fn len(isa: Isa, filter: &Filter) -> usize {
         * if filter.is_depthwise() { filter.taps() } else { Packed::len(isa, filter.taps() * inputs, outputs) }
 }
 
-/// Where each tap goes: the taps of its phase among all, and its place among those.
+/// For each tap, the range that its phase takes in the packed order, and its index within that range.
 fn places(filter: &Filter, transposed: bool) -> Vec<(Range<usize>, usize)> {
     let periods: [usize; 3] = std::array::from_fn(|axis| period(filter.stride[axis], filter.dilation[axis]));
     let [_, height, width] = filter.kernel;

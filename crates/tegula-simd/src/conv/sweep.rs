@@ -1,4 +1,4 @@
-//! Which input each output reads.
+//! The index arithmetic of convolutions: which input pixels each output pixel reads.
 #![allow(unsafe_code)]
 
 use std::ops::Range;
@@ -49,7 +49,7 @@ pub(super) struct Sweep<'a> {
 pub(super) struct Runs {
     /// In packed order.
     pub taps: Range<usize>,
-    /// Taps along the width that make one run together: 1, or all of them.
+    /// How many taps along the width are merged into one run: 1, or all of them.
     pub merged: usize,
     /// The values of a run, counted from the first channel of its first pixel.
     pub values: Range<usize>,
@@ -86,7 +86,7 @@ impl<'a> Geometry<'a> {
         std::array::from_fn(|i| if self.transposed { self.filter.stride[i].min(self.extents.output[i]) } else { 1 })
     }
 
-    /// The phase is the first output that it writes.
+    /// The mapping along one axis for a phase, which is identified by the first output that it writes.
     fn axis(&self, axis: usize, phase: usize) -> Axis {
         let [kernel, stride, dilation] =
             [self.filter.kernel, self.filter.stride, self.filter.dilation].map(|all| all[axis]);
@@ -170,7 +170,7 @@ impl Sweep<'_> {
         if self.axes[2].dilation == 1 { self.axes[2].taps.len.max(1) } else { 1 }
     }
 
-    /// Cuts `rows` where lines end. Each piece comes with its image and the position of its first pixel.
+    /// Splits `rows` at the ends of image lines. Each piece comes with its image and the position of its first pixel.
     fn lines(&self, rows: Range<usize>) -> impl Iterator<Item = (Range<usize>, usize, [usize; 3])> {
         let counts = self.axes.map(|axis| axis.count);
         let mut start = rows.start;
@@ -206,8 +206,8 @@ impl Block<'_> {
         self.cols.clone()
     }
 
-    /// Lists where each row finds `runs`. Those outside the input are `blank`, and those that are partly so are made
-    /// in `spare`, which must have room for them all.
+    /// Builds the indirection table for `runs`. A run that is all padding points to `blank`. One that is partly padding
+    /// is assembled in `spare`, which must have room for them all.
     pub fn table<'x>(&self, x: &'x [f32], runs: &Runs, blank: &'x [f32], mut spare: &'x mut [f32]) -> Table<'x> {
         let Sweep { geometry: Geometry { filter, extents, .. }, axes } = &self.sweep;
         let (channels, run_len) = (filter.in_channels, runs.values.len());

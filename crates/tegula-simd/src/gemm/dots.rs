@@ -1,4 +1,4 @@
-//! Products with a single vector, in which the lanes run along the depth, since there are no columns to fill them.
+//! Matrix-vector products (GEMV). There are no columns to fill the lanes with, so these vectorise along the depth.
 #![allow(unsafe_code)]
 
 use super::micro::{Finish, Panel, Rows, Starts};
@@ -10,7 +10,7 @@ use crate::{Epilogue, Isa, scratch};
 
 /// Rows that share each load of the vector.
 const GROUP: usize = 4;
-/// The most depth for which [`multiply`] will gather a column.
+/// The greatest depth for which [`multiply`] copies a column into a contiguous buffer.
 const MAX_DEPTH: usize = 1024;
 
 /// Writes the dot product of each row with `x`. The values of a run must be adjacent.
@@ -32,7 +32,8 @@ pub(crate) fn dots(isa: Isa, rows: Rows, x: &[f32], out: &mut [f32]) {
                 [*sum] = unsafe { lane_sums::<V, 1>(&a, row, x) };
                 row += 1;
             }
-            // A transposition that adds as it goes, and so halves the vectors in each round.
+            // Horizontal sums of all rows at once: each round interleaves and adds pairs of vectors, halving their
+            // number.
             for half in [8, 4, 2, 1] {
                 for i in 0..if half < V::LANES { half } else { 0 } {
                     let (low, high) = sums[i].interleave(sums[i + half]);
@@ -64,8 +65,8 @@ unsafe fn lane_sums<V: Vector, const R: usize>(a: &Starts, row: usize, x: &[f32]
     sums
 }
 
-/// Whether `out` is so narrow that register tiles would waste three quarters of their lanes, and tall and deep enough
-/// to repay gathering its columns.
+/// Whether to use GEMV: `out` is so narrow that the micro-kernel would waste three quarters of its lanes, and there are
+/// enough rows and depth to pay for copying each column.
 #[inline]
 pub(super) fn suits(isa: Isa, a: Rows, out: &Window) -> bool {
     out.cols() * 4 <= isa.lanes() && out.rows() >= MAX_LANES && {

@@ -1,4 +1,4 @@
-//! Cutting a product into tasks.
+//! Splits a GEMM into tasks for the thread pool.
 
 use std::ops::Range;
 
@@ -10,17 +10,17 @@ use crate::{Cpu, Epilogue};
 const THREAD_WORK: usize = 1 << 17;
 /// Reading a weight from memory takes about as long as multiplying it by this many rows.
 const WEIGHT_ROWS: usize = 8;
-/// Enough tasks for each thread that the quick can relieve the slow.
+/// Enough tasks for each thread that work stealing can balance the load.
 const TASKS_PER_THREAD: usize = 4;
-/// With this many rows for each, threads share out rows even though all then read all the weights. Those are fetched
-/// ahead, whereas rows that another core has written have to be waited for.
+/// With this many rows for each thread, the work is split by rows, although every thread then reads all the weights.
+/// Weights can be prefetched, whereas rows that another core has just written cause stalls.
 const OWN_ROWS: usize = 48;
 /// The most columns in a task.
 const TASK_COLS: usize = 256;
 
 type Task<'a, T> = dyn Fn(Range<usize>, Range<usize>, Epilogue, Window<T>) + Sync + 'a;
 
-/// The extents of a product, or of each of several like it.
+/// The sizes of a batch of `count` GEMMs, each `rows × depth` by `depth × cols`.
 #[derive(Clone, Copy)]
 pub(crate) struct Shape {
     pub count: usize,
@@ -29,8 +29,8 @@ pub(crate) struct Shape {
     pub cols: usize,
 }
 
-/// Tasks go by row block, then product, then column block. As a thread is dealt consecutive tasks, threads share out
-/// the rows when there are many, and each reads its own part of the weights when there are few.
+/// Tasks are numbered by row block, then batch index, then column block. Each thread gets consecutive tasks, so threads
+/// split the rows when there are many, and split the weights when there are few.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Grid {
     count: usize,
@@ -71,7 +71,7 @@ impl Grid {
         Grid { col_blocks: self.cols.div_ceil(self.panel), ..self }
     }
 
-    /// Calls `f` with the product, rows and columns of each task. No two overlap.
+    /// Calls `f` with the batch index, rows and columns of each task. No two overlap.
     pub fn run(&self, cpu: Cpu, f: &(dyn Fn(usize, Range<usize>, Range<usize>) + Sync)) {
         let tasks = self.row_blocks * self.count * self.col_blocks;
         let task = |task: usize| {
@@ -96,7 +96,7 @@ impl Grid {
     }
 }
 
-/// Share `index` of `shares` of `total`, in whole units but for the end.
+/// Part `index` of `0..total`, split into `shares` nearly equal parts at multiples of `unit`.
 pub(crate) fn share(total: usize, unit: usize, index: usize, shares: usize) -> Range<usize> {
     let [start, end] = [index, index + 1].map(|i| (i * total.div_ceil(unit) / shares * unit).min(total));
     start..end

@@ -1,4 +1,4 @@
-//! The product of some rows with one panel.
+//! The `f32` micro-kernel's interface: multiplies some rows by one panel.
 #![allow(unsafe_code)]
 
 use std::ptr::null;
@@ -20,7 +20,7 @@ pub(crate) fn panel_width(isa: Isa) -> usize {
 #[derive(Clone, Copy)]
 pub(crate) enum Rows<'a> {
     Strided(Matrix<'a, f32>),
-    /// From the given row on.
+    /// Rows given by an indirection table, from this row on.
     Table(&'a Table<'a>, usize),
 }
 
@@ -56,7 +56,7 @@ pub(crate) struct Starts {
     /// If this is null, each row is one run, and they begin at `first`.
     table: *const *const f32,
     first: *const f32,
-    /// From one run to the next in the table, or else from one row to the next.
+    /// The stride between runs in the table or, without a table, between rows.
     pitch: usize,
     pub runs: usize,
     pub run_len: usize,
@@ -89,15 +89,15 @@ pub(crate) struct Panel<'a> {
     pub stride: usize,
 }
 
-/// What to do with the sums.
+/// What to do with the accumulators before they are stored.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Finish<'a> {
-    /// Whether to add what the output holds. It takes the place of the residual.
+    /// Whether to add to the existing output, for later blocks of depth. It takes the place of the residual.
     pub accumulate: bool,
     pub epilogue: Epilogue<'a>,
 }
 
-/// Writes `a` times `b` to `out`, which sets the number of rows and columns, and meanwhile fetches `upcoming`.
+/// Writes `a` times `b` to `out`, which sets the number of rows and columns, and meanwhile prefetches `upcoming`.
 pub(crate) fn multiply(isa: Isa, a: Rows, b: Panel, finish: Finish, upcoming: *const [u8], out: Window) {
     if dots::suits(isa, a, &out) {
         return dots::multiply(isa, a, b, finish, out);

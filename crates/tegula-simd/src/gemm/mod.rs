@@ -1,7 +1,8 @@
-//! The blocked matrix product beneath `matmul`, `conv` and `attention`.
+//! The cache-blocked GEMM behind `matmul`, `conv` and `attention`. The *depth* is the inner dimension, K. A *panel* is
+//! a strip of the right operand that is as wide as the micro-kernel.
 //!
-//! A task takes a block of rows through a few panels, one block of depth at a time. The rows and the panel stay in the
-//! second-level cache, while the next panel is fetched.
+//! A task multiplies a block of rows by a few panels, one block of depth at a time. The rows and the panel stay in the
+//! L2 cache, while the next panel is prefetched.
 
 pub(crate) mod dots;
 pub(crate) mod grid;
@@ -22,7 +23,8 @@ use crate::{Cpu, Epilogue, Isa, Matrix, scratch};
 pub(crate) const MAX_DEPTH: usize = 512;
 /// The most rows in a block.
 pub(crate) const MAX_ROWS: usize = 264;
-/// With few rows much of the time goes to waiting for the first block, which nothing has fetched, so blocks are short.
+/// With few rows, much of the time is spent waiting for the first block, which is not prefetched. So blocks are
+/// shallower.
 const FEW_ROWS: usize = 4 * TILE_ROWS;
 const FEW_ROWS_DEPTH: usize = 192;
 /// Blocks of depth are multiples of this, and so whole cache lines of a row.
@@ -30,21 +32,21 @@ const DEPTH_UNIT: usize = 16;
 
 /// A right operand.
 pub(crate) trait Weights: Sync {
-    /// A panel, in place or else made in `scratch`, which has room for `MAX_DEPTH` rows.
+    /// Returns a panel, in place if possible, or else packed into `scratch`, which has room for `MAX_DEPTH` rows.
     fn panel<'a>(&'a self, depth: Range<usize>, cols: Range<usize>, scratch: &'a mut [f32]) -> Panel<'a>;
 
-    /// The memory that making this panel will read, if that is in one piece. The panel may lie past the end.
+    /// The memory to prefetch for this panel, if it is contiguous. The panel may lie past the end of the matrix.
     fn source(&self, _depth: Range<usize>, _col: usize) -> &[u8] {
         &[]
     }
 
-    /// The most rows in a block: by default enough to repay making its panels.
+    /// The most rows in a block: by default, enough to amortise packing its panels.
     fn max_rows(&self) -> usize {
         MAX_ROWS
     }
 }
 
-/// Weights laid out as panels, one after another. The last may be narrower, but is padded to whole vectors.
+/// Prepacked weights: panels, one after another. The last may be narrower, but is padded to whole vectors.
 #[derive(Clone, Copy)]
 pub(crate) struct Packed<'a> {
     data: &'a [f32],
@@ -79,7 +81,7 @@ impl Weights for Packed<'_> {
         bytemuck::cast_slice(self.find(depth, col).data)
     }
 
-    /// Panels cost nothing to make, so the rows may as well fit a cache of half the size, or a shared one.
+    /// There is no packing to amortise, so use fewer rows, which also fit a smaller or a shared L2 cache.
     fn max_rows(&self) -> usize {
         MAX_ROWS / 2
     }
@@ -117,7 +119,7 @@ pub(crate) struct Pass<'a> {
 }
 
 impl Pass<'_> {
-    /// Calls `f` with the columns of each panel, the panel, and the weights to fetch meanwhile.
+    /// Calls `f` with the columns of each panel, the panel, and the weights to prefetch meanwhile.
     pub fn for_each_panel(&self, scratch: &mut [f32], mut f: impl FnMut(Range<usize>, Panel, &[u8])) {
         let Pass { weights, depth, .. } = self;
         for cols in blocks(self.cols.clone(), panel_width(self.isa)) {
@@ -133,7 +135,7 @@ impl Pass<'_> {
         }
     }
 
-    /// The part of `epilogue` that falls to this pass: the first adds, and the last activates.
+    /// This pass's part of `epilogue`: the first pass adds the bias and residual, and the last applies the activation.
     pub fn finish<'e>(&self, epilogue: Epilogue<'e>) -> Finish<'e> {
         let activation = if self.depth.end == self.total_depth { epilogue.activation } else { Default::default() };
         let addends = if self.depth.start == 0 { epilogue } else { Epilogue::default() };
@@ -162,7 +164,8 @@ fn block(isa: Isa, a: Matrix<f32>, weights: &dyn Weights, first_col: usize, epil
     let step =
         even_block(a.cols, if (TILE_ROWS + 1..=FEW_ROWS).contains(&a.rows) { FEW_ROWS_DEPTH } else { MAX_DEPTH })
             .next_multiple_of(DEPTH_UNIT);
-    // Rows that are not slices touch a cache line at each step, so they are copied if they will be read again.
+    // A row that is not contiguous touches a new cache line at each step, so such rows are copied if they will be
+    // reused.
     let copies = !a.has_rows() && a.rows > TILE_ROWS && out.cols() > panel_width(isa);
     scratch::with([step * MAX_PANEL, if copies { a.rows * step } else { 0 }], |[panel, copied]| {
         for start in (0..a.cols.max(1)).step_by(step) {

@@ -1,4 +1,4 @@
-//! Rows that are read where they lie, in pieces.
+//! An indirection table: pointers to the pieces of each row, which let a convolution run as a GEMM without im2col.
 
 use std::cell::Cell;
 use std::marker::PhantomData;
@@ -35,7 +35,7 @@ impl<'a> Table<'a> {
         Table { starts, rows, runs, run_len, borrow: PhantomData }
     }
 
-    /// Finds one run of each of `rows` in `data`, `stride` apart.
+    /// Points run `run` of each of `rows` into `data`, at addresses that are `stride` apart.
     #[inline]
     pub fn set(&mut self, run: usize, rows: Range<usize>, data: &'a [f32], stride: usize) {
         assert!(spans(rows.len(), self.run_len, stride, 1, data.len()));

@@ -1,8 +1,8 @@
-//! The register tiles on which every product runs.
+//! The GEMM micro-kernel, which accumulates one tile of the output in registers.
 //!
-//! A tile is up to six rows by one panel. Rows are read in place, a value at a time: six of them fit the address
-//! registers, and the ways of the first-level cache whatever their stride. With AVX-512 a step is 10 loads for 24
-//! fused multiplies, which keeps two 512-bit ports busy with the panel coming from the second-level cache.
+//! A tile is up to six rows by one panel. Rows are not packed, but read in place and broadcast a value at a time. Six
+//! row pointers fit in the general registers, and six rows fit the ways of the L1 cache whatever their stride. With
+//! AVX-512, a step is 10 loads for 24 FMAs, which keeps two 512-bit ports busy even when the panel comes from L2.
 #![allow(unsafe_code)]
 
 use std::marker::PhantomData;
@@ -19,7 +19,7 @@ pub(crate) const TILE_ROWS: usize = 6;
 pub(crate) const MAX_VECTORS: usize = 4;
 pub(crate) const MAX_PANEL: usize = MAX_VECTORS * MAX_LANES;
 
-/// The arithmetic of a step. Integers travel as the bits of `f32`s.
+/// The multiply-accumulate of one step, in floats or integers. Integers are carried as the bits of `f32` vectors.
 pub(crate) trait Dot: 'static {
     type V: Vector;
     /// The bytes of weights that a step reads for each column.
@@ -55,7 +55,7 @@ impl<V: Vector> Dot for Float<V> {
     }
 }
 
-/// Turns sums of raw integers into the result: `(sum + offset + row_sum * factor) * scale`.
+/// Applies the zero points and scales of a quantized GEMM to its raw sums: `(sum + offset + row_sum * factor) * scale`.
 #[derive(Clone, Copy)]
 pub(crate) struct Correction<'a> {
     pub offsets: &'a [i32; MAX_PANEL],
@@ -74,7 +74,7 @@ pub(crate) struct Operands<'a> {
     pub b_stride: usize,
     pub correction: Option<Correction<'a>>,
     pub finish: Finish<'a>,
-    /// Fetched meanwhile, a little at each step, so that weights arrive from memory while the arithmetic goes on.
+    /// Memory to prefetch, a little at each step, so that the next weights arrive while the arithmetic goes on.
     pub upcoming: *const [u8],
 }
 
@@ -85,7 +85,7 @@ struct Job<'a> {
     b_stride: usize,
     correction: Option<Correction<'a>>,
     upcoming: *const u8,
-    /// The bytes that each tile fetches, and that each of its steps does until it has them.
+    /// The bytes that each tile prefetches, and the bytes that it prefetches in each step until it has them all.
     upcoming_share: usize,
     upcoming_step: usize,
     out: *mut f32,
@@ -112,7 +112,7 @@ pub(crate) fn multiply<D: Dot>(operands: Operands, mut out: Window) {
     );
     epilogue.check(&out);
     let start = out.as_mut_ptr();
-    // A single tile reads weights as fast as they come, and must fetch its own.
+    // A single tile is limited by memory bandwidth, so it prefetches its own weights instead of the next panel's.
     let (upcoming, upcoming_share) = if tiles == 1 && !upcoming.is_empty() {
         (b.as_ptr().wrapping_add(FETCH_DISTANCE), steps * b_stride)
     } else {
@@ -133,7 +133,7 @@ pub(crate) fn multiply<D: Dot>(operands: Operands, mut out: Window) {
         bias: epilogue.bias.map_or(null(), <[f32]>::as_ptr),
         activation: epilogue.activation,
     };
-    // Tiles of one or two rows wait for loads, so the shortfall is spread: 13 rows are 5 + 4 + 4.
+    // Tiles of one or two rows are limited by loads, so the rows are split evenly: 13 rows are 5 + 4 + 4.
     let shortfall = tiles * TILE_ROWS - rows;
     let (short, tall) =
         if shortfall < tiles { (TILE_ROWS - 1, tiles - shortfall) } else { (rows / tiles, rows % tiles) };
@@ -220,7 +220,7 @@ unsafe fn sums<D: Dot, const R: usize, const C: usize>(job: &mut Job, row: usize
     sums
 }
 
-/// Fetches about `len` bytes, but no more than `most`, which is a constant.
+/// Prefetches about `len` bytes, but no more than `most`, which is a constant.
 #[inline(always)]
 fn fetch_step(start: *const u8, len: usize, most: usize) {
     prefetch_far(start);

@@ -1,7 +1,7 @@
 //! Tells whether Winograd's method would be accurate for a filter and an input.
 //!
-//! Each output takes rounding errors from all the inputs of its tile, also those outside its window. They are harmless
-//! only while no pixel nearby is far larger than the window's own, and while nobody counts on an exact result.
+//! Each output picks up rounding errors from all the inputs of its tile, including those outside its window. That is
+//! harmless only if no nearby pixel is far larger than those in the window, and the result need not be exact.
 
 use std::ops::{Add, Range};
 use std::sync::atomic::AtomicBool;
@@ -14,24 +14,26 @@ use crate::vector::functions::fold;
 use crate::vector::{Vector, vectorized};
 use crate::{Cpu, Isa};
 
-/// How many times a pixel may outweigh a window near it. It leaks about 3e-6 of its own size into that.
+/// How many times larger than a nearby window a pixel may be. It adds an error of about 3e-6 times its own magnitude.
 const MAX_CONTRAST: f32 = 64.0;
-/// Weights that are all multiples of one over this, such as whole numbers, give exact sums of whole numbers.
+/// Weights that are all multiples of 1/256, such as integers, give exact sums on integer inputs. Winograd's method
+/// would not.
 const EXACT_STEPS: f32 = 256.0;
 /// An output ignores an input channel or a tap if all its weights there are below this share of its mean weight.
 const FAINT: f32 = 1e-3;
-/// So many outputs of a line are checked together.
+/// The outputs of an image line that are checked together.
 const SPAN: usize = 64;
 /// The fewest values that a task reads: a few microseconds of work.
 const TASK_VALUES: usize = 16 << 10;
 
-/// How strongly a filter passes each input channel and each tap on. Each list sums to 1 at most. They follow the packed weights.
+/// The filter's total absolute weight on each input channel and on each tap, normalised so that each list sums to at
+/// most 1. They are stored after the packed weights.
 pub(in crate::conv) struct Gains<'a> {
     filter: &'a Filter,
     channels: &'a [f32],
-    /// The same, but 0 for those that some output ignores. They can leak into it, but add nothing to its window.
+    /// As `channels`, but 0 for a channel that some output ignores. It can add error to that output, but no signal.
     common_channels: &'a [f32],
-    /// Likewise 0 for those that some output ignores, and all 0 for a filter whose results must be exact.
+    /// Also 0 for a tap that some output ignores, and all 0 for a filter whose results must be exact.
     taps: &'a [f32],
 }
 
@@ -104,7 +106,8 @@ impl<'a> Gains<'a> {
         is_accurate.into_inner()
     }
 
-    /// Whether no pixel that may share a tile with some outputs of line `y` outweighs one of their windows too far.
+    /// Whether these outputs of line `y` pass: no pixel that may share a tile with them exceeds `MAX_CONTRAST` times
+    /// the smallest of their windows.
     #[inline(always)]
     fn is_level(&self, plan: &Plan, extents: &Extents, sizes: [&[f32]; 2], y: usize, outputs: Range<usize>) -> bool {
         let [sizes, common] = sizes;
@@ -129,7 +132,7 @@ impl<'a> Gains<'a> {
             }
         }
 
-        // The bits of sizes sort as they do, with NaN last, and integers have vectorised extremes.
+        // Non-negative floats sort as their bits do, with NaN last, and integer minima and maxima vectorise.
         let [above, before] = plan.tile.map(|len| len as isize - 1);
         let after = before + taps.next_multiple_of(plan.taps) as isize - 1;
         let [from, to] =
@@ -144,7 +147,7 @@ impl<'a> Gains<'a> {
     }
 }
 
-/// Sets to 0 the gains of what one output, whose weights are `[inputs, taps]`, ignores.
+/// Zeroes the gains of the channels and taps that one output ignores. Its weights are `[inputs, taps]`.
 fn clear_ignored(isa: Isa, weights: &[f32], channels: &mut [f32], taps: &mut [f32]) {
     let (floor, faint) = vectorized!(isa, V => {
         let total = fold(weights, 0.0, V::zero(), |sum, weights| sum + weights.abs(), V::add).sum();
@@ -163,7 +166,7 @@ fn clear_ignored(isa: Isa, weights: &[f32], channels: &mut [f32], taps: &mut [f3
     }
 }
 
-/// The size of each pixel, as a filter with these gains for its channels feels it.
+/// The magnitude of each pixel, with its channels weighted by `gains`.
 fn pixel_sizes(cpu: Cpu, x: &[f32], gains: &[f32]) -> Vec<f32> {
     let (mut sizes, per_task) = (vec![0.0; x.len() / gains.len()], TASK_VALUES.div_ceil(gains.len()));
     cpu.pool.for_each_chunk(&mut sizes, per_task, |task, sizes| {

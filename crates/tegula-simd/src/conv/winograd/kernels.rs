@@ -1,4 +1,5 @@
-//! The three transforms, over memory. Transformed values lie in planes, one for each point.
+//! Applies the input, filter and output transforms to memory. Transformed values are stored in one plane for each
+//! interpolation point.
 #![allow(unsafe_code)]
 
 use super::transform;
@@ -61,7 +62,8 @@ pub(super) struct Line<'a> {
     /// A row for each of up to `M` pixels.
     pub out: Window<'a>,
     pub factor: f32,
-    /// What to add, and the activation if that only clamps. For lines that add to the output, only the activation.
+    /// The addends, and the activation if it is a clamp. For lines that accumulate onto the output, only the
+    /// activation.
     pub epilogue: Epilogue<'a>,
     pub accumulate: bool,
 }
@@ -88,7 +90,7 @@ pub(super) fn output<V: Vector, const N: usize, const M: usize>(
             *value = unsafe { V::read(products.as_ptr().add(point * plane + at)) };
         }
         let values = transform::output::<V, N, M>(values);
-        // Between them, these two hold every product.
+        // Every product contributes to one of these two outputs, so they are enough to detect a NaN or an infinity.
         check = (values[0] + values[M - 1]).mul_add(V::zero(), check);
         for Line { out, factor, epilogue, accumulate } in lines.iter_mut().flatten() {
             let (start, limits) = (out.as_mut_ptr(), epilogue.activation.limits());

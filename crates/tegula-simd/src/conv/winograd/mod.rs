@@ -1,10 +1,11 @@
-//! Winograd's method, for filters of at least three taps along the width. It saves up to 75% of the multiplications.
+//! Winograd convolution, for filters that are at least three taps wide. It saves up to 75% of the multiplications.
 //!
-//! Filters are transformed as they are used, a block at a time into the cache. So they take no more memory, and no
-//! longer to load or to read, than for the direct method, and each call can choose between the two by its sizes.
+//! Filters are transformed on the fly, one cache-sized block at a time. So they need no more memory, load time or
+//! bandwidth than for the direct method, and each call can choose between the two methods by its sizes.
 //!
-//! Only 3×3 filters are also transformed along the height: by an outer loop over its points, each of which is a problem
-//! along the width alone. That keeps only a sixth of the transformed values at a time.
+//! Only 3×3 filters are also transformed along the height, as F(4×4, 3×3). An outer loop goes over the six points of
+//! the vertical transform (the *terms*), and each is a 1-D problem along the width. So only a sixth of the transformed
+//! values are live at a time.
 
 mod accuracy;
 mod kernels;
@@ -29,11 +30,12 @@ use crate::{Cpu, Epilogue};
 
 /// The transformed inputs and products of a task take about this many values: half of a 1 MiB second-level cache.
 const TASK_VALUES: usize = 128 << 10;
-/// They may outgrow that cache, for deep filters, but not this bound.
+/// The hard limit on those values. Filters with many channels may overflow the cache, but only up to this.
 const MAX_TASK_VALUES: usize = 4 * TASK_VALUES;
 /// The fewest and the most tiles in a full task. Each task transforms its filters anew, at the cost of `FILTER_TILES`.
 const TASK_TILES: (usize, usize) = (24, 120);
-/// A task keeps up to this many transformed filter values, and then takes up to this many times the tiles.
+/// If the transformed filters have at most this many values, a task keeps them, and takes up to `STREAM_LENGTH` times
+/// as many tiles.
 const KEPT_FILTERS: usize = 96 << 10;
 const STREAM_LENGTH: usize = 8;
 /// Transforming filters takes as long as multiplying them by this many tiles.
@@ -57,7 +59,8 @@ static TALL: LazyLock<[Term; 6]> = LazyLock::new(|| {
     fn unit<const N: usize>(index: usize) -> [Portable; N] {
         std::array::from_fn(|i| Portable::splat(f32::from(i == index)))
     }
-    // The first and the last reach every line of the output, which they begin and finish. 0 and ∞ reach one each.
+    // The first and the last term contribute to every output line, so they can initialise and finish the output. The
+    // points 0 and ∞ contribute to one line each.
     let lines = [1, 2, 3, 4];
     [(0, lines), (4, [0, 2, 4, 1]), (5, [1, 3, 5, 2]), (1, lines), (2, lines), (3, lines)].map(|(point, lines)| Term {
         lines,
@@ -67,7 +70,7 @@ static TALL: LazyLock<[Term; 6]> = LazyLock::new(|| {
     })
 });
 
-/// Whether the method can take a filter, at some sizes.
+/// Whether Winograd's method applies to a filter. `Plan::choose` decides whether it pays for a given input size.
 fn suits(lanes: usize, filter: &Filter) -> bool {
     let Filter { in_channels: inputs, out_channels: outputs, kernel: [depth, height, width], .. } = *filter;
     let fills_lanes = (1..=MAX_RUN).contains(&inputs) && inputs.is_multiple_of(lanes) && outputs.is_multiple_of(lanes);
@@ -79,8 +82,8 @@ fn suits(lanes: usize, filter: &Filter) -> bool {
 pub(super) struct Plan {
     terms: &'static [Term],
     points: usize,
-    /// Taps are taken in `chunks` chunks of `taps` along the width, as if each were further channels. They go line
-    /// by line, unless the terms deal with the height.
+    /// The filter is split into `chunks` chunks of `taps` taps along the width, which are treated as extra input
+    /// channels. Each line of the filter has its own chunks, unless the height is transformed too.
     taps: usize,
     chunks: usize,
     /// The outputs of a tile along the height and the width. They lie a dilation apart.
@@ -89,7 +92,7 @@ pub(super) struct Plan {
     counts: [usize; 2],
     tiles: usize,
     task_tiles: usize,
-    /// Whether a task keeps all its transformed filters, and passes its tiles by them a few at a time.
+    /// Whether a task keeps all its transformed filters, and streams its tiles past them a few at a time.
     streams: bool,
 }
 
@@ -134,7 +137,8 @@ impl Plan {
         plans.min_by(|a, b| cost(a).total_cmp(&cost(b))).filter(|plan| cost(plan) < 0.85 * direct)
     }
 
-    /// Returns false if it met a value that is not finite. That spoils whole tiles, so `out` must then be made anew.
+    /// Returns false if it met a value that is not finite. That corrupts whole tiles, so `out` must then be recomputed
+    /// directly.
     #[must_use]
     #[expect(clippy::too_many_arguments, reason = "those of `conv`")]
     pub fn run(

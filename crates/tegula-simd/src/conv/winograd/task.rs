@@ -18,9 +18,10 @@ use crate::{Activation, Epilogue, Isa, Matrix, scratch};
 
 /// The most weights of one tap that are transformed at a time.
 const BLOCK_WEIGHTS: usize = 4096;
-/// The tiles that a task that streams takes at a time: few, so that all stays in the cache, but whole register tiles.
+/// The tiles that a streaming task takes at a time: few enough to stay in the cache, and a multiple of the
+/// micro-kernel's rows.
 const STREAM_TILES: usize = 24;
-/// Added to planes, lest they all fall on the same sets of the cache.
+/// Padding between planes, so that they do not all map to the same cache sets.
 const SKEW: usize = LINE / size_of::<f32>();
 /// Stands for the taps that pad the last chunk.
 static NO_WEIGHTS: [f32; BLOCK_WEIGHTS] = [0.0; BLOCK_WEIGHTS];
@@ -39,7 +40,7 @@ pub(super) struct Task<'a> {
     pub cols: Range<usize>,
 }
 
-/// Walks the tiles in order. Along each axis, a dilation's worth of tiles interleave before the next begin.
+/// Walks the tiles in order. With dilation `d`, groups of `d` tiles are interleaved along each axis.
 struct Cursor {
     image: usize,
     /// The first output of the tile, along the height and the width.
@@ -134,7 +135,7 @@ impl Task<'_> {
         })
     }
 
-    /// What the `calls` products of one term should fetch, if the filters are what comes from memory.
+    /// What each of one term's `calls` GEMMs should prefetch, when the filters are the main memory traffic.
     fn next_filters(&self, cols: Range<usize>, term: usize, calls: usize) -> impl Iterator<Item = *const [u8]> {
         let terms = self.plan.terms.len();
         // With several terms this task's filters have all been read after the first, so fetch the next task's.
@@ -143,8 +144,9 @@ impl Task<'_> {
         filters.chunks(filters.len().div_ceil(terms * calls).max(1)).skip(term * calls).map(std::ptr::from_ref)
     }
 
-    /// What the `calls` products of some tiles should fetch, if pixels are: their outputs and residuals, and the inputs
-    /// of the tiles after them. The transforms have too little arithmetic to hide that.
+    /// What each of these tiles' `calls` GEMMs should prefetch, when pixels are the main memory traffic: the tiles'
+    /// outputs and residuals, and the next tiles' inputs. The transforms have too little arithmetic to hide that
+    /// latency.
     fn streams(&self, tiles: Range<usize>, calls: usize) -> impl Iterator<Item = *const [u8]> {
         let Filter { in_channels, out_channels, kernel, dilation, .. } = *self.filter;
         // Interleaved tiles reach as far as the last of them does.
@@ -156,7 +158,7 @@ impl Task<'_> {
         let inputs =
             [tiles.end, tiles.end + tiles.len()].map(|tile| (pixel(tile, self.extents.input) + reach) * in_channels);
         let outputs = [tiles.start, tiles.end].map(|tile| pixel(tile, self.extents.output) * out_channels);
-        // Otherwise most of each pixel is another task's.
+        // Prefetch outputs only if this task has all the channels. Otherwise most of each pixel belongs to other tasks.
         let is_whole = self.cols.len() == out_channels;
         let streams = [
             self.epilogue.residual.filter(|_| is_whole).map(|residual| (residual.as_ptr(), outputs)),

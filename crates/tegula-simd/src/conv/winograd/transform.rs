@@ -8,8 +8,9 @@ use crate::vector::Vector;
 const MAX_PAIRS: usize = 4;
 const MAX_POINTS: usize = 2 * MAX_PAIRS + 2;
 
-/// Of all eighths, which keep the input and output transforms exact, these amplify rounding errors about the least:
-/// by 2.8 with six points, against 5.6 for the usual 1 and 2, and by 13 to 19 with ten.
+/// The positive interpolation points. Multiples of 1/8 keep the input and output transforms exact, and among those
+/// these amplify rounding errors about the least: by 2.8 with six points, against 5.6 for the usual 1 and 2, and by 13
+/// to 19 with ten.
 const fn pairs(points: usize) -> &'static [f64] {
     match points {
         6 => &[0.75, 1.375],
