@@ -3,7 +3,7 @@
 
 use tegula_core::{DType, Layout, Result, Sizes};
 use tegula_device::Array;
-use tegula_graph::op::{Coding, Conv, Epilogue, Padding, Pool, Window};
+use tegula_graph::op::{Coding, Conv, Dequantizer, Epilogue, Padding, Pool, Window};
 use tegula_simd::conv::{self, Extents, Filter};
 use tegula_simd::{Codes, Cpu, pool};
 
@@ -84,7 +84,7 @@ pub fn conv(
     let (x, extents) = placed(cpu, inputs[0], padding, conv.transposed.then_some(&conv.window.stride), sizes)?;
     let (x, layout) = (Dense::in_order(cpu, &x, &order)?, Layout::dense(sizes, &order));
     let finish = Finish::new(cpu, epilogue, inputs, &layout)?;
-    if let Some(Coding { input: Some([scale, zero]), output }) = epilogue.coding {
+    if let Some(Coding { input: Some(Dequantizer { scale, zero }), output }) = epilogue.coding {
         let (x, factors) =
             (Codes { data: x.values(), scale: scale.0, zero: zero.0 }, Dense::row_major(cpu, inputs[2])?);
         return compute(DType::U8, layout, |out: &mut [u8]| {

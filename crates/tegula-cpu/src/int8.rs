@@ -3,8 +3,8 @@
 use bytemuck::Pod;
 use tegula_core::{DType, Layout, Result};
 use tegula_device::Array;
-use tegula_graph::op::{Epilogue, Quantizer};
-use tegula_simd::{Cpu, Encoding, Matrix, int8};
+use tegula_graph::op::{Dequantizer, Epilogue, Quantizer};
+use tegula_simd::{Cpu, Encoding, Isa, Matrix, int8};
 
 use crate::matmul::{Finish, as_rows, batch_of, each_product, matrix, matrix_at};
 use crate::operands::{Dense, compute};
@@ -45,8 +45,23 @@ pub fn matmul(cpu: Cpu, inputs: &[&Array], epilogue: Option<&Epilogue>, sizes: &
     })
 }
 
-pub fn encoding(Quantizer { scale, zero, dtype }: Quantizer, factors: &[f32]) -> Encoding<'_> {
-    Encoding { factors, scale: scale.0, zero, lowest: if dtype == DType::I8 { -128 } else { 0 } }
+pub fn encoding(quantizer: Quantizer, factors: &[f32]) -> Encoding<'_> {
+    Encoding { factors, scale: quantizer.scale.0, zero: quantizer.zero, lowest: quantizer.lowest() }
+}
+
+pub fn quantize_slice(isa: Isa, quantizer: Quantizer, x: &[f32], out: &mut [u8]) {
+    encoding(quantizer, &[1.0]).encode(isa, x, out)
+}
+
+pub fn dequantize_slice(isa: Isa, Dequantizer { scale, zero }: Dequantizer, x: &[u8], out: &mut [f32]) {
+    isa.vectorize(
+        #[inline(always)]
+        move || {
+            for (out, &x) in out.iter_mut().zip(x) {
+                *out = (f32::from(x) - zero.0) * scale.0;
+            }
+        },
+    )
 }
 
 /// Has `multiply` write each matrix of the result, given where in the whole it starts.
@@ -75,14 +90,14 @@ fn products<T: Pod + Send>(
     })
 }
 
-pub fn quantization_of(cpu: Cpu, x: &Array) -> Result<Array> {
+pub fn dynamic_quant_params(cpu: Cpu, x: &Array) -> Result<Array> {
     let (low, high) = int8::range(cpu, Dense::in_order(cpu, x, &x.layout().memory_order())?.values());
     let (low, high) = (low.min(0.0), high.max(0.0));
     let scale = if high == low { 1.0 } else { (high - low) / 255.0 };
     Array::from_slice(&[scale, (-low / scale).clamp(0.0, 255.0).round_ties_even()], &[2])
 }
 
-pub fn quantize(cpu: Cpu, x: &Array, quantization: &Array) -> Result<Array> {
+pub fn dynamic_quantize(cpu: Cpu, x: &Array, quantization: &Array) -> Result<Array> {
     let (order, quantization) = (x.layout().memory_order(), Dense::row_major(cpu, quantization)?);
     let (dense, both) = (Dense::in_order(cpu, x, &order)?, quantization.values::<f32>());
     compute(DType::U8, Layout::dense(x.sizes(), &order), |out| {

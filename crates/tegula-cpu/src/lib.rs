@@ -99,7 +99,7 @@ impl Backend for CpuBackend {
         let (dtype, sizes) = (result.dtype, &result.shape.sizes()?[..]);
         match op {
             Op::Empty(_) => Array::empty(dtype, sizes),
-            Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Cast(_) => {
+            Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Cast(_) | Op::Quantize(_) | Op::Dequantize(_) => {
                 elementwise::apply(cpu, op, inputs, dtype, sizes)
             }
             Op::Map(program) => elementwise::run(cpu, program, inputs, sizes),
@@ -209,8 +209,8 @@ fn arithmetic(cpu: Cpu, op: &Op, inputs: &[&Array], dtype: DType, sizes: &[usize
         Op::Softmax { log } => rows::softmax(cpu, x, *log),
         Op::Norm(norm) => rows::normalize(cpu, norm, inputs),
         Op::Attention(attention) => rows::attention(cpu, attention, inputs, sizes),
-        Op::QuantizationOf => int8::quantization_of(cpu, x),
-        Op::Quantize => int8::quantize(cpu, x, inputs[1]),
+        Op::DynamicQuantParams => int8::dynamic_quant_params(cpu, x),
+        Op::DynamicQuantize => int8::dynamic_quantize(cpu, x, inputs[1]),
         Op::Progression(_) => progression::progression(cpu, inputs, dtype),
         Op::ProgressionLen => Ok(progression::len(inputs)),
         Op::Recurrent(layer) => recurrent::recurrent(cpu, layer, inputs, sizes),

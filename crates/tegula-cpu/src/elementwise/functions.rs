@@ -6,11 +6,11 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use half::slice::HalfFloatSliceExt;
 use tegula_core::{DType, Element, bf16, f16, with_element};
 use tegula_graph::Op;
-use tegula_graph::op::{Binary, Exact, Unary};
+use tegula_graph::op::{Binary, Unary};
 use tegula_simd::{Isa, math};
 
 use super::integers;
-use crate::int8::encoding;
+use crate::int8;
 
 /// [`map`], compiled for an instruction set.
 macro_rules! vectorized_map {
@@ -29,16 +29,11 @@ macro_rules! vectorized_map {
     };
 }
 
-/// Applies a unary or binary function, a select or a cast. `dtype` is that of the last operand.
+/// Applies an elementwise op other than a map. `dtype` is that of the last operand.
 pub fn apply(isa: Isa, op: &Op, dtype: DType, operands: &[&[u8]], out: &mut [u8]) {
     match (op, dtype) {
-        (&Op::Unary(Unary::ToCodes(quantizer)), _) => {
-            encoding(quantizer, &[1.0]).encode(isa, cast_slice(operands[0]), out)
-        }
-        (&Op::Unary(Unary::FromCodes(Exact(scale), Exact(zero))), _) => {
-            let codes = operands[0];
-            vectorized_map!(isa, codes, out, |code: u8| (f32::from(code) - zero) * scale)
-        }
+        (Op::Quantize(quantizer), _) => int8::quantize_slice(isa, *quantizer, cast_slice(operands[0]), out),
+        (Op::Dequantize(dequantizer), _) => int8::dequantize_slice(isa, *dequantizer, operands[0], cast_slice_mut(out)),
         (Op::Unary(function), DType::F32) => unary_f32(isa, *function, operands[0], out),
         (Op::Binary(function), DType::F32) => binary_f32(isa, *function, operands[0], operands[1], out),
         (Op::Cast(to), _) => cast(isa, dtype, *to, operands[0], out),
@@ -286,7 +281,7 @@ fn unary_f64(function: Unary, x: f64) -> f64 {
         Unary::LeakyRelu(slope) if x < 0.0 => x * slope.0,
         Unary::LeakyRelu(_) => x,
         Unary::Clamp(low, high) => minimum(maximum(x, low.0), high.0),
-        Unary::Not | Unary::IsNan | Unary::ToCodes(..) | Unary::FromCodes(..) => {
+        Unary::Not | Unary::IsNan => {
             unreachable!("{function:?} does not map floats to floats")
         }
     }

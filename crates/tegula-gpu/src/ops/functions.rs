@@ -12,14 +12,20 @@ use tegula_tile::builder::{Value, Variable, repeat_while, when};
 /// From here on, the square root of `x² ± 1` is `x` at any precision, and `x²` may overflow.
 const HUGE: f64 = 1e9;
 
-/// Applies a unary or binary function, a select or a cast. Half precision is computed in `f32`.
+/// Applies an elementwise op other than a map. Half precision is computed in `f32`.
 pub fn apply(op: &Op, operands: &[Value], result: DType) -> Value {
     let wide = |x: Value| if matches!(x.dtype(), DType::F16 | DType::BF16) { x.cast(DType::F32) } else { x };
     let value = match (op, operands) {
         (Op::Unary(function), &[x]) => unary(*function, wide(x)),
         (Op::Binary(function), &[a, b]) => binary(*function, wide(a), wide(b)),
         (Op::Select, &[condition, a, b]) => condition.choose(a, b),
-        _ => operands[0],
+        (Op::Quantize(to), &[x]) => {
+            let rounded = (x / f64::from(to.scale.0)).unary(ir::Unary::RoundTiesEven) + i32::from(to.zero);
+            rounded.cast(to.dtype).cast(DType::I32) - i32::from(to.lowest())
+        }
+        (Op::Dequantize(from), &[x]) => (x.cast(DType::F32) - f64::from(from.zero.0)) * f64::from(from.scale.0),
+        (Op::Cast(_), &[x]) => x,
+        _ => unreachable!("{} is not one elementwise function", op.name()),
     };
     value.cast(result)
 }
@@ -71,7 +77,6 @@ pub fn unary(function: Unary, x: Value) -> Value {
         Unary::LeakyRelu(slope) => x.lt(0).choose(x * slope.0, x),
         Unary::Clamp(low, high) => x.max(low.0).min(high.0),
         Unary::IsNan => x.is_nan(),
-        Unary::ToCodes(..) | Unary::FromCodes(..) => unreachable!("only the CPU's rewrites make {function:?}"),
     }
 }
 

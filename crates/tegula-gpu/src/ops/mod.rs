@@ -149,7 +149,9 @@ impl Backend for Queue {
             Op::FullOf(_) => movement::fill(self, inputs[0], &out),
             Op::Iota(_) => movement::iota(self, &out),
             Op::Random(distribution, seed, _) => random::draw(self, *distribution, seed, &out),
-            Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Cast(_) => elementwise::apply(self, op, inputs, &out),
+            Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Cast(_) | Op::Quantize(_) | Op::Dequantize(_) => {
+                elementwise::apply(self, op, inputs, &out)
+            }
             Op::Map(program) => elementwise::run(self, program, inputs, &out),
             Op::Concat(axis) => movement::concat(self, inputs, *axis, &out),
             Op::Pad(padding) => movement::pad(self, inputs[0], inputs[1], padding, &out),
@@ -161,8 +163,8 @@ impl Backend for Queue {
             Op::Pool(pool) => return conv::pool(self, &pool.0, &pool.1, inputs[0], &out),
             Op::Softmax { log } => rows::softmax(self, inputs[0], *log, &out),
             Op::Norm(norm) => rows::normalize(self, norm, inputs, &out),
-            Op::QuantizationOf => reduce::quantization_of(self, inputs[0], &out),
-            Op::Quantize => elementwise::quantize(self, inputs[0], inputs[1], &out),
+            Op::DynamicQuantParams => reduce::quantization_of(self, inputs[0], &out),
+            Op::DynamicQuantize => elementwise::quantize(self, inputs[0], inputs[1], &out),
             Op::Progression(_) => progression::progression(self, inputs, &out),
             Op::Recurrent(layer) => recurrent::recurrent(self, layer, inputs, &out),
             Op::Fft { inverse } => fft::fft(self, inputs, *inverse, &out),

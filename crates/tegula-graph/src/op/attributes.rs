@@ -149,8 +149,8 @@ pub struct Epilogue {
 /// How a layer between 8-bit codes ends: its result times the factors is quantised.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Coding {
-    /// The scale and the zero point of a convolution's `u8` input, as for [`Unary::FromCodes`].
-    pub input: Option<[Exact<f32>; 2]>,
+    /// How to read a convolution's `u8` input.
+    pub input: Option<Dequantizer>,
     pub output: Quantizer,
 }
 
@@ -161,6 +161,20 @@ pub struct Quantizer {
     pub scale: Exact<f32>,
     pub zero: i16,
     pub dtype: DType,
+}
+
+/// `(q - zero) * scale`, from `u8` to `f32`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Dequantizer {
+    pub scale: Exact<f32>,
+    pub zero: Exact<f32>,
+}
+
+impl Quantizer {
+    /// The lowest value of its type.
+    pub fn lowest(self) -> i16 {
+        if self.dtype == DType::I8 { -128 } else { 0 }
+    }
 }
 
 impl Epilogue {

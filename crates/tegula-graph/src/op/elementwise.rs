@@ -88,10 +88,6 @@ functions! {
         LeakyRelu(Exact<f64>) = "leaky_relu" on Floats,
         Clamp(Exact<f64>, Exact<f64>) = "clamp" on Floats,
         IsNan = "isnan" on Floats,
-        /// Only the CPU has it.
-        ToCodes(super::Quantizer) = "to_codes" on Floats,
-        /// With a scale and a zero point: `(x - zero) * scale`, from `u8` to `f32`. Only the CPU has it.
-        FromCodes(Exact<f32>, Exact<f32>) = "from_codes" on Integers,
     }
 }
 
@@ -129,12 +125,7 @@ impl Unary {
     #[inline]
     pub fn result_type(self, operand: DType) -> Result<DType> {
         self.domain().check(operand)?;
-        Ok(match self {
-            Unary::IsNan => DType::Bool,
-            Unary::ToCodes(..) => DType::U8,
-            Unary::FromCodes(..) => DType::F32,
-            _ => operand,
-        })
+        Ok(if self == Unary::IsNan { DType::Bool } else { operand })
     }
 
     /// Whether it can be part of an [`Epilogue`](super::Epilogue).
@@ -160,7 +151,7 @@ impl Binary {
 /// One step of an [`Op::Map`]. The last one gives the result.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Instruction {
-    /// A unary or binary function, a select or a cast.
+    /// An [elementwise](Op::is_elementwise) op other than a map.
     pub op: Op,
     /// Positions in the list of the map's inputs followed by the results of its instructions.
     pub operands: SmallVec<[usize; 3]>,

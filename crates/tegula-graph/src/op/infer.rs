@@ -148,8 +148,11 @@ impl Op {
                 floats(x)?.clone()
             }
             (Op::Attention(_), [query, key, value, masks @ ..]) => attention(query, key, value, masks)?,
-            (Op::QuantizationOf, [x]) => like(of_dtype(x, DType::F32, "the input")?, [2].into()),
-            (Op::Quantize, [x, _]) => TensorType::new(DType::U8, &of_dtype(x, DType::F32, "the input")?.shape),
+            (Op::DynamicQuantParams, [x]) => like(of_dtype(x, DType::F32, "the input")?, [2].into()),
+            (Op::Quantize(_), [x]) | (Op::DynamicQuantize, [x, _]) => {
+                TensorType::new(DType::U8, &of_dtype(x, DType::F32, "the input")?.shape)
+            }
+            (Op::Dequantize(_), [x]) => TensorType::new(DType::F32, &of_dtype(x, DType::U8, "the input")?.shape),
 
             (Op::Recurrent(recurrent), [_, _, _, _, _, _, _]) => recurrent.result_type(inputs)?,
             (Op::Fft { .. }, [x, window @ ..]) => fft(x, window.first())?,

@@ -12,8 +12,8 @@ mod view;
 use std::sync::Arc;
 
 pub use attributes::{
-    Attention, Blocks, Coding, Constant, Conv, Distribution, Epilogue, Exact, Norm, Packing, Padding, Pool, Quantizer,
-    Reduction, Weighing, Window,
+    Attention, Blocks, Coding, Constant, Conv, Dequantizer, Distribution, Epilogue, Exact, Norm, Packing, Padding,
+    Pool, Quantizer, Reduction, Weighing, Window,
 };
 pub use custom::{Custom, CustomOp};
 pub use detection::{Nms, RoiPooling, RoiSampling};
@@ -55,6 +55,10 @@ pub enum Op {
     /// Condition, value where true, value where false.
     Select,
     Cast(DType),
+    /// `f32` to `u8`, with a constant scale and zero point.
+    Quantize(Quantizer),
+    /// `u8` to `f32`, with a constant scale and zero point.
+    Dequantize(Dequantizer),
     /// Several elementwise ops in one pass over memory.
     Map(Arc<[Instruction]>),
 
@@ -131,9 +135,9 @@ pub enum Op {
     /// replacements for them, where present. Those two may be `f32` beside a half-precision query.
     Attention(Attention),
     /// The scale and zero point, as `f32[2]`, that spread the input and 0 over the range of `u8`.
-    QuantizationOf,
+    DynamicQuantParams,
     /// Tensor, scale and zero point as `f32[2]`. Gives `u8`.
-    Quantize,
+    DynamicQuantize,
 
     Recurrent(Box<Recurrent>),
     /// Real or complex signals as `[.., points, 1 or 2]`, then a window `[points]` to multiply them by, where present.
@@ -221,7 +225,8 @@ impl Op {
 
     /// Whether each element of the result depends only on the inputs' elements at its own position.
     pub fn is_elementwise(&self) -> bool {
-        matches!(self, Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Cast(_) | Op::Map(_))
+        use Op::*;
+        matches!(self, Unary(_) | Binary(_) | Select | Cast(_) | Quantize(_) | Dequantize(_) | Map(_))
     }
 
     /// Whether the result is the first input with some elements changed.
@@ -253,6 +258,8 @@ impl Op {
             Op::Binary(binary) => binary.name(),
             Op::Select => "where",
             Op::Cast(_) => "cast",
+            Op::Quantize(_) => "quantize_linear",
+            Op::Dequantize(_) => "dequantize_linear",
             Op::Map(_) => "fused_elementwise",
             Op::Reshape(_) => "reshape",
             Op::Permute(_) => "permute",
@@ -285,8 +292,8 @@ impl Op {
             Op::Norm(Norm { centered: true, .. }) => "layer_norm",
             Op::Norm(_) => "rms_norm",
             Op::Attention(_) => "attention",
-            Op::QuantizationOf => "quantization_range",
-            Op::Quantize => "quantize",
+            Op::DynamicQuantParams => "quantization_range",
+            Op::DynamicQuantize => "quantize",
             Op::Recurrent(recurrent) => match recurrent.cell {
                 Cell::Elman => "rnn",
                 Cell::Gru { .. } => "gru",

@@ -5,7 +5,7 @@ use tegula_device::Array;
 
 use super::epilogue::Product;
 use super::{Pass, Rewriter};
-use crate::op::{Binary, Coding, Exact, Quantizer, Unary};
+use crate::op::{Binary, Coding, Dequantizer, Exact, Quantizer, Unary};
 use crate::{NodeId, Op};
 
 pub const CODED_LAYERS: Pass = &[encode_in_layer];
@@ -16,7 +16,7 @@ const MAX_FILTER_SPAN: usize = 16;
 
 /// `to_codes(layer)`, perhaps with a factor for each channel or a clamp between.
 fn encode_in_layer(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
-    let Op::Unary(Unary::ToCodes(output)) = r[id].op else { return None };
+    let Op::Quantize(output) = r[id].op else { return None };
     let floats = Some(r[id].inputs[0]).filter(|&floats| r.is_used_once(floats))?;
     match r[floats].op {
         Op::Binary(Binary::Mul) => {
@@ -48,9 +48,9 @@ fn fuse(
     let input = match r[layer].op {
         Op::MatMulInteger(_) => None,
         _ => {
-            let (source, scale, zero) = decoded(r, product.operands[0]).filter(|_| is_small_depthwise(r, layer))?;
+            let (source, input) = decoded(r, product.operands[0]).filter(|_| is_small_depthwise(r, layer))?;
             product.operands[0] = source;
-            Some([scale, zero])
+            Some(input)
         }
     };
     let channel_axis = product.channel_axis;
@@ -66,11 +66,13 @@ fn fuse(
 }
 
 /// The codes, the scale and the zero point, if the node is decoded from them.
-fn decoded(r: &Rewriter, id: NodeId) -> Option<(NodeId, Exact<f32>, Exact<f32>)> {
+fn decoded(r: &Rewriter, id: NodeId) -> Option<(NodeId, Dequantizer)> {
     let source = *r[id].inputs.first()?;
     match r[id].op {
-        Op::Unary(Unary::FromCodes(scale, zero)) => Some((source, scale, zero)),
-        Op::Cast(_) if r[source].ty.dtype == DType::U8 => Some((source, Exact(1.0), Exact(0.0))),
+        Op::Dequantize(input) => Some((source, input)),
+        Op::Cast(_) if r[source].ty.dtype == DType::U8 => {
+            Some((source, Dequantizer { scale: Exact(1.0), zero: Exact(0.0) }))
+        }
         _ => None,
     }
 }
@@ -88,6 +90,7 @@ fn sums_whole_numbers(r: &Rewriter, id: NodeId) -> bool {
     let is_whole = |&id: &NodeId| r[id].constant().is_some_and(|x| x.scalars().all(|x| x.to::<f32>().fract() == 0.0));
     is_small_depthwise(r, id)
         && matches!(r[id].op, Op::Conv(_, epilogue) if epilogue.activation.is_none())
-        && decoded(r, r[id].inputs[0]).is_some_and(|(_, scale, zero)| scale.0 == 1.0 && zero.0.fract() == 0.0)
+        && decoded(r, r[id].inputs[0])
+            .is_some_and(|(_, Dequantizer { scale, zero })| scale.0 == 1.0 && zero.0.fract() == 0.0)
         && r[id].inputs[1..].iter().all(is_whole)
 }

@@ -7,7 +7,7 @@ use tegula_core::DType;
 use tegula_device::Array;
 
 use super::{Pass, Rewriter};
-use crate::op::{Binary, Exact, Quantizer, Unary};
+use crate::op::{Binary, Dequantizer, Exact, Quantizer, Unary};
 use crate::{NodeId, Op};
 
 pub const CODES: Pass = &[to_codes, from_codes, cancel_flips];
@@ -22,7 +22,7 @@ fn to_codes(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
     let steps = r.unary(whole, Unary::Round).filter(|&steps| r.is_f32(steps) && f64::from(zero as i16) == zero)?;
     let (x, scale) = r.by_number(steps, Binary::Div).unwrap_or((steps, 1.0));
     let quantizer = Quantizer { scale: Exact(scale as f32), zero: zero as i16, dtype };
-    let codes = r.add(Op::Unary(Unary::ToCodes(quantizer)), &[x])?;
+    let codes = r.add(Op::Quantize(quantizer), &[x])?;
     if dtype == DType::U8 { Some(codes) } else { flip(r, codes).and_then(|bits| r.add(Op::Bitcast(dtype), &[bits])) }
 }
 
@@ -36,7 +36,7 @@ fn from_codes(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
     let (codes, zero) = match r[cast].op {
         _ if cast == id => return None,
         // The subtraction comes first in the graph, and so has been rewritten already.
-        Op::Unary(Unary::FromCodes(Exact(1.0), zero)) if cast == centred => (r[cast].inputs[0], zero.0),
+        Op::Dequantize(Dequantizer { scale: Exact(1.0), zero }) if cast == centred => (r[cast].inputs[0], zero.0),
         Op::Cast(_) => (r[cast].inputs[0], zero as f32),
         _ => return None,
     };
@@ -49,7 +49,7 @@ fn from_codes(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
         }
         _ => return None,
     };
-    r.add(Op::Unary(Unary::FromCodes(Exact(scale as f32), Exact(zero))), &[codes])
+    r.add(Op::Dequantize(Dequantizer { scale: Exact(scale as f32), zero: Exact(zero) }), &[codes])
 }
 
 fn cancel_flips(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {

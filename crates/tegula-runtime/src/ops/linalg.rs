@@ -70,6 +70,6 @@ pub fn matmul_integer(a: &Tensor, b: &Tensor, a_zero: Option<&Tensor>, b_zero: O
 /// `x` is close to `(codes - zero point) * scale`.
 #[doc(hidden)]
 pub fn dynamic_quantize(x: &Tensor) -> Result<(Tensor, Tensor, Tensor)> {
-    let both = apply(Op::QuantizationOf, &[x])?;
-    Ok((apply(Op::Quantize, &[x, &both])?, select(&both, 0, 0)?, cast(&select(&both, 0, 1)?, DType::U8)?))
+    let both = apply(Op::DynamicQuantParams, &[x])?;
+    Ok((apply(Op::DynamicQuantize, &[x, &both])?, select(&both, 0, 0)?, cast(&select(&both, 0, 1)?, DType::U8)?))
 }

@@ -59,8 +59,8 @@ fn a_depthwise_convolution_reads_and_writes_codes() {
         |scale, dilation| move |x: &Tensor, rng: &mut Rng| encode(&depthwise(x, rng, scale, dilation)?, x.dtype());
     assert_takes("conv", DType::U8, 20, to_codes(0.5, 1));
     assert_takes("conv xor", DType::I8, 16, to_codes(0.5, 2));
-    assert_takes("conv from_codes to_codes", DType::U8, 15, to_codes(0.5, 1));
-    assert_takes("conv from_codes to_codes", DType::U8, 16, to_codes(0.5, 8));
+    assert_takes("conv dequantize_linear quantize_linear", DType::U8, 15, to_codes(0.5, 1));
+    assert_takes("conv dequantize_linear quantize_linear", DType::U8, 16, to_codes(0.5, 8));
 
     let rounded_first = |scale| {
         move |x: &Tensor, rng: &mut Rng| {
@@ -68,5 +68,5 @@ fn a_depthwise_convolution_reads_and_writes_codes() {
         }
     };
     assert_takes("conv", DType::U8, 16, rounded_first(1.0));
-    assert_takes("conv from_codes fused_elementwise", DType::U8, 16, rounded_first(0.25));
+    assert_takes("conv dequantize_linear fused_elementwise", DType::U8, 16, rounded_first(0.25));
 }

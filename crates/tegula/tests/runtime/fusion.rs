@@ -142,7 +142,7 @@ fn conversions_to_codes_and_back() {
             let both = ops_in(&|x| Ok(vec![codes(&x[0])?, back(&codes(&x[0])?)?]));
             let round_trip = ops_in(&|x| Ok(vec![back(&codes(&x[0])?)?]));
             if device() == Device::Cpu {
-                assert_eq!([both["to_codes"], both["from_codes"]], [1, 1], "{both:?}");
+                assert_eq!([both["quantize_linear"], both["dequantize_linear"]], [1, 1], "{both:?}");
                 assert_eq!(Vec::from_iter(round_trip.into_keys()), ["fused_elementwise"]);
             }
         }

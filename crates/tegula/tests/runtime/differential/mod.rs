@@ -31,7 +31,7 @@ const TRIALS: u64 = 2000;
 const FUSIONS: &str = "f32 attention 3, f32 attention 4, f32 attention 5, f32 clamp 1, f32 conv 3, f32 conv 4, \
     f32 fused_elementwise 2, f32 gelu 1, f32 gelu_tanh 1, f32 layer_norm 1, f32 layer_norm 3, f32 matmul 3, \
     f32 matmul 4, f32 matmul_integer 6, f32 rms_norm 2, f32 silu 1";
-const CPU_FUSIONS: &str = "f32 from_codes 1, u8 to_codes 1, u8 conv 4, u8 matmul_integer 7";
+const CPU_FUSIONS: &str = "f32 dequantize_linear 1, u8 quantize_linear 1, u8 conv 4, u8 matmul_integer 7";
 
 #[test]
 fn optimizing_changes_no_result_and_padding_stays_hidden() {
