@@ -3,12 +3,12 @@
 
 use tegula_core::{DType, Layout, Result, Sizes};
 use tegula_device::Array;
-use tegula_graph::op::{Coding, Conv, Dequantizer, Epilogue, Padding, Pool, Window};
+use tegula_graph::op::{Conv, Dequantizer, Epilogue, Padding, Pool, Requantize, Window};
 use tegula_simd::conv::{self, Extents, Filter};
-use tegula_simd::{Codes, Cpu, pool};
+use tegula_simd::{Cpu, QuantizedSlice, pool};
 
 use crate::elementwise::cast;
-use crate::int8::encoding;
+use crate::int8::requantizer;
 use crate::matmul::Finish;
 use crate::movement::{full, pad};
 use crate::operands::{Dense, compute, with_axis_last};
@@ -84,12 +84,12 @@ pub fn conv(
     let (x, extents) = placed(cpu, inputs[0], padding, conv.transposed.then_some(&conv.window.stride), sizes)?;
     let (x, layout) = (Dense::in_order(cpu, &x, &order)?, Layout::dense(sizes, &order));
     let finish = Finish::new(cpu, epilogue, inputs, &layout)?;
-    if let Some(Coding { input: Some(Dequantizer { scale, zero }), output }) = epilogue.coding {
+    if let Some(Requantize { input: Some(Dequantizer { scale, zero }), output }) = epilogue.requantize {
         let (x, factors) =
-            (Codes { data: x.values(), scale: scale.0, zero: zero.0 }, Dense::row_major(cpu, inputs[2])?);
+            (QuantizedSlice { data: x.values(), scale: scale.0, zero: zero.0 }, Dense::row_major(cpu, inputs[2])?);
         return compute(DType::U8, layout, |out: &mut [u8]| {
-            let (epilogue, encoding) = (finish.part(0, out.len()), encoding(output, factors.values()));
-            conv::conv_codes(cpu, &filter, &extents, x, weights.elements(), epilogue, encoding, out);
+            let (epilogue, requantizer) = (finish.part(0, out.len()), requantizer(output, factors.values()));
+            conv::conv_quantized(cpu, &filter, &extents, x, weights.elements(), epilogue, requantizer, out);
         });
     }
     let kernel = if conv.transposed { conv::conv_transposed } else { conv::conv };

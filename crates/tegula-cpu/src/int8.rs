@@ -1,10 +1,10 @@
-//! Products of 8-bit integers, and the quantising that feeds them.
+//! Products of 8-bit integers, and the quantizing that feeds them.
 
 use bytemuck::Pod;
 use tegula_core::{DType, Layout, Result};
 use tegula_device::Array;
 use tegula_graph::op::{Dequantizer, Epilogue, Quantizer};
-use tegula_simd::{Cpu, Encoding, Isa, Matrix, int8};
+use tegula_simd::{Cpu, Isa, Matrix, Requantizer, int8};
 
 use crate::matmul::{Finish, as_rows, batch_of, each_product, matrix, matrix_at};
 use crate::operands::{Dense, compute};
@@ -33,24 +33,24 @@ pub fn matmul(cpu: Cpu, inputs: &[&Array], epilogue: Option<&Epilogue>, sizes: &
     };
     let scales = Dense::row_major(cpu, inputs[4])?;
     let finish = Finish::new(cpu, epilogue, inputs, &Layout::contiguous(sizes))?;
-    let Some(coding) = epilogue.coding else {
+    let Some(requantize) = epilogue.requantize else {
         return products(cpu, inputs, DType::F32, sizes, |product, start, out| {
             int8::matmul_scaled(cpu, product, scales.values(), finish.part(start, out.len()), out)
         });
     };
     let factors = Dense::row_major(cpu, inputs[5])?;
     products(cpu, inputs, DType::U8, sizes, |product, start, out| {
-        let (epilogue, encoding) = (finish.part(start, out.len()), encoding(coding.output, factors.values()));
-        int8::matmul_codes(cpu, product, scales.values(), epilogue, encoding, out)
+        let (epilogue, requantizer) = (finish.part(start, out.len()), requantizer(requantize.output, factors.values()));
+        int8::matmul_requantized(cpu, product, scales.values(), epilogue, requantizer, out)
     })
 }
 
-pub fn encoding(quantizer: Quantizer, factors: &[f32]) -> Encoding<'_> {
-    Encoding { factors, scale: quantizer.scale.0, zero: quantizer.zero, lowest: quantizer.lowest() }
+pub fn requantizer(quantizer: Quantizer, factors: &[f32]) -> Requantizer<'_> {
+    Requantizer { factors, scale: quantizer.scale.0, zero: quantizer.zero, lowest: quantizer.lowest() }
 }
 
 pub fn quantize_slice(isa: Isa, quantizer: Quantizer, x: &[f32], out: &mut [u8]) {
-    encoding(quantizer, &[1.0]).encode(isa, x, out)
+    requantizer(quantizer, &[1.0]).quantize(isa, x, out)
 }
 
 pub fn dequantize_slice(isa: Isa, Dequantizer { scale, zero }: Dequantizer, x: &[u8], out: &mut [f32]) {

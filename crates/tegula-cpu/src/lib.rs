@@ -56,7 +56,7 @@ impl CpuBackend {
         BACKENDS[threads - 1].get_or_init(|| Box::new(CpuBackend { isa: Isa::best(), pool: ThreadPool::new(threads) }))
     }
 
-    /// Weights that were quantised in blocks, as a GPU takes them.
+    /// Weights that were quantized in blocks, as a GPU takes them.
     pub fn unpack(&self, packed: &Array) -> Result<BlockRecords> {
         weights::unpack(self.cpu(), packed)
     }
@@ -187,7 +187,7 @@ fn working_type(dtype: DType) -> DType {
 /// Runs an op that has a result to compute, on aligned inputs of the working type.
 fn arithmetic(cpu: Cpu, op: &Op, inputs: &[&Array], dtype: DType, sizes: &[usize]) -> Result<Array> {
     let wanted = |x: &Array| match op {
-        Op::MatMulInteger(_) | Op::Conv(_, Epilogue { coding: Some(_), .. }) => x.dtype(),
+        Op::MatMulInteger(_) | Op::Conv(_, Epilogue { requantize: Some(_), .. }) => x.dtype(),
         _ if x.is_packed() => x.dtype(),
         _ => working_type(x.dtype()),
     };

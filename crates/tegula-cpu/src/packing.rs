@@ -15,7 +15,7 @@ pub fn pack(cpu: Cpu, packing: &Packing, inputs: &[&Array], sizes: &[usize]) -> 
     match packing {
         Packing::MatMul => weights::pack(cpu, inputs[0]),
         Packing::Quantize(blocks) => weights::quantize(cpu, blocks, inputs[0]),
-        Packing::Codes(blocks, _) => weights::pack_codes(cpu, blocks, inputs, sizes),
+        Packing::Prequantized(blocks, _) => weights::pack_quantized(cpu, blocks, inputs, sizes),
         Packing::MatMulInteger => int8::pack(cpu, inputs[0]),
         Packing::Conv(conv) => conv::pack(cpu, conv, inputs[0]),
     }

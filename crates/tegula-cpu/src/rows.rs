@@ -2,7 +2,7 @@
 
 use tegula_core::{DType, Layout, Result};
 use tegula_device::Array;
-use tegula_graph::op::{Attention, Norm, Weighing};
+use tegula_graph::op::{Attention, NanPolicy, Norm};
 use tegula_simd::attention::{self, Heads};
 use tegula_simd::{Cpu, rows};
 
@@ -49,10 +49,10 @@ pub fn attention(cpu: Cpu, op: &Attention, inputs: &[&Array], sizes: &[usize]) -
         replacements,
         scale: op.scale.0,
         causal: causal.map(|past| past.clamp(-(queries as i64), keys as i64) as isize),
-        weighing: match op.weighing {
-            Weighing::Plain => attention::Weighing::Plain,
-            Weighing::NanToZero => attention::Weighing::NanToZero,
-            Weighing::SeenOnly => attention::Weighing::SeenOnly,
+        weighing: match op.nan_policy {
+            NanPolicy::Propagate => attention::Weighing::Plain,
+            NanPolicy::ZeroWeights => attention::Weighing::NanToZero,
+            NanPolicy::SkipMasked => attention::Weighing::SeenOnly,
         },
     };
     compute(DType::F32, Layout::dense(sizes, &[0, 2, 1, 3]), |out| attention::attention(cpu, &attention, out))

@@ -1,26 +1,33 @@
-//! The right side of a matrix product, packed once: as `f32`, as half floats, or quantised in blocks.
+//! The right side of a matrix product, packed once: as `f32`, as half floats, or quantized in blocks.
 
 use tegula_core::{DType, Layout, Result, bail, f16};
 use tegula_device::Array;
 use tegula_graph::BlockRecords;
 use tegula_graph::op::Blocks;
 use tegula_simd::matmul::{self, Rhs};
-use tegula_simd::narrow::{self, Activations, Codes, Format};
+use tegula_simd::mixed_gemm::{self, Activations, BlockQuantized, Format};
 use tegula_simd::{Cpu, Epilogue, Matrix};
 
 use crate::elementwise::functions;
 use crate::matmul::matrix;
 use crate::operands::{Dense, TASK_BYTES, aligned, compute};
 
-/// The label on weights that are packed narrower than `f32`.
-struct Narrow(Format, Activations);
+/// Marks packed weights that are stored in half precision or as quantized blocks.
+struct Compressed(Format, Activations);
 
 /// Multiplies by a matrix, packed or not.
 pub fn multiply(cpu: Cpu, a: Matrix<f32>, b: &Array, epilogue: Epilogue, out: &mut [f32]) {
     let (rows, cols) = (a.cols, b.sizes()[b.sizes().len() - 1]);
-    match b.packing::<Narrow>() {
-        Some(&Narrow(format, activations)) => {
-            narrow::matmul(cpu, a, narrow::Packed { format, data: b.bytes(), rows, cols }, activations, epilogue, out);
+    match b.packing::<Compressed>() {
+        Some(&Compressed(format, activations)) => {
+            mixed_gemm::matmul(
+                cpu,
+                a,
+                mixed_gemm::Packed { format, data: b.bytes(), rows, cols },
+                activations,
+                epilogue,
+                out,
+            );
         }
         None if b.is_packed() => matmul::matmul(cpu, a, Rhs::Packed { data: b.elements(), rows, cols }, epilogue, out),
         None => matmul::matmul(cpu, a, Rhs::Plain(matrix(b)), epilogue, out),
@@ -36,43 +43,49 @@ pub fn pack(cpu: Cpu, weights: &Array) -> Result<Array> {
         });
     }
     let format = if dtype == DType::F16 { Format::F16 } else { Format::BF16 };
-    let len = narrow::packed_len(cpu.isa, format, sizes[0], sizes[1]);
-    Array::packed(dtype, sizes, Narrow(format, Activations::F32), len, |out| {
-        narrow::pack_halves(cpu, matrix(&weights), out)
+    let len = mixed_gemm::packed_len(cpu.isa, format, sizes[0], sizes[1]);
+    Array::packed(dtype, sizes, Compressed(format, Activations::F32), len, |out| {
+        mixed_gemm::pack_halves(cpu, matrix(&weights), out)
     })
 }
 
 pub fn unpack(cpu: Cpu, weights: &Array) -> Result<BlockRecords> {
     let (format, bits, len) = match weights.packing() {
-        Some(&Narrow(format @ Format::Int8(blocks), _)) => (format, 8, blocks.len),
-        Some(&Narrow(format @ Format::Int4(blocks), _)) => (format, 4, blocks.len),
+        Some(&Compressed(format @ Format::Int8(blocks), _)) => (format, 8, blocks.len),
+        Some(&Compressed(format @ Format::Int4(blocks), _)) => (format, 4, blocks.len),
         _ => bail!(Internal, "only weights that are quantised in blocks can be unpacked"),
     };
     let (rows, cols) = (weights.sizes()[0], weights.sizes()[1]);
     let layout = Layout::contiguous(&[cols, rows.div_ceil(len), 2 + len * bits / 32]);
-    let packed = narrow::Packed { format, data: weights.bytes(), rows, cols };
-    let records = compute(DType::U32, layout, |out| narrow::records(cpu, packed, out))?;
+    let packed = mixed_gemm::Packed { format, data: weights.bytes(), rows, cols };
+    let records = compute(DType::U32, layout, |out| mixed_gemm::records(cpu, packed, out))?;
     Ok(BlockRecords { records, bits, len, rows })
 }
 
-/// Packs codes, scales and optionally zero points as weights of the given sizes.
-pub fn pack_codes(cpu: Cpu, blocks: &Blocks, inputs: &[&Array], sizes: &[usize]) -> Result<Array> {
+/// Packs quants, scales and optionally zero points as weights of the given sizes.
+pub fn pack_quantized(cpu: Cpu, blocks: &Blocks, inputs: &[&Array], sizes: &[usize]) -> Result<Array> {
     let dense = inputs.iter().map(|x| Dense::row_major(cpu, x)).collect::<Result<Vec<_>>>()?;
-    let codes =
-        Codes { codes: dense[0].values(), scales: dense[1].values(), zero_points: dense.get(2).map(Dense::values) };
-    let format = if blocks.bits == 4 { Format::Int4 } else { Format::Int8 }(narrow::Blocks::exact(blocks.len, &codes));
-    let label = Narrow(format, if blocks.rounds_activations { Activations::Int8 } else { Activations::F32 });
-    let len = narrow::packed_len(cpu.isa, format, sizes[0], sizes[1]);
-    Array::packed(DType::F32, sizes, label, len, |out| narrow::pack_codes(cpu, format, sizes[0], sizes[1], codes, out))
+    let quants = BlockQuantized {
+        quants: dense[0].values(),
+        scales: dense[1].values(),
+        zero_points: dense.get(2).map(Dense::values),
+    };
+    let format =
+        if blocks.bits == 4 { Format::Int4 } else { Format::Int8 }(mixed_gemm::Blocks::exact(blocks.len, &quants));
+    let label = Compressed(format, if blocks.rounds_activations { Activations::Int8 } else { Activations::F32 });
+    let len = mixed_gemm::packed_len(cpu.isa, format, sizes[0], sizes[1]);
+    Array::packed(DType::F32, sizes, label, len, |out| {
+        mixed_gemm::pack_quantized(cpu, format, sizes[0], sizes[1], quants, out)
+    })
 }
 
-/// Quantises each column of `weights` in blocks, symmetrically, and packs the result.
+/// Quantizes each column of `weights` in blocks, symmetrically, and packs the result.
 pub fn quantize(cpu: Cpu, blocks: &Blocks, weights: &Array) -> Result<Array> {
     let (dtype, rows, cols) = (weights.dtype(), weights.sizes()[0], weights.sizes()[1]);
     let (columns, count) = (Dense::in_order(cpu, weights, &[1, 0])?, rows.div_ceil(blocks.len));
-    let (code_bytes, column_bytes) = (blocks.len * blocks.bits / 8, rows * dtype.size());
-    // Each block's scale lies in front of its codes, so that one pass writes both.
-    let record = 4 + code_bytes;
+    let (quant_bytes, column_bytes) = (blocks.len * blocks.bits / 8, rows * dtype.size());
+    // Each block's scale lies in front of its quants, so that one pass writes both.
+    let record = 4 + quant_bytes;
     let records = compute(DType::U8, Layout::contiguous(&[cols, count, record]), |out: &mut [u8]| {
         let per_task = TASK_BYTES.div_ceil(column_bytes.max(1));
         cpu.pool.for_each_chunk(out, per_task * count * record, |task, out| {
@@ -84,23 +97,24 @@ pub fn quantize(cpu: Cpu, blocks: &Blocks, weights: &Array) -> Result<Array> {
                     #[inline(always)]
                     || {
                         for (block, out) in wide.chunks_exact(blocks.len).zip(out.chunks_exact_mut(record)) {
-                            let (scale, codes) = out.split_at_mut(4);
-                            scale.copy_from_slice(&quantize_block(block, blocks.bits, codes).to_ne_bytes());
+                            let (scale, quants) = out.split_at_mut(4);
+                            scale.copy_from_slice(&quantize_block(block, blocks.bits, quants).to_ne_bytes());
                         }
                     },
                 );
             }
         });
     })?;
-    let codes = records.view(records.layout().slice(2, 4, code_bytes, 1));
+    let quants = records.view(records.layout().slice(2, 4, quant_bytes, 1));
     let strides = [count * record / 4, record / 4][..].into();
     let scales = records.reinterpret(DType::F32, Layout { sizes: [cols, count][..].into(), strides, offset: 0 });
-    pack_codes(cpu, blocks, &[&codes, &scales], weights.sizes())
+    pack_quantized(cpu, blocks, &[&quants, &scales], weights.sizes())
 }
 
-/// Writes the codes and gives the scale. The weight of greatest size gets the lowest code, which has no mirror image.
+/// Writes the quants and gives the scale. As in Q4_0, the weight of greatest magnitude maps to the lowest quant, since
+/// there is one more level below the zero point than above it.
 #[inline(always)]
-fn quantize_block(block: &[f32], bits: usize, codes: &mut [u8]) -> f32 {
+fn quantize_block(block: &[f32], bits: usize, quants: &mut [u8]) -> f32 {
     let middle = f32::from(1_u8 << (bits - 1));
     // The bits of a float's size sort as it does. With its sign below them, an integer maximum finds both.
     let extreme =
@@ -110,11 +124,12 @@ fn quantize_block(block: &[f32], bits: usize, codes: &mut [u8]) -> f32 {
     let scale = Some(f16::from_f32(exact).to_f32()).filter(|scale| scale.is_finite()).unwrap_or(exact);
     let inverse = if scale == 0.0 { 0.0 } else { scale.recip() };
     // Adding 2²³ leaves a small number, rounded, in the low bits.
-    let code = |weight: f32| ((weight * inverse + middle).clamp(0.0, 2.0 * middle - 1.0) + 8_388_608.0).to_bits() as u8;
+    let quant =
+        |weight: f32| ((weight * inverse + middle).clamp(0.0, 2.0 * middle - 1.0) + 8_388_608.0).to_bits() as u8;
     if bits == 8 {
-        codes.iter_mut().zip(block).for_each(|(out, &weight)| *out = code(weight));
+        quants.iter_mut().zip(block).for_each(|(out, &weight)| *out = quant(weight));
     } else {
-        codes.iter_mut().zip(block.as_chunks().0).for_each(|(out, &[low, high])| *out = code(low) | code(high) << 4);
+        quants.iter_mut().zip(block.as_chunks().0).for_each(|(out, &[low, high])| *out = quant(low) | quant(high) << 4);
     }
     scale
 }

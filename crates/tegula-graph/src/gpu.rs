@@ -42,7 +42,7 @@ pub trait GpuStream: Backend {
     /// The same view of a copy in the GPU's memory.
     fn upload(&self, x: &Array) -> Result<Array>;
 
-    /// Gives `f32[rows, columns]`, which stays narrow, and which only a matrix product can read.
+    /// Gives `f32[rows, columns]`, which stays quantized, and which only a matrix product can read.
     fn upload_quantized(&self, weights: &BlockRecords) -> Result<Array>;
 
     /// Fills a contiguous and exclusive host array of the same type. It waits, unless that is pinned for this GPU.
@@ -101,14 +101,14 @@ pub trait Replay: Send + Sync {
     fn is_orphaned(&self) -> bool;
 }
 
-/// The right side of a matrix product, quantised in blocks along each column.
+/// The right side of a matrix product, quantized in blocks along each column.
 #[derive(Clone)]
 pub struct BlockRecords {
-    /// `u32[columns, blocks, words]`: the bits of a block's `f32` scale and zero point, then its codes, lowest first.
+    /// `u32[columns, blocks, words]`: the bits of a block's `f32` scale and zero point, then its quants, lowest first.
     pub records: Array,
-    /// Of a code.
+    /// Of a quant.
     pub bits: usize,
-    /// The codes in a block.
+    /// The quants in a block.
     pub len: usize,
     pub rows: usize,
 }

@@ -42,7 +42,7 @@ impl Export {
         })
     }
 
-    /// Whether it quantises as it runs, with one scale for a whole batch.
+    /// Whether it quantizes as it runs, with one scale for a whole batch.
     pub fn shares_scales(&self) -> bool {
         self.model.operators().iter().any(|name| name.contains("DynamicQuantize"))
     }

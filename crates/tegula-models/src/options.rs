@@ -10,7 +10,7 @@ pub struct LoadOptions {
     pub(crate) quantization: Option<Quantization>,
 }
 
-/// A narrower form for the weights of linear layers: blocks of 32 that share a 16-bit scale.
+/// A quantized format for the weights of linear layers: blocks of 32 that share a 16-bit scale.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Quantization {
@@ -39,7 +39,7 @@ impl LoadOptions {
         Self { precision, ..self }
     }
 
-    /// Quantises safetensors weights as they are loaded.
+    /// Quantizes safetensors weights as they are loaded.
     #[must_use]
     pub fn quantize(self, quantization: Quantization) -> Self {
         Self { quantization: Some(quantization), ..self }

@@ -72,7 +72,7 @@ impl ElementType {
         found.copied().ok_or_else(|| error!(InvalidData, "there is no element type with the number {code}"))
     }
 
-    /// The type of the tensor that holds such elements: their own, or `U8` for the codes of a narrow type.
+    /// The type of the tensor that holds such elements: their own, or `U8` for the bits of a low-bit type.
     pub(crate) fn storage(self) -> Result<DType> {
         let codes = (1..=8).contains(&self.bits()).then_some(DType::U8);
         self.dtype().or(codes).ok_or_else(|| error!(Unsupported, "{self} tensors are not supported"))

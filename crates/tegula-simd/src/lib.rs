@@ -5,7 +5,6 @@
 
 pub mod attention;
 mod cache;
-mod codes;
 pub mod conv;
 mod epilogue;
 mod gemm;
@@ -14,8 +13,9 @@ mod isa;
 pub mod math;
 pub mod matmul;
 mod matrix;
-pub mod narrow;
+pub mod mixed_gemm;
 pub mod pool;
+mod requantize;
 pub mod rows;
 mod scratch;
 mod threads;
@@ -23,10 +23,10 @@ mod vector;
 mod window;
 
 pub use cache::{fetch_to_write, fill_past_caches};
-pub use codes::{Codes, Encoding};
 pub use epilogue::{Activation, Epilogue};
 pub use isa::Isa;
 pub use matrix::Matrix;
+pub use requantize::{QuantizedSlice, Requantizer};
 pub use threads::ThreadPool;
 
 /// Where a kernel runs. Kernels decide for themselves when work is too small to split.

@@ -2,7 +2,7 @@
 
 use tegula_core::{DType, Result};
 use tegula_device::Array;
-use tegula_graph::op::{Attention, Weighing};
+use tegula_graph::op::{Attention, NanPolicy};
 
 use super::call::{Call, Given, Memory};
 use super::{Queue, cuda, working_type};
@@ -63,7 +63,7 @@ struct Kernel {
     arrays: [Heads; 4],
     mask: Option<Heads>,
     replacements: Option<Heads>,
-    weighing: Weighing,
+    nan_policy: NanPolicy,
     /// Queries, keys, and the widths of a key and of a value.
     sizes: [Given; 4],
     /// Query `i` sees the keys up to `i + past`.
@@ -96,7 +96,7 @@ pub fn attention(queue: &Queue, op: &Attention, inputs: &[&Array], sizes: &[usiz
         [mask, replacements].map(|x| x.map(|x| read(x, Some([batch, heads, queries, keys]))).transpose());
     let written = call.write(&out)?;
     let past = op.causal.as_ref().and_then(|past| past.as_i64()).unwrap_or(i64::MAX);
-    // A small scale comes first, so that no product overflows on the way to a finite score. Narrow queries would round.
+    // A scale below 1 is applied to `f32` queries first, so that no product overflows where the score would not.
     let (wide, scale) = (working_type(dtype), op.scale.0);
     let scales_first = dtype == wide && scale.abs() < 1.0;
     let kernel = Kernel {
@@ -108,7 +108,7 @@ pub fn attention(queue: &Queue, op: &Attention, inputs: &[&Array], sizes: &[usiz
         ],
         mask: mask?,
         replacements: replacements?,
-        weighing: op.weighing,
+        nan_policy: op.nan_policy,
         sizes: [call.int(queries)?, call.int(keys)?, call.int(width)?, call.int(value_width)?],
         past: call.int(past.clamp(-(queries as i64), keys as i64))?,
         scales: (
@@ -116,7 +116,7 @@ pub fn attention(queue: &Queue, op: &Attention, inputs: &[&Array], sizes: &[usiz
             call.scalar(if scales_first { 1.0 } else { scale }, wide),
         ),
         shrink: call.scalar((keys.next_power_of_two() as f64).recip(), wide),
-        unseen: call.scalar(if op.weighing == Weighing::Plain && keys > 0 { f64::NAN } else { 0.0 }, wide),
+        unseen: call.scalar(if op.nan_policy == NanPolicy::Propagate && keys > 0 { f64::NAN } else { 0.0 }, wide),
     };
     let grid = [batch, heads, queries.div_ceil(TILE), value_width.div_ceil(COLUMNS)];
     call.blocks("attention", &grid, LANES, kernel, attend).map(|()| out)
@@ -135,7 +135,7 @@ impl Kernel {
 
     /// Whether the key and its value count for the query.
     fn sees(&self, at: [Value; 2]) -> Value {
-        match self.mask.as_ref().filter(|_| self.weighing == Weighing::SeenOnly) {
+        match self.mask.as_ref().filter(|_| self.nan_policy == NanPolicy::SkipMasked) {
             Some(mask) => self.reaches(at) & self.per_score(mask, at).ne(f64::NEG_INFINITY),
             None => self.reaches(at),
         }
@@ -205,7 +205,7 @@ fn attend(kernel: &Kernel) {
         let (row, col) = number.div_rem(COLUMNS as i32);
         let (total, query, col) = (totals.at(row), first_query + row, first_column + col);
         let result = Variable::new(total.eq(0).choose(kernel.unseen.get(), sum / total));
-        if kernel.weighing == Weighing::NanToZero {
+        if kernel.nan_policy == NanPolicy::ZeroWeights {
             when(total.eq(0) & sum.is_nan() | total.is_nan(), || {
                 // Weights of 0 give 0, unless a value is not finite.
                 result.set(sum.like(0));

@@ -99,7 +99,7 @@ impl Queue {
 
     pub fn quantized(&self, weights: &BlockRecords) -> Result<Array> {
         let (sizes, weights) = ([weights.rows, weights.records.sizes()[0]], Quantized::upload(self, weights)?);
-        let (buffer, quantized) = (resident(&weights.codes).buffer.clone(), Some(weights));
+        let (buffer, quantized) = (resident(&weights.quants).buffer.clone(), Some(weights));
         Array::resident(DType::F32, &sizes, |_| Ok(Resident { buffer, quantized, checks: Mutex::default() }))
     }
 

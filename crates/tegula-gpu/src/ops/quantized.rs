@@ -1,10 +1,10 @@
-//! Weights that are quantised in blocks: how they lie in a GPU's memory, how they get there, and how tile kernels read
+//! Weights that are quantized in blocks: how they lie in a GPU's memory, how they get there, and how tile kernels read
 //! them.
 //!
-//! Columns are grouped in tiles of 16, and a tile's codes in steps that hold 8 words of each column. A step is
+//! Columns are grouped in tiles of 16, and a tile's quants in steps that hold 8 words of each column. A step is
 //! `[8 pairs of columns, 4 lanes, 2 columns, 2 words]`, so a warp reads it with one load of 16 bytes to a lane, and each
-//! lane gets what tensor cores want of it: of every 32 codes of its two columns, the same piece of 8. Padding holds
-//! any codes.
+//! lane gets what tensor cores want of it: of every 32 quants of its two columns, the same piece of 8. Padding holds
+//! any quants.
 
 use std::ops::Range;
 
@@ -17,7 +17,7 @@ use super::call::{Call, Given, Memory};
 use tegula_tile::builder::Value;
 
 pub const TILE: usize = 16;
-/// The codes of a column that are read together. They share a block.
+/// The quants of a column that are read together. They share a block.
 pub const PIECE: usize = 8;
 const STEP_WORDS: usize = 8;
 /// Records are uploaded about this many bytes at a time, so that loading takes little more memory than the weights do.
@@ -26,19 +26,19 @@ const UPLOAD_BYTES: usize = 32 << 20;
 #[derive(Clone)]
 pub struct Quantized {
     pub bits: usize,
-    /// The codes in a block.
+    /// The quants in a block.
     pub block: usize,
     /// `u32[tiles, words]`.
-    pub codes: Array,
+    pub quants: Array,
     /// `[tiles, blocks, 16]`, in `f16` if that holds all of these and the zero points exactly, and otherwise in `f32`.
     pub scales: Array,
-    /// Likewise. Without these, every zero point is the middle code.
+    /// Likewise. Without these, every zero point is the middle quant.
     pub zeros: Option<Array>,
-    /// Whether each zero point is a value that a code can have.
-    pub zeros_are_codes: bool,
+    /// Whether each zero point is a value that a quant can have.
+    pub zeros_are_quants: bool,
 }
 
-/// The lowest bit of a word's `index`-th code. Neighbouring 4-bit codes lie 16 bits apart, as two half floats do.
+/// The lowest bit of a word's `index`-th quant. Neighbouring 4-bit quants lie 16 bits apart, as two half floats do.
 fn place(bits: i32, index: Value) -> Value {
     (if bits == 4 { index / 2 * 4 + index % 2 * 16 } else { index * 8 }).cast(DType::U32)
 }
@@ -46,21 +46,21 @@ fn place(bits: i32, index: Value) -> Value {
 impl Quantized {
     pub fn upload(queue: &Queue, &BlockRecords { ref records, bits, len, rows }: &BlockRecords) -> Result<Quantized> {
         let &[cols, blocks, record] = records.sizes().first_chunk().expect("records have three axes");
-        let (mut are_halves, mut has_zeros, mut zeros_are_codes) = (true, false, true);
+        let (mut are_halves, mut has_zeros, mut zeros_are_quants) = (true, false, true);
         let (is_half, middle) = (|x: f32| f16::from_f32(x).to_f32() == x, f32::from(1_u8 << (bits - 1)));
         for record in records.elements::<f32>()[records.span()].chunks_exact(record) {
             let (scale, zero) = (record[0], record[1]);
             are_halves &= is_half(scale);
             if zero != middle {
                 (are_halves, has_zeros) = (are_halves && is_half(zero), true);
-                zeros_are_codes &= f32::from(zero as u8) == zero && zero < 2.0 * middle;
+                zeros_are_quants &= f32::from(zero as u8) == zero && zero < 2.0 * middle;
             }
         }
         let (tiles, steps) = (cols.div_ceil(TILE), (rows * bits).div_ceil(32 * STEP_WORDS));
         let per_block = || queue.empty(if are_halves { DType::F16 } else { DType::F32 }, &[tiles, blocks, TILE]);
         let (scales, zeros) = (per_block()?, has_zeros.then(per_block).transpose()?);
-        let codes = queue.empty(DType::U32, &[tiles, steps * STEP_WORDS * TILE])?;
-        let weights = Quantized { bits, block: len, codes, scales, zeros, zeros_are_codes };
+        let quants = queue.empty(DType::U32, &[tiles, steps * STEP_WORDS * TILE])?;
+        let weights = Quantized { bits, block: len, quants, scales, zeros, zeros_are_quants };
         for cols in slabs(queue, cols, blocks * record * 4, UPLOAD_BYTES).filter(|_| rows > 0) {
             let records = queue.on_device(&records.view(records.layout().slice(0, cols.start, cols.len(), 1)))?;
             weights.columns(cols).arrange(queue, &records)?;
@@ -71,29 +71,29 @@ impl Quantized {
     /// The first of these must begin a tile.
     pub fn columns(&self, cols: Range<usize>) -> Quantized {
         let tiles = |x: &Array| x.view(x.layout().slice(0, cols.start / TILE, cols.len().div_ceil(TILE), 1));
-        let (codes, scales, zeros) = (tiles(&self.codes), tiles(&self.scales), self.zeros.as_ref().map(tiles));
-        Quantized { codes, scales, zeros, ..*self }
+        let (quants, scales, zeros) = (tiles(&self.quants), tiles(&self.scales), self.zeros.as_ref().map(tiles));
+        Quantized { quants, scales, zeros, ..*self }
     }
 
     fn arrange(&self, queue: &Queue, records: &Array) -> Result<()> {
         let strides = |call: &mut Call| Ok([call.int(records.layout().strides[0])?, call.int(records.sizes()[2])?]);
         let mut call = Call::new(queue);
         let sizes: Result<_> = strides(&mut call);
-        let per_tile = call.int(self.codes.sizes()[1])?;
-        let kernel = (call.read(records)?, call.write(&self.codes)?, sizes?, per_tile, self.bits as i32);
+        let per_tile = call.int(self.quants.sizes()[1])?;
+        let kernel = (call.read(records)?, call.write(&self.quants)?, sizes?, per_tile, self.bits as i32);
         call.each(
-            "arrange_codes",
-            self.codes.numel(),
+            "arrange_quants",
+            self.quants.numel(),
             kernel,
             |&(from, to, [column, record], per_tile, bits), number| {
                 let (tile, at) = number.div_rem(per_tile.get());
                 let (step, pair, lane, side, second) = (at / 128, at / 16 % 8, at / 4 % 4, at / 2 % 2, at % 2);
                 let word = step * STEP_WORDS as i32 + if bits == 4 { second * 4 + lane } else { lane * 2 + second };
                 let (col, (block, word)) = (tile * TILE as i32 + pair * 2 + side, word.div_rem(record.get() - 2));
-                let codes = from.get(col * column.get() + block * record.get() + 2 + word);
+                let quants = from.get(col * column.get() + block * record.get() + 2 + word);
                 let moved =
-                    |index: i32| ((codes >> (index * bits)) & ((1 << bits) - 1)) << place(bits, number.like(index));
-                to.set(number, (1..32 / bits).map(moved).fold(moved(0), |word, code| word | code));
+                    |index: i32| ((quants >> (index * bits)) & ((1 << bits) - 1)) << place(bits, number.like(index));
+                to.set(number, (1..32 / bits).map(moved).fold(moved(0), |word, quant| word | quant));
             },
         )?;
         for (field, values) in [&self.scales].into_iter().chain(&self.zeros).enumerate() {
@@ -126,7 +126,7 @@ pub fn slabs(queue: &Queue, cols: usize, column_bytes: usize, most_bytes: usize)
 pub struct Reader {
     bits: i32,
     block: i32,
-    codes: Memory,
+    quants: Memory,
     scales: Memory,
     zeros: Option<Memory>,
     /// The words and the scales of a tile.
@@ -134,14 +134,14 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn new(call: &mut Call, Quantized { bits, block, codes, scales, zeros, .. }: &Quantized) -> Result<Reader> {
+    pub fn new(call: &mut Call, Quantized { bits, block, quants, scales, zeros, .. }: &Quantized) -> Result<Reader> {
         Ok(Reader {
             bits: *bits as i32,
             block: *block as i32,
-            codes: call.read(codes)?,
+            quants: call.read(quants)?,
             scales: call.read(scales)?,
             zeros: zeros.as_ref().map(|zeros| call.read(zeros)).transpose()?,
-            per_tile: [call.int(codes.sizes()[1])?, call.int(scales.sizes()[1] * TILE)?],
+            per_tile: [call.int(quants.sizes()[1])?, call.int(scales.sizes()[1] * TILE)?],
         })
     }
 
@@ -161,7 +161,7 @@ impl Reader {
     fn word(&self, word: Value, col: Value) -> Value {
         let ((tile, col), (step, word)) = (col.div_rem(TILE as i32), word.div_rem(STEP_WORDS as i32));
         let (lane, second) = if self.bits == 4 { (word % 4, word / 4) } else { word.div_rem(2) };
-        self.codes.get(tile * self.per_tile[0].get() + step * 128 + col / 2 * 16 + lane * 4 + col % 2 * 2 + second)
+        self.quants.get(tile * self.per_tile[0].get() + step * 128 + col / 2 * 16 + lane * 4 + col % 2 * 2 + second)
     }
 
     fn scale_and_zero(&self, row: Value, col: Value) -> [Value; 2] {

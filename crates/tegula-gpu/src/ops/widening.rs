@@ -7,7 +7,7 @@ use tegula_core::{DType, Result};
 use tegula_device::Array;
 use tegula_graph::op::Epilogue;
 
-use super::cuda::is_narrow_float;
+use super::cuda::is_f32_or_half;
 use super::cuda::weights::dequantize;
 use super::memory::as_quantized;
 use super::product::THIN_ROWS;
@@ -28,7 +28,7 @@ pub fn multiply(
     let (gpu, dtype) = (queue.stream.gpu(), a.dtype());
     let (&[rows, inner], &[_, cols]) = (a.sizes(), c.sizes()) else { return Ok(false) };
     let is_possible = match as_quantized(b) {
-        Some(_) => gpu.runs_handwritten() && is_narrow_float(dtype),
+        Some(_) => gpu.runs_handwritten() && is_f32_or_half(dtype),
         None => b.dtype() != dtype,
     };
     if !is_possible || !gpu.has_library() || rows <= THIN_ROWS || inner == 0 {

@@ -132,7 +132,7 @@ pub struct Pool {
     pub max: bool,
 }
 
-/// What follows a product while it is still in registers: `activation(product + bias + residual)`.
+/// What a GEMM or a convolution applies to its result before storing it: `activation(product + bias + residual)`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Epilogue {
     /// One value per output channel.
@@ -140,22 +140,21 @@ pub struct Epilogue {
     /// Broadcasts to the result.
     pub residual: bool,
     pub activation: Option<Unary>,
-    /// With this, it ends in `u8`, and the first of its inputs is `f32[1 or channels]` factors. Only the CPU has it.
-    pub coding: Option<Coding>,
+    /// With this the result is `u8`, and `f32[1 or channels]` factors are an input, just before the bias.
+    pub requantize: Option<Requantize>,
     /// Whether `f32` factors may be rounded to TF32's 10 bits of mantissa.
     pub allows_tf32: bool,
 }
 
-/// How a layer between 8-bit codes ends: its result times the factors is quantised.
+/// The end of a layer such as ONNX's `QLinearConv`: its result is multiplied by the factors, and quantized.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Coding {
+pub struct Requantize {
     /// How to read a convolution's `u8` input.
     pub input: Option<Dequantizer>,
     pub output: Quantizer,
 }
 
-/// `round(x / scale) + zero`, from `f32`, cast to an 8-bit type. The result is the `u8` that counts from that type's
-/// lowest value.
+/// `round(x / scale) + zero`, from `f32`, cast to `u8` or `i8`. The result is always stored as `u8`: an `i8` has 128 added.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Quantizer {
     pub scale: Exact<f32>,
@@ -192,11 +191,11 @@ pub enum Packing {
     MatMul,
     MatMulInteger,
     Conv(Conv),
-    /// For a matrix product, quantised on the way. The result counts as `f32`.
+    /// For a matrix product, quantized on the way. The result counts as `f32`.
     Quantize(Blocks),
-    /// For a matrix product with this inner extent, from codes `u8[n, blocks, bytes]`, scales `f32[n, blocks]` and
+    /// For a matrix product with this inner extent, from quants `u8[n, blocks, bytes]`, scales `f32[n, blocks]` and
     /// optionally zero points like them. The result counts as `f32[k, n]`.
-    Codes(Blocks, usize),
+    Prequantized(Blocks, usize),
 }
 
 /// Integer weights with a scale for each `len` of them along the inner axis.
@@ -204,7 +203,7 @@ pub enum Packing {
 pub struct Blocks {
     pub bits: usize,
     pub len: usize,
-    /// Whether the other side of the product may be rounded to 8 bits within each block.
+    /// Whether the activations may be quantized to 8 bits within each block.
     pub rounds_activations: bool,
 }
 
@@ -221,11 +220,11 @@ pub struct Norm {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Attention {
     pub scale: Exact<f32>,
-    /// Query `i` sees key `j` if `j <= i + causal`. It goes with [`Weighing::SeenOnly`].
+    /// Query `i` sees key `j` if `j <= i + causal`. It goes with [`NanPolicy::SkipMasked`].
     pub causal: Option<tegula_core::Dim>,
     /// Whether there is a last input, of which each element below +∞ takes the place of its masked score.
     pub replaces: bool,
-    pub weighing: Weighing,
+    pub nan_policy: NanPolicy,
 }
 
 impl Attention {
@@ -237,13 +236,13 @@ impl Attention {
     }
 }
 
-/// What attention makes of masked keys, and of rows that have no softmax.
+/// How attention treats NaN and infinity behind a mask, and rows in which every key is masked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Weighing {
-    /// What the products and the softmax would, one by one: a NaN key or value counts even behind a mask.
-    Plain,
-    /// Likewise, but weights that are NaN become 0.
-    NanToZero,
-    /// Nothing depends on a key, or its value, that a mask of -∞ hides. A query that sees no key gives 0.
-    SeenOnly,
+pub enum NanPolicy {
+    /// As the unfused ops do: a NaN key or value spreads even if it is masked, and a fully masked row gives NaN.
+    Propagate,
+    /// The same, except that softmax weights that are NaN become 0.
+    ZeroWeights,
+    /// A key that a mask of -∞ hides is never read, nor is its value. A fully masked row gives 0.
+    SkipMasked,
 }

@@ -131,7 +131,7 @@ impl Op {
             }
             (Op::Conv(conv, epilogue), [x, weights, ..]) => {
                 let shape = conv.0.result_shape(&x.shape, &weights.shape, &conv.1)?;
-                let dtype = if epilogue.coding.is_some() { weights.dtype } else { same_dtype(x, weights)? };
+                let dtype = if epilogue.requantize.is_some() { weights.dtype } else { same_dtype(x, weights)? };
                 finished(TensorType::new(dtype, shape), 1, epilogue, inputs)?
             }
             (Op::Pool(pool), [x]) => {
@@ -287,14 +287,15 @@ fn matmul(a: &Shape, b: &Shape) -> Result<Shape> {
 }
 
 fn packed(packing: &Packing, x: &TensorType, per_block: &[TensorType]) -> Result<TensorType> {
-    let (Packing::Quantize(Blocks { bits, len, .. }) | Packing::Codes(Blocks { bits, len, .. }, _)) = *packing else {
+    let (Packing::Quantize(Blocks { bits, len, .. }) | Packing::Prequantized(Blocks { bits, len, .. }, _)) = *packing
+    else {
         return Ok(x.clone());
     };
     ensure!(bits == 4 || bits == 8, Unsupported, "weights can have 4 or 8 bits, not {bits}");
     let valid = len.is_multiple_of(8) && (8..=1 << 16).contains(&len);
     ensure!(valid, Unsupported, "a block must be a multiple of 8 weights, up to 65536, not {len}");
-    let Packing::Codes(_, inner) = *packing else { return Ok(TensorType::new(DType::F32, &floats(x)?.shape)) };
-    let blocks = [of_dtype(x, DType::U8, "codes")?.shape[0].clone(), inner.div_ceil(len).into()];
+    let Packing::Prequantized(_, inner) = *packing else { return Ok(TensorType::new(DType::F32, &floats(x)?.shape)) };
+    let blocks = [of_dtype(x, DType::U8, "quants")?.shape[0].clone(), inner.div_ceil(len).into()];
     for shape in per_block.iter().map(|other| &other.shape[..]).chain([&x.shape[..2]]) {
         agree(shape, &blocks, "the blocks given and those needed")?;
     }
@@ -317,7 +318,7 @@ fn finished(product: TensorType, channels: i64, epilogue: &Epilogue, inputs: &[T
             product.shape
         );
     }
-    Ok(if epilogue.coding.is_some() { TensorType { dtype: DType::U8, ..product } } else { product })
+    Ok(if epilogue.requantize.is_some() { TensorType { dtype: DType::U8, ..product } } else { product })
 }
 
 impl Window {

@@ -12,8 +12,8 @@ mod view;
 use std::sync::Arc;
 
 pub use attributes::{
-    Attention, Blocks, Coding, Constant, Conv, Dequantizer, Distribution, Epilogue, Exact, Norm, Packing, Padding,
-    Pool, Quantizer, Reduction, Weighing, Window,
+    Attention, Blocks, Constant, Conv, Dequantizer, Distribution, Epilogue, Exact, NanPolicy, Norm, Packing, Padding,
+    Pool, Quantizer, Reduction, Requantize, Window,
 };
 pub use custom::{Custom, CustomOp};
 pub use detection::{Nms, RoiPooling, RoiSampling};

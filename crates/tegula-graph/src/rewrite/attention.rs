@@ -4,7 +4,7 @@ use tegula_core::Dim;
 
 use super::simplify::{drop_identity, merge_views};
 use super::{Pass, Rewriter};
-use crate::op::{Attention, Binary, Epilogue, Exact, Unary, Weighing};
+use crate::op::{Attention, Binary, Epilogue, Exact, NanPolicy, Unary};
 use crate::{NodeId, Op};
 
 pub const ATTENTION: Pass = &[attention];
@@ -65,8 +65,8 @@ fn attention(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
     }
     inputs[1] = view(r, Op::Permute([0, 1, 3, 2].into()), inputs[1])?;
     let scale = Exact(Some((scale * query_scale * key_scale) as f32).filter(|scale| scale.is_normal())?);
-    let weighing = if cleaned.is_some() { Weighing::NanToZero } else { Weighing::Plain };
-    let attention = Attention { scale, causal: None, replaces: replacements.is_some(), weighing };
+    let nan_policy = if cleaned.is_some() { NanPolicy::ZeroWeights } else { NanPolicy::Propagate };
+    let attention = Attention { scale, causal: None, replaces: replacements.is_some(), nan_policy };
     let fused = r.add(Op::Attention(attention), &inputs)?;
     view(r, Op::Reshape(shape), fused)
 }

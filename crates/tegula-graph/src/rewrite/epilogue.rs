@@ -23,8 +23,8 @@ pub const EPILOGUES: Pass = &[
 /// A greater factor could make weights overflow, where the result would not.
 const MAX_FOLDED_SCALE: f64 = 1e12;
 
-/// A product in `f32` that nothing else uses, taken apart so that it can be put together with more.
-pub(super) struct Product {
+/// An `f32` GEMM or convolution that has one user, with its inputs by role, so that a rule can extend its epilogue.
+pub struct Product {
     id: NodeId,
     /// The inputs before the epilogue's.
     pub operands: SmallVec<[NodeId; 8]>,

@@ -6,8 +6,6 @@
 
 mod activations;
 mod attention;
-mod coded_layers;
-mod codes;
 mod elementwise;
 mod epilogue;
 mod fold;
@@ -19,10 +17,8 @@ use std::ops::Index;
 
 pub use activations::ACTIVATIONS;
 pub use attention::ATTENTION;
-pub use coded_layers::CODED_LAYERS;
-pub use codes::CODES;
 pub use elementwise::ELEMENTWISE;
-pub use epilogue::EPILOGUES;
+pub use epilogue::{EPILOGUES, Product};
 pub use fold::fold_constants;
 pub use norm::NORMS;
 pub use simplify::SIMPLIFY;

@@ -73,7 +73,7 @@ impl Weights {
         Weights { biased, ..self.clone() }
     }
 
-    /// The same weights, quantised to no fewer than 8 bits.
+    /// The same weights, quantized to no fewer than 8 bits.
     pub fn precise(&self) -> Weights {
         Weights { quantization: self.quantization.map(|_| Quantization::Int8), ..self.clone() }
     }
@@ -146,7 +146,7 @@ impl Weights {
         self.project(x, &join("weight")?, has_bias.then(|| join("bias")?.cast(DType::F32)).transpose()?)
     }
 
-    /// Two linear layers of one width. Joining them costs a copy at load, which pays only for quantised weights:
+    /// Two linear layers of one width. Joining them costs a copy at load, which pays only for quantized weights:
     /// those are read so quickly that starting a product counts.
     pub fn twin_linears(&self, names: [&str; 2], x: &Tensor) -> Result<[Tensor; 2]> {
         if self.quantization.is_none() {

@@ -91,7 +91,7 @@ fn an_output_layer_in_the_weights_counts_even_if_the_settings_call_it_tied() {
 }
 
 #[test]
-fn narrow_weights_agree() {
+fn quantized_weights_agree() {
     for name in ["gpt2", "qwen2"] {
         let (tiny, weights) = (Tiny::new(name), tiny::weights(name));
         let halves = tiny::safetensors(&weights, "F16", |value| f16::from_f32(value).to_le_bytes());

@@ -30,7 +30,7 @@ impl Unrounded {
         }
         for (index, (id, input)) in node.inputs.iter().zip(&mut inputs).enumerate() {
             let (Some(id), Some(Value::Tensor(x))) = (id, input) else { continue };
-            // A product reads narrow weights as they are, which halves its traffic.
+            // A product reads half-precision weights as they are, which halves its traffic.
             let is_weights = index == 1 && matches!(operator.name, "MatMul" | "Gemm") && !x.is_traced();
             if x.dtype() == DType::F16 && !is_weights {
                 *x = self.0.get(id).cloned().map_or_else(|| x.cast(DType::F32), Ok)?;

@@ -18,7 +18,7 @@ pub struct Tracer<'a> {
     frame: Option<&'a Frame<'a>>,
     graph: &'a Graph,
     values: FxHashMap<ValueId, Value>,
-    /// Values that are computed only once they are read, since a layer may take their codes instead.
+    /// Values that are computed only once they are read, since a layer may take the quantized tensor instead.
     dequantized: FxHashMap<ValueId, Dequantized<'a>>,
     unrounded: Unrounded,
     guards: GuardBuilder<'a>,
@@ -62,7 +62,7 @@ impl<'a> Tracer<'a> {
         self.executor.options.check()?;
         let node = &self.graph.nodes[position];
         let in_node = |error: Error| error.context(&node.label);
-        if !self.trace_on_codes(node).map_err(in_node)? {
+        if !self.trace_quantized(node).map_err(in_node)? {
             let outputs = self.apply(node).and_then(|results| node_outputs(node, results));
             self.values.extend(outputs.map_err(in_node)?);
         }
@@ -74,8 +74,8 @@ impl<'a> Tracer<'a> {
         Ok(())
     }
 
-    /// Puts off dequantising, and gives a layer the codes of its operands. Says whether that has dealt with the node.
-    fn trace_on_codes(&mut self, node: &'a Node) -> Result<bool> {
+    /// Defers a `DequantizeLinear`, or runs a layer on the quantized inputs of two deferred ones. Says whether it did.
+    fn trace_quantized(&mut self, node: &'a Node) -> Result<bool> {
         let (Implementation::BuiltIn(operator), &[Some(output)], Device::Cpu) =
             (&node.implementation, &node.outputs[..], self.executor.device)
         else {

@@ -148,7 +148,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn narrow_codes_are_packed_lowest_bits_first() {
+    fn low_bit_elements_are_packed_lowest_bits_first() {
         let cases: [(usize, &[u8], &[u8]); 3] = [
             (4, &[1, 2, 15], &[0x21, 0x0f]),
             (2, &[0, 1, 2, 3, 1], &[0b1110_0100, 0b01]),

@@ -3,7 +3,7 @@
 use tegula_core::{DType, Result, ensure};
 use tegula_runtime::ops;
 
-use super::narrow::{Conversion, Rounding, decode, encode};
+use super::low_bit::{Conversion, Rounding, decode, encode};
 use super::{Call, Operator, values};
 use crate::{Attributes, ElementType, Value};
 
@@ -17,7 +17,7 @@ fn target(call: &Call) -> Result<ElementType> {
     ElementType::from_code(call.required("to", Attributes::int)?)
 }
 
-/// How the node wants numbers to become narrow floats.
+/// How the node wants numbers to become low-bit floats.
 pub fn conversion(call: &Call) -> Result<Conversion> {
     let roundings = [("up", Rounding::Up), ("nearest", Rounding::Nearest), ("down", Rounding::Down)];
     Ok(Conversion { saturate: call.flag_or("saturate", true)?, rounding: call.choice("round_mode", &roundings)? })

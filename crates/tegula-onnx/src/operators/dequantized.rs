@@ -1,4 +1,6 @@
-//! Layers whose operands both come from `DequantizeLinear`, computed on the codes instead.
+//! Layers whose operands both come from `DequantizeLinear`, computed on the integers instead: QDQ fusion.
+//!
+//! It cannot be a rewrite, since tracing folds a constant's `DequantizeLinear` to floats before any rewrite sees it.
 
 use tegula_core::{DType, Dim, Result};
 use tegula_runtime::{RunOptions, Tensor, ops, set_trace_label};
@@ -12,15 +14,15 @@ use super::{Call, as_scalar};
 use crate::Value;
 use crate::graph::Node;
 
-/// A sum of this many products of two centred 8-bit codes fits an `i32`.
+/// A sum of this many products of two 8-bit integers, less their zero points, fits an `i32`.
 const MAX_DEPTH: i64 = i32::MAX as i64 / (255 * 255);
 
 /// A `DequantizeLinear` node, from 8 bits to `f32` by known parameters, that has yet to be applied.
 pub struct Dequantized<'a>(Call<'a>);
 
-/// Codes whose scale and zero point are each one value, or a vector along the axis that becomes a result's channels.
+/// A quantized tensor whose scale and zero point are each one value, or a vector along the axis that becomes a result's channels.
 struct Operand<'a> {
-    codes: &'a Tensor,
+    quantized: &'a Tensor,
     scale: Tensor,
     zero: Option<Tensor>,
 }
@@ -48,7 +50,7 @@ impl<'a> Dequantized<'a> {
         let (Some(x), shape) = (x.operand(None)?, weights.0.input(0)?.shape()) else { return Ok(None) };
         let (name, rank) = (node.operator_name(), shape.len());
         let is_transposed = name == "Gemm" && call.flag_or("transB", false)?;
-        let (channel_axis, depth): (usize, Dim) = match (&name[..], x.codes.rank(), rank) {
+        let (channel_axis, depth): (usize, Dim) = match (&name[..], x.quantized.rank(), rank) {
             ("Conv", _, 3..) if !is_shallow(call, &shape)? => (0, shape[1..].iter().product()),
             ("Gemm", 2, 2) if !call.flag_or("transA", false)? => {
                 (usize::from(!is_transposed), shape[usize::from(is_transposed)].clone())
@@ -60,25 +62,26 @@ impl<'a> Dequantized<'a> {
         let Some(weights) = weights.operand(Some(channel_axis))?.filter(|_| is_exact) else { return Ok(None) };
         let zeros = [x.zero.as_ref(), weights.zero.as_ref()];
         if name == "Conv" {
-            let product = scaled(&sums(call, [x.codes, weights.codes], zeros)?, &x.scale, &weights.scale)?;
+            let product = scaled(&sums(call, [x.quantized, weights.quantized], zeros)?, &x.scale, &weights.scale)?;
             return channels_first(&plus_bias(&product, call.optional(2)?)?).map(Some);
         }
-        let columns = if is_transposed { weights.codes.transpose(0, 1)? } else { weights.codes.clone() };
-        let product = scaled(&ops::matmul_integer(x.codes, &columns, zeros[0], zeros[1])?, &x.scale, &weights.scale)?;
+        let columns = if is_transposed { weights.quantized.transpose(0, 1)? } else { weights.quantized.clone() };
+        let product =
+            scaled(&ops::matmul_integer(x.quantized, &columns, zeros[0], zeros[1])?, &x.scale, &weights.scale)?;
         if name == "Gemm" { finish_gemm(call, &product) } else { Ok(product) }.map(Some)
     }
 
     fn operand(&self, channel_axis: Option<usize>) -> Result<Option<Operand<'_>>> {
-        let (codes, scale, zero) = (self.0.input(0)?, self.0.input(1)?, self.0.optional(2)?);
+        let (quantized, scale, zero) = (self.0.input(0)?, self.0.input(1)?, self.0.optional(2)?);
         let count = scale.shape().numel();
         if count == 1 {
-            return Ok(Some(Operand { codes, scale: as_scalar(scale)?, zero: zero.map(as_scalar).transpose()? }));
+            return Ok(Some(Operand { quantized, scale: as_scalar(scale)?, zero: zero.map(as_scalar).transpose()? }));
         }
-        let axis = codes.shape().axis(self.0.int_or("axis", 1)?).ok();
-        if !axis.is_some_and(|axis| Some(axis) == channel_axis && codes.shape()[axis] == count) {
+        let axis = quantized.shape().axis(self.0.int_or("axis", 1)?).ok();
+        if !axis.is_some_and(|axis| Some(axis) == channel_axis && quantized.shape()[axis] == count) {
             return Ok(None);
         }
         let vector = |parameter: &Tensor| parameter.reshape([&count]);
-        Ok(Some(Operand { codes, scale: vector(scale)?, zero: zero.map(vector).transpose()? }))
+        Ok(Some(Operand { quantized, scale: vector(scale)?, zero: zero.map(vector).transpose()? }))
     }
 }

@@ -3,7 +3,7 @@
 use tegula_core::{DType, Result, bf16, f16};
 use tegula_runtime::{ScalarOrTensor, Tensor, ops};
 
-use super::narrow::decode;
+use super::low_bit::decode;
 use super::{Call, Operator, as_scalar, one, widened, working_type};
 
 macro_rules! unary {

@@ -3,7 +3,7 @@
 use tegula_core::{DType, Result, Shape, bail, ensure};
 use tegula_runtime::{Tensor, ops, shape};
 
-use super::narrow::decode;
+use super::low_bit::decode;
 use super::{Call, Operator, one};
 use crate::{Attributes, ElementType, Value};
 
@@ -14,32 +14,32 @@ pub const OPERATORS: &[Operator] =
 type Format = (&'static str, usize, usize, fn(&Blocks) -> Result<Tensor>);
 
 const FORMATS: &[Format] = &[
-    ("gguf:q4_0", 32, 18, |b| ops::mul(ops::sub(b.codes(2, 16, 4, 16)?, 8)?, b.half(0)?)),
-    ("gguf:q4_1", 32, 20, |b| ops::add(ops::mul(b.codes(4, 16, 4, 16)?, b.half(0)?)?, b.half(2)?)),
+    ("gguf:q4_0", 32, 18, |b| ops::mul(ops::sub(b.quants(2, 16, 4, 16)?, 8)?, b.half(0)?)),
+    ("gguf:q4_1", 32, 20, |b| ops::add(ops::mul(b.quants(4, 16, 4, 16)?, b.half(0)?)?, b.half(2)?)),
     ("gguf:q5_0", 32, 22, |b| ops::mul(ops::sub(five_bits(b, 2)?, 16)?, b.half(0)?)),
     ("gguf:q5_1", 32, 24, |b| ops::add(ops::mul(five_bits(b, 4)?, b.half(0)?)?, b.half(2)?)),
     ("gguf:q8_0", 32, 34, |b| ops::mul(b.signed(2, 32)?, b.half(0)?)),
     ("gguf:q2_k", 256, 84, |b| {
-        let both = ops::chunk(&b.codes(0, 16, 4, 16)?, 1, 2)?;
-        sub_blocks(&b.codes(16, 64, 2, 32)?, ops::mul(&both[0], b.half(80)?)?, Some(ops::mul(&both[1], b.half(82)?)?))
+        let both = ops::chunk(&b.quants(0, 16, 4, 16)?, 1, 2)?;
+        sub_blocks(&b.quants(16, 64, 2, 32)?, ops::mul(&both[0], b.half(80)?)?, Some(ops::mul(&both[1], b.half(82)?)?))
     }),
     ("gguf:q3_k", 256, 110, |b| {
-        let codes = ops::sub(joined(b.codes(32, 64, 2, 32)?, 2, b.codes(0, 32, 1, 32)?)?, 4)?;
-        let scales = ops::sub(joined(b.codes(96, 8, 4, 8)?, 4, b.codes(104, 4, 2, 4)?)?, 32)?;
-        sub_blocks(&codes, ops::mul(scales, b.half(108)?)?, None)
+        let quants = ops::sub(joined(b.quants(32, 64, 2, 32)?, 2, b.quants(0, 32, 1, 32)?)?, 4)?;
+        let scales = ops::sub(joined(b.quants(96, 8, 4, 8)?, 4, b.quants(104, 4, 2, 4)?)?, 32)?;
+        sub_blocks(&quants, ops::mul(scales, b.half(108)?)?, None)
     }),
-    ("gguf:q4_k", 256, 144, |b| six_bit_scaled(b, &b.codes(16, 128, 4, 32)?)),
-    ("gguf:q5_k", 256, 176, |b| six_bit_scaled(b, &joined(b.codes(48, 128, 4, 32)?, 4, b.codes(16, 32, 1, 32)?)?)),
+    ("gguf:q4_k", 256, 144, |b| six_bit_scaled(b, &b.quants(16, 128, 4, 32)?)),
+    ("gguf:q5_k", 256, 176, |b| six_bit_scaled(b, &joined(b.quants(48, 128, 4, 32)?, 4, b.quants(16, 32, 1, 32)?)?)),
     ("gguf:q6_k", 256, 210, |b| {
-        let codes = ops::sub(joined(b.codes(0, 128, 4, 64)?, 4, b.codes(128, 64, 2, 32)?)?, 32)?;
-        sub_blocks(&codes, ops::mul(b.signed(192, 16)?, b.half(208)?)?, None)
+        let quants = ops::sub(joined(b.quants(0, 128, 4, 64)?, 4, b.quants(128, 64, 2, 32)?)?, 32)?;
+        sub_blocks(&quants, ops::mul(b.signed(192, 16)?, b.half(208)?)?, None)
     }),
     ("gguf:iq4_nl", 32, 18, |b| {
         let levels = [-127_i8, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
-        ops::mul(ops::embedding(&b.codes(2, 16, 4, 16)?, &Tensor::from_slice(&levels, [16])?)?, b.half(0)?)
+        ops::mul(ops::embedding(&b.quants(2, 16, 4, 16)?, &Tensor::from_slice(&levels, [16])?)?, b.half(0)?)
     }),
     ("gguf:mxfp4", 32, 17, |b| {
-        let values = decode(&Value::Codes(ElementType::F4E2M1, b.codes(1, 16, 4, 16)?.cast(DType::U8)?))?;
+        let values = decode(&Value::Codes(ElementType::F4E2M1, b.quants(1, 16, 4, 16)?.cast(DType::U8)?))?;
         // Halved, since the greatest scale is too large for `f32`.
         let halves = Vec::from_iter((-128..128).map(|exponent| 2_f64.powi(exponent) as f32));
         ops::mul(ops::mul(values, 2)?, ops::embedding(&b.bytes(0, 1)?, &Tensor::from_slice(&halves, [halves.len()])?)?)
@@ -81,7 +81,7 @@ impl Blocks {
     }
 
     /// Codes of `bits` bits. Each `run` of bytes gives the lowest bits of them all first, then the next, and so on.
-    fn codes(&self, start: usize, len: usize, bits: i64, run: usize) -> Result<Tensor> {
+    fn quants(&self, start: usize, len: usize, bits: i64, run: usize) -> Result<Tensor> {
         let runs = self.bytes(start, len)?.reshape(shape![self.0.dim(0)?, len / run, 1, run])?;
         let shifts = ops::arange(0, 8, bits, DType::U8)?.unsqueeze(1)?;
         ops::and(ops::shift_right(runs, shifts)?, (1 << bits) - 1)?.flatten(1, 3)?.cast(DType::I8)
@@ -92,25 +92,25 @@ fn joined(low: Tensor, low_bits: i64, high: Tensor) -> Result<Tensor> {
     ops::or(low, ops::shift_left(high, low_bits)?)
 }
 
-/// Four bytes of fifth bits, and then the lower four of each code.
+/// Four bytes of fifth bits, and then the lower four of each quant.
 fn five_bits(blocks: &Blocks, start: usize) -> Result<Tensor> {
-    joined(blocks.codes(start + 4, 16, 4, 16)?, 4, blocks.codes(start, 4, 1, 1)?)
+    joined(blocks.quants(start + 4, 16, 4, 16)?, 4, blocks.quants(start, 4, 1, 1)?)
 }
 
-/// `code * scale - offset`, where each block has several equal parts, with a scale and an offset each.
-fn sub_blocks(codes: &Tensor, scales: Tensor, offsets: Option<Tensor>) -> Result<Tensor> {
+/// `quant * scale - offset`, where each block has several equal parts, with a scale and an offset each.
+fn sub_blocks(quants: &Tensor, scales: Tensor, offsets: Option<Tensor>) -> Result<Tensor> {
     let [blocks, parts] = scales.dims()?;
-    let scaled = ops::mul(codes.reshape([&blocks, &parts, &(codes.dim(1)? / &parts)])?, scales.unsqueeze(2)?)?;
+    let scaled = ops::mul(quants.reshape([&blocks, &parts, &(quants.dim(1)? / &parts)])?, scales.unsqueeze(2)?)?;
     offsets.map_or(Ok(scaled.clone()), |offsets| ops::sub(&scaled, offsets.unsqueeze(2)?))
 }
 
 /// Twelve bytes hold eight scales and eight offsets: four of each whole, with the top bits of the other four above them.
-fn six_bit_scaled(blocks: &Blocks, codes: &Tensor) -> Result<Tensor> {
-    let halves = ops::chunk(&blocks.codes(12, 4, 4, 4)?, 1, 2)?;
+fn six_bit_scaled(blocks: &Blocks, quants: &Tensor) -> Result<Tensor> {
+    let halves = ops::chunk(&blocks.quants(12, 4, 4, 4)?, 1, 2)?;
     let field = |index: usize| {
         let bytes = blocks.bytes(4 + 4 * index, 4)?;
         let later = joined(halves[index].clone(), 4, ops::shift_right(&bytes, 6)?)?;
         ops::mul(ops::cat(&[ops::and(&bytes, 63)?, later], 1)?, blocks.half(2 * index)?)
     };
-    sub_blocks(codes, field(0)?, Some(field(1)?))
+    sub_blocks(quants, field(0)?, Some(field(1)?))
 }

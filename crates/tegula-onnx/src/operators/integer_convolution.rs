@@ -1,4 +1,4 @@
-//! Convolution of 8-bit codes.
+//! Convolution of 8-bit integers.
 
 use tegula_core::{DType, Dim, Result, Shape};
 use tegula_runtime::ops::PadMode;
@@ -9,7 +9,7 @@ use super::quantization::{centred, per_axis, requantized, rescaling};
 use super::window::Geometry;
 use super::{Call, Operator, as_scalar, one, positions_along};
 
-/// A sum of this many products of two centred 8-bit codes is exact in `f32`.
+/// A sum of this many products of two 8-bit integers, less their zero points, is exact in `f32`.
 const EXACT_DEPTH: i64 = (1 << f32::MANTISSA_DIGITS) / (255 * 255);
 /// With fewer channels, gathering patches costs more than 8-bit products save. Nor does the CPU take Winograd's method
 /// for so few, which would not be exact.
@@ -18,23 +18,23 @@ const FEW_CHANNELS: i64 = 4;
 pub const OPERATORS: &[Operator] = &[one("ConvInteger", 10, integer), one("QLinearConv", 10, requantizing)];
 
 fn integer(call: &Call) -> Result<Tensor> {
-    let (codes, zeros) = ([call.input(0)?, call.input(1)?], [call.optional(2)?, call.optional(3)?]);
-    let shape = codes[1].shape();
+    let (operands, zeros) = ([call.input(0)?, call.input(1)?], [call.optional(2)?, call.optional(3)?]);
+    let shape = operands[1].shape();
     let depth: Dim = shape.iter().skip(1).product();
     if is_shallow(call, &shape)? && depth.is_at_most(&EXACT_DEPTH.into()) {
-        return float_sums(call, codes, zeros, None)?.cast(DType::I32);
+        return float_sums(call, operands, zeros, None)?.cast(DType::I32);
     }
-    channels_first(&sums(call, codes, zeros)?)
+    channels_first(&sums(call, operands, zeros)?)
 }
 
 fn requantizing(call: &Call) -> Result<Tensor> {
-    let (codes, zeros) = ([call.input(0)?, call.input(3)?], [call.optional(2)?, call.optional(5)?]);
+    let (operands, zeros) = ([call.input(0)?, call.input(3)?], [call.optional(2)?, call.optional(5)?]);
     // A sum that `f32` cannot hold would be rounded before it is scaled in any case.
     let bias = call.optional(8)?.map(|bias| bias.cast(DType::F32)).transpose()?;
-    let sums = if is_shallow(call, &codes[1].shape())? {
-        float_sums(call, codes, zeros, bias.as_ref())?
+    let sums = if is_shallow(call, &operands[1].shape())? {
+        float_sums(call, operands, zeros, bias.as_ref())?
     } else {
-        channels_first(&plus_bias(&sums(call, codes, zeros)?.cast(DType::F32)?, bias.as_ref())?)?
+        channels_first(&plus_bias(&sums(call, operands, zeros)?.cast(DType::F32)?, bias.as_ref())?)?
     };
     let (factor, zero) =
         (rescaling(call, &as_scalar(call.input(1)?)?, &per_axis(call.input(4)?, 1, &sums)?)?, call.input(7)?);
@@ -48,8 +48,13 @@ pub fn is_shallow(call: &Call, weights: &Shape) -> Result<bool> {
 }
 
 /// The rounding changes nothing, but keeps a later scale from being moved into the weights.
-fn float_sums(call: &Call, codes: [&Tensor; 2], zeros: [Option<&Tensor>; 2], bias: Option<&Tensor>) -> Result<Tensor> {
-    ops::round(&convolve(call, &centred(codes[0], zeros[0], 1)?, &centred(codes[1], zeros[1], 0)?, bias)?)
+fn float_sums(
+    call: &Call,
+    operands: [&Tensor; 2],
+    zeros: [Option<&Tensor>; 2],
+    bias: Option<&Tensor>,
+) -> Result<Tensor> {
+    ops::round(&convolve(call, &centred(operands[0], zeros[0], 1)?, &centred(operands[1], zeros[1], 0)?, bias)?)
 }
 
 pub fn channels_first(x: &Tensor) -> Result<Tensor> {
@@ -82,7 +87,7 @@ pub fn sums(call: &Call, [x, weights]: [&Tensor; 2], [zero, weight_zeros]: [Opti
     product.transpose(0, 1)?.reshape(for_each_pixel(&filters))
 }
 
-/// Products take unsigned codes, and there are fewer to convert before patches repeat them.
+/// The integer GEMM takes `u8`, and there are fewer elements to convert before im2col repeats them.
 fn unsigned(x: &Tensor, zero: Option<&Tensor>) -> Result<(Tensor, Option<Tensor>)> {
     let zero = zero.map(as_scalar).transpose()?;
     if x.dtype() != DType::I8 || zero.as_ref().is_some_and(|zero| zero.dtype() != DType::I8) {

@@ -1,12 +1,12 @@
-//! Quantised arithmetic, where a code stands for `(code - zero point) * scale`.
+//! Quantized arithmetic, where an integer `q` stands for `(q - zero point) * scale`.
 
 use tegula_core::{DType, Result, bail};
 use tegula_runtime::ops::Granularity;
 use tegula_runtime::{ScalarOrTensor, Tensor, ops};
 
 use super::cast::conversion;
+use super::low_bit::{decode, encode, integer_range};
 use super::microsoft::MICROSOFT;
-use super::narrow::{decode, encode, integer_range};
 use super::{Call, Operator, as_scalar, many, one, values, working_type};
 use crate::{ElementType, Value};
 
@@ -71,7 +71,7 @@ fn quantize(call: &Call) -> Result<Vec<Value>> {
         let whole = ops::quantize(&x, scale, zero, granularity, element.dtype().unwrap_or(DType::I8))?;
         if element.dtype().is_some() { whole } else { ops::clamp(&whole, *range.start(), *range.end())? }
     } else {
-        // A narrow float rounds in its own way, once the zero point is added.
+        // A low-bit float rounds in its own way, once the zero point is added.
         let steps = ops::div(&x, granularity.spread(&scale, &x)?)?.cast(working_type(precision))?;
         zero.map_or(Ok(steps.clone()), |zero| ops::add(&steps, granularity.spread(&zero, &x)?))?
     };
@@ -84,13 +84,13 @@ pub fn centred(x: &Tensor, zero: Option<&Tensor>, axis: i64) -> Result<Tensor> {
     zero.map_or(Ok(x.clone()), |zero| ops::sub(&x, per_axis(zero, axis, &x)?))
 }
 
-/// The codes of type `dtype` that lie `steps` from the zero point.
+/// The integers of type `dtype` that lie `steps` from the zero point.
 pub fn requantized(steps: &Tensor, zero: Option<&Tensor>, dtype: DType) -> Result<Tensor> {
     let whole = ops::round(steps)?;
     zero.map_or(Ok(whole.clone()), |zero| ops::add(&whole, as_scalar(zero)?))?.cast(dtype)
 }
 
-/// The factor from a product of codes to steps of the result, given the scales of the node's two operands.
+/// The factor from an integer product to steps of the result, given the scales of the node's two operands.
 pub fn rescaling(call: &Call, first: &Tensor, second: &Tensor) -> Result<Tensor> {
     ops::div(ops::mul(first.cast(DType::F32)?, second.cast(DType::F32)?)?, as_scalar(call.input(6)?)?.cast(DType::F32)?)
 }

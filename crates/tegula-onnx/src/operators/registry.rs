@@ -43,7 +43,7 @@ pub const fn many(name: &'static str, since: i64, body: fn(&Call) -> Result<Vec<
     Operator::new(name, since, Body::Many(body))
 }
 
-/// An operator that may give sequences, optionals or tensors of narrow types.
+/// An operator that may give sequences, optionals or tensors of low-bit types.
 pub const fn values(name: &'static str, since: i64, body: fn(&Call) -> Result<Vec<Value>>) -> Operator {
     Operator::new(name, since, Body::Values(body))
 }
@@ -57,7 +57,7 @@ impl Operator {
         Self { domain, ..self }
     }
 
-    /// Marks an operator that only rearranges its first input's elements, and so can work on a narrow type's codes.
+    /// Marks an operator that only rearranges its first input's elements, and so can work on a low-bit type's bits.
     pub const fn moving_elements(self) -> Self {
         Self { moves_elements: true, ..self }
     }
@@ -73,8 +73,8 @@ impl Operator {
     }
 
     pub fn apply(&self, node: &Node, mut inputs: Vec<Option<Value>>, options: &RunOptions) -> Result<Vec<Value>> {
-        let narrow = if self.moves_elements { expose_codes(&mut inputs)? } else { None };
-        let wrap = |tensor| match narrow {
+        let low_bit = if self.moves_elements { expose_bits(&mut inputs)? } else { None };
+        let wrap = |tensor| match low_bit {
             Some(element) => Value::Codes(element, tensor),
             None => Value::Tensor(tensor),
         };
@@ -88,16 +88,16 @@ impl Operator {
     }
 }
 
-/// If the first input is of a narrow type, gives that type and replaces each such input with its codes.
-fn expose_codes(inputs: &mut [Option<Value>]) -> Result<Option<ElementType>> {
-    let Some(&Some(Value::Codes(narrow, _))) = inputs.first() else { return Ok(None) };
+/// If the first input is of a low-bit type, gives that type and replaces each such input with its bits.
+fn expose_bits(inputs: &mut [Option<Value>]) -> Result<Option<ElementType>> {
+    let Some(&Some(Value::Codes(low_bit, _))) = inputs.first() else { return Ok(None) };
     for input in inputs.iter_mut().flatten() {
         if let Value::Codes(element, codes) = input {
-            ensure!(*element == narrow, DTypeMismatch, "the types {narrow} and {element} differ");
+            ensure!(*element == low_bit, DTypeMismatch, "the types {low_bit} and {element} differ");
             *input = codes.clone().into();
         }
     }
-    Ok(Some(narrow))
+    Ok(Some(low_bit))
 }
 
 fn all() -> impl Iterator<Item = &'static Operator> {

@@ -1,4 +1,4 @@
-//! Layers on 8-bit codes, against the same layers on the floats that the codes stand for.
+//! Layers on 8-bit integers, against the same layers on the floats that those stand for.
 
 use fastrand::Rng;
 use tegula_onnx::Value;
@@ -6,7 +6,7 @@ use tegula_onnx::Value;
 use crate::build::*;
 use crate::interface::summary;
 
-/// A layer of `x` and the weights `w`, which are both dequantised, and perhaps of the bias `b`.
+/// A layer of `x` and the weights `w`, which are both dequantized, and perhaps of the bias `b`.
 #[derive(Clone, Debug)]
 struct Case {
     layer: NodeProto,
@@ -15,7 +15,7 @@ struct Case {
     /// The axis of the weights along which their scales differ.
     axis: Option<i64>,
     channels: i64,
-    on_codes: bool,
+    on_integers: bool,
 }
 
 impl Case {
@@ -23,22 +23,26 @@ impl Case {
     fn graph(&self, signed: bool, has_zeros: bool, hidden: bool) -> GraphProto {
         let mut rng = Rng::with_seed(1);
         let count = self.axis.map_or(1, |axis| self.w[axis.rem_euclid(self.w.len() as i64) as usize]);
-        let codes: Vec<i8> = (0..self.w.iter().product()).map(|_| rng.i8(..)).collect();
+        let quantized: Vec<i8> = (0..self.w.iter().product()).map(|_| rng.i8(..)).collect();
         let zeros: Vec<i8> = (0..count).map(|_| rng.i8(-9..9)).collect();
         let [scales, bias] = [count, self.channels].map(|len| Vec::from_iter((0..len).map(|_| rng.f32() / 100.0)));
         let zero = |name| if has_zeros { name } else { "" };
         let nodes = [
-            node("x_codes = QuantizeLinear(floats, x_scale, x_zero)"),
-            node(&format!("x = DequantizeLinear(x_codes, x_scale, {})", zero("x_zero"))),
-            node(&format!("{} = DequantizeLinear(codes, scales, {})", if hidden { "v" } else { "w" }, zero("zeros")))
-                .with("axis", self.axis.unwrap_or(1)),
+            node("x_quantized = QuantizeLinear(floats, x_scale, x_zero)"),
+            node(&format!("x = DequantizeLinear(x_quantized, x_scale, {})", zero("x_zero"))),
+            node(&format!(
+                "{} = DequantizeLinear(quantized, scales, {})",
+                if hidden { "v" } else { "w" },
+                zero("zeros")
+            ))
+            .with("axis", self.axis.unwrap_or(1)),
             node(if hidden { "w = Identity(v)" } else { "unused = Identity(w)" }),
             self.layer.clone(),
         ];
         let extents: Vec<String> = self.x[1..].iter().map(usize::to_string).collect();
         let main = graph(&[&format!("floats: float[n, {}]", extents.join(", "))], nodes, &["y", "x"])
             .weight("x_scale", &[0.01_f32], &[])
-            .weight("codes", &codes, &self.w)
+            .weight("quantized", &quantized, &self.w)
             .weight("scales", &scales, &[count])
             .weight("zeros", &zeros, &[count])
             .weight("b", &bias, &[self.channels]);
@@ -47,13 +51,13 @@ impl Case {
 }
 
 fn cases() -> Vec<Case> {
-    let case = |layer, x: &[usize], w: &[i64], axis, channels, on_codes| Case {
+    let case = |layer, x: &[usize], w: &[i64], axis, channels, on_integers| Case {
         layer,
         x: x.to_vec(),
         w: w.to_vec(),
         axis,
         channels,
-        on_codes,
+        on_integers,
     };
     let (conv, gemm, matmul) =
         (|| node("y = Conv(x, w, b)"), || node("y = Gemm(x, w, b)"), || node("y = MatMul(x, w)"));
@@ -78,15 +82,16 @@ fn cases() -> Vec<Case> {
 }
 
 #[test]
-fn a_layer_takes_codes_where_its_scales_allow_and_gives_the_same() {
+fn a_layer_takes_integers_where_its_scales_allow_and_gives_the_same() {
     let mut rng = Rng::with_seed(2);
     for case in cases() {
         let floats: Vec<f32> = (0..case.x.iter().product()).map(|_| rng.f32() * 3.0 - 1.5).collect();
         let inputs = [tensor(&floats, &case.x)];
         for (signed, has_zeros) in [(false, true), (true, true), (true, false)] {
             let [direct, hidden] = [false, true].map(|hidden| case.graph(signed, has_zeros, hidden));
-            let takes_codes = |main: &GraphProto| summary(main.clone()).fused_operators.contains_key("matmul_integer");
-            assert_eq!([takes_codes(&direct), takes_codes(&hidden)], [case.on_codes, false], "{case:?}");
+            let takes_integers =
+                |main: &GraphProto| summary(main.clone()).fused_operators.contains_key("matmul_integer");
+            assert_eq!([takes_integers(&direct), takes_integers(&hidden)], [case.on_integers, false], "{case:?}");
             let [actual, expected] = [direct, hidden].map(|main| main.load().unwrap().run(&inputs).unwrap());
             actual.iter().zip(&expected).for_each(|(actual, expected)| assert_close(actual, expected, &case));
         }
@@ -96,8 +101,8 @@ fn a_layer_takes_codes_where_its_scales_allow_and_gives_the_same() {
 #[test]
 fn a_dequantised_value_reaches_a_later_segment() {
     let nodes = [
-        node("codes = QuantizeLinear(x, scale)"),
-        node("floats = DequantizeLinear(codes, scale)"),
+        node("quantized = QuantizeLinear(x, scale)"),
+        node("floats = DequantizeLinear(quantized, scale)"),
         node("squeezed = Squeeze(x)"),
         node("y = Add(squeezed, floats)"),
     ];

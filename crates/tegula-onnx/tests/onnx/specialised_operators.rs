@@ -1,4 +1,4 @@
-//! Recurrent, vision, signal, attention and quantised operators: what comparing single results cannot show.
+//! Recurrent, vision, signal, attention and quantized operators: what comparing single results cannot show.
 
 use tegula_core::Result;
 use tegula_onnx::{ElementType, Model, Value};

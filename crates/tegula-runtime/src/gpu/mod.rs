@@ -1,8 +1,8 @@
 //! Tensors on GPUs. Each belongs to a [`Stream`], whose worker queues its kernels, so that no caller waits for a driver.
 
+mod autocast;
 pub mod bounded;
 mod filters;
-mod narrow;
 mod offload;
 pub mod pinned;
 pub mod ranges;
@@ -12,7 +12,7 @@ mod siblings;
 use std::sync::LazyLock;
 use std::sync::atomic::AtomicBool;
 
-pub use narrow::lower_precision;
+pub use autocast::lower_precision;
 pub use offload::{Offload, fuse};
 use parking_lot::Mutex;
 pub use repeats::Repeats;

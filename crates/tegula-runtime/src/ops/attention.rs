@@ -2,7 +2,7 @@
 
 use tegula_core::{DType, Dim, Result};
 use tegula_graph::Op;
-use tegula_graph::op::{self, Exact, Weighing};
+use tegula_graph::op::{self, Exact, NanPolicy};
 
 use super::{
     add, amax, and, broadcast_to, cast, div, eq, flatten, gt, iota, isfinite, isnan, le, matmul, mul, ne, or, softmax,
@@ -67,7 +67,7 @@ pub fn attention(query: &Tensor, key: &Tensor, value: &Tensor, options: &Attenti
         scale: Exact(scale as f32),
         causal: options.causal.clone(),
         replaces: false,
-        weighing: Weighing::SeenOnly,
+        nan_policy: NanPolicy::SkipMasked,
     });
     let inputs: Vec<&Tensor> = [&query, key, value].into_iter().chain(&mask).collect();
     if dtype != DType::F64 {

@@ -1,4 +1,4 @@
-//! Matrix products, plain and quantised, and determinants.
+//! Matrix products, plain and quantized, and determinants.
 
 use tegula_core::{DType, Result, ensure, error};
 use tegula_graph::Op;
@@ -11,12 +11,12 @@ use crate::{Tensor, shape};
 
 /// The matrix product, by NumPy's rules: leading axes broadcast, and a vector acts as one row or one column.
 ///
-/// The types must be equal, except that an `f32` left side may meet `f16` or `bf16` weights, which stay narrow.
+/// The types must be equal, except that an `f32` left side may meet `f16` or `bf16` weights, which are not widened in memory.
 pub fn matmul(a: &Tensor, b: &Tensor) -> Result<Tensor> {
     match (a.rank(), b.rank()) {
         (1.., 1) => squeeze(&matmul(a, &unsqueeze(b, 1)?)?, -1),
         (1, 2..) => squeeze(&matmul(&unsqueeze(a, 0)?, b)?, -2),
-        // The primitive takes this pair too, for the sake of quantised weights, which count as `f32`.
+        // The primitive takes this pair too, for the sake of quantized weights, which count as `f32`.
         _ if matches!(a.dtype(), DType::F16 | DType::BF16) && b.dtype() == DType::F32 => {
             let error = error!(DTypeMismatch, "the types {} and f32 differ", a.dtype());
             Err(Op::MatMul(Epilogue::default()).blame(&[a.tensor_type(), b.tensor_type()], error))

@@ -13,26 +13,26 @@ use crate::dispatch::apply;
 pub struct QuantizedWeights(Tensor);
 
 impl QuantizedWeights {
-    /// Takes codes that were made elsewhere. A weight is `(code - zero point) * scale`.
+    /// Takes quants that were made elsewhere. A weight is `(quant - zero point) * scale`.
     ///
-    /// `codes` is `u8[out, blocks, bytes of a block]`, where the first of two 4-bit codes is the low half of a byte.
-    /// `scales` and `zero_points` are `[out, blocks]`; without the latter, each is the middle code, 128 or 8.
+    /// `quants` is `u8[out, blocks, bytes of a block]`, where the first of two 4-bit quants is the low half of a byte.
+    /// `scales` and `zero_points` are `[out, blocks]`; without the latter, each is the middle quant, 128 or 8.
     /// With `round_inputs`, [`linear_quantized`] may round its input to 8 bits within each block, which is quicker.
     #[doc(hidden)]
-    pub fn from_codes(
-        codes: &Tensor,
+    pub fn from_quantized(
+        quants: &Tensor,
         scales: &Tensor,
         zero_points: Option<&Tensor>,
         bits: usize,
         inputs: usize,
         round_inputs: bool,
     ) -> Result<Self> {
-        let [_, _, bytes] = codes.dims().map_err(|error| error.context("from_codes"))?;
+        let [_, _, bytes] = quants.dims().map_err(|error| error.context("from_quantized"))?;
         let len = tegula_core::Shape::from([bytes * 8 / bits.max(1)]).sizes()?[0];
-        let packing = Packing::Codes(Blocks { bits, len, rounds_activations: round_inputs }, inputs);
+        let packing = Packing::Prequantized(Blocks { bits, len, rounds_activations: round_inputs }, inputs);
         let floats =
             [scales].into_iter().chain(zero_points).map(|x| cast(x, DType::F32)).collect::<Result<Vec<_>>>()?;
-        apply(Op::Pack(Box::new(packing)), &[codes].into_iter().chain(&floats).collect::<Vec<_>>()).map(Self)
+        apply(Op::Pack(Box::new(packing)), &[quants].into_iter().chain(&floats).collect::<Vec<_>>()).map(Self)
     }
 }
 

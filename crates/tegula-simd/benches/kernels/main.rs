@@ -9,8 +9,8 @@ mod timing;
 use tegula_simd::attention::{Attention, Heads, Weighing, attention};
 use tegula_simd::conv::{self, Extents, Filter};
 use tegula_simd::matmul::{self, Rhs};
-use tegula_simd::narrow::Format;
-use tegula_simd::{Activation, Cpu, Epilogue, Isa, Matrix, ThreadPool, int8, narrow, pool, rows};
+use tegula_simd::mixed_gemm::Format;
+use tegula_simd::{Activation, Cpu, Epilogue, Isa, Matrix, ThreadPool, int8, mixed_gemm, pool, rows};
 use timing::{Buffer, Cold, random, random_bytes, report};
 
 struct Bench<'a> {
@@ -46,7 +46,7 @@ fn main() {
         bench.int8([rows, 1536, 384], Activation::Identity);
     }
     for shape in [[1, 576, 576], [1, 576, 1536], [1, 2048, 8192], [4, 576, 1536], [16, 576, 1536], [512, 576, 1536]] {
-        bench.narrow(shape);
+        bench.mixed_gemm(shape);
     }
     for shape in [
         [12, 16, 16, 32],
@@ -164,35 +164,45 @@ impl Bench<'_> {
         });
     }
 
-    fn narrow(&self, [rows, depth, cols]: [usize; 3]) {
-        use narrow::Activations::{F32, Int8};
-        let (cpu, blocks) = (self.cpu, narrow::Blocks { len: 32, half_scales: true, zero_points: false });
+    fn mixed_gemm(&self, [rows, depth, cols]: [usize; 3]) {
+        use mixed_gemm::Activations::{F32, Int8};
+        let (cpu, blocks) = (self.cpu, mixed_gemm::Blocks { len: 32, half_scales: true, zero_points: false });
         let [int8, int4] = [Format::Int8(blocks), Format::Int4(blocks)];
         let formats = [("f16", Format::F16), ("bf16", Format::BF16), ("int8", int8), ("int4", int4)];
         let cases =
             formats.map(|format| (format, F32)).into_iter().chain(formats[2..].iter().map(|&format| (format, Int8)));
         for ((label, format), activations) in cases {
-            let name = format!("narrow {rows}x{depth}x{cols} {label} by {activations:?}");
+            let name = format!("mixed_gemm {rows}x{depth}x{cols} {label} by {activations:?}");
             if !self.wants(&name) {
                 continue;
             }
             let (a, mut out) = (random(rows * depth), Buffer::new(rows * cols));
-            let len = narrow::packed_len(cpu.isa, format, depth, cols);
+            let len = mixed_gemm::packed_len(cpu.isa, format, depth, cols);
             let mut weights = Cold::new(len, |out| match format {
                 Format::F16 | Format::BF16 => {
                     let halves = Buffer::from_fn(depth * cols, || fastrand::u16(0x3800..0x3c00));
-                    narrow::pack_halves(cpu, Matrix::row_major(&halves, cols, depth).transposed(), out);
+                    mixed_gemm::pack_halves(cpu, Matrix::row_major(&halves, cols, depth).transposed(), out);
                 }
                 _ => {
-                    let codes = random_bytes(depth * cols / if format == int4 { 2 } else { 1 });
-                    let codes =
-                        narrow::Codes { codes: &codes, scales: &vec![0.25; depth * cols / 32], zero_points: None };
-                    narrow::pack_codes(cpu, format, depth, cols, codes, out);
+                    let quants = random_bytes(depth * cols / if format == int4 { 2 } else { 1 });
+                    let quants = mixed_gemm::BlockQuantized {
+                        quants: &quants,
+                        scales: &vec![0.25; depth * cols / 32],
+                        zero_points: None,
+                    };
+                    mixed_gemm::pack_quantized(cpu, format, depth, cols, quants, out);
                 }
             });
             self.case(&name, rows * depth * cols, len, || {
-                let b = narrow::Packed { format, data: weights.next(), rows: depth, cols };
-                narrow::matmul(cpu, Matrix::row_major(&a, rows, depth), b, activations, Epilogue::default(), &mut out);
+                let b = mixed_gemm::Packed { format, data: weights.next(), rows: depth, cols };
+                mixed_gemm::matmul(
+                    cpu,
+                    Matrix::row_major(&a, rows, depth),
+                    b,
+                    activations,
+                    Epilogue::default(),
+                    &mut out,
+                );
             });
         }
     }

@@ -6,9 +6,9 @@
 //! are multiplied, and no output is written twice.
 
 pub(crate) mod channelwise;
-mod coded;
 mod dense;
 mod packing;
+mod quantized;
 pub(crate) mod sweep;
 mod winograd;
 
@@ -16,7 +16,7 @@ use self::channelwise::Combine;
 use self::sweep::Geometry;
 use crate::gemm::{self, Packed};
 use crate::vector::MAX_LANES;
-use crate::{Codes, Cpu, Encoding, Epilogue, Isa, Matrix};
+use crate::{Cpu, Epilogue, Isa, Matrix, QuantizedSlice, Requantizer};
 
 /// The parameters of a convolution that do not depend on the input's size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,14 +102,14 @@ pub fn conv(
 /// As [`conv`] with quantized input and output, for a 2-D depthwise filter of at least 16 channels. The epilogue is at
 /// most a bias and a clamp.
 #[expect(clippy::too_many_arguments)]
-pub fn conv_codes(
+pub fn conv_quantized(
     cpu: Cpu,
     filter: &Filter,
     extents: &Extents,
-    x: Codes,
+    x: QuantizedSlice,
     packed: &[f32],
     epilogue: Epilogue,
-    encoding: Encoding,
+    requantizer: Requantizer,
     out: &mut [u8],
 ) {
     assert!(
@@ -117,7 +117,7 @@ pub fn conv_codes(
     );
     assert!(filter.groups >= MAX_LANES && epilogue.fits_registers());
     if (Geometry { filter, extents, transposed: false }).has_output(x.data, out) {
-        coded::Layer { filter, extents, x, weights: packed, epilogue, encoding }.run(cpu, out);
+        quantized::Layer { filter, extents, x, weights: packed, epilogue, requantizer }.run(cpu, out);
     }
 }
 

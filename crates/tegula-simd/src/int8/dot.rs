@@ -21,7 +21,7 @@ pub(crate) trait ByteDot: Dot {
     /// Whether [`mixed`](Self::mixed) is worth using.
     const HAS_MIXED: bool = true;
 
-    /// What `mixed` takes from each code first.
+    /// What `mixed` takes from each quant first.
     #[inline(always)]
     fn mixed_center<const BITS: u32>() -> u8 {
         0
@@ -33,10 +33,10 @@ pub(crate) trait ByteDot: Dot {
         1 << 14
     }
 
-    /// Adds to each lane of `sums` four products of unsigned `codes` and `values` from -127 to 127.
+    /// Adds to each lane of `sums` four products of unsigned `quants` and `values` from -127 to 127.
     #[inline(always)]
-    fn mixed<const BITS: u32>(codes: Self::V, values: Self::V, sums: Self::V) -> Self::V {
-        Self::step(codes, values, sums)
+    fn mixed<const BITS: u32>(quants: Self::V, values: Self::V, sums: Self::V) -> Self::V {
+        Self::step(quants, values, sums)
     }
 
     /// The sums that `mixed` has made, as an `i32` in each lane.
@@ -146,15 +146,15 @@ impl ByteDot for Pairs {
     }
 
     #[inline(always)]
-    fn mixed<const BITS: u32>(codes: Avx2, values: Avx2, sums: Avx2) -> Avx2 {
-        let (codes, values) = (codes.bits(), values.bits());
+    fn mixed<const BITS: u32>(quants: Avx2, values: Avx2, sums: Avx2) -> Avx2 {
+        let (quants, values) = (quants.bits(), values.bits());
         if BITS == 4 {
-            let pairs = proven!(_mm256_maddubs_epi16(codes, values));
+            let pairs = proven!(_mm256_maddubs_epi16(quants, values));
             return Avx2::from_bits(proven!(_mm256_add_epi16(sums.bits(), pairs))).pinned();
         }
-        // With its sign moved to the value, a centred code is at most 128, and a pair of products fits 16 bits.
-        let codes = proven!(_mm256_xor_si256(codes, _mm256_set1_epi8(i8::MIN)));
-        let pairs = proven!(_mm256_maddubs_epi16(_mm256_abs_epi8(codes), _mm256_sign_epi8(values, codes)));
+        // With its sign moved to the value, a centred quant is at most 128, and a pair of products fits 16 bits.
+        let quants = proven!(_mm256_xor_si256(quants, _mm256_set1_epi8(i8::MIN)));
+        let pairs = proven!(_mm256_maddubs_epi16(_mm256_abs_epi8(quants), _mm256_sign_epi8(values, quants)));
         Self::step(Avx2::from_bits(pairs), Avx2::splat_int(0x0001_0001), sums).pinned()
     }
 
@@ -194,8 +194,8 @@ impl ByteDot for Udot {
     }
 
     #[inline(always)]
-    fn mixed<const BITS: u32>(codes: Neon, values: Neon, sums: Neon) -> Neon {
-        Neon::from_bits(proven!(sdot(sums.bits(), veorq_u32(codes.bits(), vdupq_n_u32(0x8080_8080)), values.bits())))
+    fn mixed<const BITS: u32>(quants: Neon, values: Neon, sums: Neon) -> Neon {
+        Neon::from_bits(proven!(sdot(sums.bits(), veorq_u32(quants.bits(), vdupq_n_u32(0x8080_8080)), values.bits())))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Products of 8-bit integers, exact on every instruction set, and quantising for them.
+//! Products of 8-bit integers, exact on every instruction set, and quantizing for them.
 
 pub(crate) mod dot;
 mod packing;
@@ -16,7 +16,7 @@ use crate::gemm::tiles::{self, Correction, MAX_PANEL, Operands, TILE_ROWS};
 use crate::matrix::blocks;
 use crate::vector::{Vector, vectorized};
 use crate::window::Window;
-use crate::{Cpu, Encoding, Epilogue, Isa, Matrix, scratch};
+use crate::{Cpu, Epilogue, Isa, Matrix, Requantizer, scratch};
 
 /// The rows of a task take at most about this many words: 3/8 of a 1 MiB second-level cache.
 const BLOCK_WORDS: usize = 96 << 10;
@@ -53,20 +53,20 @@ pub fn matmul_scaled(cpu: Cpu, product: &Product, scale: &[f32], epilogue: Epilo
     run(cpu, product, Some(scale), epilogue, out);
 }
 
-/// As [`matmul_scaled`], but writes codes. The epilogue has no residual.
-pub fn matmul_codes(
+/// As [`matmul_scaled`], but requantizes the result to 8 bits. The epilogue has no residual.
+pub fn matmul_requantized(
     cpu: Cpu,
     product: &Product,
     scale: &[f32],
     epilogue: Epilogue,
-    encoding: Encoding,
+    requantizer: Requantizer,
     out: &mut [u8],
 ) {
     assert!(epilogue.residual.is_none());
     for_each_panel(cpu, product, Some(scale), epilogue, out, &|first_col, multiply, out| {
         scratch::with([out.rows() * MAX_PANEL], |[floats]| {
             multiply(Window::new(floats, out.rows(), out.cols(), MAX_PANEL));
-            vectorized!(cpu.isa, V => encoding.encode_panel::<V>(floats, first_col, out));
+            vectorized!(cpu.isa, V => requantizer.quantize_panel::<V>(floats, first_col, out));
         });
     });
 }

@@ -4,7 +4,7 @@ use std::sync::{Mutex, PoisonError};
 
 use crate::vector::functions::{fold, greatest};
 use crate::vector::{Vector, vectorized};
-use crate::{Cpu, Encoding};
+use crate::{Cpu, Requantizer};
 
 /// The elements in a task: about a microsecond of work, and half of a first-level cache.
 const TASK_LEN: usize = 4096;
@@ -31,7 +31,8 @@ pub fn range(cpu: Cpu, x: &[f32]) -> (f32, f32) {
 /// `x / scale`, rounded half to even, plus `zero`, saturated. NaN gives 0.
 pub fn quantize(cpu: Cpu, x: &[f32], scale: f32, zero: u8, out: &mut [u8]) {
     assert_eq!(x.len(), out.len(), "the output has the wrong length");
-    let encoding = Encoding { factors: &[1.0], scale, zero: zero.into(), lowest: 0 };
-    cpu.pool
-        .for_each_chunk(out, TASK_LEN, |task, out| encoding.encode(cpu.isa, &x[task * TASK_LEN..][..out.len()], out));
+    let requantizer = Requantizer { factors: &[1.0], scale, zero: zero.into(), lowest: 0 };
+    cpu.pool.for_each_chunk(out, TASK_LEN, |task, out| {
+        requantizer.quantize(cpu.isa, &x[task * TASK_LEN..][..out.len()], out)
+    });
 }

@@ -1,4 +1,4 @@
-//! Products of rows with weights, narrow, quantised or whole, from one row to a prompt's worth.
+//! Products of rows with weights, narrow, quantized or whole, from one row to a prompt's worth.
 
 use std::f32::consts::PI;
 
@@ -12,8 +12,8 @@ use crate::{counted, on_each_gpu, values, vector};
 /// Two tiles and a part, whose last column has no partner.
 const COLS: usize = 37;
 
-/// Weights whose columns each have other codes, scales and zero points, and the same as `f32[COLS, inner]`.
-fn from_codes(
+/// Weights whose columns each have other quants, scales and zero points, and the same as `f32[COLS, inner]`.
+fn from_quantized(
     [bits, block, inner]: [usize; 3],
     scale: fn(&mut Rng) -> f32,
     zero: Option<fn(&mut Rng) -> f32>,
@@ -23,15 +23,15 @@ fn from_codes(
     let mut per_block = |value: fn(&mut Rng) -> f32| Vec::from_iter((0..COLS * blocks).map(|_| value(&mut rng)));
     let (scales, zeros) = (per_block(scale), zero.map(per_block));
     let weight = |at: usize| {
-        let code = u32::from(bytes[at * bits / 8]) >> (at * bits % 8) & ((1 << bits) - 1);
+        let quant = u32::from(bytes[at * bits / 8]) >> (at * bits % 8) & ((1 << bits) - 1);
         let zero = zeros.as_ref().map_or((1 << (bits - 1)) as f32, |zeros| zeros[at / block]);
-        (code as f32 - zero) * scales[at / block]
+        (quant as f32 - zero) * scales[at / block]
     };
     let floats = Vec::from_iter((0..COLS * inner).map(|at| weight(at / inner * blocks * block + at % inner)));
-    let codes = Tensor::from_slice(&bytes, [COLS, blocks, block * bits / 8])?;
+    let quants = Tensor::from_slice(&bytes, [COLS, blocks, block * bits / 8])?;
     let zeros = zeros.as_ref().map(|zeros| Tensor::from_slice(zeros, [COLS, blocks])).transpose()?;
     let scales = Tensor::from_slice(&scales, [COLS, blocks])?;
-    let weights = QuantizedWeights::from_codes(&codes, &scales, zeros.as_ref(), bits, inner, false)?;
+    let weights = QuantizedWeights::from_quantized(&quants, &scales, zeros.as_ref(), bits, inner, false)?;
     Ok((weights, Tensor::from_slice(&floats, [COLS, inner])?))
 }
 
@@ -44,7 +44,7 @@ fn any_scale(rng: &mut Rng) -> f32 {
     (rng.f32() - 0.5) / 64.0
 }
 
-fn code(rng: &mut Rng) -> f32 {
+fn quant(rng: &mut Rng) -> f32 {
     rng.u8(..16).into()
 }
 
@@ -58,10 +58,10 @@ fn quantized_weights_are_exact_in_every_form() {
         for (sizes, scale, zero) in [
             ([4, 32, 256], half_scale as fn(&mut Rng) -> f32, None),
             ([4, 24, 104], any_scale, Some(fraction as fn(&mut Rng) -> f32)),
-            ([8, 64, 72], half_scale, Some(code)),
+            ([8, 64, 72], half_scale, Some(quant)),
             ([8, 16, 45], any_scale, None),
         ] {
-            let ((weights, floats), inner) = (from_codes(sizes, scale, zero)?, sizes[2]);
+            let ((weights, floats), inner) = (from_quantized(sizes, scale, zero)?, sizes[2]);
             // With π, it shows that `f32` rows keep all their bits.
             let (exact, close) = ((1.0, EXACTLY), (PI, [1e-6, 0.0]));
             for (rows, (value, tolerance)) in
@@ -117,11 +117,11 @@ fn quantized_layers_take_any_rows_at_any_precision() {
         for (precision, sizes, zero) in [
             (Precision::F32, [4, 96, 288], None),
             (Precision::Bf16, [4, 32, 512], None),
-            (Precision::F16, [4, 128, 264], Some(code as fn(&mut Rng) -> f32)),
+            (Precision::F16, [4, 128, 264], Some(quant as fn(&mut Rng) -> f32)),
             (Precision::Bf16, [8, 32, 96], None),
             (Precision::F16, [4, 32, 64], Some(fraction)),
         ] {
-            let (weights, floats) = from_codes(sizes, half_scale, zero)?;
+            let (weights, floats) = from_quantized(sizes, half_scale, zero)?;
             check_layer(gpu, precision, &floats, &[1, 9, 65], |x| ops::linear_quantized(x, &weights, None))?;
         }
         Ok(())
@@ -188,12 +188,12 @@ fn quantized_weights_stay_small_and_a_token_takes_one_kernel() {
 fn a_prompt_needs_no_room_for_all_the_weights_as_floats() {
     on_each_gpu(|gpu| {
         let (floats, bias) = (normal(&[600, 256])?, normal(&[600])?);
-        let (codes, halves) = (ops::quantize_blocks(&floats, 4, 16)?, floats.cast(DType::BF16)?);
+        let (quants, halves) = (ops::quantize_blocks(&floats, 4, 16)?, floats.cast(DType::BF16)?);
         let inputs = [normal(&[33, 256])?, normal(&[33, 600])?];
         let specs = [256, 600].map(|width| TensorSpec::new(format!("x{width}"), DType::F32, shape![33, width]));
         for (is_quantized, room) in [(true, 500_000), (false, 720_000)] {
             let product = |x: &Tensor| {
-                if is_quantized { ops::linear_quantized(x, &codes, None) } else { ops::linear(x, &halves, None) }
+                if is_quantized { ops::linear_quantized(x, &quants, None) } else { ops::linear(x, &halves, None) }
             };
             let graph = trace(&specs, |x| Ok(vec![((product(&x[0])? + &bias)? + &x[1])?]))?;
             let run = || values(&graph.compile(gpu)?.run(&inputs)?[0]);

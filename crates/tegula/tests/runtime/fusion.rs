@@ -71,8 +71,9 @@ fn epilogues() {
 #[test]
 fn an_integer_product_takes_its_scales_and_bias() {
     let layer = |x: &Tensor, rng: &mut Rng| {
-        let (codes, scale, zero) = ops::dynamic_quantize(x)?;
-        let product = ops::matmul_integer(&codes, &(random(rng, &[16, 7]) * 127)?.cast(DType::I8)?, Some(&zero), None)?;
+        let (quantized, scale, zero) = ops::dynamic_quantize(x)?;
+        let product =
+            ops::matmul_integer(&quantized, &(random(rng, &[16, 7]) * 127)?.cast(DType::I8)?, Some(&zero), None)?;
         (product.cast(DType::F32)? * (scale * (random(rng, &[7]) / 100)?)?)? + random(rng, &[7])
     };
     assert_eq!(fused(layer), "cast matmul_integer mul quantization_range quantize");
@@ -130,17 +131,17 @@ fn integer_products_take_their_scales_and_bias() {
 }
 
 #[test]
-fn conversions_to_codes_and_back() {
+fn quantize_and_dequantize() {
     let halves = (-600..600).map(|half| half as f32 / 2.0);
     let floats: Vec<f32> = halves.chain([f32::NAN, f32::INFINITY, f32::NEG_INFINITY, 3e38, -1e10, -0.0]).collect();
     let (specs, runs) = ([TensorSpec::new("x", DType::F32, shape!["len"])], [vec![tensor(&floats, &[floats.len()])]]);
     for (dtype, zero) in [(DType::U8, 0), (DType::U8, 131), (DType::I8, -128), (DType::I8, 5)] {
         for scale in [1.0, 0.7, -2.0] {
-            let codes = |x: &Tensor| (ops::round(&(x / scale)?)? + zero)?.cast(dtype);
-            let back = |codes: &Tensor| (codes.cast(DType::F32)? - zero)? * scale;
+            let quantized = |x: &Tensor| (ops::round(&(x / scale)?)? + zero)?.cast(dtype);
+            let back = |quantized: &Tensor| (quantized.cast(DType::F32)? - zero)? * scale;
             let ops_in = |function: Function| check_all_ways(&specs, &runs, function).graph().op_counts();
-            let both = ops_in(&|x| Ok(vec![codes(&x[0])?, back(&codes(&x[0])?)?]));
-            let round_trip = ops_in(&|x| Ok(vec![back(&codes(&x[0])?)?]));
+            let both = ops_in(&|x| Ok(vec![quantized(&x[0])?, back(&quantized(&x[0])?)?]));
+            let round_trip = ops_in(&|x| Ok(vec![back(&quantized(&x[0])?)?]));
             if device() == Device::Cpu {
                 assert_eq!([both["quantize_linear"], both["dequantize_linear"]], [1, 1], "{both:?}");
                 assert_eq!(Vec::from_iter(round_trip.into_keys()), ["fused_elementwise"]);

@@ -263,16 +263,16 @@ fn integer_products_are_exact() {
 #[test]
 fn dynamic_quantization_follows_its_formula() {
     let x = (random(&mut Rng::with_seed(9), &[9, 70]) + 0.5).unwrap();
-    let (codes, scale, zero) = ops::dynamic_quantize(&x).unwrap();
+    let (quants, scale, zero) = ops::dynamic_quantize(&x).unwrap();
     let (low, high) = (ops::amin(&x, .., false).unwrap(), ops::amax(&x, .., false).unwrap());
     assert_close(&scale, &((high - &low).unwrap() / 255).unwrap(), 0.0, "scale");
     assert_close(&zero, &ops::round(&((-low).unwrap() / &scale).unwrap()).unwrap(), 0.0, "zero point");
     let expected = (ops::round(&(x / scale).unwrap()).unwrap() + zero).unwrap().cast(DType::U8).unwrap();
-    assert_close(&codes, &expected, 0.0, "codes");
+    assert_close(&quants, &expected, 0.0, "quants");
 }
 
 #[test]
-fn quantized_weights_are_within_a_step_and_codes_are_taken_exactly() {
+fn quantized_weights_are_within_a_step_and_quants_are_taken_exactly() {
     let mut rng = Rng::with_seed(10);
     let (weight, identity) = (random(&mut rng, &[21, 70]), ops::eye(70, 70, DType::F32).unwrap());
     // The code that mirrors the lowest is missing, so a weight may be a whole step away.
@@ -285,10 +285,10 @@ fn quantized_weights_are_within_a_step_and_codes_are_taken_exactly() {
                 && errors.mean(.., false).unwrap().item::<f64>().unwrap() < step / 3.5
         );
     }
-    let codes = tensor(&(0..21 * 3 * 32).map(|_| rng.u8(..)).collect::<Vec<_>>(), &[21, 3, 32]);
+    let quants = tensor(&(0..21 * 3 * 32).map(|_| rng.u8(..)).collect::<Vec<_>>(), &[21, 3, 32]);
     let (scales, zeros) = (random(&mut rng, &[21, 3]), ops::full([21, 3], 100, DType::U8).unwrap());
-    let weights = QuantizedWeights::from_codes(&codes, &scales, Some(&zeros), 8, 70, false).unwrap();
-    let expected = ((wide(&codes) - 100).unwrap() * scales.unsqueeze(2).unwrap())
+    let weights = QuantizedWeights::from_quantized(&quants, &scales, Some(&zeros), 8, 70, false).unwrap();
+    let expected = ((wide(&quants) - 100).unwrap() * scales.unsqueeze(2).unwrap())
         .unwrap()
         .flatten(1, 2)
         .unwrap()
@@ -298,6 +298,6 @@ fn quantized_weights_are_within_a_step_and_codes_are_taken_exactly() {
         &ops::linear_quantized(&identity, &weights, None).unwrap(),
         &expected.transpose(0, 1).unwrap(),
         1e-5,
-        "codes",
+        "quants",
     );
 }

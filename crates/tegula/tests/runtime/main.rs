@@ -1,6 +1,5 @@
 //! The public API, as a user calls it. It runs on the default device, which `TEGULA_DEVICE` chooses.
 
-mod coded_layers;
 mod composed;
 mod contract;
 mod detection;
@@ -11,6 +10,7 @@ mod maths;
 mod ops;
 mod programs;
 mod recurrent;
+mod requantize;
 mod resize;
 mod sampling;
 mod signal;

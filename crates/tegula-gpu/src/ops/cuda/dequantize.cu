@@ -1,4 +1,4 @@
-// Writes quantised weights as `T[cols, pitch]`, both padded. Each warp takes one round of one tile.
+// Writes quantized weights as `T[cols, pitch]`, both padded. Each warp takes one round of one tile.
 
 struct Sizes { i32 cols, inner, pitch, weight_stride; };
 

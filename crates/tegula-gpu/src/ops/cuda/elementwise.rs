@@ -7,7 +7,7 @@ use tegula_device::Array;
 use tegula_graph::Op;
 use tegula_graph::op::{Binary, Instruction, Unary};
 
-use super::launch::{Launch, VECTOR_BYTES, formula, is_narrow_float};
+use super::launch::{Launch, VECTOR_BYTES, formula, is_f32_or_half};
 use super::walk::Walk;
 use crate::ops::Queue;
 use crate::ops::call::host_scalar;
@@ -16,7 +16,7 @@ const SOURCE: &str = concat!(include_str!("walk.cu"), include_str!("elementwise.
 
 pub fn run(queue: &Queue, program: &[Instruction], inputs: &[&Array], out: &Array) -> Result<bool> {
     let mut dtypes = inputs.iter().chain([&out]).map(|x| x.dtype()).chain(program.iter().map(|step| step.dtype));
-    if !queue.stream.gpu().runs_handwritten() || !dtypes.all(is_narrow_float) {
+    if !queue.stream.gpu().runs_handwritten() || !dtypes.all(is_f32_or_half) {
         return Ok(false);
     }
     let (mut arrays, mut given, mut names) = (vec![], vec![], vec![]);

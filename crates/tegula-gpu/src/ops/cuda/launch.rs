@@ -136,7 +136,7 @@ pub fn formula(function: Unary, x: &str) -> Option<String> {
 }
 
 /// Whether it is one of the types that kernels widen to `f32`, or that type itself.
-pub fn is_narrow_float(dtype: DType) -> bool {
+pub fn is_f32_or_half(dtype: DType) -> bool {
     matches!(dtype, DType::F32 | DType::F16 | DType::BF16)
 }
 

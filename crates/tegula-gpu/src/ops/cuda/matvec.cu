@@ -21,8 +21,8 @@ INLINE void prefetch_weights(const Reader& from, int start, int end) {
   if (start >= end) return;
   const int lane = lane_index() % WARP;
   if constexpr (IS_QUANTIZED) {
-    const u8* codes = from.columns[0] - lane * 16 + u64(start) * (TILE * BITS / 8);
-    prefetch_bytes(codes, divide_up(end - start, STEP) * WARP * 16, lane, WARP);
+    const u8* quants = from.columns[0] - lane * 16 + u64(start) * (TILE * BITS / 8);
+    prefetch_bytes(quants, divide_up(end - start, STEP) * WARP * 16, lane, WARP);
     const int first = start / BLOCK * (TILE / 2) - pair_index();
     const int bytes = (divide_up(end, BLOCK) - start / BLOCK) * TILE * sizeof(Stored);
     prefetch_bytes(from.scales + first, bytes, lane, WARP);

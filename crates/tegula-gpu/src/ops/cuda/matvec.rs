@@ -6,7 +6,7 @@ use tegula_graph::Backend;
 use tegula_graph::op::Epilogue;
 
 use super::ending::Ending;
-use super::launch::{Launch, has_vector_rows, is_narrow_float};
+use super::launch::{Launch, has_vector_rows, is_f32_or_half};
 use super::weights::{CHUNK, Weights};
 use crate::lower::WARP;
 use crate::ops::Queue;
@@ -49,7 +49,7 @@ impl Plan {
                 (columns.dtype() == dtype, columns.dtype() == dtype && dtype != DType::F32, false)
             }
             Weights::Quantized(weights) => {
-                (false, weights.zeros_are_codes && weights.block.is_multiple_of(CHUNK), true)
+                (false, weights.zeros_are_quants && weights.block.is_multiple_of(CHUNK), true)
             }
         };
         let block_rows = match (uses_tensor_cores, rows) {
@@ -78,7 +78,7 @@ pub fn multiply(
 ) -> Result<bool> {
     let (gpu, dtype) = (queue.stream.gpu(), x.dtype());
     let (&[rows, inner], &[_, cols]) = (x.sizes(), c.sizes()) else { return Ok(false) };
-    let fits = gpu.runs_handwritten() && is_narrow_float(dtype) && inner > 0 && inner.is_multiple_of(PIECE);
+    let fits = gpu.runs_handwritten() && is_f32_or_half(dtype) && inner > 0 && inner.is_multiple_of(PIECE);
     let Some(weights) = fits.then(|| Weights::of(b)).flatten() else { return Ok(false) };
     let Some(Plan { uses_tensor_cores, block_rows, chunks }) = Plan::new(&weights, dtype, [rows, inner]) else {
         return Ok(false);

@@ -20,4 +20,4 @@ pub mod weights;
 mod window;
 
 pub(super) use attention::attention;
-pub(super) use launch::is_narrow_float;
+pub(super) use launch::is_f32_or_half;

@@ -4,7 +4,7 @@ use tegula_core::{DType, Layout, Result};
 use tegula_device::Array;
 use tegula_tile::ir::Binary;
 
-use super::launch::{Launch, is_narrow_float};
+use super::launch::{Launch, is_f32_or_half};
 use super::walk::{AXES, LANES, Walk};
 use crate::ops::Queue;
 use crate::ops::pieces::{Cut, WARP, for_pieces, piece_len};
@@ -60,7 +60,7 @@ pub fn arg_reduce(queue: &Queue, x: &Array, greatest: bool, out: &Array) -> Resu
 }
 
 fn suits(queue: &Queue, x: &Array, own: DType) -> bool {
-    queue.stream.gpu().runs_handwritten() && is_narrow_float(own) && x.sizes().len() <= AXES
+    queue.stream.gpu().runs_handwritten() && is_f32_or_half(own) && x.sizes().len() <= AXES
 }
 
 struct Pass {

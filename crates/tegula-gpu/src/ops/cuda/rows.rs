@@ -4,7 +4,7 @@ use tegula_core::Result;
 use tegula_device::Array;
 use tegula_graph::op::Norm;
 
-use super::launch::{Launch, VECTOR_BYTES, has_vector_rows, is_narrow_float};
+use super::launch::{Launch, VECTOR_BYTES, has_vector_rows, is_f32_or_half};
 use crate::ops::Queue;
 use crate::ops::pieces::WARP;
 use crate::ops::strided::count_lines;
@@ -57,7 +57,7 @@ fn run(
     let is_softmax = matches!(function, Function::Softmax | Function::LogSoftmax);
     let has_vectors = [Some(x), scale, bias].into_iter().flatten().all(has_vector_rows);
     let suits = queue.stream.gpu().runs_handwritten()
-        && is_narrow_float(x.dtype())
+        && is_f32_or_half(x.dtype())
         && (has_vectors || is_softmax)
         && starts.rank() <= 2
         && vectors <= MOST_HELD * MOST_LANES;

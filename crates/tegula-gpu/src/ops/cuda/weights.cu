@@ -1,4 +1,4 @@
-// How a warp reads weights of `BITS` bits: floats of type `Stored`, stored as [cols, inner], or the codes that
+// How a warp reads weights of `BITS` bits: floats of type `Stored`, stored as [cols, inner], or the quants that
 // quantized.rs describes, with a scale and perhaps a zero point of that type for each `BLOCK` of a column.
 //
 // A warp reads a tile of 16 columns, a round of `CHUNKS` chunks at a time. A chunk is 32 deep. Each four lanes share two
@@ -6,7 +6,7 @@
 
 constexpr int TILE = 16, CHUNK = 32, PIECE = 8, ROUND = CHUNKS * CHUNK;
 constexpr bool IS_QUANTIZED = BITS <= 8;
-// How deep the codes are that a warp gets with one load.
+// How deep the quants are that a warp gets with one load.
 constexpr int STEP = 256 / BITS;
 
 #ifdef __CUDACC_RTC__
@@ -58,7 +58,7 @@ INLINE int pair_index() { return lane_index() % WARP / 4; }
 INLINE int piece_start() { return lane_index() % 4 * PIECE; }
 INLINE int divide_up(u32 a, u32 b) { return (a + b - 1) / b; }
 
-// `stride` is the vectors from one column of floats to the next, or from one tile of codes.
+// `stride` is the vectors from one column of floats to the next, or from one tile of quants.
 INLINE Reader reader(const u8* weights, const Stored* scales, const Stored* zeros, int tile, int cols, int inner, int stride) {
   const u64 stride_bytes = u64(stride) * sizeof(Vector<4>);
   Reader from{{}, nullptr, nullptr, inner};
@@ -81,8 +81,8 @@ template <bool SPREADS = false> INLINE void load_round(const Reader& from, u32 s
     const u32 at = start + c * CHUNK;
     if constexpr (IS_QUANTIZED) {
       if (c * CHUNK % STEP == 0) {
-        const u8* codes = from.columns[0] + u64(start) * (TILE * BITS / 8) + c * (CHUNK * TILE * BITS / 8);
-        const Vector<4> vector = exists(at) ? load_once(codes) : Vector<4>{};
+        const u8* quants = from.columns[0] + u64(start) * (TILE * BITS / 8) + c * (CHUNK * TILE * BITS / 8);
+        const Vector<4> vector = exists(at) ? load_once(quants) : Vector<4>{};
         UNROLL for (int i = 0; i < 4; i++) {
           if constexpr (BITS == 4) chunks[c + i % 2].words[i / 2][0] = vector.word[i];
           else chunks[c].words[i / 2][i % 2] = vector.word[i];
@@ -113,17 +113,17 @@ INLINE f32 zero_point(const Chunk& chunk, int side) {
   return HAS_ZEROS ? widen(chunk.zeros.of[side]) : BITS == 4 ? 8 : 128;
 }
 
-// A piece as floats. Codes come less their zero point, and are yet to be scaled.
+// A piece as floats. Quants come less their zero point, and are yet to be scaled.
 INLINE void unpack(const Chunk& chunk, int side, f32* values) {
   const u32* words = chunk.words[side];
   UNROLL for (int i = 0; i < PIECE; i++) {
     if constexpr (IS_QUANTIZED) {
-      // Under the right exponent, a code where it lies is a float's whole part, less that power of two.
+      // Under the right exponent, a quant where it lies is a float's whole part, less that power of two.
       const int bit = BITS == 4 ? i / 2 * 4 + i % 2 * 16 : i % 4 * 8;
       const u32 word = words[i * BITS / 32] >> bit / 16 * 16, power = (150 - bit % 16) << 23;
       const f32 raised = bits_as_f32(mask_and_set(word, ((1 << BITS) - 1) << bit % 16, power));
       const f32 zero = zero_point(chunk, side);
-      values[i] = ZEROS_ARE_CODES ? raised - (bits_as_f32(power) + zero) : raised - bits_as_f32(power) - zero;
+      values[i] = ZEROS_ARE_QUANTS ? raised - (bits_as_f32(power) + zero) : raised - bits_as_f32(power) - zero;
     } else if constexpr (BITS == 16) {
       values[i] = widen(Stored{u16(words[i / 2] >> i % 2 * 16)});
     } else {
@@ -132,11 +132,11 @@ INLINE void unpack(const Chunk& chunk, int side, f32* values) {
   }
 }
 
-// The same as four pairs of `T`, which is exact if zero points are codes.
+// The same as four pairs of `T`, which is exact if zero points are quants.
 template <class T> INLINE void unpack_pairs(const Chunk& chunk, int side, u32* pairs) {
   if constexpr (BITS == 4) {
     UNROLL for (int i = 0; i < 4; i++) {
-      // The fraction of an `f16` has room for two codes, which saves every other shift.
+      // The fraction of an `f16` has room for two quants, which saves every other shift.
       const int bit = is_same<T, f16> ? i % 2 * 4 : 0;
       const f32 power = is_same<T, f16> ? 1024 >> bit : 128, offset = -power - zero_point(chunk, side);
       const u32 word = chunk.words[side][0] >> (4 * i - bit);

@@ -1,9 +1,9 @@
-//! The weights that weights.cu reads, and the kernel that dequantises them.
+//! The weights that weights.cu reads, and the kernel that dequantizes them.
 
 use tegula_core::{DType, Layout, Result};
 use tegula_device::Array;
 
-use super::launch::{Launch, VECTOR_BYTES, has_vector_rows, is_narrow_float};
+use super::launch::{Launch, VECTOR_BYTES, has_vector_rows, is_f32_or_half};
 use crate::lower::WARP;
 use crate::ops::Queue;
 use crate::ops::memory::as_quantized;
@@ -28,7 +28,7 @@ impl Weights<'_> {
             return Some(Weights::Quantized(weights));
         }
         let columns = b.view(b.layout().permute(&[1, 0]));
-        (is_narrow_float(b.dtype()) && has_vector_rows(&columns)).then_some(Weights::Floats(columns))
+        (is_f32_or_half(b.dtype()) && has_vector_rows(&columns)).then_some(Weights::Floats(columns))
     }
 
     pub fn bits(&self) -> usize {
@@ -42,7 +42,7 @@ impl Weights<'_> {
     pub fn pass(&self, launch: &mut Launch, inner: usize, chunks: usize) -> Result<usize> {
         let (values, quantized) = match *self {
             Weights::Floats(ref columns) => (columns, None),
-            Weights::Quantized(weights) => (&weights.codes, Some(weights)),
+            Weights::Quantized(weights) => (&weights.quants, Some(weights)),
         };
         let scales = quantized.map_or(values, |weights| &weights.scales);
         let zeros = quantized.and_then(|weights| weights.zeros.as_ref());
@@ -52,7 +52,7 @@ impl Weights<'_> {
             .constant("IS_RAGGED", !inner.is_multiple_of(chunks * CHUNK))
             .constant("BLOCK", quantized.map_or(CHUNK, |weights| weights.block))
             .constant("HAS_ZEROS", zeros.is_some())
-            .constant("ZEROS_ARE_CODES", quantized.is_none_or(|weights| weights.zeros_are_codes))
+            .constant("ZEROS_ARE_QUANTS", quantized.is_none_or(|weights| weights.zeros_are_quants))
             .element("Stored", scales.dtype());
         launch.read(values)?.read(scales)?.read(zeros.unwrap_or(scales))?;
         Ok(values.layout().strides[0] * values.dtype().size() / VECTOR_BYTES)

@@ -4,7 +4,7 @@ use tegula_core::{Layout, Result, Sizes};
 use tegula_device::Array;
 use tegula_graph::op::{Epilogue, Padding, Window};
 
-use super::launch::{Launch, VECTOR_BYTES, has_vector_rows, is_narrow_float};
+use super::launch::{Launch, VECTOR_BYTES, has_vector_rows, is_f32_or_half};
 use crate::ops::call::countable;
 use crate::ops::{Queue, movement};
 
@@ -33,7 +33,7 @@ pub struct Sweep {
 /// Whether these kernels can slide over `x` at all.
 pub fn is_taken(queue: &Queue, x: &Array) -> bool {
     let is_image = matches!(x.sizes().len(), 3 | 4) && x.numel() > 0;
-    queue.stream.gpu().runs_handwritten() && is_narrow_float(x.dtype()) && is_image
+    queue.stream.gpu().runs_handwritten() && is_f32_or_half(x.dtype()) && is_image
 }
 
 impl Sweep {

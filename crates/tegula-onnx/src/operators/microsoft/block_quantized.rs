@@ -6,7 +6,7 @@ use tegula_runtime::{Tensor, ops, shape};
 
 use super::{MICROSOFT, plus_optional, refuse};
 use crate::Value;
-use crate::operators::narrow::decode;
+use crate::operators::low_bit::decode;
 use crate::operators::packing::unpack_bytes;
 use crate::operators::quantization::per_block;
 use crate::operators::{Call, Operator, along, one, widened};
@@ -17,7 +17,7 @@ pub const OPERATORS: &[Operator] = &[
     one("MatMulNBits", 1, matmul).in_domain(MICROSOFT).note("Weights of 2 bits, or with a g_idx, are widened at load"),
 ];
 
-/// What the codes of bitsandbytes' FP4 stand for, in twelfths. The last eight are their negatives.
+/// What the quants of bitsandbytes' FP4 stand for, in twelfths. The last eight are their negatives.
 const FP4_TWELFTHS: [f32; 8] = [0.0, 0.0625, 8.0, 12.0, 4.0, 6.0, 2.0, 3.0];
 /// What those of NF4 stand for: quantiles of the normal distribution.
 const NF4: [[f32; 8]; 2] = [
@@ -25,7 +25,7 @@ const NF4: [[f32; 8]; 2] = [
     [0.079_580_3, 0.160_930_2, 0.246_112_3, 0.337_915_24, 0.440_709_83, 0.562_617, 0.722_956_84, 1.0],
 ];
 
-/// The zero point of packed codes that have none of their own.
+/// The zero point of packed quants that have none of their own.
 fn middle(bits: usize) -> i64 {
     1 << (bits - 1)
 }
@@ -45,23 +45,23 @@ fn matmul(call: &Call) -> Result<Tensor> {
     };
     let (x, owners) = (call.input(0)?, call.optional(4)?);
     if matches!(bits, 4 | 8) && owners.is_none() {
-        let codes = packed.reshape(shape![columns, blocks, Dim::from(block) * bits / 8])?;
+        let quants = packed.reshape(shape![columns, blocks, Dim::from(block) * bits / 8])?;
         let round_inputs = call.int_or("accuracy_level", 0)? == 4;
-        let weights = QuantizedWeights::from_codes(&codes, &scales, zeros.as_ref(), bits, depth, round_inputs)?;
+        let weights = QuantizedWeights::from_quantized(&quants, &scales, zeros.as_ref(), bits, depth, round_inputs)?;
         return ops::linear_quantized(x, &weights, call.optional(5)?);
     }
 
-    let codes = unpack_bytes(&packed, bits, depth)?.cast(DType::F32)?;
+    let quants = unpack_bytes(&packed, bits, depth)?.cast(DType::F32)?;
     let spread = |parameter: &Tensor| match owners {
         Some(owners) => ops::index_select(parameter, 1, &ops::narrow(owners, 0, 0, depth)?),
-        None => per_block(parameter, 1, block, &codes),
+        None => per_block(parameter, 1, block, &quants),
     };
-    let centred = zeros.map_or_else(|| ops::sub(&codes, middle(bits)), |zeros| ops::sub(&codes, spread(&zeros)?))?;
+    let centred = zeros.map_or_else(|| ops::sub(&quants, middle(bits)), |zeros| ops::sub(&quants, spread(&zeros)?))?;
     let weights = ops::mul(centred, spread(&scales)?)?;
     widened(x, |x| plus_optional(call, &ops::linear(x, &weights, None)?, 5))
 }
 
-/// Each 4-bit code names a value in a table, which is scaled by its block's peak. Blocks run on from row to row.
+/// Each 4-bit quant names a value in a table, which is scaled by its block's peak. Blocks run on from row to row.
 fn matmul_by_table(call: &Call) -> Result<Tensor> {
     ensure!(call.flag_or("transB", true)?, Unsupported, "transB must be 1");
     let shape = Shape::from([call.positive("N", None)?, call.positive("K", None)?]);
@@ -72,14 +72,14 @@ fn matmul_by_table(call: &Call) -> Result<Tensor> {
     };
     let bytes = call.input(1)?.reshape(shape![shape.numel().div_ceil(2), 1])?;
     // The high half of a byte comes first.
-    let codes = ops::narrow(&ops::flip(&unpack_bytes(&bytes, 4, 2)?, 1)?.flatten(0, 1)?, 0, 0, shape.numel())?;
-    let values = ops::index_select(&Tensor::from_slice(table.as_flattened(), [16])?, 0, &codes.cast(DType::I32)?)?;
+    let quants = ops::narrow(&ops::flip(&unpack_bytes(&bytes, 4, 2)?, 1)?.flatten(0, 1)?, 0, 0, shape.numel())?;
+    let values = ops::index_select(&Tensor::from_slice(table.as_flattened(), [16])?, 0, &quants.cast(DType::I32)?)?;
     let peaks = per_block(&call.input(2)?.flatten(0, -1)?, 0, call.positive("block_size", None)?, &values)?;
     let weights = ops::mul(values, peaks)?.reshape(shape)?;
     widened(call.input(0)?, |x| ops::linear(x, &weights, None))
 }
 
-/// Picks rows of codes, scales and zero points, and dequantises only those. An index out of range gives zeros.
+/// Picks rows of quants, scales and zero points, and dequantizes only those. An index out of range gives zeros.
 fn gather(call: &Call) -> Result<Tensor> {
     let (shape, indices) = (call.value(0)?.storage()?.1.shape(), call.indices(1)?);
     let (axis, blocked) = (shape.axis(call.int_or("gather_axis", 0)?)?, shape.axis(call.int_or("quantize_axis", 1)?)?);
@@ -90,19 +90,19 @@ fn gather(call: &Call) -> Result<Tensor> {
         let (element, stored) = call.value(index)?.storage()?;
         decode(&Value::from_storage(element, ops::index_select(stored, axis as i64, &rows)?))
     };
-    let (mut codes, scales) = (picked(0)?, picked(2)?);
+    let (mut quants, scales) = (picked(0)?, picked(2)?);
     let mut zeros = call.optional_value(3).map(|_| picked(3)).transpose()?;
     if let Value::Tensor(_) = call.value(0)? {
         let bits = call.positive("bits", Some(4))?;
-        codes = unpack_bytes(&codes, bits, codes.dim(-1)? * 8 / bits)?;
+        quants = unpack_bytes(&quants, bits, quants.dim(-1)? * 8 / bits)?;
         zeros = Some(match zeros {
             Some(packed) => unpack_bytes(&packed, bits, scales.dim(-1)?)?,
             None => ops::full(scales.shape(), middle(bits), DType::U8)?,
         });
     }
     let spread =
-        |x: &Tensor| per_block(&x.cast(DType::F32)?, blocked as i64, call.positive("block_size", Some(128))?, &codes);
-    let mut values = codes.cast(DType::F32)?;
+        |x: &Tensor| per_block(&x.cast(DType::F32)?, blocked as i64, call.positive("block_size", Some(128))?, &quants);
+    let mut values = quants.cast(DType::F32)?;
     if let Some(zeros) = zeros {
         values = ops::sub(values, spread(&zeros)?)?;
     }

@@ -1,4 +1,4 @@
-//! The operators that ONNX Runtime's optimisers and quantisers write. Its CPU kernels define what they mean.
+//! The operators that ONNX Runtime's optimisers and quantizers write. Its CPU kernels define what they mean.
 
 pub mod attention;
 pub mod block_quantized;

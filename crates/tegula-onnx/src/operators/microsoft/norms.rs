@@ -10,7 +10,7 @@ use crate::operators::{Call, Operator, as_scalar, axes_from, many, positions_alo
 pub const OPERATORS: &[Operator] = &[
     many("EmbedLayerNormalization", 1, |call| embed(call, call.optional(8)?, |_, values| Ok(values)))
         .in_domain(MICROSOFT),
-    many("QEmbedLayerNormalization", 1, embed_codes).in_domain(MICROSOFT),
+    many("QEmbedLayerNormalization", 1, embed_quantized).in_domain(MICROSOFT),
     // The optimiser writes this one into the default domain, although no opset has it.
     many("SimplifiedLayerNormalization", 1, simplified).note("ONNX Runtime's name for RMSNormalization"),
     many("SkipLayerNormalization", 1, |call| skip(call, true)).in_domain(MICROSOFT),
@@ -80,9 +80,9 @@ fn embed(
     Ok(vec![ops::layer_norm(&sum, -1, Some(&scale), bias.as_ref(), epsilon(call)?)?, lengths, sum])
 }
 
-/// The five parameters are codes. Their scales follow the mask, and then come their zero points.
-fn embed_codes(call: &Call) -> Result<Vec<Tensor>> {
-    embed(call, None, |index, codes| {
-        ops::mul(centred(&codes, call.optional(index + 11)?, 0)?, as_scalar(call.input(index + 6)?)?)
+/// The five parameters are quantized. Their scales follow the mask, and then come their zero points.
+fn embed_quantized(call: &Call) -> Result<Vec<Tensor>> {
+    embed(call, None, |index, quantized| {
+        ops::mul(centred(&quantized, call.optional(index + 11)?, 0)?, as_scalar(call.input(index + 6)?)?)
     })
 }

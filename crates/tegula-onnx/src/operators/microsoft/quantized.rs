@@ -1,4 +1,4 @@
-//! The 8-bit operators that ONNX Runtime's quantiser adds to the standard ones.
+//! The 8-bit operators that ONNX Runtime's quantizer adds to the standard ones.
 
 use tegula_core::{DType, Result, ensure};
 use tegula_runtime::{Tensor, ops};
@@ -17,8 +17,8 @@ pub const OPERATORS: &[Operator] = &[
     .in_domain(MICROSOFT)
     .note("Only the weights are quantised"),
     one("DynamicQuantizeMatMul", 1, |call| {
-        let (codes, scale, zero) = ops::dynamic_quantize(call.input(0)?)?;
-        let product = ops::matmul_integer(&codes, call.input(1)?, Some(&zero), call.optional(3)?)?;
+        let (quantized, scale, zero) = ops::dynamic_quantize(call.input(0)?)?;
+        let product = ops::matmul_integer(&quantized, call.input(1)?, Some(&zero), call.optional(3)?)?;
         plus_optional(call, &scaled(&product, &scale, call.input(2)?)?, 4)
     })
     .in_domain(MICROSOFT),
@@ -58,12 +58,12 @@ pub const OPERATORS: &[Operator] = &[
     .in_domain(MICROSOFT),
 ];
 
-/// The numbers that three inputs stand for: codes, their scale, and their zero point.
+/// The numbers that three inputs stand for: a quantized tensor, its scale, and its zero point.
 fn operand(call: &Call, first: usize) -> Result<Tensor> {
     ops::mul(centred(call.input(first)?, call.optional(first + 2)?, 0)?, as_scalar(call.input(first + 1)?)?)
 }
 
-/// `y` as codes like those of the first input, by the scale at `index` and the zero point after it.
+/// `y` quantized to the type of the first input, by the scale at `index` and the zero point after it.
 fn result(call: &Call, index: usize, y: &Tensor) -> Result<Tensor> {
     requantized(&ops::div(y, as_scalar(call.input(index)?)?)?, call.optional(index + 1)?, call.input(0)?.dtype())
 }
@@ -95,12 +95,12 @@ fn concat(call: &Call) -> Result<Tensor> {
     requantized(&ops::div(joined, as_scalar(call.input(0)?)?)?, Some(zero), zero.dtype())
 }
 
-/// Codes of `[directions, inputs, gates]`, with a scale for each direction or each gate, as a standard LSTM's weights.
+/// Integers of `[directions, inputs, gates]`, with a scale for each direction or each gate, as a standard LSTM's weights.
 fn recurrent_weights(call: &Call, index: usize, scale: usize) -> Result<Tensor> {
-    let codes = call.input(index)?.transpose(1, 2)?.cast(DType::F32)?;
+    let quantized = call.input(index)?.transpose(1, 2)?.cast(DType::F32)?;
     let spread = |index| match call.input(index)? {
         each_gate if each_gate.rank() == 2 => each_gate.unsqueeze(2),
-        each_direction => per_axis(each_direction, 0, &codes),
+        each_direction => per_axis(each_direction, 0, &quantized),
     };
-    ops::mul(ops::sub(&codes, spread(scale + 1)?)?, spread(scale)?)
+    ops::mul(ops::sub(&quantized, spread(scale + 1)?)?, spread(scale)?)
 }

@@ -163,15 +163,15 @@ impl Program {
         .transpose(1, 2)
     }
 
-    /// Codes, and a function that decodes such codes.
-    fn encode(&mut self, x: &Tensor) -> Result<(Tensor, impl Fn(&Tensor) -> Result<Tensor> + use<>)> {
+    /// A quantized tensor, and a function that dequantizes it.
+    fn quantize(&mut self, x: &Tensor) -> Result<(Tensor, impl Fn(&Tensor) -> Result<Tensor> + use<>)> {
         let (dtype, zero) = self.pick(&[(DType::U8, 0.0), (DType::U8, 131.0), (DType::I8, 0.0), (DType::I8, -7.0)]);
         let (scale, zero) = (self.pick(&[0.013, 0.05, 1.0]), self.nearly(zero, zero + 0.5));
-        let codes = (ops::round(&(self.rounded(x.clone())? / scale)?)? + zero)?.cast(dtype)?;
-        Ok((codes, move |codes: &Tensor| (codes.cast(DType::F32)? - zero)? * scale))
+        let quantized = (ops::round(&(self.rounded(x.clone())? / scale)?)? + zero)?.cast(dtype)?;
+        Ok((quantized, move |quantized: &Tensor| (quantized.cast(DType::F32)? - zero)? * scale))
     }
 
-    /// How a quantised layer ends: perhaps a clamp or factors, and then through codes and back.
+    /// How a quantized layer ends: perhaps a clamp or factors, and then quantize and dequantize.
     fn requantize(&mut self, y: Tensor, per_channel: &[usize]) -> Result<Tensor> {
         let y = match self.rng.u8(..6) {
             0 => y.relu(),
@@ -180,8 +180,8 @@ impl Program {
             3 => y.tanh(),
             _ => Ok(y),
         }?;
-        let (codes, decode) = self.encode(&y)?;
-        decode(&codes)
+        let (quantized, dequantize) = self.quantize(&y)?;
+        dequantize(&quantized)
     }
 
     fn integer_linear(&mut self, x: &Tensor) -> Result<Tensor> {
@@ -189,11 +189,11 @@ impl Program {
         let mut scales = (self.weights(&[WIDTH])? / 4000)?;
         let sums = if self.one_in(3) {
             let masked = self.masked(x, 0.0)?;
-            let (codes, scale, zero) = ops::dynamic_quantize(&self.rounded(masked)?)?;
+            let (quantized, scale, zero) = ops::dynamic_quantize(&self.rounded(masked)?)?;
             scales = ((scales * 50)? * scale)?;
-            ops::matmul_integer(&codes, &weights, Some(&zero), None)
+            ops::matmul_integer(&quantized, &weights, Some(&zero), None)
         } else {
-            ops::matmul_integer(&self.encode(x)?.0, &weights, None, None)
+            ops::matmul_integer(&self.quantize(x)?.0, &weights, None, None)
         }?;
         let (scaled, bias) = (self.times(&sums.cast(DType::F32)?, &scales)?, self.weights(&[WIDTH])?);
         let y = self.plus(&scaled, &bias)?;
@@ -202,7 +202,7 @@ impl Program {
 
     fn coded_depthwise(&mut self, x: &Tensor) -> Result<Tensor> {
         let image = self.image(x)?;
-        let ((codes, decode), dilation) = (self.encode(&image)?, self.pick(&[1, 1, 2, 8]));
+        let ((quantized, dequantize), dilation) = (self.quantize(&image)?, self.pick(&[1, 1, 2, 8]));
         let (mut weights, mut bias) = (self.weights(&[WIDTH, 1, 3, 3])?, self.weights(&[WIDTH])?);
         let window = Window::default().padding([dilation]).dilation([dilation]);
         let convolve = |x: &Tensor, weights: &Tensor| ops::conv(x, weights, None, &window, WIDTH);
@@ -210,7 +210,8 @@ impl Program {
         if is_whole {
             (weights, bias) = (ops::round(&(weights * 9)?)?, ops::round(&(bias * 9)?)?);
         }
-        let floats = if is_whole { codes.cast(DType::F32)? - self.nearly(3.0, 3.25) } else { decode(&codes) }?;
+        let floats =
+            if is_whole { quantized.cast(DType::F32)? - self.nearly(3.0, 3.25) } else { dequantize(&quantized) }?;
         let mut y = (self.product(&floats, &weights, convolve)? + bias.reshape([WIDTH, 1, 1])?)?;
         if is_whole {
             y = (ops::round(&y)? * (self.weights(&[WIDTH, 1, 1])? / 100)?)?;

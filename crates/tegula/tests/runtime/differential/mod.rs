@@ -118,7 +118,7 @@ fn check(seed: u64, tally: &mut Tally) {
 
 /// The first element that differs by more than rounding can explain.
 ///
-/// A tie between two codes, or huge terms that cancel, can make much of a small error. So the program is run again with
+/// A tie between two quantized values, or huge terms that cancel, can make much of a small error. So the program is run again with
 /// such errors put in, and an element may be off by a few times as much as they move it.
 fn first_difference(
     seed: u64,

@@ -23,11 +23,11 @@ struct Walk {
 impl Walk {
     /// Each has 64 KiB of loads under way on a multiprocessor, twice an H200's bandwidth times its latency.
     fn choose(problem: &Problem) -> Walk {
-        let narrow = source!("parts.cu", "runs_narrow.cu", "decode.cu");
+        let half = source!("parts.cu", "runs_half.cu", "decode.cu");
         let (source, most_heads, runs, resident_blocks) = match (problem.dtype(), problem.width) {
             (DType::F32, _) => (source!("parts.cu", "runs_f32.cu", "decode.cu"), 4, 2, 2),
-            (_, ..=64) => (narrow, 8, 2, 2),
-            _ => (narrow, 8, 1, 1),
+            (_, ..=64) => (half, 8, 2, 2),
+            _ => (half, 8, 1, 1),
         };
         let heads_differ = problem.terms.iter().flatten().any(|x| x.strides[1] > 0);
         let heads = (2..=most_heads).rfind(|&heads| !heads_differ && problem.served.is_multiple_of(heads));

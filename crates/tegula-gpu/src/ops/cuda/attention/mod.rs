@@ -6,9 +6,9 @@ mod prompt;
 use tegula_core::{DType, Result};
 use tegula_device::Array;
 use tegula_graph::Backend;
-use tegula_graph::op::{Attention, Weighing};
+use tegula_graph::op::{Attention, NanPolicy};
 
-use super::launch::{Launch, VECTOR_BYTES, has_vector_rows, is_narrow_float};
+use super::launch::{Launch, VECTOR_BYTES, has_vector_rows, is_f32_or_half};
 use crate::lower::WARP;
 use crate::ops::Queue;
 
@@ -65,7 +65,7 @@ impl<'a> Problem<'a> {
         let [key_heads, keys] = [1, 2].map(|axis| inputs[1].sizes()[axis]);
         let (scores, terms) = ([batch, heads, queries, keys], <[_; 2]>::from(op.operands(inputs)));
         let suits = queue.stream.gpu().runs_handwritten()
-            && inputs.iter().all(|x| is_narrow_float(x.dtype()))
+            && inputs.iter().all(|x| is_f32_or_half(x.dtype()))
             && inputs[1].sizes()[1..] == inputs[2].sizes()[1..]
             && width <= MAX_WIDTH
             && (width * out.dtype().size()).is_multiple_of(VECTOR_BYTES)
@@ -102,13 +102,13 @@ impl<'a> Problem<'a> {
         for operand in [query, key, value, mask, replacements] {
             launch.read(&operand.array)?.ints(operand.strides)?;
         }
-        let weighing: usize = match self.op.weighing {
-            Weighing::Plain => 0,
-            Weighing::NanToZero => 1,
-            Weighing::SeenOnly => 2,
+        let nan_policy: usize = match self.op.nan_policy {
+            NanPolicy::Propagate => 0,
+            NanPolicy::ZeroWeights => 1,
+            NanPolicy::SkipMasked => 2,
         };
         let past = self.op.causal.as_ref().and_then(|past| past.as_i64()).unwrap_or(i64::MAX);
-        // A small scale comes first, so that no product overflows on the way to a finite score. Narrow queries would round.
+        // A scale below 1 is applied to `f32` queries first, so that no product overflows where the score would not.
         let scale = self.op.scale.0;
         let (early, late) = if self.dtype() == DType::F32 && scale < 1.0 { (scale, 1.0) } else { (1.0, scale) };
         launch
@@ -118,7 +118,7 @@ impl<'a> Problem<'a> {
             .constant("WIDTH", self.width)
             .constant("IS_MASKED", self.terms[0].is_some())
             .constant("REPLACES", self.terms[1].is_some())
-            .constant("WEIGHING", weighing)
+            .constant("NAN_POLICY", nan_policy)
             .ints([self.heads, self.served, self.queries, self.keys])?
             .ints([past.clamp(-(self.queries as i64), self.keys as i64), splits as i64])?
             .float(early)

@@ -53,7 +53,7 @@ pub fn run(problem: &Problem) -> Result<()> {
     let pitch = problem.width.next_multiple_of(16) * problem.dtype().size() + VECTOR_BYTES;
     let source = match problem.dtype() {
         DType::F32 => source!("tiles.cu", "tiles_f32.cu", "prompt.cu"),
-        _ => source!("tiles.cu", "tiles_narrow.cu", "prompt.cu"),
+        _ => source!("tiles.cu", "tiles_half.cu", "prompt.cu"),
     };
     let mut launch = problem.launch("attention_prompt", source, 1)?;
     launch

@@ -2,7 +2,7 @@
 //
 // T, Mask and Replacement are element types. WIDTH is that of a head. IS_MASKED and REPLACES say which operands exist.
 
-enum { PLAIN, NAN_TO_ZERO, SEEN_ONLY };  // The values of WEIGHING.
+enum { PROPAGATE, ZERO_WEIGHTS, SKIP_MASKED };  // The values of NAN_POLICY.
 
 struct Strides { i32 batch, head, row; };
 
@@ -79,7 +79,7 @@ INLINE Head of_head(const Operands& all, const Sizes& sizes, int batch, int head
 INLINE int reach(const Sizes& sizes, int query) { return int_min(sizes.keys, query + sizes.past + 1); }
 
 // Whether this term of the mask keeps a key and its value out of the result.
-INLINE bool hides(f32 term) { return IS_MASKED && WEIGHING == SEEN_ONLY && term == -infinity(); }
+INLINE bool hides(f32 term) { return IS_MASKED && NAN_POLICY == SKIP_MASKED && term == -infinity(); }
 
 INLINE f32 score_of(f32 product, f32 term, f32 replacement, const Sizes& sizes) {
   const f32 score = REPLACES && replacement < infinity() ? replacement : fmaf(product, sizes.scale, term);
@@ -100,7 +100,7 @@ INLINE f32 weight_of(f32 score, f32 level, f32 factor = LOG2_E) { return quick_e
 
 // What turns the weighted sums of a row into results. They are 0 if the row has no weights, unless a value was wild.
 INLINE f32 normalizer(f32 total) { return total == 0 ? 1 : 1 / total; }
-INLINE f32 or_unseen(f32 result, f32 total) { return WEIGHING == PLAIN && total == 0 ? bits_as_f32(0x7fc00000) : result; }
+INLINE f32 or_unseen(f32 result, f32 total) { return NAN_POLICY == PROPAGATE && total == 0 ? bits_as_f32(0x7fc00000) : result; }
 
 // Where a warp has one row, a lane has a few adjacent columns.
 constexpr int LANE_COLUMNS = (WIDTH + WARP - 1) / WARP;
@@ -129,9 +129,9 @@ INLINE void attend_slowly(const Head& head, const Sizes& sizes, int query, f32* 
     total = total * expf(peak - level) + expf(score - level), peak = raised;
   });
   UNROLL for (int i = 0; i < LANE_COLUMNS; i++) results[i] = 0;
-  if (WEIGHING == SEEN_ONLY && total == 0) return;
+  if (NAN_POLICY == SKIP_MASKED && total == 0) return;
   for_each_seen(head, sizes, query, [&](int key, f32 score) {
-    const f32 share = expf(score - peak) / total, weight = WEIGHING == NAN_TO_ZERO && is_nan(share) ? 0 : share;
+    const f32 share = expf(score - peak) / total, weight = NAN_POLICY == ZERO_WEIGHTS && is_nan(share) ? 0 : share;
     UNROLL for (int i = 0; i < LANE_COLUMNS; i++) {
       results[i] = fmaf(weight, lane_element(at(head.value, key), i), results[i]);
     }

@@ -1,4 +1,6 @@
-//! The element types of 8 bits or fewer that are only stored: to and from their codes.
+//! Casts to and from the low-bit types that only ONNX has: float8, float6, float4, and 4- and 2-bit integers.
+//!
+//! Nothing computes in them. A tensor of one is `u8`, with the bit pattern, or *code*, of one element in each byte.
 
 use std::ops::RangeInclusive;
 
@@ -7,7 +9,7 @@ use tegula_runtime::{Tensor, ops};
 
 use crate::{ElementType, Value};
 
-/// What to do with a number that a narrow float type does not have.
+/// What to do with a number that a low-bit float type does not have.
 #[derive(Clone, Copy)]
 pub struct Conversion {
     /// Whether one that is too large becomes the largest there is, and not infinity or NaN.
@@ -25,7 +27,7 @@ pub enum Rounding {
     Down,
 }
 
-/// The values of an integer type, narrow or not, that quantisation can give.
+/// The values of an integer type, low-bit or not, that quantization can give.
 pub fn integer_range(element: ElementType) -> Option<RangeInclusive<i64>> {
     use ElementType::*;
     match element {
@@ -49,7 +51,7 @@ pub fn decode(value: &Value) -> Result<Tensor> {
     }
 }
 
-/// `x` as a tensor of type `element`. Integers wrap. ONNX leaves open what a float out of a narrow integer type's range
+/// `x` as a tensor of type `element`. Integers wrap. ONNX leaves open what a float out of a low-bit integer type's range
 /// becomes, and its reference gives 0.
 pub fn encode(x: &Tensor, element: ElementType, conversion: Conversion) -> Result<Value> {
     if let Some(dtype) = element.dtype() {

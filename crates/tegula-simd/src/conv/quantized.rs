@@ -1,6 +1,6 @@
-//! Depthwise convolution from codes to codes, in two dimensions.
+//! Depthwise 2-D convolution from `u8` to `u8`, as in ONNX's `QLinearConv`.
 //!
-//! For each vector of channels, a patch of the input is decoded into the first-level cache, padding and all. The sums
+//! For each vector of channels, a patch of the input is dequantized into the first-level cache, padding and all. The sums
 //! are those of the convolution in `f32`, to the bit.
 
 use std::ops::Range;
@@ -9,7 +9,7 @@ use super::{Extents, Filter};
 use crate::matrix::{blocks, even_block};
 use crate::vector::functions::vectors;
 use crate::vector::{MAX_LANES, Vector, vectorized};
-use crate::{Codes, Cpu, Encoding, Epilogue, scratch};
+use crate::{Cpu, Epilogue, QuantizedSlice, Requantizer, scratch};
 
 /// A patch of the widest vectors then takes 20 KiB.
 const PATCH_SIDE: usize = 18;
@@ -21,11 +21,11 @@ const GROUP: usize = 7;
 pub(super) struct Layer<'a> {
     pub filter: &'a Filter,
     pub extents: &'a Extents,
-    pub x: Codes<'a>,
+    pub x: QuantizedSlice<'a>,
     /// `[taps, channels]`.
     pub weights: &'a [f32],
     pub epilogue: Epilogue<'a>,
-    pub encoding: Encoding<'a>,
+    pub requantizer: Requantizer<'a>,
 }
 
 /// The outputs that one patch gives.
@@ -84,9 +84,9 @@ impl Layer<'_> {
             let channel = channels.end - V::LANES;
             let ([(rows, top), (cols, left)], [_, height, width]) = (inside.clone(), self.extents.input);
             for (row, y) in rows.zip(top..).take_while(|_| !cols.is_empty()) {
-                let codes = &self.x.data[((tile.image * height + y) * width + left) * groups + channel..];
+                let bytes = &self.x.data[((tile.image * height + y) * width + left) * groups + channel..];
                 let pixels = &mut patch[row * patch_row..][cols.start * V::LANES..cols.end * V::LANES];
-                decode_row::<V>(self.x, codes, groups, pixels);
+                dequantize_row::<V>(self.x, bytes, groups, pixels);
             }
             self.convolve::<V>(tile, channel, patch, taps, out);
         }
@@ -107,7 +107,7 @@ impl Layer<'_> {
         let window_len = taps[taps.len() - 1] as usize + V::LANES;
         let bias = V::load_or(self.epilogue.bias.map_or(&[], |bias| &bias[channel..]), 0.0);
         let (low, high) = self.epilogue.activation.limits().unwrap_or((f32::NEG_INFINITY, f32::INFINITY));
-        let (encoder, factors) = (self.encoding.in_registers::<V>(), self.encoding.factors_at(channel));
+        let (requantizer, factors) = (self.requantizer.in_registers::<V>(), self.requantizer.factors_at(channel));
         let weights = &self.weights[channel..];
         for (row, out) in out.chunks_exact_mut(self.extents.output[2] * groups).enumerate() {
             let under_row = &patch[row * stride[1] * patch_row..];
@@ -126,7 +126,7 @@ impl Layer<'_> {
                 }
                 for (i, &sum) in sums.iter().enumerate() {
                     let y = (sum + bias).at_least(V::splat(low)).at_most(V::splat(high));
-                    encoder.store(y, factors, &mut out[col(i) * groups..]);
+                    requantizer.store(y, factors, &mut out[col(i) * groups..]);
                 }
             }
         }
@@ -134,8 +134,8 @@ impl Layer<'_> {
 }
 
 #[inline(always)]
-fn decode_row<V: Vector>(x: Codes, codes: &[u8], stride: usize, pixels: &mut [f32]) {
+fn dequantize_row<V: Vector>(x: QuantizedSlice, bytes: &[u8], stride: usize, pixels: &mut [f32]) {
     for (index, pixel) in pixels.chunks_exact_mut(V::LANES).enumerate() {
-        x.decode::<V>(&codes[index * stride..]).store(pixel);
+        x.dequantize::<V>(&bytes[index * stride..]).store(pixel);
     }
 }

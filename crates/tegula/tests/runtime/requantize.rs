@@ -1,4 +1,4 @@
-//! Conversions to and from 8-bit codes move into the layers beside them, where that changes no code.
+//! Quantize and dequantize ops are fused into the layers beside them, where that changes no result.
 
 use fastrand::Rng;
 use tegula::ops::{self, Window};
@@ -6,12 +6,12 @@ use tegula::{DType, Device, Result, Tensor, TensorSpec, shape};
 
 use crate::support::{check_all_ways, device, random};
 
-/// Checks a layer of `dtype[batch, channels, height, 9]` codes, and on the CPU which kernels it takes.
+/// Checks a layer of `dtype[batch, channels, height, 9]`, and on the CPU which kernels it takes.
 #[track_caller]
 fn assert_takes(kernels: &str, dtype: DType, channels: usize, layer: impl Fn(&Tensor, &mut Rng) -> Result<Tensor>) {
     let spec = TensorSpec::new("x", dtype, shape!["batch", channels, "height", 9]);
-    let codes = |sizes: &[usize]| (random(&mut Rng::with_seed(1), sizes).abs()? * 127)?.cast(dtype);
-    let runs = [[1, 1], [2, 19]].map(|[batch, height]| vec![codes(&[batch, channels, height, 9]).unwrap()]);
+    let quantized = |sizes: &[usize]| (random(&mut Rng::with_seed(1), sizes).abs()? * 127)?.cast(dtype);
+    let runs = [[1, 1], [2, 19]].map(|[batch, height]| vec![quantized(&[batch, channels, height, 9]).unwrap()]);
     let model = check_all_ways(&[spec], &runs, &|inputs| Ok(vec![layer(&inputs[0], &mut Rng::with_seed(2))?]));
     if device() == Device::Cpu {
         let ops = model.graph().op_counts().into_keys().filter(|op| !["permute", "bitcast"].contains(&&op[..]));
@@ -24,7 +24,7 @@ fn whole(rng: &mut Rng, sizes: &[usize]) -> Result<Tensor> {
     ops::round(&(random(rng, sizes) * 4)?)
 }
 
-fn encode(y: &Tensor, dtype: DType) -> Result<Tensor> {
+fn quantize(y: &Tensor, dtype: DType) -> Result<Tensor> {
     (ops::round(&(y / 4)?)? + 21)?.cast(dtype)
 }
 
@@ -36,7 +36,7 @@ fn depthwise(x: &Tensor, rng: &mut Rng, scale: f32, dilation: usize) -> Result<T
 }
 
 #[test]
-fn an_integer_product_writes_codes() {
+fn an_integer_product_writes_bytes() {
     let layer = |x: &Tensor, rng: &mut Rng| {
         let weights = whole(rng, &[16, 9])?.cast(DType::I8)?;
         let sums = ops::matmul_integer(&x.permute([0, 2, 3, 1])?, &weights, None, None)?;
@@ -45,26 +45,26 @@ fn an_integer_product_writes_codes() {
     let takes = |kernels, ending: &dyn Fn(Tensor, &mut Rng) -> Result<Tensor>| {
         assert_takes(kernels, DType::U8, 16, |x, rng| ending(layer(x, rng)?, rng));
     };
-    takes("matmul_integer", &|y, _| encode(&y, DType::U8));
-    takes("matmul_integer xor", &|y, _| encode(&y.relu()?, DType::I8));
-    takes("matmul_integer", &|y, rng| encode(&(y * whole(rng, &[9, 1, 1])?)?, DType::U8));
+    takes("matmul_integer", &|y, _| quantize(&y, DType::U8));
+    takes("matmul_integer xor", &|y, _| quantize(&y.relu()?, DType::I8));
+    takes("matmul_integer", &|y, rng| quantize(&(y * whole(rng, &[9, 1, 1])?)?, DType::U8));
     // The factors are as many as the channels, but lie along another axis.
-    takes("fused_elementwise matmul_integer", &|y, rng| encode(&(y * whole(rng, &[9])?)?, DType::U8));
-    takes("fused_elementwise matmul_integer", &|y, _| encode(&y, DType::U8)?.cast(DType::F32)? + y);
+    takes("fused_elementwise matmul_integer", &|y, rng| quantize(&(y * whole(rng, &[9])?)?, DType::U8));
+    takes("fused_elementwise matmul_integer", &|y, _| quantize(&y, DType::U8)?.cast(DType::F32)? + y);
 }
 
 #[test]
-fn a_depthwise_convolution_reads_and_writes_codes() {
-    let to_codes =
-        |scale, dilation| move |x: &Tensor, rng: &mut Rng| encode(&depthwise(x, rng, scale, dilation)?, x.dtype());
-    assert_takes("conv", DType::U8, 20, to_codes(0.5, 1));
-    assert_takes("conv xor", DType::I8, 16, to_codes(0.5, 2));
-    assert_takes("conv dequantize_linear quantize_linear", DType::U8, 15, to_codes(0.5, 1));
-    assert_takes("conv dequantize_linear quantize_linear", DType::U8, 16, to_codes(0.5, 8));
+fn a_depthwise_convolution_reads_and_writes_bytes() {
+    let layer =
+        |scale, dilation| move |x: &Tensor, rng: &mut Rng| quantize(&depthwise(x, rng, scale, dilation)?, x.dtype());
+    assert_takes("conv", DType::U8, 20, layer(0.5, 1));
+    assert_takes("conv xor", DType::I8, 16, layer(0.5, 2));
+    assert_takes("conv dequantize_linear quantize_linear", DType::U8, 15, layer(0.5, 1));
+    assert_takes("conv dequantize_linear quantize_linear", DType::U8, 16, layer(0.5, 8));
 
     let rounded_first = |scale| {
         move |x: &Tensor, rng: &mut Rng| {
-            encode(&(ops::round(&depthwise(x, rng, scale, 1)?)? * whole(rng, &[16, 1, 1])?)?, DType::U8)
+            quantize(&(ops::round(&depthwise(x, rng, scale, 1)?)? * whole(rng, &[16, 1, 1])?)?, DType::U8)
         }
     };
     assert_takes("conv", DType::U8, 16, rounded_first(1.0));

@@ -5,7 +5,7 @@
 
 use std::ops::Add;
 
-use super::blocks::{BlockPanels, Layout, code, place_factor};
+use super::blocks::{BlockPanels, Layout, place_factor, quant};
 use crate::cache::fetch_ahead;
 use crate::gemm::grid::{Grid, Shape};
 use crate::gemm::tiles::MAX_VECTORS;
@@ -67,7 +67,7 @@ fn row<V: Vector, const BITS: u32>(layout: Layout, panel: &[u8], values: &[f32],
                     let words = V::load_bytes(&words[c * size_of::<V>()..]);
                     for index in 0..per_word {
                         let chain = &mut chains[c * sets + index % sets];
-                        *chain = code::<V, BITS>(words, index as u32).mul_add(V::splat(values[index]), *chain);
+                        *chain = quant::<V, BITS>(words, index as u32).mul_add(V::splat(values[index]), *chain);
                     }
                 }
             }

@@ -1,21 +1,19 @@
-//! Moves the conversions to and from 8-bit codes into the layers beside them. No result changes by a bit.
+//! Fuses quantize and dequantize ops into the layers beside them. The results stay bit for bit the same.
 
 use tegula_core::DType;
 use tegula_device::Array;
+use tegula_graph::op::{Binary, Dequantizer, Exact, Quantizer, Requantize, Unary};
+use tegula_graph::rewrite::{Pass, Product, Rewriter};
+use tegula_graph::{NodeId, Op};
 
-use super::epilogue::Product;
-use super::{Pass, Rewriter};
-use crate::op::{Binary, Coding, Dequantizer, Exact, Quantizer, Unary};
-use crate::{NodeId, Op};
-
-pub const CODED_LAYERS: Pass = &[encode_in_layer];
+pub const REQUANTIZE: Pass = &[requantize_in_layer];
 
 /// The depthwise kernel takes whole vectors of channels, and keeps all that is under a filter in the first-level cache.
 const MIN_CHANNELS: usize = 16;
 const MAX_FILTER_SPAN: usize = 16;
 
-/// `to_codes(layer)`, perhaps with a factor for each channel or a clamp between.
-fn encode_in_layer(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
+/// `quantize(layer)`, perhaps with a factor for each channel or a clamp between.
+fn requantize_in_layer(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
     let Op::Quantize(output) = r[id].op else { return None };
     let floats = Some(r[id].inputs[0]).filter(|&floats| r.is_used_once(floats))?;
     match r[floats].op {
@@ -48,7 +46,7 @@ fn fuse(
     let input = match r[layer].op {
         Op::MatMulInteger(_) => None,
         _ => {
-            let (source, input) = decoded(r, product.operands[0]).filter(|_| is_small_depthwise(r, layer))?;
+            let (source, input) = dequantized(r, product.operands[0]).filter(|_| is_small_depthwise(r, layer))?;
             product.operands[0] = source;
             Some(input)
         }
@@ -60,13 +58,13 @@ fn fuse(
         Some(factors) => r.one_or_vector_along(factors, floats, channel_axis)?,
         None => r.constant(Array::from_slice(&[1_f32], &[1]).ok()?),
     });
-    product.epilogue.coding = Some(Coding { input, output });
+    product.epilogue.requantize = Some(Requantize { input, output });
     let layer = product.rebuild(r)?;
     order.map_or(Some(layer), |order| r.add(Op::Permute(order), &[layer]))
 }
 
-/// The codes, the scale and the zero point, if the node is decoded from them.
-fn decoded(r: &Rewriter, id: NodeId) -> Option<(NodeId, Dequantizer)> {
+/// The `u8` tensor and its parameters, if the node dequantizes one.
+fn dequantized(r: &Rewriter, id: NodeId) -> Option<(NodeId, Dequantizer)> {
     let source = *r[id].inputs.first()?;
     match r[id].op {
         Op::Dequantize(input) => Some((source, input)),
@@ -90,7 +88,7 @@ fn sums_whole_numbers(r: &Rewriter, id: NodeId) -> bool {
     let is_whole = |&id: &NodeId| r[id].constant().is_some_and(|x| x.scalars().all(|x| x.to::<f32>().fract() == 0.0));
     is_small_depthwise(r, id)
         && matches!(r[id].op, Op::Conv(_, epilogue) if epilogue.activation.is_none())
-        && decoded(r, r[id].inputs[0])
+        && dequantized(r, r[id].inputs[0])
             .is_some_and(|(_, Dequantizer { scale, zero })| scale.0 == 1.0 && zero.0.fract() == 0.0)
         && r[id].inputs[1..].iter().all(is_whole)
 }

@@ -76,10 +76,10 @@ impl<'a> HalfPanels<'a> {
 
 impl Weights for HalfPanels<'_> {
     fn panel<'a>(&'a self, depth: Range<usize>, cols: Range<usize>, scratch: &'a mut [f32]) -> Panel<'a> {
-        let (halves, is_brain, out) = (self.source(depth, cols.start), self.b.format == Format::BF16, &mut *scratch);
+        let (halves, is_bf16, out) = (self.source(depth, cols.start), self.b.format == Format::BF16, &mut *scratch);
         vectorized!(self.isa, V => {
             for (halves, out) in halves.chunks_exact(2 * V::LANES).zip(out.chunks_exact_mut(V::LANES)) {
-                if is_brain { V::load_halves::<true>(halves) } else { V::load_halves::<false>(halves) }.store(out);
+                if is_bf16 { V::load_halves::<true>(halves) } else { V::load_halves::<false>(halves) }.store(out);
             }
         });
         Panel { data: scratch, stride: self.stride(cols.start) }
@@ -91,10 +91,10 @@ impl Weights for HalfPanels<'_> {
     }
 }
 
-struct Widening<V, const BRAIN: bool>(PhantomData<V>);
+struct Widening<V, const IS_BF16: bool>(PhantomData<V>);
 
 #[allow(unsafe_code)]
-impl<V: Vector, const BRAIN: bool> Dot for Widening<V, BRAIN> {
+impl<V: Vector, const IS_BF16: bool> Dot for Widening<V, IS_BF16> {
     type V = V;
     const WEIGHT_BYTES: usize = 2;
     const INTEGER: bool = false;
@@ -102,7 +102,7 @@ impl<V: Vector, const BRAIN: bool> Dot for Widening<V, BRAIN> {
     #[inline(always)]
     unsafe fn weights(from: *const u8) -> V {
         // SAFETY: the caller promises two bytes for each lane.
-        unsafe { V::read_halves::<BRAIN>(from) }
+        unsafe { V::read_halves::<IS_BF16>(from) }
     }
 
     #[inline(always)]

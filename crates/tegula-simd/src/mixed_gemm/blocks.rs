@@ -1,11 +1,11 @@
 //! The order of packed integer weights.
 //!
 //! A panel is its blocks, one after another, and is padded to the full width. A block is a row of scales, perhaps a
-//! row of zero points, and rows of 32-bit words, each of which holds consecutive codes of one column.
+//! row of zero points, and rows of 32-bit words, each of which holds consecutive quants of one column.
 
 use std::ops::Range;
 
-use super::{Blocks, Codes, Format, Packed};
+use super::{BlockQuantized, Blocks, Format, Packed};
 use crate::gemm::Weights;
 use crate::gemm::micro::{Panel, panel_width};
 use crate::gemm::tiles::MAX_VECTORS;
@@ -34,9 +34,9 @@ impl Layout {
         Some(Layout { bits, blocks, count: rows.div_ceil(len), width: panel_width(isa) })
     }
 
-    /// The bytes of codes in a block of one column.
+    /// The bytes of quants in a block of one column.
     #[inline(always)]
-    fn code_bytes(&self) -> usize {
+    fn quant_bytes(&self) -> usize {
         self.blocks.len * self.bits as usize / 8
     }
 
@@ -52,7 +52,7 @@ impl Layout {
 
     #[inline(always)]
     pub fn block_bytes(&self) -> usize {
-        self.header_bytes() + self.width * self.code_bytes()
+        self.header_bytes() + self.width * self.quant_bytes()
     }
 
     pub fn len(&self, cols: usize) -> usize {
@@ -85,7 +85,7 @@ impl Layout {
         }
     }
 
-    /// Moves each code of a word to its [`place`].
+    /// Moves each quant of a word to its [`place`].
     fn arranged(&self, word: u32) -> u32 {
         let swap = |word: u32, distance: u32, mask: u32| {
             let difference = (word ^ word >> distance) & mask;
@@ -94,11 +94,17 @@ impl Layout {
         if self.bits == 4 { swap(swap(word, 8, 0x0000_ff00), 4, 0x00f0_00f0) } else { word }
     }
 
-    pub fn pack(self, cpu: Cpu, cols: usize, Codes { codes, scales, zero_points }: Codes, out: &mut [u8]) {
+    pub fn pack(
+        self,
+        cpu: Cpu,
+        cols: usize,
+        BlockQuantized { quants, scales, zero_points }: BlockQuantized,
+        out: &mut [u8],
+    ) {
         let Layout { count, width, .. } = self;
         assert_eq!(zero_points.is_some(), self.blocks.zero_points, "the format disagrees about zero points");
-        let lens = (codes.len(), scales.len(), zero_points.unwrap_or(scales).len());
-        assert_eq!(lens, (cols * count * self.code_bytes(), cols * count, cols * count), "the lengths are wrong");
+        let lens = (quants.len(), scales.len(), zero_points.unwrap_or(scales).len());
+        assert_eq!(lens, (cols * count * self.quant_bytes(), cols * count, cols * count), "the lengths are wrong");
         cpu.pool.for_each_chunk(&mut out[..self.len(cols)], self.len(width), |panel, out| {
             let cols = panel * width..cols.min((panel + 1) * width);
             if cols.len() < width {
@@ -115,8 +121,8 @@ impl Layout {
                             header.as_chunks_mut().0[at] = value.to_ne_bytes();
                         }
                     }
-                    let codes = codes[index * self.code_bytes()..][..self.code_bytes()].as_chunks().0;
-                    for (row, &word) in codes.iter().enumerate() {
+                    let quants = quants[index * self.quant_bytes()..][..self.quant_bytes()].as_chunks().0;
+                    for (row, &word) in quants.iter().enumerate() {
                         words.as_chunks_mut().0[row * width + lane] =
                             self.arranged(u32::from_le_bytes(word)).to_ne_bytes();
                     }
@@ -127,7 +133,7 @@ impl Layout {
 
     /// See [`super::records`].
     pub fn unpack(self, cpu: Cpu, data: &[u8], out: &mut [u32]) {
-        let (Layout { bits, count, width, .. }, record) = (self, 2 + self.code_bytes() / 4);
+        let (Layout { bits, count, width, .. }, record) = (self, 2 + self.quant_bytes() / 4);
         cpu.pool.for_each_chunk(out, (count * record).max(1), |col, out| {
             let blocks = data[col / width * self.len(width)..].chunks_exact(self.block_bytes());
             for (out, block) in out.chunks_exact_mut(record).zip(blocks) {
@@ -138,23 +144,23 @@ impl Layout {
                 let zero_point = if self.blocks.zero_points { header(1) } else { f32::from(1_u8 << (bits - 1)) };
                 out[..2].copy_from_slice(&[header(0), zero_point].map(f32::to_bits));
                 for (out, row) in out[2..].iter_mut().zip(self.words(block).as_chunks().0.chunks_exact(width)) {
-                    let code = |index| u32::from_ne_bytes(row[col % width]) >> place(bits, index) & ((1 << bits) - 1);
-                    *out = (0..32 / bits).map(|index| code(index) << (index * bits)).sum();
+                    let quant = |index| u32::from_ne_bytes(row[col % width]) >> place(bits, index) & ((1 << bits) - 1);
+                    *out = (0..32 / bits).map(|index| quant(index) << (index * bits)).sum();
                 }
             }
         });
     }
 }
 
-/// The lowest bit of code `index` in its word. Four consecutive codes have a byte each, as byte products need them.
+/// The lowest bit of quant `index` in its word. Four consecutive quants have a byte each, as byte products need them.
 #[inline(always)]
 fn place(bits: u32, index: u32) -> u32 {
     index % 4 * 8 + index / 4 * bits
 }
 
-/// Code `index` of each word, divided by its [`place_factor`]. Leaving it in place saves a shift.
+/// Quant `index` of each word, divided by its [`place_factor`]. Leaving it in place saves a shift.
 #[inline(always)]
-pub(super) fn code<V: Vector, const BITS: u32>(words: V, index: u32) -> V {
+pub(super) fn quant<V: Vector, const BITS: u32>(words: V, index: u32) -> V {
     let (shift, mask) = (place(BITS, index), (1 << BITS) - 1);
     // The last would reach the sign.
     if shift + BITS == 32 { words.bit_field(shift, mask) } else { words.bit_field(0, mask << shift) }.int_to_float()
@@ -216,7 +222,7 @@ fn widen<V: Vector, const BITS: u32>(layout: Layout, panel: &[u8], depth: Range<
                     let words = V::load_bytes(&words[4 * c * V::LANES..]);
                     for index in 0..32 / BITS {
                         let centered =
-                            code::<V, BITS>(words, index).mul_add(V::splat(place_factor(BITS, index)), offsets);
+                            quant::<V, BITS>(words, index).mul_add(V::splat(place_factor(BITS, index)), offsets);
                         (centered * scales).store(&mut out[index as usize * width + c * V::LANES..]);
                     }
                 }

@@ -1,8 +1,8 @@
-//! The pass that gives a graph a lower [`Precision`].
+//! Gives a graph a lower [`Precision`], much as PyTorch's autocast does.
 //!
-//! Products, convolutions and attention take and give 16 bits. The narrow values then spread through the ops that cannot
-//! overflow them, and through elementwise chains, which still compute in `f32`. Everything else, such as a long sum or
-//! a position's angle, stays `f32`.
+//! GEMMs, convolutions and attention take and give half precision. It then spreads through the ops that cannot overflow
+//! it, and through elementwise chains, which still compute in `f32`. Everything else, such as a long sum or a rotary
+//! angle, stays `f32`.
 
 use tegula_core::{DType, TensorType};
 use tegula_graph::op::{Instruction, Reduction};
@@ -12,7 +12,7 @@ use crate::Precision;
 
 pub fn lower_precision(mut graph: Graph, precision: Precision) -> Graph {
     if precision.dtype() != DType::F32 {
-        return Narrowing::run(&graph, precision.dtype());
+        return Autocast::run(&graph, precision.dtype());
     }
     for id in 0..graph.nodes.len() {
         let allows_tf32 = precision == Precision::Tf32 && !is_outer_product(&graph, &graph[id]);
@@ -28,16 +28,16 @@ fn is_outer_product(graph: &Graph, node: &Node) -> bool {
     matches!(node.op, Op::MatMul(_)) && graph[node.inputs[0]].ty.shape.last().is_some_and(|inner| *inner == 1)
 }
 
-/// What a node makes of a narrow value in the place of an `f32` one.
+/// The precision in which a node takes an input that was `f32`.
 #[derive(Clone, Copy, PartialEq)]
 enum Takes {
-    /// It always has that input narrow.
-    Narrow,
-    /// It gives the same elements in the same type.
-    AsItComes,
-    /// It computes in `f32`, whatever it reads.
+    /// Always half precision.
+    Half,
+    /// Whichever it is given, since it only moves elements.
+    Unchanged,
+    /// Either, but it computes in `f32`.
     Either,
-    Wide,
+    F32,
 }
 
 /// For each node, whether it is a product that adds a mask on the way to a softmax. In 16 bits the least `f32` is minus
@@ -58,61 +58,61 @@ fn masked_scores(graph: &Graph) -> Vec<bool> {
 
 fn takes(graph: &Graph, node: &Node, position: usize, is_masked: bool) -> Takes {
     match &node.op {
-        _ if is_masked || is_outer_product(graph, node) => Takes::Wide,
+        _ if is_masked || is_outer_product(graph, node) => Takes::F32,
         Op::MatMul(_) | Op::Conv(..) | Op::Attention(_) if node.is_constant || node.ty.dtype != DType::F32 => {
-            Takes::Wide
+            Takes::F32
         }
         // A mask may hold numbers that no 16-bit type has.
-        Op::Attention(_) if position >= 3 => Takes::Wide,
-        Op::MatMul(_) if graph[node.inputs[position]].is_packed() => Takes::Wide,
-        Op::MatMul(_) | Op::Conv(..) | Op::Attention(_) => Takes::Narrow,
-        Op::Bitcast(_) => Takes::Wide,
-        Op::Concat(_) | Op::Pad(_) | Op::Gather(_) | Op::GatherElements(_) => Takes::AsItComes,
-        Op::Pool(pool) if pool.0.max => Takes::AsItComes,
-        op if op.is_view() => Takes::AsItComes,
+        Op::Attention(_) if position >= 3 => Takes::F32,
+        Op::MatMul(_) if graph[node.inputs[position]].is_packed() => Takes::F32,
+        Op::MatMul(_) | Op::Conv(..) | Op::Attention(_) => Takes::Half,
+        Op::Bitcast(_) => Takes::F32,
+        Op::Concat(_) | Op::Pad(_) | Op::Gather(_) | Op::GatherElements(_) => Takes::Unchanged,
+        Op::Pool(pool) if pool.0.max => Takes::Unchanged,
+        op if op.is_view() => Takes::Unchanged,
         Op::Reduce(Reduction::Mean | Reduction::Max | Reduction::Min, _) | Op::Norm(_) | Op::Softmax { log: false } => {
             Takes::Either
         }
         op if op.is_elementwise() => Takes::Either,
-        _ => Takes::Wide,
+        _ => Takes::F32,
     }
 }
 
 /// For each node, whether something needs its value in `f32`, so that it should not be rounded on the way.
-fn needed_wide(graph: &Graph, masked: &[bool]) -> Vec<bool> {
+fn needs_f32(graph: &Graph, masked: &[bool]) -> Vec<bool> {
     let (mut wide, uses) = (vec![false; graph.nodes.len()], graph.uses());
     graph.outputs.iter().for_each(|&output| wide[output] = true);
     for (id, node) in graph.nodes.iter().enumerate().rev().filter(|(id, _)| uses[*id] > 0) {
         for (position, &input) in node.inputs.iter().enumerate() {
             wide[input] |= match takes(graph, node, position, masked[id]) {
-                Takes::AsItComes => wide[id],
+                Takes::Unchanged => wide[id],
                 // The mean of squares is the heart of a norm that was not fused, and squares overflow. So do masks.
                 Takes::Either => matches!(node.op, Op::Reduce(..) | Op::Softmax { .. }),
-                other => other == Takes::Wide,
+                other => other == Takes::F32,
             };
         }
     }
     wide
 }
 
-struct Narrowing<'a> {
+struct Autocast<'a> {
     old: &'a Graph,
     half: DType,
     builder: Builder,
-    /// For each old node its new one, which may be narrow where the old one is `f32`.
+    /// For each old node its new one, which may be half precision where the old one is `f32`.
     new: Vec<NodeId>,
 }
 
-impl Narrowing<'_> {
+impl Autocast<'_> {
     fn run(old: &Graph, half: DType) -> Graph {
-        let mut this = Narrowing { old, half, builder: Builder::new(&old.inputs), new: vec![0; old.nodes.len()] };
+        let mut this = Autocast { old, half, builder: Builder::new(&old.inputs), new: vec![0; old.nodes.len()] };
         let masked = masked_scores(old);
-        let needed_wide = needed_wide(old, &masked);
+        let needs_f32 = needs_f32(old, &masked);
         for (id, node) in old.live_nodes() {
             this.builder.origin.clone_from(&node.origin);
             this.new[id] = match node.op {
                 Op::Input(index) => index,
-                _ if node.op.is_elementwise() => this.elementwise(node, needed_wide[id]),
+                _ if node.op.is_elementwise() => this.elementwise(node, needs_f32[id]),
                 _ => this.other(node, masked[id]),
             };
         }
@@ -120,7 +120,7 @@ impl Narrowing<'_> {
         this.builder.finish(outputs)
     }
 
-    fn is_narrowed(&self, old: NodeId) -> bool {
+    fn became_half(&self, old: NodeId) -> bool {
         self.builder[self.new[old]].ty.dtype != self.old[old].ty.dtype
     }
 
@@ -131,25 +131,25 @@ impl Narrowing<'_> {
 
     fn other(&mut self, node: &Node, is_masked: bool) -> NodeId {
         let roles = Vec::from_iter((0..node.inputs.len()).map(|position| takes(self.old, node, position, is_masked)));
-        let is_narrow = match (roles.first(), &node.op) {
-            (None | Some(Takes::Wide), _) => false,
-            (Some(Takes::Narrow), _) => true,
-            (_, Op::Concat(_)) => node.inputs.iter().all(|&input| self.is_narrowed(input)),
-            _ => self.is_narrowed(node.inputs[0]),
+        let is_half = match (roles.first(), &node.op) {
+            (None | Some(Takes::F32), _) => false,
+            (Some(Takes::Half), _) => true,
+            (_, Op::Concat(_)) => node.inputs.iter().all(|&input| self.became_half(input)),
+            _ => self.became_half(node.inputs[0]),
         };
         let mut inputs = vec![];
         for (&input, role) in node.inputs.iter().zip(roles) {
             let own = self.old[input].ty.dtype;
             inputs.push(
-                self.as_type(input, if is_narrow && own.is_float() && role != Takes::Wide { self.half } else { own }),
+                self.as_type(input, if is_half && own.is_float() && role != Takes::F32 { self.half } else { own }),
             );
         }
-        let dtype = if is_narrow { self.half } else { node.ty.dtype };
+        let dtype = if is_half { self.half } else { node.ty.dtype };
         self.builder.add_typed(node.op.clone(), &inputs, TensorType::new(dtype, &node.ty.shape))
     }
 
-    /// Widens the narrow inputs, and narrows the result, within the one pass over memory.
-    fn elementwise(&mut self, node: &Node, is_needed_wide: bool) -> NodeId {
+    /// Casts half-precision inputs up, and the result down, within the one pass over memory.
+    fn elementwise(&mut self, node: &Node, needs_f32: bool) -> NodeId {
         let inputs = Vec::from_iter(node.inputs.iter().map(|&input| self.new[input]));
         let is_cast_of_half = matches!(node.op, Op::Cast(_)) && self.builder[inputs[0]].ty.dtype == self.half;
         if is_cast_of_half && [DType::F32, self.half].contains(&node.ty.dtype) && !node.is_constant {
@@ -159,7 +159,7 @@ impl Narrowing<'_> {
             |operand, dtype| Instruction { op: Op::Cast(dtype), operands: [operand].into_iter().collect(), dtype };
         // Where each of the old program's values is in the new one.
         let (mut program, mut values) = (vec![], Vec::from_iter(0..inputs.len()));
-        for position in (0..inputs.len()).filter(|&position| self.is_narrowed(node.inputs[position])) {
+        for position in (0..inputs.len()).filter(|&position| self.became_half(node.inputs[position])) {
             values[position] = inputs.len() + program.len();
             program.push(cast(position, DType::F32));
         }
@@ -173,7 +173,7 @@ impl Narrowing<'_> {
             program.push(Instruction { operands, ..instruction.clone() });
         }
         let mut dtype = node.ty.dtype;
-        if dtype == DType::F32 && !is_needed_wide {
+        if dtype == DType::F32 && !needs_f32 {
             dtype = self.half;
             program.push(cast(values[values.len() - 1], dtype));
         }

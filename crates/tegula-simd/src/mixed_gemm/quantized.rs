@@ -153,15 +153,15 @@ fn tile<D: ByteDot, const BITS: u32, const R: usize>(
             for row in rows.chunks_exact(row_bytes) {
                 fetch_ahead(row);
                 for part in 0..parts {
-                    let mut codes = [D::V::zero(); MAX_VECTORS];
-                    for (c, codes) in codes[..vectors].iter_mut().enumerate() {
+                    let mut quants = [D::V::zero(); MAX_VECTORS];
+                    for (c, quants) in quants[..vectors].iter_mut().enumerate() {
                         let words = D::V::load_bytes(&row[c * size_of::<D::V>()..]);
-                        *codes = if BITS == 4 { words.bit_field(4 * part as u32, 0x0f0f_0f0f) } else { words };
+                        *quants = if BITS == 4 { words.bit_field(4 * part as u32, 0x0f0f_0f0f) } else { words };
                     }
                     for (r, sums) in sums.iter_mut().enumerate() {
                         let values = D::V::splat(word(r, at));
                         for c in 0..vectors {
-                            sums[c] = D::mixed::<BITS>(codes[c], values, sums[c]);
+                            sums[c] = D::mixed::<BITS>(quants[c], values, sums[c]);
                         }
                     }
                     at += 1;

@@ -1,4 +1,6 @@
-//! Products with weights that stay narrow in memory: half floats, or integers with a scale for each block.
+//! GEMM of `f32` activations with weights that stay in `f16`, `bf16` or block-quantized integers.
+//!
+//! As in llama.cpp, a *quant* is the 4- or 8-bit integer that is stored for one weight.
 //!
 //! With few rows the time goes to reading the weights, so they are widened in registers. With many, each panel is
 //! widened once into the cache, and the `f32` tiles do the rest.
@@ -20,9 +22,9 @@ use crate::{Cpu, Epilogue, Isa, Matrix, scratch};
 pub enum Format {
     F16,
     BF16,
-    /// A weight is `(code - zero point) * scale`, with codes from 0 to 255.
+    /// A weight is `(quant - zero point) * scale`, with quants from 0 to 255.
     Int8(Blocks),
-    /// Likewise, with codes from 0 to 15.
+    /// Likewise, with quants from 0 to 15.
     Int4(Blocks),
 }
 
@@ -33,7 +35,7 @@ pub struct Blocks {
     pub len: usize,
     /// Whether the scales and zero points are stored as `f16`, rounded if need be, or else as `f32`.
     pub half_scales: bool,
-    /// Without these, every zero point is the middle code: 128 or 8.
+    /// Without these, every zero point is the middle quant: 128 or 8.
     pub zero_points: bool,
 }
 
@@ -41,26 +43,26 @@ impl Blocks {
     /// The sum of a longer block could overflow an `i32`.
     pub const MAX_LEN: usize = 1 << 16;
 
-    /// The smallest form that holds `codes` exactly.
-    pub fn exact(len: usize, codes: &Codes) -> Blocks {
+    /// The smallest form that holds `quants` exactly.
+    pub fn exact(len: usize, quants: &BlockQuantized) -> Blocks {
         let is_half = |&value: &f32| half::f16::from_f32(value).to_f32() == value;
-        let half_scales = codes.scales.iter().chain(codes.zero_points.unwrap_or_default()).all(is_half);
-        Blocks { len, half_scales, zero_points: codes.zero_points.is_some() }
+        let half_scales = quants.scales.iter().chain(quants.zero_points.unwrap_or_default()).all(is_half);
+        Blocks { len, half_scales, zero_points: quants.zero_points.is_some() }
     }
 }
 
 /// Integer weights, one column after another, as ONNX's `MatMulNBits` has them.
 #[derive(Clone, Copy, Debug)]
-pub struct Codes<'a> {
-    /// `[cols, blocks, bytes of a block]`. Of two 4-bit codes, the first is in the low half of the byte.
-    pub codes: &'a [u8],
+pub struct BlockQuantized<'a> {
+    /// `[cols, blocks, bytes of a block]`. Of two 4-bit quants, the first is in the low half of the byte.
+    pub quants: &'a [u8],
     /// `[cols, blocks]`.
     pub scales: &'a [f32],
     /// `[cols, blocks]`.
     pub zero_points: Option<&'a [f32]>,
 }
 
-/// What [`pack_halves`] or [`pack_codes`] wrote, for the same instruction set.
+/// What [`pack_halves`] or [`pack_quantized`] wrote, for the same instruction set.
 #[derive(Clone, Copy, Debug)]
 pub struct Packed<'a> {
     pub format: Format,
@@ -92,14 +94,14 @@ pub fn pack_halves(cpu: Cpu, b: Matrix<u16>, out: &mut [u8]) {
 }
 
 /// Lays out integer weights. Panics if `format` is not one for integers, or disagrees about zero points.
-pub fn pack_codes(cpu: Cpu, format: Format, rows: usize, cols: usize, codes: Codes, out: &mut [u8]) {
-    blocks::Layout::new(cpu.isa, format, rows).expect("half floats have no codes").pack(cpu, cols, codes, out);
+pub fn pack_quantized(cpu: Cpu, format: Format, rows: usize, cols: usize, quants: BlockQuantized, out: &mut [u8]) {
+    blocks::Layout::new(cpu.isa, format, rows).expect("half floats have no quants").pack(cpu, cols, quants, out);
 }
 
 /// Writes integer weights in an order that suits any processor. For each block of each column: the bits of its scale
-/// and of its zero point as `f32`, then its codes, from the low end of each word up.
+/// and of its zero point as `f32`, then its quants, from the low end of each word up.
 pub fn records(cpu: Cpu, b: Packed, out: &mut [u32]) {
-    blocks::Layout::new(cpu.isa, b.format, b.rows).expect("half floats have no codes").unpack(cpu, b.data, out);
+    blocks::Layout::new(cpu.isa, b.format, b.rows).expect("half floats have no quants").unpack(cpu, b.data, out);
 }
 
 /// Writes the epilogue of `a` times `b` to `out`, row by row.

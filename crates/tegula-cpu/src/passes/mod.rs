@@ -1,14 +1,18 @@
 //! The rewrites for the CPU.
 
+mod quantize;
+mod requantize;
+
 use tegula_core::DType;
 use tegula_graph::op::Packing;
-use tegula_graph::rewrite::{
-    ACTIVATIONS, ATTENTION, CODED_LAYERS, CODES, ELEMENTWISE, EPILOGUES, NORMS, Pass, Rewriter, SIMPLIFY,
-};
+use tegula_graph::rewrite::{ACTIVATIONS, ATTENTION, ELEMENTWISE, EPILOGUES, NORMS, Pass, Rewriter, SIMPLIFY};
 use tegula_graph::{NodeId, Op};
 
+use self::quantize::QUANTIZE;
+use self::requantize::REQUANTIZE;
+
 pub const PASSES: &[Pass] =
-    &[ACTIVATIONS, NORMS, ATTENTION, SIMPLIFY, EPILOGUES, CODES, CODED_LAYERS, &[pack_weights], ELEMENTWISE, &[align]];
+    &[ACTIVATIONS, NORMS, ATTENTION, SIMPLIFY, EPILOGUES, QUANTIZE, REQUANTIZE, &[pack_weights], ELEMENTWISE, &[align]];
 
 /// Constant folding then does the packing, once for all the ops that share the weights.
 fn pack_weights(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {

@@ -1,9 +1,9 @@
-//! Layers that write codes, against the same layers in floats and a plain conversion. They agree to the bit.
+//! Layers that requantize their result, against the same layers in floats and a plain conversion. They agree to the bit.
 
 use fastrand::Rng;
 use tegula_simd::conv::{self, Extents, Filter};
 use tegula_simd::int8::{self, Product};
-use tegula_simd::{Activation, Codes, Encoding, Epilogue};
+use tegula_simd::{Activation, Epilogue, QuantizedSlice, Requantizer};
 
 use crate::support::*;
 
@@ -37,16 +37,16 @@ impl Ending {
         Epilogue { bias: self.bias.as_deref(), residual: None, activation: self.activation }
     }
 
-    fn encoding(&self) -> Encoding<'_> {
-        Encoding { factors: &self.factors, scale: self.scale, zero: self.zero, lowest: self.lowest }
+    fn requantizer(&self) -> Requantizer<'_> {
+        Requantizer { factors: &self.factors, scale: self.scale, zero: self.zero, lowest: self.lowest }
     }
 
-    fn encode(&self, floats: &[f32]) -> Vec<u8> {
-        let code = |(y, factor): (&f32, &f32)| {
+    fn quantize(&self, floats: &[f32]) -> Vec<u8> {
+        let byte = |(y, factor): (&f32, &f32)| {
             let whole = (y * factor / self.scale).round_ties_even() + f32::from(self.zero);
             if self.lowest == 0 { whole as u8 } else { whole as i8 as u8 ^ 0x80 }
         };
-        floats.iter().zip(self.factors.iter().cycle()).map(code).collect()
+        floats.iter().zip(self.factors.iter().cycle()).map(byte).collect()
     }
 }
 
@@ -63,10 +63,10 @@ fn integer_products() {
             let mut packed = vec![0; int8::packed_len(cpu.isa, depth, cols)];
             int8::pack(cpu, b.view(), true, &mut packed);
             let product = Product { a: a.view(), a_zero: 9, packed: &packed, cols, b_zero: &[0] };
-            let (mut floats, mut codes) = (unwritten(rows * cols), vec![77; rows * cols]);
+            let (mut floats, mut bytes) = (unwritten(rows * cols), vec![77; rows * cols]);
             int8::matmul_scaled(cpu, &product, &scale, ending.epilogue(), &mut floats);
-            int8::matmul_codes(cpu, &product, &scale, ending.epilogue(), ending.encoding(), &mut codes);
-            assert!(codes == ending.encode(&floats), "{cpu:?} {:?} {cols} {ending:?}", a.shape);
+            int8::matmul_requantized(cpu, &product, &scale, ending.epilogue(), ending.requantizer(), &mut bytes);
+            assert!(bytes == ending.quantize(&floats), "{cpu:?} {:?} {cols} {ending:?}", a.shape);
         });
     }
 }
@@ -83,17 +83,26 @@ fn depthwise_convolutions() {
         let filter =
             Filter { in_channels: channels, out_channels: channels, groups: channels, kernel, stride, dilation };
         let data: Vec<u8> = (0..batch * input[1] * input[2] * channels).map(|_| rng.u8(100..140)).collect();
-        let x = Codes { data: &data, scale: pick(rng, &[1.0, 0.41]), zero: 121.0 };
-        let decoded: Vec<f32> = data.iter().map(|&code| (f32::from(code) - x.zero) * x.scale).collect();
+        let x = QuantizedSlice { data: &data, scale: pick(rng, &[1.0, 0.41]), zero: 121.0 };
+        let dequantized: Vec<f32> = data.iter().map(|&byte| (f32::from(byte) - x.zero) * x.scale).collect();
         let weights: Vec<f32> = (0..channels * kernel[1] * kernel[2]).map(|_| rng.i8(-3..4).into()).collect();
         let (ending, len) = (Ending::random(rng, channels), batch * output[1] * output[2] * channels);
         for_each_cpu(|cpu| {
             let mut packed = unwritten(conv::packed_len(cpu.isa, &filter));
             conv::pack(cpu, &filter, &weights, &mut packed);
-            let (mut floats, mut codes) = (unwritten(len), vec![77; len]);
-            conv::conv(cpu, &filter, &extents, &decoded, &packed, ending.epilogue(), &mut floats);
-            conv::conv_codes(cpu, &filter, &extents, x, &packed, ending.epilogue(), ending.encoding(), &mut codes);
-            assert!(codes == ending.encode(&floats), "{cpu:?} {filter:?} {extents:?} {ending:?}");
+            let (mut floats, mut bytes) = (unwritten(len), vec![77; len]);
+            conv::conv(cpu, &filter, &extents, &dequantized, &packed, ending.epilogue(), &mut floats);
+            conv::conv_quantized(
+                cpu,
+                &filter,
+                &extents,
+                x,
+                &packed,
+                ending.epilogue(),
+                ending.requantizer(),
+                &mut bytes,
+            );
+            assert!(bytes == ending.quantize(&floats), "{cpu:?} {filter:?} {extents:?} {ending:?}");
         });
     }
 }
