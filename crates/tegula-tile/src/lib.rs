@@ -10,6 +10,7 @@ use language as tile;
 
 pub mod builder;
 mod cpu;
+mod expand;
 pub mod ir;
 mod kernel;
 mod library;

@@ -53,12 +53,13 @@ pub enum Arg<'a> {
 }
 
 impl Kernel {
-    pub fn new(mut program: Program, schedule: Schedule) -> Result<Kernel> {
+    pub fn new(program: Program, schedule: Schedule) -> Result<Kernel> {
         program.verify().map_err(|error| in_kernel(&program, error))?;
         if let (Schedule::Elements, Some(operation)) = (schedule, program.first_tile_operation()) {
             let error = error!(InvalidArgument, "{}: tiles need `launch_tiled`, not `launch`", operation.location);
             return Err(in_kernel(&program, error));
         }
+        let mut program = program.expand(|_, _| true);
         program.bound_loops(u32::MAX);
         prune(&mut program);
         Ok(Kernel(Arc::new(Source { program, schedule, compiled: Mutex::default() })))

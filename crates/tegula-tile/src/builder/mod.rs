@@ -3,20 +3,26 @@
 //! Its types are values, so it serves code that learns them at run time, such as a GPU's built-in ops. `stage` puts
 //! Rust's types in front of it for `#[kernel]`.
 
+mod algorithms;
 mod control;
 mod parameters;
 mod tile;
 mod value;
+mod view;
 
 use std::cell::RefCell;
 
 use rustc_hash::FxHashMap;
 use tegula_core::{Code, DType, Error, Result, Scalar};
 
-pub use self::control::{Variable, branch, for_range, repeat_while, when};
+pub use self::algorithms::fft;
+pub(crate) use self::algorithms::{combine_by, combine_in_region};
+pub(crate) use self::control::repeat_in;
+pub use self::control::{Variable, branch, exit, for_range, label, repeat_while, scope, when};
 pub use self::parameters::{Scalars, add_parameter, scalars};
-pub use self::tile::{Tile, combine, for_each, generate, map, map_all, map_registers, reduce};
+pub use self::tile::{Tile, combine, for_each, from_fn, generate, map, map_all, map_registers, reduce};
 pub use self::value::{Value, constant, position};
+pub(crate) use self::view::{flatten, unflatten};
 use crate::ir::{Binary, Compare, Exact, Instruction, Location, Op, Program, Reg, Region, Register};
 
 pub struct Builder {
@@ -42,10 +48,15 @@ thread_local! {
 }
 
 pub fn record(name: &str, stage: &dyn Fn()) -> Result<Program> {
-    BUILDER.set(Some(Builder {
-        program: Program { name: name.into(), parameters: vec![], registers: vec![], body: Region::default() },
+    record_body(Program { name: name.into(), parameters: vec![], registers: vec![], body: Region::default() }, 0, stage)
+}
+
+/// Gives a program a new body, which may go on using its parameters, its registers and that many labels.
+pub(crate) fn record_body(program: Program, labels: usize, stage: impl FnOnce()) -> Result<Program> {
+    let outer = BUILDER.replace(Some(Builder {
+        program,
         handles: vec![],
-        exits: vec![],
+        exits: vec![None; labels],
         location: Location::caller(),
         depth: 0,
         error: None,
@@ -54,7 +65,7 @@ pub fn record(name: &str, stage: &dyn Fn()) -> Result<Program> {
         frozen: 0,
     }));
     let (body, ()) = region(stage);
-    let Builder { program, error, .. } = BUILDER.take().expect("set above");
+    let Builder { program, error, .. } = BUILDER.replace(outer).expect("set above");
     error.map_or(Ok(Program { body, ..program }), Err)
 }
 
@@ -67,6 +78,14 @@ pub fn refuse(message: impl Into<String>) {
     with(|builder| {
         _ = builder.error.get_or_insert(Error::new(Code::InvalidArgument, message).context(&builder.location))
     });
+}
+
+/// Refuses the kernel unless a rule holds, and says whether it does.
+fn require(holds: bool, message: std::fmt::Arguments<'_>) -> bool {
+    if !holds {
+        refuse(message.to_string());
+    }
+    holds
 }
 
 pub fn declare(register: Register) -> Reg {
@@ -85,6 +104,11 @@ pub fn extend(instructions: impl IntoIterator<Item = Instruction>) {
     with(|builder| {
         let open = builder.open.last_mut().expect("`record` opens a region");
         for instruction in instructions {
+            if let (&Op::Constant(Exact(value)), &[reg]) = (&instruction.op, &instruction.results[..])
+                && !builder.program[reg].mutable
+            {
+                builder.constants.insert(reg, value.cast(builder.program[reg].dtype));
+            }
             if !open.last().is_some_and(|last| last.op.ends_region()) {
                 open.push(instruction);
             }
@@ -137,10 +161,7 @@ pub fn snapshot(reg: Reg) -> Reg {
 }
 
 pub fn literal(dtype: DType, value: Scalar) -> Reg {
-    let value = value.cast(dtype);
-    let reg = scalar(Op::Constant(Exact(value)), &[], dtype);
-    with(|builder| builder.constants.insert(reg, value));
-    reg
+    scalar(Op::Constant(Exact(value.cast(dtype))), &[], dtype)
 }
 
 pub fn index(value: usize) -> Reg {

@@ -1,7 +1,7 @@
 //! Tiles. Their elements are numbered in row-major order.
 
 use crate::builder;
-use crate::ir::{Op, Reg, Register};
+use crate::ir::{Extents, Op, Reg, Register};
 use tegula_core::DType;
 
 use super::Value;
@@ -53,6 +53,11 @@ pub fn generate<const N: usize>(extents: &[usize], element: impl Fn(Value) -> [V
     tiles(map_registers(extents, &[], &mut |taken| registers(element(Value(taken[0])))))
 }
 
+/// A tile whose elements follow from their coordinates.
+pub fn from_fn<const RANK: usize>(extents: [usize; RANK], element: impl Fn([Value; RANK]) -> Value) -> Tile {
+    generate(&extents, |number| [element(values(&builder::unflatten(&extents, number.0)))])[0]
+}
+
 /// A tile whose elements follow from their number and from those of other tiles.
 pub fn map<const N: usize>(tiles: [Tile; N], element: impl Fn(Value, [Value; N]) -> Value) -> Tile {
     map_to(&tiles, |number, taken| [element(number, values(taken))])[0]
@@ -89,12 +94,21 @@ impl Tile {
         Tile(builder::define(Op::Zero, &[], Register { mutable: true, ..Register::new(dtype, extents) }))
     }
 
-    fn register(self) -> Register {
+    /// A copy that can change.
+    pub fn to_variable(self) -> Tile {
+        Tile(builder::define(Op::Copy, &[self.0], Register { mutable: true, ..self.register() }))
+    }
+
+    pub fn register(self) -> Register {
         builder::register(self.0)
     }
 
-    fn dtype(self) -> DType {
+    pub fn dtype(self) -> DType {
         self.register().dtype
+    }
+
+    pub fn extents(self) -> Extents {
+        self.register().extents
     }
 
     pub fn only(self) -> Value {
@@ -103,6 +117,15 @@ impl Tile {
 
     pub fn at(self, number: Value) -> Value {
         Value(builder::scalar(Op::Get, &[self.0, number.0], self.dtype()))
+    }
+
+    /// The element at some coordinates, which the caller keeps in range.
+    pub fn get<const RANK: usize>(self, index: [Value; RANK]) -> Value {
+        self.at(Value(builder::flatten(&self.extents(), &registers(index))))
+    }
+
+    pub fn set_at(self, number: Value, value: Value) {
+        builder::effect(Op::Set, &[self.0, number.0, value.0]);
     }
 
     pub fn set(self, values: Tile) {

@@ -50,6 +50,11 @@ macro_rules! comparisons {
 impl Value {
     comparisons!(eq Eq, ne Ne, lt Lt, le Le, gt Gt, ge Ge);
 
+    /// An `i32` constant.
+    pub fn index(value: usize) -> Value {
+        Value(builder::index(value))
+    }
+
     pub fn dtype(self) -> DType {
         builder::register(self.0).dtype
     }

@@ -1,13 +1,19 @@
-//! The FFT of `f32` rows whose length is a power of two.
+//! The FFT on one thread.
 //!
-//! It is Pease's: every stage reads the two halves of a row and interleaves its results, so each is the same vector
-//! loop. The output is then in bit-reversed order.
+//! Rows of `f32` whose length is a power of two take Pease's algorithm: every stage reads the two halves of a row and
+//! interleaves its results, so each is the same vector loop. The output is then in bit-reversed order. All other rows
+//! take Stockham's, in `f64`.
 
 use std::cell::RefCell;
 use std::f64::consts::TAU;
 
+use tegula_core::Scalar;
+
 use super::execute::isa;
-use crate::types::composite::Vec2;
+use crate::types::composite::{Vec2, Vector};
+use crate::types::number::Float;
+use crate::types::shape::TileShape;
+use crate::types::tile::{Tile, downcast_mut};
 
 /// What transforms of one length need.
 struct Plan {
@@ -68,8 +74,52 @@ fn butterflies(real: &mut [[f32; 2]], imaginary: &mut [[f32; 2]], from: &[f32], 
     }
 }
 
-/// Transforms each run of `len` elements in place. `len` is a power of two, and at least 2.
-pub fn transform(rows: &mut [Vec2], len: usize, inverse: bool) {
+#[inline(always)]
+pub fn of_tile<T: Float, S: TileShape>(tile: &Tile<Vec2<T>, S>, inverse: bool) -> Tile<Vec2<T>, S> {
+    let mut rows = *tile;
+    transform(rows.as_mut_slice(), S::Row::LEN, inverse);
+    rows
+}
+
+/// Transforms each run of `len` elements in place.
+#[inline(always)]
+pub fn transform<T: Float>(rows: &mut [Vec2<T>], len: usize, inverse: bool) {
+    if let (true, Some(rows)) = (len.is_power_of_two() && len > 1, downcast_mut(rows)) {
+        return pease(rows, len, inverse);
+    }
+    let wide = rows.iter().map(|x| x.0.map(|part| part.to_scalar().to())).collect();
+    for (x, wide) in rows.iter_mut().zip(stockham(wide, len, inverse)) {
+        *x = Vector(wide.map(|part| Scalar::Float(part).to()));
+    }
+}
+
+/// One pass for each prime factor of `len`.
+fn stockham(mut rows: Vec<[f64; 2]>, len: usize, inverse: bool) -> Vec<[f64; 2]> {
+    let turn = if inverse { TAU } else { -TAU };
+    let roots = Vec::from_iter((0..len).map(|k| (turn * k as f64 / len as f64).sin_cos()));
+    let (mut next, mut done, mut radix) = (rows.clone(), 1, 2);
+    while done < len {
+        while !(len / done).is_multiple_of(radix) {
+            radix += 1;
+        }
+        next.fill([0.0; 2]);
+        for (row, next) in rows.chunks_exact(len).zip(next.chunks_exact_mut(len)) {
+            for (run, sums) in next.chunks_exact_mut(done).enumerate() {
+                for start in (run / radix * done..len).step_by(len / radix) {
+                    let (sin, cos) = roots[start * (run % radix) % len];
+                    for (sum, [x, y]) in sums.iter_mut().zip(&row[start..]) {
+                        *sum = [sum[0] + (x * cos - y * sin), sum[1] + (x * sin + y * cos)];
+                    }
+                }
+            }
+        }
+        (rows, next, done) = (next, rows, done * radix);
+    }
+    rows
+}
+
+/// `len` is a power of two, and at least 2.
+fn pease(rows: &mut [Vec2], len: usize, inverse: bool) {
     PLANS.with_borrow_mut(|plans| {
         let plan = plans[len.ilog2() as usize].get_or_insert_with(|| Plan::new(len));
         isa().vectorize(

@@ -8,6 +8,7 @@
 pub mod array;
 pub mod execute;
 pub mod executor;
+pub mod factor;
 pub mod fft;
 pub mod linear;
 mod racy;

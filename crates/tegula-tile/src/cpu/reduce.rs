@@ -1,10 +1,22 @@
 //! Reductions, in an order that vectorises. It depends on the tile's shape alone.
 
-use crate::types::shape::{HasAxis, TileShape};
+use std::marker::PhantomData;
+
+use super::support::ApplyBinary;
+use crate::ir::Binary;
+use crate::ir::operator::Operator;
+use crate::types::shape::HasAxis;
 use crate::types::tile::Tile;
 use crate::types::value::Value;
 
-/// The length is a constant to the caller, so only one of the arms remains.
+/// Combines two values field by field.
+#[inline(always)]
+pub fn by<O: Operator<Binary>, T: Value>() -> impl Fn(T, T) -> T {
+    #[inline(always)]
+    |a, b| a.zip_fields(b, 0, &mut ApplyBinary::<O>(PhantomData))
+}
+
+/// Where the length is a constant to the caller, only one of the arms remains.
 #[inline(always)]
 pub fn all<T: Value>(elements: &[T], combine: &impl Fn(T, T) -> T) -> T {
     match elements.len() {
@@ -56,23 +68,27 @@ pub fn axis<T: Value, S: HasAxis<AXIS>, const AXIS: usize>(
     }
     let mut result = Tile::generate(
         #[inline(always)]
-        |i| elements[i / S::STRIDE * slab + i % S::STRIDE],
+        |_| T::ZERO,
     );
-    for outer in 0..S::LEN / slab {
-        for step in 1..S::EXTENT {
-            let from = &elements[outer * slab + step * S::STRIDE..];
-            merge(&mut result.as_mut_slice()[outer * S::STRIDE..][..S::STRIDE], from, combine);
-        }
-    }
+    columns(elements, result.as_mut_slice(), [S::EXTENT, S::STRIDE], combine);
     result
 }
 
+/// From `[outer, extent, inner]` to `[outer, inner]`.
 #[inline(always)]
-pub fn scan<T: Value, S: TileShape>(tile: &Tile<T, S>, combine: &impl Fn(T, T) -> T) -> Tile<T, S> {
-    let mut scanned = *tile;
-    let elements = scanned.as_mut_slice();
-    for i in 1..S::LEN {
+pub fn columns<T: Value>(elements: &[T], result: &mut [T], [extent, inner]: [usize; 2], combine: &impl Fn(T, T) -> T) {
+    for outer in 0..result.len() / inner {
+        let (into, slab) = (&mut result[outer * inner..][..inner], &elements[outer * extent * inner..]);
+        into.copy_from_slice(&slab[..inner]);
+        for step in 1..extent {
+            merge(into, &slab[step * inner..][..inner], combine);
+        }
+    }
+}
+
+#[inline(always)]
+pub fn scan<T: Value>(elements: &mut [T], combine: &impl Fn(T, T) -> T) {
+    for i in 1..elements.len() {
         elements[i] = combine(elements[i - 1], elements[i]);
     }
-    scanned
 }

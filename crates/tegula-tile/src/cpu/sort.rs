@@ -1,19 +1,18 @@
 //! Sorting on one thread, where a comparison sort beats the network that lanes share.
 
-use tegula_core::Scalar;
+use tegula_core::{Element, Scalar};
 
 use crate::types::number::Number;
 use crate::types::shape::TileShape;
 use crate::types::tile::Tile;
 
-/// Each key is joined with its position into one integer, which makes an unstable sort stable.
 #[inline(always)]
 pub fn argsort<T: Number, S: TileShape>(keys: &Tile<T, S>) -> Tile<i32, S> {
     let keys = keys.as_slice();
     if const { size_of::<T>() <= 4 } {
         let mut ranked = Tile::<u64, S>::generate(
             #[inline(always)]
-            |i| u64::from(narrow_rank(keys[i].to_scalar())) << 32 | i as u64,
+            |i| narrow_entry(keys[i], i),
         );
         sort_narrow(ranked.as_mut_slice());
         return Tile::generate(
@@ -21,9 +20,34 @@ pub fn argsort<T: Number, S: TileShape>(keys: &Tile<T, S>) -> Tile<i32, S> {
             |i| ranked.as_slice()[i] as i32,
         );
     }
-    let mut ranked = Tile::<[u64; 2], S>::generate(|i| [wide_rank(keys[i].to_scalar()), i as u64]);
+    let mut ranked = Tile::<[u64; 2], S>::generate(|i| wide_entry(keys[i], i));
     sort_wide(ranked.as_mut_slice());
     Tile::generate(|i| ranked.as_slice()[i][1] as i32)
+}
+
+/// The same for a length that is not a constant, with the entries on the heap.
+pub fn argsort_slice<T: Element>(keys: &[T::Stored], order: &mut [i32]) {
+    let keys = keys.iter().map(|&key| T::load(key)).enumerate();
+    if const { size_of::<T>() <= 4 } {
+        let mut ranked = Vec::from_iter(keys.map(|(i, key)| narrow_entry(key, i)));
+        sort_narrow(&mut ranked);
+        order.iter_mut().zip(ranked).for_each(|(position, entry)| *position = entry as i32);
+    } else {
+        let mut ranked = Vec::from_iter(keys.map(|(i, key)| wide_entry(key, i)));
+        sort_wide(&mut ranked);
+        order.iter_mut().zip(ranked).for_each(|(position, entry)| *position = entry[1] as i32);
+    }
+}
+
+/// A key is joined with its position into one integer, which makes an unstable sort stable.
+#[inline(always)]
+fn narrow_entry(key: impl Element, position: usize) -> u64 {
+    u64::from(narrow_rank(key.to_scalar())) << 32 | position as u64
+}
+
+#[inline(always)]
+fn wide_entry(key: impl Element, position: usize) -> [u64; 2] {
+    [wide_rank(key.to_scalar()), position as u64]
 }
 
 fn sort_narrow(ranked: &mut [u64]) {

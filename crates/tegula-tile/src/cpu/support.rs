@@ -122,7 +122,7 @@ impl<O: Operator<Unary>> FieldVisitor for ApplyUnary<O> {
     }
 }
 
-struct ApplyBinary<O>(PhantomData<O>);
+pub(super) struct ApplyBinary<O>(pub PhantomData<O>);
 
 impl<O: Operator<Binary>> FieldVisitor for ApplyBinary<O> {
     #[inline(always)]

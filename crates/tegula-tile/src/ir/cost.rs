@@ -4,6 +4,8 @@ use super::{Op, Program, Region};
 
 /// Loops are taken to make this many trips.
 const ASSUMED_TRIPS: usize = 32;
+/// The operations for each element, in each pass of a sort or an FFT and each step of a factorisation.
+const PASS_WORK: usize = 8;
 
 impl Program {
     /// The bytes of all tiles, alive together or not.
@@ -19,12 +21,19 @@ impl Program {
     fn work_of(&self, region: &Region) -> usize {
         let costs = region.instructions.iter().map(|instruction| {
             let registers = instruction.operands.iter().chain(&instruction.results);
+            let largest = registers.map(|&reg| self[reg].elements()).max().unwrap_or(1);
             let repeats = match instruction.op {
                 Op::Constant(_) => 0,
-                Op::Loop { .. } => ASSUMED_TRIPS,
+                Op::Loop { .. } | Op::For { .. } => ASSUMED_TRIPS,
                 Op::Map { elements } => elements,
                 Op::Get | Op::Set => 1,
-                _ => registers.map(|&reg| self[reg].elements()).max().unwrap_or(1),
+                Op::View => self[instruction.results[0]].elements(),
+                Op::Argsort | Op::Fft { .. } => PASS_WORK * largest * (largest.ilog2() as usize + 1),
+                Op::Cholesky | Op::Solve { .. } | Op::Lu | Op::Ldlt => {
+                    let result = self[instruction.results[0]];
+                    PASS_WORK * result.elements() * result.extents[0]
+                }
+                _ => largest,
             };
             instruction
                 .regions

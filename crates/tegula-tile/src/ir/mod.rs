@@ -8,6 +8,9 @@
 //! spreads a block over lanes repeats its arithmetic in each, lets one lane make its side effects, and adds the
 //! barriers. The regions of [`Op::Map`], [`Op::Reduce`] and [`Op::Scan`] are *per-element*: they run in any order,
 //! hold no tile operation but [`Op::Get`], and assign to no register from outside.
+//!
+//! The [compound](Op::is_compound) operations, such as a sort, can be said with the others, and [`Program::expand`]
+//! does that for a back end that has no way of its own.
 
 mod cost;
 mod exact;
@@ -29,7 +32,7 @@ use tegula_core::DType;
 pub use exact::Exact;
 pub use extents::{Extents, MAX_TILE_RANK};
 pub use location::Location;
-pub use op::{Atomic, Field, Op};
+pub use op::{Atomic, Field, Op, Triangle};
 pub use operator::{Binary, Compare, Unary};
 pub use ownership::Ownership;
 pub use parameter::{Access, ElementLayout, Parameter};

@@ -22,6 +22,13 @@ pub enum Atomic {
     CompareExchange,
 }
 
+/// The part of a square matrix on and below its diagonal, or on and above it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Triangle {
+    Lower,
+    Upper,
+}
+
 /// Indices into arrays are one `i32` for each axis; indices into tiles are one row-major `i32`. Out of range, a
 /// read gives zero and a write does nothing.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -101,9 +108,40 @@ pub enum Op {
     Print(Text),
     /// `[shown..] -> ()`: fails the launch, and stops the block or at least the element. It ends its region.
     Fail(Code, Text),
+
+    /// `[start, end] -> ()`: runs its region for `start`, `start + step`, ... while that is less than `end`. The region
+    /// takes the number. The bounds are integers and are read once, `step` is positive, and no step may overflow.
+    For { step: i32 },
+    /// `[tile, start, stride..] -> tile`, with a stride for each axis of the result. The element at `index` is a copy of
+    /// the one numbered `start + index·stride`. Broadcasts, transposes and slices are all views.
+    View,
+    /// As `Reduce`, by an [associative](Binary::is_associative) operator instead of a region.
+    ReduceBy { op: Binary, extent: usize, inner: usize },
+    /// As `Scan`, by an associative operator instead of a region.
+    ScanBy(Binary),
+    /// `[keys] -> i32 tile`: the numbers of the elements in stable ascending order. The two zeros are equal, and NaN
+    /// comes last.
+    Argsort,
+    /// `[real, imaginary] -> real, imaginary`: the unscaled discrete Fourier transform along the last axis.
+    Fft { inverse: bool },
+    /// `[matrix] -> lower factor`, from the lower triangle.
+    Cholesky,
+    /// `[matrix, y] -> x`, a vector or a matrix with `T·x = y`. `T` is one triangle of the matrix, or its transpose.
+    Solve { triangle: Triangle, transposed: bool },
+    /// `[matrix] -> factors, i32 pivots, i32 info`, packed as by [`Tile::lu`](crate::language::Tile::lu).
+    Lu,
+    /// `[matrix] -> factors, i32 pivots, i32 info`, packed as by [`Tile::ldlt`](crate::language::Tile::ldlt).
+    Ldlt,
 }
 
 impl Op {
+    /// Whether [`Program::expand`](super::Program::expand) can rewrite it into other operations.
+    pub fn is_compound(&self) -> bool {
+        use Op::*;
+        matches!(self, For { .. } | View | ReduceBy { .. } | ScanBy(_) | Argsort | Fft { .. })
+            || matches!(self, Cholesky | Solve { .. } | Lu | Ldlt)
+    }
+
     /// Whether the first operand is changed.
     pub fn mutates(&self) -> bool {
         matches!(self, Op::Assign | Op::Set | Op::Scatter { .. } | Op::Matmul)
@@ -120,5 +158,13 @@ impl Op {
 
     pub fn ends_region(&self) -> bool {
         matches!(self, Op::Exit(_) | Op::Fail(..))
+    }
+}
+
+impl Binary {
+    /// Whether a reduction may apply it in any order, apart from rounding.
+    pub fn is_associative(self) -> bool {
+        use Binary::*;
+        matches!(self, Add | Mul | Min | Max | Minimum | Maximum | And | Or | Xor)
     }
 }

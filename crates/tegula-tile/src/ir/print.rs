@@ -76,6 +76,13 @@ impl Program {
             Op::Map { elements } => format!("map({elements})"),
             Op::Reduce { extent, inner } => format!("reduce({extent}, {inner})"),
             Op::Loop { counted } => if *counted { "counted_loop" } else { "loop" }.to_owned(),
+            Op::For { step } => format!("for(step {step})"),
+            Op::ReduceBy { op, extent, inner } => format!("reduce_{}({extent}, {inner})", lower(op)),
+            Op::ScanBy(operator) => format!("scan_{}", lower(operator)),
+            Op::Fft { inverse } => if *inverse { "ifft" } else { "fft" }.to_owned(),
+            Op::Solve { triangle, transposed } => {
+                format!("solve_{}{}", lower(triangle), if *transposed { "_transposed" } else { "" })
+            }
             Op::Scope(label) => format!("scope '{}", label.0),
             Op::Exit(label) => format!("exit '{}", label.0),
             Op::Print(text) => format!("print({:?})", text.pieces.join("{}")),

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use tegula_core::{DType, Result, bail, ensure};
 
-use super::{Access, Exact, Field, Instruction, Label, MAX_TILE_BYTES, Op, Program, Reg, Region, Register};
+use super::{Access, Binary, Exact, Field, Instruction, Label, MAX_TILE_BYTES, Op, Program, Reg, Region, Register};
 
 /// What the instructions of a region may use.
 #[derive(Default)]
@@ -113,6 +113,13 @@ impl Program {
                 let [region] = &regions[..] else { return false };
                 return per_element_types(op, &operands, &results, &types(&region.parameters), &types(&region.results));
             }
+            Op::For { step } => {
+                let ([start, end], [region]) = (&operands[..], &regions[..]) else { return false };
+                let [counter] = &types(&region.parameters)[..] else { return false };
+                let counts = counter.dtype.is_integer() && [start, end, counter].iter().all(|x| is(x, counter.dtype));
+                return counts && *step > 0 && !counter.mutable && results.is_empty() && region.results.is_empty();
+            }
+            _ if op.is_compound() => return regions.is_empty() && compound_types(op, &operands, &results),
             Op::If => 2,
             Op::Loop { .. } | Op::Scope(_) => 1,
             _ => 0,
@@ -193,6 +200,45 @@ fn register_types(op: &Op, operands: &[Register], results: &[Register]) -> bool 
         (Op::Zero, [], [_]) | (Op::Loop { .. } | Op::Scope(_) | Op::Exit(_), [], []) => true,
         (Op::Print(text) | Op::Fail(_, text), shown, []) => {
             text.pieces.len() == text.fields.len() + 1 && shown.len() == text.fields.iter().sum()
+        }
+        _ => false,
+    }
+}
+
+fn compound_types(op: &Op, operands: &[Register], results: &[Register]) -> bool {
+    use DType::I32;
+    let alike = |a: &Register, b: &Register| (a.dtype, a.extents) == (b.dtype, b.extents);
+    let is_square = |a: &Register| a.dtype.is_float() && matches!(*a.extents, [rows, columns] if rows == columns);
+    let each = |op: Binary, fits: &dyn Fn(&Register, &Register) -> bool| {
+        let typed = |(x, y): (&Register, &Register)| op.admits(x.dtype) && x.dtype == y.dtype && fits(x, y);
+        op.is_associative()
+            && operands.len() == results.len()
+            && operands.iter().zip(results).all(typed)
+            && operands.iter().all(|tile| tile.extents == operands[0].extents)
+    };
+    let has_elements = operands.iter().chain(results).all(|register| register.elements() > 0);
+    if !(has_elements && operands.first().is_some_and(Register::is_tile)) {
+        return false;
+    }
+    match (op, operands, results) {
+        (Op::View, [tile, steps @ ..], [view]) => {
+            let typed = view.dtype == tile.dtype && steps.iter().all(|step| is(step, I32));
+            typed && view.is_tile() && steps.len() == 1 + view.extents.len()
+        }
+        (&Op::ReduceBy { op, extent, inner }, ..) => each(op, &|x, y| {
+            x.elements().is_multiple_of(extent * inner)
+                && (y.elements() * extent, y.extents) == (x.elements(), results[0].extents)
+        }),
+        (&Op::ScanBy(op), ..) => each(op, &alike),
+        (Op::Argsort, [keys], [order]) => keys.dtype != DType::Bool && alike(order, &Register { dtype: I32, ..*keys }),
+        (Op::Fft { .. }, [x, a], [b, c]) => x.dtype.is_float() && [a, b, c].iter().all(|part| alike(x, part)),
+        (Op::Cholesky, [a], [lower]) => is_square(a) && alike(a, lower),
+        (Op::Solve { .. }, [a, y], [x]) => {
+            let shaped = matches!(*y.extents, [rows] | [rows, _] if rows == a.extents[0]);
+            is_square(a) && shaped && y.dtype == a.dtype && alike(x, y)
+        }
+        (Op::Lu | Op::Ldlt, [a], [factors, pivots, info]) => {
+            is_square(a) && alike(a, factors) && alike(pivots, &Register::new(I32, &a.extents[..1])) && is(info, I32)
         }
         _ => false,
     }

@@ -30,7 +30,7 @@ pub fn from_fn<T: Value, S: TileShape>(_shape: S, element: impl FnMut(S::Index) 
         cpu: Tile::from_fn(element),
         ir: {
             let mut element = element;
-            let index = |i: Staged<i32>| Staged::holding(stage::tiles::unflatten(S::EXTENTS, i.register()));
+            let index = |i: Staged<i32>| Staged::holding(builder::unflatten(S::EXTENTS, i.register()));
             stage::tiles::generate::<S, _, _>(|position| element(index(position)))
         },
     )

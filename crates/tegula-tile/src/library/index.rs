@@ -80,7 +80,7 @@ pub fn flatten<S: TileShape>(index: impl Value + AsRef<[i32]>) -> i32 {
             }
             position
         },
-        ir: Staged::holding(vec![stage::tiles::flatten(S::EXTENTS, &index.registers())]),
+        ir: Staged::holding(vec![builder::flatten(S::EXTENTS, &index.registers())]),
     )
 }
 

@@ -1,8 +1,10 @@
 //! Matrix products and triangular systems.
 
 use super::prelude::*;
-use crate::ir::Op;
+use crate::builder;
 use crate::ir::operator::Addition;
+use crate::ir::{Op, Triangle};
+use crate::stage::staged::Staged;
 use crate::types::shape::RightHandSide;
 
 #[library]
@@ -54,39 +56,30 @@ impl<T: Value<Class: Supports<Addition>>, const N: usize> Tile2<T, N, N> {
 impl<T: Float, const N: usize> Tile2<T, N, N> {
     /// The `x` with `L·x = y`, where `L` is this tile's lower triangle.
     pub fn solve_lower<S: RightHandSide<N>>(&self, y: Tile<T, S>) -> Tile<T, S> {
-        self.transpose().substitute(y, true)
+        primitive!(
+            cpu: cpu::factor::solve(&self.transpose(), &y, true),
+            ir: record_solve(self, y, Triangle::Lower, false),
+        )
     }
 
     /// The `x` with `U·x = y`, where `U` is this tile's upper triangle.
     pub fn solve_upper<S: RightHandSide<N>>(&self, y: Tile<T, S>) -> Tile<T, S> {
-        self.transpose().substitute(y, false)
+        primitive!(
+            cpu: cpu::factor::solve(&self.transpose(), &y, false),
+            ir: record_solve(self, y, Triangle::Upper, false),
+        )
     }
 
     /// The `x` with `L·Lᵀ·x = y`, where `L` is this tile's lower triangle: see [`cholesky`](Self::cholesky).
     pub fn cholesky_solve<S: RightHandSide<N>>(&self, y: Tile<T, S>) -> Tile<T, S> {
-        self.substitute(self.solve_lower(y), false)
+        let halfway = self.solve_lower(y);
+        primitive!(
+            cpu: cpu::factor::solve(self, &halfway, false),
+            ir: record_solve(self, halfway, Triangle::Lower, true),
+        )
     }
+}
 
-    /// Solves a triangular system whose columns are this tile's rows, which is the order in which they are needed.
-    fn substitute<S: RightHandSide<N>>(&self, mut x: Tile<T, S>, forward: bool) -> Tile<T, S> {
-        on_cpu!(return cpu::linear::substitute(self, &x, forward));
-        let width = S::LEN / N;
-        for step in 0..N {
-            let k = if forward { step } else { N - 1 - step };
-            let diagonal = self.at([k, k]);
-            x = tile::generate(x.shape(), |position| {
-                let (i, own) = (position / width, x.flat(position));
-                let solved = x.flat(k * width + position % width) / diagonal;
-                let reduced = own - self.at([k, i]) * solved;
-                if i == k {
-                    solved
-                } else if (i > k) == forward {
-                    reduced
-                } else {
-                    own
-                }
-            });
-        }
-        x
-    }
+fn record_solve<A, Y>(matrix: Staged<A>, y: Staged<Y>, triangle: Triangle, transposed: bool) -> Staged<Y> {
+    stage::tiles::each_field(y, |y| builder::Tile(matrix.register()).solve(y, triangle, transposed))
 }

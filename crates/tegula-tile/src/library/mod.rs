@@ -1,7 +1,7 @@
 //! The operations of the language, written in the language.
 //!
-//! The few that the IR has of its own are `primitive!`s, which spell out both copies. The rest are built on those, so
-//! every device has them. Some also have a faster way `on_cpu!`, which the tests compare with the plain one.
+//! Those that the IR has of its own are `primitive!`s, which spell out both copies: one calls a routine in `cpu`, and
+//! the other records an op. The rest are built on those, so every device has them.
 
 pub mod construct;
 mod factor;

@@ -2,8 +2,8 @@
 
 use super::prelude::*;
 use super::vector::dot_components;
-use crate::ir::Op;
-use crate::ir::operator::Addition;
+use crate::ir::operator::{Add, Addition, And, Max, Min, Operator, Or};
+use crate::ir::{Binary, Op};
 use crate::types::value::Components;
 
 /// `combine` must be associative and, but for scans, commutative: the order of its calls depends on the device.
@@ -35,8 +35,41 @@ impl<T: Value, S: TileShape> Tile<T, S> {
     /// Each element combined with all that come before it in row-major order.
     pub fn scan(&self, combine: impl Fn(T, T) -> T) -> Self {
         primitive!(
-            cpu: cpu::reduce::scan(self, &combine),
+            cpu: {
+                let mut scanned = *self;
+                cpu::reduce::scan(scanned.as_mut_slice(), &combine);
+                scanned
+            },
             ir: stage::tiles::combine(Op::Scan, self, S::EXTENTS, combine),
+        )
+    }
+
+    // The same three by an operator, which the IR then knows by name.
+
+    fn reduce_by<O: Operator<Binary>>(&self) -> T {
+        primitive!(
+            cpu: self.reduce(cpu::reduce::by::<O, T>()),
+            ir: stage::tiles::combine_by(Op::ReduceBy { op: O::OP, extent: S::LEN, inner: 1 }, self, &[]),
+        )
+    }
+
+    fn reduce_axis_by<O: Operator<Binary>, const AXIS: usize>(&self) -> Tile<T, S::Removed>
+    where
+        S: HasAxis<AXIS>,
+    {
+        primitive!(
+            cpu: cpu::reduce::axis::<T, S, AXIS>(self, &cpu::reduce::by::<O, T>()),
+            ir: {
+                let op = Op::ReduceBy { op: O::OP, extent: S::EXTENT, inner: S::STRIDE };
+                stage::tiles::combine_by(op, self, S::Removed::EXTENTS)
+            },
+        )
+    }
+
+    fn scan_by<O: Operator<Binary>>(&self) -> Self {
+        primitive!(
+            cpu: self.scan(cpu::reduce::by::<O, T>()),
+            ir: stage::tiles::combine_by(Op::ScanBy(O::OP), self, S::EXTENTS),
         )
     }
 }
@@ -46,7 +79,7 @@ impl<T: Value, S: TileShape> Tile<T, S> {
 impl<T: Value<Class: Supports<Addition>>, S: TileShape> Tile<T, S> {
     /// The sum of all elements.
     pub fn sum(&self) -> T {
-        self.reduce(|a, b| a + b)
+        self.reduce_by::<Add>()
     }
 
     /// The sums along an axis.
@@ -54,12 +87,12 @@ impl<T: Value<Class: Supports<Addition>>, S: TileShape> Tile<T, S> {
     where
         S: HasAxis<AXIS>,
     {
-        self.reduce_axis(AXIS, |a, b| a + b)
+        self.reduce_axis_by::<Add, AXIS>()
     }
 
     /// The running sum, in row-major order.
     pub fn cumsum(&self) -> Self {
-        self.scan(|a, b| a + b)
+        self.scan_by::<Add>()
     }
 
     /// For each element, the sum of those before it.
@@ -78,13 +111,13 @@ impl<T: Components<Component: Number>, S: TileShape> Tile<T, S> {
 }
 
 macro_rules! extremes {
-    ($($word:literal: $all:ident, $axis:ident, $position:ident, $running:ident;)*) => {$(
+    ($($word:literal, $op:ident: $all:ident, $axis:ident, $position:ident, $running:ident;)*) => {$(
         /// NaN is skipped, unless there is nothing else.
         #[library]
         impl<T: Number, S: TileShape> Tile<T, S> {
             #[doc = concat!("The ", $word, " element. With an argument, it works on each element instead.")]
             pub fn $all(&self) -> T {
-                self.reduce(|a, b| a.$all(b))
+                self.reduce_by::<$op>()
             }
 
             #[doc = concat!("The ", $word, " elements along an axis.")]
@@ -92,7 +125,7 @@ macro_rules! extremes {
             where
                 S: HasAxis<AXIS>,
             {
-                self.reduce_axis(AXIS, |a, b| a.$all(b))
+                self.reduce_axis_by::<$op, AXIS>()
             }
 
             #[doc = concat!("The row-major position of the first ", $word, " element, or 0 if all are NaN.")]
@@ -102,26 +135,26 @@ macro_rules! extremes {
 
             #[doc = concat!("The ", $word, " element so far, in row-major order.")]
             pub fn $running(&self) -> Self {
-                self.scan(|a, b| a.$all(b))
+                self.scan_by::<$op>()
             }
         }
     )*};
 }
 
 extremes! {
-    "least": min, min_axis, argmin, cummin;
-    "greatest": max, max_axis, argmax, cummax;
+    "least", Min: min, min_axis, argmin, cummin;
+    "greatest", Max: max, max_axis, argmax, cummax;
 }
 
 #[library]
 impl<S: TileShape> Tile<bool, S> {
     /// Whether some element is true.
     pub fn any(&self) -> bool {
-        self.reduce(|a, b| a | b)
+        self.reduce_by::<Or>()
     }
 
     /// Whether every element is true.
     pub fn all(&self) -> bool {
-        self.reduce(|a, b| a & b)
+        self.reduce_by::<And>()
     }
 }

@@ -1,6 +1,7 @@
 //! Parts of tiles, and their elements in other arrangements.
 
 use super::prelude::*;
+use crate::builder;
 use crate::ir::operator::{Add, Addition};
 use crate::ir::{Op, Storage};
 use crate::types::operands::{Operand, Spread};
@@ -50,14 +51,17 @@ impl<T: Value, S: TileShape> Tile<T, S> {
     }
 
     /// Repeats the axes of extent 1, and adds leading ones, to reach `shape`.
-    pub fn broadcast<V: TileShape>(&self, shape: V) -> Tile<T, V> {
+    pub fn broadcast<V: TileShape>(&self, _shape: V) -> Tile<T, V> {
         const {
             assert!(
                 broadcasts(S::EXTENTS, V::EXTENTS),
                 "`broadcast` only repeats axes of extent 1, matched from the right"
             )
         };
-        tile::from_fn(shape, |index| self.flat(flatten::<S>(index)))
+        primitive!(
+            cpu: Tile::from_fn(#[inline(always)] |index: V::Index| self.flat(flatten::<S>(index))),
+            ir: stage::tiles::each_field(self, |field| field.broadcast(V::EXTENTS)),
+        )
     }
 
     /// The tile without an axis of extent 1.
@@ -81,9 +85,12 @@ impl<T: Value, S: TileShape> Tile<T, S> {
         S: HasAxis<AXIS>,
     {
         let [index] = checked([index], [S::EXTENT]);
-        tile::generate(shape_of::<S::Removed>(), |i| {
-            self.flat((i / S::STRIDE * S::EXTENT + index) * S::STRIDE + i % S::STRIDE)
-        })
+        primitive!(
+            cpu: Tile::generate(#[inline(always)] |i| {
+                self.element((i / S::STRIDE * S::EXTENT + index as usize) * S::STRIDE + i % S::STRIDE)
+            }),
+            ir: stage::tiles::each_field(self, |field| field.pick(AXIS, builder::Value(index.register()))),
+        )
     }
 
     /// The positions of an axis that `indices` names, in that order. A negative index counts from the end.
@@ -135,13 +142,24 @@ impl<T: Value, S: TileShape<Index = [i32; RANK]>, const RANK: usize> Tile<T, S> 
     /// As [`view`](Self::view), `step` apart on each axis. A negative step runs backwards.
     pub fn slice<V: TileShape<Index = [i32; RANK]>>(
         &self,
-        shape: V,
+        _shape: V,
         start: impl Coordinates<RANK>,
         step: impl Coordinates<RANK>,
     ) -> Tile<T, V> {
         let step = coordinates(step);
         let start = self.corner::<V>(coordinates(start), step);
-        tile::from_fn(shape, |index| self.at(start + index * step))
+        primitive!(
+            cpu: Tile::from_fn(#[inline(always)] |mut index: [i32; RANK]| {
+                for axis in 0..RANK {
+                    index[axis] = start[axis] + index[axis] * step[axis];
+                }
+                self.at(index)
+            }),
+            ir: {
+                let [start, step] = [start, step].map(stage::tiles::values);
+                stage::tiles::each_field(self, |field| field.slice(V::EXTENTS, &start, &step))
+            },
+        )
     }
 
     /// Overwrites the box that [`view`](Self::view) would copy.
@@ -208,7 +226,13 @@ impl<T: Value, S: TileShape<Index = [i32; RANK]>, const RANK: usize> Tile<T, S> 
 impl<T: Value, const M: usize, const N: usize> Tile2<T, M, N> {
     /// Rows for columns.
     pub fn transpose(&self) -> Tile2<T, N, M> {
-        on_cpu!(return cpu::linear::transpose(self));
-        tile::from_fn([N, M], |[i, j]| self.at([j, i]))
+        primitive!(
+            cpu: {
+                let mut transposed = Tile::generate(#[inline(always)] |_| T::ZERO);
+                cpu::linear::transpose(self.as_slice(), transposed.as_mut_slice(), M, N);
+                transposed
+            },
+            ir: stage::tiles::each_field(self, builder::Tile::transpose),
+        )
     }
 }

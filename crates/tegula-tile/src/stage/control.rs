@@ -2,11 +2,11 @@
 
 use std::marker::PhantomData;
 
-use tegula_core::{Code, DType};
+use tegula_core::Code;
 
-use super::staged::{Kind, Staged, assign_registers, unit, variable};
-use crate::builder::{self, declare, define, effect, push, refuse, region};
-use crate::ir::{Binary, Compare, Label, Location, Op, Reg, Region, Register, Text};
+use super::staged::{Kind, Staged, assign_registers, unit};
+use crate::builder::{self, Value, declare, define, effect, push, refuse, region};
+use crate::ir::{Label, Location, Op, Reg, Region, Register, Text};
 use crate::types::operands::Operand;
 
 /// Calls are inlined, so this many open at once means recursion.
@@ -77,10 +77,7 @@ fn deliver((body, value): (Region, Vec<Reg>), results: &[Reg]) -> Region {
 
 /// Runs `body`, inside a scope only if it exits one.
 fn scope<T>(body: impl FnOnce(Exit<T>) -> Staged<T>) -> Staged<T> {
-    let label = builder::with(|builder| {
-        builder.exits.push(None);
-        Label(builder.exits.len() - 1)
-    });
+    let label = builder::label();
     let (body, value) = region(|| body(Exit(label, PhantomData)));
     let Some(results) = builder::with(|builder| builder.exits[label.0].take()) else {
         builder::extend(body.instructions);
@@ -123,13 +120,9 @@ fn enter() -> Option<Location> {
 
 /// `body` takes the exits of `break` and of `continue`.
 pub fn repeat(body: impl FnOnce(Exit<()>, Exit<()>) -> Staged<()>) -> Staged<()> {
-    looping(false, body)
-}
-
-fn looping(counted: bool, body: impl FnOnce(Exit<()>, Exit<()>) -> Staged<()>) -> Staged<()> {
     scope(|done| {
         let (trip, _) = region(|| scope(|next| body(done, next)));
-        push(Op::Loop { counted }, &[], vec![trip], &[]);
+        push(Op::Loop { counted: false }, &[], vec![trip], &[]);
         unit()
     })
 }
@@ -149,16 +142,11 @@ pub fn count(
     end: Staged<i32>,
     body: impl FnOnce(Staged<i32>, Exit<()>, Exit<()>) -> Staged<()>,
 ) -> Staged<()> {
-    let counter = variable(start).register();
-    looping(true, |done, next| body(advance(counter, end.register(), done), done, next))
-}
-
-/// This trip's number. The counter moves on at once, so that `continue` need not move it.
-fn advance(counter: Reg, end: Reg, done: Exit<()>) -> Staged<i32> {
-    let trip = builder::scalar(Op::Copy, &[counter], DType::I32);
-    exit_unless(builder::compare(Compare::Lt, trip, end), done);
-    assign_registers(&[counter], &[builder::binary(Binary::Add, trip, builder::index(1))]);
-    Staged::holding(vec![trip])
+    scope(|done| {
+        let trip = |counter: Value| _ = scope(|next| body(Staged::holding(vec![counter.0]), done, next));
+        builder::for_range(Value(start.register()), Value(end.register()), 1, trip);
+        unit()
+    })
 }
 
 fn exit_unless(condition: Reg, done: Exit<()>) {

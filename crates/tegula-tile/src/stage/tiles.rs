@@ -3,8 +3,8 @@
 use tegula_core::DType;
 
 use super::staged::{Staged, mutate, unit};
-use crate::builder::{self, map_registers, register};
-use crate::ir::{Binary, Extents, Op, Reg, Register, Storage};
+use crate::builder::{self, Tile, Value, map_registers, register};
+use crate::ir::{Extents, Op, Reg, Register, Storage};
 use crate::types::shape::TileShape;
 
 /// Applies `scalar` to each field of some values. A scalar meets every field.
@@ -53,6 +53,21 @@ pub fn combine<In, T, Out>(
     }))
 }
 
+/// A reduction or a scan by an operator.
+pub fn combine_by<In, Out>(op: Op, tile: Staged<In>, extents: &[usize]) -> Staged<Out> {
+    Staged::holding(builder::combine_by(op, &tile.registers(), extents))
+}
+
+/// Applies `f` to the tile of each field.
+pub fn each_field<In, Out>(tile: Staged<In>, f: impl Fn(Tile) -> Tile) -> Staged<Out> {
+    Staged::holding(tile.registers().into_iter().map(|field| f(Tile(field)).0).collect())
+}
+
+/// The fields of a value, for the builder.
+pub fn values<T>(value: Staged<T>) -> Vec<Value> {
+    value.registers().into_iter().map(Value).collect()
+}
+
 pub fn copy<In, Out>(tile: Staged<In>, extents: &[usize], storage: Storage) -> Staged<Out> {
     let copy = |reg| {
         builder::define(
@@ -77,19 +92,4 @@ pub fn put<In, At, T>(op: Op, tile: Staged<In>, at: Staged<At>, values: Staged<T
         }
     }
     unit()
-}
-
-pub fn flatten(extents: &[usize], index: &[Reg]) -> Reg {
-    let axes = extents.iter().zip(&index[index.len() - extents.len()..]).filter(|&(&extent, _)| extent > 1);
-    axes.fold(builder::index(0), |position, (&extent, &coordinate)| {
-        builder::binary(Binary::Add, builder::binary(Binary::Mul, position, builder::index(extent)), coordinate)
-    })
-}
-
-pub fn unflatten(extents: &[usize], position: Reg) -> Vec<Reg> {
-    let coordinate = |axis: usize| {
-        let steps = builder::binary(Binary::Div, position, builder::index(extents[axis + 1..].iter().product()));
-        if axis == 0 { steps } else { builder::binary(Binary::Rem, steps, builder::index(extents[axis])) }
-    };
-    (0..extents.len()).map(coordinate).collect()
 }

@@ -1,11 +1,11 @@
-//! Plain tensors, and a launch that checks the CPU copy of a kernel against its IR, as the executor runs that.
+//! Plain tensors, and a launch that checks the CPU copy of a kernel against its IR, as it is and expanded.
 
 use std::sync::{Arc, LazyLock, Mutex};
 
 use tegula_core::{DType, Element, Layout, Result, Scalar, with_element};
 use tegula_simd::{Cpu, Isa, ThreadPool};
 use tegula_tile::ir::Program;
-use tegula_tile::{Argument, Binding, Call, Schedule, View};
+use tegula_tile::{Argument, Binding, Call, Kernel, Schedule, View};
 
 #[derive(Clone)]
 pub struct Tensor {
@@ -136,23 +136,30 @@ impl Launch<'_> {
         kernel.check(schedule, grid.len())?;
         let written =
             |argument: &Argument<Tensor>| if let Argument::Write(x) = argument { Some((**x).clone()) } else { None };
-        let (mut copies, printed) = (Vec::from_iter(arguments.iter().map(written)), Mutex::new(vec![]));
-
-        let to_copies = arguments.iter_mut().zip(&mut copies).map(|(argument, copy)| match copy {
-            Some(copy) => copy.for_writing(),
-            None => bind(argument),
+        let expanded = Kernel::from_program(Program::clone(kernel.program()?).expand(|_, _| true))?;
+        let executions = [&*kernel, &expanded].map(|kernel| {
+            let (mut copies, printed) = (Vec::from_iter(arguments.iter().map(written)), Mutex::new(vec![]));
+            let to_copies = arguments.iter_mut().zip(&mut copies).map(|(argument, copy)| match copy {
+                Some(copy) => copy.for_writing(),
+                None => bind(argument),
+            });
+            let outcome =
+                kernel.execute(cpu, grid, &mut Vec::from_iter(to_copies), &|line| printed.lock().unwrap().push(line));
+            (outcome, copies, printed.into_inner().unwrap())
         });
-        let executed =
-            kernel.execute(cpu, grid, &mut Vec::from_iter(to_copies), &|line| printed.lock().unwrap().push(line));
         let compiled = kernel.run(cpu, grid, &mut Vec::from_iter(arguments.iter_mut().map(bind)));
         let cause =
             |error: &tegula_core::Error| (error.code(), error.to_string().rsplit(": ").next().map(str::to_owned));
-        assert_eq!(compiled.as_ref().err().map(cause), executed.as_ref().err().map(cause));
-        compiled?;
-        for (tensor, copy) in arguments.iter().filter_map(written).zip(copies.iter().flatten()) {
-            tensor.assert_agrees(copy);
+        for (executed, copies, _) in &executions {
+            assert_eq!(compiled.as_ref().err().map(cause), executed.as_ref().err().map(cause));
+            for (tensor, copy) in arguments.iter().filter_map(written).zip(copies.iter().flatten()) {
+                if compiled.is_ok() {
+                    tensor.assert_agrees(copy);
+                }
+            }
         }
-        Ok(printed.into_inner().unwrap())
+        let [(_, _, printed), _] = executions;
+        compiled.map(|()| printed)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Every kernel here runs twice, as its CPU copy and from its IR on the executor, and the two must agree.
+//! Every kernel here runs as its CPU copy, and on the executor both from its IR and with that expanded. All must agree.
 
 // Generated code needs `tegula::tile` and `tegula::Tensor`. `host` stands in for the runtime, which has the real ones.
 extern crate self as tegula;
@@ -7,6 +7,7 @@ mod host;
 
 mod algorithms;
 mod arrays;
+mod compound;
 mod control;
 mod executor;
 mod faults;

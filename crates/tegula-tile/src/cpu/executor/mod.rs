@@ -10,6 +10,7 @@ mod control;
 mod memory;
 mod planner;
 mod registers;
+mod routines;
 mod tiles;
 mod uniformity;
 
@@ -52,7 +53,7 @@ struct Machine<'a> {
 impl Executable {
     /// The program must have been verified.
     pub fn new(program: &Program) -> Executable {
-        Planner::plan(program)
+        Planner::plan(&program.clone().expand(|program, instruction| !routines::has_routine(program, instruction)))
     }
 
     pub fn run(&self, task: &Task<'_>, print: &dyn Fn(String)) -> Result<()> {

@@ -192,6 +192,9 @@ impl Planner<'_> {
             Op::Set | Op::Scatter { .. } | Op::Map { .. } | Op::Reduce { .. } | Op::Scan | Op::Matmul => {
                 self.tile_operation(instruction);
             }
+            Op::View | Op::ReduceBy { .. } | Op::ScanBy(_) | Op::Argsort | Op::Fft { .. } => self.routine(instruction),
+            Op::Cholesky | Op::Solve { .. } | Op::Lu | Op::Ldlt => self.routine(instruction),
+            Op::For { .. } => unreachable!("counted loops were expanded"),
             Op::If | Op::Loop { .. } | Op::Scope(_) | Op::Exit(_) | Op::Print(_) | Op::Fail(..) => {
                 self.control(instruction)
             }

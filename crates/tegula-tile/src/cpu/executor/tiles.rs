@@ -1,13 +1,12 @@
 //! The steps that work on whole tiles.
 
-use std::borrow::Cow;
-
 use bytemuck::Pod;
 use tegula_core::{DType, Element, with_element};
 
 use super::arithmetic::for_lanes;
 use super::planner::Planner;
 use super::registers::{File, LANES, Slot, with_bits};
+use super::routines::{apart, try_apart};
 use super::{Machine, Step};
 use crate::cpu::linear;
 use crate::ir::{Binary, Instruction, Op, Reg, Region};
@@ -148,8 +147,7 @@ fn move_axis_first<T: Pod>(file: &mut File, to: Slot, from: Slot, extent: usize,
     if outer == 1 {
         return file.copy(to, from);
     }
-    let values = file.values::<T>(from).to_vec();
-    let moved = file.values_mut::<T>(to);
+    let [values, moved] = apart::<T, 2>(file, [from, to]);
     for (slab, values) in values.chunks_exact(extent * inner).enumerate() {
         for (step, run) in values.chunks_exact(inner).enumerate() {
             run.iter().enumerate().for_each(|(at, &value)| moved[(step * outer + slab) * inner + at] = value);
@@ -163,12 +161,20 @@ fn multiply<T: Element<Stored = T> + Pod>(
     [c, a, b]: [Slot; 3],
     accumulate: impl Fn(&mut [T], &[T], &[T]),
 ) {
-    let converted = |tile: Slot| match tile.dtype == T::DTYPE {
-        true => Cow::Borrowed(file.values::<T>(tile)),
-        false => (0..tile.len).map(|at| file.scalar(tile, at).to()).collect(),
+    if [c, a, b].iter().all(|tile| tile.dtype == T::DTYPE)
+        && let Some([c, a, b]) = try_apart(file, [c, a, b])
+    {
+        return accumulate(c, a, b);
+    }
+    let converted = |tile: Slot| -> Vec<T> {
+        with_element!(tile.dtype, A => file.values(tile).iter().map(|&x| A::load(x).to_scalar().to()).collect())
     };
-    let mut sums = converted(c).into_owned();
-    accumulate(&mut sums, &converted(a), &converted(b));
+    let (a, b) = (converted(a), converted(b));
+    if c.dtype == T::DTYPE {
+        return accumulate(file.values_mut(c), &a, &b);
+    }
+    let mut sums = converted(c);
+    accumulate(&mut sums, &a, &b);
     with_element!(c.dtype, C => {
         file.values_mut(c).iter_mut().zip(sums).for_each(|(element, sum)| *element = C::from_scalar(sum.to_scalar()).store());
     });
