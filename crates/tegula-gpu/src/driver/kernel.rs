@@ -1,8 +1,6 @@
 //! Kernels, compiled on first use, and their launches.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use tegula_core::{Error, Layout, Result, Scalar, bail, ensure, error};
@@ -13,7 +11,7 @@ use tegula_tile::ir::{Access, Op, Parameter, Program};
 
 use super::api::{Command, Dispatch, Handle, Span};
 use super::stream::Touched;
-use super::{Buffer, Gpu, Stream, replay};
+use super::{Buffer, Gpu, Stream};
 use crate::lower::arguments::{self, GRID_RANK, Words};
 use crate::lower::{Plan, Role, Target, Variant, lower, prune};
 
@@ -37,10 +35,8 @@ struct Source {
     compiled: Mutex<Vec<(Device, Variant, Arc<Compiled>)>>,
 }
 
-pub(super) struct Compiled {
-    /// Names the kernel in a log. Never zero.
-    pub id: u32,
-    pub plan: Plan,
+struct Compiled {
+    plan: Plan,
     module: Handle,
 }
 
@@ -92,7 +88,6 @@ impl Kernel {
     }
 
     fn compiled(&self, gpu: &Gpu, variant: Variant) -> Result<Arc<Compiled>> {
-        static IDS: AtomicU32 = AtomicU32::new(1);
         let (device, mut known) = (gpu.info().device, self.0.compiled.lock());
         if let Some((.., compiled)) = known.iter().find(|known| known.0 == device && known.1 == variant) {
             return Ok(compiled.clone());
@@ -104,7 +99,7 @@ impl Kernel {
             gpu.driver.compile(&block).map(|module| (block.plan, module))
         };
         let (plan, module) = run_compiler(compile)?;
-        let compiled = Arc::new(Compiled { id: IDS.fetch_add(1, Relaxed), plan, module });
+        let compiled = Arc::new(Compiled { plan, module });
         known.push((device, variant, compiled.clone()));
         Ok(compiled)
     }
@@ -140,12 +135,29 @@ struct Bound<'a> {
 }
 
 impl Stream {
-    /// Queues `kernel` at each point of `grid`. A fault in it is reported when the stream is next waited for.
+    /// Queues `kernel` at each point of `grid`. If it can fail or print, this waits for it, and fails if it did.
     pub fn launch(&self, kernel: &Kernel, grid: &[usize], args: &[Arg<'_>]) -> Result<()> {
-        self.try_launch(kernel, grid, args).map_err(|error| in_kernel(kernel.program(), error))
+        self.launch_printing(kernel, grid, args, &mut |line| println!("{line}"))
     }
 
-    fn try_launch(&self, kernel: &Kernel, grid: &[usize], args: &[Arg<'_>]) -> Result<()> {
+    /// As [`launch`](Self::launch), handing each printed line to `print`.
+    pub fn launch_printing(
+        &self,
+        kernel: &Kernel,
+        grid: &[usize],
+        args: &[Arg<'_>],
+        print: &mut dyn FnMut(String),
+    ) -> Result<()> {
+        self.try_launch(kernel, grid, args, print).map_err(|error| in_kernel(kernel.program(), error))
+    }
+
+    fn try_launch(
+        &self,
+        kernel: &Kernel,
+        grid: &[usize],
+        args: &[Arg<'_>],
+        print: &mut dyn FnMut(String),
+    ) -> Result<()> {
         let target = self.gpu().driver.target();
         let points = count_points(grid)?;
         let bound = bind(&kernel.program().parameters, args, grid, target)?;
@@ -175,7 +187,7 @@ impl Stream {
                     module: compiled.module.clone(),
                     blocks: count.div_ceil(points_per_block) as u32,
                     bindings: compiled.plan.bindings.iter().flat_map(|binding| spans(binding.role)).cloned().collect(),
-                    words: bound.words.for_points(compiled.id, first, count),
+                    words: bound.words.for_points(first, count),
                 };
                 self.submit(Command::Dispatch(dispatch), Touched { reads: &bound.reads, writes: &writes })?;
             }
@@ -184,8 +196,7 @@ impl Stream {
         if compiled.plan.sites.is_empty() {
             return dispatch_all(None);
         }
-        replay::note_reporter(&compiled);
-        self.log().lend(std::slice::from_ref(&compiled), |log| dispatch_all(Some(log)))
+        self.with_log(&compiled.plan.sites, print, |log| dispatch_all(Some(log)))
     }
 }
 

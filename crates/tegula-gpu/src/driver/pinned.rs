@@ -43,7 +43,7 @@ impl Pinned {
         std::ptr::with_exposed_provenance_mut(self.buffer.address())
     }
 
-    /// Waits for all pending copies, and reports any fault that may have corrupted the data copied here.
+    /// Waits for all pending copies.
     pub fn wait(&self) -> Result<()> {
         let uses = self.buffer.uses().lock().clone();
         uses.reads.iter().try_for_each(|used| used.wait())?;
@@ -52,7 +52,7 @@ impl Pinned {
 
     fn wait_for_contents(&self) -> Result<()> {
         let write = self.buffer.uses().lock().write.clone();
-        write.map_or(Ok(()), |used| used.finish())
+        write.map_or(Ok(()), |used| used.wait())
     }
 
     /// Waits for pending copies into this memory, and passes it to `show`.

@@ -2,13 +2,11 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use tegula_core::{Result, ensure};
 use tegula_device::counters::Count;
 
 use super::api::Command;
-use super::kernel::Compiled;
 use super::pool::WeakBuffer;
 use super::stream::Touched;
 use super::{Buffer, Stream};
@@ -27,8 +25,6 @@ pub struct Replay {
     lent: Vec<WeakBuffer>,
     /// The total size of the [`Role::Written`] buffers.
     bytes: usize,
-    /// The kernels that may write to the stream's log.
-    reporters: Vec<Arc<Compiled>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -87,11 +83,6 @@ pub(super) fn idle_buffer(stream: &Stream, len: usize) -> Option<Buffer> {
     })
 }
 
-pub(super) fn note_reporter(kernel: &Arc<Compiled>) {
-    RECORDING
-        .with_borrow_mut(|recording| recording.iter_mut().for_each(|replay| replay.reporters.push(kernel.clone())));
-}
-
 impl Replay {
     /// The memory that it holds for what it writes.
     pub fn bytes(&self) -> usize {
@@ -128,7 +119,7 @@ impl Stream {
     pub fn capture<R>(&self, lent: &[Buffer], work: impl FnOnce() -> Result<R>) -> Result<(R, Option<Replay>)> {
         let buffers = lent.iter().map(|buffer| (buffer.id(), (buffer.clone(), Role::Lent))).collect();
         let (stream, lent) = (self.clone(), lent.iter().map(Buffer::downgrade).collect());
-        RECORDING.set(Some(Replay { stream, commands: vec![], buffers, lent, bytes: 0, reporters: vec![] }));
+        RECORDING.set(Some(Replay { stream, commands: vec![], buffers, lent, bytes: 0 }));
         let result = work();
         let (mut recorded, result) = (RECORDING.take(), result?);
         if let Some(replay) = &mut recorded {
@@ -150,7 +141,6 @@ impl Stream {
         let lent = Vec::from_iter(replay.lent.iter().filter_map(WeakBuffer::upgrade));
         ensure!(lent.len() == replay.lent.len(), InvalidArgument, "a buffer that the work updates has been dropped");
         Count::KernelLaunch.record();
-        let submit = || replay.enqueue(&replay.commands, &lent, Buffer::is_shared);
-        if replay.reporters.is_empty() { submit() } else { self.log().lend(&replay.reporters, |_| submit()) }
+        replay.enqueue(&replay.commands, &lent, Buffer::is_shared)
     }
 }

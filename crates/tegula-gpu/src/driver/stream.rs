@@ -13,6 +13,7 @@ use super::gemm::WORKSPACE_BYTES;
 use super::log::Log;
 use super::pool::Uses;
 use super::{Buffer, Gpu, replay};
+use crate::lower::report::Site;
 
 /// Runs work in order. A clone is the same stream. On wgpu, the streams of a device share its one queue.
 #[derive(Clone)]
@@ -22,15 +23,14 @@ struct Inner {
     gpu: &'static Gpu,
     id: u64,
     queue: Arc<dyn Queue>,
-    log: Arc<Log>,
+    /// Allocated by the first launch that can fail or print.
+    log: Mutex<Option<Log>>,
     /// The number of the last work that was queued. Work is numbered in order.
     issued: AtomicU64,
     /// The last number that is known to be done.
     completed: AtomicU64,
     /// For each other stream, the last number that this one has waited for.
     awaited: Mutex<FxHashMap<u64, u64>>,
-    /// The logs of streams whose results this one has used, since a fault there makes its own results invalid.
-    upstream: Mutex<Vec<Arc<Log>>>,
     workspace: Mutex<Option<Handle>>,
 }
 
@@ -70,12 +70,6 @@ impl Use {
             None => self.stream.drain(),
         }
     }
-
-    /// Waits, and reports any fault that may have corrupted this work's results.
-    pub fn finish(&self) -> Result<()> {
-        self.wait()?;
-        self.stream.report(&mut print_line)
-    }
 }
 
 impl Event {
@@ -83,14 +77,10 @@ impl Event {
         self.0.is_done()
     }
 
-    /// Waits for the work before the event. Faults are left for the stream to report.
+    /// Waits for the work before the event.
     pub fn synchronize(&self) -> Result<()> {
         self.0.wait()
     }
-}
-
-fn print_line(line: String) {
-    println!("{line}");
 }
 
 impl Stream {
@@ -99,12 +89,11 @@ impl Stream {
         Self(Arc::new(Inner {
             gpu,
             id: IDS.fetch_add(1, SeqCst),
-            log: Arc::new(Log::new(gpu, queue.clone())),
+            log: Mutex::default(),
             queue,
             issued: AtomicU64::new(0),
             completed: AtomicU64::new(0),
             awaited: Mutex::default(),
-            upstream: Mutex::default(),
             workspace: Mutex::default(),
         }))
     }
@@ -141,48 +130,46 @@ impl Stream {
     /// Holds later work back until `event` is reached. For an event of another device, the caller waits.
     pub fn wait(&self, Event(event): &Event) -> Result<()> {
         replay::spoil();
-        self.adopt_faults(&event.stream);
         if std::ptr::eq(self.gpu(), event.stream.gpu()) { self.follow(event) } else { event.wait() }
     }
 
-    /// Waits for all work so far, prints what its kernels printed, and reports their first fault, once.
+    /// Waits for all work so far.
     pub fn synchronize(&self) -> Result<()> {
-        self.synchronize_printing(&mut print_line)
-    }
-
-    /// As [`synchronize`](Self::synchronize), handing each printed line to `print`.
-    pub fn synchronize_printing(&self, print: &mut dyn FnMut(String)) -> Result<()> {
         replay::spoil();
-        self.drain()?;
-        self.report(print)
+        self.drain()
     }
 
-    /// Queues a read for which the host waits, and then reports as [`synchronize`](Self::synchronize) does.
+    /// Queues a read, and waits for it.
     pub(super) fn read_now(&self, from: &Buffer, span: &Span, bytes: &mut [u8]) -> Result<()> {
         replay::spoil();
         self.acquire(from, false)?;
-        self.drain_by(|queue| if bytes.is_empty() { queue.synchronize() } else { queue.read_now(bytes, span) })?;
-        self.report(&mut print_line)
+        self.drain_by(|queue| if bytes.is_empty() { queue.synchronize() } else { queue.read_now(bytes, span) })
     }
 
     fn drain(&self) -> Result<()> {
         self.drain_by(|queue| queue.synchronize())
     }
 
-    fn drain_by(&self, wait: impl FnOnce(&dyn Queue) -> Result<()>) -> Result<()> {
+    fn drain_by<R>(&self, wait: impl FnOnce(&dyn Queue) -> Result<R>) -> Result<R> {
         let issued = self.0.issued.load(SeqCst);
-        wait(&*self.0.queue)?;
-        self.0.completed.fetch_max(issued, SeqCst);
-        Ok(())
+        wait(&*self.0.queue).inspect(|_| _ = self.0.completed.fetch_max(issued, SeqCst))
     }
 
-    fn report(&self, print: &mut dyn FnMut(String)) -> Result<()> {
-        let upstream = std::mem::take(&mut *self.0.upstream.lock());
-        upstream.iter().chain([&self.0.log]).map(|log| log.drain(print)).fold(Ok(()), Result::and)
-    }
-
-    pub(super) fn log(&self) -> &Log {
-        &self.0.log
+    /// Calls `launch` with this stream's log, to queue a kernel with these `sites`. Then waits, and fails if the kernel did.
+    pub(super) fn with_log(
+        &self,
+        sites: &[Site],
+        print: &mut dyn FnMut(String),
+        launch: impl FnOnce(Span) -> Result<()>,
+    ) -> Result<()> {
+        replay::spoil();
+        let mut kept = self.0.log.lock();
+        // It is put back only once it is known to be empty.
+        let log = kept.take().map_or_else(|| Log::new(self.gpu(), self.0.queue.clone()), Ok)?;
+        launch(log.span())?;
+        let fault = self.drain_by(|_| log.drain(sites, print))?;
+        *kept = Some(log);
+        fault.map_or(Ok(()), Err)
     }
 
     /// The stream's workspace for cuBLASLt, which each call uses in turn.
@@ -225,9 +212,6 @@ impl Stream {
         let (owner, device) = (buffer.gpu().info().device, self.gpu().info().device);
         ensure!(owner == device, InvalidArgument, "memory of {owner} cannot be used on {device}");
         let uses = buffer.uses().lock();
-        if let Some(write) = uses.write.as_ref().filter(|write| !write.is_on(self)) {
-            self.adopt_faults(&write.stream);
-        }
         let reads = uses.reads.iter().filter(|_| to_write);
         uses.write.iter().chain(reads).try_for_each(|used| self.follow(used))
     }
@@ -248,15 +232,5 @@ impl Stream {
             *awaited = number;
         }
         Ok(())
-    }
-
-    fn adopt_faults(&self, other: &Stream) {
-        let logs = other.0.upstream.lock().clone();
-        let mut upstream = self.0.upstream.lock();
-        for log in logs.iter().chain([&other.0.log]).filter(|log| log.may_hold_records()) {
-            if !upstream.iter().chain([&self.0.log]).any(|known| Arc::ptr_eq(known, log)) {
-                upstream.push(log.clone());
-            }
-        }
     }
 }

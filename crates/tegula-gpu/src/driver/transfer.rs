@@ -55,7 +55,7 @@ impl Stream {
         })
     }
 
-    /// Waits for the copy, and reports faults as [`synchronize`](Self::synchronize) does.
+    /// Waits for the copy.
     pub fn download(&self, from: &Buffer, offset: usize, bytes: &mut [u8]) -> Result<()> {
         let span = from.span(offset, bytes.len())?;
         Count::StagedCopy.record();

@@ -13,10 +13,8 @@ pub const GRID_RANK: usize = 4;
 
 /// How many points of the grid this dispatch covers.
 pub const COUNT: usize = 0;
-/// The kernel's id, for its records in the log.
-pub const KERNEL: usize = 1;
 /// The coordinates of the dispatch's first point.
-pub const FIRST: usize = 2;
+pub const FIRST: usize = 1;
 pub const GRID: usize = FIRST + GRID_RANK;
 const HEADER: usize = GRID + GRID_RANK;
 
@@ -52,9 +50,9 @@ impl Words {
     }
 
     /// The words for `count` points in row-major order, from the `first` on.
-    pub fn for_points(&self, kernel: u32, mut first: usize, count: usize) -> Vec<u32> {
+    pub fn for_points(&self, mut first: usize, count: usize) -> Vec<u32> {
         let mut words = self.0.clone();
-        (words[COUNT], words[KERNEL]) = (count as u32, kernel);
+        words[COUNT] = count as u32;
         for axis in (0..GRID_RANK).rev() {
             let extent = words[GRID + axis] as usize;
             (words[FIRST + axis], first) = ((first % extent) as u32, first / extent);

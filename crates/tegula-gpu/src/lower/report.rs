@@ -1,8 +1,8 @@
 //! How a kernel reports a failed check or a printed line, and how the host reads that.
 //!
 //! The log is a buffer with one area for faults and one for prints. Each area has a cursor that counts the words
-//! requested. A record holds the kernel's id, the site in it, the grid point and the element, and then the bits of each
-//! value, in one word or two.
+//! requested. A record holds the site in the kernel, counted from 1, the grid point and the element, and then the bits of
+//! each value, in one word or two.
 //!
 //! Blocks run in any order, and only the earliest fault is reported. A fault that cannot be the earliest is not
 //! recorded, so that the area does not fill up.
@@ -11,7 +11,7 @@ use tegula_core::DType::U32;
 use tegula_core::{Code, DType, Element, Scalar, with_element};
 use tegula_tile::ir::{Atomic, Compare, Extents, Instruction, Location, Op, Register, Shown, Text};
 
-use super::arguments::{GRID_RANK, KERNEL, word};
+use super::arguments::GRID_RANK;
 use super::code::{Expr, Place, Stmt, index};
 use super::{Lowering, Role, Value};
 
@@ -31,7 +31,7 @@ pub const FAULTS: Area = Area { cursor: 0, start: HEAD_WORDS, words: 1 << 16 };
 pub const PRINTS: Area = Area { cursor: 1, start: FAULTS.start + FAULTS.words, words: 1 << 18 };
 pub const LOG_WORDS: usize = PRINTS.start + PRINTS.words;
 
-const RECORD_HEADER_WORDS: usize = 3 + GRID_RANK;
+const RECORD_HEADER_WORDS: usize = 2 + GRID_RANK;
 
 /// A check or a print in a kernel.
 pub struct Site {
@@ -65,7 +65,7 @@ impl Lowering<'_> {
             values: operands.iter().map(|&reg| self.program[reg]).collect(),
         };
         let (words, element) = (site.words(), self.element.clone().unwrap_or(index(0)));
-        let header = [&[word(KERNEL), index(self.sites.len())], &self.position[..], &[element]].concat();
+        let header = [&[index(self.sites.len() + 1)], &self.position[..], &[element]].concat();
         self.sites.push(site);
 
         let space = self.space(Role::Log);
@@ -127,7 +127,6 @@ impl Lowering<'_> {
 }
 
 pub struct Record<'a> {
-    pub kernel: u32,
     pub site: &'a Site,
     position: &'a [u32],
     element: u32,
@@ -135,29 +134,21 @@ pub struct Record<'a> {
 }
 
 impl<'a> Record<'a> {
-    /// The records in the used part of an area. `sites` gives those of a kernel.
-    pub fn parse(mut words: &'a [u32], sites: &dyn Fn(u32) -> Option<&'a [Site]>) -> Vec<Self> {
+    /// The records in the used part of an area, which a kernel with these `sites` wrote.
+    pub fn parse(mut words: &'a [u32], sites: &'a [Site]) -> Vec<Self> {
         let next = || {
-            let &[kernel, site, ..] = words else { return None };
-            let site = sites(kernel)?.get(site as usize)?;
+            let site = sites.get(words.first()?.checked_sub(1)? as usize)?;
             let (header, values) = words.split_off(..site.words())?.split_at(RECORD_HEADER_WORDS);
-            Some(Record {
-                kernel,
-                site,
-                position: &header[2..][..GRID_RANK],
-                element: header[RECORD_HEADER_WORDS - 1],
-                values,
-            })
+            Some(Record { site, position: &header[1..][..GRID_RANK], element: header[RECORD_HEADER_WORDS - 1], values })
         };
         std::iter::from_fn(next).collect()
     }
 
-    /// The fault that a sequential run would have hit first, in the first kernel that failed.
+    /// The fault that running the blocks and elements in order would have met.
     pub fn earliest(records: &'a [Self]) -> Option<&'a Self> {
-        let of_kernel = records.iter().filter(|record| record.kernel == records[0].kernel);
-        let first = of_kernel.clone().min_by_key(|record| record.position)?;
+        let first = records.iter().min_by_key(|record| record.position)?;
         let alike =
-            of_kernel.filter(|record| record.position == first.position && std::ptr::eq(record.site, first.site));
+            records.iter().filter(|record| record.position == first.position && std::ptr::eq(record.site, first.site));
         alike.min_by_key(|record| record.element)
     }
 

@@ -1,6 +1,5 @@
 //! Users' tile kernels.
 
-use parking_lot::RwLock;
 use tegula_core::{Result, Scalar};
 use tegula_device::Array;
 use tegula_device::counters::Count;
@@ -11,10 +10,6 @@ use tegula_tile::ir::Access;
 use super::Queue;
 use super::memory::resident;
 use crate::driver::{Arg, Kernel};
-
-/// A driver reports a kernel's fault once, to whoever waits next. So that this is the launch that caused it, such a
-/// launch holds this exclusively until it has heard, and every other wait holds it shared.
-pub static REPORTS: RwLock<()> = RwLock::new(());
 
 pub fn launch(
     queue: &Queue,
@@ -46,7 +41,5 @@ pub fn launch(
         Access::Value => values.next().map(|fields| Arg::Value(fields)),
         _ => arrays.next().map(|x| Arg::Array(&resident(x).buffer, x.layout())),
     });
-    let turn = program.reports().then(|| REPORTS.write());
-    queue.stream.launch(&kernel, grid, &Vec::from_iter(args))?;
-    turn.map_or(Ok(()), |_turn| queue.stream.synchronize())
+    queue.stream.launch(&kernel, grid, &Vec::from_iter(args))
 }

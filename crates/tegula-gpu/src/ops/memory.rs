@@ -10,7 +10,6 @@ use tegula_core::{DType, Error, Layout, Result, ensure, error};
 use tegula_device::Array;
 use tegula_graph::BlockRecords;
 
-use super::custom::REPORTS;
 use super::pinned::pinned_on;
 use super::quantized::Quantized;
 use super::{Queue, movement};
@@ -109,7 +108,6 @@ impl Queue {
         let Resident { buffer, checks, .. } = resident(&x);
         let checks = checks.lock().clone();
         let (from, range) = (byte_range(&x).start, byte_range(target));
-        let _no_faults_pending = REPORTS.read_recursive();
         match pinned_on(self.stream.gpu(), target) {
             _ if range.is_empty() => self.settle(&checks),
             Some(pinned) => {
@@ -167,7 +165,6 @@ impl Queue {
 
     /// Waits for the checks, and gives the first failure.
     pub fn settle(&self, checks: &[Arc<IndexCheck>]) -> Result<()> {
-        let _no_faults_pending = REPORTS.read_recursive();
         self.download_with(checks, None, &mut [])
     }
 

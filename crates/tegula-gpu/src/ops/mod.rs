@@ -260,7 +260,6 @@ impl GpuStream for Queue {
 
     fn synchronize(&self) -> Result<()> {
         let checks = std::mem::take(&mut *self.unreported.lock());
-        let _no_faults_pending = custom::REPORTS.read_recursive();
         self.stream.synchronize().and_then(|()| self.settle(&checks))
     }
 }

@@ -6,7 +6,6 @@ use std::any::Any;
 use tegula_core::Result;
 use tegula_device::{Array, Device, PinnedBytes};
 
-use super::custom::REPORTS;
 use crate::driver::{Gpu, Pinned};
 
 /// Its only handle. A copy into it is queued through an exclusive borrow of its array, and one out of it only reads.
@@ -24,7 +23,6 @@ pub fn pinned_on<'a>(gpu: &Gpu, x: &'a Array) -> Option<&'a Pinned> {
 
 impl HostMemory {
     fn wait(&self) {
-        let _no_faults_pending = REPORTS.read_recursive();
         // Checks were settled before the copy was queued, so this fails only on a lost device, which copies no more.
         _ = self.0.wait();
     }

@@ -96,9 +96,8 @@ impl Launch<'_> {
             (Argument::Value(fields), _) => Arg::Value(fields),
             (_, bound) => bound.as_ref().map(|(buffer, tensor)| Arg::Array(buffer, &tensor.layout)).unwrap(),
         });
-        stream.launch(&Kernel::of(&self.0.kernel, schedule)?, grid, &Vec::from_iter(args))?;
-        let mut printed = vec![];
-        stream.synchronize_printing(&mut |line| printed.push(line))?;
+        let (kernel, mut printed) = (Kernel::of(&self.0.kernel, schedule)?, vec![]);
+        stream.launch_printing(&kernel, grid, &Vec::from_iter(args), &mut |line| printed.push(line))?;
 
         let written =
             self.0.arguments.iter().zip(&bound).filter(|(argument, _)| matches!(argument, Argument::Write(_)));

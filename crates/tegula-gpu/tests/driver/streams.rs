@@ -1,22 +1,28 @@
 //! Memory, streams, copies and launches, through the driver's API.
 
+use std::sync::OnceLock;
+use std::thread;
+
 use tegula_core::{Layout, Scalar, Status};
 use tegula_device::Device;
 use tegula_gpu::driver::{Arg, Buffer, Gemm, Gpu, Kernel, Matrices, Stream};
 use tegula_gpu::testing::{gpus, skip};
 use tegula_tile::Schedule;
+use tegula_tile::builder::{self, position, scalars};
+use tegula_tile::ir::Access;
 
 use crate::launch::{download, upload};
 use crate::prelude::*;
 
-#[kernel]
-fn add(amount: i32, from: &Array<i32, 1>, to: &mut Array<i32, 1>) {
-    let [i] = tile::position();
-    to[i] = from[i] + amount;
-}
-
+/// `to[i] = from[i] + amount`. It cannot fail, so no launch waits for it.
 fn adder() -> Kernel {
-    Kernel::of(&add(0, &Tensor::of(&[0]), &mut Tensor::of(&[0])).0.kernel, Schedule::Elements).unwrap()
+    let body = || {
+        let amount = scalars("amount", DType::I32, 0, Access::Value).argument();
+        let (from, to) = (scalars("from", DType::I32, 1, Access::Read), scalars("to", DType::I32, 1, Access::Write));
+        to.write(&[position(0)], from.read(&[position(0)]) + amount);
+    };
+    static ADDER: OnceLock<Kernel> = OnceLock::new();
+    ADDER.get_or_init(|| Kernel::new(builder::record("add", &body).unwrap(), Schedule::Elements).unwrap()).clone()
 }
 
 fn queue_add(stream: &Stream, amount: i64, from: &Buffer, to: &Buffer, threads: usize) {
@@ -84,16 +90,48 @@ fn pinned_memory_never_races_with_its_copies() {
     }
 }
 
+#[kernel]
+fn check(x: &Array<i32, 1>, limit: i32) {
+    println!("checking");
+    assert!(x[0] <= limit, "{} is above {limit}", x[0]);
+}
+
+fn launch_check(stream: &Stream, x: &Buffer, limit: i64, print: &mut dyn FnMut(String)) -> tegula_core::Result<()> {
+    let kernel = Kernel::of(&check(&Tensor::of(&[0]), 0).0.kernel, Schedule::Elements)?;
+    let args = [Arg::Array(x, &Layout::contiguous(&[1])), Arg::Value(&[Scalar::Int(limit)])];
+    stream.launch_printing(&kernel, &[1], &args, print)
+}
+
 #[test]
-fn a_fault_reaches_whoever_reads_its_result_once() {
+fn a_fault_reaches_its_own_launch_and_no_other() {
     for (first, second) in two_streams() {
-        let a = numbers(&first, &[1, 2]);
-        queue_add(&first, 1, &a, &a, 300);
-        let error = second.download(&a, 0, &mut [0; 8]).unwrap_err();
-        assert_eq!(error.code_name(), "INDEX_OUT_OF_RANGE");
-        assert!(error.to_string().starts_with("kernel `add`: ") && error.to_string().contains("index 2 "), "{error}");
-        queue_add(&first, 1, &a, &a, 2);
-        assert_eq!(download::<i32>(&first, &a), [3, 4]);
+        let x = numbers(&first, &[5]);
+        thread::scope(|scope| {
+            for (stream, limit) in [(&first, 1), (&first, 5), (&second, 2), (&second, 6)] {
+                let x = &x;
+                scope.spawn(move || {
+                    for _ in 0..20 {
+                        let mut lines = 0;
+                        let outcome = launch_check(stream, x, limit, &mut |_| lines += 1).map_err(|e| e.to_string());
+                        assert_eq!((outcome.is_ok(), lines), (limit >= 5, 1));
+                        let is_own =
+                            |e: &String| e.starts_with("kernel `check`: ") && e.ends_with(&format!("above {limit}"));
+                        assert!(outcome.as_ref().err().is_none_or(is_own), "{outcome:?}");
+                        assert_eq!(download::<i32>(stream, x), [5]);
+                    }
+                });
+            }
+        });
+    }
+}
+
+#[test]
+fn a_launch_that_reports_holds_up_no_other_stream() {
+    for (first, second) in two_streams() {
+        let (x, mut meanwhile) = (numbers(&first, &[5]), None);
+        // A launch prints while it has its log.
+        launch_check(&first, &x, 5, &mut |_| meanwhile = Some(launch_check(&second, &x, 4, &mut |_| {}))).unwrap();
+        assert!(meanwhile.unwrap().unwrap_err().to_string().ends_with("5 is above 4"));
     }
 }
 
