@@ -38,6 +38,21 @@ pub fn library(options: TokenStream, item: TokenStream) -> TokenStream {
     })
 }
 
+/// The type that [`func`] puts beside a function, to hold its IR copy. rustc's error for a function that has none cannot be
+/// reworded, but it does name the macro in which it arose. So this one's name is the advice.
+#[doc(hidden)]
+#[proc_macro]
+pub fn a_helper_needs_the_func_attribute(path: TokenStream) -> TokenStream {
+    let claim = |mut token: proc_macro::TokenTree| {
+        // `$crate` means something only with the span that it came with.
+        if token.to_string() != "$crate" {
+            token.set_span(proc_macro::Span::call_site().located_at(token.span()));
+        }
+        token
+    };
+    path.into_iter().map(claim).collect()
+}
+
 /// Lets a `#[repr(C)]` struct of values be the element of tiles and arrays, and an argument of kernels.
 #[proc_macro_derive(Value)]
 pub fn derive_value(item: TokenStream) -> TokenStream {

@@ -14,10 +14,12 @@ mod expand;
 pub mod ir;
 mod kernel;
 mod library;
+mod operators;
 mod stage;
 mod types;
 
 pub use kernel::{Argument, Binding, Call, Kernel, Schedule, View};
+pub use library::table;
 pub use tegula_macros::{func, kernel};
 
 /// What kernels are written with. Users know it as `tegula::tile`.
@@ -26,7 +28,11 @@ pub mod language {
 
     pub use crate::cpu::array::Array;
     pub use crate::library::construct::{arange, empty, for_each, from_fn, full, iota, map, ones, zeros};
+    pub use crate::library::noise::noise;
+    pub use crate::library::random::{randf, randf_range, randi, randi_range, randn, randu};
     pub use crate::library::random::{random, random_bits, random_int, random_range, seed};
+    pub use crate::library::rotation::Transform;
+    pub use crate::library::scalar::{lerp, smoothstep};
     pub use crate::library::stack::{Stack, stack};
     pub use crate::types::composite::{Mat2, Mat3, Mat4, Matrix, Quat, Vec2, Vec3, Vec4, Vector};
     pub use crate::types::number::{Float, Integer, Number, Primitive};
@@ -37,13 +43,17 @@ pub mod language {
     /// For generated code only.
     #[doc(hidden)]
     pub mod __private {
+        pub use tegula_macros::a_helper_needs_the_func_attribute;
+
         pub use crate::ir::operator;
         pub use crate::kernel::{Argument, Call, Kernel};
         pub use crate::library::construct::full_of;
         pub use crate::library::scalar::{
-            complement, div_ceil, pow, powi, rem_euclid, rotate_left, rotate_right, steps,
+            complement, div_ceil, fract, pow, powi, rem_euclid, rotate_left, rotate_right, steps,
         };
         pub use crate::library::update::Replace;
+        pub use crate::operators::{Cpu, Ir, Operators};
+        pub use crate::types::literal::or_f32;
         pub use crate::types::operands::Composite;
         pub use crate::types::value::{FieldVisitor, Fill};
 

@@ -28,8 +28,14 @@ mod control;
 #[path = "../../../tegula-tile/tests/language/faults.rs"]
 mod faults;
 #[cfg(not(clippy))]
+#[path = "../../../tegula-tile/tests/language/matching.rs"]
+mod matching;
+#[cfg(not(clippy))]
 #[path = "../../../tegula-tile/tests/language/recipes.rs"]
 mod recipes;
+#[cfg(not(clippy))]
+#[path = "../../../tegula-tile/tests/language/scalars.rs"]
+mod scalars;
 #[cfg(not(clippy))]
 #[path = "../../../tegula-tile/tests/language/updates.rs"]
 mod updates;

@@ -3,9 +3,12 @@
 use proc_macro2::{TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{Expr, ExprCall, ExprMethodCall, GenericArgument, Ident, Path, PathArguments, Result, parse_quote_spanned};
+use syn::{
+    Expr, ExprCall, ExprMethodCall, GenericArgument, Ident, Path, PathArguments, PathSegment, Result,
+    parse_quote_spanned,
+};
 
-use super::maths::NUMBER_TYPES;
+use super::maths::{FLOAT_TYPES, NUMBER_TYPES};
 use super::{Origin, Translator, block_name, refuse, ungrouped};
 
 /// The functions in `tile::` whose first argument is a shape. `TYPED` ones also take an element type.
@@ -15,6 +18,18 @@ const TYPED: &[&str] = &["full", "zeros", "ones", "empty", "stack"];
 /// The methods whose first argument is a shape.
 const SHAPED_METHODS: &[&str] =
     &["load", "load_or", "load_masked", "load_indexed", "view", "slice", "reshape", "broadcast", "pop"];
+/// The types whose scalars are `f32` unless they say otherwise.
+const COMPOSITES: &[&str] = &["Vec2", "Vec3", "Vec4", "Mat2", "Mat3", "Mat4", "Quat", "Transform"];
+
+/// Whether this is `Vec3` or the like, with nothing said of its scalars.
+pub(super) fn is_bare_composite(ty: &PathSegment) -> bool {
+    ty.arguments.is_none() && COMPOSITES.iter().any(|name| ty.ident == name)
+}
+
+/// Rust's naming convention tells a type from a module.
+fn is_type(name: &Ident) -> bool {
+    name.to_string().starts_with(char::is_uppercase) || FLOAT_TYPES.iter().any(|float| name == float)
+}
 
 /// Which argument of a method is an axis.
 fn axis_argument(method: &str) -> Option<usize> {
@@ -39,17 +54,22 @@ impl Translator {
         let mut segments: Vec<_> = path.segments.iter().cloned().collect();
         let (Some(mut last), false) = (segments.pop(), self.on_cpu()) else { return path.to_token_stream() };
         let (span, root) = (last.ident.span(), path.leading_colon);
-        if let Some(owner) = segments.last_mut().filter(|owner| owner.ident.to_string().starts_with(char::is_uppercase))
-        {
+        if let Some(owner) = segments.last_mut().filter(|owner| is_type(&owner.ident)) {
             // An expression infers the `T` of `Vec3::new`, where a type would take its default.
-            if owner.arguments.is_none() && ["Vec2", "Vec3", "Vec4", "Quat"].iter().any(|name| owner.ident == name) {
+            if is_bare_composite(owner) {
                 owner.arguments = PathArguments::AngleBracketed(parse_quote_spanned!(span=> <_>));
             }
             let support = self.support(span);
             return quote_spanned!(span=> <#support::Staged<#root #(#segments)::*>>::#last);
         }
         let generics = std::mem::take(&mut last.arguments);
-        quote_spanned!(span=> #root #(#segments::)* #last::staged #generics)
+        let function = quote_spanned!(span=> #root #(#segments::)* #last);
+        let is_ours = segments.last().is_some_and(|module| module.ident == "tile" || module.ident == "__private");
+        if is_ours || self.origin == Origin::Library || is_type(&last.ident) {
+            return quote_spanned!(span=> #function::staged #generics);
+        }
+        let helper = quote!(::tegula::tile::__private::a_helper_needs_the_func_attribute!(#function));
+        quote_spanned!(span=> <#helper>::staged #generics)
     }
 
     pub(super) fn call(&mut self, call: &ExprCall, has_type: bool) -> Result<TokenStream> {
@@ -81,12 +101,21 @@ impl Translator {
                 let ty = Ident::new(ty, span);
                 return self.cast(value, &parse_quote_spanned!(span=> #ty));
             }
+            ([.., ty, "from_bits"], _) if FLOAT_TYPES.contains(ty) => self.arguments(&arguments)?,
             ([ty, method], [receiver, rest @ ..]) if NUMBER_TYPES.contains(ty) => {
                 let (ty, method, typed) = (Ident::new(ty, span), Ident::new(method, span), self.temporary(span));
                 return self
                     .block(&parse_quote_spanned!(span=> { let #typed: #ty = #receiver; #typed.#method(#(#rest),*) }));
             }
-            ([.., "new"], _) if !has_type && path.segments.iter().all(|segment| segment.arguments.is_none()) => {
+            ([.., _, "identity"], []) if !has_type => {
+                if let Some(ty) = path.segments.iter_mut().nth_back(1).filter(|ty| is_bare_composite(ty)) {
+                    ty.arguments = PathArguments::AngleBracketed(parse_quote_spanned!(span=> ::<f32>));
+                }
+                vec![]
+            }
+            ([.., "new"] | [.., "tile", "lerp" | "smoothstep"], _)
+                if !has_type && path.segments.iter().all(|segment| segment.arguments.is_none()) =>
+            {
                 self.of_one_type(&arguments)?
             }
             _ => self.arguments(&arguments)?,

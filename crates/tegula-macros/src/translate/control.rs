@@ -28,6 +28,7 @@ pub(super) fn never_ends(expr: &Expr) -> bool {
         Expr::If(ExprIf { then_branch, else_branch: Some((_, otherwise)), .. }) => {
             then_branch.stmts.iter().any(diverges) && never_ends(otherwise)
         }
+        Expr::Match(whole) => whole.arms.iter().all(|arm| never_ends(&arm.body)),
         _ => false,
     }
 }

@@ -7,6 +7,7 @@ use syn::{
     BinOp, Expr, ExprBinary, ExprPath, ExprStruct, ExprUnary, Ident, Lit, Result, Type, UnOp, parse_quote_spanned,
 };
 
+use super::call::is_bare_composite;
 use super::literal::{is_complement, number, untyped_number};
 use super::{Holds, Translator, refuse, ungrouped, ungrouped_type};
 
@@ -72,6 +73,7 @@ impl Translator {
             Expr::Closure(closure) => self.closure(closure, has_type),
             Expr::Block(block) if block.label.is_none() => self.block(&block.block),
             Expr::If(branch) => self.branch(branch),
+            Expr::Match(whole) => self.matching(whole),
             Expr::Loop(repeat) => self.repeat(repeat.label.as_ref(), None, &repeat.body),
             Expr::While(repeat) => self.repeat(repeat.label.as_ref(), Some(&repeat.cond), &repeat.body),
             Expr::ForLoop(each) => self.count(each),
@@ -88,6 +90,8 @@ impl Translator {
         let (span, support) = (path.span(), self.support(path.span()));
         if name.starts_with(char::is_lowercase) {
             self.callee(&path.path)
+        } else if name == "ZERO" && path.path.segments.iter().nth_back(1).is_some_and(is_bare_composite) {
+            quote_spanned!(span=> #support::constant(::tegula::tile::__private::or_f32(#path, 0)))
         } else {
             quote_spanned!(span=> #support::constant(#path))
         }
@@ -154,11 +158,19 @@ impl Translator {
         left: &Expr,
         right: &Expr,
     ) -> Result<TokenStream> {
-        let (support, function) = (self.support(span), Ident::new(function, span));
+        let (operators, name) = (self.operators(span), Ident::new(function, span));
+        let (a, b) = (self.temporary(span), self.temporary(span));
+        let mut result = quote_spanned!(span=> #operators::#name(#operator, #a, #b));
+        // Beside a number, a value keeps its type. Saying so lets methods be called before its scalars' type is inferred.
+        if function != "compare" && untyped_number(left).is_some() != untyped_number(right).is_some() {
+            let value = if untyped_number(left).is_some() { &b } else { &a };
+            result = quote_spanned!(span=> if false { *#value } else { #result });
+        }
+        // With the operator's span on both operands, rustc has one place to blame.
         self.with_operands(
             left,
             right,
-            |left, right| quote_spanned!(span=> #support::#function(#operator, #left, #right)),
+            |left, right| quote_spanned!(span=> (match (#left, #right) { (#a, #b) => #result })),
         )
     }
 }
@@ -184,7 +196,7 @@ fn operator(op: &BinOp) -> Option<(&'static str, &'static str, bool)> {
 
 fn unsupported(expr: &Expr) -> &'static str {
     match expr {
-        Expr::Match(_) | Expr::Let(_) => "kernels do not match patterns: use `if` and `else`",
+        Expr::Let(_) => "kernels have no `if let` or `while let`: use `match`",
         Expr::Unsafe(_) | Expr::RawAddr(_) => "kernels are safe code",
         Expr::Try(_) => "kernels have no `?`: use `assert!` to fail the launch",
         Expr::Range(_) => "a range belongs in a `for` loop; `view` and `slice` take part of a tile",

@@ -55,6 +55,10 @@ pub(super) fn untyped_number(expr: &Expr) -> Option<Number> {
                 (then, otherwise) => then.filter(|_| then == otherwise),
             }
         }
+        Expr::Match(whole) => {
+            let kinds = whole.arms.iter().filter(|arm| !never_ends(&arm.body)).map(|arm| untyped_number(&arm.body));
+            kinds.reduce(|a, b| a.filter(|_| a == b))?
+        }
         _ if is_complement(expr) => Some(Number::Integer),
         _ => number(expr),
     }
@@ -63,10 +67,10 @@ pub(super) fn untyped_number(expr: &Expr) -> Option<Number> {
 impl Translator {
     /// A number whose type rustc infers. The second argument is how it falls back: see `FloatLiteral`.
     pub(super) fn number(&self, expr: &Expr, kind: Number) -> TokenStream {
-        let (span, support) = (expr.span(), self.support(expr.span()));
+        let (span, operators) = (expr.span(), self.operators(expr.span()));
         match kind {
-            Number::Integer => quote_spanned!(span=> #support::integer(#expr, 0)),
-            Number::Float => quote_spanned!(span=> #support::float(#expr, 0)),
+            Number::Integer => quote_spanned!(span=> #operators::integer(#expr, 0)),
+            Number::Float => quote_spanned!(span=> #operators::float(#expr, 0)),
         }
     }
 

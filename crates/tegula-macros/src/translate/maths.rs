@@ -1,14 +1,15 @@
 //! The methods that numbers and tiles share. Left as method calls, `f32`'s own would take their place.
 
 use proc_macro2::TokenStream;
-use quote::quote_spanned;
+use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{Expr, ExprMethodCall, Path, Result, parse_quote_spanned};
 
-use super::Translator;
 use super::expression::marker;
+use super::{Translator, refuse};
 
 pub(super) const NUMBER_TYPES: &[&str] = &["u8", "i8", "u16", "i16", "u32", "i32", "u64", "i64", "f32", "f64"];
+pub(super) const FLOAT_TYPES: &[&str] = &["f16", "bf16", "f32", "f64"];
 
 const UNARY: &[&str] = &[
     "abs",
@@ -68,6 +69,13 @@ impl Translator {
                 let (value, other) = (self.place(value)?, self.expression(other)?);
                 return Ok(Some(quote_spanned!(span=> #support::each(#value.as_operand(), #other, #function))));
             }
+            ("fract", []) => {
+                let function = self.callee(&parse_quote_spanned!(span=> ::tegula::tile::__private::#method));
+                let (value, inline) = (self.place(value)?, self.on_cpu().then(|| quote!(#[inline(always)])));
+                let apply = quote_spanned!(span=> #support::constant(()), #inline |element, _| #function(element));
+                return Ok(Some(quote_spanned!(span=> #support::each(#value.as_operand(), #apply))));
+            }
+            ("log", _) => return refuse(method, "kernels have no `log`: use `ln()`, `log2()` or `log10()`"),
             ("is_nan", []) => {
                 let (operator, value, x) = (marker("Ne", span), self.place(value)?, self.temporary(span));
                 let differs = quote_spanned!(span=> #support::compare(#operator, #x, #x));
@@ -95,7 +103,9 @@ impl Translator {
         let (x, y) = (self.temporary(span), self.temporary(span));
         match name.as_str() {
             _ if !NUMBER_TYPES.iter().any(|number| ty.ident == number) => None,
-            name if UNARY.contains(&name) => Some(parse_quote_spanned!(span=> |#x: #ty| #x.#method())),
+            name if UNARY.contains(&name) || name == "fract" => {
+                Some(parse_quote_spanned!(span=> |#x: #ty| #x.#method()))
+            }
             name if BINARY.contains(&name) => Some(parse_quote_spanned!(span=> |#x: #ty, #y: #ty| #x.#method(#y))),
             _ => None,
         }

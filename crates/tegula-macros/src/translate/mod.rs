@@ -9,6 +9,7 @@ mod control;
 mod expression;
 mod literal;
 mod maths;
+mod pattern;
 mod place;
 mod statement;
 mod text;
@@ -78,6 +79,12 @@ impl Translator {
     fn support(&self, span: Span) -> TokenStream {
         let module = Ident::new(if self.on_cpu() { "cpu" } else { "stage" }, span);
         quote_spanned!(span=> ::tegula::tile::__private::#module)
+    }
+
+    /// As [`support`](Self::support), for literals and binary operators.
+    fn operators(&self, span: Span) -> TokenStream {
+        let copy = Ident::new(if self.on_cpu() { "Cpu" } else { "Ir" }, span);
+        quote_spanned!(span=> <::tegula::tile::__private::#copy as ::tegula::tile::__private::Operators>)
     }
 
     /// A new local. Errors about it point at `span`, where those about a `hidden` name would point at the attribute.

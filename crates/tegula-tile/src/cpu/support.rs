@@ -18,6 +18,7 @@ use crate::types::value::{FieldVisitor, Value, fields, to_scalars};
 pub mod prelude {
     use super::{Operand, Value};
     use crate::library::index::checked;
+    pub use crate::types::not_indexed::NotIndexed;
 
     pub trait AsOperand: Operand {
         /// Dereferences as far as a method call would.

@@ -3,17 +3,24 @@
 //! Those that the IR has of its own are `primitive!`s, which spell out both copies: one calls a routine in `cpu`, and
 //! the other records an op. The rest are built on those, so every device has them.
 
+mod bits;
 pub mod construct;
 mod factor;
 mod fft;
 pub mod index;
 mod linear;
+mod matrix;
 mod memory;
+pub mod noise;
 pub mod random;
 mod reduce;
+pub mod rotation;
 pub mod scalar;
 mod sort;
 pub mod stack;
+mod svd;
+pub mod table;
+mod unroll;
 pub mod update;
 mod vector;
 mod view;

@@ -1,6 +1,12 @@
-//! Random tiles. An element depends on the state and its own position alone, and no call advances a state.
+//! Random values. Drawing a single one advances a state. A tile's elements depend on the state and their own positions
+//! alone, and leave it as it is.
+
+use std::f32::consts::TAU;
 
 use super::prelude::*;
+
+/// The distance between two uniform values: they have the 24 bits that an `f32` holds.
+const SPACING: f32 = 1.0 / 16_777_216.0;
 
 /// The PCG hash of Jarzynski and Olano, "Hash Functions for GPU Rendering" (2020).
 #[library]
@@ -16,6 +22,50 @@ pub fn seed(seed: u32, stream: i32) -> u32 {
     hash(seed + hash(stream as u32))
 }
 
+/// A random word.
+#[library]
+pub fn randu(state: &mut u32) -> u32 {
+    *state = hash(*state);
+    *state
+}
+
+/// Any `i32`.
+#[library]
+pub fn randi(state: &mut u32) -> i32 {
+    randu(state) as i32
+}
+
+/// An integer from `low` up to, but not including, `high`.
+#[library]
+pub fn randi_range(state: &mut u32, low: i32, high: i32) -> i32 {
+    low + (randu(state) % choices(low, high)) as i32
+}
+
+/// Uniform in [0, 1).
+#[library]
+pub fn randf(state: &mut u32) -> f32 {
+    (randu(state) >> 8) as f32 * SPACING
+}
+
+/// `low + (high - low) * u`, for `u` uniform in [0, 1).
+#[library]
+pub fn randf_range(state: &mut u32, low: f32, high: f32) -> f32 {
+    low + (high - low) * randf(state)
+}
+
+/// Normal, with mean 0 and variance 1, by the method of Box and Muller.
+#[library]
+pub fn randn(state: &mut u32) -> f32 {
+    let radius = (-2.0 * (randf(state) + SPACING).ln()).sqrt();
+    radius * (TAU * randf(state)).cos()
+}
+
+#[library]
+fn choices(low: i32, high: i32) -> u32 {
+    assert!(low < high, "there is no integer in {low}..{high} to draw");
+    (high - low) as u32
+}
+
 /// Random words. Equal states give equal tiles, on every device.
 #[library]
 pub fn random_bits<S: TileShape>(shape: S, state: u32) -> Tile<u32, S> {
@@ -25,7 +75,7 @@ pub fn random_bits<S: TileShape>(shape: S, state: u32) -> Tile<u32, S> {
 /// Uniform in [0, 1).
 #[library]
 pub fn random<S: TileShape>(shape: S, state: u32) -> Tile<f32, S> {
-    (tile::random_bits(shape, state) >> 8).cast::<f32>() / 16_777_216.0
+    (tile::random_bits(shape, state) >> 8).cast::<f32>() * SPACING
 }
 
 /// `low + (high - low) * u`, for `u` uniform in [0, 1).
@@ -37,6 +87,5 @@ pub fn random_range<S: TileShape>(shape: S, state: u32, low: f32, high: f32) -> 
 /// Integers from `low` up to, but not including, `high`.
 #[library]
 pub fn random_int<S: TileShape>(shape: S, state: u32, low: i32, high: i32) -> Tile<i32, S> {
-    assert!(low < high, "there is no integer in {low}..{high} to draw");
-    low + (tile::random_bits(shape, state) % (high - low) as u32).cast::<i32>()
+    low + (tile::random_bits(shape, state) % choices(low, high)).cast::<i32>()
 }

@@ -1,6 +1,7 @@
-//! What the macro turns some scalar code into.
+//! Functions of numbers, and what the macro turns some scalar code into.
 
 use super::prelude::*;
+use crate::ir::operator::{Addition, FloatMaths};
 
 /// The `count` integers from `first` on, `step` apart: a range with adapters.
 #[derive(Clone, Copy, Value)]
@@ -77,4 +78,22 @@ pub fn rotate_left<T: Integer, Count: Integer>(bits: T, count: Count) -> T {
 #[library]
 pub fn rotate_right<T: Integer, Count: Integer>(bits: T, count: Count) -> T {
     rotate_left(bits, -count)
+}
+
+#[library]
+pub fn fract<T: Value<Class: Supports<FloatMaths> + Supports<Addition>>>(x: T) -> T {
+    x - x.trunc()
+}
+
+/// `start` where `t` is 0, `end` where it is 1, and on the line through them elsewhere.
+#[library]
+pub fn lerp<T: Float>(start: T, end: T, t: T) -> T {
+    (1.0 - t) * start + t * end
+}
+
+/// 0 up to `start`, 1 from `end` on, and between them a cubic that is level at both.
+#[library]
+pub fn smoothstep<T: Float>(start: T, end: T, x: T) -> T {
+    let t = ((x - start) / (end - start)).clamp(0.0, 1.0);
+    t * t * (3.0 - 2.0 * t)
 }

@@ -1,6 +1,7 @@
-//! Methods of vectors, matrices and quaternions.
+//! The components of vectors and quaternions, and the methods of vectors.
 
 use super::prelude::*;
+use super::unroll::tabulate;
 use crate::builder;
 use crate::ir::Binary;
 use crate::stage::staged::Staged;
@@ -87,6 +88,11 @@ impl<T: Number, const N: usize> Vector<T, N> {
     pub fn length_squared(&self) -> T {
         self.dot(*self)
     }
+
+    /// The outer product: the matrix whose component `[i][j]` is `self[i] * other[j]`.
+    pub fn outer<const C: usize>(&self, other: Vector<T, C>) -> Matrix<T, N, C> {
+        Matrix(tabulate(|i| self[i] * other.0))
+    }
 }
 
 #[library]
@@ -101,6 +107,11 @@ impl<T: Float, const N: usize> Vector<T, N> {
         let length = self.length();
         if length == 0.0 { *self } else { *self / length }
     }
+
+    /// This vector where `t` is 0, `end` where it is 1, and on the line through them elsewhere.
+    pub fn lerp(&self, end: Self, t: T) -> Self {
+        Vector(tabulate(|i| lerp(self[i], end[i], t)))
+    }
 }
 
 #[library]
@@ -108,72 +119,5 @@ impl<T: Number> Vec3<T> {
     /// The cross product.
     pub fn cross(&self, b: Self) -> Self {
         Vector([self.y * b.z - self.z * b.y, self.z * b.x - self.x * b.z, self.x * b.y - self.y * b.x])
-    }
-}
-
-/// In a kernel, `m[i]` is a row and `m[i][j]` a component.
-#[library]
-impl<T: Number, const R: usize, const C: usize> Matrix<T, R, C> {
-    #[doc(hidden)]
-    pub fn subscript(&self, row: i32) -> Vector<T, C> {
-        Vector(self.0[row])
-    }
-
-    #[doc(hidden)]
-    pub fn set_subscript(&mut self, row: i32, components: Vector<T, C>) {
-        self.0[row] = components.0;
-    }
-
-    /// Rows for columns.
-    pub fn transpose(&self) -> Matrix<T, C, R> {
-        let mut transposed = Matrix::<T, C, R>::ZERO;
-        for i in 0..R {
-            for j in 0..C {
-                transposed[j][i] = self[i][j];
-            }
-        }
-        transposed
-    }
-
-    /// The product with a column vector.
-    pub fn apply(&self, column: Vector<T, C>) -> Vector<T, R> {
-        let mut product = Vector::<T, R>::ZERO;
-        for i in 0..R {
-            product[i] = self[i].dot(column);
-        }
-        product
-    }
-
-    /// The matrix product.
-    pub fn matmul<const K: usize>(&self, other: Matrix<T, C, K>) -> Matrix<T, R, K> {
-        let (mut product, columns) = (Matrix::<T, R, K>::ZERO, other.transpose());
-        for i in 0..R {
-            product[i] = columns.apply(self[i]);
-        }
-        product
-    }
-}
-
-#[library]
-impl<T: Float> Quat<T> {
-    fn axis(&self) -> Vec3<T> {
-        Vector([self.x, self.y, self.z])
-    }
-
-    /// For a quaternion of length 1, the opposite rotation.
-    pub fn conjugate(&self) -> Self {
-        Quat([-self.x, -self.y, -self.z, self.w])
-    }
-
-    /// The Hamilton product: the rotation by `first`, and then by this one.
-    pub fn compose(&self, first: Self) -> Self {
-        let axis = self.w * first.axis() + first.w * self.axis() + self.axis().cross(first.axis());
-        Quat([axis.x, axis.y, axis.z, self.w * first.w - self.axis().dot(first.axis())])
-    }
-
-    /// Rotates a vector, if this quaternion has length 1.
-    pub fn rotate(&self, v: Vec3<T>) -> Vec3<T> {
-        let twice = 2.0 * self.axis().cross(v);
-        v + self.w * twice + self.axis().cross(twice)
     }
 }

@@ -69,8 +69,10 @@ pub fn unary<O: Operator<Unary>, A: Operand>(_: O, a: &Staged<A>) -> Staged<A::O
 }
 
 fn apply_unary(op: Unary, a: Vec<Reg>) -> Vec<Reg> {
-    elementwise([a], &|[x]| match register(x).dtype {
-        dtype if op.admits(dtype) => builder::scalar(Op::Unary(op), &[x], dtype),
+    elementwise([a], &|[x]| match (register(x).dtype, builder::known(x)) {
+        // So that the check of a constant subscript leaves no trace.
+        (dtype, Some(known)) if op == Unary::Not => builder::literal(dtype, op.evaluate(dtype, known)),
+        (dtype, _) if op.admits(dtype) => builder::scalar(Op::Unary(op), &[x], dtype),
         _ => builder::snapshot(x),
     })
 }

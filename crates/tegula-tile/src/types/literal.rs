@@ -22,6 +22,18 @@ impl IntegerLiteral<i32> for i32 {}
 #[diagnostic::do_not_recommend]
 impl<T: Number> IntegerLiteral<T> for u8 {}
 
+/// Lets the components of `Vec3::ZERO` be any number, and `f32` if nothing says which, in the same way.
+pub trait OrF32<T> {}
+
+impl OrF32<f32> for i32 {}
+#[diagnostic::do_not_recommend]
+impl<T: Number> OrF32<T> for u8 {}
+
+#[inline(always)]
+pub fn or_f32<V: Value, Key: OrF32<V::Component>>(zero: V, _: Key) -> V {
+    zero
+}
+
 /// A constant that a kernel names: a value, or a size, which becomes an `i32`.
 #[diagnostic::on_unimplemented(message = "a kernel cannot use a constant of type `{Self}`")]
 pub trait Constant: Copy {

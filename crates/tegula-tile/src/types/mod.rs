@@ -2,6 +2,7 @@
 
 pub mod composite;
 pub mod literal;
+pub mod not_indexed;
 pub mod number;
 pub mod operands;
 pub mod shape;

@@ -11,7 +11,10 @@ use crate::ir::operator::{Addition, Arithmetic, Equality, FloatMaths, Logic, Ord
 pub struct Composite;
 
 /// The operators that values of a class have. A scalar type is its own class.
-#[diagnostic::on_unimplemented(message = "this operation is not defined for elements of type `{Self}`")]
+#[diagnostic::on_unimplemented(
+    message = "this operation is not defined for elements of type `{Self}`",
+    note = "to multiply two matrices write `a.matmul(b)`, and for two quaternions `a.compose(b)`"
+)]
 pub trait Supports<Operators> {}
 
 impl Supports<Addition> for Composite {}
@@ -137,31 +140,41 @@ impl<T: Value, S: TileShape> Operand for Tile<T, S> {
     }
 }
 
-/// The operands of a binary operator: values or tiles, and if both are tiles, of one shape.
+/// The operands of a binary operator: values or tiles.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` and `{B}` cannot be combined",
-    note = "tiles must have one shape: see `broadcast`",
-    note = "nothing is promoted: convert a scalar with `as`, and a tile with `cast`"
+    note = "nothing is promoted: convert a scalar with `as`, and a tile with `cast`",
+    note = "to multiply a matrix and a vector, write `m.apply(v)`"
 )]
 pub trait Zip<B> {
     type Common: Value;
     type Operators;
     /// The operand whose shape the result has.
     type Larger: Operand;
+    /// The shapes that must be [`OneShape`].
+    type Shapes;
 
     fn elements(&self, other: &B, index: usize) -> (Self::Common, Self::Common);
 }
+
+/// This is apart from [`Zip`] so that each of the two mistakes gets its own advice.
+#[diagnostic::on_unimplemented(message = "two tiles must have one shape, not `{Self}`", note = "see `broadcast`")]
+pub trait OneShape {}
+
+#[diagnostic::do_not_recommend]
+impl<S> OneShape for (S, S) {}
 
 /// The result of an operator that makes a `U` of each pair of elements.
 pub type Zipped<A, B, U> = <<A as Zip<B>>::Larger as Operand>::Of<U>;
 
 macro_rules! zips {
-    ($([$($shape:ident)?] $left:ty, $right:ty => $larger:ty;)*) => {$(
+    ($([$($shape:ident),*] $left:ty, $right:ty => $larger:ty, $shapes:ty;)*) => {$(
         #[diagnostic::do_not_recommend]
-        impl<A: Pair<B>, B: Value $(, $shape: TileShape)?> Zip<$right> for $left {
+        impl<A: Pair<B>, B: Value $(, $shape: TileShape)*> Zip<$right> for $left {
             type Common = A::Common;
             type Operators = A::Operators;
             type Larger = $larger;
+            type Shapes = $shapes;
 
             #[inline(always)]
             fn elements(&self, other: &$right, index: usize) -> (A::Common, A::Common) {
@@ -172,10 +185,10 @@ macro_rules! zips {
 }
 
 zips! {
-    [] A, B => A;
-    [S] Tile<A, S>, B => Tile<A, S>;
-    [S] A, Tile<B, S> => Tile<B, S>;
-    [S] Tile<A, S>, Tile<B, S> => Tile<A, S>;
+    [] A, B => A, ((), ());
+    [S] Tile<A, S>, B => Tile<A, S>, (S, S);
+    [S] A, Tile<B, S> => Tile<B, S>, (S, S);
+    [S, R] Tile<A, S>, Tile<B, R> => Tile<A, S>, (S, R);
 }
 
 /// A tile of `T` with shape `S`, or one `T` that stands for each element of such a tile.

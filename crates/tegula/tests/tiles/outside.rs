@@ -20,7 +20,8 @@ fn cargo(package: &Path, arguments: &[&str]) -> (String, String) {
     (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap())
 }
 
-/// Each line that ends in `//~ words` has an error with those words, and no error is about any other line.
+/// Each line that ends in `//~ words` has an error with those words, and no error is about any other line. With
+/// `//~ once: words`, that is the line's only error.
 fn check_errors(name: &str, diagnostics: &str) {
     let source = fs::read_to_string(format!("{SOURCES}/{name}.rs")).unwrap();
     let marked = source
@@ -31,6 +32,10 @@ fn check_errors(name: &str, diagnostics: &str) {
     let diagnostics = format!("\n{diagnostics}");
     let errors: Vec<_> = diagnostics.split("\nerror").filter(|error| error.contains("-->")).collect();
     for (place, words) in &marked {
+        if words.starts_with("once: ") {
+            assert_eq!(errors.iter().filter(|error| error.contains(place)).count(), 1, "at {place}\n{diagnostics}");
+        }
+        let words = words.trim_start_matches("once: ");
         let reported = errors.iter().any(|error| error.contains(place) && error.contains(words));
         assert!(reported, "no error at {place} says {words:?}:\n{diagnostics}");
     }
@@ -56,6 +61,8 @@ fn kernels_run_and_mistakes_are_reported_at_their_lines() {
     let (printed, diagnostics) = cargo(package.path(), &["run", "--bin", "works"]);
     assert_eq!(printed, "[(1.0, 4), (1.0, 4)] weighs 2.0\n[2.0, 2.0, 3.0, 4.0]\n", "{diagnostics}");
     for name in failing {
-        check_errors(name, &cargo(package.path(), &["build", "--bin", name]).1);
+        let diagnostics = cargo(package.path(), &["build", "--bin", name]).1;
+        check_errors(name, &diagnostics);
+        assert!(diagnostics.matches("see `broadcast`").count() <= 1, "only tiles' shapes call for it:\n{diagnostics}");
     }
 }

@@ -15,7 +15,17 @@ fn five_axes() {
 
 #[tegula::kernel]
 fn matching(n: i32) {
-    let m = match n { _ => 1 }; //~ kernels do not match patterns
+    let m = match n { Some(n) => n, _ => 1 }; //~ once: a kernel cannot match this pattern
+}
+
+#[tegula::kernel]
+fn either_side(n: i32) {
+    let m = match (n, n) { (0, m) | (m, _) => m }; //~ once: the sides of `|` bind no names
+}
+
+#[tegula::kernel]
+fn logarithm(x: f32) {
+    x.log(); //~ once: use `ln()`
 }
 
 #[tegula::kernel]
