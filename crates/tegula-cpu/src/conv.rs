@@ -3,7 +3,7 @@
 
 use tegula_core::{DType, Layout, Result, Sizes};
 use tegula_device::Array;
-use tegula_graph::op::{Conv, Dequantizer, Epilogue, Padding, Pool, Requantize, Window};
+use tegula_graph::op::{Conv, Dequantizer, Epilogue, Padding, Pool, Requantize, Unary, Window};
 use tegula_simd::conv::{self, Extents, Filter};
 use tegula_simd::{Cpu, QuantizedSlice, pool};
 
@@ -12,6 +12,20 @@ use crate::int8::requantizer;
 use crate::matmul::Finish;
 use crate::movement::{full, pad};
 use crate::operands::{Dense, compute, with_axis_last};
+
+/// The `u8` depthwise kernel takes whole vectors of channels, and keeps a filter's input patch in the L1 cache.
+const MIN_QUANTIZED_CHANNELS: usize = 16;
+const MAX_QUANTIZED_SPAN: usize = 16;
+
+/// Whether a kernel takes this epilogue. Only small depthwise filters can read and write `u8`.
+pub fn has_kernel(conv: &Conv, epilogue: &Epilogue, weights: &[usize]) -> bool {
+    let Some(requantize) = epilogue.requantize else { return true };
+    let is_small = |(&taps, &step): (&usize, &usize)| taps > 0 && (taps - 1).saturating_mul(step) < MAX_QUANTIZED_SPAN;
+    let is_depthwise = conv.groups >= MIN_QUANTIZED_CHANNELS && weights.len() == 4 && weights[..2] == [conv.groups, 1];
+    let only_clamps = !epilogue.residual && matches!(epilogue.activation, None | Some(Unary::Relu | Unary::Clamp(..)));
+    let fits = is_depthwise && !conv.transposed && weights[2..].iter().zip(&conv.window.dilation).all(is_small);
+    fits && only_clamps && requantize.input.is_some()
+}
 
 /// The kernels have three spatial axes; missing ones come first.
 fn three(values: &[usize], missing: usize) -> [usize; 3] {

@@ -29,10 +29,10 @@ mod weights;
 use std::borrow::Cow;
 use std::sync::OnceLock;
 
-use tegula_core::{DType, Layout, Result, TensorType, bail};
+use tegula_core::{DType, Layout, Result, Sizes, TensorType, bail};
 use tegula_device::{Array, FilePart, Keep};
 use tegula_graph::op::{Custom, Epilogue};
-use tegula_graph::{Backend, BlockRecords, Op};
+use tegula_graph::{Backend, BlockRecords, Op, evaluate_decomposed, family};
 use tegula_simd::{Cpu, Isa, ThreadPool};
 
 use crate::elementwise::cast;
@@ -93,11 +93,11 @@ impl Backend for CpuBackend {
                 _ => self.with_fetched(inputs, |inputs| self.run(op, inputs, result)),
             };
         }
-        if let Op::NonZero = op {
-            return indexing::nonzero(cpu, inputs[0]);
-        }
-        let (dtype, sizes) = (result.dtype, &result.shape.sizes()?[..]);
+        // Only the kernel can tell how many elements are not zero.
+        let (dtype, sizes) = (result.dtype, if let Op::NonZero = op { Sizes::new() } else { result.shape.sizes()? });
+        let sizes = &sizes[..];
         match op {
+            Op::NonZero => indexing::nonzero(cpu, inputs[0]),
             Op::Empty(_) => Array::empty(dtype, sizes),
             Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Cast(_) | Op::Quantize(_) | Op::Dequantize(_) => {
                 elementwise::apply(cpu, op, inputs, dtype, sizes)
@@ -113,11 +113,13 @@ impl Backend for CpuBackend {
             Op::Gather(axis) => indexing::gather(cpu, inputs[0], *axis, inputs[1], sizes),
             Op::GatherElements(axis) => indexing::gather_elements(cpu, inputs[0], *axis, inputs[1]),
             Op::Pack(how) => packing::pack(cpu, how, inputs, sizes),
-            _ if sizes.contains(&0) => Array::empty(dtype, sizes),
+            family!(arithmetic) if sizes.contains(&0) => Array::empty(dtype, sizes),
             Op::Reduce(reduction, _) if inputs[0].numel() == 0 => {
                 movement::full(cpu, reduction.of_nothing(dtype), dtype, sizes)
             }
-            _ => arithmetic(cpu, op, inputs, dtype, sizes),
+            family!(arithmetic) if lacks_kernel(op, inputs) => evaluate_decomposed(self, op, inputs),
+            family!(arithmetic) => arithmetic(cpu, op, inputs, dtype, sizes),
+            family!(structure | view | in_place) => bail!(Internal, "it is not run by a kernel"),
         }
     }
 
@@ -147,7 +149,9 @@ impl Backend for CpuBackend {
             Op::Scatter(axis, reduction) => {
                 indexing::scatter(cpu, (layout, bytes), *axis, inputs[0], values, *reduction)?
             }
-            _ => bail!(Internal, "it does not write in place"),
+            family!(structure | view | elementwise | movement | arithmetic) => {
+                bail!(Internal, "it does not write in place")
+            }
         }
         Ok(())
     }
@@ -182,6 +186,15 @@ fn working_type(dtype: DType) -> DType {
         _ if dtype.is_float() => DType::F32,
         _ => DType::I64,
     }
+}
+
+/// The cases of fused ops that run as their decompositions.
+fn lacks_kernel(op: &Op, inputs: &[&Array]) -> bool {
+    let is_f32 = working_type(inputs[0].dtype()) == DType::F32;
+    matches!(op, Op::Softmax { .. } | Op::Norm(_) | Op::Attention(_) if !is_f32)
+        || matches!(op, Op::MatMul(epilogue) if epilogue.requantize.is_some() || !is_f32 && *epilogue != epilogue.bare())
+        || matches!(op, Op::MatMulInteger(Some(Epilogue { requantize: Some(_), residual: true, .. })))
+        || matches!(op, Op::Conv(conv, epilogue) if !conv::has_kernel(&conv.0, epilogue, inputs[1].sizes()))
 }
 
 /// Runs an op that has a result to compute, on aligned inputs of the working type.
@@ -219,6 +232,6 @@ fn arithmetic(cpu: Cpu, op: &Op, inputs: &[&Array], dtype: DType, sizes: &[usize
         Op::Nms(nms) => suppression::suppress(cpu, nms, inputs, sizes),
         Op::RoiPooling(pooling) => regions::pool(cpu, pooling, x, inputs[1], sizes),
         Op::Resample { axes, unchanged } => resample::resample(cpu, inputs, axes, unchanged),
-        _ => bail!(Unsupported, "the CPU has no kernel for it"),
+        family!(structure | view | in_place | elementwise | movement) => bail!(Internal, "it is not arithmetic"),
     }
 }

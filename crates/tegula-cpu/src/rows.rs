@@ -21,7 +21,7 @@ pub fn normalize(cpu: Cpu, norm: &Norm, inputs: &[&Array]) -> Result<Array> {
     let parameter = |present: bool, index: usize| present.then(|| Dense::row_major(cpu, inputs[index])).transpose();
     let (scale, bias) = (parameter(norm.scale, 1)?, parameter(norm.bias, inputs.len() - 1)?);
     let (scale, bias) = (scale.as_ref().map(Dense::values), bias.as_ref().map(Dense::values));
-    let norm = rows::Norm { epsilon: norm.epsilon.0, centered: norm.centered, scale, bias };
+    let norm = rows::Norm { epsilon: norm.epsilon.0 as f32, centered: norm.centered, scale, bias };
     by_rows(cpu, inputs[0], |x, width, out| rows::normalize(cpu, x, width, norm, out))
 }
 
@@ -47,7 +47,7 @@ pub fn attention(cpu: Cpu, op: &Attention, inputs: &[&Array], sizes: &[usize]) -
         value,
         mask,
         replacements,
-        scale: op.scale.0,
+        scale: op.scale.0 as f32,
         causal: causal.map(|past| past.clamp(-(queries as i64), keys as i64) as isize),
         weighing: match op.nan_policy {
             NanPolicy::Propagate => attention::Weighing::Plain,

@@ -1,15 +1,19 @@
 //! What a device implements, and the one way in which every op runs on it, eagerly or from a plan.
 
 use smallvec::SmallVec;
-use tegula_core::{Bindings, Layout, Result, TensorType, ensure};
+use tegula_core::{Bindings, Layout, Result, TensorType, ensure, error};
 use tegula_device::Array;
 use tegula_device::counters::Count;
 
 use crate::op::{Custom, Op};
+use crate::rewrite::{ELEMENTWISE, run_passes};
+use crate::{Plan, RunOptions};
 
 /// The kernels of one device. Ops arrive with numbers for all extents, and have passed their shape rules.
 pub trait Backend: Send + Sync {
     /// Computes an op that is neither a view nor a write in place. The result may have any layout.
+    ///
+    /// A fused op can be passed on to [`evaluate_decomposed`].
     fn run(&self, op: &Op, inputs: &[&Array], result: &TensorType) -> Result<Array>;
 
     /// Checks and computes an op in one go, if it is so small that the shape rule would cost more than the work.
@@ -77,6 +81,14 @@ fn check_and_run(backend: &dyn Backend, op: &Op, inputs: &[&Array]) -> Result<Ar
         backend.run(op, inputs, &result)
     };
     outcome.map_err(|error| op.blame(&types, error))
+}
+
+/// Runs a fused op as its [decomposition](Op::decomposition), for a back end that has no kernel for the case.
+pub fn evaluate_decomposed(backend: &dyn Backend, op: &Op, inputs: &[&Array]) -> Result<Array> {
+    let graph = op.decomposition(&types_of(inputs.iter().copied()))?;
+    let graph = graph.ok_or_else(|| error!(Internal, "it has neither a kernel nor a decomposition"))?;
+    let inputs = inputs.iter().map(|&x| x.clone()).collect();
+    Ok(Plan::new(&run_passes(&graph, &[ELEMENTWISE])).run(backend, inputs, &RunOptions::default())?.remove(0))
 }
 
 fn view(backend: &dyn Backend, op: &Op, x: &Array, result: &TensorType) -> Result<Array> {

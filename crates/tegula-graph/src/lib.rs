@@ -13,7 +13,7 @@ mod plan;
 pub mod rewrite;
 mod run_options;
 
-pub use backend::{Backend, evaluate, evaluate_custom, evaluate_in_place};
+pub use backend::{Backend, evaluate, evaluate_custom, evaluate_decomposed, evaluate_in_place};
 pub use builder::{Builder, MAX_EXTENT_WEIGHT};
 pub use dot::escape_dot;
 pub use gpu::{BlockRecords, GpuDevice, GpuEvent, GpuStream, Recorded, Replay, RunInput};

@@ -10,12 +10,13 @@ mod operand;
 pub mod ops;
 mod placement;
 mod precision;
+pub mod quantization;
 mod settings;
 mod stream;
 mod tensor;
 mod trace;
 
-pub use dispatch::apply_custom;
+pub use dispatch::{apply, apply_custom};
 pub use extents::{Extent, Extents};
 pub use launch::Launch;
 pub use model::{CompileOptions, Model};

@@ -8,10 +8,6 @@ use tegula_graph::{NodeId, Op};
 
 pub const REQUANTIZE: Pass = &[requantize_in_layer];
 
-/// The depthwise kernel takes whole vectors of channels, and keeps all that is under a filter in the first-level cache.
-const MIN_CHANNELS: usize = 16;
-const MAX_FILTER_SPAN: usize = 16;
-
 /// `quantize(layer)`, perhaps with a factor for each channel or a clamp between.
 fn requantize_in_layer(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
     let Op::Quantize(output) = r[id].op else { return None };
@@ -43,14 +39,18 @@ fn fuse(
         (own @ (None | Some(Unary::Relu | Unary::Clamp(..))), None) | (None, own) => own,
         _ => return None,
     };
-    let input = match r[layer].op {
-        Op::MatMulInteger(_) => None,
-        _ => {
-            let (source, input) = dequantized(r, product.operands[0]).filter(|_| is_small_depthwise(r, layer))?;
+    product.epilogue.requantize = Some(Requantize { input: None, output });
+    match &r[layer].op {
+        Op::MatMulInteger(_) => {}
+        Op::Conv(conv, _) => {
+            let (source, input) = dequantized(r, product.operands[0])?;
             product.operands[0] = source;
-            Some(input)
+            product.epilogue.requantize = Some(Requantize { input: Some(input), output });
+            let weights = r[product.operands[1]].ty.shape.sizes().ok()?;
+            crate::conv::has_kernel(&conv.0, &product.epilogue, &weights).then_some(())?;
         }
-    };
+        _ => return None,
+    }
     let channel_axis = product.channel_axis;
     let channel_axis =
         order.as_ref().map_or(Some(channel_axis), |order| order.iter().position(|&a| a == channel_axis))?;
@@ -58,7 +58,6 @@ fn fuse(
         Some(factors) => r.one_or_vector_along(factors, floats, channel_axis)?,
         None => r.constant(Array::from_slice(&[1_f32], &[1]).ok()?),
     });
-    product.epilogue.requantize = Some(Requantize { input, output });
     let layer = product.rebuild(r)?;
     order.map_or(Some(layer), |order| r.add(Op::Permute(order), &[layer]))
 }
@@ -75,19 +74,10 @@ fn dequantized(r: &Rewriter, id: NodeId) -> Option<(NodeId, Dequantizer)> {
     }
 }
 
-fn is_small_depthwise(r: &Rewriter, id: NodeId) -> bool {
-    let Op::Conv(conv, _) = &r[id].op else { return false };
-    let (conv, Ok(weights)) = (&conv.0, r[r[id].inputs[1]].ty.shape.sizes()) else { return false };
-    let is_small = |(&taps, &step): (&usize, &usize)| taps > 0 && (taps - 1).saturating_mul(step) < MAX_FILTER_SPAN;
-    let is_depthwise = conv.groups >= MIN_CHANNELS && weights.len() == 4 && weights[..2] == [conv.groups, 1];
-    is_depthwise && !conv.transposed && weights[2..].iter().zip(&conv.window.dilation).all(is_small)
-}
-
-/// Whether the node is such a convolution, and rounding it would change nothing.
+/// Whether the node is a convolution of whole numbers, so that rounding it changes nothing.
 fn sums_whole_numbers(r: &Rewriter, id: NodeId) -> bool {
     let is_whole = |&id: &NodeId| r[id].constant().is_some_and(|x| x.scalars().all(|x| x.to::<f32>().fract() == 0.0));
-    is_small_depthwise(r, id)
-        && matches!(r[id].op, Op::Conv(_, epilogue) if epilogue.activation.is_none())
+    matches!(r[id].op, Op::Conv(_, epilogue) if epilogue.activation.is_none())
         && dequantized(r, r[id].inputs[0])
             .is_some_and(|(_, Dequantizer { scale, zero })| scale.0 == 1.0 && zero.0.fract() == 0.0)
         && r[id].inputs[1..].iter().all(is_whole)

@@ -97,7 +97,7 @@ pub fn attention(queue: &Queue, op: &Attention, inputs: &[&Array], sizes: &[usiz
     let written = call.write(&out)?;
     let past = op.causal.as_ref().and_then(|past| past.as_i64()).unwrap_or(i64::MAX);
     // A scale below 1 is applied to `f32` queries first, so that no product overflows where the score would not.
-    let (wide, scale) = (working_type(dtype), op.scale.0);
+    let (wide, scale) = (working_type(dtype), op.scale.0 as f32);
     let scales_first = dtype == wide && scale.abs() < 1.0;
     let kernel = Kernel {
         arrays: [

@@ -155,8 +155,7 @@ fn contiguous_conv(
     let (taken, given) = (x.sizes()[1] / groups, out.sizes()[1] / groups);
     let has_channels_last = !conv.transposed && taps > 1 && taken > 1 && weights.layout().strides[1] == 1;
     if has_channels_last {
-        let order = Vec::from_iter([0].into_iter().chain(2..x.sizes().len()).chain([1]));
-        weights = weights.view(weights.layout().permute(&order));
+        weights = weights.view(weights.layout().permute(&cuda::channels_last(x)));
     } else if conv.transposed {
         let grouped = movement::reshape(queue, &weights, &[groups, taken, given, taps])?;
         weights = grouped.view(grouped.layout().permute(&[0, 2, 1, 3]));
@@ -184,8 +183,7 @@ fn contiguous_conv(
         };
         let weights = queue.on_device(&weights)?.broadcast(&[images, given, taken * taps])?;
         let sums = out.view(Layout::contiguous(&[images, given, positions]));
-        let plain = Epilogue { allows_tf32: epilogue.allows_tf32, ..Epilogue::default() };
-        if library::multiply(queue, [&weights, &columns, &sums], &plain, &[], out)? {
+        if library::multiply(queue, [&weights, &columns, &sums], &epilogue.bare(), &[], out)? {
             let (bias, residual) = epilogue.operands(inputs);
             let column = [&[given][..], &vec![1; kernel.len()]].concat();
             let bias = bias.map(|bias| movement::reshape(queue, bias, &column)).transpose()?;

@@ -89,7 +89,7 @@ pub fn run(queue: &Queue, program: &[Instruction], inputs: &[&Array], out: &Arra
     })
 }
 
-pub fn quantize(queue: &Queue, x: &Array, quantization: &Array, out: &Array) -> Result<()> {
+pub fn dynamic_quantize(queue: &Queue, x: &Array, quantization: &Array, out: &Array) -> Result<()> {
     let mut call = Call::new(queue);
     let (values, axes) = (call.read(x)?, Axes::new(&mut call, &[x.layout()])?);
     let kernel = (values, axes, Lines::read(&mut call, quantization)?, call.write(out)?);

@@ -35,10 +35,12 @@ use std::any::Any;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tegula_core::{DType, Layout, Result, Scalar, TensorType, bail};
+use tegula_core::{DType, Layout, Result, Scalar, Sizes, TensorType, bail};
 use tegula_device::{Array, Device};
 use tegula_graph::op::Custom;
-use tegula_graph::{Backend, BlockRecords, GpuDevice, GpuEvent, GpuStream, Op, Recorded, RunInput};
+use tegula_graph::{
+    Backend, BlockRecords, GpuDevice, GpuEvent, GpuStream, Op, Recorded, RunInput, evaluate_decomposed, family,
+};
 use tegula_tile::{Kernel, Schedule};
 
 use crate::driver::{Event, Gpu, Stream};
@@ -128,52 +130,61 @@ fn result_layout(op: &Op, inputs: &[&Array], sizes: &[usize]) -> Layout {
 
 impl Backend for Queue {
     fn run(&self, op: &Op, inputs: &[&Array], result: &TensorType) -> Result<Array> {
-        if let Op::NonZero = op {
-            return indexing::nonzero(self, inputs[0]);
-        }
-        let (dtype, sizes) = (result.dtype, &result.shape.sizes()?[..]);
+        // Only the kernel can tell how many elements are not zero.
+        let (dtype, sizes) = (result.dtype, if let Op::NonZero = op { Sizes::new() } else { result.shape.sizes()? });
+        let sizes = &sizes[..];
+        let empty = || self.empty(dtype, sizes).map(|out| out.view(result_layout(op, inputs, sizes)));
+        let write = |kernel: &dyn Fn(&Array) -> Result<()>| empty().and_then(|out| kernel(&out).map(|()| out));
         match op {
-            Op::Gather(axis) => return indexing::gather(self, inputs[0], *axis, inputs[1], sizes),
-            Op::GatherElements(axis) => return indexing::gather_elements(self, inputs[0], *axis, inputs[1]),
-            _ if sizes.contains(&0) => return self.empty(dtype, sizes),
-            Op::Resample { axes, unchanged } => return resample::resample(self, inputs, axes, unchanged),
-            Op::Scan(reduction, axis) => return reduce::scan(self, inputs[0], *reduction, *axis),
-            Op::ArgSort { axis, descending, .. } => return sort::arg_sort(self, inputs[0], *axis, *descending, sizes),
-            Op::Attention(attention) => return attention::attention(self, attention, inputs, sizes),
-            _ => {}
-        }
-        let out = self.empty(dtype, sizes)?.view(result_layout(op, inputs, sizes));
-        match op {
-            Op::Empty(_) => Ok(()),
-            Op::Full(value, _) => movement::fill(self, &Array::scalar(value.0, dtype), &out),
-            Op::FullOf(_) => movement::fill(self, inputs[0], &out),
-            Op::Iota(_) => movement::iota(self, &out),
-            Op::Random(distribution, seed, _) => random::draw(self, *distribution, seed, &out),
-            Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Cast(_) | Op::Quantize(_) | Op::Dequantize(_) => {
-                elementwise::apply(self, op, inputs, &out)
+            // These check their indices, even if the result is empty.
+            Op::Gather(axis) => indexing::gather(self, inputs[0], *axis, inputs[1], sizes),
+            Op::GatherElements(axis) => indexing::gather_elements(self, inputs[0], *axis, inputs[1]),
+            _ if sizes.contains(&0) => self.empty(dtype, sizes),
+
+            Op::Softmax { .. } | Op::Norm(_) | Op::Attention(_) if dtype == DType::F64 => {
+                evaluate_decomposed(self, op, inputs)
             }
-            Op::Map(program) => elementwise::run(self, program, inputs, &out),
-            Op::Concat(axis) => movement::concat(self, inputs, *axis, &out),
-            Op::Pad(padding) => movement::pad(self, inputs[0], inputs[1], padding, &out),
-            Op::Reduce(reduction, axes) => reduce::reduce(self, inputs[0], *reduction, axes, &out),
-            Op::ArgReduce { axis, greatest } => sort::arg_reduce(self, inputs[0], *axis, *greatest, &out),
-            Op::MatMul(epilogue) => matmul::matmul(self, inputs, epilogue, &out),
-            Op::MatMulInteger(epilogue) => matmul::matmul_integers(self, inputs, epilogue.as_ref(), &out),
-            Op::Conv(conv, epilogue) => return conv::conv(self, &conv.0, &conv.1, inputs, epilogue, &out),
-            Op::Pool(pool) => return conv::pool(self, &pool.0, &pool.1, inputs[0], &out),
-            Op::Softmax { log } => rows::softmax(self, inputs[0], *log, &out),
-            Op::Norm(norm) => rows::normalize(self, norm, inputs, &out),
-            Op::DynamicQuantParams => reduce::quantization_of(self, inputs[0], &out),
-            Op::DynamicQuantize => elementwise::quantize(self, inputs[0], inputs[1], &out),
-            Op::Progression(_) => progression::progression(self, inputs, &out),
-            Op::Recurrent(layer) => recurrent::recurrent(self, layer, inputs, &out),
-            Op::Fft { inverse } => fft::fft(self, inputs, *inverse, &out),
-            Op::Determinant => determinant::determinant(self, inputs[0], &out),
-            Op::Nms(nms) => suppression::suppress(self, nms, inputs, &out),
-            Op::RoiPooling(pooling) => regions::pool(self, pooling, inputs[0], inputs[1], &out),
-            _ => bail!(Unsupported, "a GPU has no kernel for it"),
-        }?;
-        Ok(out)
+            Op::MatMul(epilogue) | Op::MatMulInteger(Some(epilogue)) | Op::Conv(_, epilogue)
+                if epilogue.requantize.is_some() =>
+            {
+                evaluate_decomposed(self, op, inputs)
+            }
+
+            Op::Empty(_) => empty(),
+            Op::Full(value, _) => write(&|out| movement::fill(self, &Array::scalar(value.0, dtype), out)),
+            Op::FullOf(_) => write(&|out| movement::fill(self, inputs[0], out)),
+            Op::Iota(_) => write(&|out| movement::iota(self, out)),
+            Op::Random(distribution, seed, _) => write(&|out| random::draw(self, *distribution, seed, out)),
+            Op::Map(program) => write(&|out| elementwise::run(self, program, inputs, out)),
+            Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Cast(_) | Op::Quantize(_) | Op::Dequantize(_) => {
+                write(&|out| elementwise::apply(self, op, inputs, out))
+            }
+            Op::Concat(axis) => write(&|out| movement::concat(self, inputs, *axis, out)),
+            Op::Pad(padding) => write(&|out| movement::pad(self, inputs[0], inputs[1], padding, out)),
+            Op::NonZero => indexing::nonzero(self, inputs[0]),
+            Op::Reduce(reduction, axes) => write(&|out| reduce::reduce(self, inputs[0], *reduction, axes, out)),
+            Op::ArgReduce { axis, greatest } => write(&|out| sort::arg_reduce(self, inputs[0], *axis, *greatest, out)),
+            Op::Scan(reduction, axis) => reduce::scan(self, inputs[0], *reduction, *axis),
+            Op::ArgSort { axis, descending, .. } => sort::arg_sort(self, inputs[0], *axis, *descending, sizes),
+            Op::MatMul(epilogue) => write(&|out| matmul::matmul(self, inputs, epilogue, out)),
+            Op::MatMulInteger(epilogue) => write(&|out| matmul::matmul_integers(self, inputs, epilogue.as_ref(), out)),
+            Op::Conv(conv, epilogue) => conv::conv(self, &conv.0, &conv.1, inputs, epilogue, &empty()?),
+            Op::Pool(pool) => conv::pool(self, &pool.0, &pool.1, inputs[0], &empty()?),
+            Op::Softmax { log } => write(&|out| rows::softmax(self, inputs[0], *log, out)),
+            Op::Norm(norm) => write(&|out| rows::normalize(self, norm, inputs, out)),
+            Op::Attention(attention) => attention::attention(self, attention, inputs, sizes),
+            Op::DynamicQuantParams => write(&|out| reduce::dynamic_quant_params(self, inputs[0], out)),
+            Op::DynamicQuantize => write(&|out| elementwise::dynamic_quantize(self, inputs[0], inputs[1], out)),
+            Op::Progression(_) => write(&|out| progression::progression(self, inputs, out)),
+            Op::Recurrent(layer) => write(&|out| recurrent::recurrent(self, layer, inputs, out)),
+            Op::Fft { inverse } => write(&|out| fft::fft(self, inputs, *inverse, out)),
+            Op::Determinant => write(&|out| determinant::determinant(self, inputs[0], out)),
+            Op::Nms(nms) => write(&|out| suppression::suppress(self, nms, inputs, out)),
+            Op::RoiPooling(pooling) => write(&|out| regions::pool(self, pooling, inputs[0], inputs[1], out)),
+            Op::Resample { axes, unchanged } => resample::resample(self, inputs, axes, unchanged),
+            Op::Dims(..) | Op::ProgressionLen | Op::Pack(_) => bail!(Internal, "the host computes it"),
+            family!(structure | view | in_place) => bail!(Internal, "it is not run by a kernel"),
+        }
     }
 
     fn update(&self, op: &Op, target: &mut Array, inputs: &[&Array]) -> Result<()> {
@@ -189,7 +200,9 @@ impl Backend for Queue {
             }
             Op::WriteAt(axis) => indexing::write_at(self, target, *axis, inputs[0], values),
             Op::Scatter(axis, reduction) => indexing::scatter(self, target, *axis, inputs[0], values, *reduction),
-            _ => bail!(Internal, "it does not write in place"),
+            family!(structure | view | elementwise | movement | arithmetic) => {
+                bail!(Internal, "it does not write in place")
+            }
         }
     }
 
@@ -209,6 +222,8 @@ impl Backend for Queue {
         let copy = self.empty_like(x)?;
         movement::fill(self, x, &copy).map(|()| copy)
     }
+
+    fn count_launch(&self) {}
 
     fn finish(&self) -> Result<()> {
         self.stream.record()?.synchronize()

@@ -166,7 +166,7 @@ fn scan_lines(queue: &Queue, x: &Array, fold: Fold) -> Result<Array> {
     Ok(out)
 }
 
-pub fn quantization_of(queue: &Queue, x: &Array, out: &Array) -> Result<()> {
+pub fn dynamic_quant_params(queue: &Queue, x: &Array, out: &Array) -> Result<()> {
     let extreme = |reduction, op| {
         let extreme = queue.empty(DType::F32, &[])?;
         fold_all(queue, x, 0, Fold { reduction, op, dtype: DType::F32, own: DType::F32 }, 1, &extreme).map(|()| extreme)

@@ -177,6 +177,11 @@ impl Quantizer {
 }
 
 impl Epilogue {
+    /// The epilogue that does nothing, at the same precision.
+    pub fn bare(&self) -> Epilogue {
+        Epilogue { allows_tf32: self.allows_tf32, ..Epilogue::default() }
+    }
+
     /// The bias and the residual, which are the last of an op's inputs.
     pub fn operands<'a, T>(&self, inputs: &'a [T]) -> (Option<&'a T>, Option<&'a T>) {
         let mut rest = inputs.iter().rev();
@@ -209,7 +214,7 @@ pub struct Blocks {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Norm {
-    pub epsilon: Exact<f32>,
+    pub epsilon: Exact<f64>,
     /// Whether the mean is taken away first, as in layer norm and unlike RMS norm.
     pub centered: bool,
     pub scale: bool,
@@ -219,7 +224,7 @@ pub struct Norm {
 /// Key and value may have fewer heads than the query, each serving a run of its heads.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Attention {
-    pub scale: Exact<f32>,
+    pub scale: Exact<f64>,
     /// Query `i` sees key `j` if `j <= i + causal`. It goes with [`NanPolicy::SkipMasked`].
     pub causal: Option<tegula_core::Dim>,
     /// Whether there is a last input, of which each element below +∞ takes the place of its masked score.

@@ -18,69 +18,74 @@ impl Op {
     #[inline]
     fn rule(&self, inputs: &[TensorType]) -> Result<TensorType> {
         let like = |x: &TensorType, shape: Shape| TensorType { dtype: x.dtype, shape };
-        Ok(match (self, inputs) {
-            (Op::Constant(constant), []) => constant.0.tensor_type(),
-            (Op::Empty(ty) | Op::Full(_, ty) | Op::Dims(_, ty), []) => ty.clone(),
-            (Op::Random(_, _, ty), []) => floats(ty)?.clone(),
-            (Op::Iota(len), []) => TensorType::new(DType::I64, [len]),
-            (Op::Progression(dtype), [counts, _, _]) => TensorType::new(*dtype, &counts.shape),
-            (Op::ProgressionLen, [_, _, _]) => TensorType::new(DType::I64, Shape::default()),
-            (Op::FullOf(shape), [value]) => fill(checked(like(value, shape.clone()))?, value)?,
-            (Op::Fill, [target, value]) => fill(target.clone(), value)?,
-            (Op::NameValues(_) | Op::Contiguous, [x]) => x.clone(),
-            (Op::Pack(packing), [x, per_block @ ..]) => packed(packing, x, per_block)?,
-            (Op::NameExtents(names), [x]) => {
-                like(x, names.iter().fold(x.shape.clone(), |shape, (axis, name)| shape.with(*axis, name.clone())))
+        let x = || &inputs[0];
+        Ok(match self {
+            Op::Input(_) | Op::Custom(_) | Op::Output(_) => bail!(Internal, "its type is given when it is added"),
+            Op::Constant(constant) => constant.0.tensor_type(),
+            Op::Empty(ty) | Op::Full(_, ty) | Op::Dims(_, ty) => ty.clone(),
+            Op::Random(_, _, ty) => floats(ty)?.clone(),
+            Op::Iota(len) => TensorType::new(DType::I64, [len]),
+            Op::ProgressionLen => TensorType::new(DType::I64, Shape::default()),
+            Op::FullOf(shape) => fill(checked(like(x(), shape.clone()))?, x())?,
+            Op::Fill => fill(x().clone(), &inputs[1])?,
+            Op::NameValues(_) | Op::Contiguous | Op::Scan(..) => x().clone(),
+            Op::Pack(packing) => packed(packing, x(), &inputs[1..])?,
+            Op::NameExtents(names) => {
+                like(x(), names.iter().fold(x().shape.clone(), |shape, (axis, name)| shape.with(*axis, name.clone())))
             }
 
-            (Op::Unary(unary), [x]) => TensorType::new(unary.result_type(x.dtype)?, &x.shape),
-            (Op::Binary(binary), [a, b]) => {
+            Op::Unary(unary) => TensorType::new(unary.result_type(x().dtype)?, &x().shape),
+            Op::Binary(binary) => {
+                let (a, b) = (x(), &inputs[1]);
                 TensorType::new(binary.result_type(same_dtype(a, b)?)?, a.shape.broadcast(&b.shape)?)
             }
-            (Op::Select, [condition, a, b]) => {
-                of_dtype(condition, DType::Bool, "the condition")?;
-                TensorType::new(same_dtype(a, b)?, broadcast_all(inputs)?)
+            Op::Select => {
+                of_dtype(x(), DType::Bool, "the condition")?;
+                TensorType::new(same_dtype(&inputs[1], &inputs[2])?, broadcast_all(inputs)?)
             }
-            (Op::Cast(dtype), [x]) => TensorType::new(*dtype, &x.shape),
-            (Op::Map(program), _) => TensorType::new(program[program.len() - 1].dtype, broadcast_all(inputs)?),
+            Op::Cast(dtype) | Op::Progression(dtype) => TensorType::new(*dtype, &x().shape),
+            Op::Quantize(_) | Op::DynamicQuantize => {
+                TensorType::new(DType::U8, &of_dtype(x(), DType::F32, "the input")?.shape)
+            }
+            Op::Dequantize(_) => TensorType::new(DType::F32, &of_dtype(x(), DType::U8, "the input")?.shape),
+            Op::Map(program) => TensorType::new(program[program.len() - 1].dtype, broadcast_all(inputs)?),
 
-            (Op::Reshape(shape), [x]) => like(x, reshape(&x.shape, shape)?),
-            (Op::Permute(order), [x]) => {
-                let complete = order.len() == x.rank() && (0..x.rank()).all(|axis| order.contains(&axis));
+            Op::Reshape(shape) => like(x(), reshape(&x().shape, shape)?),
+            Op::Permute(order) => {
+                let complete = order.len() == x().rank() && (0..x().rank()).all(|axis| order.contains(&axis));
                 ensure!(complete, InvalidArgument, "{order:?} does not name each axis once");
-                like(x, order.iter().map(|&axis| &x.shape[axis]).collect())
+                like(x(), order.iter().map(|&axis| &x().shape[axis]).collect())
             }
-            (Op::Broadcast(shape), [x]) => {
-                ensure!(x.shape.may_broadcast_to(shape), ShapeMismatch, "it does not broadcast to {shape}");
-                like(x, shape.clone())
+            Op::Broadcast(shape) => {
+                ensure!(x().shape.may_broadcast_to(shape), ShapeMismatch, "it does not broadcast to {shape}");
+                like(x(), shape.clone())
             }
-            (Op::Slice { axis, start, len, step }, [x]) => {
-                within(&x.shape[*axis], start, len, *step)?;
-                like(x, x.shape.with(*axis, len))
+            Op::Slice { axis, start, len, step } => {
+                within(&x().shape[*axis], start, len, *step)?;
+                like(x(), x().shape.with(*axis, len))
             }
-            (Op::Bitcast(dtype), [x]) => {
-                ensure!(dtype.size() == x.dtype.size(), DTypeMismatch, "{dtype} has another size");
-                TensorType::new(*dtype, &x.shape)
+            Op::Bitcast(dtype) => {
+                ensure!(dtype.size() == x().dtype.size(), DTypeMismatch, "{dtype} has another size");
+                TensorType::new(*dtype, &x().shape)
             }
 
-            (Op::Concat(axis), [first, rest @ ..]) => {
-                rest.iter().try_fold(first.clone(), |a, b| concat(a, b, *axis))?
+            Op::Concat(axis) => inputs[1..].iter().try_fold(x().clone(), |a, b| concat(a, b, *axis))?,
+            Op::Pad(padding) => {
+                ensure!(inputs[1].rank() == 0, ShapeMismatch, "the padding value must be a scalar");
+                TensorType::new(same_dtype(x(), &inputs[1])?, padded(&x().shape, padding)?)
             }
-            (Op::Pad(padding), [x, value]) => {
-                ensure!(value.rank() == 0, ShapeMismatch, "the padding value must be a scalar");
-                TensorType::new(same_dtype(x, value)?, padded(&x.shape, padding)?)
+            Op::Gather(axis) => {
+                like(x(), x().shape.splice(*axis..axis + 1, &of_dtype(&inputs[1], DType::I64, "indices")?.shape))
             }
-            (Op::Gather(axis), [x, indices]) => {
-                like(x, x.shape.splice(*axis..axis + 1, &of_dtype(indices, DType::I64, "indices")?.shape))
-            }
-            (Op::GatherElements(axis), [x, indices]) => like(x, element_indices(x, indices, *axis)?.clone()),
-            (Op::Scatter(axis, reduction), [target, indices, values]) => {
-                same_dtype(target, values)?;
-                agree(element_indices(target, indices, *axis)?, &values.shape, "indices and values")?;
+            Op::GatherElements(axis) => like(x(), element_indices(x(), &inputs[1], *axis)?.clone()),
+            Op::Scatter(axis, reduction) => {
+                same_dtype(x(), &inputs[2])?;
+                agree(element_indices(x(), &inputs[1], *axis)?, &inputs[2].shape, "indices and values")?;
                 ensure!(*reduction != Some(Reduction::Mean), Unsupported, "it cannot take a mean");
-                target.clone()
+                x().clone()
             }
-            (Op::SliceAssign { starts, steps }, [target, values]) => {
+            Op::SliceAssign { starts, steps } => {
+                let (target, values) = (x(), &inputs[1]);
                 same_dtype(target, values)?;
                 ensure!(values.rank() == target.rank(), ShapeMismatch, "the ranks differ");
                 for axis in 0..target.rank() {
@@ -88,7 +93,8 @@ impl Op {
                 }
                 target.clone()
             }
-            (Op::WriteAt(axis), [target, start, values]) => {
+            Op::WriteAt(axis) => {
+                let (target, start, values) = (x(), &inputs[1], &inputs[2]);
                 same_dtype(target, values)?;
                 agree(&of_dtype(start, DType::I64, "the start")?.shape, &[], "the start's shape and a scalar's")?;
                 ensure!(values.rank() == target.rank(), ShapeMismatch, "the ranks differ");
@@ -97,31 +103,31 @@ impl Op {
                 target.clone()
             }
 
-            (Op::Reduce(reduction, axes), [x]) => {
-                let x = if *reduction == Reduction::Mean { floats(x)? } else { x };
+            Op::Reduce(reduction, axes) => {
+                let x = if *reduction == Reduction::Mean { floats(x())? } else { x() };
                 like(x, axes.iter().fold(x.shape.clone(), |shape, &axis| shape.with(axis, 1)))
             }
-            (Op::ArgReduce { axis, .. }, [x]) => {
-                ensure!(x.shape[*axis] != 0, ShapeMismatch, "axis {axis} is empty");
-                TensorType::new(DType::I64, x.shape.with(*axis, 1))
+            Op::ArgReduce { axis, .. } => {
+                ensure!(x().shape[*axis] != 0, ShapeMismatch, "axis {axis} is empty");
+                TensorType::new(DType::I64, x().shape.with(*axis, 1))
             }
-            (Op::Scan(..), [x]) => x.clone(),
-            (Op::ArgSort { axis, count, .. }, [x]) => {
-                within(&x.shape[*axis], &Dim::ZERO, count, 1)?;
-                TensorType::new(DType::I64, x.shape.with(*axis, count))
+            Op::ArgSort { axis, count, .. } => {
+                within(&x().shape[*axis], &Dim::ZERO, count, 1)?;
+                TensorType::new(DType::I64, x().shape.with(*axis, count))
             }
-            (Op::NonZero, [x]) => TensorType::new(DType::I64, [Dim::UNDEFINED, x.rank().into()]),
+            Op::NonZero => TensorType::new(DType::I64, [Dim::UNDEFINED, x().rank().into()]),
 
-            (Op::MatMul(epilogue), [a, b, ..]) => {
+            Op::MatMul(epilogue) => {
+                let (a, b) = (x(), &inputs[1]);
                 let dtype =
                     if is_f32_beside_half(a, b) || is_f32_beside_half(b, a) { a.dtype } else { same_dtype(a, b)? };
                 ensure!(dtype != DType::Bool, DTypeMismatch, "it takes numbers, not bool");
                 finished(TensorType::new(dtype, matmul(&a.shape, &b.shape)?), -1, epilogue, inputs)?
             }
-            (Op::MatMulInteger(epilogue), [a, b, _, b_zero, rest @ ..]) => {
-                let shape = matmul(&a.shape, &b.shape)?;
-                for per_column in rest.first().into_iter().chain([b_zero]) {
-                    let fits = per_column.shape.may_broadcast_to(&[&b.shape[b.rank() - 1]].into());
+            Op::MatMulInteger(epilogue) => {
+                let shape = matmul(&x().shape, &inputs[1].shape)?;
+                for per_column in inputs.get(4).into_iter().chain([&inputs[3]]) {
+                    let fits = per_column.shape.may_broadcast_to(&shape[shape.len() - 1..].into());
                     ensure!(fits, ShapeMismatch, "{per_column} is neither one value nor one per column");
                 }
                 match epilogue {
@@ -129,41 +135,35 @@ impl Op {
                     None => TensorType::new(DType::I32, shape),
                 }
             }
-            (Op::Conv(conv, epilogue), [x, weights, ..]) => {
-                let shape = conv.0.result_shape(&x.shape, &weights.shape, &conv.1)?;
-                let dtype = if epilogue.requantize.is_some() { weights.dtype } else { same_dtype(x, weights)? };
+            Op::Conv(conv, epilogue) => {
+                let shape = conv.0.result_shape(&x().shape, &inputs[1].shape, &conv.1)?;
+                let dtype = if epilogue.requantize.is_some() { inputs[1].dtype } else { same_dtype(x(), &inputs[1])? };
                 finished(TensorType::new(dtype, shape), 1, epilogue, inputs)?
             }
-            (Op::Pool(pool), [x]) => {
-                let kernel = Shape::from(&pool.0.kernel[..]);
-                like(x, pool.0.window.result_shape(&x.shape, &kernel, &pool.1, false)?)
+            Op::Pool(pool) => {
+                like(x(), pool.0.window.result_shape(&x().shape, &Shape::from(&pool.0.kernel[..]), &pool.1, false)?)
             }
 
-            (Op::Softmax { .. }, [x]) => floats(x)?.clone(),
-            (Op::Norm(_), [x, parameters @ ..]) => {
-                for parameter in parameters {
-                    same_dtype(x, parameter)?;
-                    agree(&x.shape[x.rank() - 1..], &parameter.shape, "the normalised axes and their parameters")?;
+            Op::Softmax { .. } => floats(x())?.clone(),
+            Op::Norm(_) => {
+                for parameter in &inputs[1..] {
+                    same_dtype(x(), parameter)?;
+                    agree(&x().shape[x().rank() - 1..], &parameter.shape, "the normalised axes and their parameters")?;
                 }
-                floats(x)?.clone()
+                floats(x())?.clone()
             }
-            (Op::Attention(_), [query, key, value, masks @ ..]) => attention(query, key, value, masks)?,
-            (Op::DynamicQuantParams, [x]) => like(of_dtype(x, DType::F32, "the input")?, [2].into()),
-            (Op::Quantize(_), [x]) | (Op::DynamicQuantize, [x, _]) => {
-                TensorType::new(DType::U8, &of_dtype(x, DType::F32, "the input")?.shape)
-            }
-            (Op::Dequantize(_), [x]) => TensorType::new(DType::F32, &of_dtype(x, DType::U8, "the input")?.shape),
+            Op::Attention(_) => attention(x(), &inputs[1], &inputs[2], &inputs[3..])?,
+            Op::DynamicQuantParams => like(of_dtype(x(), DType::F32, "the input")?, [2].into()),
 
-            (Op::Recurrent(recurrent), [_, _, _, _, _, _, _]) => recurrent.result_type(inputs)?,
-            (Op::Fft { .. }, [x, window @ ..]) => fft(x, window.first())?,
-            (Op::Determinant, [x]) => match &floats(x)?.shape[..] {
-                [batch @ .., rows, columns] if rows.may_equal(columns) => like(x, batch.into()),
+            Op::Recurrent(recurrent) => recurrent.result_type(inputs)?,
+            Op::Fft { .. } => fft(x(), inputs.get(1))?,
+            Op::Determinant => match &floats(x())?.shape[..] {
+                [batch @ .., rows, columns] if rows.may_equal(columns) => like(x(), batch.into()),
                 _ => bail!(ShapeMismatch, "it takes square matrices"),
             },
-            (Op::Nms(nms), [boxes, scores, _, _]) => nms.result_type(boxes, scores)?,
-            (Op::RoiPooling(pooling), [x, regions]) => pooling.result_type(x, regions)?,
-            (Op::Resample { axes, .. }, [x, tables @ ..]) => resampled(x, axes, tables)?,
-            _ => bail!(Internal, "no shape rule for {} inputs", inputs.len()),
+            Op::Nms(nms) => nms.result_type(x(), &inputs[1])?,
+            Op::RoiPooling(pooling) => pooling.result_type(x(), &inputs[1])?,
+            Op::Resample { axes, .. } => resampled(x(), axes, &inputs[1..])?,
         })
     }
 }

@@ -2,8 +2,10 @@
 
 mod attributes;
 mod custom;
+mod decompose;
 mod detection;
 mod elementwise;
+mod family;
 mod infer;
 mod recurrent;
 mod seed;
@@ -21,6 +23,8 @@ pub use elementwise::{Binary, Instruction, Unary};
 pub use recurrent::{Activation, Cell, Recurrent};
 pub use seed::{Draws, Seed};
 use tegula_core::{DType, Dim, Error, Scalar, Shape, Sizes, Symbol, TensorType};
+
+use crate::family;
 
 /// One operation with its attributes. Comments list the inputs where there is more than one.
 ///
@@ -134,7 +138,7 @@ pub enum Op {
     /// Query, key and value as `[batch, heads, positions, width]`, then a mask to add to the scores and
     /// replacements for them, where present. Those two may be `f32` beside a half-precision query.
     Attention(Attention),
-    /// The scale and zero point, as `f32[2]`, that spread the input and 0 over the range of `u8`.
+    /// The scale and zero point, as `f32[2]`, that map the input's range, with 0, onto `u8`.
     DynamicQuantParams,
     /// Tensor, scale and zero point as `f32[2]`. Gives `u8`.
     DynamicQuantize,
@@ -183,7 +187,13 @@ macro_rules! visit_dims {
             Op::Resample { unchanged, .. } => unchanged.$iter().for_each($visit),
             Op::Slice { start, len, .. } => [start, len].into_iter().for_each($visit),
             Op::Dims(dims, _) | Op::Custom(Custom { dims, .. }) => $shared(dims).$iter().for_each($visit),
-            _ => {}
+            family!(elementwise) | Op::Input(_) | Op::Constant(_) | Op::Output(_) | Op::Pack(_) | Op::NonZero => {}
+            Op::NameValues(_) | Op::NameExtents(_) | Op::Permute(_) | Op::Bitcast(_) | Op::Contiguous => {}
+            Op::Concat(_) | Op::Gather(_) | Op::GatherElements(_) | Op::Fill | Op::WriteAt(_) | Op::Scatter(..) => {}
+            Op::Reduce(..) | Op::ArgReduce { .. } | Op::Scan(..) | Op::Progression(_) | Op::ProgressionLen => {}
+            Op::MatMul(_) | Op::MatMulInteger(_) | Op::DynamicQuantParams | Op::DynamicQuantize => {}
+            Op::Softmax { .. } | Op::Norm(_) | Op::Attention(Attention { causal: None, .. }) => {}
+            Op::Recurrent(_) | Op::Fft { .. } | Op::Determinant | Op::RoiPooling(_) => {}
         }
     }};
 }
@@ -214,33 +224,33 @@ impl Op {
         outcome.map(|()| op)
     }
 
-    /// The symbols whose values this op finds out.
+    /// The symbols that running this op binds.
     pub fn defines(&self) -> Vec<&Symbol> {
         match self {
             Op::NameValues(symbols) => symbols.iter().collect(),
             Op::NameExtents(names) => names.iter().map(|(_, symbol)| symbol).collect(),
-            _ => vec![],
+            Op::Reshape(_) | Op::Permute(_) | Op::Broadcast(_) | Op::Slice { .. } | Op::Bitcast(_) | Op::Contiguous => {
+                vec![]
+            }
+            family!(structure | in_place | elementwise | movement | arithmetic) => vec![],
         }
     }
 
     /// Whether each element of the result depends only on the inputs' elements at its own position.
     pub fn is_elementwise(&self) -> bool {
-        use Op::*;
-        matches!(self, Unary(_) | Binary(_) | Select | Cast(_) | Quantize(_) | Dequantize(_) | Map(_))
+        matches!(self, family!(elementwise))
     }
 
     /// Whether the result is the first input with some elements changed.
     #[inline]
     pub fn writes_in_place(&self) -> bool {
-        matches!(self, Op::Fill | Op::SliceAssign { .. } | Op::WriteAt(_) | Op::Scatter(..))
+        matches!(self, family!(in_place))
     }
 
-    /// Whether one evaluation may stand for another with the same inputs.
+    /// Whether the same inputs always give the same result, so that equal nodes can be merged.
     pub fn is_repeatable(&self) -> bool {
-        match self {
-            Op::Random(_, seed, _) => matches!(seed, Seed::Fixed(_)),
-            _ => !matches!(self, Op::Input(_) | Op::Empty(_) | Op::Custom(_) | Op::Output(_)),
-        }
+        let is_unseeded = matches!(self, Op::Random(_, seed, _) if !matches!(seed, Seed::Fixed(_)));
+        !is_unseeded && !matches!(self, Op::Input(_) | Op::Empty(_) | Op::Custom(_) | Op::Output(_))
     }
 
     /// The name by which errors and profiles call it.

@@ -1,14 +1,12 @@
 use tegula_core::{Result, TensorType};
 use tegula_device::Array;
 
-use super::Op;
+use crate::{Op, family};
 
 impl Op {
     /// Whether the op only rearranges its input, and so needs a kernel at most to copy.
     pub fn is_view(&self) -> bool {
-        use Op::*;
-        matches!(self, Reshape(_) | Permute(_) | Broadcast(_) | Slice { .. } | Bitcast(_) | Contiguous)
-            || matches!(self, NameValues(_) | NameExtents(_))
+        matches!(self, family!(view))
     }
 
     /// The result as a view of the input's storage, if it can be one. The shape rule has checked the arguments.
@@ -26,7 +24,7 @@ impl Op {
             Op::Bitcast(dtype) => Some(x.reinterpret(*dtype, layout.clone())),
             Op::Contiguous => layout.is_contiguous().then(|| x.clone()),
             Op::NameValues(_) | Op::NameExtents(_) => Some(x.clone()),
-            _ => None,
+            family!(structure | in_place | elementwise | movement | arithmetic) => None,
         })
     }
 }

@@ -14,7 +14,7 @@ fn normalization(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
         return None;
     }
     let uncentered = r.binary(deviation, Binary::Sub).filter(|&(x, mean)| row_mean_of(r, mean) == Some(x));
-    let norm = Norm { epsilon: Exact(epsilon as f32), centered: uncentered.is_some(), scale: false, bias: false };
+    let norm = Norm { epsilon: Exact(epsilon), centered: uncentered.is_some(), scale: false, bias: false };
     r.add(Op::Norm(norm), &[uncentered.map_or(deviation, |(x, _)| x)])
 }
 

@@ -71,7 +71,7 @@ impl Llama {
         } else {
             ops::narrow(&heads, 1, 0, queries + keys)
         };
-        let (query, key) = query_and_key(&rotation.apply(&unrotated?)?)?;
+        let (query, key) = query_and_key(&ops::rotary_embedding(&unrotated?, &rotation.cos, &rotation.sin, false)?)?;
         let value = ops::narrow(&heads, 1, queries + keys, keys)?;
         let scale = (self.shape.head_width as f64).powf(-0.5);
         let attended = cache.attend(layer, [query, key, value], scale, self.windows.at(layer))?;

@@ -3,7 +3,7 @@
 use std::f64::consts::TAU;
 
 use tegula_core::{DType, Result};
-use tegula_runtime::{Tensor, ops, shape};
+use tegula_runtime::{Tensor, ops};
 
 use crate::files::Config;
 
@@ -166,22 +166,12 @@ impl Rotary {
     pub fn at(&self, positions: &Tensor, length: &Tensor) -> Result<Rotation> {
         let angles = (positions.cast(DType::F32)?.unsqueeze(1)? * self.frequencies(length)?)?;
         let (cos, sin) = ((ops::cos(&angles)? * self.magnitude)?, (ops::sin(&angles)? * self.magnitude)?);
-        Ok(Rotation { of_first: ops::stack(&[&cos, &sin], 1)?, of_second: ops::stack(&[&(-&sin)?, &cos], 1)? })
+        Ok(Rotation { cos, sin })
     }
 }
 
-/// The columns of each pair's 2 by 2 matrix, as `[count, 2, pairs]`. A channel in the first half of a head is paired
-/// with the same one in the second.
+/// The tables for `ops::rotary_embedding`, as `[count, pairs]`.
 pub struct Rotation {
-    of_first: Tensor,
-    of_second: Tensor,
-}
-
-impl Rotation {
-    /// Rotates `[batch, heads, count, width]`, in a single elementwise pass.
-    pub fn apply(&self, x: &Tensor) -> Result<Tensor> {
-        let [batch, heads, count, width] = x.dims()?;
-        let halves = ops::chunk(&x.reshape(shape![batch, heads, count, 2, width / 2])?, 3, 2)?;
-        ((&halves[0] * &self.of_first)? + (&halves[1] * &self.of_second)?)?.flatten(3, 4)
-    }
+    pub cos: Tensor,
+    pub sin: Tensor,
 }

@@ -12,7 +12,6 @@ mod einsum;
 mod elementwise;
 mod experimental;
 mod flow;
-mod gguf;
 mod indexing;
 mod integer_convolution;
 mod linalg;
@@ -60,7 +59,6 @@ const FAMILIES: &[&[Operator]] = &[
     elementwise::OPERATORS,
     experimental::OPERATORS,
     flow::OPERATORS,
-    gguf::OPERATORS,
     indexing::OPERATORS,
     integer_convolution::OPERATORS,
     linalg::OPERATORS,

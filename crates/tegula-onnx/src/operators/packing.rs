@@ -1,21 +1,12 @@
-//! Small codes packed into words, lowest bits first.
+//! Small integers packed into words, lowest bits first.
 
-use tegula_core::{DType, Dim, Result, bail, ensure, error};
+use tegula_core::{DType, Result, bail, ensure, error};
 use tegula_runtime::ops::PadMode;
 use tegula_runtime::{Tensor, ops};
 
 use super::{Call, Operator, one};
 
 pub const OPERATORS: &[Operator] = &[one("Pack", 29, pack), one("Unpack", 29, unpack)];
-
-/// The first `count` codes of `bits` bits, which must divide 8, in each row of bytes.
-pub fn unpack_bytes(bytes: &Tensor, bits: usize, count: impl Into<Dim>) -> Result<Tensor> {
-    ensure!(bytes.dtype() == DType::U8, DTypeMismatch, "packed codes must be u8, not {}", bytes.dtype());
-    ensure!(matches!(bits, 1 | 2 | 4 | 8), Unsupported, "codes of {bits} bits are not supported");
-    let code = |shift: usize| ops::and(ops::shift_right(bytes, shift as i64)?, (1 << bits) - 1);
-    let codes = ops::stack(&(0..8).step_by(bits).map(code).collect::<Result<Vec<_>>>()?, -1)?;
-    ops::narrow(&codes.flatten(-2, -1)?, -1, 0, count)
-}
 
 /// A number written as `count` digits in base `radix`, the lowest first.
 #[derive(Clone, Copy)]
@@ -29,7 +20,7 @@ impl Numeral {
         Self { radix: 2, count }
     }
 
-    /// The node's groups of codes, and the bits that each is stored as.
+    /// The node's groups of integers, and the bits that each is stored as.
     fn of_node(call: &Call) -> Result<(Self, Self)> {
         let (radix, count) = match (call.int("bits")?, call.int("radix")?, call.int("group_size")?) {
             (Some(bits @ 1..=8), None, None) => (1 << bits, 1),
@@ -67,8 +58,8 @@ fn word(dtype: DType) -> Result<Numeral> {
 
 fn pack(call: &Call) -> Result<Tensor> {
     let ((group, bits), axis) = (Numeral::of_node(call)?, call.int_or("axis", -1)?);
-    let (codes, dtype) = (call.indices(0)?.transpose(axis, -1)?, call.dtype_or("output_type", DType::U8)?);
-    word(dtype)?.read(&bits.write(&group.read(&codes)?)?)?.cast(dtype)?.transpose(axis, -1)
+    let (integers, dtype) = (call.indices(0)?.transpose(axis, -1)?, call.dtype_or("output_type", DType::U8)?);
+    word(dtype)?.read(&bits.write(&group.read(&integers)?)?)?.cast(dtype)?.transpose(axis, -1)
 }
 
 fn unpack(call: &Call) -> Result<Tensor> {
@@ -76,6 +67,6 @@ fn unpack(call: &Call) -> Result<Tensor> {
     let (word, words, count) = (word(call.input(0)?.dtype())?, call.indices(0)?.transpose(axis, -1)?, call.dim(1)?);
     let needed = (count.div_ceil(group.count) * bits.count).div_ceil(word.count);
     let words = ops::shaped("the words", &words, words.shape().with(words.shape().axis(-1)?, needed))?;
-    let codes = group.write(&bits.read(&word.write(&words)?)?)?;
-    ops::narrow(&codes, -1, 0, count)?.cast(DType::U8)?.transpose(axis, -1)
+    let integers = group.write(&bits.read(&word.write(&words)?)?)?;
+    ops::narrow(&integers, -1, 0, count)?.cast(DType::U8)?.transpose(axis, -1)
 }

@@ -2,17 +2,19 @@
 
 use tegula_core::{DType, Result, bail};
 use tegula_runtime::ops::Granularity;
+use tegula_runtime::quantization::gguf;
 use tegula_runtime::{ScalarOrTensor, Tensor, ops};
 
 use super::cast::conversion;
 use super::low_bit::{decode, encode, integer_range};
 use super::microsoft::MICROSOFT;
 use super::{Call, Operator, as_scalar, many, one, values, working_type};
-use crate::{ElementType, Value};
+use crate::{Attributes, ElementType, Value};
 
 pub const OPERATORS: &[Operator] = &[
     one("DequantizeLinear", 10, dequantize),
     one("DequantizeLinear", 1, dequantize).in_domain(MICROSOFT),
+    one("DequantizePacked", 29, dequantize_gguf).note("q4_0, q4_1, q5_0, q5_1, q8_0, q2_k to q6_k, iq4_nl and mxfp4"),
     many("DynamicQuantizeLinear", 11, |call| Ok(<[Tensor; 3]>::from(ops::dynamic_quantize(call.input(0)?)?).into())),
     one("MatMulInteger", 10, |call| {
         ops::matmul_integer(call.input(0)?, call.input(1)?, call.optional(2)?, call.optional(3)?)
@@ -26,11 +28,6 @@ pub const OPERATORS: &[Operator] = &[
 pub fn per_axis(parameter: &Tensor, axis: i64, x: &Tensor) -> Result<Tensor> {
     let parameter = if parameter.dtype().is_float() { parameter.clone() } else { parameter.cast(DType::F32)? };
     Granularity::PerAxis(axis).spread(&parameter, x)
-}
-
-/// One value for each run of `size` positions of an axis of `x`, laid out to broadcast to it.
-pub fn per_block(parameter: &Tensor, axis: i64, size: usize, x: &Tensor) -> Result<Tensor> {
-    Granularity::PerBlock { axis, size }.spread(parameter, x)
 }
 
 fn granularity(call: &Call) -> Result<Granularity> {
@@ -51,6 +48,14 @@ pub fn dequantize(call: &Call) -> Result<Tensor> {
     let scale = decode(call.value(1)?)?.cast(DType::F32)?;
     ops::dequantize(&decode(call.value(0)?)?, scale, zero, granularity(call)?)?
         .cast(call.dtype_or("output_dtype", scale_type)?)
+}
+
+fn dequantize_gguf(call: &Call) -> Result<Tensor> {
+    let (name, shape) = (call.required("format", Attributes::text)?, call.required("shape", Attributes::ints)?);
+    let Some(format) = name.strip_prefix("gguf:").and_then(gguf::Format::named) else {
+        bail!(Unsupported, "the format {name:?} is not supported")
+    };
+    format.dequantize(call.input(0)?, &shape.into())?.cast(call.dtype_or("output_dtype", DType::F32)?)
 }
 
 fn quantize(call: &Call) -> Result<Vec<Value>> {

@@ -1,13 +1,10 @@
-//! Attention. Floats of up to 32 bits have a fused kernel; `f64` is composed from plainer ops.
+//! Scaled dot-product attention.
 
 use tegula_core::{DType, Dim, Result};
 use tegula_graph::Op;
 use tegula_graph::op::{self, Exact, NanPolicy};
 
-use super::{
-    add, amax, and, broadcast_to, cast, div, eq, flatten, gt, iota, isfinite, isnan, le, matmul, mul, ne, or, softmax,
-    sqrt, transpose, unsqueeze, where_,
-};
+use super::{cast, div, sqrt, unsqueeze, where_};
 use crate::Tensor;
 use crate::dispatch::apply;
 
@@ -64,46 +61,10 @@ pub fn attention(query: &Tensor, key: &Tensor, value: &Tensor, options: &Attenti
     };
     let mask = options.mask.as_ref().map(additive).transpose()?;
     let op = Op::Attention(op::Attention {
-        scale: Exact(scale as f32),
+        scale: Exact(scale),
         causal: options.causal.clone(),
         replaces: false,
         nan_policy: NanPolicy::SkipMasked,
     });
-    let inputs: Vec<&Tensor> = [&query, key, value].into_iter().chain(&mask).collect();
-    if dtype != DType::F64 {
-        return apply(op, &inputs);
-    }
-
-    op.infer(&inputs.iter().map(|input| input.tensor_type()).collect::<Vec<_>>())?;
-    composed([&query, key, value], scale, mask.as_ref(), options.causal.as_ref())
-}
-
-fn composed(
-    [query, key, value]: [&Tensor; 3],
-    scale: f64,
-    mask: Option<&Tensor>,
-    past: Option<&Dim>,
-) -> Result<Tensor> {
-    let ([_, heads, queries, _], keys) = (query.dims()?, key.dim(2)?);
-    let for_each_head = |x: &Tensor| {
-        let shared = unsqueeze(x, 2)?;
-        flatten(&broadcast_to(&shared, shared.shape().with(2, &heads / x.dim(1)?.maximum(1)))?, 1, 2)
-    };
-    let mut scores = mul(matmul(query, &transpose(&for_each_head(key)?, 2, 3)?)?, scale)?;
-    let value = for_each_head(value)?;
-    let mut seen = le(iota(&keys)?, add(unsqueeze(&iota(queries)?, 1)?, past.unwrap_or(&keys))?)?;
-    if let Some(mask) = mask {
-        (scores, seen) = (add(scores, mask)?, and(seen, ne(mask, f64::NEG_INFINITY)?)?);
-    }
-    let scores = where_(&seen, scores, f64::NEG_INFINITY)?;
-    let weights = where_(&eq(amax(&scores, -1, true)?, f64::NEG_INFINITY)?, 0, softmax(&scores, -1)?)?;
-
-    // A weight of 0 hides only finite values, so the others are added apart, where they are seen. NaN is both infinities.
-    let mut result = matmul(&weights, &where_(&isfinite(&value)?, &value, 0)?)?;
-    for infinity in [f64::INFINITY, f64::NEG_INFINITY] {
-        let places = cast(&or(eq(&value, infinity)?, isnan(&value)?)?, DType::F32)?;
-        let counts = matmul(&cast(&seen, DType::F32)?, &places)?;
-        result = where_(&gt(counts, 0)?, add(&result, infinity)?, &result)?;
-    }
-    Ok(result)
+    apply(op, &Vec::from_iter([&query, key, value].into_iter().chain(&mask)))
 }

@@ -20,7 +20,7 @@ pub fn bitcast(x: &Tensor, dtype: DType) -> Result<Tensor> {
 }
 
 /// The type in which a composition computes on `dtype`, so that its steps neither wrap nor overflow early.
-pub(super) fn working_float(dtype: DType) -> DType {
+pub(crate) fn working_float(dtype: DType) -> DType {
     if dtype == DType::F64 { DType::F64 } else { DType::F32 }
 }
 

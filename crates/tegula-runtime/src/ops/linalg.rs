@@ -5,7 +5,7 @@ use tegula_graph::Op;
 use tegula_graph::op::Epilogue;
 
 use super::elementwise::widened;
-use super::{add, bitcast, cast, reshape, select, squeeze, sub, transpose, unsqueeze, xor};
+use super::{add, bitcast, cast, reshape, squeeze, sub, transpose, unsqueeze, xor};
 use crate::dispatch::apply;
 use crate::{Tensor, shape};
 
@@ -64,12 +64,4 @@ pub fn matmul_integer(a: &Tensor, b: &Tensor, a_zero: Option<&Tensor>, b_zero: O
     }
     let a_zero = if a_zero.rank() == 1 && !one_a_zero { unsqueeze(&a_zero, 1)? } else { a_zero };
     matmul(&sub(cast(a, DType::I32)?, a_zero)?, &sub(cast(b, DType::I32)?, b_zero)?)
-}
-
-/// Spreads the values of `x`, and 0, over the range of `u8`. Gives the codes, the scale and the zero point, such that
-/// `x` is close to `(codes - zero point) * scale`.
-#[doc(hidden)]
-pub fn dynamic_quantize(x: &Tensor) -> Result<(Tensor, Tensor, Tensor)> {
-    let both = apply(Op::DynamicQuantParams, &[x])?;
-    Ok((apply(Op::DynamicQuantize, &[x, &both])?, select(&both, 0, 0)?, cast(&select(&both, 0, 1)?, DType::U8)?))
 }

@@ -1,15 +1,12 @@
-//! Softmax and norms. Floats of up to 32 bits have fused kernels; `f64` is composed from plainer ops.
+//! Softmax and norms.
 
-use tegula_core::{DType, Dim, Result, Shape, ensure};
+use tegula_core::{Dim, Result, Shape, ensure};
 use tegula_graph::Op;
 use tegula_graph::op::{Exact, Norm};
 
 use super::axes::{along, position};
 use super::elementwise::widened;
-use super::{
-    add, amax, cast, div, eq, exp, flatten, log1p, maximum, mean, mul, reshape, rsqrt, sqrt, sub, sum, transpose,
-    vector_norm, where_,
-};
+use super::{add, cast, div, flatten, maximum, mul, reshape, rsqrt, transpose, vector_norm};
 use crate::dispatch::apply;
 use crate::{Tensor, shape};
 
@@ -23,26 +20,12 @@ pub fn log_softmax(x: &Tensor, axis: i64) -> Result<Tensor> {
     softmax_along("log_softmax", x, axis, true)
 }
 
-fn softmax_along(name: &str, x: &Tensor, axis: i64, logarithm: bool) -> Result<Tensor> {
+fn softmax_along(name: &str, x: &Tensor, axis: i64, log: bool) -> Result<Tensor> {
+    let of_rows = |x: &Tensor| apply(Op::Softmax { log }, &[x]);
     along(name, x, axis, |x, axis| match axis + 1 == x.rank() {
-        true => softmax_of_rows(x, logarithm),
-        false => transpose(&softmax_of_rows(&transpose(x, axis as i64, -1)?, logarithm)?, axis as i64, -1),
+        true => of_rows(x),
+        false => transpose(&of_rows(&transpose(x, axis as i64, -1)?)?, axis as i64, -1),
     })
-}
-
-fn softmax_of_rows(x: &Tensor, logarithm: bool) -> Result<Tensor> {
-    if x.dtype() != DType::F64 {
-        return apply(Op::Softmax { log: logarithm }, &[x]);
-    }
-    let shifted = sub(x, amax(x, -1, true)?)?;
-    let powers = exp(&shifted)?;
-    if !logarithm {
-        return div(&powers, sum(&powers, -1, true)?);
-    }
-    // The peak's own 1 stays out of the sum, where it would round the small terms away.
-    let is_peak = eq(&shifted, 0)?;
-    let others = add(sum(&where_(&is_peak, 0, powers)?, -1, true)?, sub(sum(&is_peak, -1, true)?, 1)?)?;
-    sub(shifted, log1p(&others)?)
 }
 
 /// Scales each vector along an axis to a Euclidean length of 1. A length below 1e-12 counts as that.
@@ -74,12 +57,9 @@ fn standardize(
     centered: bool,
 ) -> Result<Tensor> {
     let (shape, [weight, bias]) = (x.shape(), parameters);
-    let norm = Norm { epsilon: Exact(epsilon as f32), centered, scale: false, bias: false };
+    let norm = Norm { epsilon: Exact(epsilon), centered, scale: false, bias: false };
     let normalized = if axis + 1 != shape.len() {
         reshape(&standardize(&flatten(x, axis as i64, -1)?, axis, [None; 2], epsilon, centered)?, shape)?
-    } else if x.dtype() == DType::F64 {
-        let deviation = if centered { sub(x, mean(x, -1, true)?)? } else { x.clone() };
-        div(&deviation, sqrt(&add(mean(&mul(&deviation, &deviation)?, -1, true)?, epsilon)?)?)?
     } else if parameters
         .iter()
         .flatten()

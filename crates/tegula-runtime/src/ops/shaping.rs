@@ -96,7 +96,7 @@ pub fn unsqueeze(x: &Tensor, axis: i64) -> Result<Tensor> {
 }
 
 /// `x` with so many more axes of extent 1 at the end, over which it then broadcasts.
-pub(super) fn with_trailing_axes(x: &Tensor, count: usize) -> Result<Tensor> {
+pub(crate) fn with_trailing_axes(x: &Tensor, count: usize) -> Result<Tensor> {
     reshape(x, x.shape().iter().cloned().chain(vec![Dim::ONE; count]).collect::<Shape>())
 }
 

@@ -2,6 +2,7 @@
 
 mod composed;
 mod contract;
+mod decompositions;
 mod detection;
 mod differential;
 mod fusion;

@@ -21,3 +21,4 @@ mod window;
 
 pub(super) use attention::attention;
 pub(super) use launch::is_f32_or_half;
+pub(super) use window::channels_last;

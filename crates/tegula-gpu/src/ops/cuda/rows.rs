@@ -33,7 +33,7 @@ pub fn softmax(queue: &Queue, x: &Array, log: bool, out: &Array) -> Result<bool>
 pub fn normalize(queue: &Queue, norm: &Norm, inputs: &[&Array], out: &Array) -> Result<bool> {
     let parameters = [norm.scale.then(|| inputs[1]), norm.bias.then(|| inputs[inputs.len() - 1])];
     let function = if norm.centered { Function::LayerNorm } else { Function::RmsNorm };
-    run(queue, function, inputs[0], parameters, norm.epsilon.0, out)
+    run(queue, function, inputs[0], parameters, norm.epsilon.0 as f32, out)
 }
 
 /// A warp or less if that can hold the row, since it needs no barrier. Otherwise more lanes, so that one row is done soon.

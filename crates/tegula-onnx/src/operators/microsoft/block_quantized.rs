@@ -1,34 +1,20 @@
 //! Weights of a few bits, with a scale and a zero point for each block.
 
 use tegula_core::{DType, Dim, Result, Shape, bail, ensure};
-use tegula_runtime::ops::QuantizedWeights;
-use tegula_runtime::{Tensor, ops, shape};
+use tegula_runtime::ops::{Granularity, QuantizedWeights};
+use tegula_runtime::quantization::blockwise::{Bnb4, default_zero_point, unpack};
+use tegula_runtime::{ScalarOrTensor, Tensor, ops, shape};
 
 use super::{MICROSOFT, plus_optional, refuse};
 use crate::Value;
 use crate::operators::low_bit::decode;
-use crate::operators::packing::unpack_bytes;
-use crate::operators::quantization::per_block;
 use crate::operators::{Call, Operator, along, one, widened};
 
 pub const OPERATORS: &[Operator] = &[
     one("GatherBlockQuantized", 1, gather).in_domain(MICROSOFT).note("Not along the quantised axis"),
-    one("MatMulBnb4", 1, matmul_by_table).in_domain(MICROSOFT).note("Weights are widened at load"),
+    one("MatMulBnb4", 1, matmul_bnb4).in_domain(MICROSOFT).note("Weights are widened at load"),
     one("MatMulNBits", 1, matmul).in_domain(MICROSOFT).note("Weights of 2 bits, or with a g_idx, are widened at load"),
 ];
-
-/// What the quants of bitsandbytes' FP4 stand for, in twelfths. The last eight are their negatives.
-const FP4_TWELFTHS: [f32; 8] = [0.0, 0.0625, 8.0, 12.0, 4.0, 6.0, 2.0, 3.0];
-/// What those of NF4 stand for: quantiles of the normal distribution.
-const NF4: [[f32; 8]; 2] = [
-    [-1.0, -0.696_192_8, -0.525_073_05, -0.394_917_5, -0.284_441_38, -0.184_773_43, -0.091_050_036, 0.0],
-    [0.079_580_3, 0.160_930_2, 0.246_112_3, 0.337_915_24, 0.440_709_83, 0.562_617, 0.722_956_84, 1.0],
-];
-
-/// The zero point of packed quants that have none of their own.
-fn middle(bits: usize) -> i64 {
-    1 << (bits - 1)
-}
 
 fn matmul(call: &Call) -> Result<Tensor> {
     refuse(call, &["weight_prepacked"], &[])?;
@@ -39,7 +25,7 @@ fn matmul(call: &Call) -> Result<Tensor> {
     let rows = |index, width: Dim| call.input(index)?.reshape(shape![columns, width]);
     let (packed, scales) = (rows(1, Dim::from(blocks) * block * bits / 8)?, rows(2, blocks.into())?);
     let zeros = match call.optional(3)?.map(Tensor::dtype) {
-        Some(DType::U8) => Some(unpack_bytes(&rows(3, (Dim::from(blocks) * bits).div_ceil(8))?, bits, blocks)?),
+        Some(DType::U8) => Some(unpack(&rows(3, (Dim::from(blocks) * bits).div_ceil(8))?, bits, blocks)?),
         Some(_) => Some(rows(3, blocks.into())?),
         None => None,
     };
@@ -51,31 +37,28 @@ fn matmul(call: &Call) -> Result<Tensor> {
         return ops::linear_quantized(x, &weights, call.optional(5)?);
     }
 
-    let quants = unpack_bytes(&packed, bits, depth)?.cast(DType::F32)?;
+    let quants = unpack(&packed, bits, depth)?.cast(DType::F32)?;
     let spread = |parameter: &Tensor| match owners {
         Some(owners) => ops::index_select(parameter, 1, &ops::narrow(owners, 0, 0, depth)?),
-        None => per_block(parameter, 1, block, &quants),
+        None => Granularity::PerBlock { axis: 1, size: block }.spread(parameter, &quants),
     };
-    let centred = zeros.map_or_else(|| ops::sub(&quants, middle(bits)), |zeros| ops::sub(&quants, spread(&zeros)?))?;
+    let centred = zeros
+        .map_or_else(|| ops::sub(&quants, default_zero_point(bits)), |zeros| ops::sub(&quants, spread(&zeros)?))?;
     let weights = ops::mul(centred, spread(&scales)?)?;
     widened(x, |x| plus_optional(call, &ops::linear(x, &weights, None)?, 5))
 }
 
-/// Each 4-bit quant names a value in a table, which is scaled by its block's peak. Blocks run on from row to row.
-fn matmul_by_table(call: &Call) -> Result<Tensor> {
+/// The blocks run on from one row to the next.
+fn matmul_bnb4(call: &Call) -> Result<Tensor> {
     ensure!(call.flag_or("transB", true)?, Unsupported, "transB must be 1");
     let shape = Shape::from([call.positive("N", None)?, call.positive("K", None)?]);
-    let table = match call.int_or("quant_type", 0)? {
-        0 => [12.0, -12.0].map(|divisor| FP4_TWELFTHS.map(|twelfths| twelfths / divisor)),
-        1 => NF4,
+    let format = match call.int_or("quant_type", 0)? {
+        0 => Bnb4::Fp4,
+        1 => Bnb4::Nf4,
         other => bail!(Unsupported, "the quant_type {other} is neither FP4 (0) nor NF4 (1)"),
     };
-    let bytes = call.input(1)?.reshape(shape![shape.numel().div_ceil(2), 1])?;
-    // The high half of a byte comes first.
-    let quants = ops::narrow(&ops::flip(&unpack_bytes(&bytes, 4, 2)?, 1)?.flatten(0, 1)?, 0, 0, shape.numel())?;
-    let values = ops::index_select(&Tensor::from_slice(table.as_flattened(), [16])?, 0, &quants.cast(DType::I32)?)?;
-    let peaks = per_block(&call.input(2)?.flatten(0, -1)?, 0, call.positive("block_size", None)?, &values)?;
-    let weights = ops::mul(values, peaks)?.reshape(shape)?;
+    let block = call.positive("block_size", None)?;
+    let weights = format.dequantize(call.input(1)?, call.input(2)?, block, shape.numel())?.reshape(shape)?;
     widened(call.input(0)?, |x| ops::linear(x, &weights, None))
 }
 
@@ -94,18 +77,15 @@ fn gather(call: &Call) -> Result<Tensor> {
     let mut zeros = call.optional_value(3).map(|_| picked(3)).transpose()?;
     if let Value::Tensor(_) = call.value(0)? {
         let bits = call.positive("bits", Some(4))?;
-        quants = unpack_bytes(&quants, bits, quants.dim(-1)? * 8 / bits)?;
+        quants = unpack(&quants, bits, quants.dim(-1)? * 8 / bits)?;
         zeros = Some(match zeros {
-            Some(packed) => unpack_bytes(&packed, bits, scales.dim(-1)?)?,
-            None => ops::full(scales.shape(), middle(bits), DType::U8)?,
+            Some(packed) => unpack(&packed, bits, scales.dim(-1)?)?,
+            None => ops::full(scales.shape(), default_zero_point(bits), DType::U8)?,
         });
     }
-    let spread =
-        |x: &Tensor| per_block(&x.cast(DType::F32)?, blocked as i64, call.positive("block_size", Some(128))?, &quants);
-    let mut values = quants.cast(DType::F32)?;
-    if let Some(zeros) = zeros {
-        values = ops::sub(values, spread(&zeros)?)?;
-    }
-    let values = ops::where_(&along(&inside, axis, shape.len())?, ops::mul(values, spread(&scales)?)?, 0)?;
+    let blocks = Granularity::PerBlock { axis: blocked as i64, size: call.positive("block_size", Some(128))? };
+    let zeros = zeros.map_or(ScalarOrTensor::Absent, Into::into);
+    let values = ops::dequantize(&quants, scales.cast(DType::F32)?, zeros, blocks)?;
+    let values = ops::where_(&along(&inside, axis, shape.len())?, values, 0)?;
     values.reshape(values.shape().splice(axis..axis + 1, &indices.shape()))?.cast(scales.dtype())
 }

@@ -70,7 +70,7 @@ impl<'a> Problem<'a> {
             && width <= MAX_WIDTH
             && (width * out.dtype().size()).is_multiple_of(VECTOR_BYTES)
             && keys > 0
-            && op.scale.0 > 0.0
+            && op.scale.0 as f32 > 0.0
             && terms.iter().flatten().all(|x| keys == 1 || x.layout().broadcast(&scores).strides[3] == 1);
         if !suits {
             return Ok(None);
@@ -109,7 +109,7 @@ impl<'a> Problem<'a> {
         };
         let past = self.op.causal.as_ref().and_then(|past| past.as_i64()).unwrap_or(i64::MAX);
         // A scale below 1 is applied to `f32` queries first, so that no product overflows where the score would not.
-        let scale = self.op.scale.0;
+        let scale = self.op.scale.0 as f32;
         let (early, late) = if self.dtype() == DType::F32 && scale < 1.0 { (scale, 1.0) } else { (1.0, scale) };
         launch
             .element("T", self.dtype())

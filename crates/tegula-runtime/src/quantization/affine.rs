@@ -1,10 +1,12 @@
-//! Linear quantization, in which an integer `q` stands for `(q - zero point) * scale`.
+//! Affine quantization, in which an integer `q` stands for `(q - zero point) * scale`.
 
 use tegula_core::{DType, Dim, Result, Scalar, ensure};
+use tegula_graph::Op;
 
-use super::elementwise::working_float;
-use super::shaping::with_trailing_axes;
-use super::{add, div, floor_divide, index_select, iota, mul, round, sub};
+use crate::dispatch::apply;
+use crate::ops::{
+    add, div, floor_divide, index_select, iota, mul, round, select, sub, with_trailing_axes, working_float,
+};
 use crate::{ScalarOrTensor, Tensor, shape};
 
 /// Which elements share a scale and a zero point. Either of these may also be one value, for the whole tensor.
@@ -97,4 +99,11 @@ pub fn dequantize<'a, 'b>(
         mul(steps, granularity.spread(&*scale.to_tensor(x.dtype())?, &x)?)?.cast(dtype)
     };
     compose(scale.into(), zero_point.into()).map_err(|error| error.context("dequantize"))
+}
+
+/// ONNX's `DynamicQuantizeLinear`: maps the range of `x`, with 0, onto `u8`. Gives that, the scale and the zero point.
+#[doc(hidden)]
+pub fn dynamic_quantize(x: &Tensor) -> Result<(Tensor, Tensor, Tensor)> {
+    let both = apply(Op::DynamicQuantParams, &[x])?;
+    Ok((apply(Op::DynamicQuantize, &[x, &both])?, select(&both, 0, 0)?, select(&both, 0, 1)?.cast(DType::U8)?))
 }
