@@ -14,7 +14,7 @@ use crate::operands::{Dense, compute};
 
 /// Enough work for a thread to be worth waking.
 const TASK_POINTS: usize = 1 << 13;
-/// Bound the plans that are kept between calls, whose tables lie outside the memory limit.
+/// Limits on the cache of FFT plans, whose tables the memory limit does not count.
 const MAX_KEPT_PLANS: usize = 32;
 const MAX_KEPT_POINTS: usize = 1 << 21;
 

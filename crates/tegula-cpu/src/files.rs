@@ -12,7 +12,7 @@ use crate::operands::{TASK_BYTES, compute};
 /// Enough that the system call is a small part of the cost.
 const READ_BYTES: usize = 256 << 10;
 
-/// The same elements in memory.
+/// Reads the array into memory.
 pub fn fetch<'a>(cpu: Cpu, x: &'a Array) -> Result<Cow<'a, Array>> {
     let Some(part) = x.file_part() else { return Ok(Cow::Borrowed(x)) };
     let (span, width) = (x.span(), x.dtype().size());
@@ -23,7 +23,7 @@ pub fn fetch<'a>(cpu: Cpu, x: &'a Array) -> Result<Cow<'a, Array>> {
     Ok(Cow::Owned(bytes.reinterpret(x.dtype(), Layout { offset: 0, ..x.layout().clone() })))
 }
 
-/// The same view of a copy in memory, if there is one, or if `reads` more reads of `bytes` each make one worthwhile.
+/// The array in memory, if it has been loaded, or if `reads` more reads of `bytes` each make loading it worthwhile.
 pub fn kept(cpu: Cpu, x: &Array, reads: usize, bytes: usize) -> Result<Option<Array>> {
     let Some(part) = x.file_part() else { return Ok(Some(x.clone())) };
     if part.copy().is_none() && part.is_worth_keeping_after(reads, bytes) {

@@ -1,4 +1,4 @@
-//! Products of 8-bit integers, and the quantizing that feeds them.
+//! The 8-bit integer GEMM, and the quantization of its inputs and results.
 
 use bytemuck::Pod;
 use tegula_core::{DType, Layout, Result};
@@ -64,7 +64,7 @@ pub fn dequantize_slice(isa: Isa, Dequantizer { scale, zero }: Dequantizer, x: &
     )
 }
 
-/// Has `multiply` write each matrix of the result, given where in the whole it starts.
+/// Calls `multiply` for each matrix of the batch, with its offset in the result.
 fn products<T: Pod + Send>(
     cpu: Cpu,
     inputs: &[&Array],

@@ -1,6 +1,6 @@
 //! The CPU back end: it brings strided arrays to the kernels of `tegula-simd`, and has plain loops for the other ops.
 //!
-//! Data moves by element width, and arithmetic is written for few types, which keeps the build quick.
+//! Copies are specialized only by element size, and arithmetic for only a few types, which keeps the build quick.
 
 mod conv;
 mod determinant;
@@ -48,7 +48,8 @@ pub struct CpuBackend {
 }
 
 impl CpuBackend {
-    /// All who ask for the same number of threads share one pool, so that its workers do not compete with another's.
+    /// Callers that ask for the same number of threads share one pool, so that its workers do not compete with
+    /// another's.
     #[inline]
     pub fn with_threads(threads: usize) -> &'static CpuBackend {
         static BACKENDS: [OnceLock<Box<CpuBackend>>; MAX_THREADS] = [const { OnceLock::new() }; _];
@@ -56,12 +57,12 @@ impl CpuBackend {
         BACKENDS[threads - 1].get_or_init(|| Box::new(CpuBackend { isa: Isa::best(), pool: ThreadPool::new(threads) }))
     }
 
-    /// Weights that were quantized in blocks, as a GPU takes them.
+    /// Converts packed block-quantized weights to the portable layout that a GPU uploads.
     pub fn unpack(&self, packed: &Array) -> Result<BlockRecords> {
         weights::unpack(self.cpu(), packed)
     }
 
-    /// The same elements in memory, if they lie in a file.
+    /// Reads the array into memory, if it is still in its file.
     pub fn fetch<'a>(&self, x: &'a Array) -> Result<Cow<'a, Array>> {
         files::fetch(self.cpu(), x)
     }

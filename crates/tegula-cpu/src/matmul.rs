@@ -109,7 +109,7 @@ pub fn each_product<T: Send>(
     let (batch, &[rows, cols]) = sizes.split_last_chunk().expect("a product has two axes");
     let [a_batch, b_batch] = operands.map(|x| batch_of(x, batch));
     let (count, each, inner) = (a_batch.numel(), rows * cols, operands[0].sizes()[operands[0].sizes().len() - 1]);
-    // A few large products are better split from within, which they are when one task has them all.
+    // With a few large matrices, one task takes them all, and `multiply` splits each across the threads.
     let evenly_shared = count.is_multiple_of(cpu.pool.threads()) || count > 8 * cpu.pool.threads() || !can_split;
     let per_task = if evenly_shared { TASK_PRODUCTS.div_ceil((each * inner).max(1)) } else { count };
     cpu.pool.for_each_chunk(out, per_task * each, |task, out| {

@@ -30,7 +30,7 @@ fn clear_pages_ahead(cpu: Cpu, needed: usize) {
     // In larger weights, the threads work far enough apart.
     let would_share = cpu.pool.threads() > 1 && pages > 1 && needed < 2 * ahead;
     if would_share && needed > pool::bytes_cached() {
-        // A tight limit refuses this, though the weights may still fit.
+        // This may fail under a tight memory limit, though the weights themselves fit.
         _ = compute(DType::U8, Layout::contiguous(&[needed.next_multiple_of(ahead)]), |bytes: &mut [u8]| {
             cpu.pool.for_each_chunk(bytes, pool::PAGE, |_, page| page[pool::PAGE - 1] = 0);
         });

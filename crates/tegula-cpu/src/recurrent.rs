@@ -10,7 +10,7 @@ use tegula_simd::{Cpu, Epilogue, Isa, Matrix, math};
 
 use crate::operands::{Dense, Scratch, compute};
 
-/// Packing the weights costs about as much as this many steps gain by it.
+/// Packing the weights pays off from about this many steps.
 const MIN_PACKED_STEPS: usize = 8;
 
 pub fn recurrent(cpu: Cpu, op: &Recurrent, inputs: &[&Array], sizes: &[usize]) -> Result<Array> {

@@ -20,7 +20,7 @@ pub trait Number: Pod + PartialOrd + Send + Sync {
     type Wide: Copy + PartialOrd + From<Self>;
     fn add(a: Self::Wide, b: Self::Wide) -> Self::Wide;
     fn mul(a: Self::Wide, b: Self::Wide) -> Self::Wide;
-    /// The value over `count`, narrowed.
+    /// Divides by `count`, and casts to the element type.
     fn finish(total: Self::Wide, count: usize) -> Self;
 }
 

@@ -17,7 +17,7 @@ pub fn suppress(cpu: Cpu, op: &Nms, inputs: &[&Array], sizes: &[usize]) -> Resul
             let (boxes, scores) = (&boxes[list / sizes[1] * count..], &scores[list * count..]);
             let mut order: Vec<usize> =
                 (0..count).filter(|&index| least_score.is_nan() || scores[index] > least_score).collect();
-            // Adding 0 makes a tie of 0 and -0.
+            // Adding 0 turns -0 into 0, so that they compare equal.
             order.sort_by(|&a, &b| (scores[b] + 0.0).total_cmp(&(scores[a] + 0.0)));
             let candidates = order.into_iter().map(|index| (index, Rectangle::new(boxes[index], op.centered)));
             choose(candidates, most_overlap, out);

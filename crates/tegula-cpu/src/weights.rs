@@ -116,7 +116,7 @@ pub fn quantize(cpu: Cpu, blocks: &Blocks, weights: &Array) -> Result<Array> {
 #[inline(always)]
 fn quantize_block(block: &[f32], bits: usize, quants: &mut [u8]) -> f32 {
     let middle = f32::from(1_u8 << (bits - 1));
-    // The bits of a float's size sort as it does. With its sign below them, an integer maximum finds both.
+    // Rotating the sign to the lowest bit lets an integer maximum find the greatest magnitude, with its sign.
     let extreme =
         f32::from_bits(block.iter().fold(0, |most, weight| weight.to_bits().rotate_left(1).max(most)).rotate_right(1));
     let exact = extreme / -middle;

@@ -118,7 +118,7 @@ pub fn evaluate_in_place(backend: &dyn Backend, op: &Op, target: &mut Array, inp
     write().map_err(|error| op.blame(&types, error))
 }
 
-/// Checks and runs a custom op, and holds it to its shape rule.
+/// Runs a custom op, and checks its inputs and results against its shape rule.
 pub fn evaluate_custom(backend: &dyn Backend, custom: &Custom, inputs: Vec<Array>) -> Result<Vec<Array>> {
     let types = types_of(&inputs);
     let run = || {

@@ -42,7 +42,7 @@ impl Builder {
         self.add_typed(Op::Constant(Constant(array)), &[], ty)
     }
 
-    /// Adds an op that passes its shape rule. Each extent that only a run can tell gets a symbol.
+    /// Adds an op that passes its shape rule. Each data-dependent extent gets a new symbol.
     pub fn add(&mut self, op: Op, inputs: &[NodeId]) -> Result<NodeId> {
         let ty = op.infer(&self.types(inputs))?;
         let count = self.graph.nodes.len();

@@ -39,19 +39,21 @@ pub trait GpuDevice: Send + Sync {
 ///
 /// An op or a type that the GPU lacks is `Code::Unsupported`.
 pub trait GpuStream: Backend {
-    /// The same view of a copy in the GPU's memory.
+    /// Copies an array to the GPU, with the same strides.
     fn upload(&self, x: &Array) -> Result<Array>;
 
     /// Gives `f32[rows, columns]`, which stays quantized, and which only a matrix product can read.
     fn upload_quantized(&self, weights: &BlockRecords) -> Result<Array>;
 
-    /// Fills a contiguous and exclusive host array of the same type. It waits, unless that is pinned for this GPU.
+    /// Copies `x` to a contiguous, unshared host array of the same type. Waits, unless the target is pinned for this
+    /// GPU.
     fn download(&self, x: &Array, target: &mut Array) -> Result<()>;
 
-    /// As `Op::NonZero`, with a row for every element of the mask, and beside it the number of rows that count.
+    /// As `Op::NonZero`, padded to one row for each element of the mask. The second array is the number of valid rows.
     fn padded_nonzero(&self, mask: &Array) -> Result<[Array; 2]>;
 
-    /// Runs a tile kernel on its arguments of each kind, in order. An array that it cannot take as it is gets replaced.
+    /// Runs a tile kernel on its arguments of each kind, in order. An array that the kernel cannot use directly is
+    /// replaced by a copy.
     fn launch(
         &self,
         kernel: (&Kernel, Schedule),
@@ -63,7 +65,7 @@ pub trait GpuStream: Backend {
     /// Calls `run`, and records its kernels unless it needs the host or much memory.
     fn record_run(&self, inputs: Vec<RunInput>, run: &dyn Fn(Vec<Array>) -> Result<Vec<Array>>) -> Result<Recorded>;
 
-    /// A number that tells an array's memory on the GPU from all other, even after it is freed.
+    /// A unique id for the array's GPU allocation. It is never reused.
     fn memory_id(&self, x: &Array) -> Option<u64>;
 
     fn record(&self) -> Result<Box<dyn GpuEvent>>;
@@ -75,11 +77,11 @@ pub trait GpuStream: Backend {
     fn synchronize(&self) -> Result<()>;
 }
 
-/// An input of a run, by what a recording makes of it.
+/// How a recorded run treats one of its inputs.
 pub enum RunInput {
     /// It stays on the host, and every replay must have the same values.
     Fixed(Array),
-    /// Each replay copies it to memory of the recording's own.
+    /// Each replay copies it into a buffer that the recording owns.
     Copied(Array),
     /// It is on the GPU and exclusive, and is updated where it lies. Every replay must have the same view of the same
     /// memory.
@@ -106,7 +108,7 @@ pub trait Replay: Send + Sync {
 pub struct BlockRecords {
     /// `u32[columns, blocks, words]`: the bits of a block's `f32` scale and zero point, then its quants, lowest first.
     pub records: Array,
-    /// Of a quant.
+    /// The bits in a quant.
     pub bits: usize,
     /// The quants in a block.
     pub len: usize,

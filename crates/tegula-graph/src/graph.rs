@@ -21,12 +21,12 @@ pub struct Node {
     pub ty: TensorType,
     /// Whether every run would compute the same value here.
     pub is_constant: bool,
-    /// What users call the place that it came from, such as a node of an ONNX file.
+    /// A label for errors and profiles, such as the name of the ONNX node that it came from.
     pub origin: Option<Arc<str>>,
 }
 
 impl Node {
-    /// Whether only the op that these weights were packed for can read them.
+    /// Whether these are prepacked weights, which only their own op can read.
     pub fn is_packed(&self) -> bool {
         matches!(self.op, Op::Pack(_)) || self.constant().is_some_and(Array::is_packed)
     }
@@ -79,7 +79,8 @@ impl Graph {
             uses[id] += usize::from(matches!(&node.op, Op::Custom(custom) if custom.op.has_effects()));
             if uses[id] > 0 {
                 node.inputs.iter().for_each(|&input| uses[input] += 1);
-                // A rewrite may make an attribute of any extent in a type, so those symbols stay defined too.
+                // A rewrite may copy any extent of a node's type into an attribute, so those symbols must stay defined
+                // too.
                 let mut keep =
                     |dim: &tegula_core::Dim| dim.visit_symbols(&mut |symbol| _ = symbols.insert(symbol.clone()));
                 node.op.visit_dims(&mut keep);

@@ -102,7 +102,8 @@ impl Plan {
         self.constants.iter_mut().try_for_each(|constant| moved(constant).map(|array| *constant = array))
     }
 
-    /// Replaces each constant that lies in a file, but for large tables of which runs only look up rows.
+    /// Reads into memory each constant that is still in its file, except large embedding tables that are only gathered
+    /// from.
     pub fn fetch_constants(&mut self, fetch: impl Fn(&Array) -> Result<Array>) -> Result<()> {
         let is_table = |x: &Array| x.layout().is_contiguous() && x.numel() * x.dtype().size() >= MIN_TABLE_BYTES;
         let mut stays: Vec<bool> = self.constants.iter().map(is_table).collect();
@@ -116,7 +117,7 @@ impl Plan {
         needed.try_for_each(|(constant, _)| fetch(constant).map(|array| *constant = array))
     }
 
-    /// For each input, whether a run might overwrite it if it is given it to keep.
+    /// For each input, whether a run may overwrite it when the caller passes its only handle.
     pub fn overwritten_inputs(&self) -> Vec<bool> {
         let mut overwritten = vec![false; self.inputs.len()];
         // The input whose memory each slot shares.
@@ -143,7 +144,7 @@ impl Plan {
         for step in &self.steps {
             options.check().and_then(|()| run.step(step, options)).map_err(|error| at_origin(&step.origin, error))?;
         }
-        // An output may come back to be written, as a loop's state does.
+        // An output may be passed in again and updated in place, as a loop's state is.
         if self.steps.iter().any(|step| step.op.writes_in_place()) {
             self.outputs.iter().try_for_each(|&output| run.detach_parts_of(&run.get(output).clone()))?;
         }

@@ -9,7 +9,7 @@ use tegula_device::Array;
 
 use crate::Op;
 
-/// Asked between the ops of every run, on its thread, whether to stop. Python answers Ctrl-C through it.
+/// A hook that every run calls between ops, on its own thread, to ask whether to stop. Python uses it for Ctrl-C.
 pub static IS_INTERRUPTED: OnceLock<fn() -> bool> = OnceLock::new();
 
 /// Settings for one run of a model. A run stops between ops, never within one.
@@ -66,7 +66,7 @@ impl RunOptions {
     }
 }
 
-/// A switch by which any thread can stop the runs that were given it. Clones are the same switch.
+/// A token with which any thread can cancel the runs that use it. Clones share their state.
 #[derive(Clone, Debug, Default)]
 pub struct Cancellation(Arc<AtomicBool>);
 
@@ -77,7 +77,7 @@ impl Cancellation {
     }
 }
 
-/// Collects the time of each op in the runs that were given it. Clones are the same collection.
+/// Collects the time of each op in the runs that use it. Clones share their records.
 #[derive(Clone, Debug, Default)]
 pub struct Profile(Arc<Mutex<Vec<StepTime>>>);
 
@@ -95,7 +95,7 @@ pub struct StepTime {
     pub start: Instant,
     /// How long it took.
     pub duration: Duration,
-    /// Two for each multiply-add of a product, convolution or attention done the direct way; otherwise 0.
+    /// The FLOPs of a GEMM, a direct convolution or attention, at two for each multiply-add. It is 0 for other ops.
     pub flops: u64,
 }
 

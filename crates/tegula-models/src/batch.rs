@@ -5,8 +5,8 @@ use tegula_runtime::Tensor;
 
 use crate::files::Sequence;
 
-/// Enough rows to keep the matrix products at their best, and few enough for the activations to stay in cache.
-/// Past half of it no text is padded, which is as well: some networks change their method for long inputs.
+/// Enough rows to keep the matrix products at their best, and few enough for the activations to stay in cache. A text
+/// of over half this length runs alone, unpadded. That suits networks that switch method for long inputs.
 const BATCH_TOKENS: usize = 1024;
 
 /// Rows of tokens, padded on the right to one length. Each tensor is `i64[batch, length]`.

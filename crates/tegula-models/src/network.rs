@@ -24,7 +24,7 @@ enum Form {
     Export(Box<Export>),
 }
 
-/// What a network is to give.
+/// The output that a task wants from a network.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Output {
     /// `f32[batch, length, width]`.

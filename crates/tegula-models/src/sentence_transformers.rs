@@ -108,7 +108,7 @@ impl Settings {
         config.overridden_by(&self.arguments(CONFIG_ARGUMENTS))
     }
 
-    /// What counts over `tokenizer_config.json`.
+    /// The settings that override `tokenizer_config.json`.
     pub fn tokenizer_overrides(&self) -> Result<Config> {
         let mut overrides = self.arguments(TOKENIZER_ARGUMENTS);
         if let Some(length) = self.network.get::<usize>("max_seq_length")?

@@ -32,7 +32,7 @@ pub struct TextModel {
     max_length: usize,
     /// The most tokens that the network has positions for.
     length_limit: usize,
-    /// Found out when there is first a batch to run.
+    /// Determined when the first batch runs.
     keeps_rows_apart: OnceLock<bool>,
 }
 
@@ -168,8 +168,8 @@ impl TextModel {
         (0..sequences.len()).map(|index| vec![index]).collect()
     }
 
-    /// Whether a row's result is free of the other rows and of its own padding. Our architectures are made so. An export
-    /// may take a mask and not heed it everywhere, as where it convolves or pools, so it is tried.
+    /// Whether a row's result is independent of the other rows and of its own padding, as in our architectures. An
+    /// export may ignore its mask in places, such as a convolution or a pooling, so it is tested.
     fn try_batch(&self) -> Result<bool> {
         let Some(export) = self.network.export() else { return Ok(true) };
         if export.shares_scales() || export.fixed_size(0).is_some() || !export.takes(Tokens::NAMES[1]) {

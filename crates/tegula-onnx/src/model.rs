@@ -15,7 +15,7 @@ use crate::inferred::infer_outputs;
 use crate::inputs::Inputs;
 use crate::{LoadOptions, Metadata, Value, ValueInfo, ValueType};
 
-/// Weights that are yet to be packed are kept for good up to this size, in case they must be packed once more.
+/// Up to this size, unpacked weights stay in memory, in case a later compilation must pack them again.
 const MAX_KEPT_BYTES: usize = 256 << 20;
 
 /// An ONNX model, compiled and ready to run at any size, from any number of threads.

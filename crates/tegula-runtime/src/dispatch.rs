@@ -14,13 +14,13 @@ use crate::tensor::Repr;
 use crate::trace::Trace;
 use crate::{Stream, Tensor};
 
-/// In a trace, a tensor made from nothing becomes a constant up to this size, so that its values can be read.
+/// In a trace, the result of an op with no inputs becomes a constant up to this size, so that its values can be read.
 const MAX_CONSTANT_ELEMENTS: i64 = 1 << 16;
 
 /// Where an op is asked to run.
 #[derive(Clone, Copy)]
 enum Place<'a> {
-    /// On the stream of its first input or extent that is on a GPU, or else that has one.
+    /// On the first GPU stream among its inputs and extents, or else on the first stream of any kind.
     WithInputs,
     Host,
     Stream(&'a Stream),
@@ -123,7 +123,8 @@ pub fn apply_in_place(op: Op, target: &mut Tensor, inputs: &[&Tensor]) -> Result
     inputs.insert(0, target.clone());
     let all: Vec<&Tensor> = inputs.iter().collect();
     if let Route::Stream(_) = route(&op, &all, place) {
-        // From here on nothing can fail, and the worker must find the only handle if it is to write in place.
+        // Nothing below can fail, so our handle is dropped: the worker can only write in place if it holds the last
+        // one.
         op.infer(&types_of(&all))?;
         *target = Tensor::scalar(false);
     }
@@ -179,7 +180,7 @@ pub fn apply_custom(
     }
 }
 
-/// What runs an op whose inputs and extents may have to be waited for.
+/// Runs an op after waiting for its inputs and extents.
 struct Engine {
     cpu: &'static dyn Backend,
     gpu: Option<Arc<Offload>>,

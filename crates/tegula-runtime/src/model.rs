@@ -38,7 +38,8 @@ impl CompileOptions {
         Self { precision, ..self }
     }
 
-    /// With `false`, the graph runs as it was recorded, which tells a fault of a rewrite from one of a kernel.
+    /// With `false`, the graph runs as it was recorded. That shows whether a wrong result comes from a rewrite or a
+    /// kernel.
     #[must_use]
     pub fn optimize(self, optimize: bool) -> Self {
         Self { optimize, ..self }
@@ -90,8 +91,8 @@ impl Model {
         self.run_with(inputs.to_vec(), &RunOptions::default())
     }
 
-    /// As [`Model::run`], with options. It keeps the inputs, and so writes in place to any that nothing else holds:
-    /// that is how a cache is updated without a copy.
+    /// As [`Model::run`], with options. It takes ownership of the inputs, and may update in place any that nothing else
+    /// holds. That is how a KV cache is updated without a copy.
     pub fn run_with(&self, inputs: Vec<Tensor>, options: &RunOptions) -> Result<Vec<Tensor>> {
         if let Some(default) = self.stream {
             let own = inputs.iter().find_map(|input| match &input.0 {
@@ -126,7 +127,7 @@ impl Model {
         Ok(outputs)
     }
 
-    /// Checks the inputs if their sizes are known, and gives what follows from those.
+    /// Checks the inputs if their sizes are known, and infers the outputs' types from them.
     fn output_types(&self, inputs: &[Tensor]) -> Result<Vec<TensorType>> {
         let stand_in = |x: &Tensor| Array::scalar(0.into(), x.dtype()).broadcast(&x.shape().sizes()?);
         let bindings = match inputs.iter().map(stand_in).collect::<Result<Vec<_>>>() {

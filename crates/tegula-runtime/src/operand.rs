@@ -1,4 +1,4 @@
-//! Operands that may be scalars, and the rules by which two meet in one type.
+//! Operands that may be scalars, and the rules of type promotion.
 
 use std::borrow::Cow;
 
@@ -36,7 +36,7 @@ impl<'a> ScalarOrTensor<'a> {
         })
     }
 
-    /// The type in which two operands meet.
+    /// The type to which two operands are promoted.
     #[inline]
     pub(crate) fn meet(&self, other: &ScalarOrTensor) -> Result<DType> {
         let (a, b) = (self.dtype()?, other.dtype()?);

@@ -76,7 +76,7 @@ impl Placement {
         Ok((self.on.open()?, pinned_for))
     }
 
-    /// For values on the way to a result: on the same stream, and not pinned.
+    /// The placement of intermediate values: on the same stream, and not pinned.
     pub(crate) fn working(&self, dtype: DType) -> Placement {
         Placement { dtype, on: self.on.clone(), pinned_for: ().into() }
     }

@@ -12,7 +12,7 @@ pub enum Precision {
     /// As the model is written.
     #[default]
     F32,
-    /// The factors of matrix products and convolutions may be rounded to 10 bits of mantissa. Only CUDA gains by it.
+    /// The operands of matrix products and convolutions may be rounded to 10 bits of mantissa. Only CUDA gains by it.
     Tf32,
     /// Weights and activations are `f16`, which overflows past 65,504.
     F16,

@@ -20,7 +20,7 @@ static DEFAULT_DEVICE: LazyLock<Mutex<Result<Device>>> = LazyLock::new(|| {
     let device = named.map_or(Ok(Device::Cpu), |name| name.parse());
     Mutex::new(device.map_err(|error: Error| error.context("TEGULA_DEVICE")))
 });
-/// Spares each creation op the lock.
+/// Lets creation ops skip the lock.
 static DEFAULT_IS_CPU: AtomicBool = AtomicBool::new(false);
 static CPU_FALLBACK: LazyLock<AtomicBool> =
     LazyLock::new(|| std::env::var_os("TEGULA_CPU_FALLBACK").is_some_and(|value| value == "1").into());

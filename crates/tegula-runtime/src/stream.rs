@@ -166,7 +166,7 @@ pub(crate) struct Pending {
     /// Whether the array is sized by the bounds of the extents in `ty`.
     pub is_padded: bool,
     pub range: Option<Range>,
-    /// The extent that its only value is.
+    /// For a tensor that holds one size: that size, as a `Dim`.
     pub extent: Option<Dim>,
 }
 

@@ -33,7 +33,7 @@ fn pack_weights(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
     r.add(op, &inputs)
 }
 
-/// Weights in a file may lie at any address. Those that arithmetic reads as they are get copied once, not on each run.
+/// Weights from a file may be misaligned. Those that are not packed get an aligned copy once, and not on each run.
 fn align(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
     let (op, mut inputs) = (r[id].op.clone(), r[id].inputs.clone());
     if op.is_view() || matches!(op, Op::Gather(_) | Op::FullOf(_)) || r[id].is_constant {

@@ -1,4 +1,4 @@
-//! Flash attention: a block walks the keys a tile at a time, with a running softmax, so no scores reach memory.
+//! Flash attention: a block walks the keys a tile at a time, with an online softmax, so the scores are never stored.
 
 use tegula_core::{DType, Result};
 use tegula_device::Array;
@@ -16,7 +16,7 @@ const TILE: usize = 32;
 const COLUMNS: usize = 64;
 const LANES: usize = 256;
 
-/// `[batch, heads, rows, columns]`, of which each head may serve several of the query's.
+/// `[batch, heads, rows, columns]`. Several query heads may share one head.
 #[derive(Hash)]
 struct Heads {
     memory: Memory,
@@ -51,7 +51,7 @@ impl Head {
         self.start + row * self.strides[0] + col * self.strides[1]
     }
 
-    /// Zero from `ends` on.
+    /// Reads 0 at and past `ends`.
     fn get(self, [row, col]: [Value; 2], ends: [Value; 2]) -> Value {
         (row.lt(ends[0]) & col.lt(ends[1])).choose(self.memory.get(self.offset(row, col)), 0)
     }
@@ -123,7 +123,7 @@ pub fn attention(queue: &Queue, op: &Attention, inputs: &[&Array], sizes: &[usiz
 }
 
 impl Kernel {
-    /// For the positions of a query and a key, whether the key exists and is not too late.
+    /// For the positions of a query and a key, whether the key exists and passes the causal mask.
     fn reaches(&self, at: [Value; 2]) -> Value {
         at[1].lt(self.sizes[1].get()) & at[1].le(at[0] + self.past.get())
     }
@@ -146,8 +146,8 @@ fn is_finite(x: Value) -> Value {
     x.abs().lt(f64::INFINITY)
 }
 
-/// A product of tiles lets a NaN value through a weight of 0, and sums of huge values can overflow before they are
-/// divided. So a block whose sums are not finite walks the keys again, slowly, with neither fault.
+/// In a tile product, a masked NaN value times a weight of 0 is still NaN, and sums of huge values can overflow before
+/// the division. So a block whose sums are not finite makes a second, slow pass that avoids both.
 fn attend(kernel: &Kernel) {
     let [.., value, out] = kernel.arrays.each_ref().map(Heads::own);
     let ([queries, keys, _, value_width], dtype) = (kernel.sizes.map(Given::get), working_type(out.memory.dtype));
@@ -179,7 +179,7 @@ fn attend(kernel: &Kernel) {
             });
             sum.get()
         };
-        // Finite values go through the same product either way, so that hidden ones change not even the rounding.
+        // Finite values go through the same product in both passes, so masked values do not even change the rounding.
         let carefully = || {
             let shrunk = map([weights], |_, [weight]| weight * kernel.shrink.get());
             sums.add_product(shrunk, map([values], |_, [value]| is_finite(value).choose(value, 0)));

@@ -41,7 +41,7 @@ pub struct Given(Scalars);
 pub struct Memory {
     parameter: usize,
     pub dtype: DType,
-    /// One value of the host's, which travels as an argument and lies at every offset.
+    /// A host scalar, passed as a kernel argument. Reading any offset gives it.
     pub is_given: bool,
 }
 
@@ -179,7 +179,7 @@ impl<'a> Call<'a> {
     }
 }
 
-/// The one value of an array on the host that has no other. It can travel as an argument.
+/// The value of a host array that holds just one, which can be passed as a kernel argument.
 pub fn host_scalar(x: &Array) -> Option<Scalar> {
     let has_one = x.is_on_host() && x.numel() > 0 && x.layout().strides.iter().all(|&stride| stride == 0);
     has_one.then(|| x.scalar_at(x.layout().offset))
@@ -192,7 +192,7 @@ pub fn countable(value: impl TryInto<i64>) -> Result<i64> {
     Ok(value)
 }
 
-/// All that a value would hash, so that two keys are equal only if the values are.
+/// Records the bytes that a value feeds to its hasher, so that keys can be compared exactly.
 fn bytes_of(key: &impl Hash) -> Vec<u8> {
     struct Collect(Vec<u8>);
     impl Hasher for Collect {

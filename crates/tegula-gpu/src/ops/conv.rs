@@ -1,4 +1,4 @@
-//! Convolution, as a matrix product that reads its right side through the window, and pooling.
+//! Convolution as an implicit GEMM, and pooling.
 
 use tegula_core::{DType, Layout, Result};
 use tegula_device::Array;
@@ -11,14 +11,14 @@ use tegula_tile::builder::{Value, Variable, constant, for_range, when};
 
 /// With fewer output channels in a group, as in a depthwise filter, most of a tile would be padding.
 const MIN_TILED_CHANNELS: usize = 8;
-/// The most elements that are written out for the vendor's library. Past this, tiles read through the window.
+/// The largest im2col matrix that is built for the vendor's library. Past this, the implicit GEMM is used.
 const MAX_UNFOLDED: usize = 1 << 27;
 
-/// An input, as a window meets it.
+/// The input of a sliding window.
 #[derive(Hash)]
 struct Image {
     memory: Memory,
-    /// Between images, and between channels.
+    /// The strides between images and between channels.
     strides: [Given; 2],
     /// For each spatial axis: the extents of the input, the kernel and the result, the window's stride and dilation,
     /// the padding in front, and the input's stride.
@@ -43,7 +43,7 @@ impl Image {
         for (axis, (size, step)) in x.layout().axes().skip(2).enumerate() {
             let (stride, dilation, result) = (window.stride[axis], window.dilation[axis], out.sizes()[axis + 2]);
             let before = padding.before[axis].as_i64().unwrap_or_default();
-            // The farthest that a position can lie from the input must be countable too.
+            // The farthest position in the padding must fit an `i32` too.
             let reach = (result - 1).saturating_mul(stride).saturating_add((kernel[axis] - 1).saturating_mul(dilation));
             countable(reach.saturating_add(before.unsigned_abs() as usize))?;
             let [size, kernel, result, stride, dilation, step] =
@@ -60,8 +60,8 @@ impl Image {
         })
     }
 
-    /// What a tap of the window meets at a position of the result, and whether that lies inside the input.
-    /// Past the window, `tap` counts on through the channels, and past the result, `position` through the images.
+    /// The input element under one filter tap at one output position, and whether it is inside the image. Past the
+    /// window, `tap` counts on through the channels, and past the result, `position` through the images.
     fn get(&self, mut first_channel: Value, mut tap: Value, mut position: Value) -> (Value, Value) {
         if let Some(channels) = self.inner_channels {
             let (outer, channel) = tap.div_rem(channels.get());
@@ -206,7 +206,7 @@ fn contiguous_conv(
     }
 }
 
-/// Writes out what the window meets, as `[images, channels × taps, positions]`.
+/// im2col, as `[images, channels × taps, positions]`.
 fn unfold(queue: &Queue, dtype: DType, sizes: [usize; 3], image: &dyn Fn(&mut Call) -> Result<Image>) -> Result<Array> {
     let (mut call, out) = (Call::new(queue), queue.empty(dtype, &sizes)?);
     let kernel = (image(&mut call)?, [call.int(sizes[1])?, call.int(sizes[2])?], call.write(&out)?);

@@ -74,7 +74,7 @@ pub fn run(queue: &Queue, program: &[Instruction], inputs: &[&Array], out: &Arra
     if !queue.stream.gpu().has_wide_accesses() {
         return call.each("elementwise", out.numel(), chain, Chain::one);
     }
-    // One kernel has both ways, since a size of 1 can make any layout dense.
+    // One kernel has both the dense and the strided path, since a size of 1 can make any layout dense.
     let is_dense = chain.operands.iter().zip(&layouts).all(|(x, layout)| x.is_given || layout.is_contiguous());
     let grid = [out.numel().div_ceil(if is_dense { chain.tile()[0] } else { LANES })];
     let kernel = (chain, call.scalar(is_dense, DType::Bool));

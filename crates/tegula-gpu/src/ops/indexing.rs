@@ -12,7 +12,8 @@ use super::strided::{Axes, Lines, axis_last, bits};
 use super::{Queue, cuda, elementwise, functions, movement, reduce, sort};
 use tegula_tile::builder::{Variable, repeat_while, when};
 
-/// Indices as `i32` positions on an axis. The host checks those that it has; a GPU's fail whatever they reach.
+/// Indices as `i32` positions on an axis. Host indices are checked at once. A bad index on the GPU fails every read of
+/// a result that depends on it.
 fn positions(queue: &Queue, op: &str, indices: &Array, extent: usize) -> Result<Array> {
     let distinct = indices.view(indices.layout().without_repeats());
     let mut call = Call::new(queue);

@@ -1,4 +1,5 @@
-//! Products by the vendor's library, where there is one. What it leaves of an epilogue is one more pass over the result.
+//! GEMM by the vendor's library (cuBLASLt), where there is one. Any part of the epilogue that it lacks is one more
+//! kernel.
 
 use tegula_core::Result;
 use tegula_device::Array;

@@ -44,7 +44,7 @@ impl Matrix {
 struct MatMul {
     a: Matrix,
     b: Matrix,
-    /// Through `a`, `b` and the result.
+    /// The batch axes of `a`, `b` and the result.
     batch: Axes,
     cols: Given,
     scales: Option<PerChannel>,
@@ -141,7 +141,7 @@ pub fn matmul(queue: &Queue, inputs: &[&Array], epilogue: &Epilogue, out: &Array
     by_library_or_tiles(queue, operands.each_ref(), epilogue, inputs, out)
 }
 
-/// Takes what [`library::multiply`] does.
+/// The arguments are those of [`library::multiply`].
 pub fn by_library_or_tiles(
     queue: &Queue,
     operands: [&Array; 3],

@@ -1,7 +1,7 @@
 //! Arrays in a GPU's memory, copies to and from the host, and the index checks whose outcome only the GPU knows yet.
 //!
-//! An array carries the checks of all that it was computed from, and reading it settles them. So a bad index fails
-//! every read of what it spoilt, and of nothing else.
+//! An array inherits the pending checks of its inputs, and reading it waits for them. So a bad index fails every read
+//! of a result that depends on it, and no other.
 
 use std::sync::{Arc, OnceLock};
 

@@ -22,7 +22,8 @@ const MOST_BATCHES: usize = 16;
 /// From this stride on, each element of a line has a sector of memory to itself.
 const WIDE_STRIDE: usize = 8;
 
-/// The elements in a piece of a line along the last axis. Other lines have no say, so they cannot change its bits.
+/// The elements in a piece of a line along the last axis. It does not depend on the number of lines, so a result does
+/// not depend on the batch.
 pub fn piece_len(x: &Array) -> usize {
     let (len, stride) = x.layout().axes().next_back().expect("a line has an axis");
     let batch = if stride < WIDE_STRIDE { WARP * BATCH } else { BATCH };
@@ -78,14 +79,14 @@ pub struct Pieces {
 #[derive(Clone, Copy)]
 pub struct Place {
     pub offset: Value,
-    /// On its line.
+    /// The position on its line.
     pub position: Value,
-    /// Where a lane has no element left, it is shown one of its piece a second time.
+    /// Set where a lane has run out of elements, and is given a repeated one instead.
     pub is_repeat: Value,
 }
 
 impl Pieces {
-    /// With the number of blocks.
+    /// Also gives the number of blocks.
     pub fn new(call: &mut Call, x: &Layout, piece_len: usize, out: &Layout) -> Result<(Pieces, usize)> {
         let Cut { layouts, len, stride, by_warps } = Cut::new(x, piece_len, out);
         let pieces = Pieces {

@@ -25,7 +25,7 @@ const GROUP: usize = LANES / THIN_COLS;
 pub trait Product: Hash {
     /// Where one product of the batch lies.
     type Place: Copy;
-    /// Whether the kernel has a way for few rows too. It is the same kernel, so that a new size compiles nothing.
+    /// Whether the kernel also has a path for few rows. It is the same kernel, so that a new size compiles nothing.
     const MAY_BE_THIN: bool = false;
 
     fn place(&self, batch: Value) -> Self::Place;
@@ -45,7 +45,7 @@ pub trait Product: Hash {
         1
     }
 
-    /// That many, from a multiple of it on.
+    /// Reads `piece_len` elements, starting at a multiple of that.
     fn right_piece(&self, place: Self::Place, inner: Value, col: Value) -> Vec<Value> {
         vec![self.right(place, inner, col)]
     }

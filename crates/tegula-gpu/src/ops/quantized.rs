@@ -1,10 +1,10 @@
 //! Weights that are quantized in blocks: how they lie in a GPU's memory, how they get there, and how tile kernels read
 //! them.
 //!
-//! Columns are grouped in tiles of 16, and a tile's quants in steps that hold 8 words of each column. A step is
-//! `[8 pairs of columns, 4 lanes, 2 columns, 2 words]`, so a warp reads it with one load of 16 bytes to a lane, and each
-//! lane gets what tensor cores want of it: of every 32 quants of its two columns, the same piece of 8. Padding holds
-//! any quants.
+//! Columns are grouped in tiles of 16, and a tile's quants in steps that hold 8 words of each column. A step is `[8
+//! pairs of columns, 4 lanes, 2 columns, 2 words]`, so a warp reads it with one load of 16 bytes to a lane, and each
+//! lane gets what tensor cores want of it: of every 32 quants of its two columns, the same piece of 8. The padding is
+//! arbitrary.
 
 use std::ops::Range;
 
@@ -34,7 +34,7 @@ pub struct Quantized {
     pub scales: Array,
     /// Likewise. Without these, every zero point is the middle quant.
     pub zeros: Option<Array>,
-    /// Whether each zero point is a value that a quant can have.
+    /// Whether every zero point is an integer in the quants' range.
     pub zeros_are_quants: bool,
 }
 

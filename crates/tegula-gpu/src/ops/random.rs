@@ -45,7 +45,7 @@ pub fn draw(queue: &Queue, distribution: Distribution, seed: &Seed, out: &Array)
         let (first, second) = (split_mix(seed, number & !1), split_mix(seed, number | 1));
         let (share, rest) = (fraction(first, 53), fraction(!first, 53) + 0.5_f64.powi(53));
         let radius = (share.lt(0.5).choose(log1p(-share), rest.ln()) * -2).sqrt();
-        // Half a turn back, where shaders' sines are accurate.
+        // The angle is shifted by π, to the range in which shaders' sines are accurate.
         let angle = (fraction(second, 53) - 0.5) * TAU;
         out.set(number, -radius * (number & 1).eq(0).choose(angle.unary(Unary::Sin), angle.unary(Unary::Cos)));
     })

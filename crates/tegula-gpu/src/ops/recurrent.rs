@@ -191,7 +191,7 @@ pub fn recurrent(queue: &Queue, op: &Recurrent, inputs: &[&Array], out: &Array) 
     })
 }
 
-/// The host checks the lengths that it has. A GPU's fail every read of `out`.
+/// Lengths on the host are checked at once. A bad length on the GPU fails every read of `out`.
 fn check_lengths(queue: &Queue, lengths: &Array, steps: usize, out: &Array) -> Result<()> {
     if lengths.is_on_host() {
         return lengths.scalars().try_for_each(|length| Recurrent::check_length(length.to(), steps));

@@ -15,7 +15,7 @@ use tegula_tile::builder::{Value, Variable, constant, for_each, for_range, gener
 const PIECE: usize = 4096;
 const SCAN_LANES: usize = 256;
 
-/// How two values become one, and in which type.
+/// The function that combines two values, and the accumulator's type.
 #[derive(Clone, Copy, Hash)]
 struct Fold {
     reduction: Reduction,

@@ -26,11 +26,11 @@ struct Pooling {
 /// One bin of a region, along one axis. All but `extent` are floats.
 #[derive(Clone, Copy)]
 struct Side {
-    /// Of the region, in pixels.
+    /// The region's size, in pixels.
     ends: [Value; 2],
     bin: Value,
     bins: Value,
-    /// Of the image.
+    /// The image's extent.
     extent: Value,
 }
 

@@ -71,7 +71,7 @@ pub fn softmax(queue: &Queue, x: &Array, log: bool, out: &Array) -> Result<()> {
             let total = row.sum(|x| (x - peak).exp());
             return row.write(*out, |_, x| (x - peak).exp() / total);
         }
-        // The peak's own 1 stays out of the sum, where it would round the small terms away.
+        // The maximum contributes exp(0) = 1, which is left to `log1p`: in the sum it would round the small terms away.
         let others = row.sum(|x| (x - peak).eq(0).choose(x.like(0), (x - peak).exp()));
         let logarithm = log1p(others + (row.sum(|x| x.eq(peak).cast(row.dtype)) - 1));
         row.write(*out, |_, x| (x - peak) - logarithm);
@@ -139,7 +139,7 @@ pub fn normalize(queue: &Queue, norm: &Norm, inputs: &[&Array], out: &Array) -> 
         let row = Row::of(x);
         let len = row.len.cast(row.dtype);
         let mean_about = |center: Value| if *centered { row.sum(|x| x - center) / len } else { len.like(0) };
-        // The mean is off in its last bits. In a row that hardly varies, that error would be scaled up like a signal.
+        // A second pass corrects the mean's rounding error, which would be amplified in a nearly constant row.
         let mean = mean_about(len.like(0));
         let error = mean_about(mean);
         let deviation = |x: Value| x - mean - error;

@@ -12,7 +12,7 @@ use tegula_tile::builder::{Tile, Value, Variable, for_each, generate, position, 
 /// The elements that one block sorts. More would save passes, but lengthen each. It is reasoned, not measured.
 const PIECE: usize = 512;
 const SORT_LANES: usize = 256;
-/// The position of what fills up a piece.
+/// The position that marks padding in a piece.
 const NOWHERE: i32 = -1;
 
 /// A total order of values with their positions, in which equal values keep their order.

@@ -17,7 +17,7 @@ use super::{Queue, elementwise, matmul, movement};
 /// About the most that a slab takes. Only the output layer of a model of a billion weights needs more than one.
 const SLAB_BYTES: usize = 128 << 20;
 
-/// Whether it took `a · b` and the epilogue. `c` is all of `out` as a matrix.
+/// Computes `a · b` and the epilogue, or gives `false` if it does not apply. `c` is all of `out` as a matrix.
 pub fn multiply(
     queue: &Queue,
     [a, b, c]: [&Array; 3],
@@ -57,7 +57,7 @@ fn widened(queue: &Queue, b: &Array, slab: &Range<usize>, dtype: DType) -> Resul
     if let Some(weights) = as_quantized(b) {
         return dequantize(queue, &weights.columns(slab.clone()), [b.sizes()[0], slab.len()], dtype);
     }
-    // The copy lies as the weights do. An order of two axes undoes itself.
+    // The copy keeps the weights' memory order. A permutation of two axes is its own inverse.
     let order = b.layout().memory_order();
     let in_order = |x: &Array| x.view(x.layout().permute(&order));
     elementwise::cast(queue, &in_order(&columns(b, slab)), dtype).map(|copy| in_order(&copy))

@@ -6,7 +6,7 @@ pub use tegula_tile::ir::Exact;
 
 use super::{Binary, Unary};
 
-/// An array in a graph. Small ones are compared by value, and large ones by where they lie.
+/// An array in a graph. Small ones are compared by value, and large ones by address.
 #[derive(Clone, Debug)]
 pub struct Constant(pub Array);
 
@@ -45,7 +45,7 @@ pub enum Distribution {
     Normal,
 }
 
-/// How many values become one. `Max` and `Min` propagate NaN.
+/// How values are combined. `Max` and `Min` propagate NaN.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[allow(missing_docs)]
@@ -58,7 +58,7 @@ pub enum Reduction {
 }
 
 impl Reduction {
-    /// The result for no values, once it is cast to `dtype`.
+    /// The result of an empty reduction, to be cast to `dtype`.
     #[doc(hidden)]
     pub fn of_nothing(self, dtype: DType) -> Scalar {
         Scalar::Float(match self {
@@ -71,7 +71,7 @@ impl Reduction {
         })
     }
 
-    /// The function that makes one value of two.
+    /// The binary function that combines two values.
     #[doc(hidden)]
     pub fn combiner(self, dtype: DType) -> Binary {
         match (self, dtype) {
@@ -101,7 +101,8 @@ pub struct Padding {
 }
 
 impl Padding {
-    /// For an axis that goes from `from` to `to` positions: where those that stay start in each, and how many they are.
+    /// For an axis that is padded from `from` to `to` elements: the input offset, the output offset and the length to
+    /// copy.
     pub fn overlap(&self, axis: usize, from: usize, to: usize) -> (usize, usize, usize) {
         let before = self.before[axis].as_i64().unwrap_or_default();
         let (skipped, start) = ((before.min(0).unsigned_abs() as usize).min(from), (before.max(0) as usize).min(to));
@@ -124,7 +125,7 @@ pub struct Conv {
     pub transposed: bool,
 }
 
-/// The greatest value, or else the sum, under each position of a window. Padding counts for nothing.
+/// Max pooling, or else sum pooling. Padding is ignored.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Pool {
     pub kernel: Sizes,
@@ -142,7 +143,7 @@ pub struct Epilogue {
     pub activation: Option<Unary>,
     /// With this the result is `u8`, and `f32[1 or channels]` factors are an input, just before the bias.
     pub requantize: Option<Requantize>,
-    /// Whether `f32` factors may be rounded to TF32's 10 bits of mantissa.
+    /// Whether `f32` operands may be rounded to TF32's 10 bits of mantissa.
     pub allows_tf32: bool,
 }
 
@@ -221,13 +222,14 @@ pub struct Norm {
     pub bias: bool,
 }
 
-/// Key and value may have fewer heads than the query, each serving a run of its heads.
+/// Key and value may have fewer heads than the query, as in grouped-query attention.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Attention {
     pub scale: Exact<f64>,
-    /// Query `i` sees key `j` if `j <= i + causal`. It goes with [`NanPolicy::SkipMasked`].
+    /// Query `i` sees key `j` if `j <= i + causal`. Only valid with [`NanPolicy::SkipMasked`].
     pub causal: Option<tegula_core::Dim>,
-    /// Whether there is a last input, of which each element below +∞ takes the place of its masked score.
+    /// Whether the last input holds replacement scores, as from `masked_fill`. An element of +∞ keeps the computed
+    /// score.
     pub replaces: bool,
     pub nan_policy: NanPolicy,
 }

@@ -44,7 +44,7 @@ pub struct RoiPooling {
     pub bins: [usize; 2],
     /// Takes the regions' coordinates to the image's.
     pub scale: Exact<f32>,
-    /// Without it, a bin is the greatest of the whole pixels that it touches.
+    /// `None` for RoI max pooling, in which a bin is the maximum of the pixels that it touches.
     pub sampling: Option<RoiSampling>,
 }
 

@@ -9,7 +9,7 @@ use super::{Blocks, Conv, Epilogue, Op, Packing, Padding, Reduction, Window};
 const MAX_FFT_POINTS: i64 = 1 << 24;
 
 impl Op {
-    /// The type of the result. An extent that only running the op can tell is [`Dim::UNDEFINED`].
+    /// The type of the result. A data-dependent extent is [`Dim::UNDEFINED`].
     #[inline]
     pub fn infer(&self, inputs: &[TensorType]) -> Result<TensorType> {
         self.rule(inputs).and_then(checked).map_err(|error| self.blame(inputs, error))
@@ -215,7 +215,7 @@ fn fill(target: TensorType, value: &TensorType) -> Result<TensorType> {
 
 fn reshape(from: &Shape, to: &Shape) -> Result<Shape> {
     if to.iter().any(|extent| extent.as_i64().is_none() && extent.may_equal(&Dim::from(-1))) {
-        // Only a run can tell which extent is -1, if any.
+        // Which extent is -1, if any, is not known until run time.
         return Ok(to
             .iter()
             .map(|extent| if *extent.bounds().start() < 0 { &Dim::UNDEFINED } else { extent })

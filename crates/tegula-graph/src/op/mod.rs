@@ -36,14 +36,14 @@ pub enum Op {
     Constant(Constant),
     Empty(TensorType),
     Full(Exact<Scalar>, TensorType),
-    /// The input, broadcast and written out.
+    /// The input, broadcast and materialized.
     FullOf(Shape),
     /// 0, 1, 2 and so on, as `i64`.
     Iota(Dim),
     /// `i64` counts, and a 0-D start and step of any type. Gives `start + count * step`, computed in the widest floats
     /// that the device has.
     Progression(DType),
-    /// A 0-D start, end and step of any type. Gives how many steps fall short of the end, which the host computes.
+    /// A 0-D start, end and step of any type. Gives the length of their `arange`, which the host computes.
     ProgressionLen,
     Random(Distribution, Seed, TensorType),
 
@@ -99,9 +99,9 @@ pub enum Op {
     /// Target, indices, values. Values with one destination are combined, or else the last wins.
     Scatter(usize, Option<Reduction>),
 
-    /// The axes are sorted, and stay with extent 1.
+    /// The axes are sorted, and are kept with extent 1.
     Reduce(Reduction, Sizes),
-    /// The position of the first greatest or least value, NaN being both. The axis stays with extent 1.
+    /// Argmax or argmin: the first such position, or that of the first NaN. The axis is kept with extent 1.
     ArgReduce {
         axis: usize,
         greatest: bool,
@@ -126,7 +126,7 @@ pub enum Op {
     /// `[batch, channels, ..]`, weights, then the epilogue's inputs.
     Conv(Box<(Conv, Padding)>, Epilogue),
     Pool(Box<(Pool, Padding)>),
-    /// Constant weights in the back end's own arrangement.
+    /// Prepacks constant weights in the layout that the back end's kernel reads.
     Pack(Box<Packing>),
 
     /// Over the last axis.
@@ -149,7 +149,7 @@ pub enum Op {
     Fft {
         inverse: bool,
     },
-    /// Of each square matrix.
+    /// The determinant of each square matrix.
     Determinant,
     Nms(Nms),
     RoiPooling(RoiPooling),
@@ -157,7 +157,7 @@ pub enum Op {
     /// taps]`. Each new position is the weighted sum of its taps, of which those of weight 0 are not read.
     Resample {
         axes: Sizes,
-        /// Not 0 for each of the axes that turns out to stay as it is.
+        /// For each axis, non-zero if resampling it would change nothing, so that it can be skipped.
         unchanged: Shape,
     },
 

@@ -15,9 +15,9 @@ pub struct Recurrent {
     pub cell: Cell,
     /// For each of one or two directions, whether it starts at the last step.
     pub reversed: &'static [bool],
-    /// Those of each direction in turn, as in [`Cell::default_activations`].
+    /// The activations of each direction in turn, as in [`Cell::default_activations`].
     pub activations: Vec<Activation>,
-    /// Bounds what the gates' activations are given.
+    /// Clips the inputs of the gates' activations.
     pub clip: Option<Exact<f32>>,
 }
 
@@ -66,7 +66,7 @@ impl Cell {
         }
     }
 
-    /// For the gates, the candidate, and the cell state on its way out.
+    /// The activations of the gates, the candidate, and the cell state's output.
     pub fn default_activations(self) -> &'static [Activation] {
         use Activation::{Sigmoid, Tanh};
         match self {

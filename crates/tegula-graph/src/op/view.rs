@@ -4,7 +4,7 @@ use tegula_device::Array;
 use crate::{Op, family};
 
 impl Op {
-    /// Whether the op only rearranges its input, and so needs a kernel at most to copy.
+    /// Whether the op only changes the layout of its input. At most it needs a copy.
     pub fn is_view(&self) -> bool {
         matches!(self, family!(view))
     }

@@ -48,7 +48,7 @@ fn attention(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
     if !(3..=4).contains(&rank) || !inputs.iter().all(|&x| r.is_f32(x) && !r[x].is_packed()) {
         return None;
     }
-    // Products and masks broadcast every which way, so each input is spread over the whole batch and all heads.
+    // Any operand or mask may be broadcast, so each is expanded to the full batch and all heads.
     let keys = r[softmax].ty.shape.last()?.clone();
     let width = r[query].ty.shape.last()?.clone();
     let (queries, value_width) = (&shape[rank - 2], &shape[rank - 1]);
@@ -121,10 +121,10 @@ fn masked(r: &Rewriter, id: NodeId) -> Option<(NodeId, Mask)> {
     candidates.into_iter().nth(best)
 }
 
-/// All masks, which come outermost first, as one to add and one of replacements.
+/// Merges the masks, given outermost first, into one additive mask and one tensor of replacement scores.
 ///
-/// No sum can stand for a replacement, since the score that it hides may be NaN or huge. The replacements are what
-/// the masks make of scores of +∞, and so are below that just where a score is replaced.
+/// A replacement cannot become an addition, since the score that it hides may be NaN or huge. The replacement tensor is
+/// the masks applied to scores of +∞, so it is below +∞ exactly where a score is replaced.
 fn combined(r: &mut Rewriter, masks: Vec<Mask>) -> Option<[Option<NodeId>; 2]> {
     let (mut sum, mut replacements) = (None, None);
     for mask in masks.into_iter().rev() {

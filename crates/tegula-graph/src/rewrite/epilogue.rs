@@ -47,7 +47,7 @@ impl Product {
         Some(Product { id, operands, bias: bias.copied(), residual: residual.copied(), epilogue, channel_axis })
     }
 
-    /// A product that ends at most in a bias.
+    /// A product whose epilogue is at most a bias.
     fn affine(r: &Rewriter, id: NodeId) -> Option<Product> {
         Product::of(r, id).filter(|product| product.residual.is_none() && product.epilogue.activation.is_none())
     }
@@ -62,7 +62,7 @@ impl Product {
     }
 }
 
-/// Exporters flatten the rows for a 2-D product and restore them after, which hides what follows.
+/// Exporters flatten the input for a 2-D GEMM and reshape its result, which would block the fusion of later ops.
 fn reshape_rows_first(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
     let Op::Reshape(_) = r[id].op else { return None };
     let mut product = Product::affine(r, r[id].inputs[0])?;
@@ -78,7 +78,7 @@ fn reshape_rows_first(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
     product.rebuild(r)
 }
 
-/// An integer product gives floats by itself.
+/// Fuses the cast to `f32` into an integer GEMM.
 fn cast_integer_product(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
     let product = *r[id].inputs.first()?;
     let (Op::Cast(DType::F32), Op::MatMulInteger(None)) = (&r[id].op, &r[product].op) else { return None };
@@ -129,7 +129,7 @@ fn bias_or_residual(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
         match (r.vector_along(term, product.id, product.channel_axis), product.bias) {
             (Some(vector), None) => product.bias = Some(vector),
             (Some(vector), Some(bias)) => product.bias = Some(r.add(Op::Binary(Binary::Add), &[bias, vector])?),
-            // A smaller term would have to be written out first.
+            // A smaller, broadcast residual would have to be materialized first.
             (None, _) if r[term].ty.rank() == r[id].ty.rank() && r[term].ty.shape.last() != Some(&Dim::ONE) => {
                 product.residual = Some(term);
             }

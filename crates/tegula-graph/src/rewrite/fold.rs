@@ -1,4 +1,4 @@
-//! Computes at compile time what rewrites have made of constants: scaled, joined and packed weights.
+//! Constant folding after the rewrites, which produces the scaled, joined and packed weights.
 
 use tegula_core::Result;
 
@@ -6,7 +6,7 @@ use crate::graph::at_origin;
 use crate::op::Constant;
 use crate::{Backend, Graph, NodeId, Op, evaluate};
 
-/// A tensor made from nothing is worth keeping up to this many elements. Past it, each run makes its own.
+/// An op with no inputs, such as `full`, is folded up to this many elements. A larger one runs each time.
 const MAX_CREATED_ELEMENTS: i64 = 1 << 22;
 
 /// Has the host compute all that does not depend on the inputs.
@@ -30,7 +30,8 @@ pub fn fold_constants(mut graph: Graph, backend: &dyn Backend) -> Result<Graph> 
         let array = evaluate(backend, &node.op, &inputs).map_err(|error| at_origin(&node.origin, error))?;
         let copied = !node.op.is_view();
         graph.nodes[id].op = Op::Constant(Constant(array));
-        // Each original goes as soon as its replacement exists, so that two copies of the weights are never resident.
+        // Each original is freed as soon as its replacement exists, so that two copies of the weights are never
+        // resident.
         for input in std::mem::take(&mut graph.nodes[id].inputs) {
             uses[input] -= 1;
             if copied {

@@ -1,4 +1,4 @@
-//! The questions that rules ask about a node.
+//! Pattern-matching helpers for rules.
 
 use tegula_core::{DType, Dim, Scalar};
 use tegula_device::Array;

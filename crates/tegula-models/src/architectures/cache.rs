@@ -1,4 +1,4 @@
-//! The keys and values of the tokens so far, as a decoder sees them while it is traced.
+//! The KV cache, as a decoder sees it while it is traced.
 
 use tegula_core::{Dim, Result};
 use tegula_runtime::ops::{self, AttentionOptions};

@@ -19,7 +19,7 @@ pub struct DistilBert {
 impl DistilBert {
     pub fn new(config: &Config) -> Result<DistilBert> {
         config.only("is_causal", false)?;
-        // BERT's names for these count over DistilBERT's own.
+        // BERT's names for these settings take precedence over DistilBERT's own.
         Ok(DistilBert {
             layers: config.size_or("num_hidden_layers", config.size_or("n_layers", 6)?)?,
             heads: config.size_or("num_attention_heads", config.size_or("n_heads", 12)?)?,

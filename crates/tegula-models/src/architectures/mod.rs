@@ -21,7 +21,7 @@ pub use self::bert::positions_past_padding;
 use crate::batch::Tokens;
 use crate::files::{Config, Weights};
 
-/// Reads a whole text at once.
+/// An encoder, which reads a whole text at once.
 pub trait Encoder {
     /// `f32[batch, length, width]`.
     fn states(&self, weights: &Weights, tokens: &Tokens) -> Result<Tensor>;

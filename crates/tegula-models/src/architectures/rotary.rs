@@ -22,7 +22,7 @@ pub struct Rotary {
 /// The frequencies for a text that is longer than the steady length.
 enum Beyond {
     Same,
-    /// They slow down with each token, at this rate.
+    /// Dynamic NTK scaling: the frequencies fall with each further token, at this rate.
     Dynamic(f64),
     Other(Vec<f32>),
 }
@@ -44,7 +44,7 @@ impl Rotary {
         let holder = |key, first, second| if Config::has(first, key) { first } else { second };
 
         let base: f64 = holder("rope_theta", scaling, config).or("rope_theta", 10_000.0)?;
-        // In `f32`, as models are trained: far along a text, the rounding of a frequency shows.
+        // In `f32`, as in training, since the rounding of a frequency matters at large positions.
         let frequency = |pair: usize| (base as f32).powf((2 * pair) as f32 / head_width as f32).recip();
         let mut rotary = Rotary {
             context_length: config.size_or("max_position_embeddings", usual_length)?,
@@ -86,7 +86,7 @@ impl Rotary {
         self.context_length = self.context_length.max((trained_length * factor) as u32 as usize);
     }
 
-    /// Only a share of the pairs turn.
+    /// Only a fraction of the pairs rotate.
     fn proportional(&mut self, scaling: &Config, share: f64) -> Result<()> {
         let turning = (share * self.frequencies.len() as f64) as usize;
         self.frequencies.iter_mut().skip(turning).for_each(|frequency| *frequency = 0.0);
@@ -154,7 +154,7 @@ impl Rotary {
                 ops::where_(&ops::gt(&excess()?, 0)?, &Tensor::from_slice(other, [pairs])?, &steady)
             }
             Beyond::Dynamic(rate) => {
-                // The slowest pair takes the whole stretch, and the fastest none of it.
+                // Dynamic NTK scaling: the lowest frequency is scaled in full, and the highest not at all.
                 let stretch = ((excess()?.cast(DType::F32)? * *rate)? + 1.0)?;
                 let shares = Vec::from_iter((0..pairs).map(|pair| pair as f32 / (pairs - 1).max(1) as f32));
                 steady / ops::pow(&stretch, &Tensor::from_slice(&shares, [pairs])?)?

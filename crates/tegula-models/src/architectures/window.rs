@@ -1,4 +1,4 @@
-//! How far back each layer of a decoder attends.
+//! Sliding-window attention: how far back each layer of a decoder attends.
 
 use serde_json::Value;
 use tegula_core::Result;
@@ -16,7 +16,7 @@ pub enum Window {
 }
 
 pub struct Windows {
-    /// What the layers that slide have.
+    /// The window of the sliding-window layers.
     window: Window,
     /// Which layers slide, or else from which one on they all do.
     listed: Option<Vec<bool>>,

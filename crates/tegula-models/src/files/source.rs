@@ -171,7 +171,7 @@ impl Folder {
         }
     }
 
-    /// A path in its plain form. A model's files name others, which must not be just any on this machine.
+    /// A path in its plain form. A model's files name other files, which must stay inside its folder.
     fn within(&self, file: &str) -> Result<String> {
         let path: PathBuf = Path::new(file).components().filter(|part| *part != Component::CurDir).collect();
         let descends = path.components().all(|part| matches!(part, Component::Normal(_)));

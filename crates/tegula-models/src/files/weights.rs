@@ -20,7 +20,7 @@ const LENGTH_BYTES: usize = 8;
 const MAX_HEADER_BYTES: usize = 100_000_000;
 /// Two bytes of JSON, such as `0,`, take up to this many times as much while they are parsed.
 const HEADER_GROWTH: usize = 32;
-/// The weights that share a scale.
+/// The block size: how many weights share a scale.
 const BLOCK: usize = 32;
 
 /// The weights whose names start with some prefix, as one module of a PyTorch model holds them.
@@ -146,8 +146,8 @@ impl Weights {
         self.project(x, &join("weight")?, has_bias.then(|| join("bias")?.cast(DType::F32)).transpose()?)
     }
 
-    /// Two linear layers of one width. Joining them costs a copy at load, which pays only for quantized weights:
-    /// those are read so quickly that starting a product counts.
+    /// Two linear layers of one width. Joining them costs a copy at load, which pays only for quantized weights: those
+    /// are read so quickly that the fixed cost of a GEMM matters.
     pub fn twin_linears(&self, names: [&str; 2], x: &Tensor) -> Result<[Tensor; 2]> {
         if self.quantization.is_none() {
             return Ok([self.at(names[0]).linear(x)?, self.at(names[1]).linear(x)?]);

@@ -64,7 +64,7 @@ impl Callee<'_> {
         if let ValueType::Tensor { shape: Some(_), .. } = self.subgraph.output_types[output] {
             return None;
         }
-        // A body that never runs need not make sense.
+        // A body that never runs need not be valid.
         let segment = self.executor.prepare(&self.subgraph.graph, self.inputs(arguments).ok()?).ok()?;
         let (element, shape) = segment.result_type(self.subgraph.graph.outputs[output])?;
         Some(TensorType::new(element.dtype()?, shape))
@@ -95,7 +95,7 @@ impl Callee<'_> {
         if !parts.is_empty() {
             return ops::stack(parts, axis);
         }
-        // With no iteration to go by, the declared type must do.
+        // With no iterations, only the declared type is known.
         let (dtype, dims) = match &self.subgraph.output_types[output] {
             ValueType::Tensor { element, shape } => (element.storage()?, shape.as_deref().unwrap_or_default()),
             _ => (DType::F32, &[][..]),

@@ -2,7 +2,8 @@
 //!
 //! Shapes from declarations and earlier traces are only hints. Each run checks the assumptions against the real sizes,
 //! and one that fails is traced again without the assumption, so a wrong hint costs one compilation and no more.
-//! Odd sizes, such as a 0 that `Reshape` gives a meaning to, get a compilation of their own beside the usual one.
+//! Unusual sizes, such as a 0 that has a special meaning in `Reshape`, get a compilation of their own beside the usual
+//! one.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;

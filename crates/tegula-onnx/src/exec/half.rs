@@ -1,7 +1,7 @@
 //! Half-precision models on the CPU, which computes in `f32`.
 //!
 //! Rounding after every node would cost two conversions each, hide the patterns that fuse, and overflow in the squares
-//! of a norm. So a node hands the next one its `f32` result, as in ONNX Runtime, on which such models are tried. The
+//! of a norm. So a node hands the next one its `f32` result, as in ONNX Runtime, on which such models are tested. The
 //! rounded value is traced too, and is computed only if something reads it: an output, a `Cast` or another segment.
 
 use rustc_hash::FxHashMap;

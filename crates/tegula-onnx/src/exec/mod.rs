@@ -44,7 +44,7 @@ impl Slot {
         }
     }
 
-    /// The same value, where another may come next time: what a branch gives, or a loop carries.
+    /// The same value, marked as one that may differ next time, such as a branch's result or a loop's state.
     fn into_variable(self) -> Self {
         let Self::Constant(value) = &self else { return self };
         Self::Variable(Value::clone(value), value.storage().ok().map(|(_, tensor)| tensor.shape()))

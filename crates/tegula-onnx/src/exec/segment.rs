@@ -107,7 +107,7 @@ impl Segment {
     pub(super) fn run(&self, frame: &mut Frame, executor: &Executor) -> Result<()> {
         let inputs = self.guards.tensors().map(|input| Ok(frame.slots[&input].value().storage()?.1.clone()));
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
-        // Before the run, which can then write in place to whatever nothing later reads.
+        // Dropped before the run, so that it can update in place the values that nothing later reads.
         frame.release(self.guards.values(), self.end);
         let outputs = self.model.as_ref().map_or(Ok(Vec::new()), |model| model.run_with(inputs, executor.options))?;
         frame.slots.extend(self.results.iter().map(|(value, recipe)| (*value, recipe.assemble(&outputs))));

@@ -1,4 +1,4 @@
-//! Weights kept in files beside the model. The model names the files, so it must not be able to name just any.
+//! Weights kept in files beside the model. The model chooses their paths, so those are confined to its folder.
 
 use std::collections::HashMap;
 use std::ops::Range;

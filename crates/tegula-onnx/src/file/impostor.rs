@@ -1,4 +1,4 @@
-//! Files that people commonly take for ONNX models, so that a refusal can say what the file really is.
+//! Recognises files that are often mistaken for ONNX models, so that the error can say what the file really is.
 
 /// What is wrong, if this is what a download leaves in place of the real file.
 pub fn failed_download(head: &[u8]) -> Option<&'static str> {

@@ -169,7 +169,7 @@ pub struct TensorProto {
     pub external_data: Vec<EntryProto>,
     #[prost(bool, tag = "14")]
     pub is_external: bool,
-    /// Not of ONNX's schema: an outline has it in place of `raw_data`, or of the first run of floats or doubles.
+    /// Not in ONNX's schema: an outline has this in place of `raw_data`, or of the first run of floats or doubles.
     #[prost(message, optional, tag = "1000")]
     pub data_range: Option<DataRange>,
 }

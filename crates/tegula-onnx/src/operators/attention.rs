@@ -24,7 +24,7 @@ pub fn appended(past: Option<&Tensor>, new: &Tensor) -> Result<Tensor> {
     past.map_or(Ok(new.clone()), |past| ops::cat(&[past, new], 2))
 }
 
-/// How queries weigh keys. Each tensor broadcasts to `[batch, heads, queries, keys]`.
+/// The settings of the attention scores. Each tensor broadcasts to `[batch, heads, queries, keys]`.
 #[derive(Default)]
 pub struct Scoring {
     /// By default `1 / sqrt(width)`.
@@ -39,11 +39,11 @@ pub struct Scoring {
     pub late_condition: Option<Tensor>,
     /// Query `i` sees only the keys up to `i + causal`.
     pub causal: Option<Dim>,
-    /// One score for each head that takes its share of the weight, and has no value.
+    /// Attention sinks: one extra score for each head, which joins the softmax but has no value.
     pub sinks: Option<Tensor>,
 }
 
-/// A point on the way from scores to weights.
+/// Which intermediate scores to return.
 #[derive(Clone, Copy)]
 pub enum Stage {
     Capped,

@@ -1,4 +1,4 @@
-//! Operators that make a tensor from attributes, sizes or chance.
+//! Operators that make a tensor from attributes, sizes or random numbers.
 
 use tegula_core::{DType, Result, Shape, bail, ensure};
 use tegula_graph::op::Distribution::{self, Normal, Uniform};

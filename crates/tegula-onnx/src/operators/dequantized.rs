@@ -20,7 +20,8 @@ const MAX_DEPTH: i64 = i32::MAX as i64 / (255 * 255);
 /// A `DequantizeLinear` node, from 8 bits to `f32` by known parameters, that has yet to be applied.
 pub struct Dequantized<'a>(Call<'a>);
 
-/// A quantized tensor whose scale and zero point are each one value, or a vector along the axis that becomes a result's channels.
+/// A quantized tensor whose scale and zero point are each one value, or a vector along the axis that becomes a result's
+/// channels.
 struct Operand<'a> {
     quantized: &'a Tensor,
     scale: Tensor,

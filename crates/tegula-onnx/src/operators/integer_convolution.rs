@@ -11,8 +11,8 @@ use super::{Call, Operator, as_scalar, one, positions_along};
 
 /// A sum of this many products of two 8-bit integers, less their zero points, is exact in `f32`.
 const EXACT_DEPTH: i64 = (1 << f32::MANTISSA_DIGITS) / (255 * 255);
-/// With fewer channels, gathering patches costs more than 8-bit products save. Nor does the CPU take Winograd's method
-/// for so few, which would not be exact.
+/// With fewer channels, im2col costs more than the 8-bit GEMM saves. Nor does the CPU take Winograd's method for so
+/// few, which would not be exact.
 const FEW_CHANNELS: i64 = 4;
 
 pub const OPERATORS: &[Operator] = &[one("ConvInteger", 10, integer), one("QLinearConv", 10, requantizing)];
@@ -97,7 +97,7 @@ fn unsigned(x: &Tensor, zero: Option<&Tensor>) -> Result<(Tensor, Option<Tensor>
     Ok((plus_128(x)?, Some(plus_128(&zero.unwrap_or(Tensor::scalar(0_i8)))?)))
 }
 
-/// What the window covers at each of its positions, as `[batch, positions, taps, channels]`.
+/// im2col, as `[batch, positions, taps, channels]`.
 fn patches(x: &Tensor, zero: Option<&Tensor>, geometry: &Geometry, kernel: &Shape) -> Result<Tensor> {
     let (axes, result) = (kernel.len(), geometry.output());
     let channels_last = x.permute([0].into_iter().chain(2..axes as i64 + 2).chain([1]).collect::<Vec<_>>())?;

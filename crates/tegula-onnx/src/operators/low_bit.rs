@@ -186,7 +186,8 @@ impl Floats {
         (2 * self.bias + 1) << self.mantissa_bits
     }
 
-    /// Of the power of two that each magnitude rounds to. It is exact from two below that of the least normal number.
+    /// The exponent of the power of two that each magnitude rounds to. It is exact from two below that of the least
+    /// normal number.
     fn exponent(&self, rounding: Rounding) -> Result<Tensor> {
         let (unit, mut bits) = (1_i64 << self.mantissa_bits, ops::minimum(&self.magnitude, self.infinity())?);
         for exponent in [1, 0] {

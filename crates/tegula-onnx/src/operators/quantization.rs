@@ -89,13 +89,13 @@ pub fn centred(x: &Tensor, zero: Option<&Tensor>, axis: i64) -> Result<Tensor> {
     zero.map_or(Ok(x.clone()), |zero| ops::sub(&x, per_axis(zero, axis, &x)?))
 }
 
-/// The integers of type `dtype` that lie `steps` from the zero point.
+/// `round(steps) + zero`, saturated to `dtype`.
 pub fn requantized(steps: &Tensor, zero: Option<&Tensor>, dtype: DType) -> Result<Tensor> {
     let whole = ops::round(steps)?;
     zero.map_or(Ok(whole.clone()), |zero| ops::add(&whole, as_scalar(zero)?))?.cast(dtype)
 }
 
-/// The factor from an integer product to steps of the result, given the scales of the node's two operands.
+/// The requantization factor: the product of the operands' scales, over the result's scale.
 pub fn rescaling(call: &Call, first: &Tensor, second: &Tensor) -> Result<Tensor> {
     ops::div(ops::mul(first.cast(DType::F32)?, second.cast(DType::F32)?)?, as_scalar(call.input(6)?)?.cast(DType::F32)?)
 }

@@ -10,7 +10,7 @@ use super::{Call, Operator, as_scalar, known, one};
 pub const OPERATORS: &[Operator] =
     &[one("RotaryEmbedding", 23, standard), one("RotaryEmbedding", 1, microsoft).in_domain(MICROSOFT)];
 
-/// The cosines and sines to turn by, as `[batch, positions, pairs]`. The batch may be 1.
+/// The cosines and sines of the rotation, as `[batch, positions, pairs]`. The batch may be 1.
 pub struct Angles([Tensor; 2]);
 
 impl Angles {
@@ -19,7 +19,7 @@ impl Angles {
         Ok(Self([ops::embedding(positions, cos)?, ops::embedding(positions, sin)?]))
     }
 
-    /// Turns the first pairs of `[batch, heads, positions, width]`.
+    /// Rotates the first pairs of `[batch, heads, positions, width]`.
     pub fn rotate(&self, x: &Tensor, interleaved: bool) -> Result<Tensor> {
         let fits = self.0[0].rank() == 3 && x.rank() == 4;
         ensure!(fits, ShapeMismatch, "the angles {} do not suit {}", self.0[0].shape(), x.shape());
@@ -27,7 +27,7 @@ impl Angles {
     }
 }
 
-/// Turns the node's first input, which has `heads()` heads if they are packed in its last axis.
+/// Rotates the node's first input, which has `heads()` heads if they are packed in its last axis.
 fn embed(call: &Call, angles: &Angles, heads: impl FnOnce() -> Result<usize>) -> Result<Tensor> {
     let (x, interleaved) = (call.input(0)?, call.flag_or("interleaved", false)?);
     let unpacked = if x.rank() == 3 { split_heads(x, heads()?)? } else { x.clone() };

@@ -23,7 +23,7 @@ pub fn lower_precision(mut graph: Graph, precision: Precision) -> Graph {
     graph
 }
 
-/// Rounding gains such a product nothing, and it is how exported decoders turn positions into angles.
+/// An outer product gains nothing from lower precision, and exported decoders compute their rotary angles with one.
 fn is_outer_product(graph: &Graph, node: &Node) -> bool {
     matches!(node.op, Op::MatMul(_)) && graph[node.inputs[0]].ty.shape.last().is_some_and(|inner| *inner == 1)
 }
@@ -86,7 +86,8 @@ fn needs_f32(graph: &Graph, masked: &[bool]) -> Vec<bool> {
         for (position, &input) in node.inputs.iter().enumerate() {
             wide[input] |= match takes(graph, node, position, masked[id]) {
                 Takes::Unchanged => wide[id],
-                // The mean of squares is the heart of a norm that was not fused, and squares overflow. So do masks.
+                // A reduction may be the mean of squares in an unfused norm, and a softmax may have a mask. Both
+                // overflow `f16`.
                 Takes::Either => matches!(node.op, Op::Reduce(..) | Op::Softmax { .. }),
                 other => other == Takes::F32,
             };

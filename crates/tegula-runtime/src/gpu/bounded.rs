@@ -81,7 +81,7 @@ pub fn apply(stream: &Stream, op: &Op, inputs: &[&Tensor], result: &TensorType) 
     }
     let is_number = |extent: &Dim| extent.as_i64().is_some();
     let long_axes = |shape: &Shape| shape.iter().filter(|&extent| *extent != 1).cloned().collect::<Vec<_>>();
-    // Whether two different extents broadcast is not known until they are.
+    // Whether two different symbolic extents broadcast depends on their values.
     let lines_up =
         |shape: &Shape| shape.iter().rev().zip(result.shape.iter().rev()).all(|(own, all)| *own == 1 || own == all);
     let padded_op = match op {

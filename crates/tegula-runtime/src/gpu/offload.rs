@@ -99,7 +99,7 @@ impl Offload {
         run(&inputs.iter().collect::<Vec<_>>())
     }
 
-    /// Passes an outcome on, unless the GPU lacked something and the CPU may step in.
+    /// Falls back to the CPU if the GPU does not support the op and fallback is allowed.
     fn or_on_cpu<R>(&self, op: &str, outcome: Result<R>, on_cpu: impl FnOnce() -> Result<R>) -> Result<R> {
         match outcome {
             Err(error) if error.code() == Code::Unsupported => {

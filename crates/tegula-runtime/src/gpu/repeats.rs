@@ -12,7 +12,7 @@ use super::Offload;
 use super::offload::stays_on_host;
 use crate::settings::backend;
 
-/// Recording costs more than a run, so it waits until this many have been alike.
+/// Recording costs more than a run, so it starts only after this many runs with the same key.
 const RECORDED_RUN: usize = 3;
 /// A kind of run is forgotten after this many others. Under a memory limit, the next may need its memory at once.
 const REMEMBERED_RUNS: u64 = 64;
@@ -42,7 +42,7 @@ struct Kind {
     replay: Option<Box<dyn Replay>>,
 }
 
-/// All of an input that decides a run's kernels and their arguments.
+/// The properties of an input that decide a run's kernels and their arguments.
 #[derive(PartialEq)]
 enum Key {
     Fixed(DType, Sizes, Vec<u8>),
@@ -101,7 +101,8 @@ impl Repeats {
                 return options.check().and_then(|()| replay.run(kind.inputs(inputs)?));
             }
             if has_room && kind.runs >= RECORDED_RUN && !kind.is_tried {
-                // Recording alone may fail, say for lack of memory. A plain run can follow, unless inputs are spoilt.
+                // Recording may fail where a plain run would not, say for lack of memory. We retry, unless inputs were
+                // overwritten.
                 let spare = (!kind.keys.iter().any(|key| matches!(key, Key::InPlace(..)))).then(|| inputs.clone());
                 match (kind.record(plan, inputs, options), spare) {
                     (Err(_), Some(spare)) => inputs = spare,

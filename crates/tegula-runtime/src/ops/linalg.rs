@@ -11,7 +11,8 @@ use crate::{Tensor, shape};
 
 /// The matrix product, by NumPy's rules: leading axes broadcast, and a vector acts as one row or one column.
 ///
-/// The types must be equal, except that an `f32` left side may meet `f16` or `bf16` weights, which are not widened in memory.
+/// The types must be equal, except that an `f32` left side may meet `f16` or `bf16` weights, which are not widened in
+/// memory.
 pub fn matmul(a: &Tensor, b: &Tensor) -> Result<Tensor> {
     match (a.rank(), b.rank()) {
         (1.., 1) => squeeze(&matmul(a, &unsqueeze(b, 1)?)?, -1),

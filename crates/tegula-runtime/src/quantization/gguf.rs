@@ -91,7 +91,8 @@ impl Blocks {
         ops::bitcast(&bits, DType::F16)?.cast(DType::F32)
     }
 
-    /// Quants of `bits` bits. Each `run` of bytes gives the lowest bits of them all first, then the next, and so on.
+    /// Unpacks quants of `bits` bits. Within each `run` of bytes, the lowest field of every byte comes first, then the
+    /// next.
     fn quants(&self, start: usize, len: usize, bits: i64, run: usize) -> Result<Tensor> {
         let runs = self.bytes(start, len)?.reshape(shape![self.0.dim(0)?, len / run, 1, run])?;
         let shifts = ops::arange(0, 8, bits, DType::U8)?.unsqueeze(1)?;
@@ -108,7 +109,7 @@ fn joined(low: Tensor, low_bits: i64, high: Tensor) -> Result<Tensor> {
     ops::or(low, ops::shift_left(high, low_bits)?)
 }
 
-/// Four bytes of fifth bits, and then the lower four of each quant.
+/// Q5: four bytes hold the fifth bit of each quant, and the low four bits follow.
 fn five_bits(blocks: &Blocks, start: usize) -> Result<Tensor> {
     joined(blocks.quants(start + 4, 16, 4, 16)?, 4, blocks.quants(start, 4, 1, 1)?)
 }
@@ -120,7 +121,8 @@ fn sub_blocks(quants: &Tensor, scales: Tensor, offsets: Option<Tensor>) -> Resul
     offsets.map_or(Ok(scaled.clone()), |offsets| ops::sub(&scaled, offsets.unsqueeze(2)?))
 }
 
-/// Twelve bytes hold eight scales and eight offsets: four of each whole, with the top bits of the other four above them.
+/// Q4_K and Q5_K pack eight 6-bit scales and eight 6-bit minimums in twelve bytes. The first four of each have a byte
+/// apiece, whose top two bits are the high bits of the last four.
 fn six_bit_scaled(blocks: &Blocks, quants: &Tensor) -> Result<Tensor> {
     let halves = ops::chunk(&blocks.quants(12, 4, 4, 4)?, 1, 2)?;
     let field = |index: usize| {

@@ -287,7 +287,7 @@ impl Tensor {
         if let Repr::Ready(array) = &mut self.0 { Some(array) } else { None }
     }
 
-    /// Gives up this handle, so that the array, which is on the host, is unique if the handle was.
+    /// The array on the host. It consumes the handle, so the array is unshared if the tensor was.
     #[doc(hidden)]
     #[inline]
     pub fn into_array(self) -> Result<Array> {

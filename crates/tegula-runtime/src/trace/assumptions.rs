@@ -1,4 +1,5 @@
-//! Lets a trace leave out what only odd sizes need, such as 0 or 2³¹, when its caller checks them before each run.
+//! Lets a trace assume that sizes are ordinary (not 0, say, or 2³¹), provided that its caller checks this before each
+//! run.
 //!
 //! An expression that covers those sizes too is seldom provably equal to another, and fusions need such proofs.
 
@@ -39,7 +40,7 @@ pub fn watch_size(symbol: &Symbol, size: Option<usize>) {
     in_current_trace(|assumptions| assumptions.watched.insert(symbol.clone(), size));
 }
 
-/// Whether `value` is 0, unless only the run itself can tell. With no run at hand, it is taken to be what it `usually` is.
+/// Whether `value` is 0, or `None` if that depends on data. When compiling ahead of any run, the answer is `usually`.
 pub fn is_zero(value: &Dim, usually: bool) -> Option<bool> {
     match value.as_i64() {
         Some(number) => Some(number == 0),

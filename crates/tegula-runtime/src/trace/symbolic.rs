@@ -51,7 +51,7 @@ fn values_of(tensor: &Tensor) -> Option<Vec<Dim>> {
     }
 }
 
-/// Runs an op that only moves elements on their positions in a table, and looks the result up.
+/// For an op that only moves elements: runs it on indices into a table of the `Dim`s, and looks the results up.
 fn moved(op: &Op, inputs: &[&Tensor], values: Vec<Vec<Dim>>, indices: Option<usize>) -> Result<Option<Vec<Dim>>> {
     let (mut table, mut arrays) = (vec![], vec![]);
     for (position, (input, values)) in inputs.iter().zip(values).enumerate() {

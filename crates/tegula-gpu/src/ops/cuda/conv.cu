@@ -34,7 +34,7 @@ INLINE u32 swizzled(u32 row, u32 chunk) {
   return row * ROW_BYTES + (chunk ^ (CHUNKS >= 8 ? row % 8 : row / 2 % 4)) * 16;
 }
 
-// What a pixel meets at a place on the inner axis.
+// The input that an output pixel reads at one position of the inner axis.
 struct Met { u32 offset; bool exists; };
 
 INLINE Met meet(const Sizes& sizes, Place corner, u32 inner) {
@@ -105,7 +105,8 @@ INLINE void copy_weights(u8* stage, const T* weights, u32 cols, u32 start, const
   }
 }
 
-// Adds the products of `CHUNKS_AT_ONCE` vectors of each row, from `chunk` on, for the warp's part at `row` and `col` of a stage.
+// Adds the products of `CHUNKS_AT_ONCE` vectors of each row, from `chunk` on, for the warp's part at `row` and `col` of
+// a stage.
 INLINE void multiply(Sums& sums, const u8* stage, u32 row, u32 col, u32 chunk) {
   const u32 lane = lane_index() % WARP;
   if constexpr (!TENSOR_CORES) {

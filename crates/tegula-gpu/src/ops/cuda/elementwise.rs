@@ -80,7 +80,7 @@ fn body(program: &[Instruction], mut names: Vec<String>, stored: DType) -> Optio
             (Op::Binary(Binary::Min), [a, b]) => format!("minimum({a}, {b})"),
             _ => return None,
         };
-        // Each result is rounded as if it had been stored. The store itself sees to the last.
+        // Each intermediate result is rounded as if it had been stored. The final store rounds the last one.
         _ = match index + 1 == program.len() && *dtype == stored {
             true => writeln!(body, "  const f32 step{index} = {value};"),
             false => writeln!(body, "  const f32 step{index} = widen(narrow<{dtype}>({value}));"),

@@ -9,13 +9,13 @@ use super::launch::{Launch, has_vector_rows};
 use crate::lower::WARP;
 use crate::ops::Queue;
 
-/// Of the square that a block makes.
+/// The side of the output tile that a block computes.
 const SIDE: usize = 32;
 const WARPS: usize = 4;
 /// The columns that a lane reads at once, where they are neighbours in memory.
 const WORD: usize = 4;
 
-/// Whether it took `Op::MatMulInteger` on these inputs. `c` is all of `out` as a matrix.
+/// Runs `Op::MatMulInteger`, or gives `false` if it has no kernel for these inputs. `c` is all of `out` as a matrix.
 pub fn multiply(
     queue: &Queue,
     [a, b, c]: [&Array; 3],
@@ -48,7 +48,7 @@ pub fn multiply(
     ending.run(launch, c, [blocks, WARPS * WARP, shared_bytes]).map(|()| true)
 }
 
-/// One value of the host's travels as an argument, and `unread` takes its place.
+/// A single host value is passed as a kernel argument, with `unread` as a placeholder for its pointer.
 fn pass_per_column(launch: &mut Launch, values: &Array, unread: &Array) -> Result<()> {
     let given = (values.is_on_host() && values.numel() == 1).then(|| values.scalar_at(values.layout().offset));
     let bits =

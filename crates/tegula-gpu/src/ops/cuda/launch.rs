@@ -135,7 +135,7 @@ pub fn formula(function: Unary, x: &str) -> Option<String> {
     })
 }
 
-/// Whether it is one of the types that kernels widen to `f32`, or that type itself.
+/// These kernels compute in `f32`, and widen `f16` and `bf16` to it.
 pub fn is_f32_or_half(dtype: DType) -> bool {
     matches!(dtype, DType::F32 | DType::F16 | DType::BF16)
 }

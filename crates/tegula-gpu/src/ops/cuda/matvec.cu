@@ -56,7 +56,7 @@ INLINE void split(const Piece& piece, u32 (&pairs)[TERMS][4]) {
       UNROLL for (int term = 0; term < TERMS; term++) {
         pairs[term][i] = rest[0] >> 16 | (rest[1] & 0xffff0000);
         UNROLL for (u32& bits : rest) {
-          // An infinity leaves no rest.
+          // An infinity has no remainder: subtracting it from itself would give NaN.
           const u32 taken = bits & 0xffff0000;
           bits = term == 0 && bits == taken ? 0 : bits_as_u32(bits_as_f32(bits) - bits_as_f32(taken));
         }

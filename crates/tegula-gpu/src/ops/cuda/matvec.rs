@@ -1,4 +1,4 @@
-//! Products of a few rows with weights, as when a decoder takes one token. Their time goes to reading the weights.
+//! GEMV: a few rows times the weights, as when decoding one token. It is bound by reading the weights.
 
 use tegula_core::{DType, Result};
 use tegula_device::Array;
@@ -68,7 +68,7 @@ impl Plan {
     }
 }
 
-/// Whether it took `x · b` and the epilogue. `c` is all of `out` as a matrix.
+/// Computes `x · b` and the epilogue, or gives `false` if it has no kernel for them. `c` is all of `out` as a matrix.
 pub fn multiply(
     queue: &Queue,
     [x, b, c]: [&Array; 3],

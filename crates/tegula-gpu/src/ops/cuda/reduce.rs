@@ -11,7 +11,7 @@ use crate::ops::pieces::{Cut, WARP, for_pieces, piece_len};
 
 const SOURCE: &str = concat!(include_str!("walk.cu"), include_str!("reduce.cu"));
 
-/// In the order of the kernel's own list.
+/// The order must match the enum in the kernel's source.
 #[derive(Clone, Copy)]
 enum Function {
     Sum,

@@ -63,7 +63,7 @@ INLINE void softmax(Row& row) {
     const f32 factor = 1 / fold<Sum>(row, 1, 0, itself);
     update(row, [=](f32 x) { return x * factor; });
   } else {
-    // The peak's own 1 stays out of the sum, where it would round the small terms away.
+    // The maximum contributes exp(0) = 1, which is left to `log1p`: in the sum it would round the small terms away.
     update(row, [=](f32 x) { return x - peak; });
     const f32 others = fold<Sum>(row, 1, 0, [](f32 x) { return x == 0 ? 0 : expf(x); });
     const f32 logarithm = log1pf(others + (fold<Sum>(row, 2, 0, [](f32 x) { return f32(x == 0); }) - 1));
@@ -75,7 +75,7 @@ INLINE void normalize(Row& row, f32 width, f32 per_element, f32 epsilon) {
   if constexpr (FUNCTION == LAYER_NORM) {
     const f32 mean = fold<Sum>(row, 0, 0, [](f32 x) { return x; }) * per_element;
     update(row, [=](f32 x) { return x - mean; });
-    // The mean is off in its last bits. In a row that hardly varies, that error would be scaled up like a signal.
+    // A second pass corrects the mean's rounding error, which would be amplified in a nearly constant row.
     const f32 error = fold<Sum>(row, 1, 0, [](f32 x) { return x; }) / width;
     update(row, [=](f32 x) { return x - error; });
   }
@@ -115,7 +115,7 @@ KERNEL __launch_bounds__(LANES, FUNCTION == RMS_NORM ? 1 : 0) tegula_kernel(cons
   UNROLL for (int i = 0; i < HELD; i++) {
     const int at = first + i * step;
     row.exists[i] = at < width;
-    // A decoder's weights have long left the cache when their turn comes again.
+    // A decoder's weights have been evicted from the cache by the time that the next token needs them.
     if (SCALES && number == 0 && row.exists[i]) prefetch(scale + at);
     if (SHIFTS && number == 0 && row.exists[i]) prefetch(bias + at);
   }

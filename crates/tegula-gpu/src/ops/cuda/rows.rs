@@ -17,7 +17,7 @@ const MOST_LANES: usize = 512;
 /// Each of up to three folds leaves a float for each warp.
 const SHARED_BYTES: usize = 3 * 4 * MOST_LANES / WARP;
 
-/// In the order of the kernel's own list.
+/// The order must match the enum in the kernel's source.
 #[derive(Clone, Copy)]
 enum Function {
     Softmax,
@@ -38,7 +38,7 @@ pub fn normalize(queue: &Queue, norm: &Norm, inputs: &[&Array], out: &Array) -> 
 
 /// A warp or less if that can hold the row, since it needs no barrier. Otherwise more lanes, so that one row is done soon.
 ///
-/// The number of rows has no say, so that it cannot change a row's bits.
+/// It does not depend on the number of rows, so a row's result does not depend on the batch.
 fn lanes_for_norm(vectors: usize) -> usize {
     let held = if vectors <= MOST_HELD * WARP { MOST_HELD } else { 2 };
     vectors.div_ceil(held).next_power_of_two().min(MOST_LANES)

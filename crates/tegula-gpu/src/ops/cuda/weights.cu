@@ -118,7 +118,7 @@ INLINE void unpack(const Chunk& chunk, int side, f32* values) {
   const u32* words = chunk.words[side];
   UNROLL for (int i = 0; i < PIECE; i++) {
     if constexpr (IS_QUANTIZED) {
-      // Under the right exponent, a quant where it lies is a float's whole part, less that power of two.
+      // With the right exponent bits set, the unshifted quant reads as the float `power + quant`.
       const int bit = BITS == 4 ? i / 2 * 4 + i % 2 * 16 : i % 4 * 8;
       const u32 word = words[i * BITS / 32] >> bit / 16 * 16, power = (150 - bit % 16) << 23;
       const f32 raised = bits_as_f32(mask_and_set(word, ((1 << BITS) - 1) << bit % 16, power));

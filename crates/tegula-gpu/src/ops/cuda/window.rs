@@ -1,4 +1,4 @@
-//! What the kernels of convolution and pooling share: a window's way over images whose channels come last.
+//! What the convolution and pooling kernels share: a window that slides over channels-last images.
 
 use tegula_core::{Layout, Result, Sizes};
 use tegula_device::Array;
@@ -20,7 +20,7 @@ pub struct Axis {
     before: i64,
 }
 
-/// A window's way over a batch of images, which is `Window` to kernels. A line is an image of one column.
+/// The geometry of a sliding window, which kernels receive as `Window`. A 1-D input is an image of one column.
 #[derive(Clone, Copy)]
 pub struct Sweep {
     pub down: Axis,
@@ -65,7 +65,7 @@ impl Sweep {
         })
     }
 
-    /// Those of the result.
+    /// The number of output pixels.
     pub fn pixels(&self) -> usize {
         self.images * self.down.results * self.across.results
     }
@@ -109,7 +109,7 @@ pub fn packed(queue: &Queue, x: &Array, order: &[usize]) -> Result<Array> {
     movement::fill(queue, &x, &copy).map(|()| copy)
 }
 
-/// Passes the bias, the residual and `out`, whose channels come last. `absent` is a pointer for what there is not.
+/// Passes the bias, the residual and `out`, whose channels come last. `absent` is a placeholder for a missing operand.
 pub fn pass_ending(
     queue: &Queue,
     launch: &mut Launch,

@@ -45,7 +45,7 @@ impl Tokenizer {
         Tokenizer::load_with(folder, &folder.model_config()?, &Config::empty(String::new()), false)
     }
 
-    /// `overrides` count over the tokenizer's own settings. `lowercase` lowers all but the special tokens.
+    /// `overrides` take precedence over the tokenizer's own settings. `lowercase` lowers all but the special tokens.
     pub fn load_with(folder: &Folder, model: &Config, overrides: &Config, lowercase: bool) -> Result<Tokenizer> {
         let config = folder.optional_config("tokenizer_config.json")?.overridden_by(overrides);
         refuse_unsupported(&config, model)?;

@@ -87,7 +87,7 @@ fn scoring(call: &Call, query: &Tensor, key: &Tensor, [mask, bias]: MaskAndBias,
     let visible = visible(mask, &query.dim(0)?, &keys)?;
     scoring.biases.push(ops::where_(&visible, 0.0, penalty)?);
     if penalty <= HIDING_PENALTY {
-        // A query that is left no key weighs the masked ones, as in ONNX Runtime.
+        // A query whose keys are all masked attends to the masked ones, as in ONNX Runtime.
         let seen = match scoring.causal_condition(&query.dim(2)?, &keys)? {
             Some(in_time) => ops::and(&visible, in_time)?,
             None => visible.clone(),
@@ -97,7 +97,7 @@ fn scoring(call: &Call, query: &Tensor, key: &Tensor, [mask, bias]: MaskAndBias,
     Ok(scoring)
 }
 
-/// Which keys a mask leaves. A vector holds where each sequence ends, and may go on with where each starts.
+/// Which keys are not masked. A vector holds where each sequence ends, and may go on with where each starts.
 fn visible(mask: &Tensor, batch: &Dim, keys: &Dim) -> Result<Tensor> {
     let rank = mask.rank();
     ensure!((1..=3).contains(&rank), Unsupported, "a mask of shape {} is not supported", mask.shape());

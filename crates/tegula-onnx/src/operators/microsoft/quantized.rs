@@ -58,7 +58,7 @@ pub const OPERATORS: &[Operator] = &[
     .in_domain(MICROSOFT),
 ];
 
-/// The numbers that three inputs stand for: a quantized tensor, its scale, and its zero point.
+/// Dequantizes from three consecutive inputs: the tensor, its scale and its zero point.
 fn operand(call: &Call, first: usize) -> Result<Tensor> {
     ops::mul(centred(call.input(first)?, call.optional(first + 2)?, 0)?, as_scalar(call.input(first + 1)?)?)
 }
@@ -68,7 +68,7 @@ fn result(call: &Call, index: usize, y: &Tensor) -> Result<Tensor> {
     requantized(&ops::div(y, as_scalar(call.input(index)?)?)?, call.optional(index + 1)?, call.input(0)?.dtype())
 }
 
-/// An integer product as the numbers that it stands for.
+/// Dequantizes the `i32` result of an integer GEMM.
 pub fn scaled(product: &Tensor, row_scale: &Tensor, column_scale: &Tensor) -> Result<Tensor> {
     ops::mul(product.cast(DType::F32)?, ops::mul(row_scale.cast(DType::F32)?, column_scale.cast(DType::F32)?)?)
 }

@@ -3,10 +3,10 @@
 // warp loads RUNS of them at a time.
 
 constexpr int WARPS = LANES / WARP, LINE = 128 / sizeof(T);
-// 16 KiB for each warp is all of a short cache, and with this many blocks it is a third of Hopper's second level.
+// 16 KiB for each warp covers a short KV cache, and with this many blocks it is a third of Hopper's L2.
 constexpr int PREFETCHED_RUNS = (16 << 10) / (2 * RUN * WIDTH * sizeof(T)), PREFETCHING_BLOCKS = 128;
 
-// A cache has left the second level since the last token, and can be on its way back while earlier kernels finish.
+// The KV cache has been evicted from L2 since the last token, so it is prefetched while earlier kernels finish.
 INLINE void prefetch_runs(const Head& head, Step step) {
   constexpr int LINES = (WIDTH + LINE - 1) / LINE;
   for (u32 n = lane_index() % WARP; n < PREFETCHED_RUNS * RUN * LINES; n += WARP) {

@@ -97,7 +97,7 @@ impl<'a> Problem<'a> {
     /// A launch that has been given all that `shared.cu` declares.
     fn launch(&self, name: &'static str, source: &'static str, splits: usize) -> Result<Launch<'a>> {
         let (mut launch, [query, key, value]) = (Launch::new(self.queue, name, source), &self.factors);
-        // The query stands in for what is absent, and is not read as that.
+        // The query is passed as a placeholder for an absent operand, which is never read.
         let [mask, replacements] = self.terms.each_ref().map(|x| x.as_ref().unwrap_or(query));
         for operand in [query, key, value, mask, replacements] {
             launch.read(&operand.array)?.ints(operand.strides)?;

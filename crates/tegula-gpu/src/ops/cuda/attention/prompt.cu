@@ -67,7 +67,7 @@ template <int PIECES, class Visit> INLINE void along_row(f32 (&tile)[STRIPS][PIE
 // Of this lane's rows. Its totals are over its own keys only.
 struct Softmax { f32 peaks[2 * STRIPS], totals[2 * STRIPS]; Sums sums; };
 
-// Turns scores into weights, and brings what came before to their level.
+// Turns scores into weights, and rescales the earlier sums to the new maximum.
 INLINE void weigh(Softmax& softmax, Scores& scores, f32 factor) {
   UNROLL for (int row = 0; row < 2 * STRIPS; row++) {
     f32 peak = softmax.peaks[row], total = 0;
@@ -94,7 +94,7 @@ INLINE bool finish(Softmax& softmax, T* results) {
   return are_finite;
 }
 
-// Turns products into scores, which are -∞ for keys that are hidden, too late or absent.
+// Turns products into scores, which are -∞ for keys that are masked, causally or otherwise, or past the end.
 INLINE void score(Scores& scores, const Terms<Mask>& mask, const Terms<Replacement>& replacements, const Sizes& sizes,
                   int first_query, int first_key) {
   UNROLL for (int row = 0; HAS_TERMS && row < 2 * STRIPS; row++) {
@@ -149,12 +149,12 @@ INLINE bool walk(const Head& head, const Sizes& sizes, int block_query, T* queri
     weigh(softmax, scores, HAS_TERMS ? LOG2_E : sizes.scale * LOG2_E);
     add_values(softmax.sums, scores, values);
   }
-  // Queries that no step awaited must not land on the results.
+  // Copies of the queries that are still in flight must not overwrite the results.
   if (end <= 0) await_copies(), __syncthreads();
   return finish(softmax, queries + warp_row * PITCH);
 }
 
-// Replaces each result that is not finite, or that a wild value should have reached.
+// Replaces each result that is not finite, or that a NaN or infinite value should have reached.
 INLINE void mend(const Head& head, const Sizes& sizes, int block_query, T* results) {
   for (int row = warp_index(); row < int_min(QUERIES, sizes.queries - block_query); row += LANES / WARP) {
     f32 exact[LANE_COLUMNS];
@@ -179,8 +179,8 @@ KERNEL __launch_bounds__(LANES, RESIDENT_BLOCKS) tegula_kernel(OPERANDS, T* out,
   const Head head = of_head({query, key, value, mask, replacements}, sizes, batch, head_index);
   await_earlier_kernels();
 
-  // A product of tiles lets a NaN through a weight of 0. The second walk has the same arithmetic without such values,
-  // so that hidden ones change not even the rounding.
+  // In a tile product, a masked NaN times a weight of 0 is still NaN. The second pass repeats the arithmetic without
+  // such values, so masked values do not even change the rounding.
   bool is_second = false;
   for (;; is_second = true) {
     if (!walk(head, sizes, first, queries, ring, is_second)) is_wild = true;

@@ -18,7 +18,8 @@ struct Tiling {
 }
 
 impl Tiling {
-    /// The largest tiles that fit in 99 KiB of shared memory and, by the compiler's reports, in registers. They are not timed.
+    /// The largest tiles that fit in 99 KiB of shared memory and, by the compiler's reports, in registers. They are not
+    /// timed.
     fn choose(problem: &Problem) -> Tiling {
         // A second strip halves the loads from shared memory, but also the number of blocks.
         let tall = 2 * STRIP * WARPS;

@@ -75,7 +75,7 @@ INLINE Head of_head(const Operands& all, const Sizes& sizes, int batch, int head
           matrix(all.replacements, sizes.replacements, batch, head)};
 }
 
-// How many keys are not too late for a query. It may be negative.
+// How many keys pass the causal mask for a query. It may be negative.
 INLINE int reach(const Sizes& sizes, int query) { return int_min(sizes.keys, query + sizes.past + 1); }
 
 // Whether this term of the mask keeps a key and its value out of the result.
@@ -92,13 +92,14 @@ INLINE f32 score_at(f32 product, f32 term, const Head& head, const Sizes& sizes,
   return score_of(product, term, REPLACES ? widen(*at(head.replacements, query, key)) : 0, sizes);
 }
 
-// What scores are measured from. Peaks pass over NaN, which then shows in its own weight.
+// The value that is subtracted from the scores. The maximum ignores NaN, which then shows in its own weight.
 INLINE f32 level_of(f32 peak) { return peak == -infinity() ? 0 : peak; }
 
 // The difference comes first, because masks may hold the least float, which no factor above 1 leaves finite.
 INLINE f32 weight_of(f32 score, f32 level, f32 factor = LOG2_E) { return quick_exp2((score - level) * factor); }
 
-// What turns the weighted sums of a row into results. They are 0 if the row has no weights, unless a value was wild.
+// What turns the weighted sums of a row into results. They are 0 if the row has no weights, unless a value was NaN or
+// infinite.
 INLINE f32 normalizer(f32 total) { return total == 0 ? 1 : 1 / total; }
 INLINE f32 or_unseen(f32 result, f32 total) { return NAN_POLICY == PROPAGATE && total == 0 ? bits_as_f32(0x7fc00000) : result; }
 
