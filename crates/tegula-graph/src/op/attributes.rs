@@ -155,7 +155,7 @@ pub struct Requantize {
     pub output: Quantizer,
 }
 
-/// `round(x / scale) + zero`, from `f32`, cast to `u8` or `i8`. The result is always stored as `u8`: an `i8` has 128 added.
+/// `round(x / scale) + zero`, from `f32`, cast to `u8` or `i8`. It is always stored as `u8`: an `i8` has 128 added.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Quantizer {
     pub scale: Exact<f32>,

@@ -9,9 +9,14 @@ use tegula_graph::op::{
 };
 use tegula_runtime::apply;
 
-use crate::support::{assert_close, random, rounds, tensor, vector};
+use crate::support::{assert_close, device, random, rounds, tensor, vector};
 
-const FLOATS: [(DType, f64); 3] = [(DType::F32, 1e-5), (DType::F16, 4e-3), (DType::BF16, 3e-2)];
+/// A float type and its tolerance. `f64` has no fused kernels, so it tests how a back end runs a decomposition. Shaders
+/// have no `f64` maths.
+fn float(round: usize) -> (DType, f64) {
+    let all = [(DType::F32, 1e-5), (DType::F16, 4e-3), (DType::BF16, 3e-2), (DType::F64, 1e-12)];
+    all[round % if matches!(device(), Device::Cpu | Device::Cuda(_)) { 4 } else { 3 }]
+}
 
 /// Runs an op with no fused kernel at any depth.
 fn decomposed(op: &Op, inputs: &[&Tensor]) -> Result<Tensor> {
@@ -60,7 +65,7 @@ fn quantizer(rng: &mut Rng) -> Quantizer {
 fn softmax_and_norms() -> Result<()> {
     let rng = &mut Rng::with_seed(1);
     for round in rounds(36) {
-        let ((dtype, tolerance), width) = (FLOATS[round % 3], rng.usize(2..70));
+        let ((dtype, tolerance), width) = (float(round), rng.usize(2..70));
         let x = (random(rng, &[2, 3, width]) * 4)?.cast(dtype)?;
         check(Op::Softmax { log: rng.bool() }, &[sprinkle(rng, &x, 4.0, f64::NEG_INFINITY)?], tolerance);
 
@@ -79,7 +84,7 @@ fn attention() -> Result<()> {
     let rng = &mut Rng::with_seed(2);
     for round in rounds(72) {
         let nan_policy = [NanPolicy::Propagate, NanPolicy::ZeroWeights, NanPolicy::SkipMasked][round % 3];
-        let ((dtype, tolerance), skips) = (FLOATS[round / 3 % 3], nan_policy == NanPolicy::SkipMasked);
+        let ((dtype, tolerance), skips) = (float(round / 3), nan_policy == NanPolicy::SkipMasked);
         let (queries, keys, shared_heads) = (rng.usize(1..12), rng.usize(1..8), 1 << rng.usize(0..3));
         let causal = (skips && rng.bool()).then(|| rng.i64(-2..4).into());
         let op = Attention { scale: Exact(0.3), causal, replaces: !skips && rng.bool(), nan_policy };
@@ -88,9 +93,14 @@ fn attention() -> Result<()> {
             let x = random(rng, &sizes);
             inputs.push(sprinkle(rng, &x, 500.0, f64::NAN)?.cast(dtype)?);
         }
-        for value in [(rng.bool(), f64::NEG_INFINITY), (op.replaces, f64::INFINITY)].iter().filter(|(is, _)| *is) {
+        // Half of the keys are masked, and half of the scores are replaced.
+        for value in rng.bool().then_some(f64::NEG_INFINITY).into_iter().chain(op.replaces.then_some(f64::INFINITY)) {
             let per_score = random(rng, &[2, 1, queries, keys]);
-            inputs.push(sprinkle(rng, &per_score, 2.0, value.1)?);
+            inputs.push(sprinkle(rng, &per_score, 2.0, value)?.cast(if dtype == DType::F64 {
+                dtype
+            } else {
+                DType::F32
+            })?);
         }
         check(Op::Attention(op), &inputs, tolerance);
     }
