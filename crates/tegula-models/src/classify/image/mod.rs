@@ -8,10 +8,12 @@ mod resample;
 use std::fmt::Display;
 use std::io::Cursor;
 
-use image::codecs::jpeg::JpegDecoder;
-use image::codecs::webp::WebPDecoder;
-use image::{ImageDecoder, ImageFormat};
+use image_webp::WebPDecoder;
 use tegula_core::{Error, Result, bail, ensure, error};
+use zune_jpeg::JpegDecoder;
+use zune_jpeg::zune_core::bytestream::ZCursor;
+use zune_jpeg::zune_core::colorspace::ColorSpace;
+use zune_jpeg::zune_core::options::DecoderOptions;
 
 use self::orientation::Metadata;
 pub use self::picture::Picture;
@@ -27,40 +29,57 @@ const WEBP_ANIMATION_BYTES: usize = 12;
 
 /// The first frame, if there are several.
 pub fn decode(file: &[u8]) -> Result<Picture> {
-    let (picture, metadata) = match image::guess_format(file) {
-        Ok(ImageFormat::Jpeg) => decode_jpeg(file)?,
-        Ok(ImageFormat::Png) => decode_png(file)?,
-        Ok(ImageFormat::WebP) => decode_webp(file)?,
-        Ok(other) => bail!(Unsupported, "only JPEG, PNG and WebP images are read, not {}", other.to_mime_type()),
-        Err(_) => bail!(Unsupported, "only JPEG, PNG and WebP images are read, and this is none of them"),
+    let (picture, metadata) = match file {
+        [0xff, 0xd8, 0xff, ..] => decode_jpeg(file)?,
+        [0x89, b'P', b'N', b'G', ..] => decode_png(file)?,
+        _ if file.starts_with(b"RIFF") && file.get(8..12) == Some(b"WEBP") => decode_webp(file)?,
+        _ => bail!(Unsupported, "only JPEG, PNG and WebP images are read, and this is {}", other_format(file)),
     };
     Ok(metadata.upright(picture))
+}
+
+fn other_format(file: &[u8]) -> &'static str {
+    match file {
+        [b'G', b'I', b'F', b'8', ..] => "GIF",
+        [b'I', b'I', b'*', 0, ..] | [b'M', b'M', 0, b'*', ..] => "TIFF",
+        [b'B', b'M', ..] => "BMP",
+        _ if file.get(4..12) == Some(b"ftypavif") => "AVIF",
+        _ => "none of them",
+    }
 }
 
 fn decode_jpeg(file: &[u8]) -> Result<(Picture, Metadata)> {
     // The decoder would fill the rest with grey.
     let outline = jpeg::outline(file).ok_or_else(|| damaged("the file is cut short"))?;
-    // The decoder copies the file.
+    // The decoder copies the file's metadata, which may be most of it.
     let held = 2 * file.len();
     tegula_runtime::make_room(held)?;
-    let decoder = JpegDecoder::new(Cursor::new(file)).map_err(damaged)?;
-    Ok((read(decoder, held, outline.working_bytes())?, outline.metadata))
+    // `blank` applies our own limits on size.
+    let options = DecoderOptions::default().set_strict_mode(false).set_max_width(usize::MAX).set_max_height(usize::MAX);
+    let mut decoder = JpegDecoder::new_with_options(ZCursor::new(file), options);
+    decoder.decode_headers().map_err(damaged)?;
+    let info = decoder.info().ok_or_else(|| damaged("it has no header"))?;
+    let colors = match decoder.input_colorspace() {
+        Some(stored @ (ColorSpace::Luma | ColorSpace::LumaA | ColorSpace::RGBA)) => stored,
+        _ => ColorSpace::RGB,
+    };
+    decoder.set_options(options.jpeg_set_out_colorspace(colors));
+    let size = (info.width.into(), info.height.into());
+    let mut picture = blank(size, colors.num_components(), held, outline.working_bytes())?;
+    decoder.decode_into(picture.bytes_mut()).map_err(damaged)?;
+    Ok((picture, outline.metadata))
 }
 
 fn decode_webp(file: &[u8]) -> Result<(Picture, Metadata)> {
     let mut decoder = WebPDecoder::new(Cursor::new(file)).map_err(damaged)?;
     let [exif, xmp] = [decoder.exif_metadata(), decoder.xmp_metadata()].map(|it| it.ok().flatten().unwrap_or_default());
-    let working_bytes = if decoder.has_animation() { WEBP_ANIMATION_BYTES } else { WEBP_STILL_BYTES };
-    Ok((read(decoder, 2 * file.len(), working_bytes)?, Metadata { exif, xmp }))
-}
-
-fn read(decoder: impl ImageDecoder, held: usize, working_bytes: usize) -> Result<Picture> {
-    let mut picture = blank(decoder.dimensions(), decoder.color_type().bytes_per_pixel().into(), held, working_bytes)?;
+    let working_bytes = if decoder.is_animated() { WEBP_ANIMATION_BYTES } else { WEBP_STILL_BYTES };
+    let channels = if decoder.has_alpha() { 4 } else { 3 };
+    let mut picture = blank(decoder.dimensions(), channels, 2 * file.len(), working_bytes)?;
     decoder.read_image(picture.bytes_mut()).map_err(damaged)?;
-    Ok(picture)
+    Ok((picture, Metadata { exif, xmp }))
 }
 
-/// `image` would not read the chunks after the pixels, where the orientation may be.
 fn decode_png(file: &[u8]) -> Result<(Picture, Metadata)> {
     let mut decoder = png::Decoder::new(Cursor::new(file));
     decoder.set_transformations(png::Transformations::normalize_to_color8());

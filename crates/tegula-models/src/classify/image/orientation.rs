@@ -51,8 +51,7 @@ fn png_text(info: &png::Info, keyword: &str) -> Option<String> {
     info.uncompressed_latin1_text.iter().rfind(|chunk| chunk.keyword == keyword).map(|chunk| chunk.text.clone())
 }
 
-/// From the first directory of the TIFF structure. `image` has such a reader too, but it misses the value where a
-/// writer gave it 32 bits, and cannot tell an unknown value from none.
+/// From the first directory of the TIFF structure. Some writers give the value 32 bits.
 fn exif_orientation(mut tiff: &[u8]) -> Option<u32> {
     while let Some(rest) = tiff.strip_prefix(EXIF_PREFIX) {
         tiff = rest;
