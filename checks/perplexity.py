@@ -1,4 +1,4 @@
-"""Measures what quantising costs a language model in perplexity.
+"""Measures what quantizing costs a language model in perplexity.
 
     cargo build --release --example logits
     python checks/perplexity.py [--model NAME] [--text FILE] [--windows N]

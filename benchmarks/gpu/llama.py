@@ -70,7 +70,7 @@ def _bf16(values: npt.NDArray[Any]) -> npt.NDArray[np.uint16]:
 
 
 def _weight(random: np.random.Generator, shape: tuple[int, ...]) -> npt.NDArray[np.uint16]:
-    """A block holds multiples of one scale: ±8 once, and otherwise -7 to 7. Quantising such blocks to 8 or 4 bits loses
+    """A block holds multiples of one scale: ±8 once, and otherwise -7 to 7. Quantizing such blocks to 8 or 4 bits loses
     nothing, so that one reference checks every format as closely as `bf16`."""
     if len(shape) == 1:
         return _bf16(random.uniform(0.5, 1.5, shape))

@@ -35,7 +35,7 @@ class Row:
 
     @property
     def peer_case(self) -> Case:
-        """PyTorch has no quantised weights of its own, so its one measurement serves all of ours."""
+        """PyTorch has no quantized weights of its own, so its one measurement serves all of ours."""
         return {key: value for key, value in self.case.items() if key != "quantize"}
 
 

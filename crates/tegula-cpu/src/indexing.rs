@@ -7,7 +7,7 @@ use tegula_graph::Op;
 use tegula_graph::op::Reduction;
 use tegula_simd::Cpu;
 
-use crate::elementwise::functions;
+use crate::elementwise::evaluate;
 use crate::files;
 use crate::operands::{Dense, TASK_BYTES, compute, with_width};
 use crate::strided::read_range;
@@ -134,7 +134,7 @@ fn combine_into<Unit: Pod>(cpu: Cpu, op: &Op, dtype: DType, target: &mut Unit, v
     let mut word = [0_u64];
     let old = &mut bytemuck::cast_slice_mut(&mut word)[..size_of::<Unit>()];
     old.copy_from_slice(bytemuck::bytes_of(target));
-    functions::apply(cpu.isa, op, dtype, &[old, bytemuck::bytes_of(value)], bytemuck::bytes_of_mut(target));
+    evaluate(cpu.isa, op, dtype, &[old, bytemuck::bytes_of(value), &[]], bytemuck::bytes_of_mut(target));
 }
 
 pub fn nonzero(cpu: Cpu, mask: &Array) -> Result<Array> {

@@ -24,8 +24,8 @@ pub fn draw(cpu: Cpu, distribution: Distribution, seed: u64, dtype: DType, sizes
         |step: usize, digits: u32| (split_mix(seed, step as u64) >> (64 - digits)) as f64 / (1_u64 << digits) as f64;
     // With no more digits than the type has, no value rounds up to 1.
     let digits = match dtype {
-        DType::BF16 => half::bf16::MANTISSA_DIGITS,
-        DType::F16 => half::f16::MANTISSA_DIGITS,
+        DType::BF16 => tegula_core::bf16::MANTISSA_DIGITS,
+        DType::F16 => tegula_core::f16::MANTISSA_DIGITS,
         DType::F32 => f32::MANTISSA_DIGITS,
         _ => f64::MANTISSA_DIGITS,
     };

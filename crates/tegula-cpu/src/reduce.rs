@@ -6,9 +6,9 @@ use bytemuck::Pod;
 use tegula_core::{DType, Layout, Result, Sizes};
 use tegula_device::Array;
 use tegula_graph::op::Reduction;
+use tegula_math::{is_nan, maximum, minimum};
 use tegula_simd::Cpu;
 
-use crate::elementwise::functions::{is_nan, maximum, minimum};
 use crate::operands::{Dense, TASK_BYTES, compute, with_axis_last};
 
 /// Independent running values, so that the loop vectorises and no addition waits for the one before.

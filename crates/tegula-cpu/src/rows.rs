@@ -49,10 +49,10 @@ pub fn attention(cpu: Cpu, op: &Attention, inputs: &[&Array], sizes: &[usize]) -
         replacements,
         scale: op.scale.0 as f32,
         causal: causal.map(|past| past.clamp(-(queries as i64), keys as i64) as isize),
-        weighing: match op.nan_policy {
-            NanPolicy::Propagate => attention::Weighing::Plain,
-            NanPolicy::ZeroWeights => attention::Weighing::NanToZero,
-            NanPolicy::SkipMasked => attention::Weighing::SeenOnly,
+        nan_policy: match op.nan_policy {
+            NanPolicy::Propagate => attention::NanPolicy::Propagate,
+            NanPolicy::ZeroWeights => attention::NanPolicy::ZeroWeights,
+            NanPolicy::SkipMasked => attention::NanPolicy::SkipMasked,
         },
     };
     compute(DType::F32, Layout::dense(sizes, &[0, 2, 1, 3]), |out| attention::attention(cpu, &attention, out))

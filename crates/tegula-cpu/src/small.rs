@@ -9,7 +9,7 @@ use tegula_graph::op::{Epilogue, Reduction};
 use tegula_simd::Cpu;
 use tegula_simd::matmul::tile;
 
-use crate::elementwise::functions;
+use crate::elementwise::evaluate;
 use crate::matmul::matrix;
 use crate::movement::{fill, full};
 use crate::operands::{compute, from_first};
@@ -74,7 +74,7 @@ fn elementwise(cpu: Cpu, op: &Op, inputs: &[&Array]) -> Option<Result<Array>> {
     if !(1..=MAX_ELEMENTS).contains(&count) || crate::any_in_file(inputs) {
         return None;
     }
-    let (mut operands, mut scalar, mut repeated) = ([&[][..]; 2], None, None);
+    let (mut operands, mut scalar, mut repeated) = ([&[][..]; 3], None, None);
     for (index, x) in inputs.iter().enumerate() {
         let bytes = &x.bytes()[x.layout().offset * width..];
         if x.sizes().iter().eq(like.sizes()) && x.layout().is_contiguous() && x.is_aligned() {
@@ -90,7 +90,5 @@ fn elementwise(cpu: Cpu, op: &Op, inputs: &[&Array]) -> Option<Result<Array>> {
         fill(bytes, value);
         operands[index] = bytes;
     }
-    Some(compute(dtype, Layout::contiguous(like.sizes()), |out| {
-        functions::apply(cpu.isa, op, like.dtype(), &operands, out)
-    }))
+    Some(compute(dtype, Layout::contiguous(like.sizes()), |out| evaluate(cpu.isa, op, like.dtype(), &operands, out)))
 }

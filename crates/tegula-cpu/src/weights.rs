@@ -8,7 +8,6 @@ use tegula_simd::matmul::{self, Rhs};
 use tegula_simd::mixed_gemm::{self, Activations, BlockQuantized, Format};
 use tegula_simd::{Cpu, Epilogue, Matrix};
 
-use crate::elementwise::functions;
 use crate::matmul::matrix;
 use crate::operands::{Dense, TASK_BYTES, aligned, compute};
 
@@ -53,7 +52,7 @@ pub fn unpack(cpu: Cpu, weights: &Array) -> Result<BlockRecords> {
     let (format, bits, len) = match weights.packing() {
         Some(&Compressed(format @ Format::Int8(blocks), _)) => (format, 8, blocks.len),
         Some(&Compressed(format @ Format::Int4(blocks), _)) => (format, 4, blocks.len),
-        _ => bail!(Internal, "only weights that are quantised in blocks can be unpacked"),
+        _ => bail!(Internal, "only weights that are quantized in blocks can be unpacked"),
     };
     let (rows, cols) = (weights.sizes()[0], weights.sizes()[1]);
     let layout = Layout::contiguous(&[cols, rows.div_ceil(len), 2 + len * bits / 32]);
@@ -92,7 +91,7 @@ pub fn quantize(cpu: Cpu, blocks: &Blocks, weights: &Array) -> Result<Array> {
             let mut wide = vec![0_f32; count * blocks.len];
             for (out, col) in out.chunks_exact_mut(count * record).zip(task * per_task..) {
                 let column = &columns.bytes()[col * column_bytes..][..column_bytes];
-                functions::cast(cpu.isa, dtype, DType::F32, column, bytemuck::cast_slice_mut(&mut wide[..rows]));
+                tegula_math::cast(cpu.isa, dtype, DType::F32, column, bytemuck::cast_slice_mut(&mut wide[..rows]));
                 cpu.isa.vectorize(
                     #[inline(always)]
                     || {

@@ -27,7 +27,7 @@ pub fn func(options: TokenStream, item: TokenStream) -> TokenStream {
 }
 
 /// As [`func`], for the functions and `impl` blocks of the language's own library. There,
-/// `primitive!(cpu: .., ir: ..)` spells out the two copies, and `on_cpu!(..)` is code for the CPU copy alone.
+/// `primitive!(cpu: .., ir: ..)` spells out the two copies.
 #[doc(hidden)]
 #[proc_macro_attribute]
 pub fn library(options: TokenStream, item: TokenStream) -> TokenStream {

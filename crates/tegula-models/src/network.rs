@@ -131,7 +131,7 @@ impl Form {
                 ensure!(
                     options.quantization.is_none(),
                     Unsupported,
-                    "{folder}: only safetensors can be quantised, and this is an ONNX export"
+                    "{folder}: only safetensors can be quantized, and this is an ONNX export"
                 );
                 Ok(Form::Export(Box::new(Export::load(&path, export_inputs, options)?)))
             }

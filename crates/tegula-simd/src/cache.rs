@@ -74,6 +74,12 @@ pub fn fetch_to_write(bytes: &[u8]) {
     fetch_lines(bytes.as_ptr(), bytes.len(), prefetch_to_write);
 }
 
+/// Prefetches some bytes to the second-level cache. Any address will do.
+#[inline(always)]
+pub fn fetch_for_later(address: usize, bytes: usize) {
+    fetch_lines(std::ptr::without_provenance::<u8>(address), bytes, prefetch_far);
+}
+
 /// Fills `words` without reading their lines first, which halves the traffic if no cache could hold them anyway.
 pub fn fill_past_caches(words: &mut [u64], word: u64) {
     #[cfg(target_arch = "x86_64")]

@@ -22,6 +22,15 @@ pub(crate) enum Level {
     Portable,
 }
 
+/// A loop that fills a slice from up to three others and two numbers.
+pub trait SliceLoop {
+    /// Mark it `#[inline(always)]`.
+    fn run(out: &mut [u8], a: &[u8], b: &[u8], c: &[u8], numbers: &[f32; 2]);
+}
+
+/// [`SliceLoop::run`], for one instruction set.
+pub type Compiled = fn(&mut [u8], &[u8], &[u8], &[u8], &[f32; 2]);
+
 impl Isa {
     /// The instruction set named by `TEGULA_ISA` if that is available, or else the widest. Decided once.
     pub fn best() -> Isa {
@@ -115,6 +124,60 @@ impl Isa {
             #[cfg(target_arch = "x86_64")]
             Level::Avx2 => unsafe { with_avx2(f) },
             _ => with_baseline(f),
+        }
+    }
+
+    /// A loop as a function that is compiled for this instruction set, for callers that run it many times.
+    pub fn compile<L: SliceLoop>(self) -> Compiled {
+        #[cfg(target_arch = "x86_64")]
+        {
+            type Unproven = unsafe fn(&mut [u8], &[u8], &[u8], &[u8], &[f32; 2]);
+            #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")]
+            fn avx512<L: SliceLoop>(out: &mut [u8], a: &[u8], b: &[u8], c: &[u8], numbers: &[f32; 2]) {
+                L::run(out, a, b, c, numbers)
+            }
+            #[target_feature(enable = "avx2,fma,f16c")]
+            fn avx2<L: SliceLoop>(out: &mut [u8], a: &[u8], b: &[u8], c: &[u8], numbers: &[f32; 2]) {
+                L::run(out, a, b, c, numbers)
+            }
+            let compiled: Unproven = match self.level {
+                Level::Avx512 => avx512::<L>,
+                Level::Avx2 => avx2::<L>,
+                Level::Portable => L::run,
+            };
+            // SAFETY: all that it asks of its caller is the features, which `available` detected.
+            unsafe { std::mem::transmute::<Unproven, Compiled>(compiled) }
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        L::run
+    }
+
+    /// As [`vectorize`](Self::vectorize), for a loop that fills `out`. As an argument, `out` is known to overlap nothing
+    /// else, so the loop needs no checks for that.
+    #[inline(always)]
+    pub fn vectorize_into<T>(self, out: &mut [T], f: impl FnOnce(&mut [T])) {
+        #[cfg(target_arch = "x86_64")]
+        #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")]
+        fn avx512<T>(out: &mut [T], f: impl FnOnce(&mut [T])) {
+            f(out)
+        }
+        #[cfg(target_arch = "x86_64")]
+        #[target_feature(enable = "avx2,fma,f16c")]
+        fn avx2<T>(out: &mut [T], f: impl FnOnce(&mut [T])) {
+            f(out)
+        }
+        #[inline(never)]
+        fn baseline<T>(out: &mut [T], f: impl FnOnce(&mut [T])) {
+            f(out)
+        }
+        match self.level {
+            // SAFETY: as in `vectorize`.
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 => unsafe { avx512(out, f) },
+            // SAFETY: as in `vectorize`.
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 => unsafe { avx2(out, f) },
+            _ => baseline(out, f),
         }
     }
 }

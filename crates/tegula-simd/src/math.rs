@@ -2,11 +2,11 @@
 //! [`Isa::vectorize`](crate::Isa::vectorize).
 //!
 //! Each gives the same bits on every instruction set, propagates NaN, and takes its limit at the infinities. Those
-//! that multiply x by a gate are NaN at -∞, as their formulas are. Error bounds hold for every `f32` unless they name a
-//! range. Polynomials are weighted minimax fits, rounded one coefficient at a time, unless they are called Taylor's.
+//! that multiply x by a gate are NaN at -∞, as their formulas are. Error bounds hold for every `f32`.
+//! Polynomials are weighted minimax fits, rounded one coefficient at a time, unless they are called Taylor's.
 
 use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
-use std::f64::consts::{FRAC_1_PI, PI};
+use std::f64::consts::PI;
 
 /// Adding this rounds a small number to an integer, which then lies in the low bits of the sum.
 pub const ROUNDER: f32 = 12_582_912.0;
@@ -159,20 +159,29 @@ pub fn softplus(x: f32) -> f32 {
     (if x < 0.0 { 0.0 } else { x }) + ln_1p(exp(-x.abs()))
 }
 
-/// The greatest angle that [`sin`] and [`cos`] take.
-pub const MAX_ANGLE: f32 = 1e9;
-
 /// sin(x + `shift` · π). Double precision keeps the digits that taking off whole half turns would cancel.
 #[inline(always)]
 fn sine(x: f32, shift: f64) -> f32 {
     const ROUNDER: f64 = 6_755_399_441_055_744.0;
-    /// What `PI` leaves out.
-    const PI_REST: f64 = 1.2246467991473532e-16;
+    /// For angles from 2^n on, 1/π as the sum of two parts. Such an angle is a multiple of 2^(n - 23), so the leading bits
+    /// of 1/π would only add whole turns, and are left out.
+    const FAR: [(i32, [f64; 2]); 4] = [
+        (46, [1.0224824379653776e-7, 3.037013244824923e-24]),
+        (67, [7.252282134619592e-15, 1.3116417064660507e-30]),
+        (88, [5.380286405369374e-20, 5.173434352309736e-36]),
+        (109, [1.2634130177915748e-26, 7.75408380501447e-43]),
+    ];
     /// Taylor's series of sin(r) / r in r², highest first.
     const CURVE: [f64; 6] = [-1. / 39916800., 1. / 362880., -1. / 5040., 1. / 120., -1. / 6., 1.];
-    let rounded = f64::from(x).mul_add(FRAC_1_PI, shift) + ROUNDER;
-    let half_turns = rounded - ROUNDER - shift;
-    let r = half_turns.mul_add(-PI_REST, half_turns.mul_add(-PI, x.into()));
+    // Rounded down, so that the rest is positive and -0 keeps its sign.
+    let (mut high, mut low) = (std::f64::consts::FRAC_1_PI.next_down(), 3.583247455607534e-17);
+    for (exponent, [far_high, far_low]) in FAR {
+        let is_far = x.abs() >= power_of_two(exponent);
+        (high, low) = (if is_far { far_high } else { high }, if is_far { far_low } else { low });
+    }
+    let x = f64::from(x);
+    let rounded = x.mul_add(high, shift) + ROUNDER;
+    let r = x.mul_add(low, x.mul_add(high, -(rounded - ROUNDER - shift))) * PI;
     let mut sum = 1.0_f64 / 6227020800.0;
     for coefficient in CURVE {
         sum = sum.mul_add(r * r, coefficient);
@@ -180,14 +189,26 @@ fn sine(x: f32, shift: f64) -> f32 {
     f64::from_bits((r * sum).to_bits() ^ rounded.to_bits() << 63) as f32
 }
 
-/// The sine, within 1 ULP up to [`MAX_ANGLE`].
+/// The sine, within 1 ULP.
 #[inline(always)]
 pub fn sin(x: f32) -> f32 {
     sine(x, 0.0)
 }
 
-/// The cosine, within 1 ULP up to [`MAX_ANGLE`].
+/// The cosine, within 1 ULP.
 #[inline(always)]
 pub fn cos(x: f32) -> f32 {
     sine(x, 0.5)
+}
+
+/// `x as i32`, which the compiler would do one element at a time.
+#[inline(always)]
+#[allow(unsafe_code)]
+pub fn to_i32(x: f32) -> i32 {
+    const END: f32 = -(i32::MIN as f32);
+    let inside = if x.abs() < END { x } else { 0.0 };
+    // SAFETY: `inside` is finite, and fits.
+    let whole: i32 = unsafe { inside.to_int_unchecked() };
+    let whole = if x >= END { i32::MAX } else { whole };
+    if x <= -END { i32::MIN } else { whole }
 }

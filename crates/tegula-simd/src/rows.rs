@@ -5,7 +5,7 @@ use crate::matrix::{blocks, copy};
 use crate::vector::functions::{SUM_LEN, each_vector, exp, exponentials, fold, greatest};
 use crate::vector::{MAX_LANES, Vector, vectorized};
 use crate::window::Window;
-use crate::{Cpu, Matrix};
+use crate::{Cpu, Isa, Matrix};
 
 /// The fewest elements in a task: a couple of microseconds of work.
 const TASK_LEN: usize = 8192;
@@ -145,4 +145,11 @@ pub fn transpose(cpu: Cpu, x: Matrix<u32>, out: &mut [u32]) {
             copy(cpu.isa, x.part(rows.clone(), cols.clone()), out.part(0..rows.len(), cols));
         }
     });
+}
+
+/// Writes each column of `x` to a row of `out`, whose rows lie `stride` apart. It runs on this thread.
+pub fn transpose_into(isa: Isa, x: Matrix<u32>, out: &mut [u32], stride: usize) {
+    let Matrix { data, rows, cols, row_stride, col_stride } = x;
+    let x = Matrix { data: bytemuck::cast_slice(data), rows, cols, row_stride, col_stride };
+    copy(isa, x.transposed(), Window::new(bytemuck::cast_slice_mut(out), cols, rows, stride));
 }

@@ -22,6 +22,9 @@ const MAX_BLOCK_DIM: usize = 1024;
 /// The most bytes in all of a kernel's tiles. It bounds the stack that a block needs on the CPU.
 const MAX_KERNEL_TILE_BYTES: usize = 64 << 20;
 
+/// With fewer points than this, compiled scalar code is quicker than the executor's lanes.
+const FEWEST_FOR_LANES: usize = 128;
+
 /// A program that has been checked, with what back ends have made of it. A clone is the same kernel.
 #[derive(Clone)]
 pub struct Kernel(Result<Arc<Instance>>);
@@ -143,13 +146,29 @@ impl Kernel {
 
     /// Runs the kernel at each point of `grid`, and returns when all have run or one has failed.
     pub fn run(&self, cpu: Cpu<'_>, grid: &[usize], bindings: &mut [Binding<'_>]) -> Result<()> {
-        match self.instance()?.entry {
-            Some(entry) => execute::run(self.instance()?, cpu, grid, bindings, &|task| task.run_compiled(entry)),
-            None => self.execute(cpu, grid, bindings, &|line| println!("{line}")),
+        let (instance, print) = (self.instance()?, |line| println!("{line}"));
+        let points = grid.iter().fold(1_usize, |points, &extent| points.saturating_mul(extent));
+        let may_gain = instance.first_tile_operation.is_none() && points >= FEWEST_FOR_LANES;
+        match instance.entry {
+            Some(_) if !(may_gain && instance.executable(cpu).can_fall_back) => self.run_compiled(cpu, grid, bindings),
+            fallback => instance.execute(cpu, grid, bindings, &print, fallback),
         }
     }
 
-    /// As [`run`](Self::run), from the IR even if there is a compiled copy. `print` gets each line that it prints.
+    pub fn has_compiled_copy(&self) -> bool {
+        self.instance().is_ok_and(|instance| instance.entry.is_some())
+    }
+
+    /// As [`run`](Self::run), on the copy that rustc compiled alone.
+    pub fn run_compiled(&self, cpu: Cpu<'_>, grid: &[usize], bindings: &mut [Binding<'_>]) -> Result<()> {
+        let instance = self.instance()?;
+        let Some(entry) = instance.entry else {
+            bail!(InvalidArgument, "only a `#[kernel]` function has a compiled copy")
+        };
+        execute::run(instance, cpu, grid, bindings, 1, &|task| task.run_compiled(entry))
+    }
+
+    /// As [`run`](Self::run), on the executor alone. `print` gets each line that it prints.
     pub fn execute(
         &self,
         cpu: Cpu<'_>,
@@ -157,9 +176,7 @@ impl Kernel {
         bindings: &mut [Binding<'_>],
         print: &(dyn Fn(String) + Sync),
     ) -> Result<()> {
-        let instance = self.instance()?;
-        let executable = instance.executable.get_or_init(|| Executable::new(&instance.program));
-        execute::run(instance, cpu, grid, bindings, &|task| executable.run(task, print))
+        self.instance()?.execute(cpu, grid, bindings, print, None)
     }
 }
 
@@ -183,6 +200,23 @@ impl Instance {
             first_tile_operation: program.first_tile_operation().map(|instruction| instruction.location.clone()),
             program,
         }))
+    }
+
+    /// The first launch decides the instruction set, on which no result depends.
+    fn executable(&self, cpu: Cpu<'_>) -> &Executable {
+        self.executable.get_or_init(|| Executable::new(&self.program, cpu.isa))
+    }
+
+    fn execute(
+        &self,
+        cpu: Cpu<'_>,
+        grid: &[usize],
+        bindings: &mut [Binding<'_>],
+        print: &(dyn Fn(String) + Sync),
+        fallback: Option<Entry>,
+    ) -> Result<()> {
+        let executable = self.executable(cpu);
+        execute::run(self, cpu, grid, bindings, executable.points, &|task| executable.run(task, print, fallback))
     }
 
     fn check(&self, schedule: Schedule, grid_rank: usize) -> Result<()> {

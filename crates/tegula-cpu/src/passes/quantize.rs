@@ -18,7 +18,8 @@ fn quantize(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
     let Op::Cast(dtype @ (DType::U8 | DType::I8)) = r[id].op else { return None };
     let shifted = r[id].inputs[0];
     let (whole, zero) = r.with_number(shifted, Binary::Add).unwrap_or((shifted, 0.0));
-    let steps = r.unary(whole, Unary::Round).filter(|&steps| r.is_f32(steps) && f64::from(zero as i16) == zero)?;
+    let steps =
+        r.unary(whole, Unary::RoundTiesEven).filter(|&steps| r.is_f32(steps) && f64::from(zero as i16) == zero)?;
     let (x, scale) = r.by_number(steps, Binary::Div).unwrap_or((steps, 1.0));
     let quantizer = Quantizer { scale: Exact(scale as f32), zero: zero as i16, dtype };
     let q = r.add(Op::Quantize(quantizer), &[x])?;

@@ -31,7 +31,7 @@ fn fuse(
     let (layer, order) = match &r[floats].op {
         _ if !r.is_used_once(floats) => return None,
         Op::Permute(order) => (r[floats].inputs[0], Some(order.clone())),
-        Op::Unary(Unary::Round) if sums_whole_numbers(r, r[floats].inputs[0]) => (r[floats].inputs[0], None),
+        Op::Unary(Unary::RoundTiesEven) if sums_whole_numbers(r, r[floats].inputs[0]) => (r[floats].inputs[0], None),
         _ => (floats, None),
     };
     let mut product = Product::of(r, layer).filter(|product| product.residual.is_none())?;

@@ -8,7 +8,7 @@ use tegula_tile::ir::{Binary, Unary};
 
 use super::call::{Call, Memory};
 use super::strided::{Axes, Lines};
-use super::{Queue, cuda, functions};
+use super::{Queue, cuda};
 use tegula_tile::builder::{Value, branch, generate, map_all, position};
 
 const LANES: usize = 256;
@@ -24,7 +24,7 @@ struct Chain<'a> {
 impl Chain<'_> {
     fn compute(&self, mut values: Vec<Value>) -> Value {
         for Instruction { op, operands, dtype } in self.program {
-            values.push(functions::apply(op, &Vec::from_iter(operands.iter().map(|&index| values[index])), *dtype));
+            values.push(function_of(op, &Vec::from_iter(operands.iter().map(|&index| values[index])), *dtype));
         }
         values[values.len() - 1].cast(self.out.dtype)
     }
@@ -98,4 +98,21 @@ pub fn dynamic_quantize(queue: &Queue, x: &Array, quantization: &Array, out: &Ar
         let steps = (x.get(axes.offsets(number)[0]) / scale).unary(Unary::RoundTiesEven);
         out.set(number, (steps + zero).binary(Binary::Max, 0));
     })
+}
+
+/// Applies an elementwise op other than a map.
+pub fn function_of(op: &Op, operands: &[Value], result: DType) -> Value {
+    let value = match (op, operands) {
+        (Op::Unary(function), &[x]) => x.unary(*function),
+        (Op::Binary(function), &[a, b]) => a.binary(*function, b),
+        (Op::Select, &[condition, a, b]) => condition.choose(a, b),
+        (Op::Quantize(to), &[x]) => {
+            let rounded = (x / f64::from(to.scale.0)).unary(Unary::RoundTiesEven) + i32::from(to.zero);
+            rounded.cast(to.dtype).cast(DType::I32) - i32::from(to.lowest())
+        }
+        (Op::Dequantize(from), &[x]) => (x.cast(DType::F32) - f64::from(from.zero.0)) * f64::from(from.scale.0),
+        (Op::Cast(_), &[x]) => x,
+        _ => unreachable!("{} is not one elementwise function", op.name()),
+    };
+    value.cast(result)
 }

@@ -9,7 +9,7 @@ use tegula_graph::op::Reduction;
 use super::call::Call;
 use super::memory::{out_of_range, resident};
 use super::strided::{Axes, Lines, axis_last, bits};
-use super::{Queue, cuda, elementwise, functions, movement, reduce, sort};
+use super::{Queue, cuda, elementwise, movement, reduce, sort};
 use tegula_tile::builder::{Variable, repeat_while, when};
 
 /// Indices as `i32` positions on an axis. Host indices are checked at once. A bad index on the GPU fails every read of
@@ -120,7 +120,7 @@ pub fn scatter(
             let (result, next) = (Variable::new(target.get(destination)), Variable::new(first));
             let apply = || {
                 let value = values.get(order.get(next.get()));
-                let combined = |op| functions::apply(op, &[result.get(), value], value.dtype());
+                let combined = |op| elementwise::function_of(op, &[result.get(), value], value.dtype());
                 result.set(combine.as_ref().map_or(value, combined));
                 next.set(next.get() + 1);
             };

@@ -103,7 +103,7 @@ impl Queue {
     }
 
     pub fn to_host(&self, x: &Array, target: &mut Array) -> Result<()> {
-        ensure!(as_quantized(x).is_none(), Unsupported, "quantised weights cannot leave a GPU");
+        ensure!(as_quantized(x).is_none(), Unsupported, "quantized weights cannot leave a GPU");
         let x = self.on_device(&movement::contiguous(self, x)?)?;
         let Resident { buffer, checks, .. } = resident(&x);
         let checks = checks.lock().clone();

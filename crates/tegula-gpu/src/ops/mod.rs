@@ -8,7 +8,6 @@ mod custom;
 mod determinant;
 mod elementwise;
 mod fft;
-mod functions;
 mod indexing;
 mod library;
 mod matmul;

@@ -8,7 +8,7 @@ use tegula_graph::op::{Epilogue, Unary};
 
 use super::call::{Call, Given, Memory};
 use super::strided::Axes;
-use super::{functions, working_type};
+use super::working_type;
 use tegula_tile::builder::{Tile, Value, Variable, branch, constant, for_each, for_range, generate, position, when};
 
 /// A block computes a square of the result with this side: 4 by 4 elements on each lane.
@@ -193,6 +193,6 @@ impl Finish {
         let residual = self.residual.as_ref().map(|(x, axes)| x.get(axes.offsets(number)[0]));
         let terms = self.bias.map(|bias| bias.get(channel)).into_iter().chain(residual);
         let sum = terms.fold(sum, |sum, term| sum + term.cast(sum.dtype()));
-        self.out.set(number, self.activation.map_or(sum, |function| functions::unary(function, sum)));
+        self.out.set(number, self.activation.map_or(sum, |function| sum.unary(function)));
     }
 }

@@ -8,7 +8,6 @@ use tegula_graph::op::{Distribution, Seed};
 use tegula_tile::ir::Unary;
 
 use super::call::Call;
-use super::functions::log1p;
 use super::{Queue, working_type};
 use tegula_tile::builder::Value;
 
@@ -44,7 +43,7 @@ pub fn draw(queue: &Queue, distribution: Distribution, seed: &Seed, out: &Array)
         // The Box-Muller transform. Near 1, `f32` would round the complement of the first draw away.
         let (first, second) = (split_mix(seed, number & !1), split_mix(seed, number | 1));
         let (share, rest) = (fraction(first, 53), fraction(!first, 53) + 0.5_f64.powi(53));
-        let radius = (share.lt(0.5).choose(log1p(-share), rest.ln()) * -2).sqrt();
+        let radius = (share.lt(0.5).choose((-share).ln_1p(), rest.ln()) * -2).sqrt();
         // The angle is shifted by π, to the range in which shaders' sines are accurate.
         let angle = (fraction(second, 53) - 0.5) * TAU;
         out.set(number, -radius * (number & 1).eq(0).choose(angle.unary(Unary::Sin), angle.unary(Unary::Cos)));

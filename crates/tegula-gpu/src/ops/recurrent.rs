@@ -6,7 +6,6 @@ use tegula_graph::op::{Activation, Cell, Epilogue, Recurrent, Unary};
 use tegula_graph::{Backend, Op, evaluate};
 
 use super::call::{Call, Given, Memory};
-use super::functions::unary;
 use super::{Queue, movement};
 use tegula_tile::builder::{Value, when};
 
@@ -103,16 +102,16 @@ impl Unit<'_> {
 
 fn activation(function: Activation, x: Value) -> Value {
     match function {
-        Activation::Sigmoid => unary(Unary::Sigmoid, x),
-        Activation::Tanh => unary(Unary::Tanh, x),
-        Activation::Relu => unary(Unary::Relu, x),
+        Activation::Sigmoid => x.unary(Unary::Sigmoid),
+        Activation::Tanh => x.unary(Unary::Tanh),
+        Activation::Relu => x.unary(Unary::Relu),
         Activation::Softsign => x / (x.abs() + 1),
-        Activation::Softplus => unary(Unary::Softplus, x),
+        Activation::Softplus => x.unary(Unary::Softplus),
         Activation::LeakyRelu(slope) => x.lt(0).choose(x * x.like(slope.0), x),
         Activation::ThresholdedRelu(threshold) => x.le(x.like(threshold.0)).choose(x.like(0), x),
-        Activation::Elu(alpha) => x.lt(0).choose(unary(Unary::Expm1, x) * x.like(alpha.0), x),
+        Activation::Elu(alpha) => x.lt(0).choose(x.unary(Unary::Expm1) * x.like(alpha.0), x),
         Activation::Affine(alpha, beta) => x * x.like(alpha.0) + x.like(beta.0),
-        Activation::ScaledTanh(alpha, beta) => unary(Unary::Tanh, x * x.like(beta.0)) * x.like(alpha.0),
+        Activation::ScaledTanh(alpha, beta) => (x * x.like(beta.0)).unary(Unary::Tanh) * x.like(alpha.0),
         Activation::HardSigmoid(alpha, beta) => (x * x.like(alpha.0) + x.like(beta.0)).max(0).min(1),
     }
 }

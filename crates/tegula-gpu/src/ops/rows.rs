@@ -7,7 +7,6 @@ use tegula_graph::op::{self, Instruction, Norm};
 use tegula_tile::ir::{Binary, Unary};
 
 use super::call::{Call, Memory};
-use super::functions::log1p;
 use super::pieces::{self, Pieces, for_pieces, piece_len};
 use super::strided::{Line, Lines, count_lines};
 use super::{Queue, cuda, elementwise, working_type};
@@ -73,7 +72,7 @@ pub fn softmax(queue: &Queue, x: &Array, log: bool, out: &Array) -> Result<()> {
         }
         // The maximum contributes exp(0) = 1, which is left to `log1p`: in the sum it would round the small terms away.
         let others = row.sum(|x| (x - peak).eq(0).choose(x.like(0), (x - peak).exp()));
-        let logarithm = log1p(others + (row.sum(|x| x.eq(peak).cast(row.dtype)) - 1));
+        let logarithm = (others + (row.sum(|x| x.eq(peak).cast(row.dtype)) - 1)).ln_1p();
         row.write(*out, |_, x| (x - peak) - logarithm);
     })
 }

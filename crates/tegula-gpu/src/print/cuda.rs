@@ -56,7 +56,6 @@ impl Dialect for Cuda<'_> {
                 "rem" => "fmod",
                 "min" => "fmin",
                 "max" => "fmax",
-                "powf" => "pow",
                 same => same,
             };
             format!("{name}{}", if dtype == DType::F32 { "f" } else { "" })

@@ -191,7 +191,7 @@ fn op_log2_$F(x: $F) -> $F {
 
 fn op_log10_$F(x: $F) -> $F { return op_ln_$F(x) * 0.4342944819032518; }
 
-fn op_powf_$F(x: $F, y: $F) -> $F {
+fn op_pow_$F(x: $F, y: $F) -> $F {
   let whole = y == trunc(y);
   if ((y == 0.0) | (x == 1.0) | ((x == -1.0) & (abs(y) == infinity_$F()))) { return 1.0; }
   if (is_nan_$F(x) | is_nan_$F(y) | ((x < 0.0) & (x > -infinity_$F()) & !whole)) { return quiet_nan_$F(); }

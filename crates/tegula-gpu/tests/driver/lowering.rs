@@ -71,7 +71,7 @@ fn operations(dtype: DType, types: &[DType]) -> Vec<(Op, DType)> {
     let unary =
         [Neg, Not, Abs, Signum, Sqrt, Rsqrt, Exp, Exp2, Ln, Log2, Log10, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh];
     let unary = unary.into_iter().chain([Tanh, Erf, Sigmoid, Floor, Ceil, Trunc, Round, RoundTiesEven]);
-    let binary = [Add, Sub, Mul, Div, Rem, Min, Max, Minimum, Maximum, Powf, Atan2, And, Or, Xor, Shl, Shr];
+    let binary = [Add, Sub, Mul, Div, Rem, Min, Max, Minimum, Maximum, Pow, Atan2, And, Or, Xor, Shl, Shr];
     let unary = unary.filter(|op| op.admits(dtype)).map(Op::Unary);
     let own = unary.chain(binary.into_iter().filter(|op| op.admits(dtype)).map(Op::Binary)).map(|op| (op, dtype));
     own.chain(types.iter().map(|&to| (Op::Cast, to))).collect()
@@ -89,7 +89,7 @@ fn tolerance(op: &Op, dtype: DType, exact: f64) -> f64 {
     // GPUs reduce an argument in working precision, so the error grows with it, as its own rounding's effect does.
     let units = match op {
         Op::Unary(Sin | Cos | Tan) => 6.0,
-        Op::Unary(Exp | Exp2 | Sinh | Cosh | Sigmoid) | Op::Binary(Binary::Powf) => 4.0 + 2.0 * exact.abs().ln().abs(),
+        Op::Unary(Exp | Exp2 | Sinh | Cosh | Sigmoid) | Op::Binary(Binary::Pow) => 4.0 + 2.0 * exact.abs().ln().abs(),
         Op::Unary(Erf) => 16.0,
         Op::Unary(Sqrt | Rsqrt | Ln | Log2 | Log10 | Asin | Acos | Atan | Tanh) | Op::Binary(Binary::Atan2) => 4.0,
         _ => return 0.0,

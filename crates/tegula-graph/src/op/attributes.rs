@@ -75,8 +75,8 @@ impl Reduction {
     #[doc(hidden)]
     pub fn combiner(self, dtype: DType) -> Binary {
         match (self, dtype) {
-            (Reduction::Max, _) | (Reduction::Sum, DType::Bool) => Binary::Max,
-            (Reduction::Min, _) | (Reduction::Product, DType::Bool) => Binary::Min,
+            (Reduction::Max, _) | (Reduction::Sum, DType::Bool) => Binary::Maximum,
+            (Reduction::Min, _) | (Reduction::Product, DType::Bool) => Binary::Minimum,
             (Reduction::Product, _) => Binary::Mul,
             _ => Binary::Add,
         }

@@ -7,8 +7,8 @@ use std::cell::RefCell;
 use tegula_core::{DType, Dim, Result, Shape, TensorType};
 use tegula_device::Array;
 
-use super::Binary::{Add, And, Div, Equal, Less, LessOrEqual, Max, Min, Mul, NotEqual, Or, Sub};
-use super::Unary::{Abs, Clamp, Exp, IsNan, Log1p, Neg, Round, Sqrt};
+use super::Binary::{Add, And, Div, Equal, Less, LessOrEqual, Maximum, Minimum, Mul, NotEqual, Or, Sub};
+use super::Unary::{Abs, Clamp, Exp, IsNan, Log1p, Neg, RoundTiesEven, Sqrt};
 use super::{Attention, Binary, Epilogue, Exact, NanPolicy, Norm, Reduction, Unary};
 use crate::{Builder, Graph, NodeId, Op, family};
 
@@ -49,7 +49,7 @@ impl Op {
             }
 
             Op::Quantize(to) => {
-                let rounded = inputs[0].with(Div, to.scale.0)?.unary(Round)?.with(Add, to.zero)?;
+                let rounded = inputs[0].with(Div, to.scale.0)?.unary(RoundTiesEven)?.with(Add, to.zero)?;
                 rounded.cast(to.dtype)?.cast(DType::I32)?.with(Sub, to.lowest())?.cast(DType::U8)?
             }
             Op::Dequantize(from) => inputs[0].cast(DType::F32)?.with(Sub, from.zero.0)?.with(Mul, from.scale.0)?,
@@ -57,7 +57,7 @@ impl Op {
             Op::DynamicQuantize => {
                 let parameter = |at: i64| Op::Slice { axis: 0, start: at.into(), len: Dim::ONE, step: 1 };
                 let [scale, zero] = [0, 1].map(|at| inputs[1].apply(parameter(at), &[])?.reshape(Shape::default()));
-                inputs[0].binary(Div, scale?)?.unary(Round)?.binary(Add, zero?)?.cast(DType::U8)?
+                inputs[0].binary(Div, scale?)?.unary(RoundTiesEven)?.binary(Add, zero?)?.cast(DType::U8)?
             }
             Op::Map(program) => {
                 let mut values = inputs.to_vec();
@@ -171,9 +171,9 @@ fn apply_epilogue<'a>(
 /// As in ONNX's `DynamicQuantizeLinear`. NaN is ignored.
 fn dynamic_quant_params(x: Value) -> Result<Value> {
     let x = x.unary(IsNan)?.select(x.like(0), x)?.reshape([x.ty().shape.numel()].into())?;
-    let (low, high) = (x.reduce(Reduction::Min)?.with(Min, 0)?, x.reduce(Reduction::Max)?.with(Max, 0)?);
+    let (low, high) = (x.reduce(Reduction::Min)?.with(Minimum, 0)?, x.reduce(Reduction::Max)?.with(Maximum, 0)?);
     let scale = high.binary(Equal, low)?.select(x.like(1), high.binary(Sub, low)?.with(Div, 255)?)?;
-    let zero = low.unary(Neg)?.binary(Div, scale)?.unary(Clamp(Exact(0.0), Exact(255.0)))?.unary(Round)?;
+    let zero = low.unary(Neg)?.binary(Div, scale)?.unary(Clamp(Exact(0.0), Exact(255.0)))?.unary(RoundTiesEven)?;
     scale.apply(Op::Concat(0), &[zero])
 }
 

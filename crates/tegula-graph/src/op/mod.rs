@@ -19,10 +19,11 @@ pub use attributes::{
 };
 pub use custom::{Custom, CustomOp};
 pub use detection::{Nms, RoiPooling, RoiSampling};
-pub use elementwise::{Binary, Instruction, Unary};
+pub use elementwise::Instruction;
 pub use recurrent::{Activation, Cell, Recurrent};
 pub use seed::{Draws, Seed};
 use tegula_core::{DType, Dim, Error, Scalar, Shape, Sizes, Symbol, TensorType};
+pub use tegula_math::{Binary, Unary};
 
 use crate::family;
 

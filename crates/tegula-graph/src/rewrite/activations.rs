@@ -62,7 +62,7 @@ fn silu(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
 }
 
 fn clamp(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
-    let (raised, high) = r.with_number(id, Binary::Min)?;
-    let (x, low) = r.with_number(raised, Binary::Max).or_else(|| Some((r.unary(raised, Unary::Relu)?, 0.0)))?;
+    let (raised, high) = r.with_number(id, Binary::Minimum)?;
+    let (x, low) = r.with_number(raised, Binary::Maximum).or_else(|| Some((r.unary(raised, Unary::Relu)?, 0.0)))?;
     (low <= high).then(|| r.add(Op::Unary(Unary::Clamp(Exact(low), Exact(high))), &[x]))?
 }

@@ -15,8 +15,6 @@ impl Translator {
         let (span, support) = (call.path.span(), self.support(call.path.span()));
         match (name.as_str(), self.origin) {
             ("primitive", Origin::Library) => return call.parse_body_with(|input: ParseStream| self.primitive(input)),
-            ("on_cpu", Origin::Library) if self.on_cpu() => return Ok(call.tokens.clone()),
-            ("on_cpu", Origin::Library) => return Ok(quote!(())),
             ("println" | "panic" | "assert" | "assert_eq" | "assert_ne", _) => {}
             _ => {
                 return refuse(

@@ -99,7 +99,7 @@ fn a_layer_takes_integers_where_its_scales_allow_and_gives_the_same() {
 }
 
 #[test]
-fn a_dequantised_value_reaches_a_later_segment() {
+fn a_dequantized_value_reaches_a_later_segment() {
     let nodes = [
         node("quantized = QuantizeLinear(x, scale)"),
         node("floats = DequantizeLinear(quantized, scale)"),

@@ -61,8 +61,8 @@ fn binary(function: Binary, a: Range, b: Range) -> Option<Range> {
     Some(match function {
         Binary::Add => [a[0] + b[0], a[1] + b[1]],
         Binary::Sub => [a[0] - b[1], a[1] - b[0]],
-        Binary::Max => [a[0].max(b[0]), a[1].max(b[1])],
-        Binary::Min => [a[0].min(b[0]), a[1].min(b[1])],
+        Binary::Maximum => [a[0].max(b[0]), a[1].max(b[1])],
+        Binary::Minimum => [a[0].min(b[0]), a[1].min(b[1])],
         Binary::Mul => {
             let corners = [(0, 0), (0, 1), (1, 0), (1, 1)].map(|(i, j)| a[i].saturating_mul(b[j]));
             [*corners.iter().min()?, *corners.iter().max()?]

@@ -67,14 +67,14 @@ unary_ops! {
     not unary Not "Logical not of bools, and bitwise not of integers.",
     floor rounding Floor "Rounds down.",
     ceil rounding Ceil "Rounds up.",
-    round rounding Round "Rounds to the nearest integer, ties to even.",
+    round rounding RoundTiesEven "Rounds to the nearest integer, ties to even.",
     trunc rounding Trunc "Rounds toward zero.",
     sqrt on_floats Sqrt "The square root.",
     rsqrt on_floats Rsqrt "`1 / sqrt(x)`.",
     reciprocal on_floats Reciprocal "`1 / x`.",
     exp on_floats Exp "`e` to the power `x`.",
     expm1 on_floats Expm1 "`exp(x) - 1`, accurate near 0.",
-    log on_floats Log "The natural logarithm.",
+    log on_floats Ln "The natural logarithm.",
     log1p on_floats Log1p "`log(1 + x)`, accurate near 0.",
     sin on_floats Sin "The sine.",
     cos on_floats Cos "The cosine.",
@@ -243,11 +243,11 @@ binary_ops! {
     div float_arithmetic Div "`a / b`. Integers become `f32` first.",
     trunc_divide truncated Div "`a / b`, rounded toward zero. An integer over 0 gives 0.",
     floor_divide arithmetic FloorDiv "`a / b`, rounded down. An integer over 0 gives 0.",
-    fmod arithmetic Fmod "What [`trunc_divide`] leaves, with the sign of `a`. An integer over 0 leaves 0.",
+    fmod arithmetic Rem "What [`trunc_divide`] leaves, with the sign of `a`. An integer over 0 leaves 0.",
     remainder arithmetic Remainder "What [`floor_divide`] leaves, with the sign of `b`. An integer over 0 leaves 0.",
     pow arithmetic Pow "`a` to the power `b`. A negative power of an integer rounds toward zero.",
-    maximum arithmetic Max "The greater of the two, or NaN if either is.",
-    minimum arithmetic Min "The lesser of the two, or NaN if either is.",
+    maximum arithmetic Maximum "The greater of the two, or NaN if either is.",
+    minimum arithmetic Minimum "The lesser of the two, or NaN if either is.",
     atan2 float_arithmetic Atan2 "The angle of the point with ordinate `a` and abscissa `b`.",
     and arithmetic And "Logical and of bools, and bitwise and of integers.",
     or arithmetic Or "Logical or of bools, and bitwise or of integers.",
@@ -279,7 +279,7 @@ pub fn clamp<'a, 'b>(
     low: impl Into<ScalarOrTensor<'a>>,
     high: impl Into<ScalarOrTensor<'b>>,
 ) -> Result<Tensor> {
-    let bounds = [(Binary::Max, low.into()), (Binary::Min, high.into())];
+    let bounds = [(Binary::Maximum, low.into()), (Binary::Minimum, high.into())];
     let mut present = bounds.iter().filter(|(_, bound)| !matches!(bound, ScalarOrTensor::Absent)).peekable();
     ensure!(present.peek().is_some(), InvalidArgument, "clamp: both bounds are absent");
     present.try_fold(x.clone(), |x, (function, bound)| arithmetic(*function, &x.into(), bound))

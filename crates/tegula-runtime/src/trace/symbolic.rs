@@ -70,8 +70,8 @@ fn reduced(reduction: Reduction, values: &[Dim]) -> Option<Vec<Dim>> {
     let combine = match reduction {
         Reduction::Sum => Binary::Add,
         Reduction::Product => Binary::Mul,
-        Reduction::Max => Binary::Max,
-        Reduction::Min => Binary::Min,
+        Reduction::Max => Binary::Maximum,
+        Reduction::Min => Binary::Minimum,
         _ => return None,
     };
     let (first, rest) = values.split_first()?;
@@ -126,9 +126,9 @@ fn binary(function: Binary, a: &Dim, b: &Dim, dtype: DType) -> Option<Dim> {
         Binary::FloorDiv if floors => a / b,
         Binary::Remainder if floors => a % b,
         Binary::Div if truncates => a / b,
-        Binary::Fmod if truncates => a % b,
-        Binary::Max => a.maximum(b),
-        Binary::Min => a.minimum(b),
+        Binary::Rem if truncates => a % b,
+        Binary::Maximum => a.maximum(b),
+        Binary::Minimum => a.minimum(b),
         Binary::And if dtype == DType::Bool => a.minimum(b),
         Binary::Or if dtype == DType::Bool => a.maximum(b),
         Binary::Equal => a.equals(b),

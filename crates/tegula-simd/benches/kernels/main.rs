@@ -6,7 +6,7 @@
 
 mod timing;
 
-use tegula_simd::attention::{Attention, Heads, Weighing, attention};
+use tegula_simd::attention::{Attention, Heads, NanPolicy, attention};
 use tegula_simd::conv::{self, Extents, Filter};
 use tegula_simd::matmul::{self, Rhs};
 use tegula_simd::mixed_gemm::Format;
@@ -223,7 +223,7 @@ impl Bench<'_> {
             replacements: None,
             scale: 1.0,
             causal: None,
-            weighing: Weighing::Plain,
+            nan_policy: NanPolicy::Propagate,
         };
         let name = format!("attention {heads} heads {queries}x{keys}x{width}");
         self.case(&name, 2 * heads * queries * keys * width, 8 * heads * keys * width, || {

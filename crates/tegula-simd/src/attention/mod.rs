@@ -3,7 +3,7 @@
 
 mod few;
 mod many;
-mod mend;
+mod nonfinite;
 
 use std::ops::Range;
 
@@ -47,20 +47,20 @@ pub struct Attention<'a> {
     /// Shaped like the mask. Each element below +∞ replaces the masked score, as `masked_fill` does.
     pub replacements: Option<Heads<'a>>,
     pub scale: f32,
-    /// Query `i` sees key `j` only if `j <= i + causal`. It goes with [`Weighing::SeenOnly`].
+    /// Query `i` sees key `j` only if `j <= i + causal`. It goes with [`NanPolicy::SkipMasked`].
     pub causal: Option<isize>,
-    pub weighing: Weighing,
+    pub nan_policy: NanPolicy,
 }
 
 /// How masked keys are treated, and rows whose softmax is undefined.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Weighing {
+pub enum NanPolicy {
     /// Exactly by the formula, so a NaN key or value affects the result even if it is masked.
-    Plain,
+    Propagate,
     /// Likewise, but weights that are NaN become 0.
-    NanToZero,
+    ZeroWeights,
     /// A key that is masked with -∞ has no effect, nor has its value. A query that sees no key gives 0.
-    SeenOnly,
+    SkipMasked,
 }
 
 /// Some of the queries of one head.
@@ -73,7 +73,7 @@ struct Task<'a> {
     scale: f32,
     /// Query `i` of these sees the keys below `i + horizon`.
     horizon: isize,
-    weighing: Weighing,
+    nan_policy: NanPolicy,
 }
 
 impl Task<'_> {
@@ -85,13 +85,13 @@ impl Task<'_> {
     /// Whether the key and its value are left out for this query.
     fn hides(&self, query: usize, key: usize) -> bool {
         let is_masked = || self.mask.is_some_and(|mask| mask.at(query, key) == f32::NEG_INFINITY);
-        key as isize >= self.horizon + query as isize || self.weighing == Weighing::SeenOnly && is_masked()
+        key as isize >= self.horizon + query as isize || self.nan_policy == NanPolicy::SkipMasked && is_masked()
     }
 
     /// What to multiply a row by when its weights have this sum.
     #[inline(always)]
     fn factor(&self, sum: f32) -> f32 {
-        let if_masked = if self.weighing == Weighing::Plain { f32::NAN } else { 0.0 };
+        let if_masked = if self.nan_policy == NanPolicy::Propagate { f32::NAN } else { 0.0 };
         if sum == 0.0 { if_masked } else { 1.0 / sum }
     }
 }
@@ -99,7 +99,7 @@ impl Task<'_> {
 /// Writes `[batch, queries, heads, value width]`. With no keys at all, that is zeros.
 #[allow(unsafe_code)]
 pub fn attention<'a>(cpu: Cpu, attention: &Attention<'a>, out: &mut [f32]) {
-    let Attention { query, key, value, mask, replacements, scale, causal, weighing } = *attention;
+    let Attention { query, key, value, mask, replacements, scale, causal, nan_policy } = *attention;
     let ([batch, heads, queries, width], keys, value_width) = (query.shape, key.shape[2], value.shape[3]);
     assert_eq!(out.len(), batch * queries * heads * value_width, "the output has the wrong length");
     if out.is_empty() || keys == 0 {
@@ -131,14 +131,14 @@ pub fn attention<'a>(cpu: Cpu, attention: &Attention<'a>, out: &mut [f32]) {
             replacements: replacements.map(per_score),
             scale,
             horizon: horizon + rows.start as isize,
-            weighing,
+            nan_policy,
         };
         let offset = ((image * queries + rows.start) * heads + head) * value_width;
         // SAFETY: each task has other queries or another head.
         let mut out = unsafe { out.window(offset, rows.len(), value_width, heads * value_width) };
         attend(cpu.isa, &task, out.part(0..rows.len(), 0..value_width));
-        if mend::is_needed(cpu.isa, out.part(0..rows.len(), 0..value_width)) {
-            mend::mend(cpu.isa, &task, attend, out);
+        if nonfinite::is_needed(cpu.isa, out.part(0..rows.len(), 0..value_width)) {
+            nonfinite::repair(cpu.isa, &task, attend, out);
         }
     };
     let tasks = batch * heads * blocks;

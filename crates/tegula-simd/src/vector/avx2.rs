@@ -94,10 +94,10 @@ impl Vector for Avx2 {
     }
 
     #[inline(always)]
-    unsafe fn read_halves<const BRAIN: bool>(from: *const u8) -> Self {
+    unsafe fn read_halves<const IS_BF16: bool>(from: *const u8) -> Self {
         // SAFETY: by the caller's promise.
         let halves = unsafe { _mm_loadu_si128(from.cast()) };
-        if BRAIN {
+        if IS_BF16 {
             Self::from_bits(proven!(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(halves))))
         } else {
             Self(proven!(_mm256_cvtph_ps(halves)))

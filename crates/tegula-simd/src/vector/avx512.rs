@@ -104,10 +104,10 @@ impl Vector for Avx512 {
     }
 
     #[inline(always)]
-    unsafe fn read_halves<const BRAIN: bool>(from: *const u8) -> Self {
+    unsafe fn read_halves<const IS_BF16: bool>(from: *const u8) -> Self {
         // SAFETY: by the caller's promise.
         let halves = unsafe { _mm256_loadu_si256(from.cast()) };
-        if BRAIN {
+        if IS_BF16 {
             Self::from_bits(proven!(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(halves))))
         } else {
             Self(proven!(_mm512_cvtph_ps(halves)))

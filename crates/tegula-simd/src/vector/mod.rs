@@ -125,11 +125,11 @@ pub(crate) trait Vector:
     /// `(self >> shift) & mask`, with zeros shifted in.
     fn bit_field(self, shift: u32, mask: u32) -> Self;
 
-    /// Widens `LANES` half floats, which are `bf16` if `BRAIN` and otherwise `f16`.
+    /// Widens `LANES` half floats, which are `bf16` if `IS_BF16` and otherwise `f16`.
     ///
     /// # Safety
     /// They must be readable at `from`, which need not be aligned.
-    unsafe fn read_halves<const BRAIN: bool>(from: *const u8) -> Self;
+    unsafe fn read_halves<const IS_BF16: bool>(from: *const u8) -> Self;
 
     /// # Safety
     /// `LANES` values must be readable at `from`, which need not be aligned.
@@ -168,9 +168,9 @@ pub(crate) trait Vector:
     }
 
     #[inline(always)]
-    fn load_halves<const BRAIN: bool>(from: &[u8]) -> Self {
+    fn load_halves<const IS_BF16: bool>(from: &[u8]) -> Self {
         // SAFETY: slicing checked the length.
-        unsafe { Self::read_halves::<BRAIN>(from[..2 * Self::LANES].as_ptr()) }
+        unsafe { Self::read_halves::<IS_BF16>(from[..2 * Self::LANES].as_ptr()) }
     }
 
     /// As many values as there are, up to `LANES`, and then `fill`.

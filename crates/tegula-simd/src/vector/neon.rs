@@ -92,10 +92,10 @@ impl Vector for Neon {
     }
 
     #[inline(always)]
-    unsafe fn read_halves<const BRAIN: bool>(from: *const u8) -> Self {
+    unsafe fn read_halves<const IS_BF16: bool>(from: *const u8) -> Self {
         // SAFETY: by the caller's promise.
         let halves = unsafe { from.cast::<uint16x4_t>().read_unaligned() };
-        if BRAIN {
+        if IS_BF16 {
             Self::from_bits(proven!(vshll_n_u16::<16>(halves)))
         } else {
             Self(proven!(vcvt_f32_f16(std::mem::transmute::<uint16x4_t, float16x4_t>(halves))))

@@ -100,11 +100,11 @@ impl Vector for Portable {
     }
 
     #[inline]
-    unsafe fn read_halves<const BRAIN: bool>(from: *const u8) -> Self {
+    unsafe fn read_halves<const IS_BF16: bool>(from: *const u8) -> Self {
         // SAFETY: by the caller's promise.
         let halves = unsafe { from.cast::<[u16; 4]>().read_unaligned() };
         Self::from_fn(|i| {
-            if BRAIN { f32::from_bits(u32::from(halves[i]) << 16) } else { half::f16::from_bits(halves[i]).to_f32() }
+            if IS_BF16 { f32::from_bits(u32::from(halves[i]) << 16) } else { half::f16::from_bits(halves[i]).to_f32() }
         })
     }
 

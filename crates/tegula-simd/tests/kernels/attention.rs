@@ -1,6 +1,6 @@
 use fastrand::Rng;
 use tegula_simd::Cpu;
-use tegula_simd::attention::{Attention, Heads, Weighing, attention};
+use tegula_simd::attention::{Attention, Heads, NanPolicy, attention};
 
 use crate::support::*;
 
@@ -49,7 +49,7 @@ fn reference(a: &Attention) -> Vec<f64> {
             let added = |j: usize| mask.as_ref().map_or(0.0, |mask| mask[i][j]);
             let is_seen = |&j: &usize| {
                 let is_late = a.causal.is_some_and(|causal| j as isize > causal.saturating_add(i as isize));
-                a.weighing != Weighing::SeenOnly || !is_late && added(j) != f64::NEG_INFINITY
+                a.nan_policy != NanPolicy::SkipMasked || !is_late && added(j) != f64::NEG_INFINITY
             };
             let score = |j: usize| {
                 let dot: f64 = query[i].iter().zip(&key[j]).map(|(q, k)| q * k).sum();
@@ -62,7 +62,7 @@ fn reference(a: &Attention) -> Vec<f64> {
             let out = &mut out[((image * queries + i) * heads + head) * width..][..width];
             for (j, score) in scores {
                 let weight = (score - peak).exp() / sum;
-                let weight = if weight.is_nan() && a.weighing == Weighing::NanToZero { 0.0 } else { weight };
+                let weight = if weight.is_nan() && a.nan_policy == NanPolicy::ZeroWeights { 0.0 } else { weight };
                 out.iter_mut().zip(&value[j]).for_each(|(out, value)| *out += weight * value);
             }
         }
@@ -89,7 +89,8 @@ fn check(rng: &mut Rng, queries: usize, keys: usize, [width, value_width]: [usiz
         .data
         .iter_mut()
         .for_each(|by| *by = if rng.f32() < odds { hidden } else { pick(rng, &[*by, f32::INFINITY]) });
-    let weighing = pick(rng, &[Weighing::Plain, Weighing::NanToZero, Weighing::SeenOnly, Weighing::SeenOnly]);
+    let nan_policy =
+        pick(rng, &[NanPolicy::Propagate, NanPolicy::ZeroWeights, NanPolicy::SkipMasked, NanPolicy::SkipMasked]);
     let offset = keys as isize - queries as isize;
     let problem = Attention {
         query: query.view(),
@@ -97,17 +98,17 @@ fn check(rng: &mut Rng, queries: usize, keys: usize, [width, value_width]: [usiz
         value: value.view(),
         mask: rng.bool().then(|| mask.view()),
         scale: pick(rng, &[0.125, 1.0, -0.5]),
-        replacements: (weighing != Weighing::SeenOnly && rng.bool()).then(|| replacements.view()),
+        replacements: (nan_policy != NanPolicy::SkipMasked && rng.bool()).then(|| replacements.view()),
         causal: pick(rng, &[None, Some(0), Some(offset), Some(offset), Some(-2), Some(isize::MAX)])
-            .filter(|_| weighing == Weighing::SeenOnly),
-        weighing,
+            .filter(|_| nan_policy == NanPolicy::SkipMasked),
+        nan_policy,
     };
     let exact = reference(&problem);
     for_each_cpu(|cpu| {
         let mut out = vec![7.0; exact.len()];
         attention(cpu, &problem, &mut out);
         let layouts = [&query, &key, &value, &mask].map(|x| (x.shape, x.strides));
-        assert_close(&out, &exact, 1e-5, (cpu, layouts, problem.mask.is_some(), problem.causal, weighing));
+        assert_close(&out, &exact, 1e-5, (cpu, layouts, problem.mask.is_some(), problem.causal, nan_policy));
     });
 }
 
@@ -136,8 +137,8 @@ fn dense(data: &[f32], rows: usize) -> Heads<'_> {
     Heads { data, shape: [1, 1, rows, cols], strides: [0, 0, cols, 1] }
 }
 
-fn unmasked<'a>(query: Heads<'a>, key: Heads<'a>, value: Heads<'a>, weighing: Weighing) -> Attention<'a> {
-    Attention { query, key, value, mask: None, replacements: None, scale: 0.25, causal: None, weighing }
+fn unmasked<'a>(query: Heads<'a>, key: Heads<'a>, value: Heads<'a>, nan_policy: NanPolicy) -> Attention<'a> {
+    Attention { query, key, value, mask: None, replacements: None, scale: 0.25, causal: None, nan_policy }
 }
 
 fn results(cpu: Cpu, problem: &Attention) -> Vec<f32> {
@@ -160,7 +161,7 @@ fn what_a_query_does_not_see_changes_no_bit_of_its_result() {
         let [clean, wild] = [(&key, &value), (&wild_key, &wild_value)].map(|(key, value)| Attention {
             mask: Some(Heads { data: &mask, shape: [1, 1, queries, keys], strides: [0, 0, 0, 1] }),
             causal: Some((keys - queries) as isize),
-            ..unmasked(dense(&query, queries), dense(key, keys), dense(value, keys), Weighing::SeenOnly)
+            ..unmasked(dense(&query, queries), dense(key, keys), dense(value, keys), NanPolicy::SkipMasked)
         });
         for_each_cpu(|cpu| {
             let (clean, wild, last) = (results(cpu, &clean), results(cpu, &wild), (queries - 1) * width);
@@ -179,7 +180,7 @@ fn an_infinite_query_does_not_disturb_the_others() {
     for infinite in 0..queries - 1 {
         let mut query = vec![0.0; queries];
         (query[infinite], query[queries - 1]) = (f32::INFINITY, 0.25);
-        let problem = unmasked(dense(&query, queries), dense(&key, keys), dense(&value, keys), Weighing::Plain);
+        let problem = unmasked(dense(&query, queries), dense(&key, keys), dense(&value, keys), NanPolicy::Propagate);
         let exact = reference(&problem);
         for_each_cpu(|cpu| assert_close(&results(cpu, &problem), &exact, 1e-5, (cpu, infinite)));
     }
@@ -189,7 +190,7 @@ fn an_infinite_query_does_not_disturb_the_others() {
 fn nothing_overflows_on_the_way_to_a_finite_result() {
     for queries in [1, 20] {
         let (query, key, value) = (vec![1.0; queries * 2], [3e38; 10], [3e38; 5]);
-        let problem = unmasked(dense(&query, queries), dense(&key, 5), dense(&value, 5), Weighing::Plain);
+        let problem = unmasked(dense(&query, queries), dense(&key, 5), dense(&value, 5), NanPolicy::Propagate);
         for_each_cpu(|cpu| assert_close(&results(cpu, &problem), &vec![3e38; queries], 1e-6, cpu));
     }
 }

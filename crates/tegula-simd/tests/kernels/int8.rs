@@ -55,7 +55,7 @@ fn the_range_is_found_wherever_it_lies() {
 }
 
 #[test]
-fn quantising_rounds_ties_to_even_and_saturates() {
+fn quantizing_rounds_ties_to_even_and_saturates() {
     for (scale, zero) in [(1.0, 0), (0.1, 127), (0.37, 128), (3e-3, 255), (0.0, 9)] {
         let ties = (-600..600).map(|half| half as f32 * 0.5 * scale);
         let near = ties.flat_map(|x| [x.next_down().next_down(), x.next_down(), x, x.next_up()]);

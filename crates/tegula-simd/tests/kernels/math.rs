@@ -9,8 +9,6 @@ struct Function {
     ulps: f64,
     /// The absolute error allowed instead, for negative arguments.
     slack: f64,
-    /// The greatest size of argument.
-    reach: f32,
 }
 
 macro_rules! function {
@@ -30,7 +28,6 @@ macro_rules! function {
             exact: $exact,
             ulps: $ulps,
             slack: $slack,
-            reach: f32::INFINITY,
         }
     };
 }
@@ -63,18 +60,18 @@ const FUNCTIONS: [Function; 13] = [
     function!(ln_1p, f64::ln_1p, 3.0, 0.0),
     function!(exp_m1, f64::exp_m1, 3.0, 0.0),
     function!(softplus, |x| x.max(0.0) + (-x.abs()).exp().ln_1p(), 4.0, 0.0),
-    Function { reach: math::MAX_ANGLE, ..function!(sin, f64::sin, 1.0, 0.0) },
-    Function { reach: math::MAX_ANGLE, ..function!(cos, f64::cos, 1.0, 0.0) },
+    function!(sin, f64::sin, 1.0, 0.0),
+    function!(cos, f64::cos, 1.0, 0.0),
 ];
 
 fn check(isa: Isa, inputs: &[f32]) {
-    for Function { name, fast, exact, ulps, slack, reach } in FUNCTIONS {
+    for Function { name, fast, exact, ulps, slack } in FUNCTIONS {
         let mut outputs = inputs.to_vec();
         fast(isa, &mut outputs);
         for (&x, y) in inputs.iter().zip(outputs) {
             let exact = exact(x.into());
             let nearest = exact as f32;
-            if x.abs() > reach || y.to_bits() == nearest.to_bits() || (y.is_nan() && nearest.is_nan()) {
+            if y.to_bits() == nearest.to_bits() || (y.is_nan() && nearest.is_nan()) {
                 continue;
             }
             let ulp = f64::from(nearest.abs().next_up() - nearest.abs());

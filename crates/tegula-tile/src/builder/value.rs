@@ -69,11 +69,17 @@ impl Value {
     }
 
     pub fn unary(self, op: Unary) -> Value {
-        Value(builder::scalar(Op::Unary(op), &[self.0], self.dtype()))
+        if op == Unary::IsNan { self.is_nan() } else { Value(builder::scalar(Op::Unary(op), &[self.0], self.dtype())) }
     }
 
     pub fn binary(self, op: Binary, other: impl Operand) -> Value {
-        Value(builder::binary(op, self.0, other.beside(self)))
+        match op {
+            Binary::Equal => self.eq(other),
+            Binary::NotEqual => self.ne(other),
+            Binary::Less => self.lt(other),
+            Binary::LessOrEqual => self.le(other),
+            _ => Value(builder::binary(op, self.0, other.beside(self))),
+        }
     }
 
     /// `yes` where this is true, and `no` elsewhere.
@@ -91,6 +97,10 @@ impl Value {
 
     pub fn ln(self) -> Value {
         self.unary(Unary::Ln)
+    }
+
+    pub fn ln_1p(self) -> Value {
+        self.unary(Unary::Log1p)
     }
 
     pub fn sqrt(self) -> Value {

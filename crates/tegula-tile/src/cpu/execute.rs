@@ -110,6 +110,11 @@ impl<'a> Task<'a> {
         }
     }
 
+    /// Some of its blocks.
+    pub(super) fn part(&self, blocks: Range<usize>) -> Task<'a> {
+        Task { blocks, ..*self }
+    }
+
     pub(crate) fn run_compiled(&self, entry: Entry) -> Result<()> {
         let needed = STACK_BASE + STACK_PER_TILE_BYTE * self.tile_bytes;
         let (mut stack, size) = match STACK.take() {
@@ -135,11 +140,13 @@ impl<'a> Task<'a> {
     }
 }
 
+/// `run_task` is at its best with at least `batch` blocks.
 pub fn run(
     kernel: &Instance,
     cpu: Cpu<'_>,
     extents: &[usize],
     bindings: &mut [Binding<'_>],
+    batch: usize,
     run_task: &(dyn Fn(&Task<'_>) -> Result<()> + Sync),
 ) -> Result<()> {
     let parameters = &kernel.program.parameters;
@@ -159,6 +166,7 @@ pub fn run(
 
     let most_tasks = if cpu.pool.threads() == 1 { 1 } else { cpu.pool.threads() * TASKS_PER_THREAD };
     let blocks_per_task = blocks.div_ceil(most_tasks).max(TASK_WORK.div_ceil(kernel.work.max(1)));
+    let blocks_per_task = blocks_per_task.max(batch.min(blocks.div_ceil(cpu.pool.threads())));
     for (argument, ownership) in arguments.iter_mut().zip(&kernel.ownership) {
         if let Bound::Array(array) = argument {
             let is_split = |(axis, &extent): (usize, &usize)| extent == 1 || ownership.separates_blocks(axis);

@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use tegula_core::{Code, Element, Scalar};
+use tegula_math::Arithmetic;
 
 use super::execute::{Block, fault};
 use crate::ir::operator::Operator;

@@ -1,4 +1,5 @@
-//! Rewrites [compound](Op::is_compound) operations into the others, for a back end that has no way of its own.
+//! Rewrites [compound](Op::is_compound) operations into the others, for a back end that has no way of its own. Scalar
+//! functions that GPUs lack, such as GELU, count as compound too.
 //!
 //! The program is recorded again, so an expansion is ordinary code for the builder. It may itself use compound
 //! operations, which are then expanded in turn if they are wanted.
@@ -6,6 +7,7 @@
 mod control;
 mod factor;
 mod fft;
+mod functions;
 mod sort;
 mod view;
 
@@ -39,7 +41,9 @@ fn labels(region: &Region) -> usize {
 
 fn rewrite(instructions: Vec<Instruction>, wanted: &Wanted<'_>) {
     let is_wanted = |instruction: &Instruction| {
-        instruction.op.is_compound() && builder::with(|builder| wanted(&builder.program, instruction))
+        let has_formula = |&reg: &Reg| functions::formula(&instruction.op, builder::register(reg).dtype).is_some();
+        (instruction.op.is_compound() || instruction.operands.first().is_some_and(has_formula))
+            && builder::with(|builder| wanted(&builder.program, instruction))
     };
     for mut instruction in instructions {
         if let Some((done, counted)) = control::loop_in_scope(&mut instruction, is_wanted) {
@@ -80,6 +84,7 @@ fn expansion(instruction: Instruction) -> Vec<Reg> {
     let (first, extents) = (Tile(operands[0]), || builder::register(results[0]).extents);
     match *op {
         Op::For { .. } => control::counted_loop(instruction, builder::label()),
+        Op::Unary(_) | Op::Binary(_) => vec![functions::expand(&instruction)],
         Op::View => vec![view::view(first, &extents(), Value(operands[1]), &operands[2..]).0],
         Op::ReduceBy { .. } | Op::ScanBy(_) => builder::combine_in_region(op, operands, &extents()),
         Op::Argsort => vec![sort::argsort(first).0],

@@ -13,7 +13,6 @@
 //! does that for a back end that has no way of its own.
 
 mod cost;
-mod exact;
 mod extents;
 mod location;
 mod loops;
@@ -29,13 +28,13 @@ use std::sync::Arc;
 
 use tegula_core::DType;
 
-pub use exact::Exact;
 pub use extents::{Extents, MAX_TILE_RANK};
 pub use location::Location;
 pub use op::{Atomic, Field, Op, Triangle};
-pub use operator::{Binary, Compare, Unary};
+pub use operator::Compare;
 pub use ownership::Ownership;
 pub use parameter::{Access, ElementLayout, Parameter};
+pub use tegula_math::{Binary, Exact, Unary};
 pub use text::{Shown, Text};
 
 /// The most bytes that one field of a tile may take: the register file of a GPU's multiprocessor.

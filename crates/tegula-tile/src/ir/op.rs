@@ -142,6 +142,16 @@ impl Op {
             || matches!(self, Cholesky | Solve { .. } | Lu | Ldlt)
     }
 
+    /// Whether it computes one scalar from others, and does nothing else.
+    pub fn is_arithmetic(&self) -> bool {
+        matches!(self, Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Cast | Op::Select)
+    }
+
+    /// Whether the launch alone decides its result.
+    pub fn is_given(&self) -> bool {
+        matches!(self, Op::Constant(_) | Op::Argument(_) | Op::GridExtent(_) | Op::ArrayExtent { .. })
+    }
+
     /// Whether the first operand is changed.
     pub fn mutates(&self) -> bool {
         matches!(self, Op::Assign | Op::Set | Op::Scatter { .. } | Op::Matmul)
@@ -152,19 +162,25 @@ impl Op {
         matches!(self, Op::Write(_) | Op::Update(..) | Op::Atomic(..) | Op::Store(_) | Op::Print(_))
     }
 
+    /// The field of an array that it reads or writes.
+    pub fn accessed(&self) -> Option<Field> {
+        let (Op::Read(field)
+        | Op::Write(field)
+        | Op::Update(_, field)
+        | Op::Atomic(_, field)
+        | Op::Load(field)
+        | Op::Store(field)) = *self
+        else {
+            return None;
+        };
+        Some(field)
+    }
+
     pub fn is_per_element(&self) -> bool {
         matches!(self, Op::Map { .. } | Op::Reduce { .. } | Op::Scan)
     }
 
     pub fn ends_region(&self) -> bool {
         matches!(self, Op::Exit(_) | Op::Fail(..))
-    }
-}
-
-impl Binary {
-    /// Whether a reduction may apply it in any order, apart from rounding.
-    pub fn is_associative(self) -> bool {
-        use Binary::*;
-        matches!(self, Add | Mul | Min | Max | Minimum | Maximum | And | Or | Xor)
     }
 }

@@ -1,11 +1,7 @@
-//! The scalar operators. Each is a variant for the IR, and a unit struct that carries it through generic code.
-//!
-//! Integers wrap, division by zero gives 0, and a shift takes its count modulo the width. `Min` and `Max` skip NaN;
-//! `Minimum` and `Maximum` propagate it. 16-bit floats are computed in `f32` and rounded after each operation.
+//! The operators of the Rust front end. Each is a unit struct that carries a scalar function through generic code.
 
-use tegula_core::{DType, Element, Scalar, with_element};
-
-use crate::types::number::Primitive;
+use tegula_core::{DType, Scalar, with_element};
+use tegula_math::{Binary, Unary};
 
 /// A unit struct that stands for the operator `OP`.
 pub trait Operator<Kind>: Copy {
@@ -16,52 +12,39 @@ pub trait Operator<Kind>: Copy {
     type Needs;
 }
 
-macro_rules! classes {
-    ($($(#[$doc:meta])* $class:ident |$dtype:pat_param| $admits:expr;)*) => {$(
-        $(#[$doc])*
-        pub struct $class;
+/// Numbers, and composites field by field.
+pub struct Addition;
+pub struct Arithmetic;
+pub struct FloatMaths;
+pub struct Logic;
+pub struct Shifts;
+/// Any values, by all their fields.
+pub struct Equality;
+pub struct Order;
 
-        impl $class {
-            fn admits($dtype: DType) -> bool {
-                $admits
-            }
-        }
-    )*};
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Compare {
+    Eq,
+    Ne,
+    Lt,
+    Le,
+    Gt,
+    Ge,
 }
 
-classes! {
-    /// Numbers, and composites field by field.
-    Addition |dtype| dtype != DType::Bool;
-    Arithmetic |dtype| dtype != DType::Bool;
-    FloatMaths |dtype| dtype.is_float();
-    Logic |dtype| !dtype.is_float();
-    Shifts |dtype| dtype.is_integer();
-    /// Any values, by all their fields.
-    Equality |_| true;
-    Order |_| true;
-}
-
+/// Each is named as Rust's method is, and as its function unless that follows.
 macro_rules! operators {
-    ($kind:ident { $($needs:ident: $($name:ident),+;)* }) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-        pub enum $kind { $($($name,)+)* }
+    ($kind:ident { $($needs:ident: $($name:ident $(= $function:ident)?),+;)* }) => {$($(
+        #[derive(Clone, Copy)]
+        pub struct $name;
 
-        impl $kind {
-            /// Whether the operator is defined for this type.
-            pub fn admits(self, dtype: DType) -> bool {
-                match self { $($(Self::$name)|+ => $needs::admits(dtype),)* }
-            }
+        impl Operator<$kind> for $name {
+            const OP: $kind = operators!(@first $kind $($function)? $name);
+            type Needs = $needs;
         }
-
-        $($(
-            #[derive(Clone, Copy)]
-            pub struct $name;
-
-            impl Operator<$kind> for $name {
-                const OP: $kind = $kind::$name;
-                type Needs = $needs;
-            }
-        )+)*
+    )+)*};
+    (@first $kind:ident $function:ident $($name:ident)?) => {
+        $kind::$function
     };
 }
 
@@ -70,13 +53,14 @@ operators!(Unary {
     Logic: Not;
     Arithmetic: Abs, Signum;
     FloatMaths: Sqrt, Rsqrt, Exp, Exp2, Ln, Log2, Log10, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh;
+    FloatMaths: Cbrt, ExpM1 = Expm1, Ln1p = Log1p, Asinh, Acosh, Atanh;
     FloatMaths: Erf, Sigmoid, Floor, Ceil, Trunc, Round, RoundTiesEven;
 });
 
 operators!(Binary {
     Addition: Add, Sub;
     Arithmetic: Mul, Div, Rem, Min, Max, Minimum, Maximum;
-    FloatMaths: Powf, Atan2;
+    FloatMaths: Powf = Pow, Atan2;
     Logic: And, Or, Xor;
     Shifts: Shl, Shr;
 });
@@ -86,21 +70,21 @@ operators!(Compare {
     Order: Lt, Le, Gt, Ge;
 });
 
-impl Unary {
-    pub fn evaluate(self, dtype: DType, x: Scalar) -> Scalar {
-        with_element!(dtype, T => x.to::<T>().unary(self).to_scalar())
-    }
-}
-
-impl Binary {
-    pub fn evaluate(self, dtype: DType, a: Scalar, b: Scalar) -> Scalar {
-        with_element!(dtype, T => a.to::<T>().binary(self, b.to()).to_scalar())
-    }
-}
-
 impl Compare {
     pub fn evaluate(self, dtype: DType, a: Scalar, b: Scalar) -> bool {
         with_element!(dtype, T => self.holds(a.to::<T>(), b.to()))
+    }
+
+    /// The function that gives the answer, and its operands in order.
+    pub fn as_function<T>(self, [a, b]: [T; 2]) -> (Binary, [T; 2]) {
+        match self {
+            Self::Eq => (Binary::Equal, [a, b]),
+            Self::Ne => (Binary::NotEqual, [a, b]),
+            Self::Lt => (Binary::Less, [a, b]),
+            Self::Le => (Binary::LessOrEqual, [a, b]),
+            Self::Gt => (Binary::Less, [b, a]),
+            Self::Ge => (Binary::LessOrEqual, [b, a]),
+        }
     }
 
     /// How the answers for the fields of a value are joined, and the answer if it has none.

@@ -174,8 +174,10 @@ fn register_types(op: &Op, operands: &[Register], results: &[Register]) -> bool 
             !result.is_tile() && value.cast(result.dtype).dtype() == value.dtype()
         }
         (Op::Position(_) | Op::GridExtent(_), [], [result]) => is(result, I32),
-        (Op::Unary(op), [x], [y]) => op.admits(x.dtype) && is(x, y.dtype) && is(y, x.dtype),
-        (Op::Binary(op), [a, b], [y]) => op.admits(y.dtype) && [a, b, y].iter().all(|x| is(x, y.dtype)),
+        (Op::Unary(op), [x], [y]) => op.admits(x.dtype) && !op.gives_bool() && is(x, y.dtype) && is(y, x.dtype),
+        (Op::Binary(op), [a, b], [y]) => {
+            op.admits(y.dtype) && !op.gives_bool() && [a, b, y].iter().all(|x| is(x, y.dtype))
+        }
         (Op::Compare(_), [a, b], [y]) => is(a, b.dtype) && is(b, a.dtype) && is(y, Bool),
         (Op::Cast, [x], [y]) => !x.is_tile() && !y.is_tile(),
         (Op::Bitcast, [x], [y]) => x.bytes() == y.bytes() && [x, y].iter().all(|x| !x.is_tile() && x.dtype != Bool),

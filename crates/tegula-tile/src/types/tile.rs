@@ -32,8 +32,41 @@ impl<T: Value, S: TileShape> Tile<T, S> {
         let mut tile = MaybeUninit::<Self>::uninit();
         // SAFETY: the storage of the sealed shapes is nested arrays of `LEN` elements in all.
         write(unsafe { slice::from_raw_parts_mut(tile.as_mut_ptr().cast(), S::LEN) });
+        #[cfg(target_arch = "x86_64")]
+        if const { matches!(S::LEN, 8 | 16 | 32 | 48) && size_of::<T>() == 4 } && same::<T, f32>() {
+            // SAFETY: the caller's promise.
+            return unsafe { tile.assume_init_ref() }.moved_as_vectors();
+        }
         // SAFETY: the caller's promise.
         unsafe { tile.assume_init() }
+    }
+
+    /// A copy of a short tile of `f32`s.
+    ///
+    /// The compiler unrolls the loops over such a tile, splits it into scalars, and often fails to join them into vectors
+    /// again. Moving it as vectors costs no instruction, and shows the compiler which scalars belong together.
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    fn moved_as_vectors(&self) -> Self {
+        use std::arch::x86_64::{__m256, __m512};
+        let mut copy = MaybeUninit::<Self>::uninit();
+        // Not a loop, which would become a copy of bytes.
+        macro_rules! move_as {
+            ($Vector:ty: $($index:literal)*) => {{$(
+                if $index < S::LEN * size_of::<f32>() / size_of::<$Vector>() {
+                    // SAFETY: the vector lies within both tiles, which are aligned for it.
+                    unsafe { copy.as_mut_ptr().cast::<$Vector>().add($index).write(self.as_slice().as_ptr().cast::<$Vector>().add($index).read()) };
+                }
+            )*}};
+        }
+        assert!(same::<T, f32>() && matches!(S::LEN, 8 | 16 | 32 | 48));
+        if S::LEN == 8 {
+            move_as!(__m256: 0)
+        } else {
+            move_as!(__m512: 0 1 2)
+        }
+        // SAFETY: the vectors cover all elements.
+        unsafe { copy.assume_init() }
     }
 
     #[inline(always)]

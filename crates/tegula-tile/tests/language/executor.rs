@@ -118,3 +118,51 @@ fn points_that_share_a_lock_do_not_wait_for_each_other_for_ever() {
     with_tickets(&mut Tensor::of(&[0]), &mut counts[1]).elements(&[100]);
     assert_eq!(counts.map(|count| count.to_vec::<i32>()), [[100], [100]]);
 }
+
+#[test]
+fn points_that_walk_along_their_own_rows_see_every_element() {
+    #[kernel]
+    fn run(first: i32, most: i32, x: &Array<i32, 2>, flat: &Array<i32, 1>, out: &mut Array<i32, 2>) {
+        let ([row], width) = (tile::position(), x.shape()[1]);
+        for column in first..width.min(most + row) {
+            if column != 40 || row % 7 != 3 {
+                out[[row, column]] =
+                    x[[row, column]] + 1000 * flat[[row * width + column]] - x[[row, width - 1 - column]];
+            }
+        }
+    }
+
+    for ([rows, width], first, most) in [([300, 100], 0, 100), ([130, 67], 5, 20), ([1100, 17], 0, 17)] {
+        let value = |row: usize, column: usize| ((row * width + column) % 997) as i32;
+        let values = || (0..rows * width).map(|at| value(at / width, at % width));
+        let mut out = Tensor::blank(DType::I32, &[rows, width]);
+        let (x, flat) = (Tensor::new(&[rows, width], values()), Tensor::new(&[rows * width], values()));
+        run(first as i32, most as i32, &x, &flat, &mut out).elements(&[rows]);
+        let expected = (0..rows * width).map(|at| match (at / width, at % width) {
+            (row, column) if column < first || column >= most + row || column == 40 && row % 7 == 3 => 77,
+            (row, column) => 1001 * value(row, column) - value(row, width - 1 - column),
+        });
+        assert_eq!(out.to_vec::<i32>(), Vec::from_iter(expected));
+    }
+}
+
+#[test]
+fn points_that_leave_the_lanes_for_compiled_code_take_effect_once() {
+    #[kernel]
+    fn run(marks: &mut Array<i32, 1>, sums: &mut Array<i32, 1>) {
+        let [i] = tile::position();
+        marks[[i]] = -1;
+        let mut sum = 0;
+        for term in 0..if i % 1500 == 1200 { 20_000 } else { 2 } {
+            sum += term;
+        }
+        marks[[i]] = i;
+        sums[[i]] += sum;
+    }
+
+    let (mut marks, mut sums) = (Tensor::blank(DType::I32, &[9000]), Tensor::blank(DType::I32, &[9000]));
+    run(&mut marks, &mut sums).elements(&[9000]);
+    assert_eq!(marks.to_vec::<i32>(), Vec::from_iter(0..9000));
+    let expected = (0..9000).map(|i| 77 + if i % 1500 == 1200 { 10_000 * 19_999 } else { 1 });
+    assert_eq!(sums.to_vec::<i32>(), Vec::from_iter(expected));
+}

@@ -1,4 +1,4 @@
-//! Plain tensors, and a launch that checks the CPU copy of a kernel against its IR, as it is and expanded.
+//! Plain tensors, and a launch that checks every way of running a kernel on the CPU against the others.
 
 use std::sync::{Arc, LazyLock, Mutex};
 
@@ -99,6 +99,8 @@ pub fn assert_close(got: &[f64], expected: &[f64], absolute: f64, relative: f64)
     }
 }
 
+type Way<'a> = dyn Fn(&mut [Binding]) -> Result<()> + 'a;
+
 #[must_use]
 pub struct Launch<'a>(Call<'a, Tensor>);
 
@@ -137,29 +139,29 @@ impl Launch<'_> {
         let written =
             |argument: &Argument<Tensor>| if let Argument::Write(x) = argument { Some((**x).clone()) } else { None };
         let expanded = Kernel::from_program(Program::clone(kernel.program()?).expand(|_, _| true))?;
-        let executions = [&*kernel, &expanded].map(|kernel| {
-            let (mut copies, printed) = (Vec::from_iter(arguments.iter().map(written)), Mutex::new(vec![]));
+        let printed = Mutex::new(vec![]);
+        let on_executor =
+            |bindings: &mut [Binding]| kernel.execute(cpu, grid, bindings, &|line| printed.lock().unwrap().push(line));
+        let ways: [&Way; 3] = [&on_executor, &|bindings| expanded.execute(cpu, grid, bindings, &|_| ()), &|bindings| {
+            kernel.run_compiled(cpu, grid, bindings)
+        }];
+        let outcomes = Vec::from_iter(ways[..2 + usize::from(kernel.has_compiled_copy())].iter().map(|run| {
+            let mut copies = Vec::from_iter(arguments.iter().map(written));
             let to_copies = arguments.iter_mut().zip(&mut copies).map(|(argument, copy)| match copy {
                 Some(copy) => copy.for_writing(),
                 None => bind(argument),
             });
-            let outcome =
-                kernel.execute(cpu, grid, &mut Vec::from_iter(to_copies), &|line| printed.lock().unwrap().push(line));
-            (outcome, copies, printed.into_inner().unwrap())
-        });
-        let compiled = kernel.run(cpu, grid, &mut Vec::from_iter(arguments.iter_mut().map(bind)));
+            (run(&mut Vec::from_iter(to_copies)), copies)
+        }));
+        let as_users_run_it = kernel.run(cpu, grid, &mut Vec::from_iter(arguments.iter_mut().map(bind)));
         let cause =
             |error: &tegula_core::Error| (error.code(), error.to_string().rsplit(": ").next().map(str::to_owned));
-        for (executed, copies, _) in &executions {
-            assert_eq!(compiled.as_ref().err().map(cause), executed.as_ref().err().map(cause));
-            for (tensor, copy) in arguments.iter().filter_map(written).zip(copies.iter().flatten()) {
-                if compiled.is_ok() {
-                    tensor.assert_agrees(copy);
-                }
-            }
+        for (outcome, copies) in outcomes {
+            assert_eq!(as_users_run_it.as_ref().err().map(cause), outcome.as_ref().err().map(cause));
+            let pairs = arguments.iter().filter_map(written).zip(copies.iter().flatten());
+            pairs.filter(|_| outcome.is_ok()).for_each(|(tensor, copy)| tensor.assert_agrees(copy));
         }
-        let [(_, _, printed), _] = executions;
-        compiled.map(|()| printed)
+        as_users_run_it.map(|()| printed.into_inner().unwrap())
     }
 }
 

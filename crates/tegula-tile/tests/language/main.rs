@@ -13,6 +13,7 @@ mod executor;
 mod faults;
 mod ir;
 mod matching;
+mod random_programs;
 mod recipes;
 mod scalars;
 mod table;

@@ -5,7 +5,7 @@ import enum
 from tegula._missing import missing
 from tegula._switch import adopt
 
-_REASON = "to quantise a model, install onnxruntime beside Tegula"
+_REASON = "to quantize a model, install onnxruntime beside Tegula"
 
 QuantFormat = enum.Enum("QuantFormat", "QOperator QDQ", start=0)
 QuantType = enum.Enum("QuantType", "QInt8 QUInt8 QFLOAT8E4M3FN QInt16 QUInt16 QInt4 QUInt4", start=0)

@@ -76,8 +76,8 @@ fn body(program: &[Instruction], mut names: Vec<String>, stored: DType) -> Optio
             (Op::Binary(Binary::Sub), [a, b]) => format!("{a} - {b}"),
             (Op::Binary(Binary::Mul), [a, b]) => format!("{a} * {b}"),
             (Op::Binary(Binary::Div), [a, b]) => format!("{a} / {b}"),
-            (Op::Binary(Binary::Max), [a, b]) => format!("maximum({a}, {b})"),
-            (Op::Binary(Binary::Min), [a, b]) => format!("minimum({a}, {b})"),
+            (Op::Binary(Binary::Maximum), [a, b]) => format!("maximum({a}, {b})"),
+            (Op::Binary(Binary::Minimum), [a, b]) => format!("minimum({a}, {b})"),
             _ => return None,
         };
         // Each intermediate result is rounded as if it had been stored. The final store rounds the last one.

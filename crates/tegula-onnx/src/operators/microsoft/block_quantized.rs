@@ -11,7 +11,7 @@ use crate::operators::low_bit::decode;
 use crate::operators::{Call, Operator, along, one, widened};
 
 pub const OPERATORS: &[Operator] = &[
-    one("GatherBlockQuantized", 1, gather).in_domain(MICROSOFT).note("Not along the quantised axis"),
+    one("GatherBlockQuantized", 1, gather).in_domain(MICROSOFT).note("Not along the quantized axis"),
     one("MatMulBnb4", 1, matmul_bnb4).in_domain(MICROSOFT).note("Weights are widened at load"),
     one("MatMulNBits", 1, matmul).in_domain(MICROSOFT).note("Weights of 2 bits, or with a g_idx, are widened at load"),
 ];

@@ -10,7 +10,7 @@ use crate::operators::{Call, Operator, along, many, positions_along};
 
 pub const OPERATORS: &[Operator] = &[many("GroupQueryAttention", 1, grouped)
     .in_domain(MICROSOFT)
-    .note("No quantised or window-sized cache, no norm of queries and keys, and no query_seqlens")];
+    .note("No quantized or window-sized cache, no norm of queries and keys, and no query_seqlens")];
 
 fn grouped(call: &Call) -> Result<Vec<Tensor>> {
     let lacking =

@@ -15,7 +15,7 @@ pub const OPERATORS: &[Operator] = &[
         lstm(call, &recurrent_weights(call, 1, 8)?, &recurrent_weights(call, 2, 10)?)
     })
     .in_domain(MICROSOFT)
-    .note("Only the weights are quantised"),
+    .note("Only the weights are quantized"),
     one("DynamicQuantizeMatMul", 1, |call| {
         let (quantized, scale, zero) = ops::dynamic_quantize(call.input(0)?)?;
         let product = ops::matmul_integer(&quantized, call.input(1)?, Some(&zero), call.optional(3)?)?;

@@ -1,174 +1,137 @@
-//! The steps that compute each lane's value from its own.
-//!
-//! The usual operators of the usual types each get a loop of their own, which the compiler vectorises. The others share
-//! one loop for each type, which keeps the build short.
+//! The steps that compute each lane's value from its own, and the shortcuts that linear operands allow.
 
-use bytemuck::Pod;
-use tegula_core::{DType, Element, with_element};
+use tegula_core::DType;
+use tegula_math::{Evaluator, Function};
+use tegula_simd::Isa;
 
-use super::registers::{Earlier, File, LANES, Mask, Slot, lanes_of, with_bits};
+use super::fallback::{SCALAR_CHUNK, VECTOR_CHUNK};
+use super::lanes::Lanes;
+use super::scalars::{Linear, Register};
 use super::{Machine, Step};
-use crate::ir::{Binary, Compare, Op, Unary};
-use crate::types::number::Primitive;
+use crate::ir::{Binary, Unary};
 
-/// A step that has `compute` fill `out` from the slots before it, for inactive lanes too, since no operator traps.
-#[inline(always)]
-pub fn for_lanes<R: Pod>(out: Slot, compute: impl Fn(Earlier<'_>, &mut [R]) + Send + Sync + 'static) -> Step {
-    if out.is_uniform() {
-        return Box::new(move |machine| {
-            let (earlier, results) = machine.file.split::<R, 1>(out);
-            compute(earlier, results);
-        });
-    }
-    Box::new(move |Machine { task, file, .. }| {
-        task.isa().vectorize(
-            #[inline(always)]
-            || {
-                let (earlier, results) = file.split::<R, LANES>(out);
-                compute(earlier, results);
-            },
-        )
-    })
-}
-
-/// A [`for_lanes`] step of an expression in which each slot's name stands for the lane's value.
-macro_rules! lanewise {
-    ($out:expr, |$($name:ident: $T:ty),*| $body:expr) => {
-        for_lanes($out, #[inline(always)] move |earlier, results| {
-            $(let $name = earlier.values($name, results.len());)*
-            for (lane, result) in results.iter_mut().enumerate() {
-                $(let $name = <$T>::load($name[lane]);)*
-                *result = Element::store($body);
-            }
-        })
-    };
-}
-
-/// Evaluates `$body` with `$OP` a constant, if the operator and the type are among those listed.
-macro_rules! specialize {
-    ($op:expr, $dtype:expr, $kind:ident, $($T:ty: $($name:ident)*;)* |$OP:ident, $Own:ident| $body:expr) => {
-        match ($op, $dtype) {
-            $($(($kind::$name, <$T>::DTYPE) => {
-                const $OP: $kind = $kind::$name;
-                type $Own = $T;
-                Some($body)
-            })*)*
-            _ => None,
+pub fn step(isa: Isa, function: Function, operands: &[Register], out: Register) -> Step {
+    let dtype = operands[operands.len() - 1].dtype;
+    let (evaluator, is_index) = (Evaluator::new(isa, function, dtype), matches!(dtype, DType::I32 | DType::U32));
+    let truth = |holds: bool| Some(Linear::uniform(holds));
+    match (function, operands) {
+        (Function::Binary(function), &[a, b]) if is_index => of_indices(function, evaluator, [a, b], out),
+        (Function::Binary(Binary::And), &[a, b]) if dtype == DType::Bool => {
+            with_shortcut(evaluator, [a, b], out, move |[a, b], _| truth((a.first != 0) & (b.first != 0)))
         }
-    };
-}
-
-pub fn step(op: &Op, inputs: &[Slot], out: Slot) -> Step {
-    match (op, inputs) {
-        (&Op::Unary(op), &[x]) => unary(op, x, out),
-        (&Op::Binary(op), &[a, b]) => binary(op, a, b, out),
-        (&Op::Compare(op), &[a, b]) => compare(op, a, b, out),
-        (Op::Cast, &[x]) => cast(x, out),
-        (_, &[condition, a, b]) => with_bits!(out.dtype, T => {
-            lanewise!(out, |condition: bool, a: T, b: T| if condition { a } else { b })
+        (Function::Binary(Binary::Or), &[a, b]) if dtype == DType::Bool => {
+            with_shortcut(evaluator, [a, b], out, move |[a, b], _| truth(a.first | b.first != 0))
+        }
+        (Function::Unary(Unary::Not), &[x]) if dtype == DType::Bool => {
+            with_shortcut(evaluator, [x], out, move |[x], _| truth(x.first == 0))
+        }
+        (_, &[x]) => with_shortcut(evaluator, [x], out, |_, _| None),
+        (_, &[a, b]) => with_shortcut(evaluator, [a, b], out, |_, _| None),
+        (_, &[condition, a, b]) => with_shortcut(evaluator, [condition, a, b], out, |[condition, a, b], _| {
+            Some(if condition.first != 0 { a } else { b })
         }),
         _ => unreachable!("the program was verified"),
     }
 }
 
-/// A plain loop, for the operators that have none of their own.
-fn one_by_one<R: Element>(out: Slot, f: impl Fn(&File, usize) -> R + Send + Sync + 'static) -> Step {
-    Box::new(move |Machine { file, active, .. }| {
-        for lane in lanes_of(if out.is_uniform() { 1 } else { *active }) {
-            file.values_mut(out)[lane] = f(file, lane).store();
+/// `shortcut` is asked when all operands are linear. Its answer need only hold in the active lanes.
+fn with_shortcut<const N: usize>(
+    evaluator: Evaluator,
+    operands: [Register; N],
+    out: Register,
+    shortcut: impl Fn([Linear; N], &Lanes) -> Option<Linear> + Send + Sync + 'static,
+) -> Step {
+    let chunk_cost = if evaluator.is_vectorized() { VECTOR_CHUNK } else { SCALAR_CHUNK };
+    let operation = Operation { evaluator, operands, out, chunk_cost };
+    Box::new(move |machine| {
+        let (Machine { scalars, active, .. }, mut values) = (&mut *machine, [Linear::default(); N]);
+        for (value, &operand) in values.iter_mut().zip(&operation.operands) {
+            let Some(linear) = scalars.linear(operand) else { return operation.in_each_lane(machine) };
+            *value = linear;
+        }
+        match shortcut(values, active).or_else(|| operation.once(values)) {
+            Some(result) => scalars.set(operation.out, result, active.count),
+            None => operation.in_each_lane(machine),
         }
     })
 }
 
-fn unary(op: Unary, x: Slot, out: Slot) -> Step {
-    let own = specialize!(op, x.dtype, Unary,
-        f32: Neg Abs Sqrt Rsqrt Exp Ln Tanh Erf Sigmoid Floor;
-        f64: Neg Abs Sqrt;
-        bool: Not;
-        |OP, T| lanewise!(out, |x: T| x.unary(OP))
-    );
-    own.unwrap_or_else(
-        || with_element!(x.dtype, T => one_by_one(out, move |file, lane| file.get::<T>(x, lane).unary(op))),
-    )
+struct Operation<const N: usize> {
+    evaluator: Evaluator,
+    operands: [Register; N],
+    out: Register,
+    chunk_cost: usize,
 }
 
-fn binary(op: Binary, a: Slot, b: Slot, out: Slot) -> Step {
-    // These give the same bits whether or not they are signed.
-    let ignores_sign =
-        matches!(op, Binary::Add | Binary::Sub | Binary::Mul | Binary::And | Binary::Or | Binary::Xor | Binary::Shl);
-    let dtype = if ignores_sign && a.dtype == DType::U32 { DType::I32 } else { a.dtype };
-    let own = specialize!(op, dtype, Binary,
-        f32: Add Sub Mul Div Min Max Minimum Maximum;
-        f64: Add Sub Mul Div;
-        i32: Add Sub Mul Div Rem Min Max And Or Xor Shl Shr;
-        u32: Shr;
-        bool: And Or;
-        |OP, T| lanewise!(out, |a: T, b: T| a.binary(OP, b))
-    );
-    own.unwrap_or_else(|| {
-        with_element!(dtype, T => one_by_one(out, move |file, lane| file.get::<T>(a, lane).binary(op, file.get(b, lane))))
-    })
+impl<const N: usize> Operation<N> {
+    #[inline(never)]
+    fn in_each_lane(&self, Machine { isa, scalars, active, cost, prefetcher, .. }: &mut Machine<'_>) {
+        cost.add_chunks(active.chunks().len(), self.chunk_cost);
+        prefetcher.advance();
+        scalars.evaluate(*isa, &self.evaluator, &self.operands, self.out, active);
+    }
+
+    /// The result, if all operands are uniform.
+    #[inline(never)]
+    fn once(&self, values: [Linear; N]) -> Option<Linear> {
+        let Operation { evaluator, operands, out, .. } = self;
+        let (mut slices, mut first) = ([&[][..]; 3], 0_u64);
+        for index in 0..N {
+            slices[index] = &bytemuck::bytes_of(&values[index].first)[..operands[index].dtype.size()];
+        }
+        values.iter().all(|value| value.step == 0).then(|| {
+            evaluator.apply(&slices, &mut bytemuck::bytes_of_mut(&mut first)[..out.dtype.size()]);
+            Linear { first, step: 0 }
+        })
+    }
 }
 
-fn compare(op: Compare, a: Slot, b: Slot, out: Slot) -> Step {
-    let (op, a, b) = match op {
-        Compare::Gt => (Compare::Lt, b, a),
-        Compare::Ge => (Compare::Le, b, a),
-        _ => (op, a, b),
+/// A function of two 32-bit integers.
+fn of_indices(function: Binary, evaluator: Evaluator, operands: [Register; 2], out: Register) -> Step {
+    let is_signed = operands[0].dtype.is_signed();
+    macro_rules! shortcut {
+        (|$a:ident, $b:ident, $active:pat_param| $result:expr) => {
+            with_shortcut(evaluator, operands, out, move |[$a, $b], $active| $result)
+        };
+    }
+    let both = |a: Linear, b: Linear, f: fn(i32, i32) -> i32| Linear::ramp(f(a.at(0), b.at(0)), f(a.step, b.step));
+    let scaled = |a: Linear, by: i32| Linear::ramp(a.at(0).wrapping_mul(by), a.step.wrapping_mul(by));
+    // The difference is linear, so what holds of its sign at both ends holds in every lane between.
+    let compared = move |a, b, active: &Lanes, holds: fn(i64) -> bool, is_monotone: bool| {
+        let (a, b) = (ends(a, active, is_signed)?, ends(b, active, is_signed)?);
+        let [first, last] = [a[0] - b[0], a[1] - b[1]];
+        let agree = if is_monotone { holds(first) == holds(last) } else { first.signum() == last.signum() };
+        agree.then(|| Linear::uniform(holds(first)))
     };
-    let own = specialize!(op, a.dtype, Compare,
-        f32: Eq Ne Lt Le;
-        f64: Lt Le;
-        i32: Eq Ne Lt Le;
-        u32: Lt Le;
-        |OP, T| lanewise!(out, |a: T, b: T| OP.holds(a, b))
-    );
-    own.unwrap_or_else(|| {
-        with_element!(a.dtype, T => one_by_one(out, move |file, lane| op.holds(file.get::<T>(a, lane), file.get(b, lane))))
-    })
-}
-
-pub fn keeps_bits(from: DType, to: DType) -> bool {
-    from == to || from.is_integer() && to.is_integer() && from.size() == to.size()
-}
-
-fn cast(x: Slot, out: Slot) -> Step {
-    match (x.dtype, out.dtype) {
-        (DType::I32, DType::F32) => lanewise!(out, |x: i32| x as f32),
-        (DType::F32, DType::I32) => lanewise!(out, |x: f32| x as i32),
-        (DType::F32, DType::F64) => lanewise!(out, |x: f32| f64::from(x)),
-        (DType::F64, DType::F32) => lanewise!(out, |x: f64| x as f32),
-        (DType::U8 | DType::Bool, DType::I32) => lanewise!(out, |x: u8| i32::from(x)),
-        _ => with_element!(out.dtype, T => one_by_one(out, move |file, lane| file.scalar(x, lane).to::<T>())),
+    // What all lanes get as the quotient, if they agree.
+    let quotient = move |a, b: Linear, active: &Lanes| {
+        let ([first, last], divisor) = (ends(a, active, is_signed)?, i64::from(b.at(0)));
+        (b.step == 0 && divisor > 0 && first / divisor == last / divisor).then(|| (first / divisor) as i32)
+    };
+    match function {
+        Binary::Add => shortcut!(|a, b, _| Some(both(a, b, i32::wrapping_add))),
+        Binary::Sub => shortcut!(|a, b, _| Some(both(a, b, i32::wrapping_sub))),
+        Binary::Mul => shortcut!(|a, b, _| match (a.step, b.step) {
+            (_, 0) => Some(scaled(a, b.at(0))),
+            (0, _) => Some(scaled(b, a.at(0))),
+            _ => None,
+        }),
+        Binary::Shl => shortcut!(|a, b, _| (b.step == 0).then(|| scaled(a, 1_i32.wrapping_shl(b.at(0) as u32)))),
+        Binary::Div => shortcut!(|a, b, active| Some(Linear::ramp(quotient(a, b, active)?, 0))),
+        Binary::Rem => shortcut!(|a, b, active| Some(both(a, scaled(b, quotient(a, b, active)?), i32::wrapping_sub))),
+        Binary::Less => shortcut!(|a, b, active| compared(a, b, active, |gap| gap < 0, true)),
+        Binary::LessOrEqual => shortcut!(|a, b, active| compared(a, b, active, |gap| gap <= 0, true)),
+        Binary::Equal => shortcut!(|a, b, active| compared(a, b, active, |gap| gap == 0, false)),
+        Binary::NotEqual => shortcut!(|a, b, active| compared(a, b, active, |gap| gap != 0, false)),
+        _ => with_shortcut(evaluator, operands, out, |_, _| None),
     }
 }
 
-/// Copies a tile or a scalar, or gives each lane a copy of a uniform value.
-pub fn copy(to: Slot, from: Slot) -> Step {
-    match (to.len, from.len) {
-        (1, 1) => {
-            with_bits!(to.dtype, T => Box::new(move |Machine { file, .. }| *file.lanes_mut::<T, 1>(to) = *file.lanes(from)))
-        }
-        (LANES, 1) => {
-            with_bits!(to.dtype, T => for_lanes::<T>(to, #[inline(always)] move |earlier, all| all.fill(earlier.values(from, 1)[0])))
-        }
-        _ => Box::new(move |machine| machine.file.copy(to, from)),
-    }
-}
-
-/// Copies a scalar in the active lanes only.
-pub fn assign(to: Slot, from: Slot) -> Step {
-    #[inline(always)]
-    fn blend<T: Pod>(file: &mut File, active: Mask, to: Slot, from: Slot) {
-        // A part of the mask at a time is as wide as the usual types.
-        for first in (0..LANES).step_by(32) {
-            let (new, active) = (*file.lanes::<T, 32>(from.part(first, 32)), (active >> first) as u32);
-            for (lane, value) in file.lanes_mut::<T, 32>(to.part(first, 32)).iter_mut().enumerate() {
-                *value = std::hint::select_unpredictable(active & 1 << lane != 0, new[lane], *value);
-            }
-        }
-    }
-    with_bits!(to.dtype, T => Box::new(move |Machine { task, file, active, .. }| {
-        task.isa().vectorize(#[inline(always)] || blend::<T>(file, *active, to, from))
-    }))
+/// The values in the first active lane and in the last, unless it wraps between them.
+#[inline(always)]
+fn ends(value: Linear, active: &Lanes, is_signed: bool) -> Option<[i64; 2]> {
+    let widened = |bits: i32| if is_signed { i64::from(bits) } else { i64::from(bits as u32) };
+    let first = widened(value.at(active.start));
+    let last = first + i64::from(value.step) * (active.end - 1 - active.start) as i64;
+    (last == widened(last as i32)).then_some([first, last])
 }

@@ -1,95 +1,94 @@
 //! The steps that read and write a kernel's arrays.
 
-use bytemuck::Pod;
+use bytemuck::{cast_slice, cast_slice_mut};
 use smallvec::SmallVec;
 use tegula_core::{DType, with_element};
+use tegula_math::{CHUNK, Evaluator, Function};
 
-use super::Machine;
+use super::panels::Panel;
 use super::planner::Planner;
-use super::registers::{File, LANES, Mask, Slot, lanes_of, with_bits};
-use crate::cpu::array::{Action, Elements, FieldArray};
-use crate::cpu::execute::Task;
-use crate::ir::{Atomic, Binary, Extents, Field, Instruction, Op};
+use super::registers::{LINE_BYTES, Slot, with_bits};
+use super::scalars::{Linear, Register, Scalars};
+use super::{Machine, scratch};
+use crate::cpu::array::{Action, FieldArray, Line};
+use crate::ir::{Access, Atomic, Binary, Extents, Field, Instruction, Op, Reg};
 use crate::types::number::Primitive;
 
-type Coordinates = SmallVec<[i32; 4]>;
-
-/// A field of an array, and the slots that hold an index into it.
+/// A field of an array, and the registers that hold an index into it.
 struct Place {
     parameter: usize,
     offset: usize,
-    index: Vec<Slot>,
+    size: usize,
+    index: Vec<Register>,
 }
 
 impl Place {
     #[inline(always)]
-    fn array<'a, P: Primitive>(&self, task: &'a Task<'_>) -> FieldArray<'a, P> {
-        task.raw_array(self.parameter).field(self.offset)
+    fn array<'a>(&self, machine: &Machine<'a>) -> FieldArray<'a> {
+        machine.task.raw_array(self.parameter).field(self.offset, self.size)
     }
 
+    /// The scalars of the lanes from the first active one to the last, if they exist and the index is linear.
     #[inline(always)]
-    fn index_of(&self, file: &File, lane: usize) -> Coordinates {
-        self.index.iter().map(|&slot| file.get(slot, lane)).collect()
+    fn line<'a>(&self, machine: &Machine<'a>) -> Option<Line<'a>> {
+        let Machine { scalars, active, .. } = machine;
+        let coordinate = |axis: usize| scalars.linear(self.index[axis]).map(|at| (at.at(active.start), at.step));
+        self.array(machine).line(active.end - active.start, coordinate)
     }
 
-    /// The element of each of the first `N` lanes.
+    /// Acts on the scalar of each active lane, one after the other. `out` gets what was there.
     #[inline(always)]
-    fn elements<'a, P: Primitive, const N: usize>(
+    fn scattered<T: Primitive>(
         &self,
-        array: &'a FieldArray<'_, P>,
-        file: &File,
-    ) -> Elements<'a, P, N> {
-        array.at(
-            #[inline(always)]
-            |axis| spread(file, self.index[axis]),
-        )
-    }
-
-    /// If the lanes' elements follow each other along the last axis, the index that the first lane would have.
-    #[inline(always)]
-    fn row_start(&self, file: &File, active: Mask) -> Option<Coordinates> {
-        let (lane, last) = (active.trailing_zeros() as usize, self.index.len().checked_sub(1)?);
-        let mut start = self.index_of(file, lane);
-        start[last] = start[last].checked_sub(lane as i32)?;
-        let is_in_step = |(axis, &slot): (usize, &Slot)| {
-            if slot.is_uniform() {
-                return axis != last;
-            }
-            let (first, step) = (start[axis], i32::from(axis == last));
-            let coordinates = file.lanes::<i32, LANES>(slot).iter().zip(0..);
-            coordinates.fold(0, |off, (&at, lane)| off | at ^ first.wrapping_add(step * lane)) == 0
-        };
-        self.index.iter().enumerate().all(is_in_step).then_some(start)
-    }
-
-    /// Visits each row of a tile that lies at the index, with the row's own index and slot.
-    #[inline(always)]
-    fn for_each_row(
-        &self,
-        file: &mut File,
-        tile: Slot,
-        extents: &Extents,
-        mut visit: impl FnMut(&mut File, &[i32], Slot),
+        machine: &mut Machine<'_>,
+        action: Action,
+        operands: Option<[Register; 2]>,
+        out: Option<Register>,
     ) {
-        let (corner, (&len, outer)) = (self.index_of(file, 0), extents.split_last().expect("a tile has an axis"));
-        for row in 0..tile.len / len {
-            let (mut index, mut rest) = (corner.clone(), row);
-            for (coordinate, extent) in index.iter_mut().rev().skip(1).zip(outer.iter().rev()) {
-                // Past the greatest `i32` it wraps to below zero, which is outside the array too.
-                (*coordinate, rest) = (coordinate.wrapping_add((rest % extent) as i32), rest / extent);
+        let array = self.array(machine);
+        let Machine { isa, scalars, active, cost, prefetcher, .. } = machine;
+        self.index.iter().chain(operands.iter().flatten()).for_each(|&register| scalars.prepare(*isa, register));
+        cost.add_scattered(active.count, false);
+        let mut earlier = [T::ZERO.store(); CHUNK];
+        for chunk in active.chunks() {
+            if chunk % 4 == 0 {
+                prefetcher.advance();
             }
-            visit(file, &index, tile.part(row * len, len));
+            let operands =
+                operands.map(|[value, expected]| [scalars.chunk(value, chunk), scalars.chunk(expected, chunk)]);
+            array.scattered(
+                &|axis| scalars.chunk(self.index[axis], chunk),
+                active.word(chunk),
+                action,
+                |lane| {
+                    operands.map_or([T::ZERO; 2], |[values, expected]| [T::load(values[lane]), T::load(expected[lane])])
+                },
+                |lane, value| out.into_iter().for_each(|_| earlier[lane] = value.store()),
+            );
+            out.into_iter().for_each(|out| scalars.vary(out, active.count)[chunk] = earlier);
+        }
+        out.into_iter().for_each(|out| scalars.settle(out, active));
+    }
+
+    /// Visits the index and the slot of each row of a tile that lies at this place.
+    #[inline(always)]
+    fn for_each_row(&self, scalars: &Scalars, tile: Slot, extents: &Extents, mut visit: impl FnMut(&[i32], Slot)) {
+        let corner: SmallVec<[i32; 4]> =
+            self.index.iter().map(|&coordinate| scalars.scalar(coordinate, 0).to()).collect();
+        let (&len, outer) = extents.split_last().expect("a tile has an axis");
+        let mut index = corner.clone();
+        for row in 0..tile.len / len {
+            let mut rest = row;
+            for ((coordinate, start), extent) in index.iter_mut().zip(&corner).rev().skip(1).zip(outer.iter().rev()) {
+                // Past the greatest `i32` it wraps to below zero, which is outside the array too.
+                (*coordinate, rest) = (start.wrapping_add((rest % extent) as i32), rest / extent);
+            }
+            visit(&index, tile.part(row * len, len));
         }
     }
 }
 
-/// A scalar's value in each of the first `N` lanes.
-#[inline(always)]
-fn spread<T: Pod, const N: usize>(file: &File, slot: Slot) -> [T; N] {
-    if slot.is_uniform() { [file.lanes::<T, 1>(slot)[0]; N] } else { *file.lanes(slot) }
-}
-
-/// Evaluates `$body` with `$T` a type that moves values of `$dtype`. A `bool` is any byte in an array, but 0 or 1 in a slot.
+/// Evaluates `$body` with `$T` a type that moves values of `$dtype`. A `bool` is any byte in an array, but 0 or 1 in a register.
 macro_rules! with_mover {
     ($dtype:expr, $T:ident => $body:expr) => {
         match $dtype {
@@ -100,105 +99,156 @@ macro_rules! with_mover {
 }
 
 impl Planner<'_> {
-    pub fn access(&mut self, Instruction { op, operands, results, .. }: &Instruction) {
-        let (Op::Read(field)
-        | Op::Write(field)
-        | Op::Update(_, field)
-        | Op::Atomic(_, field)
-        | Op::Load(field)
-        | Op::Store(field)) = *op
-        else {
-            unreachable!("{op:?} is no access")
+    fn place(&self, Field { parameter, field }: Field, index: &[Reg]) -> Place {
+        let (offset, dtype) = self.program.parameters[parameter].element.fields[field];
+        Place { parameter, offset, size: dtype.size(), index: self.registers(index) }
+    }
+
+    /// A panel for an access in a loop, unless anything could notice that it happens early or late.
+    fn panel(&mut self, field: Field, dtype: DType) -> Option<usize> {
+        let accesses = std::cell::Cell::new(0);
+        let is_second = |other: &Instruction| {
+            accesses.set(
+                accesses.get() + usize::from(other.op.accessed().is_some_and(|own| own.parameter == field.parameter)),
+            );
+            accesses.get() > 1
         };
-        let Field { parameter, field } = field;
-        let (rank, (offset, dtype)) =
-            (self.program.parameters[parameter].rank, self.program.parameters[parameter].element.fields[field]);
-        let (values, index) = operands.split_at(operands.len() - rank);
-        let (place, result) =
-            (Place { parameter, offset, index: self.slots(index) }, results.first().map(|&reg| self.define(reg)));
-        let extents = results.iter().chain(values).next().map_or(Extents::new(&[]), |&reg| self.program[reg].extents);
-        match (op, &self.slots(values)[..], result) {
-            (Op::Read(_), [], Some(out)) => with_mover!(dtype, T => self.read::<T>(place, out)),
-            (Op::Write(_), &[value], None) => with_mover!(dtype, T => self.write::<T>(place, value)),
-            (Op::Load(_), &[padding], Some(tile)) => {
-                with_mover!(dtype, T => self.push(move |Machine { task, file, .. }| {
-                    let (array, padding) = (place.array::<T>(task), file.get(padding, 0));
-                    place.for_each_row(file, tile, &extents, |file, index, row| array.read_row(|axis| index[axis], file.values_mut(row), padding));
-                }))
-            }
-            (Op::Store(_), &[tile], None) => with_mover!(dtype, T => self.push(move |Machine { task, file, .. }| {
-                let array = place.array::<T>(task);
-                place.for_each_row(file, tile, &extents, |file, index, row| array.write_row(|axis| index[axis], file.values(row)));
-            })),
-            (&Op::Update(op, _), &[value], None) => {
-                with_element!(dtype, T => self.update::<T>(Action::Combine(op), place, [value; 2], None))
-            }
-            (&Op::Atomic(atomic, _), &[value, expected], out) => {
-                with_element!(dtype, T => self.update::<T>(Action::Update(atomic), place, [value, expected], out));
-            }
-            _ => unreachable!("the program was verified"),
-        }
+        let is_read_only = self.program.parameters[field.parameter].access == Access::Read;
+        (self.loops > 0 && dtype.size() == 4 && (is_read_only || self.program.body.find(&is_second).is_none())).then(
+            || {
+                self.panels += 1;
+                self.panels - 1
+            },
+        )
     }
 
-    fn read<T: Primitive>(&mut self, place: Place, out: Slot) {
-        if out.is_uniform() {
-            return self.push(move |Machine { task, file, .. }| {
-                let value = place.elements::<T, 1>(&place.array(task), file).apply(0, Action::Read, T::ZERO, T::ZERO);
-                *file.lanes_mut(out) = [value.store()];
-            });
-        }
-        self.push(move |Machine { task, file, active, .. }| {
-            task.isa().vectorize(
-                #[inline(always)]
-                || {
-                    let array = place.array::<T>(task);
-                    if let Some(start) = place.row_start(file, *active) {
-                        return array.read_row(|axis| start[axis], file.lanes_mut::<_, LANES>(out), T::ZERO);
-                    }
-                    let (elements, values) =
-                        (place.elements::<T, LANES>(&array, file), file.lanes_mut::<_, LANES>(out));
-                    lanes_of(*active)
-                        .for_each(|lane| values[lane] = elements.apply(lane, Action::Read, T::ZERO, T::ZERO).store());
-                },
-            )
-        });
+    pub fn read(&mut self, field: Field, index: &[Reg], result: Reg) {
+        let (place, out) = (self.place(field, index), self.register(result));
+        let is_read_only = self.program.parameters[field.parameter].access == Access::Read;
+        let panel = if is_read_only { self.panel(field, out.dtype) } else { None };
+        with_mover!(out.dtype, T => self.push(move |machine| read::<T>(machine, &place, panel, out)));
     }
 
-    fn write<T: Primitive>(&mut self, place: Place, value: Slot) {
-        self.push(move |Machine { task, file, active, .. }| {
-            task.isa().vectorize(
-                #[inline(always)]
-                || {
-                    let (array, values) = (place.array::<T>(task), spread::<T::Stored, LANES>(file, value));
-                    let lanes = active.trailing_zeros() as usize..LANES - active.leading_zeros() as usize;
-                    if lanes.len() == active.count_ones() as usize && place.row_start(file, *active).is_some() {
-                        return array
-                            .write_row(|axis| file.get(place.index[axis], lanes.start), &values[lanes.clone()]);
-                    }
-                    let elements = place.elements::<T, LANES>(&array, file);
-                    lanes_of(*active)
-                        .for_each(|lane| _ = elements.apply(lane, Action::Write, T::load(values[lane]), T::ZERO));
-                },
-            )
-        });
+    pub fn write(&mut self, field: Field, operands: &[Reg]) {
+        let (place, value) = (self.place(field, &operands[1..]), self.register(operands[0]));
+        let panel = self.panel(field, value.dtype);
+        with_mover!(value.dtype, T => self.push(move |machine| write::<T>(machine, &place, panel, value)));
     }
 
-    fn update<T: Primitive>(&mut self, action: Action, place: Place, operands: [Slot; 2], out: Option<Slot>) {
-        self.push(move |Machine { task, file, active, .. }| {
-            let (array, [mut values, expected]) =
-                (place.array::<T>(task), operands.map(|slot| spread::<T::Stored, LANES>(file, slot)));
-            let elements = place.elements::<T, LANES>(&array, file);
-            let mut apply = |action| {
-                for lane in lanes_of(*active) {
-                    values[lane] = elements.apply(lane, action, T::load(values[lane]), T::load(expected[lane])).store();
+    pub fn update(&mut self, Instruction { op, operands, results, .. }: &Instruction) {
+        let (action, field, index) = match *op {
+            Op::Update(op, field) => (Action::Combine(op), field, &operands[1..]),
+            Op::Atomic(Atomic::Add, field) => (Action::Combine(Binary::Add), field, &operands[2..]),
+            Op::Atomic(atomic, field) => (Action::Update(atomic), field, &operands[2..]),
+            _ => unreachable!("{op:?} is no update"),
+        };
+        let (place, values) =
+            (self.place(field, index), [0, operands.len() - index.len() - 1].map(|at| self.register(operands[at])));
+        let out = results.first().filter(|&&reg| self.is_used(reg)).map(|&reg| self.register(reg));
+        let dtype = values[0].dtype;
+        let one_by_one: fn(&mut Machine<'_>, &Place, Action, [Register; 2], Option<Register>) =
+            with_element!(dtype, T => update::<T>);
+        let (Action::Combine(function), None) = (action, out) else {
+            return self.push(move |machine| one_by_one(machine, &place, action, values, out));
+        };
+        let (evaluator, [old, new]) = (Evaluator::new(self.isa, Function::Binary(function), dtype), scratch(dtype));
+        with_mover!(dtype, T => self.push(move |machine| {
+            // Elements that no other lane or thread changes need not be updated one at a time.
+            if machine.task.raw_array(place.parameter).is_contended || place.line(machine).is_none_or(|line| line.pitch == 0) {
+                return one_by_one(machine, &place, action, values, out);
+            }
+            read::<T>(machine, &place, None, old);
+            machine.scalars.evaluate(machine.isa, &evaluator, &[old, values[0]], new, &machine.active);
+            write::<T>(machine, &place, None, new);
+        }));
+    }
+
+    pub fn load(&mut self, field: Field, operands: &[Reg], result: Reg) {
+        let (place, padding) = (self.place(field, &operands[1..]), self.register(operands[0]));
+        let (tile, extents) = (self.define(result), self.program[result].extents);
+        with_mover!(tile.dtype, T => self.push(move |machine| {
+            let array = place.array(machine);
+            place.for_each_row(&machine.scalars, tile, &extents, |index, row| {
+                let part = array.row(index, row.len);
+                if part.as_ref().is_none_or(|(inside, _)| inside.len() < row.len) {
+                    machine.file.fill(row, machine.scalars.scalar(padding, 0));
                 }
-            };
-            // Sums get a loop of their own, in which nothing is left to choose.
-            match action {
-                Action::Update(Atomic::Add) | Action::Combine(Binary::Add) => apply(Action::Combine(Binary::Add)),
-                other => apply(other),
+                part.into_iter().for_each(|(inside, line)| line.read::<T>(&mut machine.file.values_mut(row)[inside]));
+            });
+        }));
+    }
+
+    pub fn store(&mut self, field: Field, operands: &[Reg]) {
+        let (place, tile, extents) =
+            (self.place(field, &operands[1..]), self.slot(operands[0]), self.program[operands[0]].extents);
+        with_mover!(tile.dtype, T => self.push(move |machine| {
+            let array = place.array(machine);
+            place.for_each_row(&machine.scalars, tile, &extents, |index, row| {
+                array.row(index, row.len).into_iter().for_each(|(inside, line)| line.write::<T>(&machine.file.values(row)[inside]));
+            });
+        }));
+    }
+}
+
+/// Notes a line that was moved without a panel.
+#[inline(always)]
+fn account(machine: &mut Machine<'_>, line: &Line, size: usize, is_write: bool) {
+    match line.pitch == size as isize {
+        true => machine.prefetcher.follow(line.address(), line.len * size, is_write),
+        false => machine.cost.add_scattered(line.len, line.pitch.unsigned_abs() >= LINE_BYTES),
+    }
+    machine.prefetcher.advance();
+}
+
+fn read<T: Primitive>(machine: &mut Machine<'_>, place: &Place, panel: Option<usize>, out: Register) {
+    let Some(line) = place.line(machine) else { return place.scattered::<T>(machine, Action::Read, None, Some(out)) };
+    let Machine { isa, scalars, panels, active, .. } = machine;
+    if line.pitch == 0 {
+        return scalars.set(out, Linear::uniform(line.read_first::<T>()), active.count);
+    }
+    let values = &mut scalars.vary::<T::Stored>(out, active.count)[active.start..active.end];
+    match panel.filter(|_| Panel::suits(&line)) {
+        Some(panel) if !panels[panel].read(*isa, line, cast_slice_mut(values)) => return,
+        Some(_) => {}
+        None => line.read::<T>(values),
+    }
+    account(machine, &line, size_of::<T>(), false);
+}
+
+fn write<T: Primitive>(machine: &mut Machine<'_>, place: &Place, panel: Option<usize>, value: Register) {
+    let line = place.line(machine).filter(|_| !machine.active.has_gaps());
+    let Machine { isa, scalars, panels, active, .. } = machine;
+    scalars.spread(*isa, value);
+    let values = &scalars.values::<T::Stored>(value)[active.start..active.end];
+    match (panel, line) {
+        (Some(panel), Some(line)) if Panel::suits(&line) => {
+            if panels[panel].write(*isa, line, cast_slice(values)) {
+                account(machine, &line, size_of::<T>(), true);
             }
-            out.into_iter().for_each(|out| file.values_mut(out).copy_from_slice(&values[..out.len]));
-        });
+            return;
+        }
+        (Some(panel), _) => panels[panel].flush(*isa),
+        (None, _) => {}
+    }
+    if let Some(line) = line {
+        line.write::<T>(values);
+        return account(machine, &line, size_of::<T>(), true);
+    }
+    place.scattered::<T>(machine, Action::Write, Some([value; 2]), None);
+}
+
+fn update<T: Primitive>(
+    machine: &mut Machine<'_>,
+    place: &Place,
+    action: Action,
+    operands: [Register; 2],
+    out: Option<Register>,
+) {
+    match (action, out) {
+        // Counts and sums get a loop in which nothing is left to choose.
+        (Action::Combine(Binary::Add), None) if const { size_of::<T>() == 4 } => {
+            place.scattered::<T>(machine, Action::Combine(Binary::Add), Some(operands), None)
+        }
+        _ => place.scattered::<T>(machine, action, Some(operands), out),
     }
 }

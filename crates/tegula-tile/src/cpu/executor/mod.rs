@@ -1,26 +1,40 @@
 //! Runs any [`Program`] on the CPU, with nothing compiled for it.
 //!
-//! The program becomes a tree of closures, and each of them works on up to [`LANES`] lanes at once, so that the cost of
-//! calling it is shared. The lanes are points of the grid in a kernel without tiles, and otherwise the elements of a
-//! per-element region. Branches and loops switch lanes off, as on a GPU. A value that is the same in all lanes is computed
-//! only once.
+//! The program becomes a tree of closures, called steps. Each works on hundreds of lanes at once, so the cost of calling
+//! it is shared, and its loop is vector code. The lanes are points of the grid in a kernel without tiles, and otherwise the
+//! elements of a per-element region. Branches and loops switch lanes off, as on a GPU.
 
+mod allocation;
 mod arithmetic;
 mod control;
+mod fallback;
+mod lanes;
 mod memory;
+mod panels;
 mod planner;
+mod prefetch;
 mod registers;
 mod routines;
+mod scalars;
+mod selects;
 mod tiles;
-mod uniformity;
 
-use tegula_core::{Error, Result};
+use std::cell::Cell;
 
-use super::execute::Task;
+use tegula_core::{DType, Error, Result};
+use tegula_math::CHUNK;
+use tegula_simd::Isa;
+
+use super::execute::{Entry, Task};
 use crate::ir::Program;
 use crate::kernel::MAX_GRID_RANK;
+use fallback::Cost;
+use lanes::Lanes;
+use panels::Panel;
 use planner::Planner;
-use registers::{File, LANES, Mask, Slot, first_lanes};
+use prefetch::Prefetcher;
+use registers::File;
+use scalars::{Linear, Register, Scalars};
 
 type Step = Box<dyn Fn(&mut Machine<'_>) + Send + Sync>;
 
@@ -28,62 +42,127 @@ pub struct Executable {
     /// What is the same for all blocks.
     prologue: Vec<Step>,
     body: Vec<Step>,
-    /// Where each coordinate of the position goes.
-    position: [Slot; MAX_GRID_RANK],
     /// How many points of the grid run at once.
-    points: usize,
+    pub points: usize,
+    /// Whether its points are lanes, and can be abandoned in any loop and run again from the start.
+    pub can_fall_back: bool,
+    registers: usize,
     file_bytes: usize,
     labels: usize,
+    panels: usize,
 }
 
 /// The state of one thread's work.
 struct Machine<'a> {
     task: &'a Task<'a>,
+    isa: Isa,
     print: &'a dyn Fn(String),
+    scalars: Scalars,
     file: File,
+    panels: Vec<Panel<'a>>,
     /// The lanes that run the next step. Code that runs once for a block has one lane.
-    active: Mask,
+    active: Lanes,
     /// For each label, the lanes that wait at the end of its scope.
-    exited: Vec<Mask>,
-    /// The lanes before the first that has failed. They run on, since the error is to be the earliest lane's.
-    alive: Mask,
+    exited: Vec<Lanes>,
+    /// The first lane that has failed. Those before it run on, since the error is to be the earliest lane's.
+    alive: usize,
     failure: Option<Error>,
+    cost: Cost,
+    prefetcher: Prefetcher,
+}
+
+thread_local! {
+    /// Kept between launches, which are often too short to pay for fresh memory.
+    static MEMORY: Cell<(Scalars, File)> = Cell::default();
+}
+
+/// The first registers hold the coordinates of the position, and the next two are for steps to use as they like.
+const RESERVED_REGISTERS: usize = MAX_GRID_RANK + 2;
+
+fn scratch(dtype: DType) -> [Register; 2] {
+    [0, 1].map(|index| Register::new(MAX_GRID_RANK + index, dtype))
+}
+
+fn position(axis: usize) -> Register {
+    Register::new(axis, DType::I32)
 }
 
 impl Executable {
     /// The program must have been verified.
-    pub fn new(program: &Program) -> Executable {
-        Planner::plan(&program.clone().expand(|program, instruction| !routines::has_routine(program, instruction)))
+    pub fn new(program: &Program, isa: Isa) -> Executable {
+        let expanded = program.clone().expand(|program, instruction| !routines::has_routine(program, instruction));
+        Planner::plan(&selects::convert(expanded), isa)
     }
 
-    pub fn run(&self, task: &Task<'_>, print: &dyn Fn(String)) -> Result<()> {
-        let (file, exited) = (File::new(self.file_bytes), vec![0; self.labels]);
-        let mut machine = Machine { task, print, file, active: 1, exited, alive: Mask::MAX, failure: None };
+    /// With a `fallback`, which needs `can_fall_back`, points that gain nothing from lanes run on that instead.
+    pub fn run(&self, task: &Task<'_>, print: &dyn Fn(String), fallback: Option<Entry>) -> Result<()> {
+        let (scalars, file) = MEMORY.take();
+        let mut machine = Machine {
+            task,
+            isa: task.isa(),
+            print,
+            scalars: scalars.with_room(self.registers),
+            file: file.with_room(self.file_bytes),
+            panels: vec![Panel::default(); self.panels],
+            active: Lanes::first(1),
+            exited: vec![Lanes::first(0); self.labels],
+            alive: usize::MAX,
+            failure: None,
+            cost: Cost::new(fallback.is_some()),
+            prefetcher: Prefetcher::default(),
+        };
+        let outcome = self.run_batches(&mut machine, fallback);
+        MEMORY.set((machine.scalars, machine.file));
+        outcome
+    }
+
+    fn run_batches(&self, machine: &mut Machine<'_>, fallback: Option<Entry>) -> Result<()> {
         machine.run(&self.prologue);
-        for first in task.blocks.clone().step_by(self.points) {
-            let count = self.points.min(task.blocks.end - first);
-            self.place(&mut machine, first, count);
+        // Each time that lanes lose, the fallback gets more points before they try again.
+        let (mut blocks, mut pause) = (machine.task.blocks.clone(), self.points);
+        while !blocks.is_empty() {
+            let count = self.place(machine, blocks.start, blocks.len());
+            machine.prefetcher.start_batch();
             machine.run_lanes(&self.body, count);
-            if let Some(error) = machine.failure {
-                return Err(error);
+            machine.panels.iter_mut().for_each(|panel| panel.flush(machine.isa));
+            let was_abandoned = std::mem::replace(&mut machine.alive, usize::MAX) == 0 && machine.failure.is_none();
+            machine.failure.take().map_or(Ok(()), Err)?;
+            blocks.start += if was_abandoned { 0 } else { count };
+            if let Some(entry) = fallback.filter(|_| was_abandoned || machine.cost.is_losing()) {
+                let end = blocks.start + pause.min(blocks.len());
+                machine.task.part(blocks.start..end).run_compiled(entry)?;
+                (blocks.start, pause, machine.cost) = (end, pause.saturating_mul(8), Cost::new(true));
             }
         }
         Ok(())
     }
 
-    /// Gives each lane the position of its point.
-    fn place(&self, Machine { task, file, .. }: &mut Machine<'_>, first: usize, count: usize) {
-        let (last, mut lane) = (task.rank - 1, 0);
-        while lane < count {
-            let block = task.block(first + lane);
-            let in_row = ((block.grid[last] - block.position[last]) as usize).min(count - lane);
-            for (axis, &slot) in self.position.iter().enumerate().take(task.rank) {
-                let (start, step) = (block.position[axis], i32::from(axis == last));
-                let coordinates = file.values_mut::<i32>(slot)[lane..][..in_row].iter_mut().zip(0..);
-                coordinates.for_each(|(coordinate, steps)| *coordinate = start + step * steps);
-            }
-            lane += in_row;
+    /// Gives each lane the position of a point from `first` on, and says how many points that took.
+    fn place(&self, Machine { task, scalars, cost, .. }: &mut Machine<'_>, first: usize, most: usize) -> usize {
+        let (last, block, most) = (task.rank - 1, task.block(first), most.min(self.points));
+        let left_in_row = (block.grid[last] - block.position[last]) as usize;
+        for axis in 0..MAX_GRID_RANK {
+            let step = i32::from(axis == last && most > 1);
+            scalars.set(position(axis), Linear::ramp(block.position[axis], step), most);
         }
+        // Within one row, indices are linear in the lane. That is worth leaving lanes idle, unless the rows are short.
+        if most <= left_in_row || block.grid[last] as usize >= CHUNK {
+            return most.min(left_in_row);
+        }
+        cost.add_scattered(most, false);
+        // Each coordinate stays for `period` points, and then rises by one, wrapping round.
+        let mut period = 1;
+        for axis in (0..task.rank).rev() {
+            let (mut at, mut left) = (block.position[axis], period - first % period);
+            for coordinate in &mut scalars.vary::<i32>(position(axis), most)[..most] {
+                (*coordinate, left) = (at, left - 1);
+                if left == 0 {
+                    (at, left) = (if at + 1 == block.grid[axis] { 0 } else { at + 1 }, period);
+                }
+            }
+            period *= block.grid[axis] as usize;
+        }
+        most
     }
 }
 
@@ -91,8 +170,9 @@ impl Machine<'_> {
     /// Stops once no lane is active.
     #[inline]
     fn run(&mut self, steps: &[Step]) {
+        self.cost.add_steps(steps.len(), self.active.count);
         for step in steps {
-            if self.active == 0 {
+            if self.active.count == 0 {
                 return;
             }
             step(self);
@@ -100,8 +180,7 @@ impl Machine<'_> {
     }
 
     fn run_lanes(&mut self, steps: &[Step], count: usize) {
-        debug_assert!(count <= LANES);
-        self.active = first_lanes(count);
+        (self.active, self.scalars.chunks) = (Lanes::first(count), count.div_ceil(CHUNK));
         self.run(steps);
     }
 }

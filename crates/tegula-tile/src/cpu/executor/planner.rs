@@ -1,65 +1,78 @@
-//! Gives each register a slot, and turns each instruction into steps.
+//! Turns each instruction into steps.
 
-use rustc_hash::FxHashMap;
-use tegula_core::{DType, Scalar};
+use tegula_core::{DType, Scalar, with_element};
+use tegula_math::{CHUNK, Function};
+use tegula_simd::Isa;
 
-use super::registers::{LANES, LINE_BYTES, Slot};
-use super::{Executable, Machine, Step, arithmetic, uniformity};
+use super::allocation::{Allocation, Assignment, allocate, is_copy};
+use super::fallback::{VECTOR_CHUNK, can_fall_back, needs_lanes_in_turn};
+use super::lanes::MAX_LANES;
+use super::panels::{PANEL_LANES, walks_rows};
+use super::registers::{LINE_BYTES, Slot};
+use super::scalars::{Linear, Register};
+use super::{Executable, Machine, Step, arithmetic, position};
 use crate::cpu::execute::Bound;
-use crate::ir::{Access, Exact, Field, Instruction, Op, Program, Reg, Region};
+use crate::ir::{Exact, Field, Instruction, Op, Program, Reg, Region};
+use crate::kernel::MAX_GRID_RANK;
+
+/// More lanes share the cost of a step better, but a kernel's registers should stay within about this many bytes.
+const REGISTER_BYTES: usize = 64 << 10;
 
 pub struct Planner<'a> {
     pub program: &'a Program,
-    varies: Vec<bool>,
+    pub isa: Isa,
+    allocation: Allocation,
     slots: Vec<Option<Slot>>,
-    /// The copies for all lanes that have been made of uniform values, by the start of each value.
-    broadcasts: FxHashMap<usize, Slot>,
-    /// The first free byte. The slots of a region are free again after it.
+    /// The first free byte of the file. The slots of a region are free again after it.
     end: usize,
     file_bytes: usize,
+    prologue: Vec<Step>,
     steps: Vec<Step>,
-    position: [Slot; 4],
     /// How many lanes run at once.
     pub width: usize,
     pub labels: usize,
-}
-
-/// A lane that spins on a lock would wait for ever for a lane that moves in step with it, and printed lines would mix.
-fn needs_lanes_in_turn(program: &Program) -> bool {
-    let is_written = |field: Field| program.parameters[field.parameter].access == Access::Write;
-    let may_wait = |instruction: &Instruction| matches!(instruction.op, Op::Atomic(_, field) | Op::Read(field) if is_written(field));
-    let is_serial = |Instruction { op, regions, .. }: &Instruction| match op {
-        Op::Loop { counted: false } => regions[0].find(&may_wait).is_some(),
-        _ => matches!(op, Op::Print(_)),
-    };
-    program.body.find(&is_serial).is_some()
-}
-
-/// Whether the op gives the same in every block of a launch.
-fn is_fixed(op: &Op) -> bool {
-    matches!(op, Op::Constant(_) | Op::Argument(_) | Op::GridExtent(_) | Op::ArrayExtent { .. })
+    pub panels: usize,
+    /// How many loops are open.
+    pub loops: usize,
 }
 
 impl Planner<'_> {
-    pub fn plan(program: &Program) -> Executable {
-        let lanes_are_points = program.first_tile_operation().is_none();
+    pub fn plan(program: &Program, isa: Isa) -> Executable {
+        let allocation = allocate(program);
+        let most = if walks_rows(program) { PANEL_LANES } else { MAX_LANES };
+        let fitting = (REGISTER_BYTES / size_of::<f32>() / allocation.changing.max(1)).clamp(4 * CHUNK, most);
         let mut planner = Planner {
             program,
-            varies: uniformity::varying(program, lanes_are_points),
+            isa,
+            allocation,
             slots: vec![None; program.registers.len()],
-            broadcasts: FxHashMap::default(),
             end: 0,
             file_bytes: 0,
+            prologue: vec![],
             steps: vec![],
-            position: [Slot { start: 0, dtype: DType::I32, len: 0 }; _],
-            width: if needs_lanes_in_turn(program) { 1 } else { LANES },
+            // Rows are often as long as a power of two.
+            width: if needs_lanes_in_turn(program) { 1 } else { 1 << fitting.ilog2() },
             labels: 0,
+            panels: 0,
+            loops: 0,
         };
-        planner.position = [(); _].map(|()| planner.allocate(DType::I32, if lanes_are_points { LANES } else { 1 }));
-        planner.hoist(&program.body, &mut FxHashMap::default());
-        let (prologue, (body, ())) = (std::mem::take(&mut planner.steps), planner.region(&program.body, |_| ()));
-        let Planner { position, width, file_bytes, labels, .. } = planner;
-        Executable { prologue, body, position, points: if lanes_are_points { width } else { 1 }, file_bytes, labels }
+        let body = planner.region(&program.body);
+        let Planner { prologue, width, file_bytes, labels, panels, allocation, .. } = planner;
+        let points = if program.first_tile_operation().is_none() { width } else { 1 };
+        let (registers, can_fall_back) = (allocation.registers, can_fall_back(program));
+        Executable { prologue, body, points, can_fall_back, registers, file_bytes, labels, panels }
+    }
+
+    pub fn register(&self, reg: Reg) -> Register {
+        Register::new(self.allocation.indices[self.allocation.homes[reg.0].0], self.program[reg].dtype)
+    }
+
+    pub fn registers(&self, scalars: &[Reg]) -> Vec<Register> {
+        scalars.iter().map(|&reg| self.register(reg)).collect()
+    }
+
+    pub fn is_used(&self, reg: Reg) -> bool {
+        self.allocation.is_used[reg.0]
     }
 
     pub fn allocate(&mut self, dtype: DType, len: usize) -> Slot {
@@ -70,70 +83,98 @@ impl Planner<'_> {
         slot
     }
 
-    /// Makes room for a register.
+    /// Makes room in the file for a register.
     pub fn define(&mut self, reg: Reg) -> Slot {
-        let register = self.program[reg];
-        let slot = self.allocate(register.dtype, if self.varies[reg.0] { LANES } else { register.elements() });
-        *self.slots[reg.0].insert(slot)
+        let slot = self.allocate(self.program[reg].dtype, self.program[reg].elements());
+        *self.slots[self.allocation.homes[reg.0].0].insert(slot)
     }
 
     pub fn slot(&self, reg: Reg) -> Slot {
-        self.slots[reg.0].expect("the program was verified")
+        let slot = self.slots[self.allocation.homes[reg.0].0].expect("the program was verified");
+        Slot { dtype: self.program[reg].dtype, ..slot }
     }
 
     pub fn slots(&self, registers: &[Reg]) -> Vec<Slot> {
         registers.iter().map(|&reg| self.slot(reg)).collect()
     }
 
-    /// A scalar with `len` values: its own slot, or a copy for all lanes.
-    pub fn widened(&mut self, reg: Reg, len: usize) -> Slot {
-        let own = self.slot(reg);
-        if own.len == len {
-            return own;
-        }
-        let all = self.broadcasts.get(&own.start).copied().unwrap_or_else(|| self.broadcast(own));
-        if !self.program[reg].mutable {
-            self.broadcasts.insert(own.start, all);
-        }
-        Slot { dtype: own.dtype, ..all }
-    }
-
-    /// Slots for some scalars, each as wide as the result, and after them one for the result.
-    pub fn lanewise(&mut self, operands: &[Reg], result: Reg) -> (Vec<Slot>, Slot) {
-        let len = if self.varies[result.0] { LANES } else { 1 };
-        (operands.iter().map(|&reg| self.widened(reg, len)).collect(), self.define(result))
-    }
-
-    fn broadcast(&mut self, own: Slot) -> Slot {
-        let all = self.allocate(own.dtype, LANES);
-        self.steps.push(arithmetic::copy(all, own));
-        all
-    }
-
     pub fn push(&mut self, step: impl Fn(&mut Machine<'_>) + Send + Sync + 'static) {
         self.steps.push(Box::new(step));
     }
 
-    pub fn push_boxed(&mut self, step: Step) {
-        self.steps.push(step);
+    pub fn region(&mut self, region: &Region) -> Vec<Step> {
+        let (outer, end) = (std::mem::take(&mut self.steps), self.end);
+        for instruction in &region.instructions {
+            match instruction.results[..] {
+                [result] if self.allocation.homes[result.0] != result => {}
+                [result] if self.allocation.is_fixed[result.0] => {
+                    self.instruction(instruction);
+                    self.prologue.extend(self.steps.pop());
+                }
+                _ => self.instruction(instruction),
+            }
+        }
+        self.end = end;
+        std::mem::replace(&mut self.steps, outer)
     }
 
-    /// Plans, once each, the values that no block changes.
-    fn hoist(&mut self, region: &Region, known: &mut FxHashMap<(Op, DType), Slot>) {
-        for Instruction { op, regions, results, .. } in &region.instructions {
-            regions.iter().for_each(|inner| self.hoist(inner, known));
-            let Some(&reg) = results.first().filter(|&&reg| is_fixed(op) && !self.program[reg].mutable) else {
-                continue;
-            };
-            let slot = *known.entry((op.clone(), self.program[reg].dtype)).or_insert_with(|| self.fixed(op, reg));
-            self.slots[reg.0] = Some(slot);
-            self.widened(reg, LANES);
+    fn instruction(&mut self, instruction: &Instruction) {
+        let Instruction { op, operands, results, .. } = instruction;
+        match *op {
+            _ if is_copy(self.program, instruction) => self.copy(results[0], operands[0]),
+            Op::Copy | Op::Bitcast => unreachable!("it is a copy"),
+            Op::Constant(_) | Op::Argument(_) | Op::GridExtent(_) | Op::ArrayExtent { .. } => {
+                self.given(op, results[0])
+            }
+            Op::Position(axis) if axis < MAX_GRID_RANK => {
+                let to = self.register(results[0]);
+                self.push(move |machine| machine.scalars.copy(to, position(axis), false, &machine.active));
+            }
+            Op::Zero if self.program[results[0]].is_tile() => {
+                let slot = self.define(results[0]);
+                self.push(move |machine| machine.file.bytes_mut(slot).fill(0));
+            }
+            Op::Position(_) | Op::Zero => {
+                let to = self.register(results[0]);
+                self.push(move |machine| machine.scalars.set(to, Linear::default(), machine.active.count));
+            }
+            Op::Assign => self.assign(operands[0], operands[1]),
+            Op::Unary(function) => self.apply(Function::Unary(function), operands, results[0]),
+            Op::Binary(function) => self.apply(Function::Binary(function), operands, results[0]),
+            Op::Compare(comparison) => {
+                let (function, ordered) = comparison.as_function([operands[0], operands[1]]);
+                self.apply(Function::Binary(function), &ordered, results[0]);
+            }
+            Op::Cast => self.apply(Function::Cast(self.program[results[0]].dtype), operands, results[0]),
+            Op::Select => self.apply(Function::Select, operands, results[0]),
+            Op::Read(field) => self.read(field, operands, results[0]),
+            Op::Write(field) => self.write(field, operands),
+            Op::Update(..) | Op::Atomic(..) => self.update(instruction),
+            Op::Load(field) => self.load(field, operands, results[0]),
+            Op::Store(field) => self.store(field, operands),
+            Op::Get => self.get(operands[0], operands[1], results[0]),
+            Op::Set | Op::Scatter { .. } | Op::Map { .. } | Op::Reduce { .. } | Op::Scan | Op::Matmul => {
+                self.within_file(instruction, Self::tile_operation);
+            }
+            Op::View | Op::ReduceBy { .. } | Op::ScanBy(_) | Op::Argsort | Op::Fft { .. } => {
+                self.within_file(instruction, Self::routine)
+            }
+            Op::Cholesky | Op::Solve { .. } | Op::Lu | Op::Ldlt => self.within_file(instruction, Self::routine),
+            Op::For { .. } => unreachable!("counted loops were expanded"),
+            Op::If | Op::Loop { .. } | Op::Scope(_) | Op::Exit(_) | Op::Print(_) | Op::Fail(..) => {
+                self.control(instruction)
+            }
         }
     }
 
-    fn fixed(&mut self, op: &Op, reg: Reg) -> Slot {
-        let (op, slot) = (op.clone(), self.define(reg));
-        self.push(move |Machine { task, file, .. }| {
+    fn apply(&mut self, function: Function, operands: &[Reg], result: Reg) {
+        self.steps.push(arithmetic::step(self.isa, function, &self.registers(operands), self.register(result)));
+    }
+
+    /// A value that the launch gives.
+    fn given(&mut self, op: &Op, result: Reg) {
+        let (op, to) = (op.clone(), self.register(result));
+        self.push(move |Machine { task, scalars, active, .. }| {
             let value = match op {
                 Op::Constant(Exact(value)) => value,
                 Op::GridExtent(axis) => task.block(task.blocks.start).grid.get(axis).map_or(1, |&extent| extent).into(),
@@ -142,72 +183,48 @@ impl Planner<'_> {
                     Bound::Value(fields) => fields[field],
                     Bound::Array(_) => unreachable!("checked against the signature"),
                 },
-                _ => unreachable!("{op:?} is not fixed"),
+                _ => unreachable!("{op:?} is not given"),
             };
-            file.fill(slot, value);
+            scalars.set(to, with_element!(to.dtype, T => Linear::uniform(value.to::<T>())), active.count);
         });
-        slot
     }
 
-    /// The steps of a region, and what `finish` gives while its registers still exist.
-    pub fn region<R>(&mut self, region: &Region, finish: impl FnOnce(&mut Self) -> R) -> (Vec<Step>, R) {
-        let (outer, end, broadcasts) = (std::mem::take(&mut self.steps), self.end, self.broadcasts.clone());
-        region.parameters.iter().for_each(|&reg| _ = self.define(reg));
-        region.instructions.iter().for_each(|instruction| self.instruction(instruction));
-        let finished = finish(self);
-        (self.end, self.broadcasts) = (end, broadcasts);
-        (std::mem::replace(&mut self.steps, outer), finished)
-    }
-
-    fn instruction(&mut self, instruction: &Instruction) {
-        let Instruction { op, operands, results, .. } = instruction;
-        match *op {
-            Op::Constant(_) | Op::Argument(_) | Op::GridExtent(_) | Op::ArrayExtent { .. } => {
-                _ = self.slots[results[0].0].unwrap_or_else(|| self.fixed(op, results[0]));
-            }
-            Op::Position(axis) if axis < self.position.len() => self.copy(results[0], self.position[axis], false),
-            Op::Position(_) | Op::Zero => {
-                let slot = self.define(results[0]);
-                self.push(move |machine| machine.file.fill(slot, Scalar::Int(0)));
-            }
-            Op::Copy | Op::Bitcast => self.copy(results[0], self.slot(operands[0]), self.program[operands[0]].mutable),
-            Op::Cast if arithmetic::keeps_bits(self.program[operands[0]].dtype, self.program[results[0]].dtype) => {
-                self.copy(results[0], self.slot(operands[0]), self.program[operands[0]].mutable);
-            }
-            Op::Assign if self.program[operands[0]].is_tile() || self.slot(operands[0]).is_uniform() => {
-                self.steps.push(arithmetic::copy(self.slot(operands[0]), self.slot(operands[1])));
-            }
-            Op::Assign => {
-                let step = arithmetic::assign(self.slot(operands[0]), self.widened(operands[1], LANES));
-                self.steps.push(step);
-            }
-            Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Cast | Op::Select => {
-                let (inputs, result) = self.lanewise(operands, results[0]);
-                self.steps.push(arithmetic::step(op, &inputs, result));
-            }
-            Op::Read(_) | Op::Write(_) | Op::Update(..) | Op::Atomic(..) | Op::Load(_) | Op::Store(_) => {
-                self.access(instruction)
-            }
-            Op::Get => self.get(operands[0], operands[1], results[0]),
-            Op::Set | Op::Scatter { .. } | Op::Map { .. } | Op::Reduce { .. } | Op::Scan | Op::Matmul => {
-                self.tile_operation(instruction);
-            }
-            Op::View | Op::ReduceBy { .. } | Op::ScanBy(_) | Op::Argsort | Op::Fft { .. } => self.routine(instruction),
-            Op::Cholesky | Op::Solve { .. } | Op::Lu | Op::Ldlt => self.routine(instruction),
-            Op::For { .. } => unreachable!("counted loops were expanded"),
-            Op::If | Op::Loop { .. } | Op::Scope(_) | Op::Exit(_) | Op::Print(_) | Op::Fail(..) => {
-                self.control(instruction)
-            }
+    fn copy(&mut self, to: Reg, from: Reg) {
+        if self.program[to].is_tile() {
+            let (from, to) = (self.slot(from), self.define(to));
+            return self.push(move |machine| machine.file.copy(to, from));
         }
+        let (to, from) = (self.register(to), self.register(from));
+        self.push(move |machine| machine.scalars.copy(to, from, false, &machine.active));
     }
 
-    /// Values that never change share one slot.
-    fn copy(&mut self, to: Reg, from: Slot, may_change: bool) {
-        if may_change || self.program[to].mutable {
-            let to = self.define(to);
-            self.steps.push(arithmetic::copy(to, from));
-        } else {
-            self.slots[to.0] = Some(Slot { dtype: self.program[to].dtype, ..from });
+    fn assign(&mut self, to: Reg, from: Reg) {
+        let Assignment { is_masked, is_last_use } = self.allocation.assignments.next().expect("there is one for each");
+        if self.program[to].is_tile() {
+            let (to, from) = (self.slot(to), self.slot(from));
+            return self.push(move |machine| machine.file.copy(to, from));
+        }
+        let (to, from) = (self.register(to), self.register(from));
+        self.push(move |Machine { isa, scalars, active, cost, .. }| match is_masked {
+            true => {
+                cost.add_chunks(active.chunks().len(), VECTOR_CHUNK);
+                scalars.assign(*isa, to, from, is_last_use, active)
+            }
+            false => scalars.copy(to, from, is_last_use, active),
+        });
+    }
+
+    /// Plans an operation on whole tiles, which finds its scalar operands and results in the file too.
+    fn within_file(&mut self, instruction: &Instruction, plan: fn(&mut Self, &Instruction)) {
+        let program = self.program;
+        for &reg in instruction.operands.iter().filter(|&&reg| !program[reg].is_tile()) {
+            let (from, to) = (self.register(reg), self.define(reg));
+            self.push(move |machine| machine.file.fill(to, machine.scalars.scalar(from, 0)));
+        }
+        plan(self, instruction);
+        for &reg in instruction.results.iter().filter(|&&reg| !program[reg].is_tile()) {
+            let (from, to) = (self.slot(reg), self.register(reg));
+            self.push(move |machine| machine.scalars.set(to, Linear::from_bytes(machine.file.bytes(from)), 1));
         }
     }
 }

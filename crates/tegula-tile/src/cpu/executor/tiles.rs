@@ -3,10 +3,11 @@
 use bytemuck::Pod;
 use tegula_core::{DType, Element, with_element};
 
-use super::arithmetic::for_lanes;
+use super::lanes::Lanes;
 use super::planner::Planner;
-use super::registers::{File, LANES, Slot, with_bits};
+use super::registers::{File, Slot, with_bits};
 use super::routines::{apart, try_apart};
+use super::scalars::{Linear, Register};
 use super::{Machine, Step};
 use crate::cpu::linear;
 use crate::ir::{Binary, Instruction, Op, Reg, Region};
@@ -15,8 +16,8 @@ use crate::types::number::Primitive;
 /// A per-element region.
 struct Body {
     steps: Vec<Step>,
-    parameters: Vec<Slot>,
-    results: Vec<Slot>,
+    parameters: Vec<Register>,
+    results: Vec<Register>,
     width: usize,
 }
 
@@ -29,15 +30,18 @@ impl Body {
         inputs: impl DoubleEndedIterator<Item = Slot>,
         outputs: impl Iterator<Item = Slot>,
     ) -> bool {
-        self.parameters
-            .iter()
-            .rev()
-            .zip(inputs.rev())
-            .for_each(|(&parameter, input)| machine.file.copy(parameter, input));
+        for (&parameter, input) in self.parameters.iter().rev().zip(inputs.rev()) {
+            machine.scalars.vary(parameter, count)[..input.bytes()].copy_from_slice(machine.file.bytes(input));
+        }
         machine.run_lanes(&self.steps, count);
-        outputs.zip(&self.results).for_each(|(output, result)| machine.file.copy(output, result.part(0, count)));
-        machine.active = machine.failure.is_none().into();
-        machine.active != 0
+        let has_failed = machine.failure.is_some();
+        for (output, &result) in outputs.zip(&self.results).filter(|_| !has_failed) {
+            machine.scalars.spread(machine.isa, result);
+            machine.file.bytes_mut(output).copy_from_slice(&machine.scalars.values(result)[..output.bytes()]);
+        }
+        // Back in the block's own code, its one lane is the first to have failed, if any has.
+        (machine.active, machine.alive) = if has_failed { (Lanes::first(0), 0) } else { (Lanes::first(1), usize::MAX) };
+        !has_failed
     }
 
     /// Combines two runs of `count` elements of the tiles into a third, given the start of each. It goes from the end, so
@@ -74,20 +78,13 @@ impl Planner<'_> {
     }
 
     pub fn get(&mut self, tile: Reg, index: Reg, result: Reg) {
-        let (tile, (index, out)) = (self.slot(tile), self.lanewise(&[index], result));
-        self.push_boxed(with_bits!(tile.dtype, T => for_lanes::<T>(out, #[inline(always)] move |earlier, results| {
-            let (tile, positions) = (earlier.values::<T>(tile, tile.len), earlier.values::<u32>(index[0], results.len()));
-            results.iter_mut().zip(positions).for_each(|(result, &at)| *result = tile.get(at as usize).map_or(0, |&value| value));
-        })));
+        let (tile, index, out) = (self.slot(tile), self.register(index), self.register(result));
+        with_bits!(tile.dtype, T => self.push(move |machine| get::<T>(machine, tile, index, out)));
     }
 
     fn body(&mut self, region: &Region) -> Body {
-        let returns = !region.instructions.last().is_some_and(|last| last.op.ends_region());
-        let (steps, (parameters, results)) = self.region(region, |planner| {
-            let results = region.results.iter().filter(|_| returns).map(|&reg| planner.widened(reg, LANES)).collect();
-            (planner.slots(&region.parameters), results)
-        });
-        Body { steps, parameters, results, width: self.width }
+        let (parameters, results) = (self.registers(&region.parameters), self.registers(&region.results));
+        Body { steps: self.region(region), parameters, results, width: self.width }
     }
 
     fn map(&mut self, region: &Region, elements: usize, inputs: Vec<Slot>, outputs: Vec<Slot>) {
@@ -95,8 +92,7 @@ impl Planner<'_> {
         self.push(move |machine| {
             _ = (0..elements).step_by(body.width).all(|first| {
                 let count = body.width.min(elements - first);
-                *machine.file.lanes_mut::<_, LANES>(body.parameters[0]) =
-                    std::array::from_fn(|lane| (first + lane) as i32);
+                machine.scalars.set(body.parameters[0], Linear::ramp(first as i32, 1), count);
                 let part = |tile: &Slot| tile.part(first, count);
                 body.run(machine, count, inputs.iter().map(part), outputs.iter().map(part))
             });
@@ -129,6 +125,27 @@ impl Planner<'_> {
                 distance *= 2;
             }
         });
+    }
+}
+
+fn get<T: Pod + Element>(
+    Machine { isa, scalars, file, active, .. }: &mut Machine<'_>,
+    tile: Slot,
+    index: Register,
+    out: Register,
+) {
+    let (tile, lanes) = (file.values::<T>(tile), active.start..active.end);
+    let element = |at: i32| tile.get(at as u32 as usize).copied().unwrap_or_default();
+    let run = |at: Linear| tile.get(at.at(lanes.start) as u32 as usize..)?.get(..lanes.len()).filter(|_| at.step == 1);
+    match scalars.linear(index).map(|at| (at, run(at))) {
+        Some((at @ Linear { step: 0, .. }, _)) => scalars.set(out, Linear::uniform(element(at.at(0))), active.count),
+        Some((_, Some(run))) => scalars.vary(out, active.count)[lanes].copy_from_slice(run),
+        _ => {
+            scalars.prepare(*isa, index);
+            for chunk in active.chunks() {
+                scalars.vary(out, active.count)[chunk] = scalars.chunk(index, chunk).map(element);
+            }
+        }
     }
 }
 

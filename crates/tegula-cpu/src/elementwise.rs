@@ -1,17 +1,17 @@
 //! Runs a program of elementwise ops over blocks that fit the first-level cache.
 
-pub mod functions;
-mod integers;
-
 use std::cell::RefCell;
 
+use bytemuck::{cast_slice, cast_slice_mut};
 use smallvec::SmallVec;
 use tegula_core::{DType, Layout, Result, Sizes};
 use tegula_device::Array;
 use tegula_graph::Op;
 use tegula_graph::op::Instruction;
-use tegula_simd::{Cpu, fetch_to_write};
+use tegula_math::{Evaluator, Function};
+use tegula_simd::{Cpu, Isa, fetch_to_write};
 
+use crate::int8;
 use crate::operands::{compute, with_width};
 use crate::strided::read_range;
 
@@ -30,6 +30,20 @@ thread_local! {
 
 pub fn cast(cpu: Cpu, x: &Array, dtype: DType) -> Result<Array> {
     if x.dtype() == dtype { Ok(x.clone()) } else { apply(cpu, &Op::Cast(dtype), &[x], dtype, x.sizes()) }
+}
+
+/// Applies an elementwise op other than a map to slices. `dtype` is the type of the last operand.
+pub fn evaluate(isa: Isa, op: &Op, dtype: DType, operands: &[&[u8]; 3], out: &mut [u8]) {
+    let function = match *op {
+        Op::Quantize(quantizer) => return int8::quantize_slice(isa, quantizer, cast_slice(operands[0]), out),
+        Op::Dequantize(from) => return int8::dequantize_slice(isa, from, operands[0], cast_slice_mut(out)),
+        Op::Unary(function) => Function::Unary(function),
+        Op::Binary(function) => Function::Binary(function),
+        Op::Cast(to) => Function::Cast(to),
+        Op::Select => Function::Select,
+        _ => unreachable!("{op:?} is not elementwise"),
+    };
+    Evaluator::new(isa, function, dtype).apply(operands, out);
 }
 
 /// Runs a program of one op.
@@ -112,8 +126,8 @@ impl<'a> Source<'a> {
 
     fn load(&self, start: usize, len: usize, register: &mut Register) {
         with_width!(self.dtype, Unit => {
-            let out = &mut bytemuck::cast_slice_mut::<u8, Unit>(&mut register.0)[..len];
-            read_range(&self.layout, bytemuck::cast_slice(self.bytes), start, out);
+            let out = &mut cast_slice_mut::<u8, Unit>(&mut register.0)[..len];
+            read_range(&self.layout, cast_slice(self.bytes), start, out);
         });
     }
 }
@@ -157,7 +171,7 @@ fn run_task(
                 };
             }
             let out = if index + 1 == program.len() { &mut *out } else { &mut later[0].0[..len * dtype.size()] };
-            functions::apply(cpu.isa, op, dtype_of(operands[operands.len() - 1]), &blocks, out);
+            evaluate(cpu.isa, op, dtype_of(operands[operands.len() - 1]), &blocks, out);
         }
     }
 }

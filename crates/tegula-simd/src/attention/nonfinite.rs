@@ -5,7 +5,7 @@
 
 use std::ops::Add;
 
-use super::{Task, Weighing};
+use super::{NanPolicy, Task};
 use crate::gemm::dots::dots;
 use crate::gemm::micro::Rows;
 use crate::vector::functions::{exponentials, fold, greatest};
@@ -29,13 +29,13 @@ pub(super) fn is_needed(isa: Isa, mut out: Window) -> bool {
 
 /// Corrects the output that the kernel `attend` wrote.
 #[cold]
-pub(super) fn mend(isa: Isa, task: &Task, attend: fn(Isa, &Task, Window), mut out: Window) {
+pub(super) fn repair(isa: Isa, task: &Task, attend: fn(Isa, &Task, Window), mut out: Window) {
     let queries = task.query.rows;
     let keys = task.visible(queries - 1, 0..task.key.rows).end;
     let [key, value] = [task.key, task.value].map(|x| Copied::of(x, keys, |x| x));
     let is_tame = |x: f32| x.abs() < MAX_TAME;
     let mut wild = vec![];
-    if task.weighing == Weighing::SeenOnly {
+    if task.nan_policy == NanPolicy::SkipMasked {
         wild.extend((0..keys).filter(|&at| !key.row(at).iter().chain(value.row(at)).all(|&x| is_tame(x))));
     }
     if !wild.is_empty() {
@@ -63,7 +63,7 @@ pub(super) fn mend(isa: Isa, task: &Task, attend: fn(Isa, &Task, Window), mut ou
 /// The softmax weight of each key for the query `index`, or `None` if the weights are NaN.
 fn weights(isa: Isa, task: &Task, index: usize, query: &[f32], keys: &Copied) -> Option<Vec<f32>> {
     let (mut scores, mut weights) = (vec![0.0; keys.rows], vec![0.0; keys.rows]);
-    let cleaned = |zeros| (task.weighing == Weighing::NanToZero).then_some(zeros);
+    let cleaned = |zeros| (task.nan_policy == NanPolicy::ZeroWeights).then_some(zeros);
     dots(isa, Rows::Strided(keys.matrix()), query, &mut scores);
     for (key, score) in scores.iter_mut().enumerate() {
         *score = match task.replacements.map(|replacements| replacements.at(index, key)) {

@@ -1,6 +1,8 @@
 //! A tensor as a kernel on the CPU sees it. Every address is formed here, from coordinates that were checked here.
 #![allow(unsafe_code)]
 
+mod field;
+
 use std::any::TypeId;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
@@ -8,6 +10,7 @@ use std::ops::Range;
 
 use tegula_core::{DType, Layout, Result, Scalar, Sizes, TensorType, ensure};
 
+pub use self::field::{FieldArray, Line, set_bits};
 use super::racy;
 use crate::ir::{Atomic, Binary, Parameter};
 use crate::kernel::View;
@@ -79,13 +82,6 @@ impl<'a> RawArray<'a> {
         &self.extents
     }
 
-    /// The scalars that lie `offset` bytes into each element.
-    pub fn field<P: Primitive>(&self, offset: usize) -> FieldArray<'_, P> {
-        let ([size, align], own) = (self.element_bytes, size_of::<P>());
-        assert!(offset < size && own <= size - offset && offset.is_multiple_of(own) && align.is_multiple_of(own));
-        FieldArray { array: self, first: self.first.wrapping_add(offset), scalar: PhantomData }
-    }
-
     /// `writable` is repeated so that it is a constant in the kernel.
     #[inline(always)]
     pub fn typed<T: Value, const RANK: usize>(&self, writable: bool) -> Array<'a, T, RANK> {
@@ -93,114 +89,6 @@ impl<'a> RawArray<'a> {
         let extents = std::array::from_fn(|axis| self.extents[axis] as i32);
         let strides = std::array::from_fn(|axis| self.strides[axis]);
         Array { first: self.first, extents, strides, writable, is_contended: self.is_contended, storage: PhantomData }
-    }
-}
-
-/// One field of each element of an array, for code that learns their types only at run time. Outside the array, a read
-/// gives nothing and a write does nothing.
-pub struct FieldArray<'a, P> {
-    array: &'a RawArray<'a>,
-    first: *mut u8,
-    scalar: PhantomData<P>,
-}
-
-impl<P: Primitive> FieldArray<'_, P> {
-    /// `index` gives the coordinate on each axis.
-    #[inline(always)]
-    fn address(&self, index: impl Fn(usize) -> i32) -> Option<*mut u8> {
-        let (mut address, mut inside) = (self.first, true);
-        for (axis, (&extent, &stride)) in self.array.extents.iter().zip(&self.array.strides).enumerate() {
-            let coordinate = index(axis) as u32 as usize;
-            (address, inside) = (address.wrapping_add(coordinate.wrapping_mul(stride)), inside & (coordinate < extent));
-        }
-        inside.then_some(address)
-    }
-
-    /// # Safety
-    /// `address` is that of this field of an element.
-    #[inline(always)]
-    unsafe fn visit(&self, address: *mut u8, action: Action, value: P, expected: P) -> P {
-        Visit::new(address, action, self.array.writable, self.array.is_contended).visit(0, value, expected)
-    }
-
-    /// The elements at `N` indices. `coordinates` gives those of each on one axis.
-    #[inline(always)]
-    pub fn at<const N: usize>(&self, coordinates: impl Fn(usize) -> [i32; N]) -> Elements<'_, P, N> {
-        let mut offsets = [0_usize; N];
-        for (axis, (&extent, &stride)) in self.array.extents.iter().zip(&self.array.strides).enumerate() {
-            for (offset, at) in offsets.iter_mut().zip(coordinates(axis)) {
-                let next = offset.wrapping_add((at as u32 as usize).wrapping_mul(stride));
-                *offset = if (*offset != OUTSIDE) & ((at as u32) < extent as u32) { next } else { OUTSIDE };
-            }
-        }
-        Elements { array: self, offsets }
-    }
-
-    /// Of `len` positions along the last axis from `start` on, those that exist, with the address of the first and the
-    /// bytes between them.
-    #[inline(always)]
-    fn row(&self, start: impl Fn(usize) -> i32, len: usize) -> Option<(Range<usize>, *mut u8, usize)> {
-        let last = self.array.extents.len().checked_sub(1)?;
-        let (first, size) = (i64::from(start(last)), self.array.extents[last] as i64);
-        let [from, to] = [-first, size - first].map(|position| position.clamp(0, len as i64) as usize);
-        let address = self.address(|axis| if axis == last { first.max(0) as i32 } else { start(axis) })?;
-        Some((from..to, address, self.array.strides[last]))
-    }
-
-    /// Reads along the last axis from `start` on. Where the array has no element, `row` gets `padding`.
-    #[inline(always)]
-    pub fn read_row(&self, start: impl Fn(usize) -> i32, row: &mut [P::Stored], padding: P) {
-        let (inside, address, stride) = self.row(start, row.len()).unwrap_or((0..0, self.first, 0));
-        row[..inside.start].fill(padding.store());
-        row[inside.end..].fill(padding.store());
-        let row = &mut row[inside];
-        // SAFETY: the row's positions exist. Any bytes make a plain value, and nothing writes to a read-only array.
-        unsafe {
-            match is_one_run::<P>(row.len(), stride) {
-                true if self.array.writable => racy::copy(row.as_mut_ptr().cast(), address, size_of_val(row)),
-                true => row.as_mut_ptr().copy_from_nonoverlapping(address.cast(), row.len()),
-                false => (0..).zip(row).for_each(|(i, slot): (usize, _)| {
-                    *slot = self.visit(address.wrapping_add(i * stride), Action::Read, padding, padding).store();
-                }),
-            }
-        }
-    }
-
-    #[inline(always)]
-    pub fn write_row(&self, start: impl Fn(usize) -> i32, row: &[P::Stored]) {
-        assert!(self.array.writable);
-        let Some((inside, address, stride)) = self.row(start, row.len()) else { return };
-        let row = &row[inside];
-        // SAFETY: the row's positions exist, and a plain value has no padding.
-        unsafe {
-            match is_one_run::<P>(row.len(), stride) {
-                true => racy::copy(address, row.as_ptr().cast(), size_of_val(row)),
-                false => (0..).zip(row).for_each(|(i, &value): (usize, _)| {
-                    self.visit(address.wrapping_add(i * stride), Action::Write, P::load(value), P::ZERO);
-                }),
-            }
-        }
-    }
-}
-
-/// No element lies this many bytes into an array.
-const OUTSIDE: usize = usize::MAX;
-
-/// Some elements of a [`FieldArray`], whose indices have been checked together.
-pub struct Elements<'a, P, const N: usize> {
-    array: &'a FieldArray<'a, P>,
-    offsets: [usize; N],
-}
-
-impl<P: Primitive, const N: usize> Elements<'_, P, N> {
-    /// Acts on one of them. Gives what was there, unless the action only writes.
-    #[inline(always)]
-    pub fn apply(&self, which: usize, action: Action, value: P, expected: P) -> P {
-        match self.offsets[which] {
-            OUTSIDE => P::ZERO,
-            // SAFETY: the index is in range, and `RawArray::field` checked the field.
-            offset => unsafe { self.array.visit(self.array.first.wrapping_add(offset), action, value, expected) },
-        }
     }
 }
 
@@ -452,5 +340,5 @@ impl<T: Value, const RANK: usize> Array<'_, T, RANK> {
 /// Whether `racy::copy` can take a row of `len` elements, `stride` bytes apart.
 #[inline(always)]
 fn is_one_run<T: Value>(len: usize, stride: usize) -> bool {
-    T::PLAIN && stride == size_of::<T>() && len * stride >= racy::CHUNK
+    T::PLAIN && stride == size_of::<T>() && len * size_of::<T>() >= racy::CHUNK
 }

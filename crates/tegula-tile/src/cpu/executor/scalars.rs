@@ -1,0 +1,295 @@
+//! The registers that hold a scalar for each lane.
+//!
+//! Most scalars of a kernel are the same in all lanes, or are indices that rise by a fixed step from lane to lane. Such a
+//! value is kept as two numbers, and is written out for each lane only when a step needs that. So index arithmetic and
+//! bounds checks cost next to nothing, and an access knows whether its lanes are neighbours in memory.
+
+use std::ops::Range;
+
+use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
+use tegula_core::{DType, Element, Scalar, with_element};
+use tegula_math::{CHUNK, Evaluator};
+use tegula_simd::Isa;
+
+use super::lanes::{Lanes, MAX_LANES};
+use super::registers::{CacheLine, LINE_BYTES, with_bits};
+
+/// The value `first + step * lane`, wrapping. Only a 32-bit type can have a step other than 0, and then this gives its bits.
+#[derive(Clone, Copy, Default)]
+pub struct Linear {
+    /// The value's bits, with zeros above them.
+    pub first: u64,
+    pub step: i32,
+}
+
+impl Linear {
+    #[inline(always)]
+    pub fn ramp(first: i32, step: i32) -> Linear {
+        Linear { first: (first as u32).into(), step }
+    }
+
+    #[inline(always)]
+    pub fn uniform<T: Element>(value: T) -> Linear {
+        Linear::from_bytes(bytemuck::bytes_of(&value.store()))
+    }
+
+    #[inline(always)]
+    pub fn from_bytes(bytes: &[u8]) -> Linear {
+        let mut first = [0; 8];
+        first[..bytes.len()].copy_from_slice(bytes);
+        Linear { first: u64::from_le_bytes(first), step: 0 }
+    }
+
+    #[inline(always)]
+    pub fn at(self, lane: usize) -> i32 {
+        (self.first as i32).wrapping_add(self.step.wrapping_mul(lane as i32))
+    }
+}
+
+/// Names one of the [`Scalars`].
+#[derive(Clone, Copy)]
+pub struct Register {
+    index: usize,
+    pub dtype: DType,
+    /// The bytes of a chunk of its values.
+    bytes: u32,
+}
+
+impl Register {
+    pub fn new(index: usize, dtype: DType) -> Register {
+        Register { index, dtype, bytes: (dtype.size() * CHUNK) as u32 }
+    }
+
+    #[inline(always)]
+    fn bytes(self, chunks: Range<usize>) -> Range<usize> {
+        chunks.start * self.bytes as usize..chunks.end * self.bytes as usize
+    }
+}
+
+/// Room for the widest type. The extra lines keep registers off one another's cache sets.
+type Values = [CacheLine; MAX_LANES * 8 / LINE_BYTES + 16];
+
+#[derive(Default)]
+struct Contents {
+    /// If there is one, `values` are only a copy of it.
+    linear: Option<Linear>,
+    /// How many chunks of `values` hold that copy.
+    spread: usize,
+    /// How many lanes were active when it was defined. Any that use it are among them.
+    lanes: usize,
+    /// Only the step that is writing them takes them away.
+    values: Option<Box<Values>>,
+}
+
+impl Contents {
+    #[inline(always)]
+    fn values<T: Pod>(&self) -> &[T] {
+        self.values.as_deref().map_or(&[], |values| cast_slice(values))
+    }
+
+    #[inline(always)]
+    fn values_mut<T: Pod>(&mut self) -> &mut [T] {
+        self.values.as_deref_mut().map_or(&mut [], |values| cast_slice_mut(values))
+    }
+
+    #[inline(always)]
+    fn is_uniform(&self) -> bool {
+        matches!(self.linear, Some(Linear { step: 0, .. }))
+    }
+}
+
+#[derive(Default)]
+pub struct Scalars {
+    all: Vec<Contents>,
+    /// How many chunks the lanes that are now running have.
+    pub chunks: usize,
+}
+
+impl Scalars {
+    pub fn with_room(mut self, registers: usize) -> Scalars {
+        let values = || Some(Box::new([CacheLine::zeroed(); _]));
+        self.all.resize_with(registers.max(self.all.len()), || Contents { values: values(), ..Contents::default() });
+        self
+    }
+
+    #[inline(always)]
+    pub fn linear(&self, register: Register) -> Option<Linear> {
+        self.all[register.index].linear
+    }
+
+    /// Defines a register for so many lanes.
+    #[inline(always)]
+    pub fn set(&mut self, register: Register, value: Linear, lanes: usize) {
+        let contents = &mut self.all[register.index];
+        (contents.linear, contents.spread, contents.lanes) = (Some(value), 0, lanes);
+    }
+
+    /// As [`set`](Self::set), with values that the caller writes.
+    #[inline(always)]
+    pub fn vary<T: Pod>(&mut self, register: Register, lanes: usize) -> &mut [T] {
+        let contents = &mut self.all[register.index];
+        (contents.linear, contents.spread, contents.lanes) = (None, usize::MAX, lanes);
+        contents.values_mut()
+    }
+
+    /// Ends a step that wrote values. A single lane's becomes uniform, since per-element regions may read it in all lanes.
+    pub fn settle(&mut self, register: Register, active: &Lanes) {
+        if active.count == 1 {
+            let size = register.dtype.size();
+            self.set(register, Linear::from_bytes(&self.values::<u8>(register)[active.start * size..][..size]), 1);
+        }
+    }
+
+    /// Makes sure that [`values`](Self::values) has every lane's.
+    #[inline(always)]
+    pub fn spread(&mut self, isa: Isa, register: Register) {
+        if self.all[register.index].spread < self.chunks {
+            self.write_out(isa, register, self.chunks);
+        }
+    }
+
+    /// Makes sure that [`chunk`](Self::chunk) has every lane's value.
+    #[inline(always)]
+    pub fn prepare(&mut self, isa: Isa, register: Register) {
+        let contents = &self.all[register.index];
+        if contents.spread == 0 {
+            self.write_out(isa, register, if contents.is_uniform() { 1 } else { self.chunks });
+        }
+    }
+
+    fn write_out(&mut self, isa: Isa, register: Register, chunks: usize) {
+        let contents = &mut self.all[register.index];
+        let linear = contents.linear.expect("varying values are always written out");
+        contents.spread = chunks;
+        // Multiplying by this repeats a value across 64 bits.
+        let ones =
+            [0x0101_0101_0101_0101, 0x0001_0001_0001_0001, 0x1_0000_0001, 1][register.dtype.size().ilog2() as usize];
+        isa.vectorize_into(
+            cast_slice_mut::<_, [u64; 8]>(&mut contents.values_mut::<u8>()[register.bytes(0..chunks)]),
+            #[inline(always)]
+            |lines| match linear.step {
+                0 => lines.fill([linear.first * ones; 8]),
+                _ => cast_slice_mut(lines).iter_mut().enumerate().for_each(|(lane, value)| *value = linear.at(lane)),
+            },
+        );
+    }
+
+    #[inline(always)]
+    pub fn values<T: Pod>(&self, register: Register) -> &[T] {
+        self.all[register.index].values()
+    }
+
+    /// The chunks of a prepared register from one on, or just one if it is uniform.
+    #[inline(always)]
+    fn operand(&self, register: Register, first: usize) -> &[u8] {
+        let contents = &self.all[register.index];
+        match contents.is_uniform() {
+            true => &contents.values()[register.bytes(0..1)],
+            false => &contents.values()[register.bytes(0..first).end..],
+        }
+    }
+
+    #[inline(always)]
+    pub fn chunk<T: Pod>(&self, register: Register, chunk: usize) -> &[T; CHUNK] {
+        &cast_slice(self.operand(register, chunk))[0]
+    }
+
+    /// One lane's value.
+    pub fn scalar(&self, register: Register, lane: usize) -> Scalar {
+        with_element!(register.dtype, T => T::load(match self.linear(register) {
+            Some(linear) => {
+                let bits = if linear.step == 0 { linear.first } else { linear.at(lane) as u64 };
+                bytemuck::pod_read_unaligned(&bits.to_le_bytes()[..size_of::<T>()])
+            }
+            None => self.values(register)[lane],
+        }).to_scalar())
+    }
+
+    /// Lends out a register's values while others are read. They are varying afterwards.
+    #[inline(always)]
+    fn rewrite(&mut self, out: Register, active: &Lanes, write: impl FnOnce(&Self, &mut [u8])) -> &mut Contents {
+        let mut values = self.all[out.index].values.take().expect("no other step is running");
+        write(self, &mut cast_slice_mut(&mut values[..])[out.bytes(active.chunks())]);
+        let contents = &mut self.all[out.index];
+        (contents.linear, contents.spread, contents.values) = (None, usize::MAX, Some(values));
+        contents
+    }
+
+    /// Defines `out`, which is none of the operands.
+    #[inline(always)]
+    pub fn evaluate<const N: usize>(
+        &mut self,
+        isa: Isa,
+        evaluator: &Evaluator,
+        operands: &[Register; N],
+        out: Register,
+        active: &Lanes,
+    ) {
+        for &operand in operands {
+            self.prepare(isa, operand);
+        }
+        let first = active.chunks().start;
+        self.rewrite(
+            out,
+            active,
+            #[inline(always)]
+            |this, results| {
+                let mut slices = [&[][..]; 3];
+                for index in 0..N {
+                    slices[index] = this.operand(operands[index], first);
+                }
+                evaluator.apply_to_chunks(&slices, results)
+            },
+        )
+        .lanes = active.count;
+    }
+
+    /// Defines `to` as a copy. If `from` is not needed again, the two just trade their memory.
+    #[inline]
+    pub fn copy(&mut self, to: Register, from: Register, is_last_use: bool, active: &Lanes) {
+        let Ok([target, source]) = self.all.get_disjoint_mut([to.index, from.index]) else { return };
+        match source.linear {
+            Some(linear) => return self.set(to, linear, active.count),
+            None if is_last_use => std::mem::swap(&mut target.values, &mut source.values),
+            None => {
+                let bytes = to.bytes(active.chunks());
+                target.values_mut::<u8>()[bytes.clone()].copy_from_slice(&source.values()[bytes])
+            }
+        }
+        (target.linear, target.spread, target.lanes) = (None, usize::MAX, active.count);
+    }
+
+    /// As [`copy`](Self::copy), but the other lanes for which `to` was defined keep their values.
+    #[inline]
+    pub fn assign(&mut self, isa: Isa, to: Register, from: Register, is_last_use: bool, active: &Lanes) {
+        if self.all[to.index].lanes == active.count || to.index == from.index {
+            return self.copy(to, from, is_last_use, active);
+        }
+        self.spread(isa, to);
+        self.prepare(isa, from);
+        self.rewrite(to, active, |this, old| {
+            let new = this.operand(from, active.chunks().start);
+            with_bits!(to.dtype, T => blend::<T>(isa, cast_slice_mut(old), cast_slice(new), active))
+        });
+    }
+}
+
+/// `new` may be one chunk, which stands for all.
+fn blend<T: Pod>(isa: Isa, old: &mut [[T; CHUNK]], new: &[[T; CHUNK]], active: &Lanes) {
+    isa.vectorize_into(
+        old,
+        #[inline(always)]
+        |old| {
+            for (index, (old, chunk)) in old.iter_mut().zip(active.chunks()).enumerate() {
+                let (new, word) = (new[index.min(new.len() - 1)], active.word(chunk));
+                // Half of the word at a time is as wide as the usual types.
+                for (half, bits) in [(0, word as u32), (32, (word >> 32) as u32)] {
+                    for lane in 0..32 {
+                        let (new, old) = (new[half + lane], &mut old[half + lane]);
+                        *old = std::hint::select_unpredictable(bits & 1 << lane != 0, new, *old);
+                    }
+                }
+            }
+        },
+    );
+}

@@ -1,0 +1,261 @@
+//! Random programs on the executor's lanes, against the same programs walked one point at a time.
+
+use fastrand::Rng;
+use tegula_math::Arithmetic;
+use tegula_tile::builder::{self, Scalars, Value as Staged, Variable, branch, constant, position, scalars};
+use tegula_tile::ir::{Access, Binary, Compare, Label, Op, Register};
+use tegula_tile::{Argument, Call, Kernel};
+
+use crate::prelude::*;
+
+const VARIABLES: usize = 4;
+const TABLE: [usize; 2] = [700, 40];
+
+enum Expr {
+    Constant(i32),
+    Position(usize),
+    Variable(usize),
+    /// A value that was named earlier, counted from the newest.
+    Named(usize),
+    Binary(Binary, Box<[Expr; 2]>),
+    /// 0 or 1.
+    Compare(Compare, DType, Box<[Expr; 2]>),
+    Table(Box<[Expr; 2]>),
+    /// A branch that delivers a value.
+    Choose(Box<Expr>, Box<[Expr; 2]>),
+}
+
+enum Statement {
+    Name(Expr),
+    Assign(usize, Expr),
+    /// A variable that lives only within the block, in place of one of the others.
+    Shadow(usize, Expr, Vec<Statement>),
+    If(Expr, [Vec<Statement>; 2]),
+    /// It names its counter.
+    Repeat(i32, Vec<Statement>),
+    Scope(Vec<Statement>),
+    /// Leaves a scope, counted from the innermost.
+    ExitIf(Expr, usize),
+}
+
+fn expr(rng: &mut Rng, depth: u32) -> Expr {
+    use {Binary::*, Compare::*};
+    let pair = |rng: &mut Rng| Box::new([expr(rng, depth - 1), expr(rng, depth - 1)]);
+    match rng.u8(..if depth == 0 { 6 } else { 16 }) {
+        0 | 1 => Expr::Constant(rng.choice([0, 1, 2, 3, -1, 7, 64, 100, 300, 1 << 24, i32::MAX - 90]).unwrap()),
+        2 => Expr::Position(rng.usize(..2)),
+        3 => Expr::Variable(rng.usize(..VARIABLES)),
+        4 | 5 => Expr::Named(rng.usize(..4)),
+        6..11 => Expr::Binary(rng.choice([Add, Add, Sub, Mul, Div, Rem, Shl, And, Min]).unwrap(), pair(rng)),
+        11 | 12 => {
+            let dtype = if rng.bool() { DType::I32 } else { DType::U32 };
+            Expr::Compare(rng.choice([Eq, Ne, Lt, Le, Gt, Ge]).unwrap(), dtype, pair(rng))
+        }
+        13 => Expr::Table(pair(rng)),
+        _ => Expr::Choose(Box::new(expr(rng, depth - 1)), pair(rng)),
+    }
+}
+
+fn block(rng: &mut Rng, depth: u32) -> Vec<Statement> {
+    let statement = |rng: &mut Rng| match rng.u8(..if depth == 0 { 5 } else { 10 }) {
+        0 => Statement::Name(expr(rng, 1)),
+        1..4 => Statement::Assign(rng.usize(..VARIABLES), expr(rng, 2)),
+        4 => Statement::ExitIf(expr(rng, 2), rng.usize(..2)),
+        5 => Statement::Shadow(rng.usize(..VARIABLES), expr(rng, 1), block(rng, depth - 1)),
+        6 | 7 => Statement::If(expr(rng, 2), [block(rng, depth - 1), block(rng, depth - 1)]),
+        8 => Statement::Repeat(rng.i32(..5).max(2), block(rng, depth - 1)),
+        _ => Statement::Scope(block(rng, depth - 1)),
+    };
+    (0..rng.usize(1..5)).map(|_| statement(rng)).collect()
+}
+
+fn entry(row: i32, column: i32) -> i32 {
+    let inside = (0..TABLE[0] as i32).contains(&row) && (0..TABLE[1] as i32).contains(&column);
+    if inside { (row * 31 + column * 17) % 101 } else { 0 }
+}
+
+/// One point's state.
+struct Walk {
+    position: [i32; 2],
+    variables: [i32; VARIABLES],
+    named: Vec<i32>,
+    scopes: usize,
+}
+
+impl Walk {
+    fn value(&self, expr: &Expr) -> i32 {
+        let both = |pair: &[Expr; 2]| (self.value(&pair[0]), self.value(&pair[1]));
+        match expr {
+            Expr::Constant(value) => *value,
+            Expr::Position(axis) => self.position[*axis],
+            Expr::Variable(index) => self.variables[*index],
+            Expr::Named(age) => *self.named.iter().nth_back(*age).unwrap_or(&self.position[1]),
+            Expr::Binary(op, pair) => self.value(&pair[0]).binary(*op, self.value(&pair[1])),
+            Expr::Compare(op, dtype, pair) => op.evaluate(*dtype, both(pair).0.into(), both(pair).1.into()).into(),
+            Expr::Table(pair) => entry(both(pair).0, both(pair).1),
+            Expr::Choose(condition, arms) => self.value(&arms[usize::from(self.value(condition) & 1 == 0)]),
+        }
+    }
+
+    /// Gives how many more scopes are to be left, if control is leaving one.
+    fn block(&mut self, statements: &[Statement]) -> Option<usize> {
+        let named = self.named.len();
+        let leaving = statements.iter().find_map(|statement| self.statement(statement));
+        self.named.truncate(named);
+        leaving
+    }
+
+    fn scope(&mut self, body: impl FnOnce(&mut Self) -> Option<usize>) -> Option<usize> {
+        self.scopes += 1;
+        let leaving = body(self);
+        self.scopes -= 1;
+        leaving?.checked_sub(1)
+    }
+
+    fn statement(&mut self, statement: &Statement) -> Option<usize> {
+        match statement {
+            Statement::Name(expr) => self.named.push(self.value(expr)),
+            Statement::Assign(index, expr) => self.variables[*index] = self.value(expr),
+            Statement::Shadow(index, first, body) => {
+                let (first, outer) = (self.value(first), self.variables[*index]);
+                self.variables[*index] = first;
+                let leaving = self.block(body);
+                self.variables[*index] = outer;
+                return leaving;
+            }
+            Statement::If(condition, arms) => return self.block(&arms[usize::from(self.value(condition) & 1 == 0)]),
+            Statement::Repeat(trips, body) => {
+                return self.scope(|this| {
+                    (0..*trips).find_map(|trip| {
+                        this.named.push(trip);
+                        let leaving = this.block(body);
+                        this.named.pop();
+                        leaving
+                    })
+                });
+            }
+            Statement::Scope(body) => return self.scope(|this| this.block(body)),
+            Statement::ExitIf(condition, up) => {
+                return (self.value(condition) & 1 != 0 && *up < self.scopes).then_some(*up);
+            }
+        }
+        None
+    }
+}
+
+/// The state while the program is recorded.
+#[derive(Clone)]
+struct Record {
+    table: Scalars,
+    variables: [Variable; VARIABLES],
+    named: Vec<Staged>,
+    scopes: Vec<Label>,
+}
+
+impl Record {
+    fn value(&self, expr: &Expr) -> Staged {
+        let both = |pair: &[Expr; 2]| pair.each_ref().map(|expr| self.value(expr));
+        match expr {
+            Expr::Constant(value) => constant(*value, DType::I32),
+            Expr::Position(axis) => position(*axis),
+            Expr::Variable(index) => self.variables[*index].get(),
+            Expr::Named(age) => self.named.iter().nth_back(*age).copied().unwrap_or_else(|| position(1)),
+            Expr::Binary(op, pair) => self.value(&pair[0]).binary(*op, self.value(&pair[1])),
+            Expr::Compare(op, dtype, pair) => {
+                let [a, b] = both(pair).map(|value| value.cast(*dtype).0);
+                Staged(builder::compare(*op, a, b)).cast(DType::I32)
+            }
+            Expr::Table(pair) => self.table.read(&both(pair)),
+            Expr::Choose(condition, arms) => {
+                let condition = (self.value(condition) & 1).ne(0);
+                let result = Variable(builder::define(
+                    Op::Zero,
+                    &[],
+                    Register { mutable: true, ..Register::scalar(DType::I32) },
+                ));
+                branch(condition, || result.set(self.value(&arms[0])), || result.set(self.value(&arms[1])));
+                result.get()
+            }
+        }
+    }
+
+    fn scope(mut self, body: impl FnOnce(Self, Label)) {
+        builder::scope(|label| {
+            self.scopes.push(label);
+            body(self, label)
+        });
+    }
+
+    fn block(mut self, statements: &[Statement]) {
+        let exit_if = |condition, label| branch(condition, || builder::exit(label), || {});
+        for statement in statements {
+            match statement {
+                Statement::Name(expr) => self.named.push(self.value(expr)),
+                Statement::Assign(index, expr) => self.variables[*index].set(self.value(expr)),
+                Statement::Shadow(index, first, body) => {
+                    let mut inner = self.clone();
+                    inner.variables[*index] = Variable::new(self.value(first));
+                    inner.block(body);
+                }
+                Statement::If(condition, [then, otherwise]) => {
+                    branch(
+                        (self.value(condition) & 1).ne(0),
+                        || self.clone().block(then),
+                        || self.clone().block(otherwise),
+                    );
+                }
+                Statement::Repeat(trips, body) => {
+                    let counter = Variable::new(constant(0, DType::I32));
+                    self.clone().scope(|mut inner, done| {
+                        let (trip, ()) = builder::region(|| {
+                            inner.named.push(counter.get());
+                            exit_if(counter.get().ge(*trips), done);
+                            counter.set(counter.get() + 1);
+                            inner.block(body);
+                        });
+                        builder::push(Op::Loop { counted: true }, &[], vec![trip], &[]);
+                    });
+                }
+                Statement::Scope(body) => self.clone().scope(|inner, _| inner.block(body)),
+                Statement::ExitIf(condition, up) => {
+                    self.scopes
+                        .iter()
+                        .nth_back(*up)
+                        .into_iter()
+                        .for_each(|&label| exit_if((self.value(condition) & 1).ne(0), label));
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn lanes_give_what_single_points_do() {
+    let entries = (0..TABLE[0] * TABLE[1]).map(|at| entry((at / TABLE[1]) as i32, (at % TABLE[1]) as i32));
+    let table = Tensor::new(&TABLE, entries);
+    for seed in 0..1000 {
+        let rng = &mut Rng::with_seed(seed);
+        let (body, grid) = (block(rng, 3), rng.choice([[2, 200], [1, 1100], [30, 5], [1, 1]]).unwrap());
+        // The other variables are dead at the end, which lets assignments to them go unmasked.
+        let kept = rng.usize(1..=VARIABLES);
+        let record = || {
+            let (table, out) =
+                (scalars("table", DType::I32, 2, Access::Read), scalars("out", DType::I32, 3, Access::Write));
+            let variables = [position(1), position(0), constant(0, DType::I32), position(1) * 3].map(Variable::new);
+            Record { table, variables, named: vec![], scopes: vec![] }.block(&body);
+            for (index, variable) in (0..).zip(&variables[..kept]) {
+                out.write(&[position(0), position(1), constant(index, DType::I32)], variable.get());
+            }
+        };
+        let kernel = Kernel::from_program(builder::record("random", &record).unwrap()).unwrap();
+        let mut out = Tensor::blank(DType::I32, &[grid[0], grid[1], kept]);
+        Launch::from(Call { kernel, arguments: vec![Argument::Read(&table), Argument::Write(&mut out)] })
+            .elements(&grid);
+        for (point, got) in out.to_vec::<i32>().chunks(kept).enumerate() {
+            let position @ [row, column] = [point / grid[1], point % grid[1]].map(|at| at as i32);
+            let mut walk = Walk { position, variables: [column, row, 0, column * 3], named: vec![], scopes: 0 };
+            walk.block(&body);
+            assert_eq!(got, &walk.variables[..kept], "seed {seed}, at {position:?}");
+        }
+    }
+}
