@@ -127,23 +127,26 @@ pub fn binary(isa: Isa, function: Binary, dtype: DType) -> Option<Compiled> {
         each bool: And Or;
         once bool: Xor Maximum Minimum;
         once u8: Add Sub Mul And Or Xor Maximum Minimum ShiftRight;
-        once i8: Maximum Minimum;
-        once u16: Add Sub And Or;
+        once i8: Maximum Minimum ShiftRight;
+        once u16: Add Sub Mul And Or Xor Maximum Minimum ShiftRight;
+        once i16: Maximum Minimum ShiftRight;
         once u32: Maximum Minimum ShiftRight;
         once i32: ShiftRight;
-        once u64: Add Sub Mul And Or Xor Shl Shr;
-        once i64: Maximum Minimum;
+        once u64: Add Sub Mul And Or Xor Shl Shr Maximum Minimum ShiftRight;
+        once i64: Maximum Minimum ShiftRight;
     }
     listed! { isa, key, Comparison;
         each f32: Equal NotEqual Less LessOrEqual;
         each u32: Equal NotEqual Less;
         each i32: Less LessOrEqual;
-        once f64: Less LessOrEqual;
+        once f64: Equal NotEqual Less LessOrEqual;
+        once u16: Equal NotEqual Less LessOrEqual;
+        once i16: Less LessOrEqual;
         once bool: Equal NotEqual;
         once i8: Less LessOrEqual;
         once u8: Equal NotEqual Less LessOrEqual;
         once u32: LessOrEqual;
-        once u64: Equal NotEqual;
+        once u64: Equal NotEqual Less LessOrEqual;
         once i64: Less LessOrEqual;
     }
     Some(match key {

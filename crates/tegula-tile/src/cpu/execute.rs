@@ -20,6 +20,8 @@ use crate::types::value::{Value, from_scalars};
 const TASK_WORK: usize = 1 << 16;
 /// Enough to even out blocks of unequal cost, and few enough that neighbouring blocks stay on one thread.
 const TASKS_PER_THREAD: usize = 16;
+/// How far that gives way, so that the executor has more points to run at once.
+const FEWEST_TASKS_PER_THREAD: usize = 4;
 /// An unoptimised build copies a tile into each frame that it passes through. Pages that stay untouched cost nothing.
 const STACK_PER_TILE_BYTE: usize = 32;
 const STACK_BASE: usize = 8 << 20;
@@ -166,7 +168,7 @@ pub fn run(
 
     let most_tasks = if cpu.pool.threads() == 1 { 1 } else { cpu.pool.threads() * TASKS_PER_THREAD };
     let blocks_per_task = blocks.div_ceil(most_tasks).max(TASK_WORK.div_ceil(kernel.work.max(1)));
-    let blocks_per_task = blocks_per_task.max(batch.min(blocks.div_ceil(cpu.pool.threads())));
+    let blocks_per_task = blocks_per_task.max(batch.min(blocks.div_ceil(cpu.pool.threads() * FEWEST_TASKS_PER_THREAD)));
     for (argument, ownership) in arguments.iter_mut().zip(&kernel.ownership) {
         if let Bound::Array(array) = argument {
             let is_split = |(axis, &extent): (usize, &usize)| extent == 1 || ownership.separates_blocks(axis);

@@ -130,6 +130,14 @@ impl std::ops::Index<Reg> for Program {
 }
 
 impl Region {
+    /// Visits each instruction in order, at any depth.
+    pub fn for_each(&self, visit: &mut impl FnMut(&Instruction)) {
+        for instruction in &self.instructions {
+            visit(instruction);
+            instruction.regions.iter().for_each(|region| region.for_each(visit));
+        }
+    }
+
     /// The first instruction that passes `test`, at any depth.
     pub fn find(&self, test: &impl Fn(&Instruction) -> bool) -> Option<&Instruction> {
         self.instructions.iter().find_map(|instruction| match test(instruction) {

@@ -28,7 +28,16 @@ impl Scope {
 impl Program {
     /// Every device checks the same, so a kernel that runs on the CPU breaks no rule on a GPU.
     pub fn verify(&self) -> Result<()> {
-        self.verify_region(&self.body, &mut Scope::default())
+        self.verify_region(&self.body, &mut Scope::default())?;
+        let mut definitions = vec![0; self.registers.len()];
+        self.body.for_each(&mut |Instruction { regions, results, .. }| {
+            results
+                .iter()
+                .chain(regions.iter().flat_map(|region| &region.parameters))
+                .for_each(|reg| definitions[reg.0] += 1);
+        });
+        ensure!(definitions.iter().all(|&count| count <= 1), Internal, "two regions define the same register");
+        Ok(())
     }
 
     /// The first instruction that needs a whole block, if any does.
@@ -68,6 +77,7 @@ impl Program {
         }
         let outer = scope.labels.len();
         if let Op::Scope(label) = op {
+            ensure!(!scope.labels.contains(label), Internal, "{op:?} is inside a scope of the same name");
             scope.labels.push(*label);
         }
         regions.iter().try_for_each(|region| self.verify_region(region, scope))?;

@@ -166,3 +166,17 @@ fn points_that_leave_the_lanes_for_compiled_code_take_effect_once() {
     let expected = (0..9000).map(|i| 77 + if i % 1500 == 1200 { 10_000 * 19_999 } else { 1 });
     assert_eq!(sums.to_vec::<i32>(), Vec::from_iter(expected));
 }
+
+#[test]
+fn a_later_trip_s_write_replaces_an_earlier_one_s_from_another_lane() {
+    #[kernel]
+    fn run(out: &mut Array<i32, 1>) {
+        for trip in 0..32 {
+            tile::for_each(32, |[lane]| out[[16 * lane + trip]] = trip);
+        }
+    }
+
+    let mut out = Tensor::blank(DType::I32, &[528]);
+    run(&mut out).blocks(&[1]);
+    assert_eq!(out.to_vec::<i32>(), Vec::from_iter((0..528).map(|at| if at < 16 { at } else { 16 + at % 16 })));
+}

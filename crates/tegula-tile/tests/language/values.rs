@@ -99,10 +99,11 @@ fn maths_functions_work_on_tiles_of_each_float_type() {
         out.store(t.sqrt() + t.rsqrt() + t.powf(1.5) + t.recip() + t.map(|x| x.powi(-2)) + t % 0.375, [3, 0]);
         let u = t * -10.0;
         out.store(u.floor() + 2.0 * u.ceil() + 3.0 * u.round() + 4.0 * u.round_ties_even() + u.trunc(), [4, 0]);
+        out.store(u.cbrt() + t.exp_m1() + 2.0 * t.ln_1p() - u.asinh() + (-u).acosh() + 3.0 * t.atanh(), [5, 0]);
     }
 
     let x = [0.25_f64, 0.5, 0.75];
-    let rows: [fn(f64) -> f64; 5] = [
+    let rows: [fn(f64) -> f64; 6] = [
         |t| t.exp() + t.exp2() + t.ln() + t.log2() + t.log10(),
         |t| t.sin() + 2.0 * t.cos() + t.tan() + t.asin() + 2.0 * t.acos() + t.atan(),
         |t| t.sinh() + 2.0 * t.cosh() + t.tanh() + 1.0 / (1.0 + (-t).exp()) + t.atan2(2.0),
@@ -114,13 +115,21 @@ fn maths_functions_work_on_tiles_of_each_float_type() {
                 .map(|(f, k)| k * f(t * -10.0))
                 .sum()
         },
+        |t| {
+            (t * -10.0).cbrt()
+                + t.exp_m1()
+                + 2.0 * t.ln_1p()
+                + (t * 10.0).asinh()
+                + (t * 10.0).acosh()
+                + 3.0 * t.atanh()
+        },
     ];
     let expected: Vec<_> = rows.iter().flat_map(|row| x.map(row)).collect();
     type Run = for<'a> fn(&'a Tensor, &'a mut Tensor) -> Launch<'a>;
     let kernels: [(Run, _, _); 3] =
         [(run::<f64>, DType::F64, 1e-14), (run::<f32>, DType::F32, 1e-6), (run::<f16>, DType::F16, 4e-3)];
     for (run, dtype, tolerance) in kernels {
-        let mut out = Tensor::blank(dtype, &[5, 3]);
+        let mut out = Tensor::blank(dtype, &[6, 3]);
         run(&Tensor::from_scalars(dtype, &[3], x.map(Into::into)), &mut out).blocks(&[1]);
         assert_close(&out.to_vec(), &expected, tolerance, tolerance);
     }

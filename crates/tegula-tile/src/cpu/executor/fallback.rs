@@ -53,22 +53,24 @@ impl Cost {
 }
 
 pub fn can_fall_back(program: &Program) -> bool {
+    let mut is_read = vec![false; program.parameters.len()];
+    program.body.for_each(&mut |instruction| {
+        if let Op::Read(field) = instruction.op {
+            is_read[field.parameter] = true;
+        }
+    });
     program.first_tile_operation().is_none()
         && !needs_lanes_in_turn(program)
-        && repeats_safely(program, &program.body, false, &mut false)
+        && repeats_safely(&program.body, &is_read, false, &mut false)
 }
 
 /// Whether no loop holds or follows an effect that must happen only once.
-fn repeats_safely(program: &Program, region: &Region, in_loop: bool, has_committed: &mut bool) -> bool {
-    let is_read = |Field { parameter, .. }| {
-        let reads = |other: &Instruction| matches!(other.op, Op::Read(field) if field.parameter == parameter);
-        program.body.find(&reads).is_some()
-    };
+fn repeats_safely(region: &Region, is_read: &[bool], in_loop: bool, has_committed: &mut bool) -> bool {
     region.instructions.iter().all(|Instruction { op, regions, .. }| {
-        *has_committed |= if let Op::Write(field) = *op { is_read(field) } else { op.has_side_effect() };
+        *has_committed |= if let Op::Write(field) = *op { is_read[field.parameter] } else { op.has_side_effect() };
         let in_loop = in_loop || matches!(op, Op::Loop { .. });
         !(in_loop && *has_committed)
-            && regions.iter().all(|inner| repeats_safely(program, inner, in_loop, has_committed))
+            && regions.iter().all(|inner| repeats_safely(inner, is_read, in_loop, has_committed))
     })
 }
 

@@ -106,20 +106,10 @@ impl Planner<'_> {
 
     /// A panel for an access in a loop, unless anything could notice that it happens early or late.
     fn panel(&mut self, field: Field, dtype: DType) -> Option<usize> {
-        let accesses = std::cell::Cell::new(0);
-        let is_second = |other: &Instruction| {
-            accesses.set(
-                accesses.get() + usize::from(other.op.accessed().is_some_and(|own| own.parameter == field.parameter)),
-            );
-            accesses.get() > 1
-        };
         let is_read_only = self.program.parameters[field.parameter].access == Access::Read;
-        (self.loops > 0 && dtype.size() == 4 && (is_read_only || self.program.body.find(&is_second).is_none())).then(
-            || {
-                self.panels += 1;
-                self.panels - 1
-            },
-        )
+        let suits = self.loops > 0 && dtype.size() == 4 && (is_read_only || self.accesses[field.parameter] == 1);
+        self.panels += usize::from(suits);
+        suits.then(|| self.panels - 1)
     }
 
     pub fn read(&mut self, field: Field, index: &[Reg], result: Reg) {

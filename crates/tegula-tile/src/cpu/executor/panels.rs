@@ -97,7 +97,8 @@ impl<'a> Panel<'a> {
         if !continues {
             self.flush(isa);
             self.start(line, 0);
-            self.is_written = true;
+            // Where the lanes' rows overlap, a flush would let an earlier write replace a later one.
+            (self.is_written, self.capacity) = (true, self.capacity.min(line.pitch as usize / SIZE));
         }
         self.values[self.columns * stride(&line)..][..line.len].copy_from_slice(values);
         self.columns += 1;

@@ -34,6 +34,8 @@ pub struct Planner<'a> {
     pub panels: usize,
     /// How many loops are open.
     pub loops: usize,
+    /// For each parameter, how many instructions read or write it.
+    pub accesses: Vec<usize>,
 }
 
 impl Planner<'_> {
@@ -41,6 +43,10 @@ impl Planner<'_> {
         let allocation = allocate(program);
         let most = if walks_rows(program) { PANEL_LANES } else { MAX_LANES };
         let fitting = (REGISTER_BYTES / size_of::<f32>() / allocation.changing.max(1)).clamp(4 * CHUNK, most);
+        let mut accesses = vec![0; program.parameters.len()];
+        program.body.for_each(&mut |instruction| {
+            instruction.op.accessed().into_iter().for_each(|field| accesses[field.parameter] += 1)
+        });
         let mut planner = Planner {
             program,
             isa,
@@ -55,6 +61,7 @@ impl Planner<'_> {
             labels: 0,
             panels: 0,
             loops: 0,
+            accesses,
         };
         let body = planner.region(&program.body);
         let Planner { prologue, width, file_bytes, labels, panels, allocation, .. } = planner;

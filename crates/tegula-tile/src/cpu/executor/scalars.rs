@@ -69,6 +69,11 @@ impl Register {
 /// Room for the widest type. The extra lines keep registers off one another's cache sets.
 type Values = [CacheLine; MAX_LANES * 8 / LINE_BYTES + 16];
 
+#[cold]
+fn allocate() -> Box<Values> {
+    Box::new([CacheLine::zeroed(); _])
+}
+
 #[derive(Default)]
 struct Contents {
     /// If there is one, `values` are only a copy of it.
@@ -77,7 +82,7 @@ struct Contents {
     spread: usize,
     /// How many lanes were active when it was defined. Any that use it are among them.
     lanes: usize,
-    /// Only the step that is writing them takes them away.
+    /// Allocated when they are first written.
     values: Option<Box<Values>>,
 }
 
@@ -89,7 +94,7 @@ impl Contents {
 
     #[inline(always)]
     fn values_mut<T: Pod>(&mut self) -> &mut [T] {
-        self.values.as_deref_mut().map_or(&mut [], |values| cast_slice_mut(values))
+        cast_slice_mut(&mut self.values.get_or_insert_with(allocate)[..])
     }
 
     #[inline(always)]
@@ -107,8 +112,7 @@ pub struct Scalars {
 
 impl Scalars {
     pub fn with_room(mut self, registers: usize) -> Scalars {
-        let values = || Some(Box::new([CacheLine::zeroed(); _]));
-        self.all.resize_with(registers.max(self.all.len()), || Contents { values: values(), ..Contents::default() });
+        self.all.resize_with(registers.max(self.all.len()), Contents::default);
         self
     }
 
@@ -208,7 +212,7 @@ impl Scalars {
     /// Lends out a register's values while others are read. They are varying afterwards.
     #[inline(always)]
     fn rewrite(&mut self, out: Register, active: &Lanes, write: impl FnOnce(&Self, &mut [u8])) -> &mut Contents {
-        let mut values = self.all[out.index].values.take().expect("no other step is running");
+        let mut values = self.all[out.index].values.take().unwrap_or_else(allocate);
         write(self, &mut cast_slice_mut(&mut values[..])[out.bytes(active.chunks())]);
         let contents = &mut self.all[out.index];
         (contents.linear, contents.spread, contents.values) = (None, usize::MAX, Some(values));

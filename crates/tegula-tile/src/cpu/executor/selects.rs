@@ -11,17 +11,14 @@ const MOST_OPERATIONS: usize = 8;
 
 pub fn convert(mut program: Program) -> Program {
     let mut assignments = vec![0; program.registers.len()];
-    count_assignments(&program.body, &mut assignments);
+    program.body.for_each(&mut |Instruction { op, operands, .. }| {
+        if op.mutates() {
+            assignments[operands[0].0] += 1;
+        }
+    });
     convert_within(&mut program.body, &mut program.registers, &assignments);
     debug_assert_eq!(program.verify().map_err(|error| error.to_string()), Ok(()));
     program
-}
-
-fn count_assignments(region: &Region, counts: &mut [usize]) {
-    for Instruction { op, operands, regions, .. } in &region.instructions {
-        operands.first().filter(|_| op.mutates()).into_iter().for_each(|target| counts[target.0] += 1);
-        regions.iter().for_each(|inner| count_assignments(inner, counts));
-    }
 }
 
 fn convert_within(region: &mut Region, registers: &mut [Register], assignments: &[usize]) {
