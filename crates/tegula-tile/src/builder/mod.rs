@@ -137,9 +137,18 @@ pub fn scalar(op: Op, operands: &[Reg], dtype: DType) -> Reg {
 
 /// What `body` records, and what it returns.
 pub fn region<R>(body: impl FnOnce() -> R) -> (Region, R) {
-    with(|builder| builder.open.push(vec![]));
+    open_region();
     let result = body();
-    (Region { instructions: with(|builder| builder.open.pop()).unwrap_or_default(), ..Region::default() }, result)
+    (close_region(), result)
+}
+
+// These two stand apart from `region`, which is compiled again for each of hundreds of closures.
+fn open_region() {
+    with(|builder| builder.open.push(vec![]));
+}
+
+fn close_region() -> Region {
+    Region { instructions: with(|builder| builder.open.pop()).unwrap_or_default(), ..Region::default() }
 }
 
 fn per_element_region(parameters: &[DType], body: &mut dyn FnMut(&[Reg]) -> Vec<Reg>) -> Region {
