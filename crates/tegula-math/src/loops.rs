@@ -171,6 +171,7 @@ fn quotient(a: i32, b: i32) -> i32 {
 }
 
 /// By arithmetic, since a choice between two loads would become a branch.
+#[inline(never)]
 pub fn select(isa: Isa, dtype: DType) -> Compiled {
     match dtype.size() {
         1 => looping!(once, isa, |c: bool, a: u8, b: u8| b ^ ((a ^ b) * u8::from(c))),

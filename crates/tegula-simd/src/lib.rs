@@ -7,6 +7,7 @@ pub mod attention;
 mod cache;
 pub mod conv;
 mod epilogue;
+pub mod formula;
 mod gemm;
 pub mod int8;
 mod isa;

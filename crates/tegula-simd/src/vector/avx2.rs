@@ -42,6 +42,11 @@ impl Vector for Avx2 {
     }
 
     #[inline(always)]
+    fn sqrt(self) -> Self {
+        Self(proven!(_mm256_sqrt_ps(self.0)))
+    }
+
+    #[inline(always)]
     fn at_least(self, low: Self) -> Self {
         Self(proven!(_mm256_max_ps(low.0, self.0)))
     }

@@ -48,6 +48,11 @@ impl Vector for Avx512 {
     }
 
     #[inline(always)]
+    fn sqrt(self) -> Self {
+        Self(proven!(_mm512_sqrt_ps(self.0)))
+    }
+
+    #[inline(always)]
     fn at_least(self, low: Self) -> Self {
         Self(proven!(_mm512_max_ps(low.0, self.0)))
     }

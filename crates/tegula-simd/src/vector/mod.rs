@@ -103,6 +103,7 @@ pub(crate) trait Vector:
     fn splat(x: f32) -> Self;
     /// `self * factor + addend`, fused where the processor can.
     fn mul_add(self, factor: Self, addend: Self) -> Self;
+    fn sqrt(self) -> Self;
     /// The greater of the two, or `self` if that is NaN.
     fn at_least(self, low: Self) -> Self;
     /// The lesser of the two, or `self` if that is NaN.

@@ -42,6 +42,11 @@ impl Vector for Neon {
     }
 
     #[inline(always)]
+    fn sqrt(self) -> Self {
+        Self(proven!(vsqrtq_f32(self.0)))
+    }
+
+    #[inline(always)]
     fn at_least(self, low: Self) -> Self {
         self.if_below(low, low, self)
     }

@@ -49,6 +49,11 @@ impl Vector for Portable {
     }
 
     #[inline]
+    fn sqrt(self) -> Self {
+        Self(self.0.map(f32::sqrt))
+    }
+
+    #[inline]
     fn at_least(self, low: Self) -> Self {
         self.if_below(low, low, self)
     }

@@ -181,7 +181,7 @@ pub fn known(reg: Reg) -> Option<Scalar> {
     with(|builder| builder.constants.get(&reg).copied())
 }
 
-// The next three fold constants, so that index arithmetic and the checks of constant subscripts leave no trace.
+// The next ones fold constants, so that index arithmetic and the checks of constant subscripts leave no trace.
 
 pub fn binary(op: Binary, a: Reg, b: Reg) -> Reg {
     let dtype = register(a).dtype;
@@ -206,6 +206,23 @@ pub fn cast(reg: Reg, dtype: DType) -> Reg {
         Some(value) => literal(dtype, value),
         None if register(reg).dtype == dtype => snapshot(reg),
         None => scalar(Op::Cast, &[reg], dtype),
+    }
+}
+
+/// Whether each coordinate is at least 0 and less than its extent.
+pub fn is_inside(index: &[Reg], extents: &[Reg]) -> Reg {
+    let unsigned = |&coordinate: &Reg| cast(coordinate, DType::U32);
+    let axes = index.iter().zip(extents).map(|(at, extent)| compare(Compare::Lt, unsigned(at), unsigned(extent)));
+    axes.fold(literal(DType::Bool, true.into()), |a, b| binary(Binary::And, a, b))
+}
+
+/// Fails the launch unless the index [is inside](is_inside).
+pub fn check_index(index: &[Reg], extents: &[Reg]) {
+    let is_known_inside = |(&at, &extent): (&Reg, &Reg)| {
+        known(at).zip(known(extent)).is_some_and(|(at, extent)| (0..extent.to::<i32>()).contains(&at.to()))
+    };
+    if !index.iter().zip(extents).all(is_known_inside) {
+        effect(Op::CheckIndex, &[index, extents].concat());
     }
 }
 

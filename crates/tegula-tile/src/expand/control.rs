@@ -1,7 +1,9 @@
-//! Counted loops.
+//! Counted loops and bounds checks.
+
+use tegula_core::Code;
 
 use crate::builder::{self, Value, Variable};
-use crate::ir::{Instruction, Label, Op, Reg};
+use crate::ir::{Instruction, Label, Op, Reg, Text, Unary};
 
 /// Takes the loop out of a scope that holds nothing else, as the one that `break` leaves does. The loop can then end by
 /// that scope, and a GPU needs no flag to leave two.
@@ -25,5 +27,12 @@ pub fn counted_loop(Instruction { op, operands, mut regions, .. }: Instruction, 
         next.set(counter + step);
         builder::extend(body.instructions);
     });
+    vec![]
+}
+
+pub fn check_index(operands: &[Reg]) -> Vec<Reg> {
+    let (index, extents) = operands.split_at(operands.len() / 2);
+    let fail = Op::Fail(Code::IndexOutOfRange, Text::out_of_range(index.len()));
+    builder::when(Value(builder::is_inside(index, extents)).unary(Unary::Not), || builder::effect(fail, operands));
     vec![]
 }

@@ -84,6 +84,7 @@ fn expansion(instruction: Instruction) -> Vec<Reg> {
     let (first, extents) = (Tile(operands[0]), || builder::register(results[0]).extents);
     match *op {
         Op::For { .. } => control::counted_loop(instruction, builder::label()),
+        Op::CheckIndex => control::check_index(operands),
         Op::Unary(_) | Op::Binary(_) => vec![functions::expand(&instruction)],
         Op::View => vec![view::view(first, &extents(), Value(operands[1]), &operands[2..]).0],
         Op::ReduceBy { .. } | Op::ScanBy(_) => builder::combine_in_region(op, operands, &extents()),

@@ -1,8 +1,8 @@
 //! Tile IR: a kernel as a program for one block, in a form that a back end can lower.
 //!
 //! It is small on purpose. A register holds a scalar or a tile of scalars: vectors, structs and tuples have been
-//! taken apart, and helper functions inlined. Control flow is structured. No operation traps, so bounds checks are
-//! ordinary branches to a [`Op::Fail`].
+//! taken apart, and helper functions inlined. Control flow is structured. No access traps: a bounds check is an
+//! [`Op::CheckIndex`], or a branch to an [`Op::Fail`].
 //!
 //! Code outside any per-element region is *uniform*: it runs once for the block, in program order. A back end that
 //! spreads a block over lanes repeats its arithmetic in each, lets one lane make its side effects, and adds the
@@ -117,7 +117,7 @@ impl Register {
 impl Program {
     /// Whether it can fail or print, and so matters even if nothing reads what it writes.
     pub fn reports(&self) -> bool {
-        self.body.find(&|instruction| matches!(instruction.op, Op::Fail(..) | Op::Print(_))).is_some()
+        self.body.find(&|instruction| matches!(instruction.op, Op::Fail(..) | Op::CheckIndex | Op::Print(_))).is_some()
     }
 }
 

@@ -112,6 +112,8 @@ pub enum Op {
     /// `[start, end] -> ()`: runs its region for `start`, `start + step`, ... while that is less than `end`. The region
     /// takes the number. The bounds are integers and are read once, `step` is positive, and no step may overflow.
     For { step: i32 },
+    /// `[index.., extents..] -> ()`: fails the launch unless each coordinate is at least 0 and less than its extent.
+    CheckIndex,
     /// `[tile, start, stride..] -> tile`, with a stride for each axis of the result. The element at `index` is a copy of
     /// the one numbered `start + index·stride`. Broadcasts, transposes and slices are all views.
     View,
@@ -138,7 +140,7 @@ impl Op {
     /// Whether [`Program::expand`](super::Program::expand) can rewrite it into other operations.
     pub fn is_compound(&self) -> bool {
         use Op::*;
-        matches!(self, For { .. } | View | ReduceBy { .. } | ScanBy(_) | Argsort | Fft { .. })
+        matches!(self, For { .. } | CheckIndex | View | ReduceBy { .. } | ScanBy(_) | Argsort | Fft { .. })
             || matches!(self, Cholesky | Solve { .. } | Lu | Ldlt)
     }
 

@@ -77,6 +77,7 @@ impl Program {
             Op::Reduce { extent, inner } => format!("reduce({extent}, {inner})"),
             Op::Loop { counted } => if *counted { "counted_loop" } else { "loop" }.to_owned(),
             Op::For { step } => format!("for(step {step})"),
+            Op::CheckIndex => "check_index".to_owned(),
             Op::ReduceBy { op, extent, inner } => format!("reduce_{}({extent}, {inner})", lower(op)),
             Op::ScanBy(operator) => format!("scan_{}", lower(operator)),
             Op::Fft { inverse } => if *inverse { "ifft" } else { "fft" }.to_owned(),

@@ -24,6 +24,14 @@ pub struct Shown {
 }
 
 impl Text {
+    /// What surrounds an index and the extents that it lies outside.
+    pub(crate) const OUT_OF_RANGE: &[&str] = &["index ", " is out of range for size ", ""];
+
+    /// The error of an [`Op::CheckIndex`](super::Op::CheckIndex).
+    pub(crate) fn out_of_range(rank: usize) -> Text {
+        Text::new(Text::OUT_OF_RANGE, vec![rank; 2])
+    }
+
     pub fn new(pieces: &[&str], fields: Vec<usize>) -> Text {
         Text { pieces: pieces.iter().map(|&piece| piece.to_owned()).collect(), fields }
     }

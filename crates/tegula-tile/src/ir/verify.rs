@@ -129,6 +129,13 @@ impl Program {
                 let counts = counter.dtype.is_integer() && [start, end, counter].iter().all(|x| is(x, counter.dtype));
                 return counts && *step > 0 && !counter.mutable && results.is_empty() && region.results.is_empty();
             }
+            Op::CheckIndex => {
+                let are_pairs = !operands.is_empty() && operands.len().is_multiple_of(2);
+                return are_pairs
+                    && operands.iter().all(|x| is(x, DType::I32))
+                    && regions.is_empty()
+                    && results.is_empty();
+            }
             _ if op.is_compound() => return regions.is_empty() && compound_types(op, &operands, &results),
             Op::If => 2,
             Op::Loop { .. } | Op::Scope(_) => 1,

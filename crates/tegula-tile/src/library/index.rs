@@ -1,17 +1,15 @@
 //! Coordinates and their checks, for the rest of the library.
 
-use tegula_core::{Code, DType};
+use tegula_core::Code;
 use tegula_macros::library;
 
 use crate::cpu::execute::fault;
 use crate::cpu::support::shown;
-use crate::ir::{Binary, Compare, Text};
+use crate::ir::{Binary, Text};
 use crate::stage::staged::Staged;
 use crate::types::shape::{Coordinates, TileShape};
 use crate::types::value::Value;
 use crate::{builder, stage};
-
-const OUT_OF_RANGE: &[&str] = &["index ", " is out of range for size ", ""];
 
 #[library]
 pub fn coordinates<const RANK: usize>(index: impl Coordinates<RANK>) -> [i32; RANK] {
@@ -23,13 +21,7 @@ pub fn coordinates<const RANK: usize>(index: impl Coordinates<RANK>) -> [i32; RA
 pub fn within<const RANK: usize>(index: [i32; RANK], extents: [i32; RANK]) -> bool {
     primitive!(
         cpu: (0..RANK).fold(true, |inside, axis| inside & ((index[axis] as u32) < extents[axis] as u32)),
-        ir: {
-            let unsigned = |coordinate| builder::cast(coordinate, DType::U32);
-            let axes = index.registers().into_iter().zip(extents.registers());
-            let inside = axes.map(|(i, extent)| builder::compare(Compare::Lt, unsigned(i), unsigned(extent)));
-            let yes = builder::literal(DType::Bool, true.into());
-            Staged::holding(vec![inside.fold(yes, |a, b| builder::binary(Binary::And, a, b))])
-        },
+        ir: Staged::holding(vec![builder::is_inside(&index.registers(), &extents.registers())]),
     )
 }
 
@@ -37,7 +29,7 @@ pub fn within<const RANK: usize>(index: [i32; RANK], extents: [i32; RANK]) -> bo
 fn out_of_range<const RANK: usize>(index: [i32; RANK], extents: [i32; RANK]) {
     primitive!(
         cpu: report(index, extents),
-        ir: stage::control::fail_with(Code::IndexOutOfRange, OUT_OF_RANGE, &[index.registers(), extents.registers()]),
+        ir: stage::control::fail_with(Code::IndexOutOfRange, Text::OUT_OF_RANGE, &[index.registers(), extents.registers()]),
     )
 }
 
@@ -45,16 +37,19 @@ fn out_of_range<const RANK: usize>(index: [i32; RANK], extents: [i32; RANK]) {
 #[inline(never)]
 #[track_caller]
 fn report<const RANK: usize>(index: [i32; RANK], extents: [i32; RANK]) -> ! {
-    fault(Code::IndexOutOfRange, Text::fill(OUT_OF_RANGE, &[shown(&index), shown(&extents)]))
+    fault(Code::IndexOutOfRange, Text::fill(Text::OUT_OF_RANGE, &[shown(&index), shown(&extents)]))
 }
 
 /// Fails the launch unless `index` is in range.
 #[library]
 pub fn require<const RANK: usize>(index: [i32; RANK], extents: [i32; RANK]) -> [i32; RANK] {
-    if !within(index, extents) {
-        out_of_range(index, extents);
-    }
-    index
+    primitive!(
+        cpu: if within(index, extents) { index } else { report(index, extents) },
+        ir: {
+            builder::check_index(&index.registers(), &extents.registers());
+            index
+        },
+    )
 }
 
 /// As [`require`], but a negative coordinate counts from the end.

@@ -180,3 +180,121 @@ fn a_later_trip_s_write_replaces_an_earlier_one_s_from_another_lane() {
     run(&mut out).blocks(&[1]);
     assert_eq!(out.to_vec::<i32>(), Vec::from_iter((0..528).map(|at| if at < 16 { at } else { 16 + at % 16 })));
 }
+
+#[test]
+fn runs_of_arithmetic_see_each_variable_as_it_was_at_their_place() {
+    #[kernel]
+    fn run(rate: f32, x: &Array<f32, 1>, out: &mut Array<f32, 2>) {
+        let [i] = tile::position();
+        if i < 3 || i > x.shape()[0] - 2 {
+            return;
+        }
+        let (mut a, mut b, mut steps) = (x[[i]], x[[i - 3]], 0.0);
+        while steps < 9.0 && a.abs() < 3.0 {
+            let (same, earlier) = (rate * rate - 0.5, a);
+            a = (a * x[[i + 1]] - b) / (1.0 - same) + x[[(same * 8.0).abs() as i32]];
+            b = -(earlier - a).abs().sqrt() * same;
+            steps += 1.0;
+        }
+        out[[i, 0]] = a;
+        out[[i, 1]] = b;
+        out[[i, 2]] = steps;
+    }
+
+    // Registers are read in place where the storage reaches to the ends of their chunks, and are copied elsewhere.
+    for (len, skipped) in [(70, 0), (1500, 0), (1500, 5), (2048, 0)] {
+        let x = Tensor::random(DType::F32, &[len], 1).view(|layout| layout.slice(0, skipped, len - 2 * skipped, 1));
+        let (values, len) = (x.to_vec::<f32>(), len - 2 * skipped);
+        let mut out = Tensor::blank(DType::F32, &[len, 3]);
+        run(0.5, &x, &mut out).elements(&[len]);
+        for (i, got) in out.to_vec::<f32>().chunks(3).enumerate().take(len - 1).skip(3) {
+            let (mut a, mut b, mut steps) = (values[i], values[i - 3], 0.0);
+            while steps < 9.0 && a.abs() < 3.0 {
+                let next = (a * values[i + 1] - b) / 1.25 + values[2];
+                (a, b, steps) = (next, (a - next).abs().sqrt() * 0.25, steps + 1.0);
+            }
+            assert_eq!(got, [a, b, steps], "at {i} of {len}");
+        }
+    }
+}
+
+#[test]
+fn an_index_out_of_range_is_the_first_point_s_on_any_axis() {
+    #[kernel]
+    fn run(rows: &Array<i32, 1>, out: &mut Array<i32, 2>) {
+        let [i] = tile::position();
+        out[[rows[[i]], 50 - i]] = i;
+    }
+
+    for (wrong, expected) in [(70, "index (0, -1) is out"), (20, "index (2, 30) is out")] {
+        let rows = Tensor::new(&[200], (0..200).map(|i| if i == wrong { 2 } else { 0 }));
+        let error = run(&rows, &mut Tensor::blank(DType::I32, &[2, 60])).error(&[200]);
+        assert!(error.contains(expected), "{error}");
+    }
+}
+
+#[test]
+fn sums_into_a_short_array_lose_nothing() {
+    #[kernel]
+    fn run(counts: &mut Array<i32, 1>, sums: &mut Array<f32, 1>) {
+        let [i] = tile::position();
+        counts.atomic_add(i % 7, -1);
+        if i % 3 == 0 {
+            sums[[i % 2]] += (i % 5) as f32;
+        }
+    }
+
+    for points in [200, 30_000] {
+        let (mut counts, mut sums) = (Tensor::blank(DType::I32, &[7]), Tensor::of(&[1.0_f32, 2.0, -0.0]));
+        run(&mut counts, &mut sums).elements(&[points]);
+        assert_eq!(
+            counts.to_vec::<i32>(),
+            Vec::from_iter((0..7).map(|bin| 77 - (bin..points).step_by(7).len() as i32))
+        );
+        let sum = |first: usize| (first..points).step_by(6).map(|i| (i % 5) as f32).sum::<f32>();
+        let bits = Vec::from_iter(sums.to_vec::<f32>().into_iter().map(f32::to_bits));
+        assert_eq!(bits, [1.0 + sum(0), 2.0 + sum(3), -0.0].map(f32::to_bits));
+    }
+}
+
+#[test]
+fn a_constant_from_within_a_branch_serves_the_code_after_it() {
+    #[kernel]
+    fn run(n: i32, out: &mut Array<i32, 1>) {
+        let [i] = tile::position();
+        if i > 3 {
+            out[[i]] = 7;
+        }
+        out[[i]] += n + 7;
+    }
+
+    let mut out = Tensor::blank(DType::I32, &[6]);
+    run(100, &mut out).elements(&[6]);
+    assert_eq!(out.to_vec::<i32>(), [184, 184, 184, 184, 114, 114]);
+}
+
+#[test]
+fn a_loop_s_next_values_are_computed_early_only_where_they_do_not_need_its_test() {
+    #[kernel]
+    fn run(out: &mut Array<f32, 2>) {
+        let [i] = tile::position();
+        let (mut x, mut y) = (i as f32 * 0.01, 0.5);
+        loop {
+            let size = (x * x + y * y).floor();
+            if size > 50.0 {
+                break;
+            }
+            (x, y) = (x * x + 0.5, y * 1.5 + size);
+        }
+        out[[i, 0]] = x;
+        out[[i, 1]] = y;
+    }
+
+    let mut out = Tensor::blank(DType::F32, &[900, 2]);
+    run(&mut out).elements(&[900]);
+    let next = |&[x, y]: &[f32; 2]| {
+        Some((x * x + y * y).floor()).filter(|&size| size <= 50.0).map(|size| [x * x + 0.5, y * 1.5 + size])
+    };
+    let last = |i| std::iter::successors(Some([i as f32 * 0.01, 0.5]), next).last().unwrap();
+    assert_eq!(out.to_vec::<f32>(), Vec::from_iter((0..900).flat_map(last)));
+}

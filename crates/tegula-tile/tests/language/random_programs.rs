@@ -23,6 +23,8 @@ enum Expr {
     Table(Box<[Expr; 2]>),
     /// A branch that delivers a value.
     Choose(Box<Expr>, Box<[Expr; 2]>),
+    /// Arithmetic in `f32` on three values. Each operation takes two earlier ones, and the last two results are kept.
+    Floats(Box<[Expr; 3]>, Vec<(Binary, [usize; 2])>),
 }
 
 enum Statement {
@@ -41,7 +43,7 @@ enum Statement {
 fn expr(rng: &mut Rng, depth: u32) -> Expr {
     use {Binary::*, Compare::*};
     let pair = |rng: &mut Rng| Box::new([expr(rng, depth - 1), expr(rng, depth - 1)]);
-    match rng.u8(..if depth == 0 { 6 } else { 16 }) {
+    match rng.u8(..if depth == 0 { 6 } else { 17 }) {
         0 | 1 => Expr::Constant(rng.choice([0, 1, 2, 3, -1, 7, 64, 100, 300, 1 << 24, i32::MAX - 90]).unwrap()),
         2 => Expr::Position(rng.usize(..2)),
         3 => Expr::Variable(rng.usize(..VARIABLES)),
@@ -52,6 +54,12 @@ fn expr(rng: &mut Rng, depth: u32) -> Expr {
             Expr::Compare(rng.choice([Eq, Ne, Lt, Le, Gt, Ge]).unwrap(), dtype, pair(rng))
         }
         13 => Expr::Table(pair(rng)),
+        14 => {
+            let operands = Box::new([(); 3].map(|()| expr(rng, depth - 1)));
+            let end = rng.choice([5, 6, 9, 40]).unwrap();
+            let operation = |known| (rng.choice([Add, Sub, Mul, Div]).unwrap(), [(); 2].map(|()| rng.usize(..known)));
+            Expr::Floats(operands, (3..end).map(operation).collect())
+        }
         _ => Expr::Choose(Box::new(expr(rng, depth - 1)), pair(rng)),
     }
 }
@@ -94,6 +102,11 @@ impl Walk {
             Expr::Compare(op, dtype, pair) => op.evaluate(*dtype, both(pair).0.into(), both(pair).1.into()).into(),
             Expr::Table(pair) => entry(both(pair).0, both(pair).1),
             Expr::Choose(condition, arms) => self.value(&arms[usize::from(self.value(condition) & 1 == 0)]),
+            Expr::Floats(operands, operations) => {
+                let mut values = Vec::from_iter(operands.iter().map(|operand| self.value(operand) as f32));
+                operations.iter().for_each(|&(op, [a, b])| values.push(values[a].binary(op, values[b])));
+                values[values.len() - 1] as i32 ^ values[values.len() - 2] as i32
+            }
         }
     }
 
@@ -175,6 +188,11 @@ impl Record {
                 ));
                 branch(condition, || result.set(self.value(&arms[0])), || result.set(self.value(&arms[1])));
                 result.get()
+            }
+            Expr::Floats(operands, operations) => {
+                let mut values = Vec::from_iter(operands.iter().map(|operand| self.value(operand).cast(DType::F32)));
+                operations.iter().for_each(|&(op, [a, b])| values.push(values[a].binary(op, values[b])));
+                values[values.len() - 1].cast(DType::I32) ^ values[values.len() - 2].cast(DType::I32)
             }
         }
     }

@@ -70,7 +70,8 @@ fn histogram(x: &Array<f32, 1>, counts: &mut Array<i32, 1>) {
 /// Chooses what runs a launch.
 type Engine = fn(Launch) -> Result<Launch>;
 
-/// Times the copy that rustc compiled and then the executor, and checks what each leaves in `out`.
+/// Times a launch as users get it, which may hand points to the copy that rustc compiled, and then on the executor alone.
+/// Checks what each leaves in `out`.
 fn time_both(
     name: &str,
     mut out: Tensor,

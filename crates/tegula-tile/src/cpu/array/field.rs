@@ -10,6 +10,7 @@ use tegula_simd::Matrix;
 use super::{Action, RawArray, Visit, is_one_run};
 use crate::cpu::execute::isa;
 use crate::cpu::racy;
+use crate::ir::Binary;
 use crate::types::number::Primitive;
 use crate::types::value::FieldVisitor;
 
@@ -84,6 +85,22 @@ impl<'a> FieldArray<'a> {
     unsafe fn visit<P: Primitive>(self, address: *mut u8, action: Action, value: P, expected: P) -> P {
         assert!(size_of::<P>() == self.size);
         Visit::new(address, action, self.array.writable, self.array.is_contended).visit(0, value, expected)
+    }
+
+    pub fn extents(self) -> &'a [usize] {
+        &self.array.extents
+    }
+
+    pub fn is_contended(self) -> bool {
+        self.array.is_contended
+    }
+
+    /// Adds to one scalar of an array of one axis.
+    pub fn add<P: Primitive>(self, index: usize, value: P) {
+        if let Some(line) = self.line(1, |_| Some((index as i32, 0))) {
+            // SAFETY: a line's scalars exist.
+            unsafe { self.visit(line.first, Action::Combine(Binary::Add), value, P::ZERO) };
+        }
     }
 
     /// The line of `len` indices, unless one is outside. For each axis, `index` gives the first coordinate and the step.
@@ -201,6 +218,14 @@ impl<'a> Line<'a> {
                 }),
             }
         }
+    }
+
+    /// Its bytes and those of so many scalars before and after, if it is one run in storage that nothing writes to.
+    #[inline(always)]
+    pub fn with_margins(&self, before: usize, after: usize) -> Option<&'a [u8]> {
+        let FieldArray { array: RawArray { constant, .. }, size, .. } = self.field;
+        let start = self.address().checked_sub(constant.as_ptr().addr() + before * size)?;
+        constant.get(start..)?.get(..(before + self.len + after) * size).filter(|_| self.pitch == size as isize)
     }
 
     /// The row of `columns` scalars that starts at one of this line's.

@@ -46,7 +46,8 @@ pub struct RawArray<'a> {
     writable: bool,
     /// Whether two threads may write to one element. If not, an update is a read and then a write, which is quicker.
     pub is_contended: bool,
-    storage: PhantomData<&'a [u8]>,
+    /// The whole storage if it is read-only, and otherwise nothing.
+    constant: &'a [u8],
 }
 
 // SAFETY: the storage is either not written, or borrowed exclusively and accessed atomically.
@@ -55,7 +56,10 @@ unsafe impl Sync for RawArray<'_> {}
 impl<'a> RawArray<'a> {
     pub fn read_only(parameter: &Parameter, view: &'a View<'_, &[u8]>) -> Result<Self> {
         check(parameter, view.dtype, view.layout, view.storage)?;
-        Ok(Self::new(parameter, view.layout, view.storage.as_ptr().cast_mut(), false))
+        Ok(Self {
+            constant: view.storage,
+            ..Self::new(parameter, view.layout, view.storage.as_ptr().cast_mut(), false)
+        })
     }
 
     pub fn writable(parameter: &Parameter, view: &'a mut View<'_, &mut [u8]>) -> Result<Self> {
@@ -74,7 +78,7 @@ impl<'a> RawArray<'a> {
             strides: layout.strides[..parameter.rank].iter().map(bytes).collect(),
             writable,
             is_contended: true,
-            storage: PhantomData,
+            constant: &[],
         }
     }
 

@@ -14,7 +14,7 @@ pub struct Allocation {
     pub homes: Vec<Reg>,
     /// For each home, whether it is the same in every block of a launch.
     pub is_fixed: Vec<bool>,
-    pub is_used: Vec<bool>,
+    pub lives: Vec<Life>,
     /// For each home that is a scalar, its register on the machine.
     pub indices: Vec<usize>,
     pub registers: usize,
@@ -31,9 +31,9 @@ pub struct Assignment {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Life {
-    start: usize,
-    end: usize,
+pub struct Life {
+    pub start: usize,
+    pub end: usize,
 }
 
 /// What identifies a value: the op, its operands' homes, types and ages, and its own type.
@@ -240,9 +240,9 @@ impl<'a> Walk<'a> {
         Allocation {
             assignments: Vec::from_iter(assignments).into_iter(),
             registers: RESERVED_REGISTERS + fixed.len() + busy_until.len(),
-            is_used: lives.iter().map(|life| life.end > life.start).collect(),
             changing: busy_until.len(),
             homes,
+            lives,
             is_fixed,
             indices,
         }

@@ -129,7 +129,7 @@ fn of_indices(function: Binary, evaluator: Evaluator, operands: [Register; 2], o
 
 /// The values in the first active lane and in the last, unless it wraps between them.
 #[inline(always)]
-fn ends(value: Linear, active: &Lanes, is_signed: bool) -> Option<[i64; 2]> {
+pub fn ends(value: Linear, active: &Lanes, is_signed: bool) -> Option<[i64; 2]> {
     let widened = |bits: i32| if is_signed { i64::from(bits) } else { i64::from(bits as u32) };
     let first = widened(value.at(active.start));
     let last = first + i64::from(value.step) * (active.end - 1 - active.start) as i64;

@@ -1,11 +1,15 @@
-//! Branches, loops, failures and printing.
+//! Branches, loops, bounds checks, failures and printing.
 
-use tegula_core::Error;
+use tegula_core::{Code, DType, Error};
+use tegula_math::{Evaluator, Function};
 
+use super::arithmetic::ends;
+use super::fallback::VECTOR_CHUNK;
 use super::lanes::Lanes;
 use super::planner::Planner;
-use super::{Machine, Step};
-use crate::ir::{Extents, Instruction, Label, Op, Reg, Shown, Text};
+use super::scalars::Register;
+use super::{Machine, Step, scratch};
+use crate::ir::{Binary, Extents, Instruction, Label, Op, Reg, Shown, Text};
 
 impl Planner<'_> {
     pub fn control(&mut self, Instruction { op, operands, regions, location, .. }: &Instruction) {
@@ -63,12 +67,37 @@ impl Planner<'_> {
                 let (message, location) = (self.message(text, operands), location.clone());
                 self.push(move |machine| {
                     let lane = machine.active.start;
-                    machine.failure = Some(Error::new(code, message(machine, lane)).context(&location));
-                    (machine.active.count, machine.alive) = (0, lane);
+                    machine.fail(lane, Error::new(code, message(machine, lane)).context(&location));
                 });
             }
             _ => unreachable!("{op:?} is not control flow"),
         }
+    }
+
+    pub fn check_index(&mut self, Instruction { operands, location, .. }: &Instruction) {
+        let (index, extents) = operands.split_at(operands.len() / 2);
+        let axes =
+            Vec::from_iter(index.iter().zip(extents).map(|(&at, &extent)| [at, extent].map(|reg| self.register(reg))));
+        let (message, location) = (self.message(&Text::out_of_range(axes.len()), operands), location.clone());
+        let is_less = Evaluator::new(self.isa, Function::Binary(Binary::Less), DType::U32);
+        self.push(move |machine| {
+            machine.cost.add_compiled(2 * axes.len(), machine.active.count);
+            for axis @ &[at, extent] in &axes {
+                // Seen as unsigned, a negative coordinate is a huge one.
+                let is_inside = match (machine.scalars.linear(at), machine.scalars.linear(extent)) {
+                    (Some(at), Some(extent)) if extent.step == 0 => ends(at, &machine.active, false)
+                        .is_some_and(|[first, last]| first.max(last) < extent.first as i64),
+                    _ => false,
+                };
+                if !is_inside && let Some(lane) = machine.first_without(&is_less, axis) {
+                    // An earlier lane may yet fail on a later axis.
+                    machine.fail(lane, Error::new(Code::IndexOutOfRange, message(machine, lane)).context(&location));
+                    if machine.active.count == 0 {
+                        return;
+                    }
+                }
+            }
+        });
     }
 
     /// Gives the text as one lane has it.
@@ -96,6 +125,25 @@ impl Planner<'_> {
 }
 
 impl Machine<'_> {
+    /// Stops a lane and those after it.
+    #[cold]
+    fn fail(&mut self, lane: usize, error: Error) {
+        (self.failure, self.alive) = (Some(error), lane);
+        self.active.truncate(lane);
+    }
+
+    /// The first active lane in which a comparison is false.
+    #[inline(never)]
+    fn first_without(&mut self, comparison: &Evaluator, operands: &[Register; 2]) -> Option<usize> {
+        let (Machine { isa, scalars, active, cost, .. }, [truths, _]) = (self, scratch(DType::Bool));
+        cost.add_chunks(active.chunks().len(), VECTOR_CHUNK);
+        scalars.evaluate(*isa, comparison, operands, truths, active);
+        match active.agree(*isa, scalars.values(truths), &mut [0; _]) {
+            Some(true) => None,
+            _ => active.iter().find(|&lane| scalars.values::<u8>(truths)[lane] == 0),
+        }
+    }
+
     /// Runs the first arm of a branch for the active lanes, and the second for the others.
     #[inline(never)]
     fn diverge(&mut self, [then, otherwise]: &[Vec<Step>; 2], mut others: Lanes) {

@@ -9,6 +9,7 @@ use crate::ir::{Access, Field, Instruction, Op, Program, Region};
 // In tenths of a cycle, fitted to the untuned kernels of the benchmark.
 const STEP: usize = 200;
 pub const VECTOR_CHUNK: usize = 70;
+pub const FORMULA_CHUNK: usize = 50;
 pub const SCALAR_CHUNK: usize = 2500;
 const SCATTERED_LANE: usize = 25;
 /// For lanes whose accesses are each in a cache line of their own, where one point's would often share a line.
@@ -33,12 +34,18 @@ impl Cost {
     #[inline(always)]
     pub fn add_steps(&mut self, steps: usize, lanes: usize) {
         self.lanes += steps * STEP;
-        self.compiled += steps * lanes * COMPILED_STEP;
+        self.add_compiled(steps, lanes);
     }
 
     #[inline(always)]
     pub fn add_chunks(&mut self, chunks: usize, each: usize) {
         self.lanes += chunks * each;
+    }
+
+    /// For a step that stands for so many more in compiled code.
+    #[inline(always)]
+    pub fn add_compiled(&mut self, steps: usize, lanes: usize) {
+        self.compiled += steps * lanes * COMPILED_STEP;
     }
 
     #[inline(always)]

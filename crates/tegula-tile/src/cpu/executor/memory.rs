@@ -9,7 +9,7 @@ use super::panels::Panel;
 use super::planner::Planner;
 use super::registers::{LINE_BYTES, Slot, with_bits};
 use super::scalars::{Linear, Register, Scalars};
-use super::{Machine, scratch};
+use super::{Machine, scratch, tallies};
 use crate::cpu::array::{Action, FieldArray, Line};
 use crate::ir::{Access, Atomic, Binary, Extents, Field, Instruction, Op, Reg};
 use crate::types::number::Primitive;
@@ -112,11 +112,19 @@ impl Planner<'_> {
         suits.then(|| self.panels - 1)
     }
 
+    /// A tally for a sum, unless anything could notice that it arrives late.
+    fn tally(&mut self, place: &Place, dtype: DType) -> Option<(usize, tallies::Add)> {
+        let add = tallies::adder(dtype).filter(|_| place.index.len() == 1 && self.accesses[place.parameter] == 1)?;
+        self.tallies += 1;
+        Some((self.tallies - 1, add))
+    }
+
     pub fn read(&mut self, field: Field, index: &[Reg], result: Reg) {
         let (place, out) = (self.place(field, index), self.register(result));
         let is_read_only = self.program.parameters[field.parameter].access == Access::Read;
+        let may_borrow = is_read_only && !self.program[result].mutable && out.dtype != DType::Bool;
         let panel = if is_read_only { self.panel(field, out.dtype) } else { None };
-        with_mover!(out.dtype, T => self.push(move |machine| read::<T>(machine, &place, panel, out)));
+        with_mover!(out.dtype, T => self.push(move |machine| read::<T>(machine, &place, panel, may_borrow, out)));
     }
 
     pub fn write(&mut self, field: Field, operands: &[Reg]) {
@@ -142,12 +150,17 @@ impl Planner<'_> {
             return self.push(move |machine| one_by_one(machine, &place, action, values, out));
         };
         let (evaluator, [old, new]) = (Evaluator::new(self.isa, Function::Binary(function), dtype), scratch(dtype));
+        let tally = if function == Binary::Add { self.tally(&place, dtype) } else { None };
         with_mover!(dtype, T => self.push(move |machine| {
+            let array = place.array(machine);
             // Elements that no other lane or thread changes need not be updated one at a time.
-            if machine.task.raw_array(place.parameter).is_contended || place.line(machine).is_none_or(|line| line.pitch == 0) {
-                return one_by_one(machine, &place, action, values, out);
+            if array.is_contended() || place.line(machine).is_none_or(|line| line.pitch == 0) {
+                if !tally.is_some_and(|(tally, add)| add(machine, tally, array, [place.index[0], values[0]])) {
+                    one_by_one(machine, &place, action, values, out);
+                }
+                return;
             }
-            read::<T>(machine, &place, None, old);
+            read::<T>(machine, &place, None, false, old);
             machine.scalars.evaluate(machine.isa, &evaluator, &[old, values[0]], new, &machine.active);
             write::<T>(machine, &place, None, new);
         }));
@@ -190,11 +203,15 @@ fn account(machine: &mut Machine<'_>, line: &Line, size: usize, is_write: bool) 
     machine.prefetcher.advance();
 }
 
-fn read<T: Primitive>(machine: &mut Machine<'_>, place: &Place, panel: Option<usize>, out: Register) {
+fn read<T: Primitive>(machine: &mut Machine<'_>, place: &Place, panel: Option<usize>, may_borrow: bool, out: Register) {
     let Some(line) = place.line(machine) else { return place.scattered::<T>(machine, Action::Read, None, Some(out)) };
     let Machine { isa, scalars, panels, active, .. } = machine;
     if line.pitch == 0 {
         return scalars.set(out, Linear::uniform(line.read_first::<T>()), active.count);
+    }
+    if may_borrow && let Some(bytes) = line.with_margins(active.start, active.chunks().end * CHUNK - active.end) {
+        scalars.borrow(out, bytes, active.count);
+        return account(machine, &line, size_of::<T>(), false);
     }
     let values = &mut scalars.vary::<T::Stored>(out, active.count)[active.start..active.end];
     match panel.filter(|_| Panel::suits(&line)) {

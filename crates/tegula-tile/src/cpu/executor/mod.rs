@@ -7,7 +7,9 @@
 mod allocation;
 mod arithmetic;
 mod control;
+mod exits;
 mod fallback;
+mod formulas;
 mod lanes;
 mod memory;
 mod panels;
@@ -17,6 +19,7 @@ mod registers;
 mod routines;
 mod scalars;
 mod selects;
+mod tallies;
 mod tiles;
 
 use std::cell::Cell;
@@ -34,7 +37,8 @@ use panels::Panel;
 use planner::Planner;
 use prefetch::Prefetcher;
 use registers::File;
-use scalars::{Linear, Register, Scalars};
+use scalars::{Linear, Pool, Register, Scalars};
+use tallies::Tally;
 
 type Step = Box<dyn Fn(&mut Machine<'_>) + Send + Sync>;
 
@@ -50,6 +54,7 @@ pub struct Executable {
     file_bytes: usize,
     labels: usize,
     panels: usize,
+    tallies: usize,
 }
 
 /// The state of one thread's work.
@@ -57,9 +62,10 @@ struct Machine<'a> {
     task: &'a Task<'a>,
     isa: Isa,
     print: &'a dyn Fn(String),
-    scalars: Scalars,
+    scalars: Scalars<'a>,
     file: File,
     panels: Vec<Panel<'a>>,
+    tallies: Vec<Tally<'a>>,
     /// The lanes that run the next step. Code that runs once for a block has one lane.
     active: Lanes,
     /// For each label, the lanes that wait at the end of its scope.
@@ -73,7 +79,7 @@ struct Machine<'a> {
 
 thread_local! {
     /// Kept between launches, which are often too short to pay for fresh memory.
-    static MEMORY: Cell<(Scalars, File)> = Cell::default();
+    static MEMORY: Cell<Option<(Pool, File)>> = Cell::default();
 }
 
 /// The first registers hold the coordinates of the position, and the next two are for steps to use as they like.
@@ -91,19 +97,22 @@ impl Executable {
     /// The program must have been verified.
     pub fn new(program: &Program, isa: Isa) -> Executable {
         let expanded = program.clone().expand(|program, instruction| !routines::has_routine(program, instruction));
-        Planner::plan(&selects::convert(expanded), isa)
+        let prepared = formulas::gather_runs(exits::defer_results(selects::convert(expanded)));
+        debug_assert_eq!(prepared.verify().map_err(|error| error.to_string()), Ok(()));
+        Planner::plan(&prepared, isa)
     }
 
     /// With a `fallback`, which needs `can_fall_back`, points that gain nothing from lanes run on that instead.
     pub fn run(&self, task: &Task<'_>, print: &dyn Fn(String), fallback: Option<Entry>) -> Result<()> {
-        let (scalars, file) = MEMORY.take();
+        let (pool, file) = MEMORY.take().unwrap_or_default();
         let mut machine = Machine {
             task,
             isa: task.isa(),
             print,
-            scalars: scalars.with_room(self.registers),
+            scalars: Scalars::new(self.registers, pool),
             file: file.with_room(self.file_bytes),
             panels: vec![Panel::default(); self.panels],
+            tallies: vec![Tally::default(); self.tallies],
             active: Lanes::first(1),
             exited: vec![Lanes::first(0); self.labels],
             alive: usize::MAX,
@@ -112,7 +121,8 @@ impl Executable {
             prefetcher: Prefetcher::default(),
         };
         let outcome = self.run_batches(&mut machine, fallback);
-        MEMORY.set((machine.scalars, machine.file));
+        machine.tallies.iter_mut().for_each(Tally::flush);
+        MEMORY.set(Some((machine.scalars.into_pool(), machine.file)));
         outcome
     }
 

@@ -16,7 +16,7 @@ use crate::ir::{Exact, Field, Instruction, Op, Program, Reg, Region};
 use crate::kernel::MAX_GRID_RANK;
 
 /// More lanes share the cost of a step better, but a kernel's registers should stay within about this many bytes.
-const REGISTER_BYTES: usize = 64 << 10;
+const REGISTER_BYTES: usize = 96 << 10;
 
 pub struct Planner<'a> {
     pub program: &'a Program,
@@ -26,12 +26,12 @@ pub struct Planner<'a> {
     /// The first free byte of the file. The slots of a region are free again after it.
     end: usize,
     file_bytes: usize,
-    prologue: Vec<Step>,
     steps: Vec<Step>,
     /// How many lanes run at once.
     pub width: usize,
     pub labels: usize,
     pub panels: usize,
+    pub tallies: usize,
     /// How many loops are open.
     pub loops: usize,
     /// For each parameter, how many instructions read or write it.
@@ -54,24 +54,35 @@ impl Planner<'_> {
             slots: vec![None; program.registers.len()],
             end: 0,
             file_bytes: 0,
-            prologue: vec![],
             steps: vec![],
             // Rows are often as long as a power of two.
             width: if needs_lanes_in_turn(program) { 1 } else { 1 << fitting.ilog2() },
             labels: 0,
             panels: 0,
+            tallies: 0,
             loops: 0,
             accesses,
         };
+        // In program order, since code after a region may use a fixed value that was first computed within it.
+        program.body.for_each(&mut |instruction| {
+            if matches!(instruction.results[..], [result] if planner.allocation.is_fixed[result.0]) {
+                planner.instruction(instruction);
+            }
+        });
+        let prologue = std::mem::take(&mut planner.steps);
         let body = planner.region(&program.body);
-        let Planner { prologue, width, file_bytes, labels, panels, allocation, .. } = planner;
+        let Planner { width, file_bytes, labels, panels, tallies, allocation, .. } = planner;
         let points = if program.first_tile_operation().is_none() { width } else { 1 };
         let (registers, can_fall_back) = (allocation.registers, can_fall_back(program));
-        Executable { prologue, body, points, can_fall_back, registers, file_bytes, labels, panels }
+        Executable { prologue, body, points, can_fall_back, registers, file_bytes, labels, panels, tallies }
+    }
+
+    pub fn home(&self, reg: Reg) -> Reg {
+        self.allocation.homes[reg.0]
     }
 
     pub fn register(&self, reg: Reg) -> Register {
-        Register::new(self.allocation.indices[self.allocation.homes[reg.0].0], self.program[reg].dtype)
+        Register::new(self.allocation.indices[self.home(reg).0], self.program[reg].dtype)
     }
 
     pub fn registers(&self, scalars: &[Reg]) -> Vec<Register> {
@@ -79,7 +90,12 @@ impl Planner<'_> {
     }
 
     pub fn is_used(&self, reg: Reg) -> bool {
-        self.allocation.is_used[reg.0]
+        self.is_used_after(reg, reg)
+    }
+
+    /// Whether anything needs the first of two homes once the second is defined.
+    pub fn is_used_after(&self, reg: Reg, other: Reg) -> bool {
+        self.allocation.lives[reg.0].end > self.allocation.lives[other.0].start
     }
 
     pub fn allocate(&mut self, dtype: DType, len: usize) -> Slot {
@@ -97,7 +113,7 @@ impl Planner<'_> {
     }
 
     pub fn slot(&self, reg: Reg) -> Slot {
-        let slot = self.slots[self.allocation.homes[reg.0].0].expect("the program was verified");
+        let slot = self.slots[self.home(reg).0].expect("the program was verified");
         Slot { dtype: self.program[reg].dtype, ..slot }
     }
 
@@ -111,15 +127,18 @@ impl Planner<'_> {
 
     pub fn region(&mut self, region: &Region) -> Vec<Step> {
         let (outer, end) = (std::mem::take(&mut self.steps), self.end);
-        for instruction in &region.instructions {
-            match instruction.results[..] {
-                [result] if self.allocation.homes[result.0] != result => {}
-                [result] if self.allocation.is_fixed[result.0] => {
-                    self.instruction(instruction);
-                    self.prologue.extend(self.steps.pop());
-                }
-                _ => self.instruction(instruction),
-            }
+        let is_needed = |instruction: &&Instruction| match instruction.results[..] {
+            [result] => self.home(result) == result && !self.allocation.is_fixed[result.0],
+            _ => true,
+        };
+        let changing = Vec::from_iter(region.instructions.iter().filter(is_needed));
+        let mut left = &changing[..];
+        while let [first, ..] = left {
+            let count = self.formula(left).unwrap_or_else(|| {
+                self.instruction(first);
+                1
+            });
+            left = &left[count..];
         }
         self.end = end;
         std::mem::replace(&mut self.steps, outer)
@@ -167,6 +186,7 @@ impl Planner<'_> {
                 self.within_file(instruction, Self::routine)
             }
             Op::Cholesky | Op::Solve { .. } | Op::Lu | Op::Ldlt => self.within_file(instruction, Self::routine),
+            Op::CheckIndex => self.check_index(instruction),
             Op::For { .. } => unreachable!("counted loops were expanded"),
             Op::If | Op::Loop { .. } | Op::Scope(_) | Op::Exit(_) | Op::Print(_) | Op::Fail(..) => {
                 self.control(instruction)

@@ -17,7 +17,7 @@ use crate::types::value::Value;
 pub fn has_routine(program: &Program, Instruction { op, operands, .. }: &Instruction) -> bool {
     let mut dtypes = operands.iter().map(|&reg| program[reg].dtype);
     match *op {
-        Op::Unary(_) | Op::Binary(_) | Op::View | Op::Argsort => true,
+        Op::Unary(_) | Op::Binary(_) | Op::CheckIndex | Op::View | Op::Argsort => true,
         Op::ReduceBy { op, .. } | Op::ScanBy(op) => dtypes.all(|dtype| Combiner::find(op, dtype).is_some()),
         Op::Fft { .. } | Op::Cholesky | Op::Solve { .. } | Op::Lu | Op::Ldlt => {
             dtypes.all(|dtype| matches!(dtype, DType::F32 | DType::F64))

@@ -10,7 +10,9 @@ use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 use tegula_core::{DType, Element, Scalar, with_element};
 use tegula_math::{CHUNK, Evaluator};
 use tegula_simd::Isa;
+use tegula_simd::formula::{Input, Scratch};
 
+use super::formulas::Wired;
 use super::lanes::{Lanes, MAX_LANES};
 use super::registers::{CacheLine, LINE_BYTES, with_bits};
 
@@ -75,21 +77,37 @@ fn allocate() -> Box<Values> {
 }
 
 #[derive(Default)]
-struct Contents {
+struct Contents<'a> {
     /// If there is one, `values` are only a copy of it.
     linear: Option<Linear>,
     /// How many chunks of `values` hold that copy.
     spread: usize,
     /// How many lanes were active when it was defined. Any that use it are among them.
     lanes: usize,
-    /// Allocated when they are first written.
+    /// Left by an earlier launch, or else allocated when they are first written.
     values: Option<Box<Values>>,
+    /// Part of a read-only array, which stands in for `values`. No variable has one.
+    borrowed: Option<&'a [u8]>,
 }
 
-impl Contents {
+impl Contents<'_> {
     #[inline(always)]
     fn values<T: Pod>(&self) -> &[T] {
-        self.values.as_deref().map_or(&[], |values| cast_slice(values))
+        match self.borrowed {
+            Some(bytes) => cast_slice(bytes),
+            None => self.values.as_deref().map_or(&[], |values| cast_slice(values)),
+        }
+    }
+
+    #[inline(always)]
+    fn set(&mut self, value: Linear, lanes: usize) {
+        (self.linear, self.borrowed, self.spread, self.lanes) = (Some(value), None, 0, lanes);
+    }
+
+    /// Notes that `values` have been written for so many lanes.
+    #[inline(always)]
+    fn set_varying(&mut self, lanes: usize) {
+        (self.linear, self.borrowed, self.spread, self.lanes) = (None, None, usize::MAX, lanes);
     }
 
     #[inline(always)]
@@ -103,17 +121,33 @@ impl Contents {
     }
 }
 
+/// The memory of [`Scalars`], between launches.
 #[derive(Default)]
-pub struct Scalars {
-    all: Vec<Contents>,
+pub struct Pool {
+    values: Vec<Box<Values>>,
+    scratch: Scratch,
+}
+
+pub struct Scalars<'a> {
+    all: Vec<Contents<'a>>,
+    /// Formulas write to spare memory from here, since a result may share a register with an input.
+    pool: Pool,
     /// How many chunks the lanes that are now running have.
     pub chunks: usize,
 }
 
-impl Scalars {
-    pub fn with_room(mut self, registers: usize) -> Scalars {
-        self.all.resize_with(registers.max(self.all.len()), Contents::default);
-        self
+impl<'a> Scalars<'a> {
+    pub fn new(registers: usize, mut pool: Pool) -> Self {
+        // The last registers are the ones that change, so they get what memory there is.
+        let mut all =
+            Vec::from_iter((0..registers).map(|_| Contents { values: pool.values.pop(), ..Contents::default() }));
+        all.reverse();
+        Scalars { all, pool, chunks: 0 }
+    }
+
+    pub fn into_pool(mut self) -> Pool {
+        self.pool.values.extend(self.all.into_iter().filter_map(|contents| contents.values));
+        self.pool
     }
 
     #[inline(always)]
@@ -124,16 +158,23 @@ impl Scalars {
     /// Defines a register for so many lanes.
     #[inline(always)]
     pub fn set(&mut self, register: Register, value: Linear, lanes: usize) {
-        let contents = &mut self.all[register.index];
-        (contents.linear, contents.spread, contents.lanes) = (Some(value), 0, lanes);
+        self.all[register.index].set(value, lanes);
     }
 
     /// As [`set`](Self::set), with values that the caller writes.
     #[inline(always)]
     pub fn vary<T: Pod>(&mut self, register: Register, lanes: usize) -> &mut [T] {
         let contents = &mut self.all[register.index];
-        (contents.linear, contents.spread, contents.lanes) = (None, usize::MAX, lanes);
+        contents.set_varying(lanes);
         contents.values_mut()
+    }
+
+    /// As [`set`](Self::set), with the values of whole chunks from lane 0 on. It must not be a variable.
+    #[inline(always)]
+    pub fn borrow(&mut self, register: Register, bytes: &'a [u8], lanes: usize) {
+        let contents = &mut self.all[register.index];
+        contents.set_varying(lanes);
+        contents.borrowed = Some(bytes);
     }
 
     /// Ends a step that wrote values. A single lane's becomes uniform, since per-element regions may read it in all lanes.
@@ -211,12 +252,12 @@ impl Scalars {
 
     /// Lends out a register's values while others are read. They are varying afterwards.
     #[inline(always)]
-    fn rewrite(&mut self, out: Register, active: &Lanes, write: impl FnOnce(&Self, &mut [u8])) -> &mut Contents {
+    fn rewrite(&mut self, out: Register, active: &Lanes, lanes: usize, write: impl FnOnce(&Self, &mut [u8])) {
         let mut values = self.all[out.index].values.take().unwrap_or_else(allocate);
         write(self, &mut cast_slice_mut(&mut values[..])[out.bytes(active.chunks())]);
         let contents = &mut self.all[out.index];
-        (contents.linear, contents.spread, contents.values) = (None, usize::MAX, Some(values));
-        contents
+        contents.set_varying(lanes);
+        contents.values = Some(values);
     }
 
     /// Defines `out`, which is none of the operands.
@@ -236,6 +277,7 @@ impl Scalars {
         self.rewrite(
             out,
             active,
+            active.count,
             #[inline(always)]
             |this, results| {
                 let mut slices = [&[][..]; 3];
@@ -244,8 +286,44 @@ impl Scalars {
                 }
                 evaluator.apply_to_chunks(&slices, results)
             },
-        )
-        .lanes = active.count;
+        );
+    }
+
+    #[inline(always)]
+    pub fn evaluate_formula(&mut self, isa: Isa, Wired { formula, inputs, outputs }: &Wired, active: &Lanes) {
+        let mut varying = 0;
+        for &input in inputs {
+            let varies = !self.all[input.index].is_uniform();
+            if varies {
+                self.spread(isa, input);
+            }
+            varying = varying << 1 | u32::from(varies);
+        }
+        let (chunks, Scalars { all, pool: Pool { values: spare, scratch }, .. }) = (active.chunks(), self);
+        if spare.len() < outputs.len() {
+            spare.resize_with(outputs.len(), allocate);
+        }
+        formula.run(
+            isa,
+            scratch,
+            chunks.start..if varying == 0 { chunks.start + 1 } else { chunks.end },
+            inputs.iter().map(|input| match &all[input.index] {
+                &Contents { linear: Some(Linear { first, step: 0 }), .. } => {
+                    Input::Uniform(f32::from_bits(first as u32))
+                }
+                contents => Input::Chunks(contents.values()),
+            }),
+            spare.iter_mut().map(|values| cast_slice_mut(&mut values[..])),
+        );
+        for (&(out, sources), values) in outputs.iter().zip(spare) {
+            let contents = &mut all[out.index];
+            if sources & varying == 0 {
+                contents.set(Linear::uniform::<f32>(cast_slice(&values[..])[chunks.start * CHUNK]), active.count);
+            } else {
+                std::mem::swap(contents.values.get_or_insert_with(allocate), values);
+                contents.set_varying(active.count);
+            }
+        }
     }
 
     /// Defines `to` as a copy. If `from` is not needed again, the two just trade their memory.
@@ -254,13 +332,13 @@ impl Scalars {
         let Ok([target, source]) = self.all.get_disjoint_mut([to.index, from.index]) else { return };
         match source.linear {
             Some(linear) => return self.set(to, linear, active.count),
-            None if is_last_use => std::mem::swap(&mut target.values, &mut source.values),
+            None if is_last_use && source.borrowed.is_none() => std::mem::swap(&mut target.values, &mut source.values),
             None => {
                 let bytes = to.bytes(active.chunks());
                 target.values_mut::<u8>()[bytes.clone()].copy_from_slice(&source.values()[bytes])
             }
         }
-        (target.linear, target.spread, target.lanes) = (None, usize::MAX, active.count);
+        target.set_varying(active.count);
     }
 
     /// As [`copy`](Self::copy), but the other lanes for which `to` was defined keep their values.
@@ -271,7 +349,7 @@ impl Scalars {
         }
         self.spread(isa, to);
         self.prepare(isa, from);
-        self.rewrite(to, active, |this, old| {
+        self.rewrite(to, active, self.all[to.index].lanes, |this, old| {
             let new = this.operand(from, active.chunks().start);
             with_bits!(to.dtype, T => blend::<T>(isa, cast_slice_mut(old), cast_slice(new), active))
         });

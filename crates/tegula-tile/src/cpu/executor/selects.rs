@@ -17,7 +17,6 @@ pub fn convert(mut program: Program) -> Program {
         }
     });
     convert_within(&mut program.body, &mut program.registers, &assignments);
-    debug_assert_eq!(program.verify().map_err(|error| error.to_string()), Ok(()));
     program
 }
 

@@ -1,0 +1,98 @@
+//! Sums into a short array, such as a histogram or a total, that the kernel does not otherwise touch.
+//!
+//! Threads that update the same few cache lines mostly wait for each other. So each task adds into a copy of its own, with
+//! plain instructions, and adds that to the array once, when it ends.
+
+use bytemuck::cast_slice_mut;
+use tegula_core::DType;
+use tegula_math::CHUNK;
+
+use super::Machine;
+use super::scalars::Register;
+use crate::cpu::array::{FieldArray, set_bits};
+use crate::ir::Binary;
+use crate::types::number::Primitive;
+
+/// A copy should fit the second-level cache.
+const MOST_BINS: usize = 1 << 16;
+/// Adding a copy to the array must cost little beside filling it.
+const POINTS_PER_BIN: usize = 4;
+
+/// The sums that one instruction has yet to add to its array, as the bits of a 4-byte type.
+#[derive(Clone, Default)]
+pub struct Tally<'a> {
+    sums: Vec<u32>,
+    flush: Option<(FieldArray<'a>, Flush)>,
+}
+
+type Flush = fn(FieldArray<'_>, &[u32]);
+
+/// What changes no sum, not even the sign of a zero.
+fn nothing<T: Primitive>() -> u32 {
+    if T::DTYPE.is_float() { (-0_f32).to_bits() } else { 0 }
+}
+
+impl Tally<'_> {
+    pub fn flush(&mut self) {
+        self.flush.take().into_iter().for_each(|(array, flush)| flush(array, &self.sums));
+    }
+}
+
+fn flush<T: Primitive>(array: FieldArray<'_>, sums: &[u32]) {
+    for (bin, sum) in sums.iter().enumerate().filter(|&(_, &sum)| sum != nothing::<T>()) {
+        array.add(bin, T::load(bytemuck::cast(*sum)));
+    }
+}
+
+/// Adds each active lane's value to its bin of an array of one axis, and says so, unless a tally would not pay. It takes
+/// the tally's number, and the registers of the index and the value.
+pub type Add = for<'a> fn(&mut Machine<'a>, usize, FieldArray<'a>, [Register; 2]) -> bool;
+
+pub fn adder(dtype: DType) -> Option<Add> {
+    match dtype {
+        DType::I32 | DType::U32 => Some(add::<u32>),
+        DType::F32 => Some(add::<f32>),
+        _ => None,
+    }
+}
+
+fn add<'a, T: Primitive>(
+    machine: &mut Machine<'a>,
+    tally: usize,
+    array: FieldArray<'a>,
+    registers: [Register; 2],
+) -> bool {
+    let Machine { isa, task, scalars, tallies, active, cost, prefetcher, .. } = machine;
+    let (Tally { sums, flush: pending }, bins) = (&mut tallies[tally], array.extents()[0]);
+    // On one thread, floats are summed in the order of the points.
+    let may_reorder = T::DTYPE.is_integer() || array.is_contended();
+    if !may_reorder || bins > MOST_BINS.min(task.blocks.len() / POINTS_PER_BIN) {
+        return false;
+    }
+    if pending.replace((array, flush::<T>)).is_none() {
+        sums.resize(bins, nothing::<T>());
+    }
+    registers.iter().for_each(|&register| scalars.spread(*isa, register));
+    cost.add_scattered(active.count, false);
+    let sums = cast_slice_mut::<_, T::Stored>(sums);
+    let (indices, values) = (scalars.values::<[u32; CHUNK]>(registers[0]), scalars.values::<[_; CHUNK]>(registers[1]));
+    for chunk in active.chunks() {
+        if chunk % 4 == 0 {
+            prefetcher.advance();
+        }
+        let (indices, values) = (&indices[chunk], &values[chunk]);
+        let add = |lane: usize| match sums.get_mut(indices[lane] as usize) {
+            Some(sum) => *sum = T::load(*sum).binary(Binary::Add, T::load(values[lane])).store(),
+            None => outside(),
+        };
+        match active.word(chunk) {
+            u64::MAX => (0..CHUNK).for_each(add),
+            some => set_bits(some).for_each(add),
+        }
+    }
+    true
+}
+
+/// An index outside the array adds nothing. Saying that this is rare keeps jumps off the usual path.
+#[cold]
+fn outside() {}
