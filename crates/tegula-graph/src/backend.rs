@@ -59,7 +59,7 @@ fn types_of<'a>(arrays: impl IntoIterator<Item = &'a Array>) -> SmallVec<[Tensor
 }
 
 /// Checks and runs one op.
-#[inline]
+#[inline(always)]
 pub fn evaluate(backend: &dyn Backend, op: &Op, inputs: &[&Array]) -> Result<Array> {
     let Some(result) = backend.run_small(op, inputs) else { return check_and_run(backend, op, inputs) };
     backend.count_launch();

@@ -1,6 +1,6 @@
 //! Applying one function to slices. Fused elementwise ops and the kernel executor both run on this.
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use tegula_core::{DType, Element, with_element};
 use tegula_simd::{Compiled, Isa};
 
@@ -66,20 +66,32 @@ impl Evaluator {
                     self.apply_to_chunks(&operands, &mut out[bytes(self.result.size())]);
                 }
             }
-            Some(_) if len >= FEWEST_TO_PAD || self.function == Function::Select => {
-                let [mut a, mut b, mut c, mut results] = [[0_u64; CHUNK]; 4];
-                let padded = [(&mut a, 0), (&mut b, 1), (&mut c, 2)].map(|(chunk, index)| {
-                    let (chunk, operand) = (cast_slice_mut::<_, u8>(chunk), operands[index]);
-                    chunk[..operand.len()].copy_from_slice(operand);
-                    let is_condition = index == 0 && self.function == Function::Select;
-                    &chunk[..CHUNK * if is_condition { 1 } else { self.dtype.size() }]
-                });
-                let results = &mut cast_slice_mut(&mut results)[..CHUNK * self.result.size()];
-                self.apply_to_chunks(&padded, results);
-                out.copy_from_slice(&results[..out.len()]);
-            }
+            Some(_) if len >= FEWEST_TO_PAD || self.function == Function::Select => match self.dtype.size() {
+                8 => self.apply_padded::<u64>(operands, out),
+                _ => self.apply_padded::<u32>(operands, out),
+            },
             _ => self.apply_without_own_loop(operands, out),
         }
+    }
+
+    /// For less than a chunk. `T` is at least as wide as each operand.
+    fn apply_padded<T: Pod>(&self, &[a, b, c]: &[&[u8]; 3], out: &mut [u8]) {
+        #[inline(always)]
+        fn padded<'a, T: Pod>(room: &'a mut Option<[T; CHUNK]>, operand: &[u8], size: usize) -> &'a [u8] {
+            if operand.is_empty() {
+                return &[];
+            }
+            let chunk = &mut cast_slice_mut(room.insert([T::zeroed(); CHUNK]))[..CHUNK * size];
+            chunk[..operand.len()].copy_from_slice(operand);
+            chunk
+        }
+        let ([mut first, mut second, mut third], size) = ([None::<[T; CHUNK]>; 3], self.dtype.size());
+        let a = padded(&mut first, a, if self.function == Function::Select { 1 } else { size });
+        let (operands, mut results) =
+            ([a, padded(&mut second, b, size), padded(&mut third, c, size)], [T::zeroed(); CHUNK]);
+        let results = &mut cast_slice_mut(&mut results)[..CHUNK * self.result.size()];
+        self.apply_to_chunks(&operands, results);
+        out.copy_from_slice(&results[..out.len()]);
     }
 
     /// As [`apply`](Self::apply) for whole chunks, and quicker to start. Operands may have chunks to spare. One of several

@@ -74,7 +74,7 @@ fn is_made_on_each_run(op: &Op) -> bool {
 }
 
 /// The inputs' arrays, if the op can run on them at once.
-#[inline]
+#[inline(always)]
 fn ready<'a>(op: &Op, inputs: &[&'a Tensor]) -> Option<SmallVec<[&'a Array; 4]>> {
     let mut arrays = SmallVec::new();
     for input in inputs {
