@@ -59,6 +59,19 @@ impl Value {
         })
     }
 
+    /// A tensor with numbers for all its extents. It waits for any that a stream has yet to compute.
+    pub(crate) fn with_known_sizes(self) -> Result<Self> {
+        let known = |tensor: Tensor| match tensor.shape().iter().all(|extent| extent.as_i64().is_some()) {
+            true => Ok(tensor),
+            false => tensor.reshape(&tensor.sizes()?[..]),
+        };
+        Ok(match self {
+            Self::Tensor(tensor) => Self::Tensor(known(tensor)?),
+            Self::Codes(element, codes) => Self::Codes(element, known(codes)?),
+            Self::Sequence(_) | Self::None => self,
+        })
+    }
+
     pub(crate) fn is_on_gpu(&self) -> bool {
         match self {
             Self::Sequence(values) => values.iter().any(Self::is_on_gpu),

@@ -123,7 +123,9 @@ impl Executor<'_> {
 
     fn run_eagerly(&self, node: &Node, frame: &mut Frame, position: usize) -> Result<Vec<Slot>> {
         let started = Instant::now();
-        let input = |input: &Option<ValueId>| input.map(|input| self.place(frame.get(input).value())).transpose();
+        // The node may be here because a trace did not know some extent, so none is left for a GPU to work out later.
+        let ready = |input: ValueId| self.place(&frame.get(input).value().clone().with_known_sizes()?);
+        let input = |input: &Option<ValueId>| input.map(ready).transpose();
         let inputs = || node.inputs.iter().map(input).collect::<Result<Vec<_>>>();
         let outputs = match &node.implementation {
             Implementation::BuiltIn(operator) => match operator.body {
