@@ -1,14 +1,19 @@
 //! Convolution.
 
 use tegula_core::{Dim, Result, Shape, ensure};
+use tegula_runtime::ops::Window;
+use tegula_runtime::quantization::conv::IntegerConv;
 use tegula_runtime::{Tensor, ops};
 
+use super::quantization::{per_axis, requantized, rescaling};
 use super::window::{AutoPad, Geometry, sizes};
-use super::{Call, Operator, one};
+use super::{Call, Operator, as_scalar, one};
 
 pub const OPERATORS: &[Operator] = &[
     one("Conv", 1, |call| convolve(call, call.input(0)?, call.input(1)?, call.optional(2)?)),
+    one("ConvInteger", 10, |call| integer(call, [0, 1], [2, 3])?.sums()),
     one("ConvTranspose", 1, transposed),
+    one("QLinearConv", 10, requantizing),
 ];
 
 pub fn kernel(call: &Call, weights: &Tensor) -> Result<Shape> {
@@ -20,15 +25,28 @@ pub fn kernel(call: &Call, weights: &Tensor) -> Result<Shape> {
     Ok(kernel)
 }
 
-/// A convolution with the attributes of `call`.
-pub fn convolve(call: &Call, x: &Tensor, weights: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
-    let window = Geometry::new(call, x, &kernel(call, weights)?)?.window();
-    ops::conv(x, weights, bias, &window, call.positive("group", Some(1))?)
+/// The window and the number of groups.
+pub fn settings(call: &Call, x: &Tensor, weights: &Tensor) -> Result<(Window, usize)> {
+    Ok((Geometry::new(call, x, &kernel(call, weights)?)?.window(), call.positive("group", Some(1))?))
 }
 
-/// Adds a bias to a result that has its channels last.
-pub fn plus_bias(y: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
-    bias.map_or(Ok(y.clone()), |bias| ops::add(y, ops::shaped("the bias", bias, [y.dim(-1)?])?.cast(y.dtype())?))
+/// A convolution with the attributes of `call`.
+pub fn convolve(call: &Call, x: &Tensor, weights: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
+    let (window, groups) = settings(call, x, weights)?;
+    ops::conv(x, weights, bias, &window, groups)
+}
+
+/// Takes the positions of the operands among the inputs, and those of their zero points.
+fn integer<'a>(call: &'a Call, operands: [usize; 2], zeros: [usize; 2]) -> Result<IntegerConv<'a>> {
+    let (x, weights) = (call.input(operands[0])?, call.input(operands[1])?);
+    let (window, groups) = settings(call, x, weights)?;
+    Ok(IntegerConv { x, weights, zero_points: [call.optional(zeros[0])?, call.optional(zeros[1])?], window, groups })
+}
+
+fn requantizing(call: &Call) -> Result<Tensor> {
+    let (sums, zero) = (integer(call, [0, 3], [2, 5])?.float_sums(call.optional(8)?)?, call.input(7)?);
+    let factor = rescaling(call, &as_scalar(call.input(1)?)?, &per_axis(call.input(4)?, 1, &sums)?)?;
+    requantized(&ops::mul(sums, factor)?, Some(zero), zero.dtype())
 }
 
 fn transposed(call: &Call) -> Result<Tensor> {

@@ -13,7 +13,6 @@ mod elementwise;
 mod experimental;
 mod flow;
 mod indexing;
-mod integer_convolution;
 mod linalg;
 mod losses;
 mod low_bit;
@@ -60,7 +59,6 @@ const FAMILIES: &[&[Operator]] = &[
     experimental::OPERATORS,
     flow::OPERATORS,
     indexing::OPERATORS,
-    integer_convolution::OPERATORS,
     linalg::OPERATORS,
     losses::OPERATORS,
     microsoft::attention::OPERATORS,

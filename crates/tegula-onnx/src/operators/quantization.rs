@@ -83,12 +83,6 @@ fn quantize(call: &Call) -> Result<Vec<Value>> {
     Ok(vec![encode(&numbers, element, conversion(call)?)?])
 }
 
-/// `x` less its zero point, as `f32`.
-pub fn centred(x: &Tensor, zero: Option<&Tensor>, axis: i64) -> Result<Tensor> {
-    let x = x.cast(DType::F32)?;
-    zero.map_or(Ok(x.clone()), |zero| ops::sub(&x, per_axis(zero, axis, &x)?))
-}
-
 /// `round(steps) + zero`, saturated to `dtype`.
 pub fn requantized(steps: &Tensor, zero: Option<&Tensor>, dtype: DType) -> Result<Tensor> {
     let whole = ops::round(steps)?;

@@ -53,7 +53,7 @@ impl Window {
     }
 
     /// The settings with a value for each axis of `default_stride`.
-    pub(super) fn resolve(
+    pub(crate) fn resolve(
         &self,
         op: &str,
         default_stride: &[usize],

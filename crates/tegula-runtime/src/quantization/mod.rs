@@ -4,4 +4,6 @@
 
 pub mod affine;
 pub mod blockwise;
+pub mod conv;
 pub mod gguf;
+pub mod layers;

@@ -2,9 +2,9 @@
 
 use tegula_core::{DType, Dim, Result, bail, ensure};
 use tegula_runtime::ops::PadMode;
+use tegula_runtime::quantization::layers::scaled;
 use tegula_runtime::{Tensor, ops};
 
-use super::quantized::scaled;
 use super::{MICROSOFT, attention_scale, plus_optional, refuse};
 use crate::operators::attention::{Scoring, Stage, appended, merge_heads, split_heads};
 use crate::operators::{Call, Operator, along, many, positions_along};

@@ -1,10 +1,10 @@
 //! Layer norms, fused with what comes before them.
 
 use tegula_core::{DType, Result, ensure};
+use tegula_runtime::quantization::conv::centred;
 use tegula_runtime::{Tensor, ops};
 
 use super::{MICROSOFT, plus_optional};
-use crate::operators::quantization::centred;
 use crate::operators::{Call, Operator, as_scalar, axes_from, many, positions_along, working_type};
 
 pub const OPERATORS: &[Operator] = &[

@@ -1,12 +1,14 @@
 //! The 8-bit operators that ONNX Runtime's quantizer adds to the standard ones.
 
 use tegula_core::{DType, Result, ensure};
+use tegula_runtime::quantization::conv::centred;
+use tegula_runtime::quantization::layers::scaled;
 use tegula_runtime::{Tensor, ops};
 
 use super::{MICROSOFT, plus_optional, refuse};
 use crate::operators::activation::on_rows;
 use crate::operators::pooling::average;
-use crate::operators::quantization::{centred, per_axis, requantized};
+use crate::operators::quantization::{per_axis, requantized};
 use crate::operators::recurrent::lstm;
 use crate::operators::{Call, Operator, as_scalar, axes_from, many, one};
 
@@ -66,11 +68,6 @@ fn operand(call: &Call, first: usize) -> Result<Tensor> {
 /// `y` quantized to the type of the first input, by the scale at `index` and the zero point after it.
 fn result(call: &Call, index: usize, y: &Tensor) -> Result<Tensor> {
     requantized(&ops::div(y, as_scalar(call.input(index)?)?)?, call.optional(index + 1)?, call.input(0)?.dtype())
-}
-
-/// Dequantizes the `i32` result of an integer GEMM.
-pub fn scaled(product: &Tensor, row_scale: &Tensor, column_scale: &Tensor) -> Result<Tensor> {
-    ops::mul(product.cast(DType::F32)?, ops::mul(row_scale.cast(DType::F32)?, column_scale.cast(DType::F32)?)?)
 }
 
 fn gemm(call: &Call) -> Result<Tensor> {
