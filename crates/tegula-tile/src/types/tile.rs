@@ -33,7 +33,7 @@ impl<T: Value, S: TileShape> Tile<T, S> {
         // SAFETY: the storage of the sealed shapes is nested arrays of `LEN` elements in all.
         write(unsafe { slice::from_raw_parts_mut(tile.as_mut_ptr().cast(), S::LEN) });
         #[cfg(target_arch = "x86_64")]
-        if const { matches!(S::LEN, 8 | 16 | 32 | 48) && size_of::<T>() == 4 } && same::<T, f32>() {
+        if const { S::LEN < 64 && S::LEN % 4 == 0 && size_of::<T>() == 4 } && same::<T, f32>() {
             // SAFETY: the caller's promise.
             return unsafe { tile.assume_init_ref() }.moved_as_vectors();
         }
@@ -48,23 +48,24 @@ impl<T: Value, S: TileShape> Tile<T, S> {
     #[cfg(target_arch = "x86_64")]
     #[inline(always)]
     fn moved_as_vectors(&self) -> Self {
-        use std::arch::x86_64::{__m256, __m512};
+        use std::arch::x86_64::{__m128, __m256, __m512};
         let mut copy = MaybeUninit::<Self>::uninit();
         // Not a loop, which would become a copy of bytes.
         macro_rules! move_as {
-            ($Vector:ty: $($index:literal)*) => {{$(
-                if $index < S::LEN * size_of::<f32>() / size_of::<$Vector>() {
-                    // SAFETY: the vector lies within both tiles, which are aligned for it.
-                    unsafe { copy.as_mut_ptr().cast::<$Vector>().add($index).write(self.as_slice().as_ptr().cast::<$Vector>().add($index).read()) };
+            ($Vector:ty, at $first:expr, if $is_needed:expr) => {
+                if $is_needed {
+                    let (from, to) = (self.as_slice()[$first..].as_ptr(), copy.as_mut_ptr().cast::<f32>());
+                    // SAFETY: the vector lies within both tiles, at a multiple of its size.
+                    unsafe { to.add($first).cast::<$Vector>().write(from.cast::<$Vector>().read()) };
                 }
-            )*}};
+            };
         }
-        assert!(same::<T, f32>() && matches!(S::LEN, 8 | 16 | 32 | 48));
-        if S::LEN == 8 {
-            move_as!(__m256: 0)
-        } else {
-            move_as!(__m512: 0 1 2)
-        }
+        assert!(same::<T, f32>() && S::LEN < 64 && S::LEN % 4 == 0);
+        move_as!(__m512, at 0, if S::LEN >= 16);
+        move_as!(__m512, at 16, if S::LEN >= 32);
+        move_as!(__m512, at 32, if S::LEN >= 48);
+        move_as!(__m256, at S::LEN & !15, if S::LEN & 8 != 0);
+        move_as!(__m128, at S::LEN & !7, if S::LEN & 4 != 0);
         // SAFETY: the vectors cover all elements.
         unsafe { copy.assume_init() }
     }
