@@ -190,7 +190,13 @@ impl Translator {
             _ => self.expression(argument),
         });
         let arguments = arguments.collect::<Result<Vec<_>>>()?;
-        Ok(quote_spanned!(span=> #receiver.#method #turbofish(#(#arguments),*)))
+        let result = quote_spanned!(span=> #receiver.#method #turbofish(#(#arguments),*));
+        // Rows are references, as all arrays are, so that only `row_mut` can be written through.
+        Ok(match (self.on_cpu(), name.as_str()) {
+            (true, "row") => quote_spanned!(span=> (&#result)),
+            (true, "row_mut") => quote_spanned!(span=> (&mut #result)),
+            _ => result,
+        })
     }
 
     /// `4` or `[M, N]` as a value of a shape type.

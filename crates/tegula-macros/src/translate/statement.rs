@@ -140,6 +140,7 @@ impl Translator {
         let holds = match ungrouped(expr) {
             Expr::Closure(_) => Holds::Closure,
             Expr::Reference(_) => Holds::Reference,
+            Expr::MethodCall(call) if call.method == "row" || call.method == "row_mut" => Holds::Reference,
             _ => Holds::Value,
         };
         let mut value = if matches!(local.pat, Pat::Type(_)) { self.expression(expr)? } else { self.untyped(expr)? };

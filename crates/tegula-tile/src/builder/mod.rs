@@ -29,6 +29,8 @@ pub struct Builder {
     pub program: Program,
     /// Each `Staged` value is a range of these.
     pub handles: Vec<Reg>,
+    /// Each `Staged` array is one of these: a parameter, and the coordinates that are fixed if it is a row of that.
+    pub arrays: Vec<(usize, Vec<Reg>)>,
     /// For each label, the registers that take its scope's value, once something exits it.
     pub exits: Vec<Option<Vec<Reg>>>,
     pub location: Location,
@@ -56,6 +58,7 @@ pub(crate) fn record_body(program: Program, labels: usize, stage: impl FnOnce())
     let outer = BUILDER.replace(Some(Builder {
         program,
         handles: vec![],
+        arrays: vec![],
         exits: vec![None; labels],
         location: Location::caller(),
         depth: 0,

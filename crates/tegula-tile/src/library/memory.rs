@@ -3,6 +3,7 @@
 use super::prelude::*;
 use crate::ir::operator::Addition;
 use crate::ir::{Atomic, Op};
+use crate::stage::staged::{Staged, array, elements};
 use crate::types::operands::Spread;
 use crate::types::shape::Within;
 
@@ -18,6 +19,40 @@ impl<T: Value> Array<'_, T, 1> {
         self.len() == 0
     }
 }
+
+// `#[library]` functions give only what fits in registers, so both copies are written out.
+macro_rules! rows {
+    ($($rank:literal => $rest:literal),*) => {$(
+        impl<'a, T: Value> Array<'a, T, $rank> {
+            /// A view of one position of the first axis, which must exist. A kernel gets it as an `&Array`.
+            #[inline(always)]
+            #[track_caller]
+            pub fn row(&self, index: i32) -> Array<'a, T, $rest> {
+                self.cpu_row(require([index], [self.extents[0]]))
+            }
+
+            /// As [`row`](Self::row), but a kernel gets it as an `&mut Array`.
+            #[inline(always)]
+            #[track_caller]
+            pub fn row_mut(&mut self, index: i32) -> Array<'a, T, $rest> {
+                self.row(index)
+            }
+        }
+
+        impl<'a, T: Value> Staged<Array<'a, T, $rank>> {
+            pub fn row(self, index: Staged<i32>) -> Staged<Array<'a, T, $rest>> {
+                let [rows, ..] = elements(self.shape());
+                self.ir_row(require::staged(array([index]), array([rows])))
+            }
+
+            pub fn row_mut(self, index: Staged<i32>) -> Staged<Array<'a, T, $rest>> {
+                self.row(index)
+            }
+        }
+    )*};
+}
+
+rows!(2 => 1, 3 => 2, 4 => 3);
 
 /// Indices and offsets are `[i32; RANK]`, or a bare `i32` if `RANK` is 1. They count elements, and do not wrap.
 #[library]

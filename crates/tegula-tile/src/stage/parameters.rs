@@ -39,15 +39,22 @@ pub fn value_parameter<T: Value>(name: &str) -> Staged<T> {
 
 pub fn array_parameter<'a, T: Value, const RANK: usize>(name: &str, writable: bool) -> Staged<Array<'a, T, RANK>> {
     let access = if writable { Access::Write } else { Access::Read };
-    borrow(Staged::numbered(add_parameter(Parameter {
-        name: name.into(),
-        element: ElementLayout::of::<T>(),
-        rank: RANK,
-        access,
+    array(add_parameter(Parameter { name: name.into(), element: ElementLayout::of::<T>(), rank: RANK, access }), vec![])
+}
+
+fn array<'a, T, const RANK: usize>(parameter: usize, fixed: Vec<Reg>) -> Staged<Array<'a, T, RANK>> {
+    borrow(Staged::numbered(builder::with(|builder| {
+        builder.arrays.push((parameter, fixed));
+        builder.arrays.len() - 1
     })))
 }
 
-impl<T: Value, const RANK: usize> Staged<Array<'_, T, RANK>> {
+impl<'a, T: Value, const RANK: usize> Staged<Array<'a, T, RANK>> {
+    /// The parameter, and the leading coordinates that make this a row of it.
+    fn origin(self) -> (usize, Vec<Reg>) {
+        builder::with(|builder| builder.arrays[self.start].clone())
+    }
+
     /// Calls `record` for each field, with that field of each of `values` and then the index as its operands.
     fn each_field<R>(
         self,
@@ -55,14 +62,20 @@ impl<T: Value, const RANK: usize> Staged<Array<'_, T, RANK>> {
         index: Staged<[i32; RANK]>,
         record: impl Fn(Field, DType, &[Reg]) -> R,
     ) -> Vec<R> {
-        let operands = |field: Field| values.iter().map(move |value| value[field.field]).chain(index.registers());
-        fields_of::<T>(self.start)
-            .map(|(field, dtype)| record(field, dtype, &Vec::from_iter(operands(field))))
-            .collect()
+        let (parameter, fixed) = self.origin();
+        let index = [fixed, index.registers()].concat();
+        let operands = |field: Field| values.iter().map(move |value| value[field.field]).chain(index.clone());
+        fields_of::<T>(parameter).map(|(field, dtype)| record(field, dtype, &Vec::from_iter(operands(field)))).collect()
     }
 
     pub(crate) fn ir_extents(self) -> Staged<[i32; RANK]> {
-        per_axis(|axis| Op::ArrayExtent { parameter: self.start, axis })
+        let (parameter, fixed) = self.origin();
+        per_axis(|axis| Op::ArrayExtent { parameter, axis: fixed.len() + axis })
+    }
+
+    pub(crate) fn ir_row<const REST: usize>(self, index: Staged<[i32; 1]>) -> Staged<Array<'a, T, REST>> {
+        let (parameter, fixed) = self.origin();
+        array(parameter, [fixed, index.registers()].concat())
     }
 
     pub(crate) fn ir_read(self, index: Staged<[i32; RANK]>) -> Staged<T> {

@@ -17,7 +17,7 @@ use crate::types::value::{Value, fields};
 ///
 /// If those are mutable, it is a place, and [`read`] copies it. A reference is a place that `read` leaves alone.
 pub struct Staged<T> {
-    /// Where its registers start among the builder's handles, or which parameter an array is.
+    /// Where its registers start among the builder's handles, or its place among the builder's arrays.
     pub(super) start: usize,
     len: usize,
     pub(super) is_reference: bool,

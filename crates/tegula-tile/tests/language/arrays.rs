@@ -111,3 +111,40 @@ fn blocks_may_overwrite_each_other() {
     run(&mut contested, &mut torn).blocks(&[64]);
     assert_eq!(torn.to_vec::<i32>(), [0]);
 }
+
+#[func]
+fn total(values: &Array<i32, 1>) -> i32 {
+    let mut sum = 0;
+    for k in 0..values.len() {
+        sum += values[k];
+    }
+    sum
+}
+
+#[kernel]
+fn through_rows(from: &Array<i32, 3>, shift: i32, to: &mut Array<i32, 3>) {
+    let [mut i, j] = tile::position();
+    let (plane, last) = (i, from.row(i).shape()[1] - 1);
+    let row = from.row(i).row(j + shift);
+    // A row stays where it was when it was taken.
+    i += 1;
+    let out = to.row_mut(plane).row_mut(j);
+    out.store(row.load(4, last - 1), 1);
+    out[0] = total(row);
+    to.row_mut(i - 1)[[j, last]] += row[last];
+}
+
+#[test]
+fn rows_are_views_with_bounds_of_their_own() {
+    let mut rng = fastrand::Rng::with_seed(4);
+    for _ in 0..10 {
+        let (from, mut to) = (strided(&mut rng, DType::I32, 1..), strided(&mut rng, DType::I32, 2000..));
+        let mut expected = to.to_vec::<i32>();
+        for (out, row) in expected.chunks_mut(11).zip(from.to_vec::<i32>().chunks(11)) {
+            out[..5].copy_from_slice(&[row.iter().sum(), row[9], row[10], 0, 0]);
+            out[10] += row[10];
+        }
+        through_rows(&from, 0, &mut to).blocks(&[2, 6]);
+        assert_eq!(to.to_vec::<i32>(), expected);
+    }
+}

@@ -35,6 +35,19 @@ fn a_subscript_out_of_range_names_its_line() {
 }
 
 #[test]
+fn a_row_must_exist_and_has_its_own_size() {
+    #[kernel]
+    fn run(i: i32, j: i32, out: &mut Array<f32, 2>) {
+        let row = out.row_mut(i); // row
+        row[j] = 1.0; // within the row
+    }
+
+    let error = |i, j| run(i, j, &mut Tensor::blank(DType::F32, &[2, 3])).error(&[1]);
+    assert_says(&error(2, 0), "index 2 is out of range for size 2", "row");
+    assert_says(&error(0, 3), "index 3 is out of range for size 3", "within the row");
+}
+
+#[test]
 fn the_first_block_to_fail_an_assertion_is_reported() {
     #[kernel]
     fn run(limit: i32) {

@@ -205,7 +205,22 @@ impl Window {
 }
 
 #[expect(clippy::needless_range_loop, reason = "`axis` indexes several arrays")]
-impl<T: Value, const RANK: usize> Array<'_, T, RANK> {
+impl<'a, T: Value, const RANK: usize> Array<'a, T, RANK> {
+    /// It is empty if there is no such row.
+    #[inline(always)]
+    pub(crate) fn cpu_row<const REST: usize>(&self, [index]: [i32; 1]) -> Array<'a, T, REST> {
+        const { assert!(REST > 0 && REST + 1 == RANK) };
+        let exists = (index as u32) < self.extents[0] as u32;
+        Array {
+            first: self.first.wrapping_add((index as u32 as usize).wrapping_mul(self.strides[0])),
+            extents: std::array::from_fn(|axis| if exists { self.extents[axis + 1] } else { 0 }),
+            strides: std::array::from_fn(|axis| self.strides[axis + 1]),
+            writable: self.writable,
+            is_contended: self.is_contended,
+            storage: PhantomData,
+        }
+    }
+
     #[inline(always)]
     fn address(&self, index: [i32; RANK]) -> Option<*mut u8> {
         let (mut address, mut inside) = (self.first, true);

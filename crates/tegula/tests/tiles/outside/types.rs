@@ -49,6 +49,12 @@ fn read_only(x: &Array<f32, 1>) {
 }
 
 #[tegula::kernel]
+fn read_only_rows(x: &Array<f32, 2>, y: &mut Array<f32, 2>) {
+    x.row_mut(0)[0] = 1.0; //~ once: cannot borrow `*x` as mutable
+    y.row(0)[0] = 1.0; //~ once: as mutable
+}
+
+#[tegula::kernel]
 fn not_a_helper(x: f32) {
     plain(x); //~ once: a_helper_needs_the_func_attribute
 }
