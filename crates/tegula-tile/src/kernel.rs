@@ -11,7 +11,7 @@ use tegula_simd::Cpu;
 
 use crate::builder;
 use crate::cpu::execute::{self, Entry};
-use crate::cpu::executor::Executable;
+use crate::cpu::executor::{Executable, can_fall_back};
 use crate::ir::{Location, Ownership, Program};
 use crate::types::value::{Value, to_scalars};
 
@@ -39,6 +39,7 @@ pub(crate) struct Instance {
     pub work: usize,
     pub ownership: Vec<Ownership>,
     first_tile_operation: Option<Location>,
+    can_fall_back: bool,
 }
 
 /// What each point of a grid is given.
@@ -148,9 +149,8 @@ impl Kernel {
     pub fn run(&self, cpu: Cpu<'_>, grid: &[usize], bindings: &mut [Binding<'_>]) -> Result<()> {
         let (instance, print) = (self.instance()?, |line| println!("{line}"));
         let points = grid.iter().fold(1_usize, |points, &extent| points.saturating_mul(extent));
-        let may_gain = instance.first_tile_operation.is_none() && points >= FEWEST_FOR_LANES;
         match instance.entry {
-            Some(_) if !(may_gain && instance.executable(cpu).can_fall_back) => self.run_compiled(cpu, grid, bindings),
+            Some(_) if !instance.can_fall_back || points < FEWEST_FOR_LANES => self.run_compiled(cpu, grid, bindings),
             fallback => instance.execute(cpu, grid, bindings, &print, fallback),
         }
     }
@@ -198,6 +198,7 @@ impl Instance {
             work: program.work(),
             ownership: program.ownership(),
             first_tile_operation: program.first_tile_operation().map(|instruction| instruction.location.clone()),
+            can_fall_back: can_fall_back(&program),
             program,
         }))
     }

@@ -136,10 +136,29 @@ impl Lowering<'_> {
                 self.load(field, results[0], operands);
             }
             Op::Store(field) => self.store(field, operands),
-            _ => {
+            Op::Constant(_)
+            | Op::Argument(_)
+            | Op::Position(_)
+            | Op::GridExtent(_)
+            | Op::ArrayExtent { .. }
+            | Op::Unary(_)
+            | Op::Binary(_)
+            | Op::Compare(_)
+            | Op::Cast
+            | Op::Bitcast
+            | Op::Select
+            | Op::Zero
+            | Op::Copy
+            | Op::Get
+            | Op::Read(_)
+            | Op::Atomic(..) => {
                 let value = self.evaluate(op, operands, results[0]);
                 self.define(results[0], value);
             }
+            Op::For { .. } | Op::CheckIndex | Op::View | Op::ReduceBy { .. } | Op::ScanBy(_) | Op::Argsort => {
+                unreachable!("{op:?} was expanded")
+            }
+            Op::Fft { .. } | Op::Cholesky | Op::Solve { .. } | Op::Lu | Op::Ldlt => unreachable!("{op:?} was expanded"),
         }
     }
 

@@ -4,8 +4,13 @@
 //! next, and each result stays in vector registers for the operation after it. Every operation rounds as it would alone.
 #![allow(unsafe_code)]
 
+mod recurrence;
+mod steps;
+
 use std::ops::Range;
 
+pub use self::recurrence::{Recurrence, Run, Test};
+use self::steps::{Action, Step, schedule};
 use crate::Isa;
 use crate::vector::{Vector, vectorized};
 
@@ -27,6 +32,20 @@ pub enum Operator {
     Neg,
     Abs,
     Sqrt,
+    /// These two take the lanes' bits as integers, and wrap.
+    IntAdd,
+    IntMul,
+    Copy,
+    /// Its result is a bit for each lane, and only a [`Test`] can use it.
+    Compare(Comparison),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Comparison {
+    Less,
+    LessOrEqual,
+    /// Of the lanes' bits, as `i32`s.
+    IntLess,
 }
 
 /// An operator and the numbers of its operands. The inputs are numbered first, and then each operation's result. An
@@ -41,29 +60,6 @@ pub struct Formula {
     temporaries: Vec<u8>,
 }
 
-/// Changes the accumulator, which holds the previous step's result unless this one loads it.
-#[repr(align(8))]
-struct Step {
-    load: Option<u8>,
-    action: Action,
-    store: Option<u8>,
-}
-
-/// The number is that of the other operand.
-#[derive(Clone, Copy)]
-enum Action {
-    Add(u8),
-    Sub(u8),
-    SubFrom(u8),
-    Mul(u8),
-    Div(u8),
-    DivInto(u8),
-    Square,
-    Neg,
-    Abs,
-    Sqrt,
-}
-
 #[derive(Clone, Copy)]
 pub enum Input<'a> {
     /// The same in every lane.
@@ -71,15 +67,22 @@ pub enum Input<'a> {
     Chunks(&'a [Chunk]),
 }
 
-/// Where a value is while a formula runs.
+/// Where a value is for the chunks that are being computed.
 #[derive(Clone, Copy)]
-enum Place {
-    Uniform(f32),
-    /// The mask applies to the offset of the chunks that are computed. It is 0 for a temporary, which holds only those.
-    Memory {
-        first: *mut Chunk,
-        mask: usize,
-    },
+struct Place {
+    /// Null if the value is the same in every lane.
+    first: *mut Chunk,
+    uniform: f32,
+}
+
+impl Place {
+    const fn uniform(value: f32) -> Place {
+        Place { first: std::ptr::null_mut(), uniform: value }
+    }
+
+    fn at(first: *mut Chunk) -> Place {
+        Place { first, uniform: 0.0 }
+    }
 }
 
 /// Any `u8` is in range, which spares the steps a check.
@@ -96,46 +99,33 @@ struct Room {
 
 impl Default for Scratch {
     fn default() -> Scratch {
-        Scratch(Box::new(Room { temporaries: [[[0.0; _]; _]; _], places: [Place::Uniform(0.0); _] }))
+        Scratch(Box::new(Room { temporaries: [[[0.0; _]; _]; _], places: [Place::uniform(0.0); _] }))
+    }
+}
+
+impl Scratch {
+    /// Places these values among the temporaries.
+    #[inline(always)]
+    fn place(&mut self, values: impl Iterator<Item = u8>) -> &mut Places {
+        let Room { temporaries, places } = &mut *self.0;
+        let first = temporaries.as_mut_ptr();
+        values
+            .map(usize::from)
+            .for_each(|value| places[value] = Place::at(first.wrapping_add(value % MAX_VALUES).cast()));
+        places
     }
 }
 
 impl Formula {
     /// `outputs` are the numbers of the results that are wanted, in ascending order.
     pub fn new(inputs: usize, operations: &[Operation], outputs: &[usize]) -> Formula {
-        assert!(inputs + operations.len() <= MAX_VALUES && outputs.is_sorted_by(|a, b| a < b));
-        let mut steps = Vec::<Step>::new();
-        let stored = |steps: &mut [Step], value: usize| {
-            if let Some(step) = value.checked_sub(inputs) {
-                steps[step].store = Some(value as u8);
-            }
-            value as u8
-        };
-        for (result, &(operator, [a, b])) in (inputs..).zip(operations) {
-            assert!(a == b || !matches!(operator, Operator::Neg | Operator::Abs | Operator::Sqrt));
-            let is_held = |value: usize| value >= inputs && value + 1 == result;
-            let is_swapped = !is_held(a) && is_held(b);
-            let [first, other] = if is_swapped { [b, a] } else { [a, b] };
-            let load = (!is_held(first)).then(|| stored(&mut steps, first));
-            let mut other = || stored(&mut steps, other);
-            let action = match operator {
-                Operator::Add => Action::Add(other()),
-                Operator::Sub if is_swapped => Action::SubFrom(other()),
-                Operator::Sub => Action::Sub(other()),
-                Operator::Mul if a == b => Action::Square,
-                Operator::Mul => Action::Mul(other()),
-                Operator::Div if is_swapped => Action::DivInto(other()),
-                Operator::Div => Action::Div(other()),
-                Operator::Neg => Action::Neg,
-                Operator::Abs => Action::Abs,
-                Operator::Sqrt => Action::Sqrt,
-            };
-            steps.push(Step { load, action, store: None });
-        }
-        assert!(outputs.iter().all(|&value| value >= inputs));
-        let outputs = Vec::from_iter(outputs.iter().map(|&value| stored(&mut steps, value)));
-        let temporaries = steps.iter().filter_map(|step| step.store).filter(|value| !outputs.contains(value)).collect();
-        Formula { steps, inputs, outputs, temporaries }
+        let results = inputs..inputs + operations.len();
+        assert!(!operations.iter().any(|operation| matches!(operation.0, Operator::Compare(_))));
+        assert!(outputs.is_sorted_by(|a, b| a < b) && outputs.iter().all(|value| results.contains(value)));
+        let (steps, outputs) =
+            (schedule(inputs, operations, outputs), Vec::from_iter(outputs.iter().map(|&value| value as u8)));
+        let temporaries = steps.iter().filter_map(|step| step.store).filter(|value| !outputs.contains(value));
+        Formula { temporaries: temporaries.collect(), steps, inputs, outputs }
     }
 
     /// Fills `chunks` of each output. Inputs that vary must have those chunks too.
@@ -148,96 +138,134 @@ impl Formula {
         inputs: impl IntoIterator<Item = Input<'a>>,
         outputs: impl IntoIterator<Item = &'a mut [Chunk]>,
     ) {
-        let (Room { temporaries, places }, mut inputs, mut outputs) =
-            (&mut *scratch.0, inputs.into_iter(), outputs.into_iter());
-        for place in &mut places[..self.inputs] {
+        let (mut inputs, mut outputs) = (inputs.into_iter(), outputs.into_iter());
+        let (places, mut moving) = (scratch.place(self.temporaries.iter().copied()), 0);
+        for (value, place) in places[..self.inputs].iter_mut().enumerate() {
             *place = match inputs.next().expect("an input") {
-                Input::Uniform(value) => Place::Uniform(value),
-                Input::Chunks(all) => Place::Memory { first: all[..chunks.end].as_ptr().cast_mut(), mask: usize::MAX },
+                Input::Uniform(number) => Place::uniform(number),
+                Input::Chunks(all) => Place::at(all[chunks.clone()].as_ptr().cast_mut()),
             };
-        }
-        for (&value, room) in self.temporaries.iter().zip(temporaries) {
-            places[usize::from(value)] = Place::Memory { first: room.as_mut_ptr(), mask: 0 };
+            moving |= u32::from(!place.first.is_null()) << value;
         }
         for &value in &self.outputs {
-            let first = outputs.next().expect("an output")[..chunks.end].as_mut_ptr();
-            places[usize::from(value)] = Place::Memory { first, mask: usize::MAX };
+            places[usize::from(value)] = Place::at(outputs.next().expect("an output")[chunks.clone()].as_mut_ptr());
+            moving |= 1 << value;
         }
         // SAFETY: each value that a step names has its place by now, and those outside the scratch are borrowed for `'a`.
-        unsafe { self.compute_all(isa, chunks, places) }
+        unsafe { self.compute_all(isa, chunks.len(), places, moving) }
     }
 
+    /// `moving` has a bit for each value outside the scratch.
+    ///
     /// # Safety
-    /// Each value that a step names has a place at which `chunks` can be read, and written if it is a result.
+    /// Each value that a step names has its place. Outside the scratch, so many chunks can be read there, and written if
+    /// it is a result.
     #[inline(never)]
-    unsafe fn compute_all(&self, isa: Isa, Range { mut start, end }: Range<usize>, places: &Places) {
+    unsafe fn compute_all(&self, isa: Isa, mut chunks: usize, places: &mut Places, moving: u32) {
         // SAFETY: by the caller's promise.
         vectorized!(isa, V => unsafe {
-            while start < end {
-                start += match end - start {
-                    MOST_CHUNKS.. if V::LANES == 16 => self.compute::<V, MOST_CHUNKS>(start, places),
-                    _ => self.compute::<V, 1>(start, places),
-                };
+            let most = if V::LANES == 16 { MOST_CHUNKS } else { 1 };
+            while chunks > 0 {
+                if most == MOST_CHUNKS && chunks >= most {
+                    compute::<V, MOST_CHUNKS>(&self.steps, places);
+                } else {
+                    compute::<V, 1>(&self.steps, places);
+                }
+                chunks = chunks.saturating_sub(most);
+                let mut left = moving;
+                while left != 0 {
+                    let place = &mut places[left.trailing_zeros() as usize].first;
+                    (*place, left) = (place.wrapping_add(most), left & (left - 1));
+                }
             }
         })
     }
+}
 
-    /// Computes `CHUNKS` chunks from `start` on, and gives that number.
-    ///
-    /// # Safety
-    /// As for [`compute_all`](Self::compute_all), with those chunks.
-    #[inline(always)]
-    unsafe fn compute<V: Vector, const CHUNKS: usize>(&self, start: usize, places: &Places) -> usize {
-        let mut accumulator = [V::zero(); 16];
-        let (accumulator, offset) = (&mut accumulator[..CHUNKS * LANES / V::LANES], start * size_of::<Chunk>());
-        let address = |first: *mut Chunk, mask: usize| first.wrapping_byte_add(offset & mask).cast::<f32>();
-        macro_rules! each {
-            (|$x:ident| $result:expr) => {
-                for $x in &mut *accumulator {
-                    *$x = $result;
-                }
-            };
-            ($value:ident, |$x:ident, $y:ident| $result:expr) => {
-                match places[usize::from($value)] {
-                    Place::Uniform(value) => {
-                        let $y = V::splat(value);
-                        each!(|$x| $result)
-                    }
-                    Place::Memory { first, mask } => {
-                        for (index, $x) in accumulator.iter_mut().enumerate() {
-                            // SAFETY: it lies within an input, or within a result that an earlier step stored.
-                            let $y = unsafe { V::read(address(first, mask).add(index * V::LANES)) };
-                            *$x = $result;
-                        }
-                    }
-                }
-            };
-        }
-        for step in &self.steps {
-            if let Some(value) = step.load {
-                each!(value, |x, y| y);
+/// # Safety
+/// Each value that a step names has a place at which `CHUNKS` chunks can be read, and written if it is a result.
+#[inline(always)]
+unsafe fn compute<V: Vector, const CHUNKS: usize>(steps: &[Step], places: &Places) {
+    let mut accumulator = [V::zero(); 16];
+    let accumulator = &mut accumulator[..CHUNKS * LANES / V::LANES];
+    // Evaluates the body with the name of each value bound to a function that gives its vectors.
+    macro_rules! with {
+        ([] $body:expr) => { $body };
+        ([$value:ident $($rest:ident)*] $body:expr) => {{
+            let Place { first, uniform } = &places[usize::from($value)];
+            if first.is_null() {
+                let vector = V::splat(*uniform);
+                let $value = always(#[inline(always)] |_| vector);
+                with!([$($rest)*] $body)
+            } else {
+                let first = first.cast::<f32>();
+                // SAFETY: by the caller's promise.
+                let $value = always(#[inline(always)] |index| unsafe { V::read(first.add(index * V::LANES)) });
+                with!([$($rest)*] $body)
             }
-            match step.action {
-                Action::Add(value) => each!(value, |x, y| *x + y),
-                Action::Sub(value) => each!(value, |x, y| *x - y),
-                Action::SubFrom(value) => each!(value, |x, y| y - *x),
-                Action::Mul(value) => each!(value, |x, y| *x * y),
-                Action::Div(value) => each!(value, |x, y| *x / y),
-                Action::DivInto(value) => each!(value, |x, y| y / *x),
-                Action::Square => each!(|x| *x * *x),
-                Action::Neg => each!(|x| x.int_add(V::splat_int(i32::MIN))),
-                Action::Abs => each!(|x| x.abs()),
-                Action::Sqrt => each!(|x| x.sqrt()),
-            }
-            if let Some(Place::Memory { first, mask }) = step.store.map(|value| places[usize::from(value)]) {
-                for (index, x) in accumulator.iter().enumerate() {
-                    // SAFETY: it lies within this step's result.
-                    unsafe { x.write(address(first, mask).add(index * V::LANES)) }
-                }
-            }
-        }
-        CHUNKS
+        }};
     }
+    macro_rules! each {
+        (|$x:ident $(, $value:ident)*| $result:expr) => {
+            with!([$($value)*] for (_index, $x) in accumulator.iter_mut().enumerate() {
+                $(let $value = $value(_index);)*
+                *$x = $result;
+            })
+        };
+    }
+    macro_rules! compare {
+        ($to:ident, |$x:ident, $y:ident| $bits:expr) => {{
+            let mut words = [0_u64; CHUNKS];
+            with!([$y] for (index, &$x) in accumulator.iter().enumerate() {
+                let $y = $y(index);
+                words[index * V::LANES / LANES] |= u64::from($bits) << (index * V::LANES % LANES);
+            });
+            // SAFETY: by the caller's promise. The words are shorter than the chunks.
+            unsafe { places[usize::from($to)].first.cast::<[u64; CHUNKS]>().write_unaligned(words) }
+        }};
+    }
+    for step in steps {
+        if let Some(y) = step.load {
+            each!(|x, y| y);
+        }
+        match step.action {
+            Action::Add(y) => each!(|x, y| *x + y),
+            Action::Sub(y) => each!(|x, y| *x - y),
+            Action::SubFrom(y) => each!(|x, y| y - *x),
+            Action::Mul(y) => each!(|x, y| *x * y),
+            Action::Div(y) => each!(|x, y| *x / y),
+            Action::DivInto(y) => each!(|x, y| y / *x),
+            Action::AddProduct(y, z) => each!(|x, y, z| *x + y * z),
+            Action::SubProduct(y, z) => each!(|x, y, z| *x - y * z),
+            Action::AddSquare(y) => each!(|x, y| *x + y * y),
+            Action::SubSquare(y) => each!(|x, y| *x - y * y),
+            Action::Square => each!(|x| *x * *x),
+            Action::Neg => each!(|x| x.int_add(V::splat_int(i32::MIN))),
+            Action::Abs => each!(|x| x.abs()),
+            Action::Sqrt => each!(|x| x.sqrt()),
+            Action::IntAdd(y) => each!(|x, y| x.int_add(y)),
+            Action::IntMul(y) => each!(|x, y| x.int_mul(y)),
+            Action::Keep => {}
+            Action::Compare(Comparison::Less, y, to) => compare!(to, |x, y| x.less_bits(y)),
+            Action::CompareTo(Comparison::Less, y, to) => compare!(to, |x, y| y.less_bits(x)),
+            Action::Compare(Comparison::LessOrEqual, y, to) => compare!(to, |x, y| x.less_or_equal_bits(y)),
+            Action::CompareTo(Comparison::LessOrEqual, y, to) => compare!(to, |x, y| y.less_or_equal_bits(x)),
+            Action::Compare(Comparison::IntLess, y, to) => compare!(to, |x, y| x.int_less_bits(y)),
+            Action::CompareTo(Comparison::IntLess, y, to) => compare!(to, |x, y| y.int_less_bits(x)),
+        }
+        if let Some(place) = step.store.map(|value| places[usize::from(value)].first.cast::<f32>()) {
+            for (index, x) in accumulator.iter().enumerate() {
+                // SAFETY: by the caller's promise.
+                unsafe { x.write(place.add(index * V::LANES)) }
+            }
+        }
+    }
+}
+
+/// Only as an argument may a closure have an attribute.
+#[inline(always)]
+fn always<V, F: Fn(usize) -> V>(vectors: F) -> F {
+    vectors
 }
 
 #[cfg(test)]
@@ -255,6 +283,7 @@ mod tests {
             Neg => -a,
             Abs => a.abs(),
             Sqrt => a.sqrt(),
+            IntAdd | IntMul | Copy | Compare(_) => unreachable!("only recurrences use it"),
         }
     }
 

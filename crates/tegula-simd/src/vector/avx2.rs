@@ -62,6 +62,21 @@ impl Vector for Avx2 {
     }
 
     #[inline(always)]
+    fn less_bits(self, other: Self) -> u32 {
+        proven!(_mm256_movemask_ps(_mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0))) as u32
+    }
+
+    #[inline(always)]
+    fn less_or_equal_bits(self, other: Self) -> u32 {
+        proven!(_mm256_movemask_ps(_mm256_cmp_ps::<_CMP_LE_OQ>(self.0, other.0))) as u32
+    }
+
+    #[inline(always)]
+    fn int_less_bits(self, other: Self) -> u32 {
+        proven!(_mm256_movemask_ps(_mm256_castsi256_ps(_mm256_cmpgt_epi32(other.bits(), self.bits())))) as u32
+    }
+
+    #[inline(always)]
     fn to_exponent(self) -> Self {
         Self::from_bits(proven!(_mm256_slli_epi32::<23>(self.bits())))
     }

@@ -68,6 +68,21 @@ impl Vector for Avx512 {
     }
 
     #[inline(always)]
+    fn less_bits(self, other: Self) -> u32 {
+        proven!(_mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0)).into()
+    }
+
+    #[inline(always)]
+    fn less_or_equal_bits(self, other: Self) -> u32 {
+        proven!(_mm512_cmp_ps_mask::<_CMP_LE_OQ>(self.0, other.0)).into()
+    }
+
+    #[inline(always)]
+    fn int_less_bits(self, other: Self) -> u32 {
+        proven!(_mm512_cmplt_epi32_mask(self.bits(), other.bits())).into()
+    }
+
+    #[inline(always)]
     fn to_exponent(self) -> Self {
         Self::from_bits(proven!(_mm512_slli_epi32::<23>(self.bits())))
     }

@@ -110,6 +110,11 @@ pub(crate) trait Vector:
     fn at_most(self, high: Self) -> Self;
     /// `if self < limit { then } else { otherwise }` in each lane.
     fn if_below(self, limit: Self, then: Self, otherwise: Self) -> Self;
+    /// A bit for each lane in which `self < other`, from the lowest up.
+    fn less_bits(self, other: Self) -> u32;
+    fn less_or_equal_bits(self, other: Self) -> u32;
+    /// The same for lanes that hold the bits of `i32`s.
+    fn int_less_bits(self, other: Self) -> u32;
     /// Shifts the lowest bits to where the exponent is.
     fn to_exponent(self) -> Self;
     /// Alternates the lanes of the two: their first halves, then their second halves.

@@ -22,6 +22,12 @@ impl Neon {
     }
 }
 
+/// A bit for each lane of a comparison's result.
+#[inline(always)]
+fn lane_bits(truths: uint32x4_t) -> u32 {
+    proven!(vaddvq_u32(vandq_u32(truths, vcombine_u32(vcreate_u32(2 << 32 | 1), vcreate_u32(8 << 32 | 4)))))
+}
+
 impl Vector for Neon {
     const LANES: usize = 4;
     const TILE_VECTORS: usize = 4;
@@ -59,6 +65,21 @@ impl Vector for Neon {
     #[inline(always)]
     fn if_below(self, limit: Self, then: Self, otherwise: Self) -> Self {
         Self(proven!(vbslq_f32(vcltq_f32(self.0, limit.0), then.0, otherwise.0)))
+    }
+
+    #[inline(always)]
+    fn less_bits(self, other: Self) -> u32 {
+        lane_bits(proven!(vcltq_f32(self.0, other.0)))
+    }
+
+    #[inline(always)]
+    fn less_or_equal_bits(self, other: Self) -> u32 {
+        lane_bits(proven!(vcleq_f32(self.0, other.0)))
+    }
+
+    #[inline(always)]
+    fn int_less_bits(self, other: Self) -> u32 {
+        lane_bits(proven!(vcltq_s32(vreinterpretq_s32_f32(self.0), vreinterpretq_s32_f32(other.0))))
     }
 
     #[inline(always)]

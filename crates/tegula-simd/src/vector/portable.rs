@@ -69,6 +69,21 @@ impl Vector for Portable {
     }
 
     #[inline]
+    fn less_bits(self, other: Self) -> u32 {
+        (0..4).map(|i| u32::from(self.0[i] < other.0[i]) << i).sum()
+    }
+
+    #[inline]
+    fn less_or_equal_bits(self, other: Self) -> u32 {
+        (0..4).map(|i| u32::from(self.0[i] <= other.0[i]) << i).sum()
+    }
+
+    #[inline]
+    fn int_less_bits(self, other: Self) -> u32 {
+        (0..4).map(|i| u32::from((self.0[i].to_bits() as i32) < other.0[i].to_bits() as i32) << i).sum()
+    }
+
+    #[inline]
     fn to_exponent(self) -> Self {
         Self::from_fn(|i| f32::from_bits(self.0[i].to_bits() << 23))
     }

@@ -30,7 +30,7 @@ use tegula_core::DType;
 
 pub use extents::{Extents, MAX_TILE_RANK};
 pub use location::Location;
-pub use op::{Atomic, Field, Op, Triangle};
+pub use op::{Atomic, Class, Field, Op, Triangle};
 pub use operator::Compare;
 pub use ownership::Ownership;
 pub use parameter::{Access, ElementLayout, Parameter};
@@ -118,6 +118,11 @@ impl Program {
     /// Whether it can fail or print, and so matters even if nothing reads what it writes.
     pub fn reports(&self) -> bool {
         self.body.find(&|instruction| matches!(instruction.op, Op::Fail(..) | Op::CheckIndex | Op::Print(_))).is_some()
+    }
+
+    /// The coordinates at which an instruction reads or writes an array. Empty if it does neither.
+    pub fn coordinates<'a>(&self, Instruction { op, operands, .. }: &'a Instruction) -> &'a [Reg] {
+        &operands[operands.len() - op.accessed().map_or(0, |field| self.parameters[field.parameter].rank)..]
     }
 }
 

@@ -136,7 +136,46 @@ pub enum Op {
     Ldlt,
 }
 
+/// What an operation does, as far as passes need to know. Each is in one class.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Class {
+    /// The launch alone decides its result.
+    Given,
+    /// It computes one scalar from others.
+    Arithmetic,
+    /// Any other that only defines its results.
+    Pure,
+    /// It changes its first operand.
+    Mutation,
+    Read(Field),
+    Write(Field),
+    Print,
+    /// Its region runs for each element of some tiles.
+    PerElement,
+    /// It decides whether, and how often, its regions or the instructions after it run.
+    Control,
+    /// It ends its region.
+    End,
+}
+
 impl Op {
+    pub fn class(&self) -> Class {
+        use Op::*;
+        match *self {
+            Constant(_) | Argument(_) | GridExtent(_) | ArrayExtent { .. } => Class::Given,
+            Unary(_) | Binary(_) | Compare(_) | Cast | Select => Class::Arithmetic,
+            Position(_) | Bitcast | Zero | Copy | Get | View | ReduceBy { .. } | ScanBy(_) => Class::Pure,
+            Argsort | Fft { .. } | Cholesky | Solve { .. } | Lu | Ldlt => Class::Pure,
+            Assign | Set | Scatter { .. } | Matmul => Class::Mutation,
+            Read(field) | Load(field) => Class::Read(field),
+            Write(field) | Update(_, field) | Atomic(_, field) | Store(field) => Class::Write(field),
+            Print(_) => Class::Print,
+            Map { .. } | Reduce { .. } | Scan => Class::PerElement,
+            If | Loop { .. } | Scope(_) | For { .. } | CheckIndex => Class::Control,
+            Exit(_) | Fail(..) => Class::End,
+        }
+    }
+
     /// Whether [`Program::expand`](super::Program::expand) can rewrite it into other operations.
     pub fn is_compound(&self) -> bool {
         use Op::*;
@@ -144,45 +183,37 @@ impl Op {
             || matches!(self, Cholesky | Solve { .. } | Lu | Ldlt)
     }
 
-    /// Whether it computes one scalar from others, and does nothing else.
     pub fn is_arithmetic(&self) -> bool {
-        matches!(self, Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Cast | Op::Select)
+        self.class() == Class::Arithmetic
     }
 
-    /// Whether the launch alone decides its result.
     pub fn is_given(&self) -> bool {
-        matches!(self, Op::Constant(_) | Op::Argument(_) | Op::GridExtent(_) | Op::ArrayExtent { .. })
+        self.class() == Class::Given
     }
 
-    /// Whether the first operand is changed.
     pub fn mutates(&self) -> bool {
-        matches!(self, Op::Assign | Op::Set | Op::Scatter { .. } | Op::Matmul)
+        self.class() == Class::Mutation
     }
 
     /// Whether the effect can be seen outside the block.
     pub fn has_side_effect(&self) -> bool {
-        matches!(self, Op::Write(_) | Op::Update(..) | Op::Atomic(..) | Op::Store(_) | Op::Print(_))
+        matches!(self.class(), Class::Write(_) | Class::Print)
     }
 
     /// The field of an array that it reads or writes.
     pub fn accessed(&self) -> Option<Field> {
-        let (Op::Read(field)
-        | Op::Write(field)
-        | Op::Update(_, field)
-        | Op::Atomic(_, field)
-        | Op::Load(field)
-        | Op::Store(field)) = *self
-        else {
-            return None;
-        };
-        Some(field)
+        if let Class::Read(field) | Class::Write(field) = self.class() { Some(field) } else { None }
     }
 
     pub fn is_per_element(&self) -> bool {
-        matches!(self, Op::Map { .. } | Op::Reduce { .. } | Op::Scan)
+        self.class() == Class::PerElement
+    }
+
+    pub fn is_loop(&self) -> bool {
+        matches!(self, Op::Loop { .. } | Op::For { .. })
     }
 
     pub fn ends_region(&self) -> bool {
-        matches!(self, Op::Exit(_) | Op::Fail(..))
+        self.class() == Class::End
     }
 }

@@ -3,7 +3,7 @@
 //! Two blocks differ in some coordinate of their position. So they never meet if each coordinate is the subscript of
 //! one fixed axis of the array, in every write. The same goes for the elements of a map, and their number.
 
-use super::{Field, Instruction, Op, Program, Reg, Region};
+use super::{Class, Field, Instruction, Op, Program, Reg, Region};
 
 /// What a register is known to hold.
 #[derive(Clone, Copy, PartialEq)]
@@ -52,19 +52,17 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     fn region(&mut self, region: &Region, in_map: bool) {
-        for Instruction { op, operands, regions, results, .. } in &region.instructions {
-            match *op {
-                Op::Position(axis) => self.define(results[0], Subscript::Position(axis)),
-                Op::Copy => self.define(results[0], self.known[operands[0].0]),
-                Op::Map { .. } => self.define(regions[0].parameters[0], Subscript::Element),
-                Op::Write(field) | Op::Update(_, field) => self.write(field, &operands[1..], in_map),
-                Op::Atomic(_, field) => self.write(field, &operands[2..], in_map),
+        for instruction @ Instruction { op, operands, regions, results, .. } in &region.instructions {
+            if let Class::Write(field) = op.class() {
+                let index = self.program.coordinates(instruction);
                 // A tile spreads from its offset along the last axes.
-                Op::Store(field) => {
-                    let spanned = self.program[operands[0]].extents.len();
-                    self.write(field, &operands[1..operands.len() - spanned], in_map);
-                }
-                _ => {}
+                self.write(field, &index[..index.len() - self.program[operands[0]].extents.len()], in_map);
+            } else if let Op::Position(axis) = *op {
+                self.define(results[0], Subscript::Position(axis));
+            } else if *op == Op::Copy {
+                self.define(results[0], self.known[operands[0].0]);
+            } else if let Op::Map { .. } = op {
+                self.define(regions[0].parameters[0], Subscript::Element);
             }
             regions.iter().for_each(|inner| self.region(inner, in_map || op.is_per_element()));
         }

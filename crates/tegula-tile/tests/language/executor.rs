@@ -298,3 +298,48 @@ fn a_loop_s_next_values_are_computed_early_only_where_they_do_not_need_its_test(
     let last = |i| std::iter::successors(Some([i as f32 * 0.01, 0.5]), next).last().unwrap();
     assert_eq!(out.to_vec::<f32>(), Vec::from_iter((0..900).flat_map(last)));
 }
+
+#[test]
+fn trips_that_depend_on_each_other_stay_in_order() {
+    #[kernel]
+    fn run(x: &Array<i32, 2>, sums: &mut Array<i32, 2>, last: &mut Array<i32, 2>, nested: &mut Array<i32, 2>) {
+        let ([i], width) = (tile::position(), x.shape()[1]);
+        for j in 1..width {
+            sums[[i, j]] = sums[[i, j - 1]] + x[[i, j]];
+        }
+        for j in 0..width {
+            last[[i, j % 7]] = x[[i, j]];
+        }
+        for j in 0..width {
+            for k in 0..3 {
+                nested[[i, (j + k) % 7]] = x[[i, j]] + k * 1000;
+            }
+        }
+    }
+
+    let x = Tensor::new(&[130, 70], (0..130 * 70).map(|at| at % 70));
+    let [mut sums, mut last, mut nested] = [70, 7, 7].map(|width| Tensor::new(&[130, width], vec![0; 130 * width]));
+    run(&x, &mut sums, &mut last, &mut nested).elements(&[130]);
+    assert_eq!(sums.to_vec::<i32>(), Vec::from_iter((0..70).map(|j| j * (j + 1) / 2)).repeat(130));
+    assert_eq!(last.to_vec::<i32>(), [63, 64, 65, 66, 67, 68, 69].repeat(130));
+    assert_eq!(nested.to_vec::<i32>(), [1069, 2069, 65, 66, 67, 68, 69].repeat(130));
+}
+
+#[test]
+fn a_sweep_reports_the_first_point_s_first_failure() {
+    #[kernel]
+    fn run(after: i32, out: &mut Array<i32, 2>) {
+        let [i] = tile::position();
+        assert!(i != 100, "before, at {i}");
+        for j in 0..out.shape()[1] {
+            assert!(i < 20 || j < 90, "early, at {i} and {j}");
+            assert!(i < 20 || j < 80, "late, at {i} and {j}");
+            out[[i, j]] = j;
+        }
+        assert!(i != after, "after, at {i}");
+    }
+
+    let error = |after| run(after, &mut Tensor::blank(DType::I32, &[130, 100])).error(&[130]);
+    assert!(error(21).contains("late, at 20 and 80"), "{}", error(21));
+    assert!(error(19).contains("after, at 19"), "{}", error(19));
+}

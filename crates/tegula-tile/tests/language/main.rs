@@ -15,6 +15,7 @@ mod ir;
 mod matching;
 mod random_programs;
 mod recipes;
+mod recurrences;
 mod scalars;
 mod table;
 mod updates;

@@ -35,6 +35,8 @@ enum Statement {
     If(Expr, [Vec<Statement>; 2]),
     /// It names its counter.
     Repeat(i32, Vec<Statement>),
+    /// A counted loop, which names its counter too. Only if the flag is set may its body leave it.
+    For(i32, bool, Vec<Statement>),
     Scope(Vec<Statement>),
     /// Leaves a scope, counted from the innermost.
     ExitIf(Expr, usize),
@@ -65,13 +67,14 @@ fn expr(rng: &mut Rng, depth: u32) -> Expr {
 }
 
 fn block(rng: &mut Rng, depth: u32) -> Vec<Statement> {
-    let statement = |rng: &mut Rng| match rng.u8(..if depth == 0 { 5 } else { 10 }) {
+    let statement = |rng: &mut Rng| match rng.u8(..if depth == 0 { 5 } else { 11 }) {
         0 => Statement::Name(expr(rng, 1)),
         1..4 => Statement::Assign(rng.usize(..VARIABLES), expr(rng, 2)),
         4 => Statement::ExitIf(expr(rng, 2), rng.usize(..2)),
         5 => Statement::Shadow(rng.usize(..VARIABLES), expr(rng, 1), block(rng, depth - 1)),
         6 | 7 => Statement::If(expr(rng, 2), [block(rng, depth - 1), block(rng, depth - 1)]),
         8 => Statement::Repeat(rng.i32(..5).max(2), block(rng, depth - 1)),
+        9 => Statement::For(rng.i32(0..4), rng.u8(..4) == 0, block(rng, depth - 1)),
         _ => Statement::Scope(block(rng, depth - 1)),
     };
     (0..rng.usize(1..5)).map(|_| statement(rng)).collect()
@@ -83,6 +86,7 @@ fn entry(row: i32, column: i32) -> i32 {
 }
 
 /// One point's state.
+#[derive(Clone)]
 struct Walk {
     position: [i32; 2],
     variables: [i32; VARIABLES],
@@ -125,6 +129,15 @@ impl Walk {
         leaving?.checked_sub(1)
     }
 
+    fn trips(&mut self, trips: i32, body: &[Statement]) -> Option<usize> {
+        (0..trips).find_map(|trip| {
+            self.named.push(trip);
+            let leaving = self.block(body);
+            self.named.pop();
+            leaving
+        })
+    }
+
     fn statement(&mut self, statement: &Statement) -> Option<usize> {
         match statement {
             Statement::Name(expr) => self.named.push(self.value(expr)),
@@ -137,15 +150,12 @@ impl Walk {
                 return leaving;
             }
             Statement::If(condition, arms) => return self.block(&arms[usize::from(self.value(condition) & 1 == 0)]),
-            Statement::Repeat(trips, body) => {
-                return self.scope(|this| {
-                    (0..*trips).find_map(|trip| {
-                        this.named.push(trip);
-                        let leaving = this.block(body);
-                        this.named.pop();
-                        leaving
-                    })
-                });
+            Statement::Repeat(trips, body) => return self.scope(|this| this.trips(*trips, body)),
+            Statement::For(trips, true, body) => return self.trips(*trips, body),
+            Statement::For(trips, false, body) => {
+                let scopes = std::mem::take(&mut self.scopes);
+                self.trips(*trips, body);
+                self.scopes = scopes;
             }
             Statement::Scope(body) => return self.scope(|this| this.block(body)),
             Statement::ExitIf(condition, up) => {
@@ -234,6 +244,12 @@ impl Record {
                         builder::push(Op::Loop { counted: true }, &[], vec![trip], &[]);
                     });
                 }
+                Statement::For(trips, may_leave, body) => count_to(*trips, |trip| {
+                    let mut inner = self.clone();
+                    inner.named.push(trip);
+                    inner.scopes.retain(|_| *may_leave);
+                    inner.block(body);
+                }),
                 Statement::Scope(body) => self.clone().scope(|inner, _| inner.block(body)),
                 Statement::ExitIf(condition, up) => {
                     self.scopes
@@ -247,33 +263,82 @@ impl Record {
     }
 }
 
+fn count_to(end: i32, body: impl FnOnce(Staged)) {
+    builder::for_range(constant(0, DType::I32), constant(end, DType::I32), 1, body);
+}
+
+fn table() -> Tensor {
+    Tensor::new(&TABLE, (0..TABLE[0] * TABLE[1]).map(|at| entry((at / TABLE[1]) as i32, (at % TABLE[1]) as i32)))
+}
+
+/// What `body` leaves in an array that has `len` elements for each point.
+fn launch(table: &Tensor, grid: [usize; 2], len: usize, body: impl Fn(Record, Scalars)) -> Vec<i32> {
+    let record = || {
+        let (table, out) =
+            (scalars("table", DType::I32, 2, Access::Read), scalars("out", DType::I32, 3, Access::Write));
+        let variables = [position(1), position(0), constant(0, DType::I32), position(1) * 3].map(Variable::new);
+        body(Record { table, variables, named: vec![], scopes: vec![] }, out);
+    };
+    let kernel = Kernel::from_program(builder::record("random", &record).unwrap()).unwrap();
+    let mut out = Tensor::blank(DType::I32, &[grid[0], grid[1], len]);
+    Launch::from(Call { kernel, arguments: vec![Argument::Read(table), Argument::Write(&mut out)] }).elements(&grid);
+    out.to_vec()
+}
+
+/// A point, after it has run `body`.
+fn walk(point: usize, grid: [usize; 2], body: &[Statement]) -> Walk {
+    let position @ [row, column] = [point / grid[1], point % grid[1]].map(|at| at as i32);
+    let mut walk = Walk { position, variables: [column, row, 0, column * 3], named: vec![], scopes: 0 };
+    walk.block(body);
+    walk
+}
+
 #[test]
 fn lanes_give_what_single_points_do() {
-    let entries = (0..TABLE[0] * TABLE[1]).map(|at| entry((at / TABLE[1]) as i32, (at % TABLE[1]) as i32));
-    let table = Tensor::new(&TABLE, entries);
+    let table = table();
     for seed in 0..1000 {
         let rng = &mut Rng::with_seed(seed);
         let (body, grid) = (block(rng, 3), rng.choice([[2, 200], [1, 1100], [30, 5], [1, 1]]).unwrap());
         // The other variables are dead at the end, which lets assignments to them go unmasked.
         let kept = rng.usize(1..=VARIABLES);
-        let record = || {
-            let (table, out) =
-                (scalars("table", DType::I32, 2, Access::Read), scalars("out", DType::I32, 3, Access::Write));
-            let variables = [position(1), position(0), constant(0, DType::I32), position(1) * 3].map(Variable::new);
-            Record { table, variables, named: vec![], scopes: vec![] }.block(&body);
-            for (index, variable) in (0..).zip(&variables[..kept]) {
+        let out = launch(&table, grid, kept, |record, out| {
+            record.clone().block(&body);
+            for (index, variable) in (0..).zip(&record.variables[..kept]) {
                 out.write(&[position(0), position(1), constant(index, DType::I32)], variable.get());
             }
-        };
-        let kernel = Kernel::from_program(builder::record("random", &record).unwrap()).unwrap();
-        let mut out = Tensor::blank(DType::I32, &[grid[0], grid[1], kept]);
-        Launch::from(Call { kernel, arguments: vec![Argument::Read(&table), Argument::Write(&mut out)] })
-            .elements(&grid);
-        for (point, got) in out.to_vec::<i32>().chunks(kept).enumerate() {
-            let position @ [row, column] = [point / grid[1], point % grid[1]].map(|at| at as i32);
-            let mut walk = Walk { position, variables: [column, row, 0, column * 3], named: vec![], scopes: 0 };
-            walk.block(&body);
-            assert_eq!(got, &walk.variables[..kept], "seed {seed}, at {position:?}");
+        });
+        for (point, got) in out.chunks(kept).enumerate() {
+            assert_eq!(got, &walk(point, grid, &body).variables[..kept], "seed {seed}, at point {point}");
+        }
+    }
+}
+
+#[test]
+fn independent_trips_give_as_lanes_what_they_do_in_turn() {
+    let table = table();
+    for seed in 0..200 {
+        let rng = &mut Rng::with_seed(seed);
+        let (before, body) = (block(rng, 1), block(rng, 2));
+        let (grid, trips) = rng.choice([([1, 70], 64), ([5, 3], 131), ([1, 2], 1100), ([1, 1], 200)]).unwrap();
+        let out = launch(&table, grid, trips as usize + 1, |outer, out| {
+            outer.clone().block(&before);
+            count_to(trips, |trip| {
+                let variables = outer.variables.map(|variable| Variable::new(variable.get()));
+                Record { variables, named: vec![trip], ..outer.clone() }.block(&body);
+                out.write(&[position(0), position(1), trip], variables[0].get() ^ variables[1].get() ^ trip);
+            });
+            // Each point must get its own values back.
+            out.write(&[position(0), position(1), constant(trips, DType::I32)], outer.variables[3].get() + position(1));
+        });
+        for (point, got) in out.chunks(trips as usize + 1).enumerate() {
+            let outer = walk(point, grid, &before);
+            let each = (0..trips).map(|trip| {
+                let mut inner = Walk { named: vec![trip], ..outer.clone() };
+                inner.block(&body);
+                inner.variables[0] ^ inner.variables[1] ^ trip
+            });
+            let last = outer.variables[3].wrapping_add(outer.position[1]);
+            assert_eq!(got, Vec::from_iter(each.chain([last])), "seed {seed}, at point {point}");
         }
     }
 }

@@ -51,7 +51,7 @@ struct Open<'a> {
 
 impl Open<'_> {
     fn repeats(&self) -> bool {
-        matches!(self.owner, Op::Loop { .. }) || self.owner.is_per_element()
+        self.owner.is_loop() || self.owner.is_per_element()
     }
 }
 

@@ -36,16 +36,12 @@ impl Planner<'_> {
                     }
                 });
             }
+            Op::Loop { .. } if self.recurrence(&regions[0]) => {}
             Op::Loop { .. } => {
-                self.loops += 1;
-                let body = self.region(&regions[0]);
-                self.loops -= 1;
+                let body = self.loop_body(&regions[0]);
                 self.push(move |machine| {
                     while machine.active.count != 0 {
-                        machine.run(&body);
-                        if machine.cost.is_losing() && machine.failure.is_none() {
-                            (machine.active.count, machine.alive) = (0, 0);
-                        }
+                        machine.run_trip(&body);
                     }
                 });
             }

@@ -56,10 +56,12 @@ fn defer_within(region: &mut Region, registers: &mut Vec<Register>, uses: &Uses)
 
 /// If it is the scope of an innermost loop, the scalar variables that the loop assigns on every trip, for use elsewhere.
 fn results_of(scope: &Instruction, registers: &[Register], uses: &Uses) -> Vec<Reg> {
-    let is_loop = |instruction: &Instruction| matches!(instruction.op, Op::Loop { .. });
+    let is_loop = |instruction: &Instruction| instruction.op.is_loop();
     let (Op::Scope(_), [inside]) = (&scope.op, &scope.regions[..]) else { return vec![] };
     let body = match &inside.instructions[..] {
-        [only] if is_loop(only) && only.regions[0].find(&is_loop).is_none() => &only.regions[0],
+        [only @ Instruction { op: Op::Loop { .. }, .. }] if only.regions[0].find(&is_loop).is_none() => {
+            &only.regions[0]
+        }
         _ => return vec![],
     };
     let (own_uses, mut seen) = (count_uses(body), FxHashSet::default());

@@ -6,7 +6,7 @@
 
 use crate::ir::{Access, Field, Instruction, Op, Program, Region};
 
-// In tenths of a cycle, fitted to the untuned kernels of the benchmark.
+// Estimates, in tenths of a cycle, that choose well for the untuned kernels of the benchmark.
 const STEP: usize = 200;
 pub const VECTOR_CHUNK: usize = 70;
 pub const FORMULA_CHUNK: usize = 50;
@@ -59,6 +59,7 @@ impl Cost {
     }
 }
 
+/// Whether its points are lanes, and can be abandoned in any loop and run again from the start.
 pub fn can_fall_back(program: &Program) -> bool {
     let mut is_read = vec![false; program.parameters.len()];
     program.body.for_each(&mut |instruction| {
@@ -75,7 +76,7 @@ pub fn can_fall_back(program: &Program) -> bool {
 fn repeats_safely(region: &Region, is_read: &[bool], in_loop: bool, has_committed: &mut bool) -> bool {
     region.instructions.iter().all(|Instruction { op, regions, .. }| {
         *has_committed |= if let Op::Write(field) = *op { is_read[field.parameter] } else { op.has_side_effect() };
-        let in_loop = in_loop || matches!(op, Op::Loop { .. });
+        let in_loop = in_loop || op.is_loop();
         !(in_loop && *has_committed)
             && regions.iter().all(|inner| repeats_safely(inner, is_read, in_loop, has_committed))
     })

@@ -7,7 +7,7 @@ use super::Machine;
 use super::fallback::FORMULA_CHUNK;
 use super::planner::Planner;
 use super::scalars::Register;
-use crate::ir::{self, Binary, Instruction, Op, Program, Reg, Region, Unary};
+use crate::ir::{self, Binary, Instruction, Op, Reg, Unary};
 
 /// A formula, and where its values come from and go to.
 pub struct Wired {
@@ -17,7 +17,7 @@ pub struct Wired {
     pub outputs: Vec<(Register, u32)>,
 }
 
-fn operator(registers: &[ir::Register], Instruction { op, results, .. }: &Instruction) -> Option<Operator> {
+pub fn operator(registers: &[ir::Register], Instruction { op, results, .. }: &Instruction) -> Option<Operator> {
     let operator = match op {
         Op::Binary(Binary::Add) => Operator::Add,
         Op::Binary(Binary::Sub) => Operator::Sub,
@@ -29,55 +29,6 @@ fn operator(registers: &[ir::Register], Instruction { op, results, .. }: &Instru
         _ => return None,
     };
     (registers[results[0].0].dtype == DType::F32).then_some(operator)
-}
-
-/// Makes the runs longer, by moving arithmetic after the reads, checks and index arithmetic that interrupt it.
-/// No operator traps, so it does not matter that a check may stop lanes first.
-pub fn gather_runs(mut program: Program) -> Program {
-    gather_within(&mut program.body, &program.registers);
-    program
-}
-
-fn gather_within(region: &mut Region, registers: &[ir::Register]) {
-    let mut run = Vec::<Instruction>::new();
-    for mut instruction in std::mem::take(&mut region.instructions) {
-        instruction.regions.iter_mut().for_each(|inner| gather_within(inner, registers));
-        let Instruction { op, operands, .. } = &instruction;
-        let is_part = operator(registers, &instruction).is_some();
-        let changes_nothing =
-            op.is_arithmetic() || op.is_given() || matches!(op, Op::Read(_) | Op::CheckIndex | Op::Copy);
-        let waits = || run.iter().any(|earlier| operands.contains(&earlier.results[0]));
-        if run.len() == MAX_VALUES || !is_part && (!changes_nothing || waits()) {
-            region.instructions.append(&mut run);
-        }
-        if is_part { &mut run } else { &mut region.instructions }.push(instruction);
-    }
-    region.instructions.append(&mut run);
-    join_across_exit(&mut region.instructions, registers);
-}
-
-/// A `while` loop often computes its test, and then its next values from the same terms. This moves the second run up to
-/// the first, so that the terms need not be stored. Lanes that exit compute it for nothing.
-fn join_across_exit(instructions: &mut [Instruction], registers: &[ir::Register]) {
-    let is_part = |instruction: &Instruction| operator(registers, instruction).is_some();
-    let Some(branch) = instructions.iter().position(|instruction| instruction.op == Op::If) else { return };
-    let Some(last) = instructions[..branch].iter().rposition(is_part) else { return };
-    let (test, rest) = (&instructions[last + 1..branch], &instructions[branch + 1..]);
-    let stays_or_exits = |arm: &Region| arm.instructions.last().is_none_or(|last| last.op.ends_region());
-    if test.len() > MAX_VALUES || !instructions[branch].regions.iter().all(stays_or_exits) || !test.iter().all(is_pure)
-    {
-        return;
-    }
-    let is_ready =
-        |next: &&Instruction| is_pure(next) && !test.iter().any(|earlier| next.operands.contains(&earlier.results[0]));
-    let ready = rest.iter().take_while(is_ready).count();
-    if let Some(end) = rest[..ready].iter().rposition(is_part) {
-        instructions[last + 1..branch + end + 2].rotate_right(end + 1);
-    }
-}
-
-fn is_pure(Instruction { op, .. }: &Instruction) -> bool {
-    op.is_arithmetic() || op.is_given()
 }
 
 impl Planner<'_> {

@@ -10,12 +10,12 @@ use crate::cpu::array::set_bits;
 pub const MAX_LANES: usize = 1024;
 
 /// A bit for each lane, and a word for each chunk.
-type Words = [u64; MAX_LANES / CHUNK];
+pub type Words = [u64; MAX_LANES / CHUNK];
 
 #[derive(Clone, Copy)]
 pub struct Lanes {
     /// They mean nothing if `count` is 0.
-    words: Words,
+    pub words: Words,
     /// The first lane, and the one after the last.
     pub start: usize,
     pub end: usize,

@@ -7,6 +7,7 @@
 mod allocation;
 mod arithmetic;
 mod control;
+mod counted;
 mod exits;
 mod fallback;
 mod formulas;
@@ -15,12 +16,15 @@ mod memory;
 mod panels;
 mod planner;
 mod prefetch;
+mod recurrences;
 mod registers;
 mod routines;
+mod runs;
 mod scalars;
 mod selects;
 mod tallies;
 mod tiles;
+mod trends;
 
 use std::cell::Cell;
 
@@ -29,9 +33,10 @@ use tegula_math::CHUNK;
 use tegula_simd::Isa;
 
 use super::execute::{Entry, Task};
-use crate::ir::Program;
+use crate::ir::{Op, Program};
 use crate::kernel::MAX_GRID_RANK;
 use fallback::Cost;
+pub use fallback::can_fall_back;
 use lanes::Lanes;
 use panels::Panel;
 use planner::Planner;
@@ -48,8 +53,6 @@ pub struct Executable {
     body: Vec<Step>,
     /// How many points of the grid run at once.
     pub points: usize,
-    /// Whether its points are lanes, and can be abandoned in any loop and run again from the start.
-    pub can_fall_back: bool,
     registers: usize,
     file_bytes: usize,
     labels: usize,
@@ -96,13 +99,17 @@ fn position(axis: usize) -> Register {
 impl Executable {
     /// The program must have been verified.
     pub fn new(program: &Program, isa: Isa) -> Executable {
-        let expanded = program.clone().expand(|program, instruction| !routines::has_routine(program, instruction));
-        let prepared = formulas::gather_runs(exits::defer_results(selects::convert(expanded)));
+        let regular = counted::regular_loops(program);
+        let expanded = program.clone().expand(|program, instruction| match instruction.op {
+            Op::For { .. } => !regular.contains(&instruction.regions[0].parameters[0]),
+            _ => !routines::has_routine(program, instruction),
+        });
+        let prepared = runs::gather(exits::defer_results(selects::convert(expanded)));
         debug_assert_eq!(prepared.verify().map_err(|error| error.to_string()), Ok(()));
         Planner::plan(&prepared, isa)
     }
 
-    /// With a `fallback`, which needs `can_fall_back`, points that gain nothing from lanes run on that instead.
+    /// With a `fallback`, which needs [`can_fall_back`], points that gain nothing from lanes run on that instead.
     pub fn run(&self, task: &Task<'_>, print: &dyn Fn(String), fallback: Option<Entry>) -> Result<()> {
         let (pool, file) = MEMORY.take().unwrap_or_default();
         let mut machine = Machine {
@@ -187,6 +194,19 @@ impl Machine<'_> {
             }
             step(self);
         }
+    }
+
+    /// Runs the body of a loop once, and abandons the batch if lanes have fallen too far behind.
+    #[inline]
+    fn run_trip(&mut self, body: &[Step]) {
+        self.run(body);
+        if self.cost.is_losing() && self.failure.is_none() {
+            self.abandon();
+        }
+    }
+
+    fn abandon(&mut self) {
+        (self.active.count, self.alive) = (0, 0);
     }
 
     fn run_lanes(&mut self, steps: &[Step], count: usize) {

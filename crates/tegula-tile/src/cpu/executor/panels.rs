@@ -5,9 +5,9 @@
 
 use tegula_simd::{Isa, Matrix, fetch_for_later, rows};
 
+use super::trends::{Trend, Trends};
 use crate::cpu::array::Line;
-use crate::ir::{Instruction, Op, Program, Region};
-use crate::kernel::MAX_GRID_RANK;
+use crate::ir::{Instruction, Program, Region};
 
 /// Memory is much quicker with runs of several cache lines than with single ones.
 const MOST_COLUMNS: usize = 128;
@@ -131,22 +131,13 @@ impl<'a> Panel<'a> {
     }
 }
 
-/// Whether some loop accesses an array in a row that depends on the lane. Lanes run along the last axis of the grid,
-/// which is taken to be the last whose position the kernel asks for.
-pub fn walks_rows(program: &Program) -> bool {
-    fn walk(program: &Program, region: &Region, axis: usize, in_loop: bool, varies: &mut [bool]) -> bool {
-        region.instructions.iter().any(|Instruction { op, operands, regions, results, .. }| {
-            let does_vary = *op == Op::Position(axis) || op.is_arithmetic() && operands.iter().any(|reg| varies[reg.0]);
-            results.iter().for_each(|reg| varies[reg.0] = does_vary);
-            let index =
-                op.accessed().map(|field| &operands[operands.len() - program.parameters[field.parameter].rank..]);
-            let row = index.and_then(|index| index.split_last()).map_or(&[][..], |(_, row)| row);
-            let in_loop = in_loop || matches!(op, Op::Loop { .. });
-            in_loop && row.iter().any(|reg| varies[reg.0])
-                || regions.iter().any(|inner| walk(program, inner, axis, in_loop, varies))
+/// Whether some loop accesses an array at places that are far apart in neighbouring lanes.
+pub fn walks_rows(program: &Program, lanes: &Trends) -> bool {
+    fn walks(program: &Program, lanes: &Trends, region: &Region, in_loop: bool) -> bool {
+        region.instructions.iter().any(|instruction @ Instruction { op, regions, .. }| {
+            in_loop && lanes.of_access(program, instruction) == Trend::Other
+                || regions.iter().any(|inner| walks(program, lanes, inner, in_loop || op.is_loop()))
         })
     }
-    let is_asked = |&axis: &usize| program.body.find(&|instruction| instruction.op == Op::Position(axis)).is_some();
-    let axis = (0..MAX_GRID_RANK).rfind(is_asked).unwrap_or(0);
-    walk(program, &program.body, axis, false, &mut vec![false; program.registers.len()])
+    walks(program, lanes, &program.body, false)
 }

@@ -5,11 +5,12 @@ use tegula_math::{CHUNK, Function};
 use tegula_simd::Isa;
 
 use super::allocation::{Allocation, Assignment, allocate, is_copy};
-use super::fallback::{VECTOR_CHUNK, can_fall_back, needs_lanes_in_turn};
+use super::fallback::{VECTOR_CHUNK, needs_lanes_in_turn};
 use super::lanes::MAX_LANES;
 use super::panels::{PANEL_LANES, walks_rows};
 use super::registers::{LINE_BYTES, Slot};
 use super::scalars::{Linear, Register};
+use super::trends::Trends;
 use super::{Executable, Machine, Step, arithmetic, position};
 use crate::cpu::execute::Bound;
 use crate::ir::{Exact, Field, Instruction, Op, Program, Reg, Region};
@@ -21,7 +22,7 @@ const REGISTER_BYTES: usize = 96 << 10;
 pub struct Planner<'a> {
     pub program: &'a Program,
     pub isa: Isa,
-    allocation: Allocation,
+    pub allocation: Allocation,
     slots: Vec<Option<Slot>>,
     /// The first free byte of the file. The slots of a region are free again after it.
     end: usize,
@@ -29,6 +30,9 @@ pub struct Planner<'a> {
     steps: Vec<Step>,
     /// How many lanes run at once.
     pub width: usize,
+    /// How many trips of a loop do, if they are the lanes. 1 if they never are.
+    pub sweep_width: usize,
+    pub trends: Trends,
     pub labels: usize,
     pub panels: usize,
     pub tallies: usize,
@@ -40,9 +44,11 @@ pub struct Planner<'a> {
 
 impl Planner<'_> {
     pub fn plan(program: &Program, isa: Isa) -> Executable {
-        let allocation = allocate(program);
-        let most = if walks_rows(program) { PANEL_LANES } else { MAX_LANES };
-        let fitting = (REGISTER_BYTES / size_of::<f32>() / allocation.changing.max(1)).clamp(4 * CHUNK, most);
+        let (allocation, trends) = (allocate(program), Trends::across_lanes(program));
+        let fitting = (REGISTER_BYTES / size_of::<f32>() / allocation.changing.max(1)).clamp(4 * CHUNK, MAX_LANES);
+        // Rows are often as long as a power of two.
+        let widest = if needs_lanes_in_turn(program) { 1 } else { 1 << fitting.ilog2() };
+        let has_tiles = program.first_tile_operation().is_some();
         let mut accesses = vec![0; program.parameters.len()];
         program.body.for_each(&mut |instruction| {
             instruction.op.accessed().into_iter().for_each(|field| accesses[field.parameter] += 1)
@@ -55,8 +61,9 @@ impl Planner<'_> {
             end: 0,
             file_bytes: 0,
             steps: vec![],
-            // Rows are often as long as a power of two.
-            width: if needs_lanes_in_turn(program) { 1 } else { 1 << fitting.ilog2() },
+            width: if walks_rows(program, &trends) { widest.min(PANEL_LANES) } else { widest },
+            sweep_width: if has_tiles { 1 } else { widest },
+            trends,
             labels: 0,
             panels: 0,
             tallies: 0,
@@ -72,9 +79,8 @@ impl Planner<'_> {
         let prologue = std::mem::take(&mut planner.steps);
         let body = planner.region(&program.body);
         let Planner { width, file_bytes, labels, panels, tallies, allocation, .. } = planner;
-        let points = if program.first_tile_operation().is_none() { width } else { 1 };
-        let (registers, can_fall_back) = (allocation.registers, can_fall_back(program));
-        Executable { prologue, body, points, can_fall_back, registers, file_bytes, labels, panels, tallies }
+        let (points, registers) = (if has_tiles { 1 } else { width }, allocation.registers);
+        Executable { prologue, body, points, registers, file_bytes, labels, panels, tallies }
     }
 
     pub fn home(&self, reg: Reg) -> Reg {
@@ -96,6 +102,11 @@ impl Planner<'_> {
     /// Whether anything needs the first of two homes once the second is defined.
     pub fn is_used_after(&self, reg: Reg, other: Reg) -> bool {
         self.allocation.lives[reg.0].end > self.allocation.lives[other.0].start
+    }
+
+    /// Whether the first of two homes is defined before the second, and needed after that.
+    pub fn lives_across(&self, reg: Reg, other: Reg) -> bool {
+        self.allocation.lives[reg.0].start < self.allocation.lives[other.0].start && self.is_used_after(reg, other)
     }
 
     pub fn allocate(&mut self, dtype: DType, len: usize) -> Slot {
@@ -125,13 +136,14 @@ impl Planner<'_> {
         self.steps.push(Box::new(step));
     }
 
+    /// Whether neither the prologue nor an earlier instruction has its result already.
+    pub fn is_needed(&self, instruction: &Instruction) -> bool {
+        !matches!(instruction.results[..], [result] if self.home(result) != result || self.allocation.is_fixed[result.0])
+    }
+
     pub fn region(&mut self, region: &Region) -> Vec<Step> {
         let (outer, end) = (std::mem::take(&mut self.steps), self.end);
-        let is_needed = |instruction: &&Instruction| match instruction.results[..] {
-            [result] => self.home(result) == result && !self.allocation.is_fixed[result.0],
-            _ => true,
-        };
-        let changing = Vec::from_iter(region.instructions.iter().filter(is_needed));
+        let changing = Vec::from_iter(region.instructions.iter().filter(|instruction| self.is_needed(instruction)));
         let mut left = &changing[..];
         while let [first, ..] = left {
             let count = self.formula(left).unwrap_or_else(|| {
@@ -144,8 +156,15 @@ impl Planner<'_> {
         std::mem::replace(&mut self.steps, outer)
     }
 
+    pub fn loop_body(&mut self, region: &Region) -> Vec<Step> {
+        self.loops += 1;
+        let body = self.region(region);
+        self.loops -= 1;
+        body
+    }
+
     fn instruction(&mut self, instruction: &Instruction) {
-        let Instruction { op, operands, results, .. } = instruction;
+        let Instruction { op, operands, regions, results, .. } = instruction;
         match *op {
             _ if is_copy(self.program, instruction) => self.copy(results[0], operands[0]),
             Op::Copy | Op::Bitcast => unreachable!("it is a copy"),
@@ -187,7 +206,7 @@ impl Planner<'_> {
             }
             Op::Cholesky | Op::Solve { .. } | Op::Lu | Op::Ldlt => self.within_file(instruction, Self::routine),
             Op::CheckIndex => self.check_index(instruction),
-            Op::For { .. } => unreachable!("counted loops were expanded"),
+            Op::For { step } => self.counted(step, operands, &regions[0]),
             Op::If | Op::Loop { .. } | Op::Scope(_) | Op::Exit(_) | Op::Print(_) | Op::Fail(..) => {
                 self.control(instruction)
             }

@@ -119,7 +119,28 @@ impl Contents<'_> {
     fn is_uniform(&self) -> bool {
         matches!(self.linear, Some(Linear { step: 0, .. }))
     }
+
+    /// It must have been spread, unless it is uniform.
+    #[inline(always)]
+    fn as_input(&self) -> Input<'_> {
+        match self.linear {
+            Some(Linear { first, step: 0 }) => Input::Uniform(f32::from_bits(first as u32)),
+            _ => Input::Chunks(self.values()),
+        }
+    }
+
+    /// One lane's value, as a uniform one.
+    #[inline]
+    fn in_lane(&self, dtype: DType, lane: usize) -> Linear {
+        match self.linear {
+            Some(uniform @ Linear { step: 0, .. }) => uniform,
+            Some(ramp) => Linear::ramp(ramp.at(lane), 0),
+            None => Linear::from_bytes(&self.values()[lane * dtype.size()..][..dtype.size()]),
+        }
+    }
 }
+
+pub struct SetAside<'a>(Vec<(Register, Contents<'a>)>);
 
 /// The memory of [`Scalars`], between launches.
 #[derive(Default)]
@@ -180,8 +201,7 @@ impl<'a> Scalars<'a> {
     /// Ends a step that wrote values. A single lane's becomes uniform, since per-element regions may read it in all lanes.
     pub fn settle(&mut self, register: Register, active: &Lanes) {
         if active.count == 1 {
-            let size = register.dtype.size();
-            self.set(register, Linear::from_bytes(&self.values::<u8>(register)[active.start * size..][..size]), 1);
+            self.set(register, self.all[register.index].in_lane(register.dtype, active.start), 1);
         }
     }
 
@@ -241,13 +261,8 @@ impl<'a> Scalars<'a> {
 
     /// One lane's value.
     pub fn scalar(&self, register: Register, lane: usize) -> Scalar {
-        with_element!(register.dtype, T => T::load(match self.linear(register) {
-            Some(linear) => {
-                let bits = if linear.step == 0 { linear.first } else { linear.at(lane) as u64 };
-                bytemuck::pod_read_unaligned(&bits.to_le_bytes()[..size_of::<T>()])
-            }
-            None => self.values(register)[lane],
-        }).to_scalar())
+        let bytes = self.all[register.index].in_lane(register.dtype, lane).first.to_le_bytes();
+        with_element!(register.dtype, T => T::load(bytemuck::pod_read_unaligned(&bytes[..size_of::<T>()])).to_scalar())
     }
 
     /// Lends out a register's values while others are read. They are varying afterwards.
@@ -307,12 +322,7 @@ impl<'a> Scalars<'a> {
             isa,
             scratch,
             chunks.start..if varying == 0 { chunks.start + 1 } else { chunks.end },
-            inputs.iter().map(|input| match &all[input.index] {
-                &Contents { linear: Some(Linear { first, step: 0 }), .. } => {
-                    Input::Uniform(f32::from_bits(first as u32))
-                }
-                contents => Input::Chunks(contents.values()),
-            }),
+            inputs.iter().map(|input| all[input.index].as_input()),
             spare.iter_mut().map(|values| cast_slice_mut(&mut values[..])),
         );
         for (&(out, sources), values) in outputs.iter().zip(spare) {
@@ -324,6 +334,16 @@ impl<'a> Scalars<'a> {
                 contents.set_varying(active.count);
             }
         }
+    }
+
+    /// Registers of 4-byte types as the inputs of a recurrence, and memory to run it in.
+    pub fn as_inputs(&mut self, isa: Isa, registers: &[Register]) -> (Vec<Input<'_>>, &mut Scratch) {
+        for &register in registers {
+            if !self.all[register.index].is_uniform() {
+                self.spread(isa, register);
+            }
+        }
+        (registers.iter().map(|register| self.all[register.index].as_input()).collect(), &mut self.pool.scratch)
     }
 
     /// Defines `to` as a copy. If `from` is not needed again, the two just trade their memory.
@@ -339,6 +359,27 @@ impl<'a> Scalars<'a> {
             }
         }
         target.set_varying(active.count);
+    }
+
+    /// Takes the contents of those registers that differ between lanes, until they are [restored](Self::restore).
+    pub fn set_aside(&mut self, registers: &[Register]) -> SetAside<'a> {
+        let mut take = |&register: &Register| {
+            let contents = Some(&mut self.all[register.index]).filter(|contents| !contents.is_uniform())?;
+            let spare = Contents { values: self.pool.values.pop(), ..Contents::default() };
+            Some((register, std::mem::replace(contents, spare)))
+        };
+        SetAside(registers.iter().filter_map(&mut take).collect())
+    }
+
+    /// Gives all lanes what one of them had in those registers.
+    pub fn pick(&mut self, saved: &SetAside, lane: usize) {
+        saved.0.iter().for_each(|(register, contents)| self.set(*register, contents.in_lane(register.dtype, lane), 1));
+    }
+
+    pub fn restore(&mut self, saved: SetAside<'a>) {
+        for (register, contents) in saved.0 {
+            self.pool.values.extend(std::mem::replace(&mut self.all[register.index], contents).values);
+        }
     }
 
     /// As [`copy`](Self::copy), but the other lanes for which `to` was defined keep their values.

@@ -8,7 +8,9 @@ use tegula_core::DType;
 use tegula_math::CHUNK;
 
 use super::Machine;
-use super::scalars::Register;
+use super::lanes::Lanes;
+use super::prefetch::Prefetcher;
+use super::scalars::{Linear, Register};
 use crate::cpu::array::{FieldArray, set_bits};
 use crate::ir::Binary;
 use crate::types::number::Primitive;
@@ -72,17 +74,36 @@ fn add<'a, T: Primitive>(
     if pending.replace((array, flush::<T>)).is_none() {
         sums.resize(bins, nothing::<T>());
     }
-    registers.iter().for_each(|&register| scalars.spread(*isa, register));
+    let [index, value] = registers;
+    scalars.spread(*isa, index);
     cost.add_scattered(active.count, false);
-    let sums = cast_slice_mut::<_, T::Stored>(sums);
-    let (indices, values) = (scalars.values::<[u32; CHUNK]>(registers[0]), scalars.values::<[_; CHUNK]>(registers[1]));
+    let (sums, uniform) = (cast_slice_mut(sums), scalars.linear(value).filter(|value| value.step == 0));
+    // Counting is a third quicker with no values to load.
+    if let Some(Linear { first, .. }) = uniform {
+        add_each::<T>(sums, scalars.values(index), active, prefetcher, |_, _| bytemuck::cast(first as u32));
+    } else {
+        scalars.spread(*isa, value);
+        let values = scalars.values::<[_; CHUNK]>(value);
+        add_each::<T>(sums, scalars.values(index), active, prefetcher, |chunk, lane| values[chunk][lane]);
+    }
+    true
+}
+
+#[inline(always)]
+fn add_each<T: Primitive>(
+    sums: &mut [T::Stored],
+    indices: &[[u32; CHUNK]],
+    active: &Lanes,
+    prefetcher: &mut Prefetcher,
+    value: impl Fn(usize, usize) -> T::Stored,
+) {
     for chunk in active.chunks() {
         if chunk % 4 == 0 {
             prefetcher.advance();
         }
-        let (indices, values) = (&indices[chunk], &values[chunk]);
+        let indices = &indices[chunk];
         let add = |lane: usize| match sums.get_mut(indices[lane] as usize) {
-            Some(sum) => *sum = T::load(*sum).binary(Binary::Add, T::load(values[lane])).store(),
+            Some(sum) => *sum = T::load(*sum).binary(Binary::Add, T::load(value(chunk, lane))).store(),
             None => outside(),
         };
         match active.word(chunk) {
@@ -90,7 +111,6 @@ fn add<'a, T: Primitive>(
             some => set_bits(some).for_each(add),
         }
     }
-    true
 }
 
 /// An index outside the array adds nothing. Saying that this is rare keeps jumps off the usual path.
