@@ -2,6 +2,7 @@
 
 mod attention;
 mod conv;
+mod formula;
 mod int8;
 mod math;
 mod matmul;
