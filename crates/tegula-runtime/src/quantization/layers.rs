@@ -1,7 +1,7 @@
 //! Layers on affine-quantized operands, computed on their integers. Each gives what the float layer would give on the
 //! dequantized operands, or `None` where that layer is the better way.
 
-use tegula_core::{DType, Result};
+use tegula_core::{DType, Result, ensure};
 
 use super::conv::{IntegerConv, with_bias};
 use crate::Tensor;
@@ -20,13 +20,21 @@ pub struct Quantized {
     pub zero_point: Option<Tensor>,
 }
 
+impl Quantized {
+    /// The scale of a layer's input. Any other shape would be taken for one along the result's channels.
+    fn only_scale(&self) -> Result<&Tensor> {
+        ensure!(self.scale.rank() == 0, ShapeMismatch, "the input must have one scale, not {}", self.scale.shape());
+        Ok(&self.scale)
+    }
+}
+
 /// As [`ops::matmul`].
 pub fn matmul(x: &Quantized, weights: &Quantized) -> Result<Option<Tensor>> {
     if x.quants.rank() < 2 || weights.quants.rank() < 2 || !weights.quants.dim(-2)?.is_at_most(&MAX_DEPTH.into()) {
         return Ok(None);
     }
     let sums = ops::matmul_integer(&x.quants, &weights.quants, x.zero_point.as_ref(), weights.zero_point.as_ref())?;
-    scaled(&sums, &x.scale, &weights.scale).map(Some)
+    scaled(&sums, x.only_scale()?, &weights.scale).map(Some)
 }
 
 /// As [`ops::conv`].
@@ -42,7 +50,7 @@ pub fn conv(
     if conv.is_quicker_in_f32() || !conv.depth().is_at_most(&MAX_DEPTH.into()) {
         return Ok(None);
     }
-    with_bias(&scaled(&conv.by_gemm()?, &x.scale, &weights.scale)?, bias).map(Some)
+    with_bias(&scaled(&conv.by_gemm()?, x.only_scale()?, &weights.scale)?, bias).map(Some)
 }
 
 /// Dequantizes the `i32` result of an integer GEMM.

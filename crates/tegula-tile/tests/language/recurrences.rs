@@ -16,7 +16,7 @@ type Comparison = (Compare, [usize; 2]);
 enum Statement {
     Compute(usize, Binary, [usize; 2]),
     Move(usize, usize),
-    /// Leaves the loop with a variable, if whether all comparisons hold is as the flag says.
+    /// Leaves the loop with the sum of a variable and the latest result, if whether all comparisons hold is as the flag says.
     Exit(Vec<Comparison>, bool, usize),
 }
 
@@ -38,15 +38,19 @@ fn walk(point: i32, body: &[Statement]) -> [f32; 2] {
     let (x, most) = (point as f32 / 64.0 - 1.0, point % 23);
     let mut variables = [x, 0.0, 0.75, x * x, 1.5];
     for trip in 0..=most {
+        let mut latest = 0.0;
         for (place, statement) in (0..).zip(body) {
             match *statement {
-                Statement::Compute(to, op, [a, b]) => variables[to] = variables[a].binary(op, variables[b]),
+                Statement::Compute(to, op, [a, b]) => {
+                    latest = variables[a].binary(op, variables[b]);
+                    variables[to] = latest;
+                }
                 Statement::Move(to, from) => variables[to] = variables[from],
                 Statement::Exit(ref comparisons, if_true, with) => {
                     let holds =
                         |&(op, [a, b]): &Comparison| op.evaluate(DType::F32, variables[a].into(), variables[b].into());
                     if comparisons.iter().all(holds) == if_true {
-                        return [variables[with], (trip * 100 + place) as f32];
+                        return [latest + variables[with], (trip * 100 + place) as f32];
                     }
                 }
             }
@@ -62,17 +66,21 @@ fn record(body: &[Statement]) {
     let (variables, trip) = ([x, float(0.0), float(0.75), x * x, float(1.5)].map(Variable::new), Variable::new(int(0)));
     let [value, when] = [float(0.0), int(0)].map(Variable::new);
     builder::scope(|done| {
-        let leave = |with: usize, number: &dyn Fn() -> Staged| {
-            value.set(variables[with].get());
-            when.set(number());
+        let leave = |with: Staged, number: Staged| {
+            value.set(with);
+            when.set(number);
             builder::exit(done);
         };
         let (each_trip, ()) = builder::region(|| {
-            branch(trip.get().le(most), || {}, || leave(0, &|| int(-1)));
+            branch(trip.get().le(most), || {}, || leave(variables[0].get(), int(-1)));
+            // An exit computes the latest result again, from values that may be dead by then.
+            let mut latest = (Binary::Add, [float(0.0); 2]);
             for (place, statement) in (0..).zip(body) {
                 match *statement {
-                    Statement::Compute(to, op, [a, b]) => {
-                        variables[to].set(variables[a].get().binary(op, variables[b].get()))
+                    Statement::Compute(to, op, pair) => {
+                        let [a, b] = pair.map(|from| variables[from].get());
+                        latest = (op, [a, b]);
+                        variables[to].set(a.binary(op, b));
                     }
                     Statement::Move(to, from) => variables[to].set(variables[from].get()),
                     Statement::Exit(ref comparisons, if_true, with) => {
@@ -80,7 +88,12 @@ fn record(body: &[Statement]) {
                             .iter()
                             .map(|&(op, [a, b])| Staged(builder::compare(op, variables[a].0, variables[b].0)));
                         let all = each.reduce(|a, b| a & b).unwrap();
-                        let leave = || leave(with, &|| trip.get() * 100 + place);
+                        let leave = || {
+                            leave(
+                                latest.1[0].binary(latest.0, latest.1[1]) + variables[with].get(),
+                                trip.get() * 100 + place,
+                            )
+                        };
                         match (if_true, place % 2) {
                             (true, _) => branch(all, leave, || {}),
                             (false, 0) => branch(all, || {}, leave),
@@ -131,4 +144,48 @@ fn integers_wrap_and_a_lone_long_loop_ends() {
     run(&mut out).elements(&[200]);
     let next = |state: u32, _| state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
     assert_eq!(out.to_vec::<u32>()[77], (0..5000).fold(77, next));
+}
+
+#[test]
+fn a_failed_assertion_stops_later_points_that_would_never_end() {
+    #[kernel]
+    fn run(starts: &Array<f32, 1>) {
+        let [i] = tile::position();
+        let mut x = starts[i];
+        while x < 100.0 {
+            assert!(x >= 0.0, "negative at {i}");
+            x *= 2.0;
+        }
+    }
+
+    let starts = Tensor::of(&[-1.0_f32, 0.0, 0.0]);
+    assert!(run(&starts).error(&[3]).contains("negative at 0"));
+}
+
+#[test]
+fn an_exit_may_repeat_an_expression_whose_operands_are_dead() {
+    #[kernel]
+    fn run(out: &mut Array<f32, 2>) {
+        let [i] = tile::position();
+        let mut x = i as f32;
+        loop {
+            let a = x + 1.0;
+            let square = a * a;
+            let b = square - 3.0;
+            let half = b * 0.5;
+            let c = half + 2.0;
+            let third = c / 3.0;
+            let d = third - 1.0;
+            if d > 100.0 {
+                out[[i, 0]] = a * a + b * 0.5 + c / 3.0;
+                out[[i, 1]] = d;
+                break;
+            }
+            x = square;
+        }
+    }
+
+    let mut out = Tensor::blank(DType::F32, &[130, 2]);
+    run(&mut out).elements(&[130]);
+    assert_eq!(out.to_vec::<f32>()[2 * 28..][..2], [841.0 + 419.0 + 421.0 / 3.0, 421.0 / 3.0 - 1.0]);
 }

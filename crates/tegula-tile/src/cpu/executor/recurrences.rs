@@ -62,7 +62,8 @@ impl<'a> Trip<'a> {
                         (false, true) => (negated(&tests)?, then),
                         _ => return None,
                     };
-                    arm.instructions.last().filter(|last| last.op.ends_region())?;
+                    // Not `Fail`, which must stop the later lanes at once, since they might never leave.
+                    arm.instructions.last().filter(|last| matches!(last.op, Op::Exit(_)))?;
                     arm.for_each(&mut |inner| _ = assigns(&inner).then(|| assignments.next()));
                     let reads = trip.reads(planner, arm)?;
                     trip.exits.push(Exit { tests, arm, reads, assignments: own_assignments });
@@ -119,9 +120,12 @@ impl<'a> Trip<'a> {
 
     fn reads(&mut self, planner: &Planner, arm: &Region) -> Option<Vec<(Reg, usize)>> {
         let mut homes = FxHashSet::default();
-        arm.for_each(&mut |Instruction { operands, regions, .. }| {
-            let results = regions.iter().flat_map(|inner| &inner.results);
-            homes.extend(operands.iter().chain(results).map(|&reg| planner.home(reg)));
+        arm.for_each(&mut |instruction @ Instruction { operands, regions, .. }| {
+            // The operands of one that never runs may be dead, and their registers taken by others.
+            if planner.is_needed(instruction) {
+                let results = regions.iter().flat_map(|inner| &inner.results);
+                homes.extend(operands.iter().chain(results).map(|&reg| planner.home(reg)));
+            }
         });
         homes.retain(|home| {
             let is_computed = self.values.contains_key(home) && !self.inputs.contains(home);
