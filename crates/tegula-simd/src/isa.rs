@@ -22,6 +22,23 @@ pub(crate) enum Level {
     Portable,
 }
 
+// A function that only x86-64 has, compiled with the features that `Isa::available` detects for a level.
+macro_rules! for_avx512 {
+    ($function:item) => {
+        #[cfg(target_arch = "x86_64")]
+        #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")]
+        $function
+    };
+}
+
+macro_rules! for_avx2 {
+    ($function:item) => {
+        #[cfg(target_arch = "x86_64")]
+        #[target_feature(enable = "avx2,fma,f16c")]
+        $function
+    };
+}
+
 /// A loop that fills a slice from up to three others and two numbers.
 pub trait SliceLoop {
     /// Mark it `#[inline(always)]`.
@@ -132,13 +149,15 @@ impl Isa {
         #[cfg(target_arch = "x86_64")]
         {
             type Unproven = unsafe fn(&mut [u8], &[u8], &[u8], &[u8], &[f32; 2]);
-            #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")]
-            fn avx512<L: SliceLoop>(out: &mut [u8], a: &[u8], b: &[u8], c: &[u8], numbers: &[f32; 2]) {
-                L::run(out, a, b, c, numbers)
+            for_avx512! {
+                fn avx512<L: SliceLoop>(out: &mut [u8], a: &[u8], b: &[u8], c: &[u8], numbers: &[f32; 2]) {
+                    L::run(out, a, b, c, numbers)
+                }
             }
-            #[target_feature(enable = "avx2,fma,f16c")]
-            fn avx2<L: SliceLoop>(out: &mut [u8], a: &[u8], b: &[u8], c: &[u8], numbers: &[f32; 2]) {
-                L::run(out, a, b, c, numbers)
+            for_avx2! {
+                fn avx2<L: SliceLoop>(out: &mut [u8], a: &[u8], b: &[u8], c: &[u8], numbers: &[f32; 2]) {
+                    L::run(out, a, b, c, numbers)
+                }
             }
             let compiled: Unproven = match self.level {
                 Level::Avx512 => avx512::<L>,
@@ -156,15 +175,15 @@ impl Isa {
     /// else, so the loop needs no checks for that.
     #[inline(always)]
     pub fn vectorize_into<T>(self, out: &mut [T], f: impl FnOnce(&mut [T])) {
-        #[cfg(target_arch = "x86_64")]
-        #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")]
-        fn avx512<T>(out: &mut [T], f: impl FnOnce(&mut [T])) {
-            f(out)
+        for_avx512! {
+            fn avx512<T>(out: &mut [T], f: impl FnOnce(&mut [T])) {
+                f(out)
+            }
         }
-        #[cfg(target_arch = "x86_64")]
-        #[target_feature(enable = "avx2,fma,f16c")]
-        fn avx2<T>(out: &mut [T], f: impl FnOnce(&mut [T])) {
-            f(out)
+        for_avx2! {
+            fn avx2<T>(out: &mut [T], f: impl FnOnce(&mut [T])) {
+                f(out)
+            }
         }
         #[inline(never)]
         fn baseline<T>(out: &mut [T], f: impl FnOnce(&mut [T])) {
@@ -182,16 +201,16 @@ impl Isa {
     }
 }
 
-#[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")]
-pub(crate) fn with_avx512<R>(f: impl FnOnce() -> R) -> R {
-    f()
+for_avx512! {
+    pub(crate) fn with_avx512<R>(f: impl FnOnce() -> R) -> R {
+        f()
+    }
 }
 
-#[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx2,fma,f16c")]
-pub(crate) fn with_avx2<R>(f: impl FnOnce() -> R) -> R {
-    f()
+for_avx2! {
+    pub(crate) fn with_avx2<R>(f: impl FnOnce() -> R) -> R {
+        f()
+    }
 }
 
 /// Out of line like the others, so that callers stay small.

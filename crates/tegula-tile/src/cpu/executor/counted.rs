@@ -45,7 +45,7 @@ fn is_left_early(body: &Region) -> bool {
     is_left
 }
 
-/// Whether no trip can notice another, but for the order of writes to one element, which a sweep keeps.
+/// Whether the trips may run at once. A lone access may meet one element in many trips, since lanes take it in order.
 fn has_independent_trips(program: &Program, body: &Region) -> bool {
     let (mut own, mut accesses) = (FxHashSet::<Reg>::default(), FxHashMap::<Field, Vec<Option<Reg>>>::default());
     let (mut written, mut carries, mut has_loop) = (FxHashSet::default(), false, false);
@@ -66,7 +66,7 @@ fn has_independent_trips(program: &Program, body: &Region) -> bool {
     !carries && written.iter().all(|field| stays_apart(&accesses[field]))
 }
 
-/// Whether a loop of step 1 has more accesses that only a sweep makes contiguous than ones that only points do.
+/// Whether a sweep would leave fewer of a loop's accesses scattered. Its step must be 1.
 fn suits_sweep(program: &Program, body: &Region, lanes: &Trends) -> bool {
     let (trips, mut votes) = (Trends::across_trips(body), 0);
     body.for_each(&mut |instruction| {

@@ -1,7 +1,7 @@
 //! Makes one step of a loop that only does arithmetic until a test ends it, as an iteration to a fixed point does.
 //!
-//! Each few chunks then make all their trips at once, and end as soon as their own lanes have. What a lane does as it
-//! leaves the loop is put off until all have left.
+//! The lanes then run in groups of 64 or 128, and each group stops as soon as its own lanes have left the loop. The code
+//! that a lane runs as it leaves is put off until all have left.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tegula_core::DType;
@@ -36,7 +36,7 @@ struct Exit<'a> {
     arm: &'a Region,
     /// What the arm reads that the loop computes.
     reads: Vec<(Reg, usize)>,
-    /// How many assignments of the loop's own come before it.
+    /// How many of the trip's own assignments come before it.
     assignments: usize,
 }
 
