@@ -57,12 +57,14 @@ pub fn matmul_integer(a: &Tensor, b: &Tensor, a_zero: Option<&Tensor>, b_zero: O
     let (a_zero, b_zero) = (zero_point(a, a_zero)?, cast(&zero_point(b, b_zero)?, DType::I32)?);
     let one_a_zero = a_zero.shape().numel() == 1;
     if one_a_zero && a.rank() >= 2 && b.rank() >= 2 && b_zero.rank() <= 1 {
-        // Adding 128 to both a signed value and its zero point changes nothing.
-        let unsigned =
-            |x: &Tensor| if x.dtype() == DType::I8 { xor(bitcast(x, DType::U8)?, 0x80) } else { Ok(x.clone()) };
         let (a_zero, b_zero) = (reshape(&unsigned(&a_zero)?, shape![])?, reshape(&b_zero, [b_zero.shape().numel()])?);
         return apply(Op::MatMulInteger(None), &[&unsigned(a)?, b, &a_zero, &b_zero]);
     }
     let a_zero = if a_zero.rank() == 1 && !one_a_zero { unsqueeze(&a_zero, 1)? } else { a_zero };
     matmul(&sub(cast(a, DType::I32)?, a_zero)?, &sub(cast(b, DType::I32)?, b_zero)?)
+}
+
+/// An `i8` tensor plus 128, as `u8`, or any other as it is. Doing that to values and their zero point changes nothing.
+pub(crate) fn unsigned(x: &Tensor) -> Result<Tensor> {
+    if x.dtype() == DType::I8 { xor(bitcast(x, DType::U8)?, 0x80) } else { Ok(x.clone()) }
 }

@@ -119,8 +119,7 @@ fn unsigned(x: &Tensor, zero: Option<&Tensor>) -> Result<(Tensor, Option<Tensor>
     if x.dtype() != DType::I8 || zero.as_ref().is_some_and(|zero| zero.dtype() != DType::I8) {
         return Ok((x.clone(), zero));
     }
-    let plus_128 = |x: &Tensor| ops::xor(ops::bitcast(x, DType::U8)?, 0x80);
-    Ok((plus_128(x)?, Some(plus_128(&zero.unwrap_or(Tensor::scalar(0_i8)))?)))
+    Ok((ops::unsigned(x)?, Some(ops::unsigned(&zero.unwrap_or(Tensor::scalar(0_i8)))?)))
 }
 
 /// What the window sees at each of its `positions`, as `[batch, positions, taps, channels]`.
