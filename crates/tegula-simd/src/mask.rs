@@ -1,4 +1,4 @@
-//! Packing bools into bits, which the compiler does not vectorise by itself.
+//! Masks with a bit for each lane. The compiler does not vectorise their packing by itself.
 #![allow(unsafe_code)]
 
 use crate::Isa;
@@ -45,6 +45,16 @@ pub fn pack(isa: Isa, bytes: &[[u8; 64]], words: &mut [u64]) {
             *word = u64::from_le_bytes(parts.map(|part| (part.wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8));
         }),
     }
+}
+
+/// The positions of a word's set bits, from the lowest up.
+#[inline(always)]
+pub fn set_bits(mut word: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let position = (word != 0).then(|| word.trailing_zeros() as usize % 64);
+        word &= word.wrapping_sub(1);
+        position
+    })
 }
 
 #[cfg(test)]

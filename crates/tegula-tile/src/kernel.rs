@@ -198,7 +198,7 @@ impl Instance {
             work: program.work(),
             ownership: program.ownership(),
             first_tile_operation: program.first_tile_operation().map(|instruction| instruction.location.clone()),
-            can_fall_back: can_fall_back(&program),
+            can_fall_back: entry.is_some() && can_fall_back(&program),
             program,
         }))
     }

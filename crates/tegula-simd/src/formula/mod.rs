@@ -7,11 +7,13 @@
 mod recurrence;
 mod steps;
 
+use std::convert::identity;
 use std::ops::Range;
 
 pub use self::recurrence::{Recurrence, Run, Test};
 use self::steps::{Action, Step, schedule};
 use crate::Isa;
+use crate::mask::set_bits;
 use crate::vector::{Vector, vectorized};
 
 /// How many values are computed at a time.
@@ -172,11 +174,7 @@ impl Formula {
                     compute::<V, 1>(&self.steps, places);
                 }
                 chunks = chunks.saturating_sub(most);
-                let mut left = moving;
-                while left != 0 {
-                    let place = &mut places[left.trailing_zeros() as usize].first;
-                    (*place, left) = (place.wrapping_add(most), left & (left - 1));
-                }
+                set_bits(moving.into()).for_each(|value| places[value].first = places[value].first.wrapping_add(most));
             }
         })
     }
@@ -188,19 +186,20 @@ impl Formula {
 unsafe fn compute<V: Vector, const CHUNKS: usize>(steps: &[Step], places: &Places) {
     let mut accumulator = [V::zero(); 16];
     let accumulator = &mut accumulator[..CHUNKS * LANES / V::LANES];
-    // Evaluates the body with the name of each value bound to a function that gives its vectors.
+    // Evaluates the body with the name of each value bound to a function that gives its vectors. Only as an argument, here
+    // of `identity`, may a closure have an attribute.
     macro_rules! with {
         ([] $body:expr) => { $body };
         ([$value:ident $($rest:ident)*] $body:expr) => {{
             let Place { first, uniform } = &places[usize::from($value)];
             if first.is_null() {
                 let vector = V::splat(*uniform);
-                let $value = always(#[inline(always)] |_| vector);
+                let $value = identity(#[inline(always)] |_: usize| vector);
                 with!([$($rest)*] $body)
             } else {
                 let first = first.cast::<f32>();
                 // SAFETY: by the caller's promise.
-                let $value = always(#[inline(always)] |index| unsafe { V::read(first.add(index * V::LANES)) });
+                let $value = identity(#[inline(always)] |index: usize| unsafe { V::read(first.add(index * V::LANES)) });
                 with!([$($rest)*] $body)
             }
         }};
@@ -260,10 +259,4 @@ unsafe fn compute<V: Vector, const CHUNKS: usize>(steps: &[Step], places: &Place
             }
         }
     }
-}
-
-/// Only as an argument may a closure have an attribute.
-#[inline(always)]
-fn always<V, F: Fn(usize) -> V>(vectors: F) -> F {
-    vectors
 }

@@ -9,6 +9,7 @@ use bytemuck::cast_slice;
 use super::steps::{Step, schedule};
 use super::{Chunk, Input, LANES, MAX_VALUES, MOST_CHUNKS, Operation, Operator, Place, Places, Scratch, compute};
 use crate::Isa;
+use crate::mask::set_bits;
 use crate::vector::{Vector, vectorized};
 
 /// A long run reports its progress after each so many trips.
@@ -143,12 +144,9 @@ impl Recurrence {
 }
 
 #[inline(always)]
-fn copy_lanes(mut bits: u64, from: &Chunk, to: &mut Chunk) {
-    if bits == u64::MAX {
-        return *to = *from;
-    }
-    while bits != 0 {
-        let lane = bits.trailing_zeros() as usize;
-        (to[lane], bits) = (from[lane], bits & (bits - 1));
+fn copy_lanes(bits: u64, from: &Chunk, to: &mut Chunk) {
+    match bits {
+        u64::MAX => *to = *from,
+        some => set_bits(some).for_each(|lane| to[lane] = from[lane]),
     }
 }

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use tegula_math::CHUNK;
 use tegula_simd::Matrix;
+use tegula_simd::mask::set_bits;
 
 use super::{Action, RawArray, Visit, is_one_run};
 use crate::cpu::execute::isa;
@@ -36,16 +37,6 @@ pub struct Line<'a> {
 
 /// No element lies this many bytes into an array.
 const OUTSIDE: usize = usize::MAX;
-
-/// The positions of a word's set bits, from the lowest up.
-#[inline(always)]
-pub fn set_bits(mut word: u64) -> impl Iterator<Item = usize> {
-    std::iter::from_fn(move || {
-        let position = (word != 0).then(|| word.trailing_zeros() as usize % CHUNK);
-        word &= word.wrapping_sub(1);
-        position
-    })
-}
 
 impl<'a> RawArray<'a> {
     /// `offset` and `size` are in bytes.

@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use tegula_core::{DType, Layout, Result, Scalar, Sizes, TensorType, ensure};
 
-pub use self::field::{FieldArray, Line, set_bits};
+pub use self::field::{FieldArray, Line};
 use super::racy;
 use crate::ir::{Atomic, Binary, Parameter};
 use crate::kernel::View;

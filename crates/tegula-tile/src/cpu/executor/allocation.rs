@@ -3,6 +3,8 @@
 //! Instructions are numbered in program order. A value lives from its definition to its last use, or to the end of a loop
 //! that uses it. Equal values share one home, and so does a copy of a variable that does not change while the copy lives.
 
+use std::ptr;
+
 use rustc_hash::FxHashMap;
 use tegula_core::DType;
 
@@ -20,10 +22,18 @@ pub struct Allocation {
     pub registers: usize,
     /// How many of those are not fixed.
     pub changing: usize,
-    /// One for each `Assign`, in order.
-    pub assignments: std::vec::IntoIter<Assignment>,
+    /// One for each `Assign`, by its address.
+    assignments: FxHashMap<*const Instruction, Assignment>,
 }
 
+impl Allocation {
+    /// `assign` must be in the program that this was made for.
+    pub fn assignment(&self, assign: &Instruction) -> Assignment {
+        self.assignments[&ptr::from_ref(assign)]
+    }
+}
+
+#[derive(Clone, Copy)]
 pub struct Assignment {
     /// Whether a lane that is switched off could still read the target.
     pub is_masked: bool,
@@ -69,8 +79,8 @@ struct Walk<'a> {
     snapshots: Vec<[Reg; 2]>,
     /// For each variable, when it changes.
     changes: FxHashMap<Reg, Vec<usize>>,
-    /// The time, target and source of each `Assign`, and the start of the region at whose end lanes may be waiting.
-    assignments: Vec<(usize, [Reg; 2], Option<usize>)>,
+    /// Each `Assign`, its time, and the start of the region at whose end lanes may be waiting.
+    assignments: Vec<(&'a Instruction, usize, Option<usize>)>,
     /// The end of each region, by its start.
     ends: FxHashMap<usize, usize>,
 }
@@ -116,7 +126,7 @@ impl<'a> Walk<'a> {
             self.changes.entry(operands[0]).or_default().push(self.now);
         }
         if *op == Op::Assign {
-            self.assignments.push((self.now, [operands[0], operands[1]], self.where_lanes_wait()));
+            self.assignments.push((instruction, self.now, self.where_lanes_wait()));
         }
         if let Op::Exit(label) = op {
             self.scope(label).has_been_exited = true;
@@ -230,15 +240,14 @@ impl<'a> Walk<'a> {
             busy_until.resize(busy_until.len().max(index + 1), 0);
             (busy_until[index], indices[reg.0]) = (end, RESERVED_REGISTERS + fixed.len() + index);
         }
-        let assignments = assignments.into_iter().map(|(now, registers, waiting)| {
-            let [target, source] = registers.map(|reg| homes[reg.0].0);
-            Assignment {
-                is_masked: waiting.is_some_and(|region| lives[target].end > ends[&region]),
-                is_last_use: lives[source].end == now && !is_fixed[source],
-            }
+        let assignments = assignments.into_iter().map(|(assign, now, waiting)| {
+            let [target, source] = [0, 1].map(|operand| homes[assign.operands[operand].0].0);
+            let is_masked = waiting.is_some_and(|region| lives[target].end > ends[&region]);
+            let is_last_use = lives[source].end == now && !is_fixed[source];
+            (ptr::from_ref(assign), Assignment { is_masked, is_last_use })
         });
         Allocation {
-            assignments: Vec::from_iter(assignments).into_iter(),
+            assignments: assignments.collect(),
             registers: RESERVED_REGISTERS + fixed.len() + busy_until.len(),
             changing: busy_until.len(),
             homes,

@@ -3,9 +3,8 @@
 use std::ops::Range;
 
 use tegula_math::CHUNK;
-use tegula_simd::{Isa, mask};
-
-use crate::cpu::array::set_bits;
+use tegula_simd::Isa;
+use tegula_simd::mask::{self, set_bits};
 
 pub const MAX_LANES: usize = 1024;
 

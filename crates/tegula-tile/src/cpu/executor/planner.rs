@@ -183,7 +183,7 @@ impl Planner<'_> {
                 let to = self.register(results[0]);
                 self.push(move |machine| machine.scalars.set(to, Linear::default(), machine.active.count));
             }
-            Op::Assign => self.assign(operands[0], operands[1]),
+            Op::Assign => self.assign(operands[0], operands[1], self.allocation.assignment(instruction)),
             Op::Unary(function) => self.apply(Function::Unary(function), operands, results[0]),
             Op::Binary(function) => self.apply(Function::Binary(function), operands, results[0]),
             Op::Compare(comparison) => {
@@ -244,8 +244,7 @@ impl Planner<'_> {
         self.push(move |machine| machine.scalars.copy(to, from, false, &machine.active));
     }
 
-    fn assign(&mut self, to: Reg, from: Reg) {
-        let Assignment { is_masked, is_last_use } = self.allocation.assignments.next().expect("there is one for each");
+    fn assign(&mut self, to: Reg, from: Reg, Assignment { is_masked, is_last_use }: Assignment) {
         if self.program[to].is_tile() {
             let (to, from) = (self.slot(to), self.slot(from));
             return self.push(move |machine| machine.file.copy(to, from));

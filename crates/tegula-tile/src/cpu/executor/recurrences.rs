@@ -36,8 +36,6 @@ struct Exit<'a> {
     arm: &'a Region,
     /// What the arm reads that the loop computes.
     reads: Vec<(Reg, usize)>,
-    /// How many of the trip's own assignments come before it.
-    assignments: usize,
 }
 
 impl<'a> Trip<'a> {
@@ -45,15 +43,13 @@ impl<'a> Trip<'a> {
     fn of(planner: &Planner, body: &'a Region) -> Option<Trip<'a>> {
         let assigns = |instruction: &&Instruction| instruction.op == Op::Assign;
         let variables = body.instructions.iter().filter(assigns).map(|assign| assign.operands[0]).collect();
-        let (mut trip, mut own_assignments) = (Trip { variables, ..Trip::default() }, 0);
-        let mut assignments = planner.allocation.assignments.as_slice().iter();
+        let mut trip = Trip { variables, ..Trip::default() };
         for instruction in body.instructions.iter().filter(|instruction| planner.is_needed(instruction)) {
             match (&instruction.op, &instruction.operands[..], &instruction.regions[..]) {
+                (Op::Assign, ..) if planner.allocation.assignment(instruction).is_masked => return None,
                 (Op::Assign, &[variable, source], _) => {
-                    assignments.next().filter(|assignment| !assignment.is_masked)?;
                     let value = trip.value(planner, source)?;
                     trip.values.insert(variable, value);
-                    own_assignments += 1;
                 }
                 (Op::If, &[condition], [then, otherwise]) => {
                     let tests = trip.conditions.get(&planner.home(condition))?.clone();
@@ -64,9 +60,8 @@ impl<'a> Trip<'a> {
                     };
                     // Not `Fail`, which must stop the later lanes at once, since they might never leave.
                     arm.instructions.last().filter(|last| matches!(last.op, Op::Exit(_)))?;
-                    arm.for_each(&mut |inner| _ = assigns(&inner).then(|| assignments.next()));
                     let reads = trip.reads(planner, arm)?;
-                    trip.exits.push(Exit { tests, arm, reads, assignments: own_assignments });
+                    trip.exits.push(Exit { tests, arm, reads });
                 }
                 _ => trip.compute(planner, instruction)?,
             }
@@ -177,16 +172,10 @@ impl Planner<'_> {
         let cost = operations.len();
         let Some(recurrence) = Recurrence::new(inputs.len(), operations, tests, carried, outputs) else { return false };
 
-        // The recurrence makes the loop's own assignments, so their entries are passed over.
-        let (mut arms, mut passed) = (vec![], 0);
-        for Exit { tests, arm, reads, assignments } in exits {
-            (passed..assignments).for_each(|_| _ = self.allocation.assignments.next());
+        let arms = Vec::from_iter(exits.into_iter().map(|Exit { tests, arm, reads }| {
             let reads = reads.iter().map(|&(home, _)| self.register(home)).collect();
-            arms.push(Arm { tests: tests.len(), reads, steps: self.region(arm) });
-            passed = assignments;
-        }
-        let own = body.instructions.iter().filter(|instruction| instruction.op == Op::Assign);
-        own.skip(passed).for_each(|_| _ = self.allocation.assignments.next());
+            Arm { tests: tests.len(), reads, steps: self.region(arm) }
+        }));
         let inputs = self.registers(&inputs);
         self.push(move |machine| run(machine, &recurrence, &inputs, &arms, cost));
         true

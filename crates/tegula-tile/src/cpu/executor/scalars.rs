@@ -213,6 +213,16 @@ impl<'a> Scalars<'a> {
         }
     }
 
+    /// Spreads a register unless it is uniform, and says whether it did.
+    #[inline(always)]
+    fn spread_if_varying(&mut self, isa: Isa, register: Register) -> bool {
+        let varies = !self.all[register.index].is_uniform();
+        if varies {
+            self.spread(isa, register);
+        }
+        varies
+    }
+
     /// Makes sure that [`chunk`](Self::chunk) has every lane's value.
     #[inline(always)]
     pub fn prepare(&mut self, isa: Isa, register: Register) {
@@ -308,11 +318,7 @@ impl<'a> Scalars<'a> {
     pub fn evaluate_formula(&mut self, isa: Isa, Wired { formula, inputs, outputs }: &Wired, active: &Lanes) {
         let mut varying = 0;
         for &input in inputs {
-            let varies = !self.all[input.index].is_uniform();
-            if varies {
-                self.spread(isa, input);
-            }
-            varying = varying << 1 | u32::from(varies);
+            varying = varying << 1 | u32::from(self.spread_if_varying(isa, input));
         }
         let (chunks, Scalars { all, pool: Pool { values: spare, scratch }, .. }) = (active.chunks(), self);
         if spare.len() < outputs.len() {
@@ -338,11 +344,7 @@ impl<'a> Scalars<'a> {
 
     /// Registers of 4-byte types as the inputs of a recurrence, and memory to run it in.
     pub fn as_inputs(&mut self, isa: Isa, registers: &[Register]) -> (Vec<Input<'_>>, &mut Scratch) {
-        for &register in registers {
-            if !self.all[register.index].is_uniform() {
-                self.spread(isa, register);
-            }
-        }
+        registers.iter().for_each(|&register| _ = self.spread_if_varying(isa, register));
         (registers.iter().map(|register| self.all[register.index].as_input()).collect(), &mut self.pool.scratch)
     }
 

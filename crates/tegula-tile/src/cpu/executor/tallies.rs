@@ -6,12 +6,13 @@
 use bytemuck::cast_slice_mut;
 use tegula_core::DType;
 use tegula_math::CHUNK;
+use tegula_simd::mask::set_bits;
 
 use super::Machine;
 use super::lanes::Lanes;
 use super::prefetch::Prefetcher;
 use super::scalars::{Linear, Register};
-use crate::cpu::array::{FieldArray, set_bits};
+use crate::cpu::array::FieldArray;
 use crate::ir::Binary;
 use crate::types::number::Primitive;
 
