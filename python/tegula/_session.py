@@ -127,6 +127,7 @@ class InferenceSession:
             seed=defaults.seed,
             data_folder=data_folder_for(self, options),
             cancellation=options._load_cancellation.native,
+            custom_ops=options._custom_ops,
         )
         self._sess = _load_native(self._tg_source, loading)
         self._tg_requested, self._tg_device_name = requested, loading["device"]

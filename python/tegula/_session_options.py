@@ -9,9 +9,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self, TypeAlias, TypedDict
 
 from . import _native
+from ._custom_ops import CustomOp
 from ._errors import invalid, unsupported
 from ._ort_value import OrtValue
 from ._providers import OrtEpDevice, Providers, get_ep_devices
+from ._trace import TensorSpec
 from ._typing import Array
 
 
@@ -86,6 +88,7 @@ class Loading(TypedDict):
     seed: int | None
     data_folder: str | None
     cancellation: _native.Cancellation
+    custom_ops: list[tuple[str, str, CustomOp]]
 
 
 def _private(make: Callable[[], Any]) -> Any:
@@ -123,6 +126,7 @@ class SessionOptions:
     _providers: Providers = _private(list)
     _initializers: dict[str, Array] = _private(dict)
     _data_files: dict[str, bytes] = _private(dict)
+    _custom_ops: list[tuple[str, str, CustomOp]] = _private(list)
     _load_cancellation: _Switch = _private(_Switch)
 
     def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
@@ -188,6 +192,16 @@ class SessionOptions:
     def set_load_cancellation_flag(self, cancel: bool) -> None:
         """Set from any thread, it stops the loads that have these options."""
         self._load_cancellation.set(cancel)
+
+    def register_custom_op(
+        self, domain: str, name: str, inputs: Sequence[TensorSpec], function: Callable[..., Any]
+    ) -> None:
+        """Supplies an operator, or replaces a built-in one. The default domain is `""`.
+
+        As a model loads, `function` is traced for each such node, with a tensor for each of `inputs` and the node's
+        attributes as keywords. It may use ops and launch kernels. A run then calls no Python.
+        """
+        self._custom_ops.append((domain, name, CustomOp(tuple(inputs), function)))
 
     def register_custom_ops_library(self, path: str) -> None:
         raise unsupported(f"{path}: libraries of custom operators are written for ONNX Runtime, and cannot be loaded")

@@ -78,7 +78,7 @@ impl CpuBackend {
     }
 
     #[inline]
-    fn cpu(&self) -> Cpu<'_> {
+    pub fn cpu(&self) -> Cpu<'_> {
         Cpu { isa: self.isa, pool: &self.pool }
     }
 }

@@ -17,7 +17,7 @@ pub struct LoadOptions {
     pub(crate) precision: Precision,
     pub(crate) interruption: RunOptions,
     pub(crate) data_folder: Option<PathBuf>,
-    pub(crate) custom_ops: Vec<Arc<CustomOp>>,
+    pub(crate) custom_ops: Vec<Arc<CustomOpMaker>>,
     pub(crate) cpu_fallback: bool,
     pub(crate) overrides: Overrides,
 }
@@ -80,13 +80,29 @@ impl LoadOptions {
     /// Supplies an operator, or replaces a built-in one. On every run, `function` gets a node's inputs and
     /// attributes, and gives its outputs. The default domain is `""`.
     pub fn custom_op(
-        mut self,
+        self,
         domain: &str,
         name: &str,
         function: impl Fn(&[Tensor], &Attributes) -> CustomOpResult + Send + Sync + 'static,
     ) -> Self {
+        let function = Arc::new(function);
+        self.prepared_custom_op(domain, name, move |attributes| {
+            let (function, attributes) = (Arc::clone(&function), attributes.clone());
+            Ok(move |inputs: &[Tensor]| function(inputs, &attributes))
+        })
+    }
+
+    /// As [`custom_op`](Self::custom_op), in two steps. As the model loads, `prepare` gets the attributes of each such node,
+    /// and gives the function that runs it.
+    pub fn prepared_custom_op<F: Fn(&[Tensor]) -> CustomOpResult + Send + Sync + 'static>(
+        mut self,
+        domain: &str,
+        name: &str,
+        prepare: impl Fn(&Attributes) -> Result<F> + Send + Sync + 'static,
+    ) -> Self {
         let (domain, name) = (canonical_domain(domain).to_owned(), name.to_owned());
-        self.custom_ops.push(Arc::new(CustomOp { domain, name, function: Box::new(function) }));
+        let prepare = Box::new(move |attributes: &Attributes| Ok(Box::new(prepare(attributes)?) as _));
+        self.custom_ops.push(Arc::new(CustomOpMaker { domain, name, prepare }));
         self
     }
 }
@@ -94,22 +110,33 @@ impl LoadOptions {
 /// The outputs of a [custom operator](LoadOptions::custom_op), or an error of any type.
 pub type CustomOpResult = Result<Vec<Tensor>, Box<dyn std::error::Error + Send + Sync>>;
 
-type CustomFunction = dyn Fn(&[Tensor], &Attributes) -> CustomOpResult + Send + Sync;
+type CustomFunction = Box<dyn Fn(&[Tensor]) -> CustomOpResult + Send + Sync>;
+type Prepare = Box<dyn Fn(&Attributes) -> Result<CustomFunction> + Send + Sync>;
 
-pub struct CustomOp {
+pub struct CustomOpMaker {
     pub domain: String,
     pub name: String,
-    function: Box<CustomFunction>,
+    prepare: Prepare,
+}
+
+/// A custom operator, prepared for one node.
+pub struct CustomOp {
+    pub maker: Arc<CustomOpMaker>,
+    function: CustomFunction,
 }
 
 impl CustomOp {
-    pub fn apply(&self, mut inputs: Vec<Option<Value>>, attributes: &Attributes) -> Result<Vec<Value>> {
+    pub fn new(maker: &Arc<CustomOpMaker>, attributes: &Attributes) -> Result<CustomOp> {
+        Ok(CustomOp { maker: Arc::clone(maker), function: (maker.prepare)(attributes)? })
+    }
+
+    pub fn apply(&self, mut inputs: Vec<Option<Value>>) -> Result<Vec<Value>> {
         while inputs.pop_if(|input| input.is_none()).is_some() {}
         let tensors = inputs.iter().map(|input| match input {
             Some(value) => value.tensor().cloned(),
             None => bail!(Unsupported, "a custom operator may only leave out its last inputs"),
         });
-        let outputs = (self.function)(&tensors.collect::<Result<Vec<_>>>()?, attributes).map_err(|cause| {
+        let outputs = (self.function)(&tensors.collect::<Result<Vec<_>>>()?).map_err(|cause| {
             cause.downcast::<Error>().map_or_else(|other| error!(InvalidArgument, "{other}"), |ours| *ours)
         })?;
         Ok(outputs.into_iter().map(Value::Tensor).collect())

@@ -80,6 +80,7 @@ conversions! {
     Device => |object| object.extract::<&str>()?.parse().map_err(exception);
     DType => |object| dtype(object);
     Dim => |object| dim(object);
+    Scalar => |object| number(object)?.ok_or_else(|| PyTypeError::new_err(format!("expected a number, but got {object:?}")));
     Extents => |object| extents(object);
     Target => |object| match object.cast::<Stream>() {
         Ok(stream) => Ok((&stream.get().0).into()),
@@ -148,16 +149,24 @@ fn dtype(object: &Bound<'_, PyAny>) -> PyResult<DType> {
 }
 
 /// A number keeps its kind: a bool is not an integer, and an integer does not pass through a float.
+fn number(object: &Bound<'_, PyAny>) -> PyResult<Option<Scalar>> {
+    if let Ok(value) = object.cast::<PyBool>() {
+        return Ok(Some(value.is_true().into()));
+    }
+    if object.is_instance_of::<PyInt>() {
+        let integer = object.extract().map(Scalar::Int).or_else(|_| object.extract().map(Scalar::UInt));
+        return integer
+            .map(Some)
+            .map_err(|_| exception(error!(InvalidArgument, "the integer {object} does not fit in 64 bits")));
+    }
+    Ok(object.cast::<PyFloat>().ok().map(|value| value.value().into()))
+}
+
 fn operand(object: &Bound<'_, PyAny>) -> PyResult<Operand> {
     Ok(if let Ok(tensor) = object.cast::<TensorBase>() {
         tensor.get().tensor(object.py()).into()
-    } else if let Ok(value) = object.cast::<PyBool>() {
-        value.is_true().into()
-    } else if object.is_instance_of::<PyInt>() {
-        let integer = object.extract().map(Scalar::Int).or_else(|_| object.extract().map(Scalar::UInt));
-        integer.map_err(|_| exception(error!(InvalidArgument, "the integer {object} does not fit in 64 bits")))?.into()
-    } else if let Ok(value) = object.cast::<PyFloat>() {
-        value.value().into()
+    } else if let Some(number) = number(object)? {
+        number.into()
     } else if let Ok(dim) = object.cast::<PyDim>() {
         (&dim.get().0).into()
     } else if object.is_none() {

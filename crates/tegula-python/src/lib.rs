@@ -3,10 +3,12 @@
 
 mod call;
 mod convert;
+mod custom_op;
 mod devices;
 mod dim;
 mod dlpack;
 mod generate;
+mod kernels;
 mod models;
 mod ops;
 mod profile;
@@ -20,6 +22,7 @@ use pyo3::prelude::*;
 #[pymodule]
 mod _native {
     use std::ffi::OsString;
+    use std::path::PathBuf;
 
     use pyo3::prelude::*;
 
@@ -37,6 +40,8 @@ mod _native {
     #[pymodule_export]
     use crate::generate::{Generation, Generator};
     #[pymodule_export]
+    use crate::kernels::{Builder, HostArray, Kernel, Region};
+    #[pymodule_export]
     use crate::models::{Classifier, Embedder};
     #[pymodule_export]
     use crate::ops::{apply, apply_in_place, apply_many};
@@ -53,6 +58,12 @@ mod _native {
     #[pyfunction]
     fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
         py.detach(|| tegula_cli::main(arguments))
+    }
+
+    /// Where this platform keeps a user's caches.
+    #[pyfunction]
+    fn cache_folder() -> Option<PathBuf> {
+        dirs::cache_dir()
     }
 
     #[pymodule_init]

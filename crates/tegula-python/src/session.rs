@@ -12,6 +12,7 @@ use tegula::onnx::{DeclaredDim, LoadOptions, Model, Value, ValueInfo, ValueType}
 
 use crate::call::{Call, compute, exception};
 use crate::convert::read;
+use crate::custom_op;
 use crate::devices::device_or_default;
 use crate::profile::Profile;
 use crate::values::{Output, to_list, to_value, without_optional};
@@ -52,12 +53,14 @@ struct Loading<'py> {
     seed: Option<u64>,
     data_folder: Option<PathBuf>,
     cancellation: Bound<'py, Cancellation>,
+    custom_ops: Vec<(String, String, Py<PyAny>)>,
 }
 
 impl Loading<'_> {
     fn options(self) -> PyResult<LoadOptions> {
+        let device = device_or_default(&self.device)?;
         let mut options = LoadOptions::default()
-            .device(device_or_default(&self.device)?)
+            .device(device)
             .precision(self.precision.parse().map_err(exception)?)
             .threads(self.threads)
             .cpu_fallback(self.cpu_fallback)
@@ -70,6 +73,9 @@ impl Loading<'_> {
         }
         for (name, array) in self.initializers {
             options = options.initializer(&name, Value::Tensor(read(&array)?));
+        }
+        for (domain, name, prepare) in self.custom_ops {
+            options = custom_op::register(options, &domain, &name, prepare, (device, self.threads));
         }
         let options = self.seed.into_iter().fold(options, LoadOptions::seed);
         Ok(self.data_folder.into_iter().fold(options, LoadOptions::data_folder))

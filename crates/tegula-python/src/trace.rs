@@ -1,6 +1,7 @@
 //! Tracing a Python function, and running what it recorded.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use pyo3::prelude::*;
 use tegula::bindings::error;
@@ -36,7 +37,7 @@ impl Graph {
     fn compile(&self, device: &Bound<'_, PyAny>, threads: usize, optimize: bool, precision: &str) -> PyResult<Model> {
         let options = CompileOptions::new(device_or_default(device)?).threads(threads).optimize(optimize);
         let options = options.precision(precision.parse().map_err(exception)?);
-        compute(device.py(), || self.0.compile(options)).map(Model)
+        compute(device.py(), || self.0.compile(options)).map(|model| Model(model.into()))
     }
 
     fn op_counts(&self) -> BTreeMap<String, usize> {
@@ -53,7 +54,7 @@ impl Graph {
 }
 
 #[pyclass(frozen, module = "tegula._native")]
-pub struct Model(tegula::Model);
+pub struct Model(pub Arc<tegula::Model>);
 
 #[pymethods]
 impl Model {

@@ -13,6 +13,7 @@ use tegula_tile::ir::{Access, Parameter, Program};
 use tegula_tile::{Argument, Binding, Call, Kernel, Schedule, View};
 
 use crate::dispatch::apply_custom;
+use crate::settings::backend;
 use crate::trace::Trace;
 use crate::{Extents, Stream, Tensor};
 
@@ -121,6 +122,17 @@ impl Launch<'_> {
         targets.into_iter().zip(outputs).for_each(|(target, output)| *target = output);
         outcome
     }
+}
+
+/// Runs a kernel at once, on memory that is no tensor's. `print` gets what it prints.
+pub fn run_on_cpu(
+    kernel: &Kernel,
+    grid: &[usize],
+    bindings: &mut [Binding<'_>],
+    print: &(dyn Fn(String) + Sync),
+) -> Result<()> {
+    let name = &kernel.program()?.name;
+    kernel.run_printing(backend().cpu(), grid, bindings, print).map_err(|error| error.context(name))
 }
 
 fn has_only_bound_symbols(extent: &Dim) -> bool {

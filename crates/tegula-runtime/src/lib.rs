@@ -18,7 +18,7 @@ mod trace;
 
 pub use dispatch::{apply, apply_custom};
 pub use extents::{Extent, Extents};
-pub use launch::Launch;
+pub use launch::{Launch, run_on_cpu};
 pub use model::{CompileOptions, Model};
 pub use operand::ScalarOrTensor;
 pub use placement::{Placement, Target};

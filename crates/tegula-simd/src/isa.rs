@@ -96,7 +96,7 @@ impl Isa {
     }
 
     /// How many `f32`s a vector holds.
-    pub(crate) fn lanes(self) -> usize {
+    pub fn lanes(self) -> usize {
         dispatch!(self, V => V::LANES)
     }
 

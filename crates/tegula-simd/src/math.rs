@@ -11,9 +11,9 @@ use std::f64::consts::PI;
 /// Adding this rounds a small number to an integer, which then lies in the low bits of the sum.
 pub const ROUNDER: f32 = 12_582_912.0;
 /// What `LN_2` leaves out.
-pub(crate) const LN_2_REST: f32 = -1.9046542e-9;
+pub const LN_2_REST: f32 = -1.9046542e-9;
 /// e^r for |r| ≤ ln(2) / 2.
-pub(crate) const EXP: [f32; 7] = [1.0, 1.0, 0.49999994, 0.16666521, 0.041668266, 0.008368676, 0.0013820739];
+pub const EXP: [f32; 7] = [1.0, 1.0, 0.49999994, 0.16666521, 0.041668266, 0.008368676, 0.0013820739];
 /// 2^r for |r| ≤ 1/2.
 #[expect(clippy::approx_constant, reason = "fitted, and not quite ln 2")]
 pub(crate) const EXP2: [f32; 6] = [1.0, 0.693147, 0.24022247, 0.055507112, 0.009671294, 0.0013269403];

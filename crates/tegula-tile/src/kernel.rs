@@ -7,11 +7,12 @@ use std::sync::{Arc, LazyLock, OnceLock, Weak};
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
 use tegula_core::{DType, Error, Layout, Result, Scalar, bail, ensure};
-use tegula_simd::Cpu;
+use tegula_simd::{Cpu, Isa};
 
 use crate::builder;
 use crate::cpu::execute::{self, Entry};
 use crate::cpu::executor::{Executable, can_fall_back};
+use crate::cpu::llvm::{Compiled, Module};
 use crate::ir::{Location, Ownership, Program};
 use crate::types::value::{Value, to_scalars};
 
@@ -25,6 +26,8 @@ const MAX_KERNEL_TILE_BYTES: usize = 64 << 20;
 /// With fewer points than this, compiled scalar code is quicker than the executor's lanes.
 const FEWEST_FOR_LANES: usize = 128;
 
+type Print<'a> = &'a (dyn Fn(String) + Sync);
+
 /// A program that has been checked, with what back ends have made of it. A clone is the same kernel.
 #[derive(Clone)]
 pub struct Kernel(Result<Arc<Instance>>);
@@ -34,6 +37,8 @@ pub(crate) struct Instance {
     /// The copy that rustc compiled, which only a `#[kernel]` function has.
     entry: Option<Entry>,
     executable: OnceLock<Executable>,
+    /// What LLVM has made of it, if anyone has asked.
+    machine_code: OnceLock<Compiled>,
     for_back_ends: Mutex<Vec<(Schedule, Box<dyn Any + Send>)>>,
     pub tile_bytes: usize,
     pub work: usize,
@@ -147,12 +152,41 @@ impl Kernel {
 
     /// Runs the kernel at each point of `grid`, and returns when all have run or one has failed.
     pub fn run(&self, cpu: Cpu<'_>, grid: &[usize], bindings: &mut [Binding<'_>]) -> Result<()> {
-        let (instance, print) = (self.instance()?, |line| println!("{line}"));
+        self.run_printing(cpu, grid, bindings, &|text| print!("{text}"))
+    }
+
+    /// As [`run`](Self::run). `print` gets each text that a kernel without a compiled copy prints.
+    pub fn run_printing(
+        &self,
+        cpu: Cpu<'_>,
+        grid: &[usize],
+        bindings: &mut [Binding<'_>],
+        print: Print<'_>,
+    ) -> Result<()> {
+        let instance = self.instance()?;
         let points = grid.iter().fold(1_usize, |points, &extent| points.saturating_mul(extent));
-        match instance.entry {
-            Some(_) if !instance.can_fall_back || points < FEWEST_FOR_LANES => self.run_compiled(cpu, grid, bindings),
-            fallback => instance.execute(cpu, grid, bindings, &print, fallback),
+        match (instance.entry, instance.machine_code.get()) {
+            (None, Some(code)) => execute::run(instance, cpu, grid, bindings, code.batch(), &|task| match code
+                .suits(&instance.program, task)
+            {
+                true => code.run(&instance.program, task),
+                false => instance.executable(cpu).run(task, print, None),
+            }),
+            (Some(_), _) if !instance.can_fall_back || points < FEWEST_FOR_LANES => {
+                self.run_compiled(cpu, grid, bindings)
+            }
+            (fallback, _) => instance.execute(cpu, grid, bindings, print, fallback),
         }
+    }
+
+    /// Has `compile` make machine code of the kernel, on which the CPU then runs it. It is not called if there is some
+    /// already, or if the executor would do as well. It must give back the module that it gets.
+    pub fn compile_with<E>(&self, compile: impl FnOnce(Module) -> Result<Compiled, E>) -> Result<(), E> {
+        let Some(instance) = self.instance().ok().filter(|own| own.machine_code.get().is_none()) else { return Ok(()) };
+        if let Some(module) = Module::new(&instance.program, Isa::best()) {
+            _ = instance.machine_code.set(compile(module)?);
+        }
+        Ok(())
     }
 
     pub fn has_compiled_copy(&self) -> bool {
@@ -168,14 +202,8 @@ impl Kernel {
         execute::run(instance, cpu, grid, bindings, 1, &|task| task.run_compiled(entry))
     }
 
-    /// As [`run`](Self::run), on the executor alone. `print` gets each line that it prints.
-    pub fn execute(
-        &self,
-        cpu: Cpu<'_>,
-        grid: &[usize],
-        bindings: &mut [Binding<'_>],
-        print: &(dyn Fn(String) + Sync),
-    ) -> Result<()> {
+    /// As [`run_printing`](Self::run_printing), on the executor alone.
+    pub fn execute(&self, cpu: Cpu<'_>, grid: &[usize], bindings: &mut [Binding<'_>], print: Print<'_>) -> Result<()> {
         self.instance()?.execute(cpu, grid, bindings, print, None)
     }
 }
@@ -193,6 +221,7 @@ impl Instance {
         Ok(Arc::new(Self {
             entry,
             executable: OnceLock::new(),
+            machine_code: OnceLock::new(),
             for_back_ends: Mutex::default(),
             tile_bytes,
             work: program.work(),
@@ -213,7 +242,7 @@ impl Instance {
         cpu: Cpu<'_>,
         grid: &[usize],
         bindings: &mut [Binding<'_>],
-        print: &(dyn Fn(String) + Sync),
+        print: Print<'_>,
         fallback: Option<Entry>,
     ) -> Result<()> {
         let executable = self.executable(cpu);

@@ -16,8 +16,10 @@ mod kernel;
 mod library;
 mod operators;
 mod stage;
+mod threads;
 mod types;
 
+pub use cpu::llvm::{Compiled, Module};
 pub use kernel::{Argument, Binding, Call, Kernel, Schedule, View};
 pub use library::table;
 pub use tegula_macros::{func, kernel};

@@ -137,10 +137,10 @@ struct Bound<'a> {
 impl Stream {
     /// Queues `kernel` at each point of `grid`. If it can fail or print, this waits for it, and fails if it did.
     pub fn launch(&self, kernel: &Kernel, grid: &[usize], args: &[Arg<'_>]) -> Result<()> {
-        self.launch_printing(kernel, grid, args, &mut |line| println!("{line}"))
+        self.launch_printing(kernel, grid, args, &mut |text| print!("{text}"))
     }
 
-    /// As [`launch`](Self::launch), handing each printed line to `print`.
+    /// As [`launch`](Self::launch), handing each printed text to `print`.
     pub fn launch_printing(
         &self,
         kernel: &Kernel,

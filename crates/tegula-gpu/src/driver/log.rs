@@ -47,7 +47,7 @@ impl Log {
 
         Record::parse(&prints, sites).iter().for_each(|record| print(record.text()));
         if used[PRINTS.cursor] as usize > PRINTS.words {
-            print("(the kernel printed more than a launch keeps)".into());
+            print("(the kernel printed more than a launch keeps)\n".into());
         }
         let faults = Record::parse(&faults, sites);
         let fault = Record::earliest(&faults);

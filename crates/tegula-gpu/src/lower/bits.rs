@@ -82,22 +82,16 @@ impl Lowering<'_> {
         if whole && op == Atomic::Add && dtype.is_float() && self.target.is_cuda() {
             return self.native_atomic(op, place, value, expected);
         }
-        let earlier = if whole && dtype.is_integer() && !matches!(op, Atomic::Min | Atomic::Max) {
+        let earlier = if whole && dtype.is_integer() && (op == Atomic::Add || op.function().is_none()) {
             self.native_atomic(op, place, self.encode(dtype, value), self.encode(dtype, expected))
         } else {
-            self.update(&place, &mut |this, bits| {
-                let old = this.name(this.decode(dtype, bits));
-                let new = match op {
-                    Atomic::Add if dtype == DType::Bool => old,
-                    Atomic::Add => this.binary(Binary::Add, dtype, old, value.clone()),
-                    Atomic::Min => this.binary(Binary::Min, dtype, old, value.clone()),
-                    Atomic::Max => this.binary(Binary::Max, dtype, old, value.clone()),
-                    Atomic::Exchange => value.clone(),
-                    Atomic::CompareExchange => {
-                        old.clone().compare(Compare::Eq, expected.clone()).select(value.clone(), old)
-                    }
-                };
-                this.encode(dtype, new)
+            self.update(&place, &mut |this, bits| match op.function() {
+                Some(function) => this.combine_bits(function, dtype, bits, value.clone()),
+                None if op == Atomic::Exchange => this.encode(dtype, value.clone()),
+                None => {
+                    let is_expected = bits.clone().compare(Compare::Eq, this.encode(dtype, expected.clone()));
+                    is_expected.select(this.encode(dtype, value.clone()), bits)
+                }
             })
         };
         self.decode(dtype, earlier)

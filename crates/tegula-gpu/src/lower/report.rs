@@ -166,7 +166,7 @@ impl<'a> Record<'a> {
                 fields: own.iter().map(&mut field).collect(),
             }
         });
-        Text::fill(&self.site.text.pieces, &Vec::from_iter(shown))
+        self.site.text.show(&Vec::from_iter(shown))
     }
 }
 

@@ -97,7 +97,9 @@ impl Launch<'_> {
             (_, bound) => bound.as_ref().map(|(buffer, tensor)| Arg::Array(buffer, &tensor.layout)).unwrap(),
         });
         let (kernel, mut printed) = (Kernel::of(&self.0.kernel, schedule)?, vec![]);
-        stream.launch_printing(&kernel, grid, &Vec::from_iter(args), &mut |line| printed.push(line))?;
+        stream.launch_printing(&kernel, grid, &Vec::from_iter(args), &mut |text| {
+            printed.extend(text.lines().map(String::from))
+        })?;
 
         let written =
             self.0.arguments.iter().zip(&bound).filter(|(argument, _)| matches!(argument, Argument::Write(_)));

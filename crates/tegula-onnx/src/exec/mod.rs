@@ -132,7 +132,7 @@ impl Executor<'_> {
                 Body::Control(control) => return control.run(node, frame, position, self),
                 _ => operator.apply(node, inputs()?, self.options)?,
             },
-            Implementation::Custom(custom) => custom.apply(inputs()?, &node.attributes)?,
+            Implementation::Custom(custom) => custom.apply(inputs()?)?,
             Implementation::Missing { name, .. } => bail!(Unsupported, "the operator {name} is not supported"),
         };
         self.options.record_step(|| node.operator_name(), &node.label, started);

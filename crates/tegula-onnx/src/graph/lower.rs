@@ -14,6 +14,7 @@ use crate::file::proto::{
     AttributeKind, AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OpsetProto, TensorProto,
 };
 use crate::operators::{self, NEWEST_OPSET};
+use crate::options::CustomOp;
 use crate::{ElementType, LoadOptions, Value, ValueInfo};
 
 /// The most nodes in a model, with its functions inlined.
@@ -274,6 +275,10 @@ impl<'a> Lowering<'a> {
         if domain.is_empty() && node.attributes.get("seed").is_none() {
             node.attributes.0.extend(self.options.overrides.seed(&proto.op_type, self.lowered_nodes));
         }
+        if let Some(maker) = self.options.custom_ops.iter().rfind(|op| op.domain == domain && op.name == proto.op_type)
+        {
+            node.implementation = Implementation::Custom(CustomOp::new(maker, &node.attributes)?);
+        }
         for name in &proto.output {
             node.outputs.push(if name.is_empty() { None } else { Some(builder.define(names, name)?) });
         }
@@ -303,9 +308,6 @@ impl<'a> Lowering<'a> {
     }
 
     fn implementation(&self, domain: &str, name: &str, opset: Option<i64>) -> Implementation {
-        if let Some(custom) = self.options.custom_ops.iter().rfind(|op| op.domain == domain && op.name == name) {
-            return Implementation::Custom(custom.clone());
-        }
         let detail = match (operators::find(domain, name), opset) {
             (None, _) => None,
             (Some(_), None) => Some("the model imports no opset for its domain".to_owned()),

@@ -50,7 +50,7 @@ pub struct Node {
 
 pub enum Implementation {
     BuiltIn(&'static Operator),
-    Custom(Arc<CustomOp>),
+    Custom(CustomOp),
     Missing { name: String, detail: Option<String> },
 }
 
@@ -126,7 +126,7 @@ impl Node {
     pub fn operator_name(&self) -> String {
         match &self.implementation {
             Implementation::BuiltIn(operator) => qualified(operator.domain, operator.name),
-            Implementation::Custom(custom) => qualified(&custom.domain, &custom.name),
+            Implementation::Custom(custom) => qualified(&custom.maker.domain, &custom.maker.name),
             Implementation::Missing { name, .. } => name.clone(),
         }
     }

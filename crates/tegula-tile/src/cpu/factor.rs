@@ -168,7 +168,9 @@ fn choose_pivot<T: Float>(a: &[T], n: usize, k: usize) -> (usize, bool) {
     let across = largest((k..n).filter(|&j| j != r).map(|j| (j, a[r * n + j]))).map_or(T::ZERO, |(_, x)| x);
     let (diagonal, threshold) = (|i: usize| a[i * n + i].unary(Unary::Abs), Scalar::Float(PIVOT_THRESHOLD).to());
     let enough = times(below, threshold);
-    let is_too_small = diagonal(k) < enough && diagonal(k) < times(enough, over(below, across));
+    // The second bound can underflow, and zero is below it all the same.
+    let is_too_small =
+        diagonal(k) < enough && (diagonal(k) < times(enough, over(below, across)) || diagonal(k) == T::ZERO);
     if is_too_small { (r, diagonal(r) < times(across, threshold)) } else { (k, false) }
 }
 
@@ -187,13 +189,14 @@ fn eliminate_one<T: Float>(a: &mut [T], n: usize, k: usize) {
 #[inline(always)]
 fn eliminate_pair<T: Float>(a: &mut [T], n: usize, k: usize) {
     let (pair, below) = a[k * n..].split_at_mut(2 * n);
-    // Scaled by the block's largest element, its determinant neither overflows nor vanishes.
-    let scale = pair[n + k];
-    let (first, second) = (over(pair[k], scale), over(pair[n + k + 1], scale));
-    let divisor = times(minus(times(first, second), Scalar::Int(1).to()), scale);
+    // The block is solved by elimination on its off-diagonal element, which the choice of pivot keeps from overflowing.
+    let (scale, second) = (pair[n + k], pair[n + k + 1]);
+    let first = over(pair[k], scale);
+    let divisor = minus(scale, times(first, second));
     for row in below.chunks_exact_mut(n) {
         let (x, y) = (row[k], row[k + 1]);
-        let (left, right) = (over(minus(times(second, x), y), divisor), over(minus(times(first, y), x), divisor));
+        let right = over(minus(x, times(first, y)), divisor);
+        let left = over(minus(y, times(second, right)), scale);
         (row[k], row[k + 1]) = (left, right);
         subtract_multiple(&mut row[k + 2..], left, &pair[k + 2..]);
         subtract_multiple(&mut row[k + 2..], right, &pair[n + k + 2..]);

@@ -102,7 +102,7 @@ fn choose_pivot(a: Tile, k: Value) -> (Value, Value) {
     let (below, r) = largest(from_fn([order(a)], |[i]| i.gt(k).choose(a.get([i, k]).abs(), 0)));
     let across = from_fn([order(a)], |[j]| (j.ge(k) & j.ne(r)).choose(a.get([r, j]).abs(), 0)).reduce_by(Binary::Max);
     let (diagonal, enough) = (a.get([k, k]).abs(), below * PIVOT_THRESHOLD);
-    let is_too_small = diagonal.lt(enough) & diagonal.lt(enough * (below / across));
+    let is_too_small = diagonal.lt(enough) & (diagonal.lt(enough * (below / across)) | diagonal.eq(0));
     (is_too_small.choose(r, k), is_too_small & a.get([r, r]).abs().lt(across * PIVOT_THRESHOLD))
 }
 
@@ -114,14 +114,14 @@ fn eliminate_one(a: Tile, k: Value) -> Tile {
 }
 
 fn eliminate_pair(a: Tile, k: Value) -> Tile {
-    // Scaled by the block's largest element, its determinant neither overflows nor vanishes.
     let last = k + 1;
-    let scale = a.get([last, k]);
-    let (first, second) = (a.get([k, k]) / scale, a.get([last, last]) / scale);
-    let divisor = (first * second - 1) * scale;
+    let (scale, second) = (a.get([last, k]), a.get([last, last]));
+    let first = a.get([k, k]) / scale;
+    let divisor = scale - first * second;
     square(a, |i, j| {
         let (own, x, y) = (a.get([i, j]), a.get([i, k]), a.get([i, last]));
-        let (left, right) = ((second * x - y) / divisor, (first * y - x) / divisor);
+        let right = (x - first * y) / divisor;
+        let left = (y - second * right) / scale;
         let reduced = own - left * a.get([j, k]) - right * a.get([j, last]);
         (i.le(last) | j.lt(k)).choose(own, j.eq(k).choose(left, j.eq(last).choose(right, reduced)))
     })

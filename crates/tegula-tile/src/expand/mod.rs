@@ -14,7 +14,7 @@ mod view;
 use std::mem::take;
 
 use crate::builder::{self, Tile, Value};
-use crate::ir::{Instruction, Label, Op, Program, Reg, Region};
+use crate::ir::{Instruction, Op, Program, Reg, Region};
 
 type Wanted<'a> = dyn Fn(&Program, &Instruction) -> bool + 'a;
 
@@ -24,19 +24,11 @@ impl Program {
     /// `wanted` is given the program for the types of its registers only.
     pub fn expand(mut self, wanted: impl Fn(&Program, &Instruction) -> bool) -> Program {
         let body = take(&mut self.body);
-        let expanded = builder::record_body(self, labels(&body), || rewrite(body.instructions, &wanted));
+        let expanded = builder::record_body(self, body.labels(), || rewrite(body.instructions, &wanted));
         let expanded = expanded.expect("the program was verified");
         debug_assert_eq!(expanded.verify().map_err(|error| error.to_string()), Ok(()));
         expanded
     }
-}
-
-/// One more than the greatest label.
-fn labels(region: &Region) -> usize {
-    let within = |Instruction { op, regions, .. }: &Instruction| {
-        regions.iter().map(labels).fold(if let Op::Scope(Label(label)) = op { label + 1 } else { 0 }, usize::max)
-    };
-    region.instructions.iter().map(within).max().unwrap_or(0)
 }
 
 fn rewrite(instructions: Vec<Instruction>, wanted: &Wanted<'_>) {

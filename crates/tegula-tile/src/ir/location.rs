@@ -6,6 +6,7 @@ use std::sync::Arc;
 pub struct Location {
     pub file: Arc<str>,
     pub line: u32,
+    /// 0 if it is not known.
     pub column: u32,
 }
 
@@ -20,6 +21,7 @@ impl Location {
 
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}:{}", self.file, self.line, self.column)
+        write!(f, "{}:{}", self.file, self.line)?;
+        if self.column > 0 { write!(f, ":{}", self.column) } else { Ok(()) }
     }
 }

@@ -22,7 +22,10 @@ mod ownership;
 mod parameter;
 mod print;
 mod text;
+mod tidy;
+mod uniformity;
 mod verify;
+mod walk;
 
 use std::sync::Arc;
 
@@ -36,6 +39,7 @@ pub use ownership::Ownership;
 pub use parameter::{Access, ElementLayout, Parameter};
 pub use tegula_math::{Binary, Exact, Unary};
 pub use text::{Shown, Text};
+pub(crate) use uniformity::Uniformity;
 
 /// The most bytes that one field of a tile may take: the register file of a GPU's multiprocessor.
 pub const MAX_TILE_BYTES: usize = 256 << 10;
@@ -131,23 +135,5 @@ impl std::ops::Index<Reg> for Program {
 
     fn index(&self, reg: Reg) -> &Register {
         &self.registers[reg.0]
-    }
-}
-
-impl Region {
-    /// Visits each instruction in order, at any depth.
-    pub fn for_each(&self, visit: &mut impl FnMut(&Instruction)) {
-        for instruction in &self.instructions {
-            visit(instruction);
-            instruction.regions.iter().for_each(|region| region.for_each(visit));
-        }
-    }
-
-    /// The first instruction that passes `test`, at any depth.
-    pub fn find(&self, test: &impl Fn(&Instruction) -> bool) -> Option<&Instruction> {
-        self.instructions.iter().find_map(|instruction| match test(instruction) {
-            true => Some(instruction),
-            false => instruction.regions.iter().find_map(|region| region.find(test)),
-        })
     }
 }

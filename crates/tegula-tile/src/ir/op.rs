@@ -17,9 +17,28 @@ pub enum Atomic {
     Add,
     Min,
     Max,
+    And,
+    Or,
+    Xor,
     Exchange,
-    /// Exchanges if the element equals the `expected` operand, which the others ignore.
+    /// Exchanges if the element has the bits of the `expected` operand, which the others ignore.
     CompareExchange,
+}
+
+impl Atomic {
+    /// What combines the element with the value, unless it is an exchange.
+    #[inline(always)]
+    pub fn function(self) -> Option<Binary> {
+        Some(match self {
+            Atomic::Add => Binary::Add,
+            Atomic::Min => Binary::Min,
+            Atomic::Max => Binary::Max,
+            Atomic::And => Binary::And,
+            Atomic::Or => Binary::Or,
+            Atomic::Xor => Binary::Xor,
+            Atomic::Exchange | Atomic::CompareExchange => return None,
+        })
+    }
 }
 
 /// The part of a square matrix on and below its diagonal, or on and above it.
@@ -104,7 +123,7 @@ pub enum Op {
     Scope(Label),
     /// `[] -> ()`: goes on after the enclosing scope of that name. It ends its region.
     Exit(Label),
-    /// `[shown..] -> ()`: prints a line.
+    /// `[shown..] -> ()`: prints the text, with no line break but its own.
     Print(Text),
     /// `[shown..] -> ()`: fails the launch, and stops the block or at least the element. It ends its region.
     Fail(Code, Text),

@@ -44,16 +44,30 @@ impl ElementLayout {
         tegula_core::with_element!(dtype, T => Self::of::<T>())
     }
 
+    /// A type that Rust does not know. `axes` are those of its components, if it is a vector or a matrix.
+    pub fn new(size: usize, align: usize, fields: Vec<(usize, DType)>, axes: Vec<usize>) -> Result<Self> {
+        let fits = |&(offset, dtype): &(usize, DType)| {
+            (offset | align).is_multiple_of(dtype.size()) && offset.saturating_add(dtype.size()) <= size
+        };
+        let is_whole = align.is_power_of_two() && size > 0 && size.is_multiple_of(align) && fields.iter().all(fits);
+        let is_counted = axes.iter().try_fold(1_usize, |count, &axis| count.checked_mul(axis)) == Some(fields.len());
+        ensure!(is_whole && is_counted, InvalidArgument, "the fields {fields:?} do not make a type of {size} bytes");
+        Ok(Self::with_id(TypeId::of::<Self>(), size, align, fields, axes))
+    }
+
     pub(crate) fn of<T: Value>() -> Self {
-        let fields = fields::<T>();
+        Self::with_id(TypeId::of::<T>(), size_of::<T>(), align_of::<T>(), fields::<T>(), T::component_axes())
+    }
+
+    fn with_id(id: TypeId, size: usize, align: usize, fields: Vec<(usize, DType)>, axes: Vec<usize>) -> Self {
         // Scalars of one type can still have gaps, around a field that is empty but aligned.
         let is_made_of =
-            |dtype: DType| fields.iter().all(|field| field.1 == dtype) && fields.len() * dtype.size() == size_of::<T>();
+            |dtype: DType| fields.iter().all(|field| field.1 == dtype) && fields.len() * dtype.size() == size;
         let (dtype, axes) = match fields.first() {
-            Some(&(_, dtype)) if is_made_of(dtype) => (dtype, T::component_axes()),
-            _ => (DType::U8, vec![size_of::<T>()]),
+            Some(&(_, dtype)) if is_made_of(dtype) => (dtype, axes),
+            _ => (DType::U8, vec![size]),
         };
-        Self { id: TypeId::of::<T>(), size: size_of::<T>(), align: align_of::<T>(), fields, dtype, axes }
+        Self { id, size, align, fields, dtype, axes }
     }
 }
 

@@ -1,7 +1,6 @@
-//! The messages of `println!` and `assert!`, which read the same on every device.
+//! The messages of `println!`, `printf` and `assert!`, which read the same on every device.
 
-use std::fmt::{self, Display, Write};
-
+use fish_printf::{Arg, printf_c_locale};
 use tegula_core::{DType, Scalar, with_element};
 
 use super::Extents;
@@ -13,6 +12,8 @@ pub struct Text {
     pub pieces: Vec<String>,
     /// How many registers each value has: one for each of its fields.
     pub fields: Vec<usize>,
+    /// For each value, the conversion of C's `printf` that shows its scalars, such as `%5.2f`. With none, Rust's `{:?}` does.
+    pub conversions: Vec<String>,
 }
 
 /// A value or a tile in a message.
@@ -33,45 +34,66 @@ impl Text {
     }
 
     pub fn new(pieces: &[&str], fields: Vec<usize>) -> Text {
-        Text { pieces: pieces.iter().map(|&piece| piece.to_owned()).collect(), fields }
+        Text { pieces: pieces.iter().map(|&piece| piece.to_owned()).collect(), fields, conversions: vec![] }
+    }
+
+    pub(super) fn is_well_formed(&self) -> bool {
+        self.pieces.len() == self.fields.len() + 1 && [0, self.fields.len()].contains(&self.conversions.len())
+    }
+
+    pub fn show(&self, values: &[Shown]) -> String {
+        Text::join(&self.pieces, values, &self.conversions)
     }
 
     pub fn fill(pieces: &[impl AsRef<str>], values: &[Shown]) -> String {
-        let values = values.iter().map(Shown::to_string).chain([String::new()]);
-        pieces.iter().zip(values).map(|(piece, value)| piece.as_ref().to_owned() + &value).collect()
+        Text::join(pieces, values, &[])
+    }
+
+    fn join(pieces: &[impl AsRef<str>], values: &[Shown], conversions: &[String]) -> String {
+        let mut text = String::new();
+        for (index, piece) in pieces.iter().enumerate() {
+            text.push_str(piece.as_ref());
+            if let Some(value) = values.get(index) {
+                value.write(&mut text, conversions.get(index).map(String::as_str), &value.extents, 0);
+            }
+        }
+        text
     }
 }
 
 impl Shown {
-    fn write(&self, f: &mut fmt::Formatter<'_>, extents: &[usize], index: usize) -> fmt::Result {
-        let scalar = |f: &mut fmt::Formatter<'_>, field: usize| {
-            let (dtype, scalars) = &self.fields[field];
-            with_element!(*dtype, T => write!(f, "{:?}", scalars[index].to::<T>()))
+    fn write(&self, text: &mut String, conversion: Option<&str>, extents: &[usize], index: usize) {
+        let scalar = |text: &mut String, field: usize| {
+            let (dtype, value) = (self.fields[field].0, self.fields[field].1[index]);
+            if conversion
+                .is_none_or(|conversion| printf_c_locale(text, conversion, &mut [argument(dtype, value)]).is_err())
+            {
+                with_element!(dtype, T => text.push_str(&format!("{:?}", value.to::<T>())));
+            }
         };
         match extents {
-            [] if self.fields.len() == 1 => scalar(f, 0),
-            [] => list(f, ['(', ')'], self.fields.len(), scalar),
-            [extent, inner @ ..] => list(f, ['[', ']'], *extent, |f, i| self.write(f, inner, index * extent + i)),
+            [] if self.fields.len() == 1 => scalar(text, 0),
+            [] => list(text, ['(', ')'], self.fields.len(), scalar),
+            [extent, inner @ ..] => {
+                list(text, ['[', ']'], *extent, |text, i| self.write(text, conversion, inner, index * extent + i))
+            }
         }
     }
 }
 
-fn list(
-    f: &mut fmt::Formatter<'_>,
-    [open, close]: [char; 2],
-    len: usize,
-    item: impl Fn(&mut fmt::Formatter<'_>, usize) -> fmt::Result,
-) -> fmt::Result {
-    f.write_char(open)?;
-    for i in 0..len {
-        f.write_str(if i == 0 { "" } else { ", " })?;
-        item(f, i)?;
+fn argument(dtype: DType, value: Scalar) -> Arg<'static> {
+    match value {
+        Scalar::Float(value) => Arg::Float(value),
+        Scalar::Int(value) => Arg::SInt(value, 8 * dtype.size() as u8),
+        _ => Arg::UInt(value.to()),
     }
-    f.write_char(close)
 }
 
-impl Display for Shown {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.write(f, &self.extents, 0)
+fn list(text: &mut String, [open, close]: [char; 2], len: usize, item: impl Fn(&mut String, usize)) {
+    text.push(open);
+    for i in 0..len {
+        text.push_str(if i == 0 { "" } else { ", " });
+        item(text, i);
     }
+    text.push(close);
 }

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use tegula_core::{DType, Result, bail, ensure};
 
-use super::{Access, Binary, Exact, Field, Instruction, Label, MAX_TILE_BYTES, Op, Program, Reg, Region, Register};
+use super::{Access, Binary, Exact, Instruction, Label, MAX_TILE_BYTES, Op, Program, Reg, Region, Register};
 
 /// What the instructions of a region may use.
 #[derive(Default)]
@@ -45,7 +45,7 @@ impl Program {
         self.body.find(&|instruction| self.is_tile_operation(instruction))
     }
 
-    fn is_tile_operation(&self, Instruction { op, operands, results, .. }: &Instruction) -> bool {
+    pub(crate) fn is_tile_operation(&self, Instruction { op, operands, results, .. }: &Instruction) -> bool {
         op.is_per_element() || *op != Op::Get && operands.iter().chain(results).any(|&reg| self[reg].is_tile())
     }
 
@@ -151,7 +151,11 @@ impl Program {
         let field = match *op {
             Op::Argument(field) | Op::Read(field) | Op::Write(field) | Op::Atomic(_, field) => field,
             Op::Update(_, field) | Op::Load(field) | Op::Store(field) => field,
-            Op::ArrayExtent { parameter, .. } => Field { parameter, field: 0 },
+            Op::ArrayExtent { parameter, axis } => {
+                let exists =
+                    self.parameters.get(parameter).is_some_and(|own| own.access != Access::Value && axis < own.rank);
+                return Some(exists && matches!((operands, results), ([], [extent]) if is(extent, DType::I32)));
+            }
             _ => return None,
         };
         let parameter = self.parameters.get(field.parameter)?;
@@ -165,11 +169,12 @@ impl Program {
         let tile = |tile: &Register| tile.dtype == dtype && (1..=parameter.rank).contains(&tile.extents.len());
         let typed = match (op, operands, results) {
             (Op::Argument(_), [], [value]) => is(value, dtype),
-            (Op::ArrayExtent { axis, .. }, [], [extent]) => *axis < parameter.rank && is(extent, DType::I32),
             (Op::Read(_), at, [value]) | (Op::Write(_), [value, at @ ..], []) => is(value, dtype) && index(at),
             (Op::Update(op, _), [value, at @ ..], []) => op.admits(dtype) && is(value, dtype) && index(at),
-            (Op::Atomic(..), [value, expected, at @ ..], [earlier]) => {
-                [value, expected, earlier].iter().all(|scalar| is(scalar, dtype)) && index(at)
+            (Op::Atomic(atomic, _), [value, expected, at @ ..], [earlier]) => {
+                atomic.function().is_none_or(|op| op.admits(dtype))
+                    && [value, expected, earlier].iter().all(|scalar| is(scalar, dtype))
+                    && index(at)
             }
             (Op::Load(_), [padding, at @ ..], [loaded]) => is(padding, dtype) && index(at) && tile(loaded),
             (Op::Store(_), [stored, at @ ..], []) => tile(stored) && index(at),
@@ -218,7 +223,7 @@ fn register_types(op: &Op, operands: &[Register], results: &[Register]) -> bool 
         (Op::If, [condition], []) => is(condition, Bool),
         (Op::Zero, [], [_]) | (Op::Loop { .. } | Op::Scope(_) | Op::Exit(_), [], []) => true,
         (Op::Print(text) | Op::Fail(_, text), shown, []) => {
-            text.pieces.len() == text.fields.len() + 1 && shown.len() == text.fields.iter().sum()
+            text.is_well_formed() && shown.len() == text.fields.iter().sum()
         }
         _ => false,
     }

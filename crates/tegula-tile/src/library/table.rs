@@ -1,13 +1,13 @@
 //! The functions of single values, by name, for code that learns its types at run time and records with [`builder`].
 //!
-//! Each entry is the IR copy of a function that `#[kernel]`s call too. The names and the order of arguments are Warp's.
+//! Each entry is the IR copy of a function that `#[kernel]`s call too. The names and the order of arguments are Warp's. What
+//! is defined for every size and type, such as a dot product, is left to the caller.
 
 use std::fmt;
 
 use tegula_core::{DType, Result, ensure, error};
 
 use super::prelude::*;
-use super::scalar::fract;
 use crate::builder;
 use crate::ir::Reg;
 use crate::stage::staged::{Staged, borrow, read};
@@ -89,19 +89,15 @@ fn list(types: &[Type]) -> String {
     format!("({})", Vec::from_iter(types.iter().map(Type::to_string)).join(", "))
 }
 
-/// All the functions: for `f32` and `f64`, and for vectors and square matrices of 2 to 4. Make one, and keep it.
+/// All the functions: for `f32` and `f64`, and for square matrices of 2 to 4 rows. Make one, and keep it.
 pub struct Table(Vec<Function>);
 
 impl Table {
-    /// The function that takes `arguments`. `result` chooses among those that take none, such as `identity`.
-    pub fn find(&self, name: &str, arguments: &[Type], result: Option<Type>) -> Result<&Function> {
+    pub fn find(&self, name: &str, arguments: &[Type]) -> Result<&Function> {
         let named = || self.0.iter().filter(|function| function.name == name);
         ensure!(named().next().is_some(), InvalidArgument, "kernels have no function `{name}`");
-        let fits = |f: &&Function| f.parameters == arguments && result.is_none_or(|result| f.results == [result]);
-        named().find(fits).ok_or_else(|| {
-            let gives = result.map_or(String::new(), |result| format!(" and gives {result}"));
-            error!(DTypeMismatch, "there is no `{name}` that takes {}{gives}", list(arguments))
-        })
+        let found = named().find(|function| function.parameters == arguments);
+        found.ok_or_else(|| error!(DTypeMismatch, "there is no `{name}` that takes {}", list(arguments)))
     }
 
     pub fn functions(&self) -> &[Function] {
@@ -117,14 +113,7 @@ impl Table {
     }
 
     fn add_floats<T: Float>(&mut self) {
-        self.add("frac", fract::staged::<T>);
-        self.add("lerp", lerp::staged::<T>);
         self.add("smoothstep", smoothstep::staged::<T>);
-
-        self.add_size::<T, 2>();
-        self.add_size::<T, 3>();
-        self.add_size::<T, 4>();
-        self.add("cross", Staged::<Vec3<T>>::cross);
         self.add("determinant", Staged::<Mat2<T>>::determinant);
         self.add("determinant", Staged::<Mat3<T>>::determinant);
         self.add("determinant", Staged::<Mat4<T>>::determinant);
@@ -133,10 +122,7 @@ impl Table {
         self.add("inverse", Staged::<Mat4<T>>::inverse);
         self.add("svd3", Staged::<Mat3<T>>::svd);
 
-        self.add("length", Staged::<Quat<T>>::length);
-        self.add("normalize", Staged::<Quat<T>>::normalize);
         self.add("mul", Staged::<Quat<T>>::compose);
-        self.add("quat_identity", Staged::<Quat<T>>::identity);
         self.add("quat_from_axis_angle", Staged::<Quat<T>>::from_axis_angle);
         self.add("quat_to_axis_angle", Staged::<Quat<T>>::to_axis_angle);
         self.add("quat_to_matrix", Staged::<Quat<T>>::to_matrix);
@@ -145,28 +131,9 @@ impl Table {
         self.add("quat_slerp", Staged::<Quat<T>>::slerp);
 
         self.add("mul", Staged::<Transform<T>>::compose);
-        self.add("transform_multiply", Staged::<Transform<T>>::compose);
-        self.add("transform_identity", Staged::<Transform<T>>::identity);
         self.add("transform_inverse", Staged::<Transform<T>>::inverse);
         self.add("transform_point", Staged::<Transform<T>>::transform_point);
         self.add("transform_vector", Staged::<Transform<T>>::transform_vector);
-    }
-
-    fn add_size<T: Float, const N: usize>(&mut self) {
-        self.add("dot", Staged::<Vector<T, N>>::dot);
-        self.add("length", Staged::<Vector<T, N>>::length);
-        self.add("length_sq", Staged::<Vector<T, N>>::length_squared);
-        self.add("normalize", Staged::<Vector<T, N>>::normalize);
-        self.add("lerp", Staged::<Vector<T, N>>::lerp);
-        self.add("outer", Staged::<Vector<T, N>>::outer::<N>);
-
-        self.add("identity", Staged::<Matrix<T, N, N>>::identity);
-        self.add("diag", Staged::<Matrix<T, N, N>>::from_diagonal);
-        self.add("trace", Staged::<Matrix<T, N, N>>::trace);
-        self.add("transpose", Staged::<Matrix<T, N, N>>::transpose);
-        self.add("lerp", Staged::<Matrix<T, N, N>>::lerp);
-        self.add("mul", Staged::<Matrix<T, N, N>>::apply);
-        self.add("mul", Staged::<Matrix<T, N, N>>::matmul::<N>);
     }
 }
 
@@ -235,8 +202,8 @@ macro_rules! entries {
         {
             fn function(self, name: &'static str, advances_state: bool) -> Function {
                 let parameters: &[Vec<Type>] = &[$($parameter::types()),*];
-                let body: Body = Box::new(move |_arguments| {
-                    self($(argument(&_arguments[$position], advances_state && $position == 0)),*).registers()
+                let body: Body = Box::new(move |arguments| {
+                    self($(argument(&arguments[$position], advances_state && $position == 0)),*).registers()
                 });
                 Function { name, parameters: parameters.concat(), results: R::types(), advances_state, body }
             }
@@ -244,4 +211,4 @@ macro_rules! entries {
     )*};
 }
 
-entries!([] [A 0] [A 0, B 1] [A 0, B 1, C 2]);
+entries!([A 0] [A 0, B 1] [A 0, B 1, C 2]);

@@ -162,7 +162,9 @@ fn text(pieces: &[&str], values: &[Vec<Reg>]) -> Text {
 }
 
 pub fn print(pieces: &[&str], values: &[Vec<Reg>]) -> Staged<()> {
-    effect(Op::Print(text(pieces, values)), &values.concat());
+    let mut line = text(pieces, values);
+    line.pieces.last_mut().into_iter().for_each(|last| last.push('\n'));
+    effect(Op::Print(line), &values.concat());
     unit()
 }
 

@@ -140,8 +140,8 @@ impl Launch<'_> {
             |argument: &Argument<Tensor>| if let Argument::Write(x) = argument { Some((**x).clone()) } else { None };
         let expanded = Kernel::from_program(Program::clone(kernel.program()?).expand(|_, _| true))?;
         let printed = Mutex::new(vec![]);
-        let on_executor =
-            |bindings: &mut [Binding]| kernel.execute(cpu, grid, bindings, &|line| printed.lock().unwrap().push(line));
+        let print = |text: String| printed.lock().unwrap().push(text.strip_suffix('\n').unwrap().to_owned());
+        let on_executor = |bindings: &mut [Binding]| kernel.execute(cpu, grid, bindings, &print);
         let ways: [&Way; 3] = [&on_executor, &|bindings| expanded.execute(cpu, grid, bindings, &|_| ()), &|bindings| {
             kernel.run_compiled(cpu, grid, bindings)
         }];

@@ -45,7 +45,7 @@ fn flat(value: impl Value) -> Vec<f64> {
 
 #[track_caller]
 fn check(name: &str, arguments: &[&(Type, Vec<f64>)], expected: &[Vec<f64>]) {
-    let function = TABLE.find(name, &Vec::from_iter(arguments.iter().map(|argument| argument.0)), None).unwrap();
+    let function = TABLE.find(name, &Vec::from_iter(arguments.iter().map(|argument| argument.0))).unwrap();
     let x = Tensor::of(&Vec::from_iter(arguments.iter().flat_map(|argument| argument.1.clone()).chain([0.0])));
     let mut out = Tensor::blank(DType::F64, &[expected.concat().len()]);
     let kernel = Kernel::from_program(program(function)).unwrap();
@@ -59,8 +59,7 @@ fn every_function_records_a_valid_program_that_cannot_fail() {
         let (program, what) = (program(function), format!("{}{:?}", function.name, function.parameters));
         program.verify().expect(&what);
         assert_eq!(program.reports(), function.name == "randi" && function.parameters.len() == 3, "{what}");
-        let result = function.results.first().copied().filter(|_| function.parameters.is_empty());
-        assert!(std::ptr::eq(TABLE.find(function.name, &function.parameters, result).unwrap(), function), "{what}");
+        assert!(std::ptr::eq(TABLE.find(function.name, &function.parameters).unwrap(), function), "{what}");
     }
 }
 
@@ -68,42 +67,27 @@ fn every_function_records_a_valid_program_that_cannot_fail() {
 fn each_name_computes_what_the_compiled_copy_does() {
     const F64: DType = DType::F64;
     let (v, w) = (Vec3::new(1.0, -2.0, 0.5), Vec3::new(0.25, 3.0, -1.0));
-    let (m, n) = (Matrix([[2.0, 1.0, 0.0], [-1.0, 3.0, 0.5], [0.25, 0.0, -1.0]]), v.outer(w));
+    let m = Matrix([[2.0, 1.0, 0.0], [-1.0, 3.0, 0.5], [0.25, 0.0, -1.0]]);
     let (p, q) = (Quat::from_axis_angle(v.normalize(), 0.3), Quat::from_axis_angle(w.normalize(), 2.0));
     let (s, t) = (Transform::new(v, p), Transform::new(w, q));
     let [x, y, z] = [0.3, 2.75, 1.5].map(|x| (Type::Scalar(F64), vec![x]));
     let [tv, tw] = [v, w].map(|x| (Type::Vector(F64, 3), flat(x)));
-    let [tm, tn] = [m, n].map(|x| (Type::Matrix(F64, 3, 3), flat(x)));
+    let tm = (Type::Matrix(F64, 3, 3), flat(m));
     let [tp, tq] = [p, q].map(|x| (Type::Quat(F64), flat(x)));
     let [ts, tt] = [s, t].map(|x| (Type::Transform(F64), flat(x)));
 
-    check("frac", &[&y], &[vec![0.75]]);
-    check("lerp", &[&y, &z, &x], &[flat(lerp(2.75, 1.5, 0.3))]);
     check("smoothstep", &[&x, &y, &z], &[flat(smoothstep(0.3, 2.75, 1.5))]);
-    check("lerp", &[&tv, &tw, &x], &[flat(v.lerp(w, 0.3))]);
-    check("dot", &[&tv, &tw], &[flat(v.dot(w))]);
-    check("cross", &[&tv, &tw], &[flat(v.cross(w))]);
-    check("length", &[&tv], &[flat(v.length())]);
-    check("length_sq", &[&tv], &[flat(v.length_squared())]);
-    check("normalize", &[&tv], &[flat(v.normalize())]);
-    check("outer", &[&tv, &tw], &[flat(n)]);
-    check("diag", &[&tv], &[flat(Mat3::from_diagonal(v))]);
-    check("trace", &[&tm], &[flat(m.trace())]);
-    check("transpose", &[&tm], &[flat(m.transpose())]);
-    check("mul", &[&tm, &tv], &[flat(m.apply(v))]);
-    check("mul", &[&tm, &tn], &[flat(m.matmul(n))]);
     check("determinant", &[&tm], &[flat(m.determinant())]);
     check("inverse", &[&tm], &[flat(m.inverse())]);
     check("svd3", &[&tm], &[flat(m.svd().0), flat(m.svd().1), flat(m.svd().2)]);
     check("mul", &[&tp, &tq], &[flat(p.compose(q))]);
-    check("quat_identity", &[], &[vec![0.0, 0.0, 0.0, 1.0]]);
     check("quat_from_axis_angle", &[&tv, &x], &[flat(Quat::from_axis_angle(v, 0.3))]);
     check("quat_to_axis_angle", &[&tq], &[flat(w.normalize()), vec![2.0]]);
     check("quat_to_matrix", &[&tq], &[flat(q.to_matrix())]);
     check("quat_inverse", &[&tq], &[flat(q.conjugate())]);
     check("quat_rotate", &[&tq, &tv], &[flat(q.rotate(v))]);
     check("quat_slerp", &[&tp, &tq, &x], &[flat(p.slerp(q, 0.3))]);
-    check("transform_multiply", &[&ts, &tt], &[flat(s.compose(t))]);
+    check("mul", &[&ts, &tt], &[flat(s.compose(t))]);
     check("transform_inverse", &[&ts], &[flat(s.inverse())]);
     check("transform_point", &[&ts, &tw], &[flat(s.transform_point(w))]);
     check("transform_vector", &[&ts, &tw], &[flat(s.transform_vector(w))]);
@@ -122,14 +106,10 @@ fn a_wrong_call_is_an_error_that_says_why() {
     }
 
     let [short, long] = [2, 3].map(|len| Type::Vector(DType::F32, len));
-    assert_eq!(message(TABLE.find("curl", &[], None)), "kernels have no function `curl`");
-    assert_eq!(message(TABLE.find("dot", &[short, long], None)), "there is no `dot` that takes (vec2<f32>, vec3<f32>)");
-    assert_eq!(
-        message(TABLE.find("identity", &[], Some(long))),
-        "there is no `identity` that takes () and gives vec3<f32>"
-    );
+    assert_eq!(message(TABLE.find("curl", &[])), "kernels have no function `curl`");
+    assert_eq!(message(TABLE.find("noise", &[short, long])), "there is no `noise` that takes (vec2<f32>, vec3<f32>)");
 
-    let randf = TABLE.find("randf", &[Type::Scalar(DType::U32)], None).unwrap();
+    let randf = TABLE.find("randf", &[Type::Scalar(DType::U32)]).unwrap();
     let body = || {
         assert!(message(randf.call(&[vec![constant(1, DType::I32).0]])).contains("takes (u32)"));
         assert!(message(randf.call(&[vec![constant(1, DType::U32).0]])).contains("must be a variable"));

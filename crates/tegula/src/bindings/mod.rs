@@ -1,7 +1,8 @@
-//! What bindings for other languages are built from: the table of ops, DLPack, and hooks for the host's signals and
-//! forks. It may change in any release.
+//! What bindings for other languages are built from: the table of ops, DLPack, kernels made at run time, and hooks for
+//! the host's signals and forks. It may change in any release.
 
 pub mod dlpack;
+pub mod kernels;
 mod op;
 mod table;
 mod value;

@@ -86,6 +86,16 @@ impl<'a> RawArray<'a> {
         &self.extents
     }
 
+    /// In bytes.
+    pub fn strides(&self) -> &[usize] {
+        &self.strides
+    }
+
+    /// That of the first element.
+    pub fn address(&self) -> *mut u8 {
+        self.first
+    }
+
     /// `writable` is repeated so that it is a constant in the kernel.
     #[inline(always)]
     pub fn typed<T: Value, const RANK: usize>(&self, writable: bool) -> Array<'a, T, RANK> {
@@ -157,11 +167,11 @@ impl FieldVisitor for Visit {
                     value
                 }
                 Action::Assign(Some(op)) | Action::Combine(op) => racy::combine(address, op, value, self.is_contended),
-                Action::Update(Atomic::Add) => racy::combine(address, Binary::Add, value, self.is_contended),
-                Action::Update(Atomic::Min) => racy::combine(address, Binary::Min, value, self.is_contended),
-                Action::Update(Atomic::Max) => racy::combine(address, Binary::Max, value, self.is_contended),
-                Action::Update(Atomic::Exchange) => racy::exchange(address, value),
                 Action::Update(Atomic::CompareExchange) => racy::compare_exchange(address, expected, value),
+                Action::Update(atomic) => match atomic.function() {
+                    Some(op) => racy::combine(address, op, value, self.is_contended),
+                    None => racy::exchange(address, value),
+                },
             }
         }
     }

@@ -106,16 +106,16 @@ impl Planner<'_> {
                 Vec::from_iter(own.iter().map(field)),
             )
         };
-        let (values, pieces) = (Vec::from_iter(text.fields.iter().map(&mut value)), text.pieces.clone());
+        let (values, text) = (Vec::from_iter(text.fields.iter().map(&mut value)), text.clone());
         move |machine, lane| {
             let shown = values.iter().map(|(extents, fields)| {
                 let fields = fields.iter().map(|&(register, tile)| match tile {
-                    Some(tile) => (tile.dtype, (0..tile.len).map(|at| machine.file.scalar(tile, at)).collect()),
+                    Some(tile) => (tile.dtype, machine.file.scalars(tile)),
                     None => (register.dtype, vec![machine.scalars.scalar(register, lane)]),
                 });
                 Shown { extents: *extents, fields: fields.collect() }
             });
-            Text::fill(&pieces, &Vec::from_iter(shown))
+            text.show(&Vec::from_iter(shown))
         }
     }
 }

@@ -84,11 +84,12 @@ fn repeats_safely(region: &Region, is_read: &[bool], in_loop: bool, has_committe
 
 /// A lane that spins on a lock would wait for ever for a lane that moves in step with it, and printed lines would mix.
 pub fn needs_lanes_in_turn(program: &Program) -> bool {
+    program.body.find(&|instruction| may_spin(program, instruction) || matches!(instruction.op, Op::Print(_))).is_some()
+}
+
+/// Whether it is a loop that may be waiting for another point of the grid to write something.
+pub fn may_spin(program: &Program, Instruction { op, regions, .. }: &Instruction) -> bool {
     let is_written = |field: Field| program.parameters[field.parameter].access == Access::Write;
     let may_wait = |instruction: &Instruction| matches!(instruction.op, Op::Atomic(_, field) | Op::Read(field) if is_written(field));
-    let is_serial = |Instruction { op, regions, .. }: &Instruction| match op {
-        Op::Loop { counted: false } => regions[0].find(&may_wait).is_some(),
-        _ => matches!(op, Op::Print(_)),
-    };
-    program.body.find(&is_serial).is_some()
+    *op == Op::Loop { counted: false } && regions[0].find(&may_wait).is_some()
 }

@@ -7,10 +7,10 @@ use tegula_math::{CHUNK, Evaluator, Function};
 
 use super::panels::Panel;
 use super::planner::Planner;
-use super::registers::{LINE_BYTES, Slot, with_bits};
 use super::scalars::{Linear, Register, Scalars};
 use super::{Machine, scratch, tallies};
 use crate::cpu::array::{Action, FieldArray, Line};
+use crate::cpu::file::{LINE_BYTES, Slot, with_bits};
 use crate::ir::{Access, Atomic, Binary, Extents, Field, Instruction, Op, Reg};
 use crate::types::number::Primitive;
 

@@ -17,8 +17,6 @@ mod panels;
 mod planner;
 mod prefetch;
 mod recurrences;
-mod registers;
-mod routines;
 mod runs;
 mod scalars;
 mod selects;
@@ -33,17 +31,18 @@ use tegula_math::CHUNK;
 use tegula_simd::Isa;
 
 use super::execute::{Entry, Task};
+use super::file::File;
+use super::routines;
 use crate::ir::{Op, Program};
 use crate::kernel::MAX_GRID_RANK;
 use fallback::Cost;
-pub use fallback::can_fall_back;
+pub use fallback::{can_fall_back, may_spin};
 use lanes::Lanes;
 use panels::Panel;
 use planner::Planner;
 use prefetch::Prefetcher;
-use registers::File;
 use scalars::{Linear, Pool, Register, Scalars};
-use tallies::Tally;
+pub use tallies::Tally;
 
 type Step = Box<dyn Fn(&mut Machine<'_>) + Send + Sync>;
 

@@ -1,6 +1,6 @@
 //! Turns each instruction into steps.
 
-use tegula_core::{DType, Scalar, with_element};
+use tegula_core::{Scalar, with_element};
 use tegula_math::{CHUNK, Function};
 use tegula_simd::Isa;
 
@@ -8,11 +8,11 @@ use super::allocation::{Allocation, Assignment, allocate, is_copy};
 use super::fallback::{VECTOR_CHUNK, needs_lanes_in_turn};
 use super::lanes::MAX_LANES;
 use super::panels::{PANEL_LANES, walks_rows};
-use super::registers::{LINE_BYTES, Slot};
 use super::scalars::{Linear, Register};
 use super::trends::Trends;
 use super::{Executable, Machine, Step, arithmetic, position};
 use crate::cpu::execute::Bound;
+use crate::cpu::file::{Slot, Slots};
 use crate::ir::{Exact, Field, Instruction, Op, Program, Reg, Region};
 use crate::kernel::MAX_GRID_RANK;
 
@@ -24,9 +24,8 @@ pub struct Planner<'a> {
     pub isa: Isa,
     pub allocation: Allocation,
     slots: Vec<Option<Slot>>,
-    /// The first free byte of the file. The slots of a region are free again after it.
-    end: usize,
-    file_bytes: usize,
+    /// The slots of a region are free again after it.
+    pub room: Slots,
     steps: Vec<Step>,
     /// How many lanes run at once.
     pub width: usize,
@@ -58,8 +57,7 @@ impl Planner<'_> {
             isa,
             allocation,
             slots: vec![None; program.registers.len()],
-            end: 0,
-            file_bytes: 0,
+            room: Slots::default(),
             steps: vec![],
             width: if walks_rows(program, &trends) { widest.min(PANEL_LANES) } else { widest },
             sweep_width: if has_tiles { 1 } else { widest },
@@ -78,9 +76,9 @@ impl Planner<'_> {
         });
         let prologue = std::mem::take(&mut planner.steps);
         let body = planner.region(&program.body);
-        let Planner { width, file_bytes, labels, panels, tallies, allocation, .. } = planner;
+        let Planner { width, room, labels, panels, tallies, allocation, .. } = planner;
         let (points, registers) = (if has_tiles { 1 } else { width }, allocation.registers);
-        Executable { prologue, body, points, registers, file_bytes, labels, panels, tallies }
+        Executable { prologue, body, points, registers, file_bytes: room.most, labels, panels, tallies }
     }
 
     pub fn home(&self, reg: Reg) -> Reg {
@@ -109,17 +107,9 @@ impl Planner<'_> {
         self.allocation.lives[reg.0].start < self.allocation.lives[other.0].start && self.is_used_after(reg, other)
     }
 
-    pub fn allocate(&mut self, dtype: DType, len: usize) -> Slot {
-        let start = self.end.next_multiple_of(if len == 1 { dtype.size() } else { LINE_BYTES });
-        let slot = Slot { start, dtype, len };
-        self.end = start + slot.bytes();
-        self.file_bytes = self.file_bytes.max(self.end);
-        slot
-    }
-
     /// Makes room in the file for a register.
     pub fn define(&mut self, reg: Reg) -> Slot {
-        let slot = self.allocate(self.program[reg].dtype, self.program[reg].elements());
+        let slot = self.room.allocate(self.program[reg].dtype, self.program[reg].elements());
         *self.slots[self.allocation.homes[reg.0].0].insert(slot)
     }
 
@@ -142,7 +132,7 @@ impl Planner<'_> {
     }
 
     pub fn region(&mut self, region: &Region) -> Vec<Step> {
-        let (outer, end) = (std::mem::take(&mut self.steps), self.end);
+        let (outer, end) = (std::mem::take(&mut self.steps), self.room.end);
         let changing = Vec::from_iter(region.instructions.iter().filter(|instruction| self.is_needed(instruction)));
         let mut left = &changing[..];
         while let [first, ..] = left {
@@ -152,7 +142,7 @@ impl Planner<'_> {
             });
             left = &left[count..];
         }
-        self.end = end;
+        self.room.end = end;
         std::mem::replace(&mut self.steps, outer)
     }
 
@@ -198,13 +188,13 @@ impl Planner<'_> {
             Op::Load(field) => self.load(field, operands, results[0]),
             Op::Store(field) => self.store(field, operands),
             Op::Get => self.get(operands[0], operands[1], results[0]),
-            Op::Set | Op::Scatter { .. } | Op::Map { .. } | Op::Reduce { .. } | Op::Scan | Op::Matmul => {
-                self.within_file(instruction, Self::tile_operation);
-            }
-            Op::View | Op::ReduceBy { .. } | Op::ScanBy(_) | Op::Argsort | Op::Fft { .. } => {
+            Op::Map { .. } | Op::Reduce { .. } | Op::Scan => self.within_file(instruction, Self::per_element),
+            Op::Set | Op::Scatter { .. } | Op::Matmul | Op::View | Op::ReduceBy { .. } | Op::ScanBy(_) => {
                 self.within_file(instruction, Self::routine)
             }
-            Op::Cholesky | Op::Solve { .. } | Op::Lu | Op::Ldlt => self.within_file(instruction, Self::routine),
+            Op::Argsort | Op::Fft { .. } | Op::Cholesky | Op::Solve { .. } | Op::Lu | Op::Ldlt => {
+                self.within_file(instruction, Self::routine)
+            }
             Op::CheckIndex => self.check_index(instruction),
             Op::For { step } => self.counted(step, operands, &regions[0]),
             Op::If | Op::Loop { .. } | Op::Scope(_) | Op::Exit(_) | Op::Print(_) | Op::Fail(..) => {

@@ -14,7 +14,7 @@ use tegula_simd::formula::{Input, Scratch};
 
 use super::formulas::Wired;
 use super::lanes::{Lanes, MAX_LANES};
-use super::registers::{CacheLine, LINE_BYTES, with_bits};
+use crate::cpu::file::{CacheLine, LINE_BYTES, with_bits};
 
 /// The value `first + step * lane`, wrapping. Only a 32-bit type can have a step other than 0, and then this gives its bits.
 #[derive(Clone, Copy, Default)]

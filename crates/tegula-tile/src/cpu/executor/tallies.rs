@@ -35,7 +35,21 @@ fn nothing<T: Primitive>() -> u32 {
     if T::DTYPE.is_float() { (-0_f32).to_bits() } else { 0 }
 }
 
-impl Tally<'_> {
+impl<'a> Tally<'a> {
+    /// The sums for an array of one axis, unless they would not pay in a task of that many points.
+    pub fn open(&mut self, array: FieldArray<'a>, dtype: DType, points: usize) -> Option<&mut [u32]> {
+        let bins = array.extents()[0];
+        if bins > MOST_BINS.min(points / POINTS_PER_BIN) {
+            return None;
+        }
+        let (flush, nothing): (Flush, _) =
+            if dtype.is_float() { (flush::<f32>, nothing::<f32>()) } else { (flush::<u32>, nothing::<u32>()) };
+        if self.flush.replace((array, flush)).is_none() {
+            self.sums.resize(bins, nothing);
+        }
+        Some(&mut self.sums)
+    }
+
     pub fn flush(&mut self) {
         self.flush.take().into_iter().for_each(|(array, flush)| flush(array, &self.sums));
     }
@@ -66,15 +80,11 @@ fn add<'a, T: Primitive>(
     registers: [Register; 2],
 ) -> bool {
     let Machine { isa, task, scalars, tallies, active, cost, prefetcher, .. } = machine;
-    let (Tally { sums, flush: pending }, bins) = (&mut tallies[tally], array.extents()[0]);
     // On one thread, floats are summed in the order of the points.
-    let may_reorder = T::DTYPE.is_integer() || array.is_contended();
-    if !may_reorder || bins > MOST_BINS.min(task.blocks.len() / POINTS_PER_BIN) {
+    if T::DTYPE.is_float() && !array.is_contended() {
         return false;
     }
-    if pending.replace((array, flush::<T>)).is_none() {
-        sums.resize(bins, nothing::<T>());
-    }
+    let Some(sums) = tallies[tally].open(array, T::DTYPE, task.blocks.len()) else { return false };
     let [index, value] = registers;
     scalars.spread(*isa, index);
     cost.add_scattered(active.count, false);

@@ -1,17 +1,15 @@
 //! The steps that work on whole tiles.
 
 use bytemuck::Pod;
-use tegula_core::{DType, Element, with_element};
+use tegula_core::Element;
 
 use super::lanes::Lanes;
 use super::planner::Planner;
-use super::registers::{File, Slot, with_bits};
-use super::routines::{apart, try_apart};
 use super::scalars::{Linear, Register};
 use super::{Machine, Step};
-use crate::cpu::linear;
-use crate::ir::{Binary, Instruction, Op, Reg, Region};
-use crate::types::number::Primitive;
+use crate::cpu::file::{Slot, with_bits};
+use crate::cpu::routines;
+use crate::ir::{Instruction, Op, Reg, Region};
 
 /// A per-element region.
 struct Body {
@@ -56,25 +54,20 @@ impl Body {
 }
 
 impl Planner<'_> {
-    pub fn tile_operation(&mut self, Instruction { op, operands, regions, results, .. }: &Instruction) {
+    pub fn per_element(&mut self, Instruction { op, operands, regions, results, .. }: &Instruction) {
         let (inputs, outputs) = (self.slots(operands), Vec::from_iter(results.iter().map(|&reg| self.define(reg))));
-        match (op, &inputs[..]) {
-            (Op::Set | Op::Scatter { .. }, &[tile, positions, values]) => {
-                let adds = *op == Op::Scatter { add: true };
-                with_element!(tile.dtype, T => self.push(move |machine| scatter::<T>(&mut machine.file, tile, positions, values, adds)));
-            }
-            (&Op::Map { elements }, _) => self.map(&regions[0], elements, inputs, outputs),
-            (&Op::Reduce { extent, inner }, _) => self.reduce(&regions[0], [extent, inner], inputs, outputs),
-            (Op::Scan, _) => self.scan(&regions[0], inputs, outputs),
-            (Op::Matmul, &[c, a, b]) => {
-                let (depth, columns) = (self.program[operands[1]].extents[1], self.program[operands[0]].extents[1]);
-                self.push(move |Machine { file, .. }| match c.dtype {
-                    DType::F64 => multiply(file, [c, a, b], |c, a, b| linear::in_f64(c, a, b, depth, columns)),
-                    _ => multiply(file, [c, a, b], |c, a, b| linear::in_f32(c, a, b, depth, columns)),
-                });
-            }
-            _ => unreachable!("the program was verified"),
+        match *op {
+            Op::Map { elements } => self.map(&regions[0], elements, inputs, outputs),
+            Op::Reduce { extent, inner } => self.reduce(&regions[0], [extent, inner], inputs, outputs),
+            _ => self.scan(&regions[0], inputs, outputs),
         }
+    }
+
+    pub fn routine(&mut self, instruction: &Instruction) {
+        let inputs = self.slots(&instruction.operands);
+        let outputs = instruction.results.iter().map(|&reg| self.define(reg)).collect();
+        let routine = routines::routine(self.program, instruction, inputs, outputs, &mut self.room);
+        self.push(move |machine| routine(&mut machine.file));
     }
 
     pub fn get(&mut self, tile: Reg, index: Reg, result: Reg) {
@@ -101,11 +94,11 @@ impl Planner<'_> {
 
     /// Puts the reduced axis first, and then folds its later half onto the earlier until one position is left.
     fn reduce(&mut self, region: &Region, [extent, inner]: [usize; 2], inputs: Vec<Slot>, outputs: Vec<Slot>) {
-        let terms = Vec::from_iter(inputs.iter().map(|tile| self.allocate(tile.dtype, tile.len)));
+        let terms = Vec::from_iter(inputs.iter().map(|tile| self.room.allocate(tile.dtype, tile.len)));
         let (body, count) = (self.body(region), inputs[0].len / extent);
         self.push(move |machine| {
             for (&term, &input) in terms.iter().zip(&inputs) {
-                with_bits!(term.dtype, T => move_axis_first::<T>(&mut machine.file, term, input, extent, inner));
+                routines::move_axis_first(&mut machine.file, term, input, extent, inner);
             }
             let mut left = extent;
             while left > 1 && body.combine(machine, &terms, [0, left.div_ceil(2) * count, 0], left / 2 * count) {
@@ -147,52 +140,4 @@ fn get<T: Pod + Element>(
             }
         }
     }
-}
-
-fn scatter<T: Primitive>(file: &mut File, tile: Slot, positions: Slot, values: Slot, adds: bool) {
-    for step in 0..positions.len {
-        let (position, value) = (file.get::<u32>(positions, step), file.get::<T>(values, step));
-        if let Some(element) = file.values_mut(tile).get_mut(position as usize) {
-            *element = if adds { T::load(*element).binary(Binary::Add, value) } else { value }.store();
-        }
-    }
-}
-
-/// From `[outer, extent, inner]` to `[extent, outer, inner]`.
-fn move_axis_first<T: Pod>(file: &mut File, to: Slot, from: Slot, extent: usize, inner: usize) {
-    let outer = from.len / (extent * inner);
-    if outer == 1 {
-        return file.copy(to, from);
-    }
-    let [values, moved] = apart::<T, 2>(file, [from, to]);
-    for (slab, values) in values.chunks_exact(extent * inner).enumerate() {
-        for (step, run) in values.chunks_exact(inner).enumerate() {
-            run.iter().enumerate().for_each(|(at, &value)| moved[(step * outer + slab) * inner + at] = value);
-        }
-    }
-}
-
-/// Has `accumulate` add the product in the type `T`, to which tiles of other types are converted.
-fn multiply<T: Element<Stored = T> + Pod>(
-    file: &mut File,
-    [c, a, b]: [Slot; 3],
-    accumulate: impl Fn(&mut [T], &[T], &[T]),
-) {
-    if [c, a, b].iter().all(|tile| tile.dtype == T::DTYPE)
-        && let Some([c, a, b]) = try_apart(file, [c, a, b])
-    {
-        return accumulate(c, a, b);
-    }
-    let converted = |tile: Slot| -> Vec<T> {
-        with_element!(tile.dtype, A => file.values(tile).iter().map(|&x| A::load(x).to_scalar().to()).collect())
-    };
-    let (a, b) = (converted(a), converted(b));
-    if c.dtype == T::DTYPE {
-        return accumulate(file.values_mut(c), &a, &b);
-    }
-    let mut sums = converted(c);
-    accumulate(&mut sums, &a, &b);
-    with_element!(c.dtype, C => {
-        file.values_mut(c).iter_mut().zip(sums).for_each(|(element, sum)| *element = C::from_scalar(sum.to_scalar()).store());
-    });
 }

@@ -29,6 +29,25 @@ pub const LINE_BYTES: usize = 64;
 #[repr(C, align(64))]
 pub struct CacheLine([u8; LINE_BYTES]);
 
+/// Hands out slots, in the order of a stack.
+#[derive(Default)]
+pub struct Slots {
+    /// The first free byte. Setting it back frees the slots after it.
+    pub end: usize,
+    /// How large the file must be.
+    pub most: usize,
+}
+
+impl Slots {
+    pub fn allocate(&mut self, dtype: DType, len: usize) -> Slot {
+        let start = self.end.next_multiple_of(if len == 1 { dtype.size() } else { LINE_BYTES });
+        let slot = Slot { start, dtype, len };
+        self.end = start + slot.bytes();
+        self.most = self.most.max(self.end);
+        slot
+    }
+}
+
 #[derive(Default)]
 pub struct File(Vec<CacheLine>);
 
@@ -65,6 +84,14 @@ impl File {
 
     pub fn scalar(&self, slot: Slot, position: usize) -> Scalar {
         with_element!(slot.dtype, T => self.get::<T>(slot, position).to_scalar())
+    }
+
+    pub fn scalars(&self, slot: Slot) -> Vec<Scalar> {
+        (0..slot.len).map(|position| self.scalar(slot, position)).collect()
+    }
+
+    pub fn as_mut_ptr(&mut self) -> *mut u8 {
+        self.0.as_mut_ptr().cast()
     }
 
     /// Sets all of its values.

@@ -1,0 +1,10 @@
+//! What `tegula.warp` records its kernels with, and launches them by.
+
+mod builder;
+mod host;
+mod kernel;
+mod ops;
+
+pub use builder::{Builder, Region};
+pub use host::HostArray;
+pub use kernel::Kernel;

@@ -1,0 +1,101 @@
+//! Prints a [`Program`] as LLVM IR with explicit vectors, for a caller that has a compiler, and runs the result.
+//!
+//! The lanes of a vector are what they are on the executor: points of the grid in a kernel without tiles, and otherwise the
+//! elements of a per-element region. Tiles lie in a [`File`](super::file::File). For the larger operations on them, and for
+//! rare scalar functions, the code calls back to a *site*, which does what the executor would. So both give the same bits,
+//! and a launch that the code is not made for can go to the executor.
+
+mod arithmetic;
+mod control;
+mod launch;
+mod memory;
+mod printer;
+mod text;
+mod tiles;
+
+use rustc_hash::FxHashSet;
+use tegula_core::Result;
+use tegula_simd::Isa;
+
+use super::executor::may_spin;
+use super::file::File;
+use super::routines;
+use crate::ir::{Instruction, Op, Program, Reg, Uniformity};
+use crate::kernel::MAX_GRID_RANK;
+pub use launch::Compiled;
+
+type Site = Box<dyn Fn(&mut File) -> Result<()> + Send + Sync>;
+
+/// A kernel in LLVM's assembly language.
+pub struct Module {
+    /// It defines the function [`ENTRY`](Self::ENTRY), and calls nothing by name but the C library.
+    pub source: String,
+    /// What it must be compiled for.
+    pub isa: Isa,
+    sites: Vec<Site>,
+    file_bytes: usize,
+    /// The axis of the grid along which the lanes run, and how many there are. A kernel with tiles has none.
+    lanes: Option<(usize, usize)>,
+    /// For each parameter, whether the kernel only adds to it, so that each task can have a copy.
+    is_tally: Vec<bool>,
+}
+
+impl Module {
+    pub const ENTRY: &str = "kernel";
+
+    /// `None` if the program is better left to the executor. It must have been verified.
+    pub(crate) fn new(program: &Program, isa: Isa) -> Option<Module> {
+        let is_refused = |instruction: &Instruction| match instruction.op {
+            Op::Print(_) => true,
+            Op::Update(function, _) => !arithmetic::is_written_out(function, program[instruction.operands[0]].dtype),
+            Op::Map { .. } => instruction.holds(&|inner| may_spin(program, inner)),
+            _ => false,
+        };
+        if isa.name() == "portable" || program.body.find(&is_refused).is_some() {
+            return None;
+        }
+        let axis = program.first_tile_operation().is_none().then(|| last_axis(program));
+        let irregular = irregular_loops(program, axis);
+        let program = program.clone().expand(|program, instruction| match instruction.op {
+            Op::For { .. } => irregular.contains(&instruction.regions[0].parameters[0]),
+            Op::Binary(_) => program[instruction.results[0]].dtype.is_integer(),
+            _ => !routines::has_routine(program, instruction),
+        });
+        Some(printer::print(&program, isa, axis))
+    }
+}
+
+/// The last whose position the kernel asks for.
+fn last_axis(program: &Program) -> usize {
+    let mut last = 0;
+    program.body.for_each(&mut |instruction| {
+        if let Op::Position(axis @ ..MAX_GRID_RANK) = instruction.op {
+            last = last.max(axis);
+        }
+    });
+    last
+}
+
+/// The counters of the loops whose bounds differ between lanes.
+fn irregular_loops(program: &Program, axis: Option<usize>) -> FxHashSet<Reg> {
+    let mut analyses =
+        Vec::from_iter(axis.map(|axis| (&program.body, Uniformity::along(program, axis, &|_, _| false))));
+    let mut regions = vec![&program.body];
+    while let Some(region) = regions.pop() {
+        for Instruction { op, regions: inner, .. } in &region.instructions {
+            match op.is_per_element() {
+                true => analyses.push((&inner[0], Uniformity::within(program, &inner[0]))),
+                false => regions.extend(inner),
+            }
+        }
+    }
+    let mut counters = FxHashSet::default();
+    for (region, uniformity) in analyses {
+        region.for_each(&mut |Instruction { op, regions, .. }| {
+            if matches!(op, Op::For { .. }) && uniformity.varies(regions[0].parameters[0]) {
+                counters.insert(regions[0].parameters[0]);
+            }
+        });
+    }
+    counters
+}

@@ -1,0 +1,251 @@
+//! The walk over a program, and what it knows of each register.
+
+use rustc_hash::FxHashMap;
+use tegula_core::{DType, Result};
+use tegula_math::CHUNK;
+use tegula_simd::Isa;
+
+use super::control::Scope;
+use super::launch::{SIGNATURE, first_word};
+use super::text::{Function, I32, Kind, Type, Value, constant, int};
+use super::{Module, Site, arithmetic};
+use crate::cpu::executor::may_spin;
+use crate::cpu::file::{File, Slot, Slots};
+use crate::ir::{Access, Binary, Exact, Instruction, Label, Op, Program, Reg, Region, Uniformity};
+use crate::kernel::MAX_GRID_RANK;
+
+pub struct Printer<'a> {
+    pub program: &'a Program,
+    pub isa: Isa,
+    pub code: Function,
+    pub registers: Vec<Option<Home>>,
+    pub room: Slots,
+    pub sites: Vec<Site>,
+    pub lanes: Lanes,
+    pub scopes: FxHashMap<Label, Scope>,
+    /// Each register that has passed a check against an extent, and that extent.
+    pub checked: Vec<(Reg, Value)>,
+    /// The words that have been read.
+    words: FxHashMap<usize, Value>,
+    /// The lanes' own coordinate, and its axis.
+    position: Option<(usize, Home)>,
+}
+
+/// The lanes that run the code which is being printed.
+pub struct Lanes {
+    pub width: usize,
+    /// `None` if all are running. At least one is.
+    pub mask: Option<Value>,
+    pub uniformity: Uniformity,
+}
+
+#[derive(Clone)]
+pub enum Home {
+    Value(Value),
+    /// A vector of consecutive integers, and the first of them.
+    Ramp(Value, Value),
+    /// The address of a scalar variable, and its type.
+    Variable(Value, Type),
+    Tile(Slot),
+}
+
+/// With an `axis`, the lanes are points of the grid.
+pub fn print(program: &Program, isa: Isa, axis: Option<usize>) -> Module {
+    let mut printer = Printer {
+        program,
+        isa,
+        code: Function::default(),
+        registers: vec![None; program.registers.len()],
+        room: Slots::default(),
+        sites: vec![],
+        lanes: Lanes { width: 1, mask: None, uniformity: Uniformity::default() },
+        scopes: FxHashMap::default(),
+        checked: vec![],
+        words: FxHashMap::default(),
+        position: None,
+    };
+    // A point that spins on a lock would wait for ever for one that moves in step with it.
+    let takes_turns = program.body.find(&|instruction| may_spin(program, instruction)).is_some();
+    let lanes = axis.map(|axis| (axis, if takes_turns { 1 } else { printer.width_for(&program.body) }));
+    match lanes {
+        None => printer.region(&program.body),
+        Some((axis, width)) => {
+            let uniformity =
+                if width == 1 { Uniformity::default() } else { Uniformity::along(program, axis, &|_, _| false) };
+            let start = printer.coordinate(axis);
+            printer.for_lanes(&I32.times(1).named("%count"), width, uniformity, |printer, done| {
+                let first = printer.code.binary("add", &start, done);
+                printer.position = Some((axis, if width == 1 { Home::Value(first) } else { printer.ramp(first) }));
+                printer.region(&program.body);
+            });
+        }
+    }
+    let attributes = r#"nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512""#;
+    Module {
+        source: printer.code.finish(&format!("define void @{}{SIGNATURE} {attributes}", Module::ENTRY)),
+        isa,
+        sites: printer.sites,
+        // A whole vector is read even where a tile ends within it.
+        file_bytes: printer.room.most + CHUNK * size_of::<u64>(),
+        lanes,
+        is_tally: (0..program.parameters.len()).map(|parameter| is_tally(program, parameter)).collect(),
+    }
+}
+
+fn is_tally(program: &Program, parameter: usize) -> bool {
+    let (own, is_other) = (&program.parameters[parameter], |Instruction { op, .. }: &Instruction| {
+        op.accessed().is_some_and(|field| field.parameter == parameter) && !matches!(op, Op::Update(Binary::Add, _))
+    });
+    own.access == Access::Write
+        && (own.rank, own.element.size) == (1, 4)
+        && matches!(own.element.fields[..], [(0, DType::I32 | DType::U32 | DType::F32)])
+        && program.body.find(&is_other).is_none()
+}
+
+impl Printer<'_> {
+    /// How many lanes a region gets. More than a vector holds give the processor independent work while it waits for the
+    /// results of a loop's last trip, and share the cost of calling a site.
+    pub fn width_for(&self, region: &Region) -> usize {
+        if region.find(&|instruction| arithmetic::needs_site(self.program, instruction)).is_some() {
+            return CHUNK.min(4 * self.isa.lanes());
+        }
+        self.isa.lanes() * if region.find(&|instruction| instruction.op.is_loop()).is_some() { 2 } else { 1 }
+    }
+
+    /// Runs `body` for `count` lanes, `width` at a time. It takes the number of those that are done.
+    pub fn for_lanes(
+        &mut self,
+        count: &Value,
+        width: usize,
+        uniformity: Uniformity,
+        body: impl FnOnce(&mut Self, &Value),
+    ) {
+        let outer = std::mem::replace(&mut self.lanes, Lanes { width, mask: None, uniformity });
+        let is_whole = width == 1 || count.name.parse::<usize>().is_ok_and(|count| count.is_multiple_of(width));
+        self.count(&int(0), count, width, |printer, done| {
+            if !is_whole {
+                let left = printer.code.binary("sub", count, done);
+                printer.lanes.mask = Some(printer.code.compare("icmp ult", &I32.times(width).list(0..width), &left));
+            }
+            body(printer, done);
+        });
+        self.lanes = outer;
+    }
+
+    /// A plain loop over numbers that are not negative.
+    pub fn count(&mut self, start: &Value, end: &Value, step: usize, body: impl FnOnce(&mut Self, &Value)) {
+        let (counter, head, done) = (self.code.variable(start.ty), self.code.block(), self.code.block());
+        self.code.store(&counter, start);
+        self.code.land(head);
+        let number = self.code.load(start.ty, &counter);
+        let goes_on = self.code.compare("icmp ult", &number, end);
+        self.code.jump_unless(&goes_on, done);
+        body(self, &number);
+        let next = self.code.binary("add nuw", &number, &int(step));
+        self.code.store(&counter, &next);
+        self.code.jump(head);
+        self.code.land(done);
+    }
+
+    pub fn ramp(&mut self, first: Value) -> Home {
+        let steps = I32.times(self.lanes.width).list(0..self.lanes.width);
+        Home::Ramp(self.code.binary("add", &first, &steps), first)
+    }
+
+    pub fn home(&self, reg: Reg) -> Home {
+        self.registers[reg.0].clone().expect("the program was verified")
+    }
+
+    pub fn value(&mut self, reg: Reg) -> Value {
+        let home = self.home(reg);
+        self.value_at(&home)
+    }
+
+    pub fn value_at(&mut self, home: &Home) -> Value {
+        match home {
+            Home::Value(value) | Home::Ramp(value, _) => value.clone(),
+            Home::Variable(address, ty) => self.code.load(*ty, address),
+            Home::Tile(_) => unreachable!("the program was verified"),
+        }
+    }
+
+    /// Gives a scalar its first value.
+    pub fn define(&mut self, reg: Reg, home: Home) {
+        self.registers[reg.0] = Some(match home {
+            _ if self.program[reg].mutable => {
+                let (value, lanes) =
+                    (self.value_at(&home), if self.lanes.uniformity.varies(reg) { self.lanes.width } else { 1 });
+                let value = self.code.spread(&value, lanes);
+                let address = self.code.variable(value.ty);
+                self.code.store(&address, &value);
+                Home::Variable(address, value.ty)
+            }
+            Home::Variable(..) => Home::Value(self.value_at(&home)),
+            _ => home,
+        });
+    }
+
+    /// One of the words that the launch gives, after `skipped` of those of a parameter.
+    pub fn word(&mut self, parameter: usize, skipped: usize, kind: Kind) -> Value {
+        self.word_at(first_word(&self.program.parameters, parameter) + skipped, kind)
+    }
+
+    fn word_at(&mut self, number: usize, kind: Kind) -> Value {
+        let read = |code: &mut Function| {
+            let address = code.offset(&Kind::Pointer.times(1).named("%words"), &int(8 * number));
+            super::memory::load(code, kind.times(1), &address)
+        };
+        self.words.entry(number).or_insert_with(|| self.code.at_entry(read)).clone()
+    }
+
+    fn coordinate(&mut self, axis: usize) -> Value {
+        self.code.at_entry(|code| {
+            let address = code.offset(&Kind::Pointer.times(1).named("%position"), &int(4 * axis));
+            code.load(I32.times(1), &address)
+        })
+    }
+
+    pub fn call_site(&mut self, attributes: &str, site: impl Fn(&mut File) -> Result<()> + Send + Sync + 'static) {
+        self.code.effect(format_args!("call void %call(ptr %context, i32 {}){attributes}", self.sites.len()));
+        self.sites.push(Box::new(site));
+    }
+
+    pub fn instruction(&mut self, instruction: &Instruction) {
+        let Instruction { op, operands, results, .. } = instruction;
+        let dtype = results.first().map_or(DType::Bool, |&reg| self.program[reg].dtype);
+        let home = match *op {
+            _ if self.program.is_tile_operation(instruction) && !op.ends_region() => return self.on_tiles(instruction),
+            Op::Constant(Exact(value)) => Home::Value(constant(dtype, value)),
+            Op::Zero => Home::Value(Kind::of(dtype).times(1).zero()),
+            Op::Argument(field) => Home::Value(self.word(field.parameter, field.field, Kind::of(dtype))),
+            Op::ArrayExtent { parameter, axis } => Home::Value(self.word(parameter, 2 + 2 * axis, I32)),
+            Op::GridExtent(axis) => Home::Value(if axis < MAX_GRID_RANK { self.word_at(axis, I32) } else { int(1) }),
+            Op::Position(axis) => match &self.position {
+                Some((own, ramp)) if *own == axis => ramp.clone(),
+                _ => Home::Value(if axis < MAX_GRID_RANK { self.coordinate(axis) } else { int(0) }),
+            },
+            Op::Copy => self.home(operands[0]),
+            Op::Assign => return self.assign(operands[0], operands[1]),
+            Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Cast | Op::Bitcast | Op::Select => {
+                self.arithmetic(instruction)
+            }
+            Op::Read(_) | Op::Get => Home::Value(self.read(instruction)),
+            Op::Write(_) => return self.write(instruction),
+            Op::Update(..) | Op::Atomic(..) => return self.update(instruction),
+            _ => return self.control(instruction),
+        };
+        self.define(results[0], home);
+    }
+
+    fn assign(&mut self, target: Reg, source: Reg) {
+        let (Home::Variable(address, ty), value) = (self.home(target), self.value(source)) else {
+            unreachable!("the program was verified")
+        };
+        let mut value = self.code.spread(&value, ty.lanes);
+        if let Some(mask) = self.lanes.mask.as_ref().filter(|_| ty.lanes > 1) {
+            let earlier = self.code.load(ty, &address);
+            value = self.code.select(mask, &value, &earlier);
+        }
+        self.code.store(&address, &value);
+    }
+}

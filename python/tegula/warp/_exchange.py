@@ -1,0 +1,120 @@
+"""Arrays from and to NumPy, PyTorch, DLPack and Tegula's tensors."""
+
+import importlib
+from typing import Any
+
+import numpy as np
+
+from .. import _arrays
+from .._tensor import Tensor
+from .._typing import Array
+from ._annotations import name_of
+from ._array import array, element_type, share
+from ._composites import composite
+from ._devices import Device, DeviceLike, get_device
+from ._errors import lacks
+from ._memory import HostMemory, Layout, TensorMemory, storage_of
+from ._scalars import BY_NAME, Primitive, canonical
+
+
+def dtype_from_numpy(numpy_dtype: Any) -> type[Primitive]:
+    if (name := np.dtype(numpy_dtype).name) not in BY_NAME:
+        raise TypeError(f"kernels have no type for NumPy's {name}")
+    return BY_NAME[name]
+
+
+def dtype_to_numpy(warp_dtype: Any) -> Any:
+    if canonical(warp_dtype) not in BY_NAME.values():
+        raise TypeError(f"NumPy has no type for {name_of(warp_dtype)}")
+    return canonical(warp_dtype)._numpy_.type
+
+
+def from_numpy(
+    arr: Array, dtype: Any = None, shape: Any = None, device: DeviceLike = None, requires_grad: bool = False
+) -> array:
+    """A copy, as in Warp: `wp.array(arr, copy=False)` shares. Without a `dtype`, further axes make vectors or matrices."""
+    if dtype is None and arr.ndim in (2, 3):
+        dtype = composite("vector" if arr.ndim == 2 else "matrix", arr.shape[1:], dtype_from_numpy(arr.dtype))
+    return array(arr, dtype or Any, shape, device=device, requires_grad=requires_grad)
+
+
+def _axes_for(shape: tuple[int, ...], scalar: type[Primitive], dtype: Any) -> tuple[Any, tuple[int, ...]]:
+    """The type of the elements of a tensor of scalars, and the axes that are left."""
+    own = element_type(dtype or scalar)
+    stored, axes = storage_of(own)
+    rank = len(shape) - len(axes)
+    is_same = (
+        stored is scalar or stored._size_ == scalar._size_ and {stored._numpy_.kind, scalar._numpy_.kind} <= {*"iu"}
+    )
+    if not is_same or shape[rank:] != axes:
+        raise TypeError(f"{scalar._name_} data of shape {shape} cannot be seen as {own.__name__}")
+    return own, shape[:rank] or (1,)
+
+
+def shared(values: Array, dtype: Any = None) -> array:
+    """An array over NumPy's memory. It fails if that would need a copy."""
+    own = element_type(dtype or dtype_from_numpy(values.dtype))
+    if values.dtype != own._numpy_ or values.shape[values.ndim - len(own._shape_) :] != own._shape_:
+        own, shape = _axes_for(values.shape, dtype_from_numpy(values.dtype), dtype)
+        values = values.view(own._numpy_).reshape(shape + own._shape_, copy=False)
+    view = share(values[None] if values.ndim == len(own._shape_) else values, own)
+    if view is None or not values.dtype.isnative:
+        raise ValueError(
+            f"the data's elements are misaligned or in pieces, so an array of {own.__name__} cannot share it"
+        )
+    return view
+
+
+def from_dlpack(source: Any, dtype: Any = None) -> array:
+    """Shares the memory of an array of any library, on the CPU."""
+    return from_tegula(source, dtype) if isinstance(source, Tensor) else shared(_arrays.shared_array(source), dtype)
+
+
+def to_dlpack(wp_array: array) -> Any:
+    return wp_array.__dlpack__()
+
+
+def from_tegula(tensor: Tensor, dtype: Any = None) -> array:
+    """An array with a tensor's values, on its device. They share memory until one of them is written."""
+    own, shape = _axes_for(tuple(map(int, tensor.shape)), BY_NAME[tensor.dtype], dtype)
+    return array._over(TensorMemory(tensor.contiguous().clone(), get_device(tensor.device)), Layout.dense(own, shape))
+
+
+def to_tegula(a: array) -> Tensor:
+    """A tensor that shares the array's memory. On a GPU, it does so until one of them is written."""
+    return a._memory.tensor(a._layout)
+
+
+def from_torch(t: Any, dtype: Any = None, requires_grad: bool | None = None) -> array:
+    """Shares the memory of a tensor on the CPU."""
+    if t.device.type != "cpu":
+        raise lacks("arrays over the memory of PyTorch's GPU tensors")
+    view = from_dlpack(t.detach(), dtype)
+    view.requires_grad = t.requires_grad if requires_grad is None else requires_grad
+    return view
+
+
+def to_torch(a: array, requires_grad: bool | None = None) -> Any:
+    """Shares the memory of an array on the CPU."""
+    if not isinstance(a._memory, HostMemory):
+        raise lacks("PyTorch tensors over the memory of a GPU's arrays, or of Tegula's tensors")
+    torch, values = importlib.import_module("torch"), a.numpy()
+    if values.dtype.name == "bfloat16":
+        return torch.from_numpy(values.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(values)
+
+
+def dtype_from_torch(torch_dtype: Any) -> type[Primitive]:
+    return dtype_from_numpy(str(torch_dtype).removeprefix("torch."))
+
+
+def dtype_to_torch(warp_dtype: Any) -> Any:
+    return getattr(importlib.import_module("torch"), np.dtype(dtype_to_numpy(warp_dtype)).name)
+
+
+def device_from_torch(torch_device: Any) -> Device:
+    return get_device(str(torch_device))
+
+
+def device_to_torch(warp_device: DeviceLike) -> str:
+    return str(get_device(warp_device))

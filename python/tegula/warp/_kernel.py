@@ -1,0 +1,172 @@
+"""`@wp.kernel`: a function that is recorded at its first launch, and again for other types and block sizes."""
+
+import dataclasses
+import functools
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from types import FrameType
+from typing import Any, NamedTuple
+
+from .._native import Builder
+from .._native import Kernel as Program
+from . import config
+from ._annotations import ArrayType, is_concrete, name_of
+from ._errors import WarpCodegenError, WarpCodegenTypeError
+from ._jit import compile_for_cpu
+from ._language.arrays import ArrayView, by_value, flat_element
+from ._language.source import Source
+from ._language.statements import Exit, inline
+from ._language.threads import Plan, Thread, recording
+from ._language.values import when
+
+
+@dataclasses.dataclass
+class Module:
+    """The options that some kernels share. Only `max_unroll` and `deterministic` have an effect."""
+
+    name: str
+    options: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+
+@functools.cache
+def get_module(name: str) -> Module:
+    return Module(name)
+
+
+class Slot(NamedTuple):
+    """Which of the program's array parameters an array is. Several that share memory have the same."""
+
+    number: int
+    #: Whether that is all of the memory as one axis, in which further values say where the array lies.
+    is_flat: bool
+
+
+@dataclasses.dataclass
+class Variant:
+    program: Program
+    #: For each of its array parameters.
+    is_written: list[bool]
+    is_compiled: bool = False
+
+    def for_cpu(self) -> Program:
+        if not self.is_compiled:
+            compile_for_cpu(self.program)
+            self.is_compiled = True
+        return self.program
+
+
+class Kernel:
+    """What `@wp.kernel` makes, for `wp.launch` and `wp.launch_tiled`."""
+
+    def __init__(self, source: Source, name: str | None, module: Module) -> None:
+        self.source, self.func, self.key, self.module = source, source.function, name or source.name, module
+        self.parameters = {name: source.annotations[name] for name in source.signature.parameters}
+        self.are_concrete = [is_concrete(annotation) for annotation in self.parameters.values()]
+        #: False until a recording finds out otherwise.
+        self.has_tiles = False
+        self._variants: dict[Any, Variant] = {}
+        functools.update_wrapper(self, source.function, updated=())
+
+    def variant(self, types: tuple[Any, ...], plan: Plan, slots: tuple[Slot, ...] | None = None) -> Variant:
+        """Without `slots`, each array has a parameter of its own."""
+        key = types, plan, slots
+        if key not in self._variants:
+            program = Builder.record(self.key, lambda: self._record(types, plan, slots), plan.lanes())
+            self._variants[key] = Variant(program, program.written())
+        return self._variants[key]
+
+    def _record(self, types: tuple[Any, ...], plan: Plan, slots: tuple[Slot, ...] | None) -> None:
+        options = vars(config) | self.module.options
+        Builder.locate(self.source.file, self.func.__code__.co_firstlineno, 0)
+        thread, end = Thread(plan, options), Exit()
+        arguments = dict(
+            zip(self.parameters, _parameters(dict(zip(self.parameters, types, strict=True)), slots), strict=True)
+        )
+
+        def body() -> None:
+            if thread.present is not None:
+                when(thread.lane.ge(thread.present), end.jump)
+            if inline(self.source, arguments) is not None:
+                raise WarpCodegenTypeError(f"{self.source.place()}: the kernel `{self.key}` cannot return a value")
+
+        token = recording.set(thread)
+        try:
+            end.around(body)
+        finally:
+            recording.reset(token)
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> None:
+        raise TypeError(f"`{self.key}` is a kernel: run it with wp.launch or wp.launch_tiled")
+
+    def __repr__(self) -> str:
+        return f"<wp.kernel {self.key}>"
+
+
+def _parameters(types: Mapping[str, Any], slots: tuple[Slot, ...] | None) -> Iterator[Any]:
+    """Adds the program's parameters, and gives what stands for each of the kernel's.
+
+    The values that place the arrays of flat slots come after all others.
+    """
+    values = {name: by_value(name, own) for name, own in types.items() if not isinstance(own, ArrayType)}
+    left, opened = iter(slots or ()), dict[int, ArrayView]()
+
+    def view(name: str, own: ArrayType) -> ArrayView:
+        number, is_flat = next(left, (len(opened), False))
+        if number not in opened:
+            opened[number] = ArrayView.whole(
+                name, *((flat_element(own.dtype), 1) if is_flat else (own.dtype, own.ndim))
+            )
+        return opened[number].strided(name, own.dtype, own.ndim) if is_flat else opened[number]
+
+    for name, own in types.items():
+        if isinstance(own, ArrayType):
+            yield view(name, own)
+        else:
+            values[name].arrays = {
+                path: view(".".join((name, *path)), inner) for path, inner in getattr(own, "_arrays_", {}).items()
+            }
+            yield values[name]
+
+
+def kernel(
+    f: Callable[..., Any] | None = None,
+    *,
+    name: str | None = None,
+    module: Module | str | None = None,
+    module_options: Mapping[str, Any] | None = None,
+    **hints: Any,
+) -> Any:
+    """Makes a kernel of a function, whose parameters need type annotations. Warp's other options have no effect."""
+
+    def make(function: Callable[..., Any], caller: FrameType) -> Kernel:
+        own = Module(function.__name__) if module == "unique" else _module(module or function.__module__)
+        own.options.update(module_options or {})
+        return Kernel(Source(function, caller), name, own)
+
+    return make(f, sys._getframe(1)) if f else lambda function: make(function, sys._getframe(1))
+
+
+def overload(kernel: Any, arg_types: Any = None) -> Kernel:
+    """A generic kernel is recorded for the types of each launch, so this only finds it."""
+    found = kernel if isinstance(kernel, Kernel) else sys._getframe(1).f_locals.get(kernel.__name__)
+    if not isinstance(found, Kernel):
+        raise WarpCodegenError(f"there is no kernel `{name_of(kernel)}` to overload")
+    return found
+
+
+def _module(module: Any) -> Module:
+    return module if isinstance(module, Module) else get_module(getattr(module, "__name__", module))
+
+
+def set_module_options(options: Mapping[str, Any], module: Any = None) -> None:
+    """Without a module, for the kernels of the file that calls it."""
+    _module(module or sys._getframe(1).f_globals["__name__"]).options.update(options)
+
+
+def get_module_options(module: Any = None) -> dict[str, Any]:
+    return _module(module or sys._getframe(1).f_globals["__name__"]).options
+
+
+def constant(x: Any) -> Any:
+    """Kernels can use any number, vector, matrix or struct that is defined around them, so this only marks one."""
+    return x

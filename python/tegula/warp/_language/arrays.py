@@ -1,0 +1,167 @@
+"""Arrays inside a kernel: a parameter, or a row or a slice of one."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from ..._native import Builder
+from .._annotations import ArrayType
+from .._errors import WarpCodegenIndexError, WarpCodegenValueError, lacks
+from .._memory import storage_of
+from .._scalars import FLOATS, Data, int32, uint32
+from .threads import thread
+from .values import Value, as_constant, as_index, check_index, constant, define, effect, from_end
+
+
+def element_of(dtype: type[Data]) -> tuple[Any, ...]:
+    """The description that `Builder.parameter` takes."""
+    fields = [(offset, leaf._name_) for offset, leaf in zip(dtype._offsets_, dtype._leaves_, strict=True)]
+    return dtype._size_, dtype._align_, fields, (len(fields),) if dtype._kind_ == "struct" else dtype._shape_
+
+
+def by_value(name: str, dtype: type[Data]) -> Value:
+    """Adds a parameter that is a value."""
+    parameter = Builder.parameter(name, element_of(dtype), None)
+    return Value(dtype, [define(("Argument", parameter, field), (), leaf) for field, leaf in enumerate(dtype._leaves_)])
+
+
+def flat_element(dtype: type[Data]) -> type[Data]:
+    """What a flat parameter holds, for an array of such elements: their scalars, unless those are of several types."""
+    scalar, _ = storage_of(dtype)
+    return scalar if dtype._leaves_ == (scalar,) * (dtype._size_ // scalar._size_) else dtype
+
+
+class Axis(NamedTuple):
+    extent: Value
+    #: The parameter's axis along which it runs, and how far each position takes it.
+    along: int
+    step: Value
+
+
+@dataclasses.dataclass(frozen=True)
+class ArrayView:
+    dtype: type[Data]
+    parameter: int
+    #: The parameter's coordinates of the first element.
+    origin: tuple[Value, ...]
+    axes: tuple[Axis, ...]
+    #: Whether it is all of the parameter's last axes, so that tiles can be loaded from it and stored as they are.
+    is_plain: bool
+    #: Whether an element is a run of the parameter's scalars.
+    is_scattered: bool = False
+
+    @staticmethod
+    def whole(name: str, dtype: type[Data], rank: int) -> ArrayView:
+        """Adds a parameter."""
+        parameter = Builder.parameter(name, element_of(dtype), rank)
+        extents = [Value(int32, [define(("ArrayExtent", parameter, axis), (), int32)]) for axis in range(rank)]
+        axes = tuple(Axis(extent.natural(), axis, constant(1)) for axis, extent in enumerate(extents))
+        return ArrayView(dtype, parameter, (constant(0),) * rank, axes, True)
+
+    def strided(self, name: str, dtype: type[Data], rank: int) -> ArrayView:
+        """A view of this flat parameter. Further parameters give its offset, and then each extent and stride."""
+        offset, *sizes = (by_value(name, int32) for _ in range(1 + 2 * rank))
+        axes = tuple(Axis(extent.natural(), 0, stride) for extent, stride in zip(sizes[::2], sizes[1::2], strict=True))
+        return ArrayView(dtype, self.parameter, (offset,), axes, False, self.dtype._kind_ == "scalar")
+
+    @property
+    def type(self) -> ArrayType:
+        return ArrayType(self.dtype, self.ndim)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.axes)
+
+    @property
+    def shape(self) -> tuple[Value, ...]:
+        return tuple(axis.extent for axis in self.axes)
+
+    def locate(self, index: Sequence[Value]) -> list[Value]:
+        """The parameter's coordinates, for some of the first axes."""
+        coordinates = list(self.origin)
+        for at, axis in zip(index, self.axes, strict=False):
+            coordinates[axis.along] += at * axis.step
+        return coordinates
+
+    def contains(self, index: Sequence[Value]) -> Value:
+        inside = [at.cast(uint32).lt(extent.cast(uint32)) for at, extent in zip(index, self.shape, strict=True)]
+        return functools.reduce(operator.and_, inside)
+
+    def element(self, key: Sequence[Any]) -> Element:
+        """Negative indices count from the end, and the launch fails if one is out of range."""
+        index = [from_end(as_index(at), extent) for at, extent in zip(key, self.shape, strict=True)]
+        check_index(index, self.shape)
+        return Element(self, self.locate(index))
+
+    def part(self, key: Sequence[Any]) -> ArrayView:
+        """For a key with slices, or too few indices for an element."""
+        if len(key) > self.ndim:
+            raise WarpCodegenIndexError(f"an array with {self.ndim} axes cannot take {len(key)} indices")
+        starts, axes = [], []
+        for part, axis in zip(key, self.axes, strict=False):
+            if isinstance(part, slice):
+                start, extent, step = _clip(part, axis.extent)
+                axes.append(Axis(extent, axis.along, axis.step * step))
+            else:
+                check_index([start := from_end(as_index(part), axis.extent)], [axis.extent])
+            starts.append(start)
+        origin, is_plain = tuple(self.locate(starts)), self.is_plain and not axes
+        return dataclasses.replace(self, origin=origin, axes=(*axes, *self.axes[len(key) :]), is_plain=is_plain)
+
+
+def _clip(part: slice, extent: Value) -> tuple[Value, Value, int]:
+    """The first position of a slice, its length and its step, by Python's rules."""
+    step = 1 if part.step is None else as_constant(part.step, "the step of a slice")
+    if not isinstance(step, int) or step == 0:
+        raise WarpCodegenValueError(f"the step of a slice cannot be {step}")
+    low, high = (constant(0), extent) if step > 0 else (constant(-1), extent - 1)
+
+    def bound(given: Any, default: Value) -> Value:
+        return default if given is None else from_end(as_index(given), extent).max(low).min(high)
+
+    start, end = (
+        (bound(part.start, low), bound(part.stop, high))
+        if step > 0
+        else (bound(part.start, high), bound(part.stop, low))
+    )
+    distance = end - start if step > 0 else start - end
+    return start, distance.gt(0).choose((distance - 1) / abs(step) + 1, 0).natural(), step
+
+
+def _check_order(function: str | None, value: Value) -> None:
+    if function == "Add" and set(value.type._leaves_) & set(FLOATS) and thread().options["deterministic"]:
+        raise lacks("atomic sums of floats in a fixed order, which the option `deterministic` asks for")
+
+
+class Element(NamedTuple):
+    """A place in an array. `leaves` choose among the scalars of its element."""
+
+    view: ArrayView
+    coordinates: list[Value]
+
+    def _scalar(self, leaf: int) -> tuple[tuple[int, int], list[int]]:
+        if self.view.is_scattered:
+            return (self.view.parameter, 0), [(self.coordinates[0] + leaf).reg]
+        return (self.view.parameter, leaf), [at.reg for at in self.coordinates]
+
+    def read(self) -> Value:
+        leaves = self.view.dtype._leaves_
+        places = zip(leaves, map(self._scalar, range(len(leaves))), strict=True)
+        return Value(self.view.dtype, [define(("Read", *field), index, leaf) for leaf, (field, index) in places])
+
+    def write(self, leaves: Iterable[int], value: Value, function: str | None = None) -> None:
+        """With a function, each scalar is combined with the one that is there, atomically."""
+        _check_order(function, value)
+        for (field, index), reg in zip(map(self._scalar, leaves), value.regs, strict=True):
+            effect(("Write", *field) if function is None else ("Update", function, *field), [reg, *index])
+
+    def atomic(self, kind: str, leaf: int, value: Value, expected: Value | None = None) -> Value:
+        """Gives what the scalar was."""
+        _check_order(kind, value)
+        field, index = self._scalar(leaf)
+        operands = [value.reg, value.reg if expected is None else expected.reg, *index]
+        return Value(value.type, [define(("Atomic", kind, *field), operands, value.scalar)])

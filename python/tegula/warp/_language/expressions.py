@@ -1,0 +1,289 @@
+"""Expressions, and the names that they use."""
+
+import ast
+import contextlib
+import dataclasses
+import functools
+from collections import ChainMap
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ..._native import Builder
+from .._array import array
+from .._builtins import operators
+from .._composites import matrix, quaternion, transformation, vector
+from .._errors import WarpCodegenError, WarpCodegenKeyError, WarpCodegenTypeError, lacks
+from .._scalars import Primitive, float32, int32
+from . import places
+from .arrays import ArrayView
+from .flow import Names, changes
+from .functions import BUILTINS, Assigning, Builtin, call
+from .places import Held, Place
+from .source import Source
+from .tiles import Tile
+from .values import Value, as_constant, as_value, effect, is_constant, region, truth, type_in_kernel
+from .variables import Variable
+
+OPERATORS = {
+    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.MatMult: "mul", ast.Div: "div", ast.FloorDiv: "floordiv",
+    ast.Mod: "mod", ast.Pow: "pow", ast.BitAnd: "bit_and", ast.BitOr: "bit_or", ast.BitXor: "bit_xor",
+    ast.LShift: "lshift", ast.RShift: "rshift", ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert",
+}  # fmt: skip
+_COMPARISONS = {ast.Eq: "Eq", ast.NotEq: "Ne", ast.Lt: "Lt", ast.LtE: "Le", ast.Gt: "Gt", ast.GtE: "Ge"}
+#: In a kernel, these make values and not types.
+_MAKERS: dict[Any, str] = {
+    vector: "vector",
+    matrix: "matrix",
+    quaternion: "quaternion",
+    transformation: "transformation",
+}
+
+
+def static(expr: Any) -> Any:
+    """Has Python evaluate an expression, with the names that the kernel's definition saw, and uses the result as a constant."""
+    return expr
+
+
+@dataclasses.dataclass
+class Range:
+    start: Any
+    stop: Any
+    step: Any = 1
+    is_reversed: bool = False
+
+
+def condition(thing: Any) -> Value:
+    """An array is true unless it is empty, as one that was passed as `None` is."""
+    if isinstance(thing, ArrayView):
+        return places.attribute(thing, "size").ne(0)  # type: ignore[no-any-return]
+    return truth(bool(thing) if isinstance(thing, str | tuple | list | dict | None) else thing)
+
+
+class Expressions:
+    def __init__(self, source: Source, arguments: dict[str, Any]) -> None:
+        self.source, self.names, self.outside = source, dict(arguments), source.outside()
+        self.parameters = list(arguments.values())
+        #: The names that were bound outside the innermost branch or loop, and that have no variable.
+        self.settled: Names = Names()
+        self.line = source.tree.lineno
+
+    def lookup(self, name: str) -> Any:
+        if name in self.names:
+            held = self.names[name]
+            if not isinstance(held, Variable) or held.is_set:
+                return held.get() if isinstance(held, Variable) else held
+        if name in self.source.function.__code__.co_varnames:
+            raise WarpCodegenKeyError(f"`{name}` is used before it is assigned")
+        if name not in self.outside:
+            raise WarpCodegenKeyError(f"`{name}` is not defined")
+        if isinstance(self.outside[name], array):
+            raise WarpCodegenTypeError(f"the array `{name}` must be passed to the kernel as an argument")
+        return self.outside[name]
+
+    def bind(self, name: str, thing: Any) -> None:
+        if isinstance(variable := self.names.get(name), Variable):
+            return variable.set(thing)
+        if name in self.settled:
+            raise WarpCodegenError(
+                f"`{name}` is changed in a branch or a loop, by a call that hides which function it is"
+            )
+        self.names[name] = _owned(thing)
+
+    @contextlib.contextmanager
+    def varying(self, construct: ast.AST, needed: Names | None) -> Iterator[Callable[[], None]]:
+        """Around code that may not run, or may run many times. The names that it changes get variables, if they are needed.
+
+        It gives what must be called once that code has been recorded, before it is added to the open region.
+        """
+        (bound, updated), before, settled = changes(construct), dict(self.names), self.settled
+        changed = bound | {name for name in updated if not isinstance(before.get(name), ArrayView | Tile)}
+        variables = {}
+        for name in sorted(changed if needed is None else changed & needed):
+            if name not in before and name in bound:
+                variables[name] = Variable(f"`{name}`")
+            elif name in before and not isinstance(held := before[name], Variable):
+                variables[name] = Variable.holding(f"`{name}`", held, all(held is not own for own in self.parameters))
+        self.names |= variables
+        self.settled = Names(name for name in before if name not in changed)
+        fresh = [variable for variable in variables.values() if not variable.is_set]
+
+        def define() -> None:
+            for variable in fresh:
+                variable.define()
+
+        yield define
+        self.names, self.settled = (
+            {name: held for name, held in before.items() if name not in changed or isinstance(held, Variable)},
+            settled,
+        )
+        self.names |= {name: variable.get() for name, variable in variables.items() if variable.is_set}
+
+    def value(self, node: ast.expr) -> Any:
+        found = self.reach(node)
+        return found.read() if isinstance(found, Place) else found
+
+    def reach(self, node: ast.expr, to_assign: bool = False) -> Any:
+        """What an expression gives, or the `Place` where that lies."""
+        match node:
+            case ast.Name(name):
+                thing = self.lookup(name)
+                if to_assign and name in self.names and (isinstance(thing, Value) or is_constant(thing)):
+                    return Place.of(Held(value := as_value(thing), functools.partial(self.bind, name)), value.type)
+                return thing
+            case ast.Constant(value):
+                return value
+            case ast.Attribute(owner, name):
+                return places.attribute(self.reach(owner, to_assign), name)
+            case ast.Subscript(owner, key):
+                parts = key.elts if isinstance(key, ast.Tuple) else [key]
+                index = tuple(map(self.value, parts))
+                return places.subscript(self.reach(owner, to_assign), index)
+            case ast.Slice(lower, upper, step):
+                return slice(*(bound and self.value(bound) for bound in (lower, upper, step)))
+            case ast.Tuple(items) | ast.List(items):
+                return tuple(self._items(items))
+            case ast.BinOp(left, op, right):
+                return BUILTINS[OPERATORS[type(op)]].body(self.value(left), self.value(right))
+            case ast.UnaryOp(op, operand):
+                return self._unary(op, self.value(operand))
+            case ast.Compare(left, ops, rights):
+                return self._compare(self.value(left), ops, rights)
+            case ast.BoolOp(op, [first, *rest]):
+                return functools.reduce(
+                    functools.partial(self._logical, isinstance(op, ast.And)), rest, condition(self.value(first))
+                )
+            case ast.IfExp(test, yes, no):
+                return self._choose(node, condition(self.value(test)), lambda: self.value(yes), lambda: self.value(no))
+            case ast.Call():
+                return self._call(node)
+        raise WarpCodegenError(f"a kernel cannot use `{ast.unparse(node)}`")
+
+    def _items(self, nodes: list[ast.expr]) -> list[Any]:
+        items = []
+        for node in nodes:
+            if not isinstance(node, ast.Starred):
+                items.append(self.value(node))
+            else:
+                items += unpack(self.value(node.value))
+        return items
+
+    def _unary(self, op: ast.unaryop, operand: Any) -> Any:
+        if isinstance(op, ast.Not):
+            return ~condition(operand)
+        # A negative literal is still a literal, with all its digits.
+        if isinstance(op, ast.USub) and type(operand) in (int, float):
+            return -operand
+        return BUILTINS[OPERATORS[type(op)]].body(operand)
+
+    def _compare(self, left: Any, ops: list[ast.cmpop], rights: list[ast.expr]) -> Value:
+        right = self.value(rights[0])
+        if isinstance(ops[0], ast.Is | ast.IsNot):
+            holds = as_value((left is right) == isinstance(ops[0], ast.Is))
+        elif type(ops[0]) in _COMPARISONS:
+            holds = operators.compare(_COMPARISONS[type(ops[0])], left, right)
+        else:
+            raise WarpCodegenError("a kernel cannot use `in`")
+        if len(ops) == 1:
+            return holds
+        rest = functools.partial(self._compare, right, ops[1:], rights[1:])
+        return as_value(self._choose(ast.Tuple(rights[1:]), holds, rest, lambda: False))
+
+    def _logical(self, is_and: bool, left: Value, right: ast.expr) -> Value:
+        """The right side is evaluated only if it matters, since the left may guard its indices."""
+        if (known := left.known()) is not None:
+            return condition(self.value(right)) if known == is_and else left
+        return as_value(
+            self._choose(right, left if is_and else ~left, lambda: condition(self.value(right)), lambda: not is_and)
+        )
+
+    def _choose(self, node: ast.expr, test: Value, *arms: Callable[[], Any]) -> Any:
+        if (known := test.known()) is not None:
+            return arms[not known]()
+        with self.varying(node, None):
+            values: list[Any] = []
+            regions = [region(lambda arm=arm: values.append(arm())) for arm in arms]  # type: ignore[misc]
+            are_plain = all(isinstance(value, Value) or is_constant(value) for value in values)
+            if are_plain and all(own.is_arithmetic() for own in regions):
+                for own in regions:
+                    Builder.extend(own)
+                return operators.select(test, *map(as_value, values))
+            result = Variable("the result of this choice")
+            regions = [
+                region(lambda own=own, x=x: (Builder.extend(own), result.set(x)))
+                for own, x in zip(regions, values, strict=True)
+            ]  # type: ignore[misc]
+            result.define()
+            effect(("If",), test.regs, *regions)
+        return result.get()
+
+    def _call(self, node: ast.Call) -> Any:
+        callee = self.value(node.func)
+        if callee is static and len(node.args) == 1:
+            return self._static(node.args[0])
+        if any(keyword.arg is None for keyword in node.keywords):
+            raise WarpCodegenError("a kernel cannot use `**` in a call")
+        arguments, keywords = self._items(node.args), {str(k.arg): self.value(k.value) for k in node.keywords}
+        if callee is range and 1 <= len(arguments) <= 3:
+            return Range(*arguments) if arguments[1:] else Range(0, *arguments)
+        if callee is reversed and [*map(type, arguments)] == [Range]:
+            return dataclasses.replace(arguments[0], is_reversed=not arguments[0].is_reversed)
+        if callee is type and len(arguments) == 1:
+            return type_in_kernel(arguments[0])
+        if callee is slice:
+            return slice(*arguments)
+        if getattr(callee, "__module__", "") in ("tegula.warp._creation",) or callee is array:
+            raise lacks(f"`{callee.__name__}` inside kernels")
+        is_maker = any(callee is maker for maker in _MAKERS)
+        result = call(BUILTINS[_MAKERS[callee]] if is_maker else callee, arguments, keywords)
+        self.locate(self.line)
+        if not isinstance(result, Assigning):
+            return result
+        assert isinstance(callee, Builtin)
+        given = [*node.args, *(keyword.value for keyword in node.keywords)]
+        for position, changed in result.arguments.items():
+            # A state that is no variable is simply lost.
+            if isinstance(target := given[position], ast.Name | ast.Attribute | ast.Subscript):
+                if isinstance(place := self.reach(target, to_assign=True), Place):
+                    place.write(changed)
+        return result.result
+
+    def _static(self, node: ast.expr) -> Any:
+        used = {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)}
+        own = {name: _for_python(self.lookup(name)) for name in used & self.names.keys()}
+        scope = ChainMap(
+            own, self.source.at_definition, {name: self.outside[name] for name in used if name in self.outside}
+        )
+        try:
+            return eval(compile(ast.Expression(node), self.source.file, "eval"), dict(scope))
+        except Exception as error:
+            raise WarpCodegenError(f"wp.static({ast.unparse(node)}) raised {type(error).__name__}: {error}") from error
+
+    def locate(self, line: int) -> None:
+        self.line = line
+        Builder.locate(self.source.file, line, 0)
+
+
+def unpack(thing: Any) -> list[Any]:
+    """The items of a tuple, or the components of a vector."""
+    if isinstance(thing, tuple | list):
+        return list(thing)
+    return [places.subscript(thing, (index,)).read() for index in range(len(as_value(thing)))]
+
+
+def _owned(thing: Any) -> Any:
+    """What a name gets: `u = t` copies a tile, unless that is a view."""
+    if isinstance(thing, Tile):
+        thing = thing.copy() if thing.is_named and thing.offset is None else thing
+        thing.is_named = True
+    return thing
+
+
+def _for_python(thing: Any) -> Any:
+    if not isinstance(thing, Value) or thing.known() is None:
+        return thing
+    number = as_constant(thing, "it")
+    return (
+        number
+        if thing.type in (int32, float32) or not issubclass(thing.type, Primitive)
+        else thing.type._from_numbers_(iter([number]))
+    )

@@ -1,0 +1,60 @@
+"""Builtins that Python calls, such as `wp.length(v)`. Each runs as a kernel of one thread, so it gives the same answer."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..._native import Builder, Kernel
+from .._array import array
+from .._scalars import type_of
+from .._structs import convert
+from .arrays import ArrayView, Element, by_value
+from .functions import Assigning, Builtin
+from .values import as_value, constant, is_constant
+
+#: Arguments of these names choose a type, so they are constants.
+_SETTINGS = ("n", "length", "shape", "dtype")
+
+
+@functools.lru_cache(maxsize=1024)
+def _record(
+    builtin: Builtin, types: tuple[Any, ...], names: tuple[str, ...], settings: tuple[Any, ...]
+) -> tuple[Kernel, list[Any], bool]:
+    """The kernel, the type of each result, and whether there are several."""
+    results: list[Any] = []
+    is_tuple = False
+
+    def body() -> None:
+        nonlocal is_tuple
+        given = [by_value("x", own) for own in types]
+        count = len(given) - len(names)
+        result = builtin.record(given[:count], dict(zip(names, given[count:], strict=True)) | dict(settings))
+        result = result.result if isinstance(result, Assigning) else result
+        is_tuple = isinstance(result, tuple)
+        for value in map(as_value, result if is_tuple else [result]):
+            Element(ArrayView.whole("result", value.type, 1), [constant(0)]).write(range(len(value.regs)), value)
+            results.append(value.type)
+
+    return Builder.record(builtin.__name__, body, None), results, is_tuple
+
+
+def evaluate(builtin: Builtin, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    if on_host := getattr(builtin.body, "on_host", None):
+        return on_host(*arguments, **keywords)
+    parameters = list(builtin._signature.parameters)
+    given = dict(zip(parameters, arguments, strict=False)) | dict(keywords)
+    if any(name in _SETTINGS for name in parameters):
+        arguments, keywords = (
+            arguments if parameters[0] == "args" else (),
+            keywords if parameters[0] == "args" else given,
+        )
+    settings = tuple((name, value) for name, value in keywords.items() if name in _SETTINGS)
+    named = {name: value for name, value in keywords.items() if name not in _SETTINGS}
+    values = [*arguments, *named.values()]
+    if not all(map(is_constant, values)):
+        raise TypeError(f"outside a kernel, wp.{builtin.__name__} takes only numbers, vectors and matrices")
+    kernel, types, is_tuple = _record(builtin, tuple(map(type_of, values)), tuple(named), settings)
+    outputs = [array(None, own, 1, device="cpu") for own in types]
+    kernel.run([1], [convert(value, type_of(value))._numbers_() for value in values], [x._host_array for x in outputs])
+    results = tuple(output.list()[0] for output in outputs)
+    return results if is_tuple else results[0]

@@ -1,0 +1,284 @@
+"""Statements, and whole functions."""
+
+import ast
+import contextvars
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..._errors import Error
+from ..._native import Builder
+from .._annotations import admits, name_of
+from .._builtins import operators
+from .._errors import WarpCodegenError, WarpCodegenTypeError
+from .._scalars import int32, uint32
+from .expressions import OPERATORS, Expressions, Range, condition, unpack
+from .flow import called_name, liveness
+from .functions import BUILTINS
+from .places import Held, Place
+from .source import Source
+from .threads import thread
+from .tiles import Tile
+from .values import (
+    Value,
+    as_index,
+    as_value,
+    constant,
+    describe,
+    effect,
+    fail,
+    for_range,
+    region,
+    type_in_kernel,
+    when,
+)  # fmt: skip
+from .variables import Variable
+
+_open_functions = contextvars.ContextVar[tuple[Source, ...]]("open_functions", default=())
+
+
+class Exit:
+    """The end of a scope that is recorded only if something jumps there."""
+
+    def __init__(self) -> None:
+        self.label: int | None = None
+
+    def jump(self) -> None:
+        self.label = Builder.label() if self.label is None else self.label
+        effect(("Exit", self.label))
+
+    def around(self, body: Callable[[], object], before: Callable[[], None] = lambda: None) -> None:
+        recorded = region(body)
+        before()
+        if self.label is None:
+            Builder.extend(recorded)
+        else:
+            effect(("Scope", self.label), (), recorded)
+
+
+def inline(source: Source, arguments: dict[str, Any]) -> Any:
+    """Records a function's body, and gives what it returns."""
+    if source in _open_functions.get():
+        raise WarpCodegenError(f"`{source.name}` calls itself, and kernels have no recursion")
+    body, token = Statements(source, arguments), _open_functions.set((*_open_functions.get(), source))
+    try:
+        return body.function()
+    except WarpCodegenError as error:
+        source.locate(error, body.line)
+        raise
+    except Error as cause:
+        error = WarpCodegenError(str(cause), cause.status, cause.code_name)
+        source.locate(error, body.line)
+        raise error from None
+    finally:
+        _open_functions.reset(token)
+
+
+class Statements(Expressions):
+    def __init__(self, source: Source, arguments: dict[str, Any]) -> None:
+        super().__init__(source, arguments)
+        self.needed = liveness(source.tree).needed
+        #: For each open loop, where `break` goes and where `continue` goes.
+        self.loops: list[tuple[Exit, Exit]] = []
+        #: How many branches and loops are open.
+        self.depth = 0
+        self.end, self.result = Exit(), Variable("the function's result")
+        self.last_result: Any = None
+        for argument in arguments.values():
+            if isinstance(argument, Tile):
+                argument.is_named = True
+
+    def function(self) -> Any:
+        has_ended = False
+
+        def body() -> None:
+            nonlocal has_ended
+            has_ended = self.run(self.source.tree.body)
+            if self.result.is_set and self.result.get() is not None and not has_ended:
+                fail(f"`{self.source.name}` reached its end without returning a value")
+
+        self.end.around(body, self.result.define)
+        result = self.result.get() if self.result.is_set else self.last_result
+        wanted = self.source.annotations.get("return", Any)
+        if not admits(type(None) if wanted is None else wanted, type_in_kernel(result)):
+            raise WarpCodegenTypeError(f"`{self.source.name}` is to return {name_of(wanted)}, not {describe(result)}")
+        return result
+
+    def run(self, body: Sequence[ast.stmt]) -> bool:
+        """Says whether control never reaches their end."""
+        return any(map(self.statement, body))
+
+    def statement(self, node: ast.stmt) -> bool:
+        self.locate(node.lineno)
+        match node:
+            case ast.Expr(value):
+                self.value(value)
+            case ast.Assign(targets, value):
+                result = self._coordinates(targets[0], value) or self.value(value)
+                for target in targets:
+                    self.assign(target, result)
+            case ast.AnnAssign(target, _, value) if value is not None:
+                self.assign(target, self.value(value))
+            case ast.AugAssign(target, op, value):
+                self.update(target, OPERATORS[type(op)], self.value(value))
+            case ast.If():
+                return self.branch(node)
+            case ast.For(orelse=[]):
+                return self.count(node)
+            case ast.While(test, trip, []):
+                self.loop(
+                    node,
+                    trip,
+                    lambda run, done: effect(("Loop", False), (), region(lambda: self._trip(test, done, run))),
+                )
+            case ast.Return(value):
+                return self.leave(value and self.value(value))
+            case ast.Break() | ast.Continue():
+                self.loops[-1][isinstance(node, ast.Continue)].jump()
+                return True
+            case ast.Assert(test, message):
+                reason = ast.unparse(test) if message is None else self.value(message)
+                when(~condition(self.value(test)), lambda: fail(f"assertion failed: {reason}"))
+            case ast.Pass() | ast.AnnAssign():
+                pass
+            case _:
+                raise WarpCodegenError(f"a kernel cannot use this statement ({type(node).__name__})")
+        return False
+
+    def _coordinates(self, target: ast.expr, value: ast.expr) -> tuple[Value, ...]:
+        """`wp.tid()` gives as many as there are names to take them."""
+        if not (
+            isinstance(target, ast.Tuple) and isinstance(value, ast.Call) and self.value(value.func) is BUILTINS["tid"]
+        ):
+            return ()
+        return tuple(thread().coordinates + [constant(0)] * len(target.elts))[: len(target.elts)]
+
+    def assign(self, target: ast.expr, thing: Any) -> None:
+        if isinstance(target, ast.Name):
+            return self.bind(target.id, thing)
+        if isinstance(target, ast.Tuple | ast.List):
+            # As in `a, b = b, a`, one tile may be assigned to before another is read.
+            items = [x.copy() if isinstance(x, Tile) and x.is_named and x.offset is None else x for x in unpack(thing)]
+            if len(items) != len(target.elts):
+                raise WarpCodegenTypeError(f"cannot assign {len(items)} values to {len(target.elts)} names")
+            for inner, item in zip(target.elts, items, strict=True):
+                self.assign(inner, item)
+            return None
+        place = self.reach(target, to_assign=True)
+        if isinstance(place, Place):
+            return place.write(thing)
+        if not (isinstance(place, Tile) and place.offset is not None and type_in_kernel(thing) == place.type):
+            raise WarpCodegenTypeError(f"cannot assign {describe(thing)} to {describe(place)}")
+        place.assign(thing)
+
+    def update(self, target: ast.expr, operator: str, operand: Any) -> None:
+        place = self.reach(target, to_assign=True)
+        if isinstance(place, Place) and not isinstance(place.root, Held) and operator in operators.ATOMIC:
+            return operators.update(place, operator, as_value(operand))
+        if (
+            isinstance(place, Tile)
+            and place.repeats()
+            and operator in ("add", "sub")
+            and type_in_kernel(operand) == place.type
+        ):
+            return place.accumulate(operand if operator == "add" else BUILTINS["neg"].body(operand))
+        result = BUILTINS[operator].body(place.read() if isinstance(place, Place) else place, operand)
+        if isinstance(place, Place) and not isinstance(target, ast.Name):
+            place.write(result)
+        elif (
+            isinstance(place, Tile)
+            and result.type == place.type
+            and (place.offset is not None or isinstance(target, ast.Name))
+        ):
+            place.assign(result)
+        else:
+            self.assign(target, result)
+
+    def leave(self, result: Any) -> bool:
+        if self.depth == 0 and self.end.label is None:
+            self.last_result = result
+        else:
+            self.result.set(result)
+            self.end.jump()
+        return True
+
+    def _nested(self, body: Sequence[ast.stmt]) -> bool:
+        names = dict(self.names)
+        self.depth += 1
+        has_ended = self.run(body)
+        self.depth, self.names = self.depth - 1, names
+        return has_ended
+
+    def branch(self, node: ast.If) -> bool:
+        test = condition(self.value(node.test))
+        if (known := test.known()) is not None:
+            return self.run(node.body if known else node.orelse)
+        ends = []
+        with self.varying(node, self.needed[node]) as define:
+            arms = [region(lambda arm=arm: ends.append(self._nested(arm))) for arm in (node.body, node.orelse)]  # type: ignore[misc]
+            define()
+            effect(("If",), test.regs, *arms)
+        return all(ends)
+
+    def _trip(self, test: ast.expr, done: Exit, run: Callable[[], None]) -> None:
+        when(condition(self.value(test)), lambda: None, done.jump)
+        run()
+
+    def loop(
+        self, node: ast.stmt, trip: Sequence[ast.stmt], record: Callable[[Callable[[], None], Exit], None]
+    ) -> None:
+        """`record` takes what records one trip, and the loop's end."""
+        done, following = Exit(), Exit()
+        self.loops.append((done, following))
+        with self.varying(node, self.needed[node]) as define:
+            done.around(lambda: record(lambda: following.around(lambda: self._nested(trip)), done), define)
+        self.loops.pop()
+
+    def count(self, node: ast.For) -> bool:
+        steps = self.value(node.iter)
+        if isinstance(steps, range):
+            steps = Range(steps.start, steps.stop, steps.step)
+        if not isinstance(steps, Range):
+            raise WarpCodegenTypeError(f"a loop in a kernel goes over a range, not {describe(steps)}")
+        start, stop, step = map(as_index, (steps.start, steps.stop, steps.step))
+        if None not in (known := [start.known(), stop.known(), step.known()]) and known[2]:
+            numbers = range(*known)[:: -1 if steps.is_reversed else 1]  # type: ignore[arg-type]
+            if _is_unrolled(node, len(numbers)):
+                return any(self.assign(node.target, number) or self.run(node.body) for number in numbers)  # type: ignore[func-returns-value]
+
+        def record(run: Callable[[], None], _: Exit) -> None:
+            def trip(number: Value) -> None:
+                self.assign(node.target, number)
+                run()
+
+            if step.known() == 1 and not steps.is_reversed:
+                return for_range(start, stop, trip)
+            trips = _trips(start, stop, step)
+            for_range(constant(0), trips, lambda k: trip(start + (trips - 1 - k if steps.is_reversed else k) * step))
+
+        self.loop(node, node.body, record)
+        return False
+
+
+def _trips(start: Value, stop: Value, step: Value) -> Value:
+    """Unsigned, so that no distance overflows. A step of 0 makes none."""
+    rises = step.gt(0)
+    low, high = rises.choose(start, stop), rises.choose(stop, start)
+    count = ((high - low).cast(uint32) - 1) / step.unary("Abs").cast(uint32) + 1
+    return (low.lt(high) & step.ne(0)).choose(count.min(2**31 - 1).cast(int32), 0)
+
+
+def _jumps(statement: ast.AST) -> bool:
+    """Whether it has a `break` or a `continue` for the loop around it."""
+    inner = () if isinstance(statement, ast.For | ast.While) else ast.iter_child_nodes(statement)
+    return isinstance(statement, ast.Break | ast.Continue) or any(map(_jumps, inner))
+
+
+def _is_unrolled(loop: ast.For, trips: int) -> bool:
+    """A loop whose counter `wp.static` uses is unrolled however long it is."""
+    if any(map(_jumps, loop.body)):
+        return False
+    statics = [node for node in ast.walk(loop) if isinstance(node, ast.Call) and called_name(node) == "static"]
+    counters = (name for node in statics for name in ast.walk(node) if isinstance(name, ast.Name))
+    return trips <= thread().options["max_unroll"] or any(
+        name.id == getattr(loop.target, "id", None) for name in counters
+    )
