@@ -67,6 +67,41 @@ pub fn cholesky_upper<T: Float>(matrix: &mut [T], multipliers: &mut [T], row: &m
     }
 }
 
+/// As [`cholesky_upper`], for a matrix of `n` rows in the corner of a larger one, with the result in `upper`. Each row stays
+/// in registers meanwhile.
+#[inline(always)]
+pub fn cholesky_in_corner<T: Float, const N: usize>([matrix, multipliers, upper]: [&mut [[T; N]]; 3], n: usize) {
+    let (matrix, multipliers, upper) = (&mut matrix[..n.min(N)], &mut multipliers[..n.min(N)], &mut upper[..n.min(N)]);
+    for k in 0..matrix.len() {
+        let mut row = matrix[k];
+        for done in 0..k {
+            subtract_multiple(&mut row, matrix[done][k], &multipliers[done]);
+        }
+        matrix[k] = row;
+        let (pivot, mut scaled) = (matrix[k][k], row);
+        divide(&mut scaled, pivot);
+        multipliers[k] = scaled;
+        divide(&mut row, pivot.unary(Unary::Sqrt));
+        upper[k] = row;
+    }
+    for (k, row) in (0_u32..).zip(upper) {
+        *row = std::array::from_fn(|j| if (j as u32) < k { T::ZERO } else { row[j] });
+    }
+}
+
+/// As [`substitute`], with the same bits, for one right-hand side. A small system has too little work for vectors.
+/// `strides` lead from an element of the system to the one below it, and to the one beside it.
+#[inline(always)]
+pub fn substitute_by_rows<T: Float>(system: &[T], [down, across]: [usize; 2], x: &mut [T], forward: bool) {
+    let n = x.len();
+    for step in 0..n {
+        let place = |step: usize| if forward { step } else { n - 1 - step };
+        let (k, row) = (place(step), &system[place(step) * down..]);
+        let rest = (0..step).map(place).fold(x[k], |rest, j| minus(rest, times(x[j], row[j * across])));
+        x[k] = over(rest, row[k * across]);
+    }
+}
+
 #[inline(always)]
 pub fn solve<T: Float, S: TileShape, const N: usize>(
     columns: &Tile2<T, N, N>,

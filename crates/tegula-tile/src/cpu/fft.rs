@@ -1,13 +1,13 @@
 //! The FFT on one thread.
 //!
-//! Rows of `f32` whose length is a power of two take Pease's algorithm: every stage reads the two halves of a row and
-//! interleaves its results, so each is the same vector loop. The output is then in bit-reversed order. All other rows
-//! take Stockham's, in `f64`.
+//! It is Stockham's algorithm, which needs no reordering. Rows of `f32` whose length is a power of two take a vector form:
+//! each stage reads the two halves of a row, and interleaves runs of its results. All other rows are computed in `f64`.
 
 use std::cell::RefCell;
 use std::f64::consts::TAU;
 
 use tegula_core::Scalar;
+use tegula_simd::butterflies::{self, SHORTEST_ROW};
 
 use super::execute::isa;
 use crate::types::composite::{Vec2, Vector};
@@ -19,8 +19,7 @@ use crate::types::tile::{Tile, downcast_mut};
 struct Plan {
     /// For each stage, the real parts of its twiddle factors, then the imaginary parts.
     twiddles: Vec<f32>,
-    bit_reversed: Vec<u32>,
-    /// Two rows, each its real parts and then its imaginary parts.
+    /// A row's real parts, and then its imaginary parts.
     scratch: Vec<f32>,
 }
 
@@ -34,62 +33,58 @@ impl Plan {
         let stages = len.ilog2();
         let angles = |stage: u32| (0..len / 2).map(move |j| -TAU * (j >> stage << stage) as f64 / len as f64);
         let twiddles = (0..stages).flat_map(|stage| angles(stage).map(f64::cos).chain(angles(stage).map(f64::sin)));
-        Self {
-            twiddles: twiddles.map(|part| part as f32).collect(),
-            bit_reversed: (0..len as u32).map(|i| i.reverse_bits() >> (32 - stages)).collect(),
-            scratch: vec![0.0; 4 * len],
-        }
+        Self { twiddles: twiddles.map(|part| part as f32).collect(), scratch: vec![0.0; 2 * len] }
     }
 
-    /// `sign` is -1 for the inverse, which is the forward transform between two conjugations.
-    #[inline(always)]
-    fn transform(&mut self, row: &mut [Vec2], sign: f32) {
-        let len = row.len();
-        let (mut from, mut to) = self.scratch.split_at_mut(2 * len);
-        let (real, imaginary) = from.split_at_mut(len);
-        for ((real, imaginary), x) in real.iter_mut().zip(imaginary).zip(&*row) {
-            (*real, *imaginary) = (x.x, sign * x.y);
+    fn transform(&mut self, real: &mut [f32], imaginary: &mut [f32]) {
+        let (len, half) = (real.len(), real.len() / 2);
+        if len >= SHORTEST_ROW {
+            return butterflies::fft(isa(), [real, imaginary], &self.twiddles, &mut self.scratch);
         }
-        for twiddles in self.twiddles.chunks_exact(len) {
-            let (real, imaginary) = to.split_at_mut(len);
-            butterflies(real.as_chunks_mut().0, imaginary.as_chunks_mut().0, from, twiddles);
-            std::mem::swap(&mut from, &mut to);
+        for (stage, twiddles) in self.twiddles.chunks_exact(len).enumerate() {
+            let (a, b) = self.scratch.split_at_mut(len);
+            a.copy_from_slice(real);
+            b.copy_from_slice(imaginary);
+            for j in 0..half {
+                let (x, y, cos, sin) = (a[j] - a[half + j], b[j] - b[half + j], twiddles[j], twiddles[half + j]);
+                let (sum, run) = (j + (j >> stage << stage), 1 << stage);
+                (real[sum], imaginary[sum]) = (a[j] + a[half + j], b[j] + b[half + j]);
+                (real[sum + run], imaginary[sum + run]) = (x * cos - y * sin, x * sin + y * cos);
+            }
         }
-        for (x, &source) in row.iter_mut().zip(&self.bit_reversed) {
-            x.0 = [from[source as usize], sign * from[len + source as usize]];
-        }
-    }
-}
-
-#[inline(always)]
-fn butterflies(real: &mut [[f32; 2]], imaginary: &mut [[f32; 2]], from: &[f32], twiddles: &[f32]) {
-    let half = real.len();
-    let part = |index: usize| &from[index * half..][..half];
-    let (a_real, b_real, a_imaginary, b_imaginary) = (part(0), part(1), part(2), part(3));
-    let (cos, sin, imaginary) = (&twiddles[..half], &twiddles[half..][..half], &mut imaginary[..half]);
-    for j in 0..half {
-        let (x, y) = (a_real[j] - b_real[j], a_imaginary[j] - b_imaginary[j]);
-        real[j] = [a_real[j] + b_real[j], x * cos[j] - y * sin[j]];
-        imaginary[j] = [a_imaginary[j] + b_imaginary[j], x * sin[j] + y * cos[j]];
     }
 }
 
 #[inline(always)]
 pub fn of_tile<T: Float, S: TileShape>(tile: &Tile<Vec2<T>, S>, inverse: bool) -> Tile<Vec2<T>, S> {
-    let mut rows = *tile;
-    transform(rows.as_mut_slice(), S::Row::LEN, inverse);
-    rows
+    let [mut real, mut imaginary] = [0, 1].map(
+        #[inline(always)]
+        |part| {
+            Tile::<T, S>::generate(
+                #[inline(always)]
+                |i| tile.as_slice()[i].0[part],
+            )
+        },
+    );
+    transform_parts([real.as_mut_slice(), imaginary.as_mut_slice()], S::Row::LEN, inverse);
+    Tile::generate(
+        #[inline(always)]
+        |i| Vector([real.as_slice()[i], imaginary.as_slice()[i]]),
+    )
 }
 
-/// Transforms each run of `len` elements in place.
+/// Transforms each run of `len` elements in place, given the real parts and the imaginary parts.
 #[inline(always)]
-pub fn transform<T: Float>(rows: &mut [Vec2<T>], len: usize, inverse: bool) {
-    if let (true, Some(rows)) = (len.is_power_of_two() && len > 1, downcast_mut(rows)) {
-        return pease(rows, len, inverse);
+pub fn transform_parts<T: Float>([real, imaginary]: [&mut [T]; 2], len: usize, inverse: bool) {
+    if let (true, Some(real), Some(imaginary)) =
+        (len.is_power_of_two() && len > 1, downcast_mut(real), downcast_mut(imaginary))
+    {
+        // The inverse is the forward transform with the two parts exchanged.
+        return if inverse { in_vectors(imaginary, real, len) } else { in_vectors(real, imaginary, len) };
     }
-    let wide = rows.iter().map(|x| x.0.map(|part| part.to_scalar().to())).collect();
-    for (x, wide) in rows.iter_mut().zip(stockham(wide, len, inverse)) {
-        *x = Vector(wide.map(|part| Scalar::Float(part).to()));
+    let wide = real.iter().zip(&*imaginary).map(|(x, y)| [x, y].map(|part| part.to_scalar().to())).collect();
+    for ((x, y), wide) in real.iter_mut().zip(imaginary).zip(stockham(wide, len, inverse)) {
+        [*x, *y] = wide.map(|part| Scalar::Float(part).to());
     }
 }
 
@@ -119,16 +114,10 @@ fn stockham(mut rows: Vec<[f64; 2]>, len: usize, inverse: bool) -> Vec<[f64; 2]>
 }
 
 /// `len` is a power of two, and at least 2.
-fn pease(rows: &mut [Vec2], len: usize, inverse: bool) {
+fn in_vectors(real: &mut [f32], imaginary: &mut [f32], len: usize) {
     PLANS.with_borrow_mut(|plans| {
         let plan = plans[len.ilog2() as usize].get_or_insert_with(|| Plan::new(len));
-        isa().vectorize(
-            #[inline(always)]
-            || {
-                for row in rows.chunks_exact_mut(len) {
-                    plan.transform(row, if inverse { -1.0 } else { 1.0 });
-                }
-            },
-        );
+        let rows = real.chunks_exact_mut(len).zip(imaginary.chunks_exact_mut(len));
+        rows.for_each(|(real, imaginary)| plan.transform(real, imaginary));
     });
 }

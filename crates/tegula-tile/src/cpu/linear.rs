@@ -1,9 +1,7 @@
 //! Products and transposes on one thread, through the kernels of the built-in ops.
 
-use std::sync::LazyLock;
-
 use tegula_core::DType;
-use tegula_simd::{Cpu, Matrix, ThreadPool, matmul, rows};
+use tegula_simd::{Matrix, matmul, rows};
 
 use super::execute::isa;
 use super::support::cast;
@@ -54,18 +52,25 @@ pub fn in_f64(c: &mut [f64], a: &[f64], b: &[f64], k: usize, n: usize) {
 
 #[inline(always)]
 pub fn transpose<T: Value>(from: &[T], to: &mut [T], rows: usize, cols: usize) {
-    if let (true, Some(from), Some(to)) = (rows >= 8 && cols >= 8, downcast(from), downcast_mut(to)) {
-        return transpose_f32(from, to, rows, cols);
+    transpose_rows((from, cols), (to, rows), rows, cols);
+}
+
+/// Each matrix comes with the distance between its rows.
+#[inline(always)]
+pub fn transpose_rows<T: Value>(
+    (from, row_stride): (&[T], usize),
+    (to, stride): (&mut [T], usize),
+    rows: usize,
+    cols: usize,
+) {
+    if let (true, Some(from), Some(to)) = (rows >= 8 && cols >= 8, downcast::<_, f32>(from), downcast_mut::<_, f32>(to))
+    {
+        let from = Matrix { data: bytemuck::cast_slice(from), rows, cols, row_stride, col_stride: 1 };
+        return rows::transpose_into(isa(), from, bytemuck::cast_slice_mut(to), stride);
     }
     for col in 0..cols {
         for row in 0..rows {
-            to[col * rows + row] = from[row * cols + col];
+            to[col * stride + row] = from[row * row_stride + col];
         }
     }
-}
-
-fn transpose_f32(from: &[f32], to: &mut [f32], rows: usize, cols: usize) {
-    static THIS_THREAD: LazyLock<ThreadPool> = LazyLock::new(|| ThreadPool::new(1));
-    let from = Matrix::row_major(bytemuck::cast_slice(from), rows, cols).transposed();
-    rows::transpose(Cpu { isa: isa(), pool: &THIS_THREAD }, from, bytemuck::cast_slice_mut(to));
 }

@@ -9,7 +9,6 @@ use super::file::{File, Slot, Slots, with_bits};
 use super::{factor, fft, linear, reduce, sort};
 use crate::ir::operator::{self, Operator};
 use crate::ir::{Binary, Extents, Instruction, MAX_TILE_RANK, Op, Program, Triangle};
-use crate::types::composite::Vector;
 use crate::types::number::{Float, Primitive};
 use crate::types::value::Value;
 
@@ -25,6 +24,9 @@ pub fn has_routine(program: &Program, Instruction { op, operands, .. }: &Instruc
         _ => false,
     }
 }
+
+/// A system of up to this many equations has rows that fit a few registers.
+const SMALL_SYSTEM: usize = 16;
 
 pub type Routine = Box<dyn Fn(&mut File) + Send + Sync>;
 
@@ -66,7 +68,7 @@ pub fn routine(
         }
         (Op::Argsort, &[from], &[to]) => Box::new(move |file| {
             let [keys, order] = apart::<u8, 2>(file, [from, to]);
-            with_element!(from.dtype, T => sort::argsort_slice::<T>(cast_slice(keys), cast_slice_mut(order)));
+            with_element!(from.dtype, T => sort::argsort_slice(cast_slice(keys).iter().map(|&key| T::load(key)), cast_slice_mut(order)));
         }),
         _ if inputs[0].dtype == DType::F32 => float_routine::<f32>(op, &inputs, &outputs, extents, room),
         _ => float_routine::<f64>(op, &inputs, &outputs, extents, room),
@@ -84,12 +86,21 @@ fn float_routine<T: Float + Pod>(
     let n = extents[0];
     match (op, inputs, outputs) {
         (&Op::Fft { inverse }, &[real, imaginary], &[to_real, to_imaginary]) => Box::new(move |file| {
-            let parts = file.values::<T>(real).iter().zip(file.values(imaginary));
-            let mut rows = Vec::from_iter(parts.map(|(&x, &y)| Vector([x, y])));
-            fft::transform(&mut rows, extents[extents.len() - 1], inverse);
-            let [real, imaginary] = apart::<T, 2>(file, [to_real, to_imaginary]);
-            real.iter_mut().zip(imaginary).zip(rows).for_each(|((x, y), z)| [*x, *y] = z.0);
+            file.copy(to_real, real);
+            file.copy(to_imaginary, imaginary);
+            fft::transform_parts(apart::<T, 2>(file, [to_real, to_imaginary]), extents[extents.len() - 1], inverse);
         }),
+        (Op::Cholesky, &[matrix], &[lower]) if n <= SMALL_SYSTEM => {
+            let [a, b, c] = [(); 3].map(|()| room.allocate(T::DTYPE, SMALL_SYSTEM * SMALL_SYSTEM));
+            Box::new(move |file| small_cholesky::<T>(apart(file, [matrix, lower, a, b, c]), n))
+        }
+        (&Op::Solve { triangle, transposed }, &[matrix, y], &[x]) if n <= SMALL_SYSTEM && y.len == n => {
+            let forward = (triangle == Triangle::Lower) != transposed;
+            Box::new(move |file| {
+                file.copy(x, y);
+                small_solve::<T>(apart(file, [matrix, x]), transposed, forward);
+            })
+        }
         (Op::Cholesky, &[matrix], &[lower]) => {
             let slots = [matrix, lower, room.allocate(T::DTYPE, n * n), room.allocate(T::DTYPE, n)];
             Box::new(move |file| cholesky::<T>(apart(file, slots)))
@@ -192,6 +203,35 @@ fn cholesky<T: Float>([matrix, lower, upper, row]: [&mut [T]; 4]) {
         || factor::cholesky_upper(upper, lower, row),
     );
     linear::transpose(upper, lower, row.len(), row.len());
+}
+
+fn small_cholesky<T: Float>([matrix, lower, corner, multipliers, upper]: [&mut [T]; 5], n: usize) {
+    if n < SMALL_SYSTEM {
+        // What was there might be denormal, and so slow.
+        corner.fill(T::ZERO);
+    }
+    linear::transpose_rows((matrix, n), (corner, SMALL_SYSTEM), n, n);
+    let squares = [corner, multipliers, &mut *upper].map(|square| square.as_chunks_mut::<SMALL_SYSTEM>().0);
+    isa().vectorize(
+        #[inline(always)]
+        || factor::cholesky_in_corner(squares, n),
+    );
+    linear::transpose_rows((upper, SMALL_SYSTEM), (lower, n), n, n);
+}
+
+fn small_solve<T: Float>([system, x]: [&mut [T]; 2], transposed: bool, forward: bool) {
+    // The usual sizes are constants, for which the loops unroll.
+    macro_rules! sized {
+        ($($n:pat => $size:expr),*) => {
+            match (x.len(), transposed, forward) {$(
+                ($n, false, true) => factor::substitute_by_rows(&system[..$size * $size], [$size, 1], &mut x[..$size], true),
+                ($n, true, false) => factor::substitute_by_rows(&system[..$size * $size], [1, $size], &mut x[..$size], false),
+            )*
+                (n, ..) => factor::substitute_by_rows(system, if transposed { [1, n] } else { [n, 1] }, x, forward),
+            }
+        };
+    }
+    sized!(8 => 8, 16 => 16);
 }
 
 /// `T` is as wide as the elements.

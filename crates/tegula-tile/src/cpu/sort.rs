@@ -1,59 +1,102 @@
-//! Sorting on one thread, where a comparison sort beats the network that lanes share.
+//! Sorting on one thread.
+//!
+//! Keys of up to 32 bits go through a bitonic network on vectors. Each entry there is a key's leading bits and its position,
+//! so a few keys that only their last bits tell apart are put in order afterwards. The rest take a comparison sort.
 
+use std::cell::RefCell;
+use std::ops::RangeInclusive;
+
+use bytemuck::cast_slice_mut;
 use tegula_core::{Element, Scalar};
+use tegula_simd::butterflies;
 
+use super::execute::isa;
 use crate::types::number::Number;
 use crate::types::shape::TileShape;
 use crate::types::tile::Tile;
 
+/// Fewer keys do not fill vectors, and more leave too few bits of an entry for the key.
+const FOR_NETWORK: RangeInclusive<usize> = 24..=4096;
+
+/// The network compares floats. With this added, the bits of any number below `2^ENTRY_BITS` are those of a normal one.
+const BIAS: u32 = 1 << 29;
+const ENTRY_BITS: u32 = 30;
+
+thread_local! {
+    static SCRATCH: RefCell<Vec<u32>> = const { RefCell::new(vec![]) };
+}
+
 #[inline(always)]
 pub fn argsort<T: Number, S: TileShape>(keys: &Tile<T, S>) -> Tile<i32, S> {
-    let keys = keys.as_slice();
-    if const { size_of::<T>() <= 4 } {
-        let mut ranked = Tile::<u64, S>::generate(
-            #[inline(always)]
-            |i| narrow_entry(keys[i], i),
-        );
-        sort_narrow(ranked.as_mut_slice());
-        return Tile::generate(
-            #[inline(always)]
-            |i| ranked.as_slice()[i] as i32,
-        );
-    }
-    let mut ranked = Tile::<[u64; 2], S>::generate(|i| wide_entry(keys[i], i));
-    sort_wide(ranked.as_mut_slice());
-    Tile::generate(|i| ranked.as_slice()[i][1] as i32)
+    let mut order = Tile::generate(
+        #[inline(always)]
+        |_| 0,
+    );
+    argsort_slice(keys.as_slice().iter().copied(), order.as_mut_slice());
+    order
 }
 
-/// The same for a length that is not a constant, with the entries on the heap.
-pub fn argsort_slice<T: Element>(keys: &[T::Stored], order: &mut [i32]) {
-    let keys = keys.iter().map(|&key| T::load(key)).enumerate();
-    if const { size_of::<T>() <= 4 } {
-        let mut ranked = Vec::from_iter(keys.map(|(i, key)| narrow_entry(key, i)));
-        sort_narrow(&mut ranked);
-        order.iter_mut().zip(ranked).for_each(|(position, entry)| *position = entry as i32);
-    } else {
-        let mut ranked = Vec::from_iter(keys.map(|(i, key)| wide_entry(key, i)));
+#[inline(always)]
+pub fn argsort_slice<T: Element>(keys: impl Iterator<Item = T>, order: &mut [i32]) {
+    if const { size_of::<T>() > 4 } {
+        let mut ranked = Vec::from_iter(keys.enumerate().map(|(i, key)| [wide_rank(key.to_scalar()), i as u64]));
         sort_wide(&mut ranked);
-        order.iter_mut().zip(ranked).for_each(|(position, entry)| *position = entry[1] as i32);
+        return order.iter_mut().zip(ranked).for_each(|(position, entry)| *position = entry[1] as i32);
     }
+    isa().vectorize_into(
+        order,
+        #[inline(always)]
+        |order| order.iter_mut().zip(keys).for_each(|(rank, key)| *rank = narrow_rank(key.to_scalar()) as i32),
+    );
+    sort_ranks(cast_slice_mut(order));
 }
 
-/// A key is joined with its position into one integer, which makes an unstable sort stable.
+/// Replaces ranks by their positions in stable order.
+fn sort_ranks(order: &mut [u32]) {
+    SCRATCH.with_borrow_mut(|scratch| {
+        let (len, padded) = (order.len(), order.len().next_power_of_two());
+        scratch.resize(len + 2 * padded, 0);
+        let (ranks, entries) = scratch.split_at_mut(len);
+        ranks.copy_from_slice(order);
+        let settle =
+            |run: &mut [u32]| run.sort_unstable_by_key(|&at| u64::from(ranks[at as usize]) << 32 | u64::from(at));
+        if !FOR_NETWORK.contains(&len) {
+            order.iter_mut().zip(0..).for_each(|(entry, position)| *entry = position);
+            return settle(order);
+        }
+        let (entries, spare) = entries.split_at_mut(padded);
+        let is_exact = isa().vectorize(
+            #[inline(always)]
+            || {
+                let is_exact = abbreviate(ranks, entries);
+                butterflies::sort(isa(), cast_slice_mut(entries), cast_slice_mut(spare));
+                order.iter_mut().zip(&*entries).for_each(|(position, entry)| *position = entry & (padded as u32 - 1));
+                is_exact
+                    || entries.iter().zip(&entries[1..len]).fold(u32::MAX, |least, (a, b)| least.min(a ^ b))
+                        >= padded as u32
+            },
+        );
+        let mut rest = if is_exact { &mut [] } else { order };
+        for run in entries[..rest.len()].chunk_by(|a, b| a ^ b < padded as u32) {
+            rest.split_off_mut(..run.len()).into_iter().filter(|own| own.len() > 1).for_each(settle);
+        }
+    });
+}
+
+/// Fills a power of two of entries, and says whether they hold all the bits in which the ranks differ.
 #[inline(always)]
-fn narrow_entry(key: impl Element, position: usize) -> u64 {
-    u64::from(narrow_rank(key.to_scalar())) << 32 | position as u64
+fn abbreviate(ranks: &[u32], entries: &mut [u32]) -> bool {
+    let (least, most) = ranks.iter().fold((u32::MAX, 0), |(least, most), &rank| (least.min(rank), most.max(rank)));
+    let position_bits = entries.len().ilog2();
+    let dropped = (position_bits + u32::BITS - ENTRY_BITS).saturating_sub((most - least).leading_zeros());
+    entries[ranks.len()..].fill(BIAS + (1 << ENTRY_BITS));
+    for (position, (entry, rank)) in entries.iter_mut().zip(ranks).enumerate() {
+        *entry = BIAS + ((rank - least) >> dropped << position_bits | position as u32);
+    }
+    dropped == 0
 }
 
-#[inline(always)]
-fn wide_entry(key: impl Element, position: usize) -> [u64; 2] {
-    [wide_rank(key.to_scalar()), position as u64]
-}
-
-fn sort_narrow(ranked: &mut [u64]) {
-    ranked.sort_unstable();
-}
-
+/// Each key is joined with its position, which makes an unstable sort stable.
 fn sort_wide(ranked: &mut [[u64; 2]]) {
     ranked.sort_unstable_by_key(|&[rank, position]| u128::from(rank) << 64 | u128::from(position));
 }

@@ -226,6 +226,24 @@ impl<'a> Line<'a> {
         Line { first: self.at(position), pitch: self.field.size as isize, len: columns, room: 1, ..*self }
     }
 
+    /// Reads all such rows, which have `values` between them.
+    #[inline(always)]
+    pub fn read_rows<P: Primitive>(&self, values: &mut [P::Stored]) {
+        // A call of `memcpy` costs more than a short row does, so such rows go in pieces of a fixed size.
+        const PIECE: usize = 16;
+        let columns = values.len() / self.len;
+        for (position, values) in values.chunks_exact_mut(columns).enumerate() {
+            let row = self.row(position, columns);
+            if !columns.is_multiple_of(PIECE) || columns > 4 * PIECE {
+                row.read::<P>(values);
+                continue;
+            }
+            for (piece, values) in values.as_chunks_mut::<PIECE>().0.iter_mut().enumerate() {
+                Line { first: row.at(piece * PIECE), len: PIECE, ..row }.read::<P>(values);
+            }
+        }
+    }
+
     /// All such rows, in a read-only array of 4-byte scalars.
     pub fn rows(&self, columns: usize) -> Matrix<'a, u32> {
         assert!(!self.field.array.writable && self.field.size == 4 && self.pitch >= 0 && columns <= self.room);

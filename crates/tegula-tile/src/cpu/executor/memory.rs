@@ -70,6 +70,16 @@ impl Place {
         out.into_iter().for_each(|out| scalars.settle(out, active));
     }
 
+    /// The start of each row of a tile at this place, if it is a matrix that lies wholly inside an array with dense rows.
+    #[inline(always)]
+    fn whole_rows<'a>(&self, machine: &Machine<'a>, extents: &Extents) -> Option<Line<'a>> {
+        let &[rows, columns] = &extents[..] else { return None };
+        let corner = |axis: usize| {
+            Some((machine.scalars.linear(self.index[axis])?.at(0), i32::from(axis + 2 == self.index.len())))
+        };
+        self.array(machine).line(rows, corner).filter(|line| line.room >= columns)
+    }
+
     /// Visits the index and the slot of each row of a tile that lies at this place.
     #[inline(always)]
     fn for_each_row(&self, scalars: &Scalars, tile: Slot, extents: &Extents, mut visit: impl FnMut(&[i32], Slot)) {
@@ -171,6 +181,9 @@ impl Planner<'_> {
         let (tile, extents) = (self.define(result), self.program[result].extents);
         with_mover!(tile.dtype, T => self.push(move |machine| {
             let array = place.array(machine);
+            if let Some(rows) = place.whole_rows(machine, &extents) {
+                return rows.read_rows::<T>(machine.file.values_mut(tile));
+            }
             place.for_each_row(&machine.scalars, tile, &extents, |index, row| {
                 let part = array.row(index, row.len);
                 if part.as_ref().is_none_or(|(inside, _)| inside.len() < row.len) {
@@ -186,6 +199,10 @@ impl Planner<'_> {
             (self.place(field, &operands[1..]), self.slot(operands[0]), self.program[operands[0]].extents);
         with_mover!(tile.dtype, T => self.push(move |machine| {
             let array = place.array(machine);
+            if let Some(rows) = place.whole_rows(machine, &extents) {
+                let values = machine.file.values(tile).chunks_exact(tile.len / rows.len).enumerate();
+                return values.for_each(|(row, values)| rows.row(row, values.len()).write::<T>(values));
+            }
             place.for_each_row(&machine.scalars, tile, &extents, |index, row| {
                 array.row(index, row.len).into_iter().for_each(|(inside, line)| line.write::<T>(&machine.file.values(row)[inside]));
             });

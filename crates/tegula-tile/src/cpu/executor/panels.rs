@@ -5,9 +5,10 @@
 
 use tegula_simd::{Isa, Matrix, fetch_for_later, rows};
 
+use super::fallback::needs_lanes_in_turn;
 use super::trends::{Trend, Trends};
 use crate::cpu::array::Line;
-use crate::ir::{Instruction, Program, Region};
+use crate::ir::{Access, Instruction, Op, Program, Region};
 
 /// Memory is much quicker with runs of several cache lines than with single ones.
 const MOST_COLUMNS: usize = 128;
@@ -140,4 +141,22 @@ pub fn walks_rows(program: &Program, lanes: &Trends) -> bool {
         })
     }
     walks(program, lanes, &program.body, false)
+}
+
+/// Whether each lane has a row of its own, along which some counted loop reads 4-byte elements one after the other.
+pub fn reads_rows_in_panels(program: &Program) -> bool {
+    let lanes = Trends::across_lanes(program);
+    let walks = |Instruction { op, regions, .. }: &Instruction| {
+        let trips = (*op == Op::For { step: 1 }).then(|| Trends::across_trips(&regions[0]));
+        let is_panel = |trips: &Trends, read: &Instruction| {
+            let Op::Read(field) = read.op else { return false };
+            let (array, index) = (&program.parameters[field.parameter], program.coordinates(read));
+            array.access == Access::Read
+                && array.element.size == 4
+                && index.iter().any(|&coordinate| lanes.of(coordinate) == Trend::Unit)
+                && (lanes.of_access(program, read), trips.of_access(program, read)) == (Trend::Other, Trend::Unit)
+        };
+        trips.is_some_and(|trips| regions[0].find(&|read| is_panel(&trips, read)).is_some())
+    };
+    !needs_lanes_in_turn(program) && program.body.find(&walks).is_some()
 }

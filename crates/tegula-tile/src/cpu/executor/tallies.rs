@@ -113,13 +113,17 @@ fn add_each<T: Primitive>(
             prefetcher.advance();
         }
         let indices = &indices[chunk];
-        let add = |lane: usize| match sums.get_mut(indices[lane] as usize) {
+        let mut add = |lane: usize, index: u32| match sums.get_mut(index as usize) {
             Some(sum) => *sum = T::load(*sum).binary(Binary::Add, T::load(value(chunk, lane))).store(),
             None => outside(),
         };
-        match active.word(chunk) {
-            u64::MAX => (0..CHUNK).for_each(add),
-            some => set_bits(some).for_each(add),
+        if active.word(chunk) != u64::MAX {
+            set_bits(active.word(chunk)).for_each(|lane| add(lane, indices[lane]));
+            continue;
+        }
+        // A load waits until the stores before it have their addresses, so several indices are read before any is used.
+        for (group, &indices) in indices.as_chunks::<8>().0.iter().enumerate() {
+            indices.into_iter().enumerate().for_each(|(lane, index)| add(8 * group + lane, index));
         }
     }
 }

@@ -44,7 +44,7 @@ impl Trends {
         self
     }
 
-    fn of(&self, reg: Reg) -> Trend {
+    pub fn of(&self, reg: Reg) -> Trend {
         self.0.get(&reg).copied().unwrap_or(Trend::Constant)
     }
 

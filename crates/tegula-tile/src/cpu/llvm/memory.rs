@@ -3,6 +3,7 @@
 use tegula_core::DType;
 
 use super::arithmetic::{binary, narrow, widen};
+use super::prefetch::AHEAD;
 use super::printer::{Home, Printer};
 use super::text::{BIT, Function, I32, Kind, Type, Value, int};
 use crate::cpu::file::Slot;
@@ -136,6 +137,13 @@ impl Printer<'_> {
         let coordinate = |(&reg, extent): (&Reg, &Value)| (self.home(reg), self.is_checked(reg, extent));
         let index = Vec::from_iter(index.iter().zip(&memory.extents).map(coordinate));
         let reach = self.reach(&memory, &index);
+        if matches!(reach.offset, Home::Ramp(..))
+            && instruction.op.accessed().is_some_and(|field| field.field == 0)
+            && memory.pitch <= WIDEST_ELEMENT * memory.dtype.size()
+        {
+            let address = self.address_of(&memory, &reach);
+            self.prefetch(&address, AHEAD, memory.pitch * self.lanes.width);
+        }
         (memory, reach)
     }
 
@@ -201,10 +209,15 @@ impl Printer<'_> {
         load(&mut self.code, ty, &result)
     }
 
+    /// That of the first lane, for neighbours, or of the one element that all lanes reach.
+    pub fn address_of(&mut self, memory: &Memory, reach: &Reach) -> Value {
+        let (Home::Ramp(_, offset) | Home::Value(offset)) = &reach.offset else { unreachable!("an offset is a value") };
+        self.code.offset(&memory.address, offset)
+    }
+
     /// For the one element that all lanes reach.
     fn if_it_exists(&mut self, memory: &Memory, reach: &Reach, access: impl FnOnce(&mut Self, &Value)) {
-        let offset = self.value_at(&reach.offset);
-        let address = self.code.offset(&memory.address, &offset);
+        let address = self.address_of(memory, reach);
         self.when(&reach.exists.clone().unwrap_or(BIT.times(1).int(1)), |printer| access(printer, &address));
     }
 
@@ -277,14 +290,20 @@ impl Printer<'_> {
             let offsets = printer.value_at(&reach.offset);
             let exists = reach.exists.clone().unwrap_or(BIT.times(1).int(1));
             let mask = printer.among(&exists);
-            printer.in_turn(&mask, &[&[offsets], &given[..]].concat(), |printer, lane, own| {
-                let address = printer.code.offset(&memory.address, &own[0]);
-                let old = printer.replace(op, &address, &own[1..], memory.dtype, is_contended);
-                if !results.is_empty() {
-                    let place = printer.element(&earlier, lane, old.ty.kind);
-                    store(&mut printer.code, &place, &old);
-                }
-            });
+            printer.in_turn(
+                &mask,
+                !is_contended && width <= 2 * printer.isa.lanes(),
+                &[&[offsets], &given[..]].concat(),
+                |printer, lane, own| {
+                    let bytes = printer.code.convert("zext", &own[0], Kind::Int(64));
+                    let address = printer.code.offset(&memory.address, &bytes);
+                    let old = printer.replace(op, &address, &own[1..], memory.dtype, is_contended);
+                    if !results.is_empty() {
+                        let place = printer.element(&earlier, lane, old.ty.kind);
+                        store(&mut printer.code, &place, &old);
+                    }
+                },
+            );
         });
         if let [result] = results[..] {
             let earlier = load(&mut self.code, ty, &earlier);
@@ -298,32 +317,50 @@ impl Printer<'_> {
     }
 
     /// Runs `visit` for each lane of a mask, in order. It takes the lane, and that lane of each value.
-    fn in_turn(&mut self, mask: &Value, values: &[Value], mut visit: impl FnMut(&mut Self, &Value, &[Value])) {
+    fn in_turn(
+        &mut self,
+        mask: &Value,
+        may_unroll: bool,
+        values: &[Value],
+        mut visit: impl FnMut(&mut Self, &Value, &[Value]),
+    ) {
         let spill = |value: &Value| {
             let place = value.is_vector().then(|| self.code.variable(stored(value.ty)));
             place.inspect(|place| store(&mut self.code, place, value))
         };
         let places = Vec::from_iter(values.iter().map(spill));
         let mut visit = |printer: &mut Self, lane: &Value| {
-            let own = |(value, place): (&Value, &Option<Value>)| match place {
-                Some(place) => {
-                    let address = printer.element(place, lane, value.ty.kind);
-                    load(&mut printer.code, value.ty.kind.times(1), &address)
-                }
-                None => value.clone(),
+            let own = |(value, place): (&Value, &Option<Value>)| {
+                let Some(place) = place else { return value.clone() };
+                // A load is quicker than taking a lane from a register, which LLVM would do unless it is volatile.
+                let (ty, address) = (stored(value.ty.kind.times(1)), printer.element(place, lane, value.ty.kind));
+                let own = printer.code.define(ty, format_args!("load volatile {ty}, {address}"));
+                from_stored(&mut printer.code, own, value.ty.kind)
             };
             let own = Vec::from_iter(values.iter().zip(&places).map(own));
             visit(printer, lane, &own);
         };
-        let (bits, is_whole) = (self.code.bits(mask), self.code.all(mask));
-        self.either(&is_whole, |printer, is_whole| {
-            printer.count(&int(0), &int(mask.ty.lanes), 1, |printer, lane| {
-                let shift = printer.code.convert(if mask.ty.lanes > 32 { "zext" } else { "trunc" }, lane, bits.ty.kind);
-                let shifted = printer.code.binary("lshr", &bits, &shift);
-                let runs = if is_whole { BIT.times(1).int(1) } else { printer.code.convert("trunc", &shifted, BIT) };
-                printer.when(&runs, |printer| visit(printer, lane));
+        let end = self.code.block();
+        if may_unroll {
+            let is_whole = self.code.all(mask);
+            self.when(&is_whole, |printer| {
+                (0..mask.ty.lanes).for_each(|lane| visit(printer, &int(lane)));
+                printer.code.jump(end);
             });
-        });
+        }
+        let (bits, head) = (self.code.bits(mask), self.code.block());
+        let left = self.code.variable(bits.ty);
+        self.code.store(&left, &bits);
+        self.code.land(head);
+        let bits = self.code.load(bits.ty, &left);
+        let goes_on = self.code.compare("icmp ne", &bits, &bits.ty.zero());
+        self.code.jump_unless(&goes_on, end);
+        let below = self.code.binary("add", &bits, &bits.ty.int(-1));
+        let (rest, lane) = (self.code.binary("and", &bits, &below), self.code.lowest(&bits));
+        self.code.store(&left, &rest);
+        visit(self, &lane);
+        self.code.jump(head);
+        self.code.land(end);
     }
 
     /// Updates one scalar, and gives what it was.

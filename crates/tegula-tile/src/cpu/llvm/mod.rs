@@ -9,7 +9,9 @@ mod arithmetic;
 mod control;
 mod launch;
 mod memory;
+mod prefetch;
 mod printer;
+mod product;
 mod text;
 mod tiles;
 
@@ -17,7 +19,7 @@ use rustc_hash::FxHashSet;
 use tegula_core::Result;
 use tegula_simd::Isa;
 
-use super::executor::may_spin;
+use super::executor::{may_spin, reads_rows_in_panels};
 use super::file::File;
 use super::routines;
 use crate::ir::{Instruction, Op, Program, Reg, Uniformity};
@@ -55,6 +57,10 @@ impl Module {
             return None;
         }
         let axis = program.first_tile_operation().is_none().then(|| last_axis(program));
+        // The executor transposes such rows a panel at a time, which beats gathering from them.
+        if axis.is_some() && reads_rows_in_panels(program) {
+            return None;
+        }
         let irregular = irregular_loops(program, axis);
         let program = program.clone().expand(|program, instruction| match instruction.op {
             Op::For { .. } => irregular.contains(&instruction.regions[0].parameters[0]),

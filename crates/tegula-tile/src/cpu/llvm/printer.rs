@@ -7,12 +7,16 @@ use tegula_simd::Isa;
 
 use super::control::Scope;
 use super::launch::{SIGNATURE, first_word};
+use super::prefetch::Streams;
 use super::text::{Function, I32, Kind, Type, Value, constant, int};
 use super::{Module, Site, arithmetic};
 use crate::cpu::executor::may_spin;
 use crate::cpu::file::{File, Slot, Slots};
 use crate::ir::{Access, Binary, Exact, Instruction, Label, Op, Program, Reg, Region, Uniformity};
 use crate::kernel::MAX_GRID_RANK;
+
+/// With no more operations than this, AVX-512's registers hold four vectors of each value that a loop carries.
+const SHORT_KERNEL: usize = 32;
 
 pub struct Printer<'a> {
     pub program: &'a Program,
@@ -21,6 +25,7 @@ pub struct Printer<'a> {
     pub registers: Vec<Option<Home>>,
     pub room: Slots,
     pub sites: Vec<Site>,
+    pub streams: Streams,
     pub lanes: Lanes,
     pub scopes: FxHashMap<Label, Scope>,
     /// Each register that has passed a check against an extent, and that extent.
@@ -51,12 +56,14 @@ pub enum Home {
 
 /// With an `axis`, the lanes are points of the grid.
 pub fn print(program: &Program, isa: Isa, axis: Option<usize>) -> Module {
+    let mut room = Slots::default();
     let mut printer = Printer {
+        streams: Streams::of(program, &mut room),
         program,
         isa,
         code: Function::default(),
         registers: vec![None; program.registers.len()],
-        room: Slots::default(),
+        room,
         sites: vec![],
         lanes: Lanes { width: 1, mask: None, uniformity: Uniformity::default() },
         scopes: FxHashMap::default(),
@@ -109,7 +116,12 @@ impl Printer<'_> {
         if region.find(&|instruction| arithmetic::needs_site(self.program, instruction)).is_some() {
             return CHUNK.min(4 * self.isa.lanes());
         }
-        self.isa.lanes() * if region.find(&|instruction| instruction.op.is_loop()).is_some() { 2 } else { 1 }
+        let mut operations = 0;
+        region.for_each(&mut |instruction| operations += usize::from(instruction.op.is_arithmetic()));
+        let has = |test: fn(&Op) -> bool| region.find(&|instruction| test(&instruction.op)).is_some();
+        let is_roomy = operations <= SHORT_KERNEL && self.isa.name() == "avx512";
+        self.isa.lanes()
+            * if is_roomy && has(|op| matches!(op, Op::Loop { .. })) { 4 } else { 1 + usize::from(has(Op::is_loop)) }
     }
 
     /// Runs `body` for `count` lanes, `width` at a time. It takes the number of those that are done.

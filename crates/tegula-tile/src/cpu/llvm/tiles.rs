@@ -36,6 +36,11 @@ impl Printer<'_> {
                 self.each_element(&regions[0], &int(elements), elements, &at_start(&inputs), &at_start(&outputs));
             }
             Op::Reduce { extent, inner } => self.reduce(&regions[0], [extent, inner], &inputs, &outputs),
+            Op::Matmul
+                if self.product(
+                    [0, 1, 2].map(|at| inputs[at]),
+                    [0, 1].map(|axis| self.program[operands[0]].extents[axis]),
+                ) => {}
             Op::Scan => self.scan(&regions[0], &inputs, &outputs),
             _ => {
                 let routine = routines::routine(self.program, instruction, inputs, outputs.clone(), &mut self.room);
@@ -98,6 +103,7 @@ impl Printer<'_> {
     ) {
         let width = self.width_for(region).min(most.next_power_of_two().max(2));
         self.for_lanes(count, width, Uniformity::within(self.program, region), |printer, done| {
+            printer.advance_streams(region, most, done);
             let (numbers, elements) = region.parameters.split_at(region.parameters.len() - inputs.len());
             for &number in numbers {
                 let ramp = printer.ramp(done.clone());
@@ -199,6 +205,10 @@ impl Printer<'_> {
                 });
             });
         });
+        let corner = Vec::from_iter(offset.into_iter().map(|coordinate| (Home::Value(coordinate), true)));
+        let corner = self.reach(&array, &corner);
+        let address = self.address_of(&array, &corner);
+        self.follow(tile, &address);
     }
 
     /// Nested loops. `visit` takes a row's coordinates in the array, and its number in the tile.
