@@ -2,6 +2,7 @@
 
 `InferenceSession` runs ONNX models as ONNX Runtime's does. `Tensor` and the ops compute at once, or are recorded by
 `trace` and compiled. `tegula.models` embeds, classifies and generates with Hugging Face models.
+`tegula.warp` has tile kernels.
 """
 
 import importlib as _importlib
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from . import _native, _onnxruntime, _switch, models, ops
 from ._arrays import from_dlpack, tensor
+from ._autotune import autotune
 from ._devices import Counters, DeviceInfo, counters, devices
 from ._dtypes import DType
 from ._errors import Error, Status
@@ -40,7 +42,7 @@ float16, bfloat16, float32, float64 = DType.float16, DType.bfloat16, DType.float
 
 __all__ = [
     "Counters", "DType", "DeviceInfo", "Dim", "Error", "Event", "Graph", "Model", "Status", "Stream", "Tensor",
-    "TensorSpec", "bfloat16", "bool", "counters", "default_device", "devices", "float16", "float32", "float64",
+    "TensorSpec", "autotune", "bfloat16", "bool", "counters", "default_device", "devices", "float16", "float32", "float64",
     "from_dlpack", "int8", "int16", "int32", "int64", "models", "ops", "replace_onnxruntime", "set_cpu_fallback",
     "set_default_device", "set_memory_limit", "set_threads", "synchronize", "tensor", "threads", "trace", "trim",
     "uint8", "uint16", "uint32", "uint64",

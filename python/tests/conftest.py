@@ -40,3 +40,23 @@ def write_tiny_model(folder, name):
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     return {name: write_tiny_model(tmp_path_factory.mktemp(name), name) for name in ["bert", "llama", "vit"]}
+
+
+GPUS = [name for name in os.environ.get("TEGULA_TEST_GPUS", "").split(",") if name]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def kernel_cache(tmp_path_factory):
+    os.environ["TEGULA_KERNEL_CACHE"] = str(tmp_path_factory.mktemp("kernels"))
+
+
+@pytest.fixture(params=["executor", "llvm", *GPUS])
+def backend(request, monkeypatch):
+    """Each way to run a Python kernel. A device that `TEGULA_TEST_GPUS` names must be there."""
+    import tegula.warp as wp
+
+    monkeypatch.setattr(wp.config, "jit", request.param == "llvm")
+    with wp.ScopedDevice(request.param if request.param in GPUS else "cpu"):
+        yield request.param
+    # A kernel keeps its machine code for as long as it is recorded.
+    wp.get_module(request.module.__name__).unload()

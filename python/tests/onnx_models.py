@@ -1,8 +1,9 @@
 import onnx.parser
 
 
-def parse(graph, opset=21):
-    header = f'<ir_version: 10, opset_import: ["": {opset}], producer_name: "tests", metadata_props: ["key": "value"]>'
+def parse(graph, opset=21, domain=None):
+    imports = f'"": {opset}' + (f', "{domain}": 1' if domain else "")
+    header = f'<ir_version: 10, opset_import: [{imports}], producer_name: "tests", metadata_props: ["key": "value"]>'
     return onnx.parser.parse_model(header + graph).SerializeToString()
 
 

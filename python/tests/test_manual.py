@@ -1,15 +1,10 @@
 """Runs the snippets of the manual and the README, with tiny models in place of those that they name."""
 
-import importlib.machinery
-import importlib.util
-import json
-import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+from kernels import define
 from onnx_models import parse
 
 ROOT = Path(__file__).parents[2]
@@ -26,18 +21,6 @@ STAND_INS = {
 }
 
 
-def build_kernel_example():
-    build = "cargo build -p tegula-python --features extension --example my_kernels --message-format json"
-    environment = os.environ | {"PYO3_BUILD_EXTENSION_MODULE": "1"}
-    done = subprocess.run(build.split(), cwd=ROOT, env=environment, stdout=subprocess.PIPE, text=True, check=True)
-    messages = map(json.loads, done.stdout.splitlines())
-    library = next(it["filenames"][0] for it in messages if "filenames" in it and it["target"]["name"] == "my_kernels")
-    loader = importlib.machinery.ExtensionFileLoader("my_kernels", library)
-    module = importlib.util.module_from_spec(importlib.util.spec_from_loader("my_kernels", loader))
-    loader.exec_module(module)
-    return module
-
-
 @pytest.mark.parametrize("code", SNIPPETS)
 def test_snippet(code, tiny, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -45,6 +28,4 @@ def test_snippet(code, tiny, tmp_path, monkeypatch):
     for name, stand_in in STAND_INS.items():
         (tmp_path / name).parent.mkdir()
         (tmp_path / name).symlink_to(tiny[stand_in])
-    if "my_kernels" in code:
-        monkeypatch.setitem(sys.modules, "my_kernels", build_kernel_example())
-    exec(code, {})
+    define(code)

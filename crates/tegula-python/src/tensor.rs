@@ -111,6 +111,11 @@ impl TensorBase {
     }
 
     #[getter]
+    fn _is_traced(&self, py: Python<'_>) -> bool {
+        self.lock(py).is_traced()
+    }
+
+    #[getter]
     fn _dtype_name(&self, py: Python<'_>) -> &'static str {
         dtype_name(self.lock(py).dtype())
     }

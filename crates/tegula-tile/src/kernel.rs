@@ -189,6 +189,10 @@ impl Kernel {
         Ok(())
     }
 
+    pub fn has_machine_code(&self) -> bool {
+        self.instance().is_ok_and(|instance| instance.machine_code.get().is_some())
+    }
+
     pub fn has_compiled_copy(&self) -> bool {
         self.instance().is_ok_and(|instance| instance.entry.is_some())
     }

@@ -1,9 +1,11 @@
 """Tile kernels in Python, in the spelling of NVIDIA Warp: `import tegula.warp as wp`. See docs/python-kernels.md."""
 
+# ruff: noqa: F401
+
 import math as _math
 from typing import Any as _Any
 
-from . import _composites, _errors, _scalars, config, types
+from . import _composites, _errors, config, types
 from ._annotations import ArrayType as _ArrayType
 from ._array import array
 from ._builtins import BUILTINS as _BUILTINS
@@ -96,24 +98,8 @@ def load_module(*module: _Any, **hints: _Any) -> None:
 force_load = load_module
 
 
-def _named_types() -> dict[str, _Any]:
-    """Such as `float32`, `vec3`, `vec2i` and `mat33d`."""
-    named: dict[str, _Any] = dict(_scalars.BY_NAME)
-    for scalar, suffix in [("float32", ""), *_composites.SUFFIXES.items()]:
-        dtype = named[scalar]
-        named |= {f"vec{n}{suffix}": types.vector(n, dtype) for n in (2, 3, 4)}
-        if dtype in _scalars.FLOATS:
-            named |= {f"mat{n}{n}{suffix}": types.matrix((n, n), dtype) for n in (2, 3, 4)}
-            named |= {f"quat{suffix}": types.quaternion(dtype), f"transform{suffix}": types.transformation(dtype)}
-            named |= {
-                f"spatial_vector{suffix}": types.vector(6, dtype),
-                f"spatial_matrix{suffix}": types.matrix((6, 6), dtype),
-            }
-    return named
-
-
 _ABSENT = "Bvh HashGrid Mesh Tape Volume fabricarray indexedarray indexedarray1d indexedarray2d indexedarray3d".split()
-globals().update(_named_types() | _BUILTINS | {_name: _errors.Absent(_name, (), {}) for _name in _ABSENT})
+globals().update(_composites.NAMED_TYPES | _BUILTINS | {_name: _errors.Absent(_name, (), {}) for _name in _ABSENT})
 
 
 def __getattr__(name: str) -> _Any:

@@ -68,7 +68,7 @@ _CLASSES: dict[Any, tuple[type, ...]] = {Scalar: NUMBERS, Float: FLOATS, Int: IN
 def admits(annotation: Any, given: Any) -> bool:
     """Whether a value of the type `given` may go where this annotation stands. A tuple's type is a tuple."""
     annotation = canonical(annotation)
-    if annotation is given or annotation is Any:
+    if annotation is given or annotation is Any or annotation is tuple and isinstance(given, tuple):
         return True
     if isinstance(annotation, typing.TypeVar):
         return given in _CLASSES.get(annotation, (given,))
@@ -81,6 +81,8 @@ def admits(annotation: Any, given: Any) -> bool:
         return pairs is not None and all(admits(*pair) for pair in pairs)
     if typing.get_origin(annotation) is tuple:
         annotation = typing.get_args(annotation)
+        if annotation[1:] == (...,) and isinstance(given, tuple):
+            annotation = annotation[:1] * len(given)
     if isinstance(annotation, tuple) and isinstance(given, tuple):
         return len(annotation) == len(given) and all(map(admits, annotation, given))
     if is_data_type(annotation) and is_data_type(given) and annotation._shape_ and annotation._kind_ == given._kind_:

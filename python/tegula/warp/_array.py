@@ -16,7 +16,7 @@ from ._capture import replayable
 from ._devices import Device, DeviceLike, get_device
 from ._errors import lacks
 from ._memory import HostMemory, Layout, Memory, TensorMemory, bytes_at, storage_of
-from ._scalars import BY_NAME, Data, canonical
+from ._scalars import BY_NAME, Data, bfloat16, canonical
 from ._structs import Struct, convert, from_record, to_record
 
 MOST_AXES = 4
@@ -54,12 +54,14 @@ def _contents(data: Any, dtype: Any) -> tuple[Array, type[Data]]:
         data = np.array([to_record(convert(item, own)) for item in items.flat], own._numpy_).reshape(items.shape)
     if own._kind_ == "struct" and isinstance(data, np.ndarray) and data.dtype.names != own._numpy_.names:
         raise TypeError(f"an array of {own.__name__} needs data of the type {own.__name__}.numpy_dtype()")
+    if getattr(own, "_wp_scalar_type_", None) is bfloat16 and getattr(data, "dtype", None) == np.uint16:
+        data = data.view(own._numpy_)  # As in Warp, these are its bits.
     values, axes = np.asarray(data, own._numpy_), own._shape_
     if values.shape[values.ndim - len(axes) :] != axes:
-        count = math.prod(axes)
-        if values.shape[-1:] != (count,) and (values.ndim != 1 or values.size % count):
+        count, rest = divmod(values.shape[-1] if values.ndim else 1, math.prod(axes))
+        if rest:
             raise ValueError(f"data of shape {values.shape} does not divide into elements of {own.__name__}")
-        values = values.reshape(*values.shape[:-1] or [values.size // count], *axes)
+        values = values.reshape(*values.shape[:-1], *[count] * (count != 1), *axes)
     return values[None] if values.ndim == len(axes) else values, own
 
 
@@ -94,7 +96,13 @@ class array:
         self.requires_grad, self.pinned, place = requires_grad, pinned, get_device(device)
         if data is None:
             self._layout = Layout.dense(element_type(dtype), shape_of(shape))
-            self._layout = self._layout._replace(strides=self.strides if strides is None else tuple(strides))
+            self._layout = self._layout._replace(
+                strides=self.strides if strides is None else tuple(map(operator.index, strides))
+            )
+            if len(self.strides) != self.ndim or any(stride % self.dtype._align_ for stride in self.strides):
+                raise ValueError(
+                    f"an array of {self.dtype.__name__} of shape {self.shape} cannot have the strides {strides}"
+                )
             self._allocate(place, ptr)
             return
         values, own = _contents(data, dtype)
@@ -276,6 +284,12 @@ class array:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.numpy(), dtype, copy=copy)
+
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        if not isinstance(self._memory, HostMemory) or self.dtype._numpy_.kind == "V":
+            raise AttributeError("__array_interface__")
+        return dict(self.numpy().__array_interface__)
 
     def __dlpack__(self, **options: Any) -> Any:
         """Shares memory on the CPU, and copies from a GPU."""

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .._typing import Array
-from ._scalars import Data, Number, Primitive, canonical, float32, is_data_type
+from ._scalars import BY_NAME, FLOATS, Data, Number, Primitive, canonical, float32, is_data_type
 
 
 def _operator(name: str, is_reflected: bool = False) -> Callable[..., Any]:
@@ -71,6 +71,9 @@ class Composite(Data):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self._values, dtype, copy=copy)
+
+    def __bytes__(self) -> bytes:
+        return self._values.tobytes()
 
     def __eq__(self, other: object) -> bool:
         return np.array_equal(self._values, np.asarray(other))
@@ -148,3 +151,22 @@ def quaternion(dtype: Any = float32) -> type[Composite]:
 def transformation(dtype: Any = float32) -> type[Composite]:
     """The type of rigid transforms: a position `p`, and then a rotation `q`."""
     return composite("transformation", (7,), canonical(dtype))
+
+
+def _named_types() -> dict[str, Any]:
+    """Such as `float32`, `vec3`, `vec2i` and `mat33d`."""
+    named: dict[str, Any] = BY_NAME | {"float": float32, "int": BY_NAME["int32"], "handle": BY_NAME["uint64"]}
+    for scalar, suffix in [("float32", ""), *SUFFIXES.items()]:
+        dtype = named[scalar]
+        named |= {f"vec{n}{suffix}": vector(n, dtype) for n in (2, 3, 4)}
+        if dtype in FLOATS:
+            named |= {f"mat{n}{n}{suffix}": matrix((n, n), dtype) for n in (2, 3, 4)}
+            named |= {f"quat{suffix}": quaternion(dtype), f"transform{suffix}": transformation(dtype)}
+            named |= {
+                f"spatial_vector{suffix}": vector(6, dtype),
+                f"spatial_matrix{suffix}": matrix((6, 6), dtype),
+            }
+    return named
+
+
+NAMED_TYPES = _named_types()

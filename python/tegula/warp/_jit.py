@@ -50,15 +50,23 @@ class Compiler:
 
 
 @functools.cache
-def _compiler() -> Compiler | None:
+def _is_installed() -> bool:
     if importlib.util.find_spec("llvmlite") is None:
-        return None
-    version = tuple(map(int, importlib.import_module("llvmlite").__version__.split(".")[:2]))
-    return Compiler(importlib.import_module("llvmlite.binding")) if version >= OLDEST_LLVMLITE else None
+        return False
+    return tuple(map(int, importlib.import_module("llvmlite").__version__.split(".")[:2])) >= OLDEST_LLVMLITE
+
+
+def is_available() -> bool:
+    return config.jit and _is_installed()
+
+
+@functools.cache
+def _compiler() -> Compiler:
+    return Compiler(importlib.import_module("llvmlite.binding"))
 
 
 def compile_for_cpu(kernel: _native.Kernel) -> None:
     """Without a compiler, the kernel stays on the executor, which gives the same results."""
     with _lock:
-        if config.jit and (compiler := _compiler()) is not None:
-            kernel.compile(compiler)
+        if is_available():
+            kernel.compile(lambda *module: _compiler()(*module))

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import sys
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from types import FrameType
 from typing import Any, NamedTuple
@@ -26,6 +27,12 @@ class Module:
 
     name: str
     options: dict[str, Any] = dataclasses.field(default_factory=dict)
+    kernels: "weakref.WeakSet[Kernel]" = dataclasses.field(default_factory=weakref.WeakSet, repr=False)
+
+    def unload(self) -> None:
+        """Its kernels are recorded again at their next launch, with the constants and the options that there are then."""
+        for own in self.kernels:
+            own.variants.clear()
 
 
 @functools.cache
@@ -58,22 +65,33 @@ class Variant:
 class Kernel:
     """What `@wp.kernel` makes, for `wp.launch` and `wp.launch_tiled`."""
 
-    def __init__(self, source: Source, name: str | None, module: Module) -> None:
-        self.source, self.func, self.key, self.module = source, source.function, name or source.name, module
+    def __init__(
+        self,
+        func: Callable[..., Any],
+        key: str | None = None,
+        module: Any = None,
+        options: Any = None,
+        *,
+        caller: FrameType | None = None,
+    ) -> None:
+        source = self.source = Source(func, caller or sys._getframe(1))
+        self.func, self.key = source.function, key or source.name
+        self.module = Module(self.key) if module == "unique" else _module(module or self.func.__module__)
+        self.module.kernels.add(self)
         self.parameters = {name: source.annotations[name] for name in source.signature.parameters}
         self.are_concrete = [is_concrete(annotation) for annotation in self.parameters.values()]
         #: False until a recording finds out otherwise.
         self.has_tiles = False
-        self._variants: dict[Any, Variant] = {}
+        self.variants: dict[Any, Variant] = {}
         functools.update_wrapper(self, source.function, updated=())
 
     def variant(self, types: tuple[Any, ...], plan: Plan, slots: tuple[Slot, ...] | None = None) -> Variant:
         """Without `slots`, each array has a parameter of its own."""
         key = types, plan, slots
-        if key not in self._variants:
+        if key not in self.variants:
             program = Builder.record(self.key, lambda: self._record(types, plan, slots), plan.lanes())
-            self._variants[key] = Variant(program, program.written())
-        return self._variants[key]
+            self.variants[key] = Variant(program, program.written())
+        return self.variants[key]
 
     def _record(self, types: tuple[Any, ...], plan: Plan, slots: tuple[Slot, ...] | None) -> None:
         options = vars(config) | self.module.options
@@ -139,16 +157,17 @@ def kernel(
     """Makes a kernel of a function, whose parameters need type annotations. Warp's other options have no effect."""
 
     def make(function: Callable[..., Any], caller: FrameType) -> Kernel:
-        own = Module(function.__name__) if module == "unique" else _module(module or function.__module__)
-        own.options.update(module_options or {})
-        return Kernel(Source(function, caller), name, own)
+        made = Kernel(function, name, module, caller=caller)
+        made.module.options.update(module_options or {})
+        return made
 
     return make(f, sys._getframe(1)) if f else lambda function: make(function, sys._getframe(1))
 
 
 def overload(kernel: Any, arg_types: Any = None) -> Kernel:
     """A generic kernel is recorded for the types of each launch, so this only finds it."""
-    found = kernel if isinstance(kernel, Kernel) else sys._getframe(1).f_locals.get(kernel.__name__)
+    scope = sys._getframe(1)
+    found = kernel if isinstance(kernel, Kernel) else (scope.f_globals | dict(scope.f_locals)).get(kernel.__name__)
     if not isinstance(found, Kernel):
         raise WarpCodegenError(f"there is no kernel `{name_of(kernel)}` to overload")
     return found
@@ -160,7 +179,9 @@ def _module(module: Any) -> Module:
 
 def set_module_options(options: Mapping[str, Any], module: Any = None) -> None:
     """Without a module, for the kernels of the file that calls it."""
-    _module(module or sys._getframe(1).f_globals["__name__"]).options.update(options)
+    own = _module(module or sys._getframe(1).f_globals["__name__"])
+    own.options.update(options)
+    own.unload()
 
 
 def get_module_options(module: Any = None) -> dict[str, Any]:

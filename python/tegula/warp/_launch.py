@@ -47,14 +47,20 @@ class Launch:
     """A launch that can be made again, as `record_cmd=True` gives it."""
 
     def __init__(
-        self, kernel: Kernel, dim: Any, params: list[Any], device: Device, block_dim: int, is_tiled: bool = False
+        self,
+        kernel: Kernel,
+        device: DeviceLike = None,
+        params: Sequence[Any] = (),
+        dim: Any = 0,
+        block_dim: int = USUAL_BLOCK_DIM,
+        is_tiled: bool = False,
     ) -> None:
         if not isinstance(kernel, Kernel):
             raise ArgumentError(f"only a function that is marked with @wp.kernel can be launched, not {kernel!r}")
         if not 1 <= block_dim <= MOST_LANES:
             raise ValueError(f"`block_dim` is 1 to {MOST_LANES}, not {block_dim}")
-        self.kernel, self.device, self.params = kernel, device, params
-        self.block_dim = operator.index(block_dim) if config.enable_cpu_blocks or device is not CPU else 1
+        self.kernel, self.device, self.params = kernel, get_device(device), list(params)
+        self.block_dim = operator.index(block_dim) if config.enable_cpu_blocks or self.device is not CPU else 1
         self._arguments = pack(kernel, params) if params or not kernel.parameters else None
         self.set_dim([*_extents(dim), self.block_dim] if is_tiled else dim)
 
@@ -188,7 +194,7 @@ def launch(
     if adjoint:
         raise lacks("gradients")
     params = [*inputs, *outputs]
-    command = Launch(kernel, dim, params, _device(device, stream, params), block_dim or USUAL_BLOCK_DIM, _is_tiled)
+    command = Launch(kernel, _device(device, stream, params), params, dim, block_dim or USUAL_BLOCK_DIM, _is_tiled)
     return command if record_cmd else command.launch(stream)
 
 

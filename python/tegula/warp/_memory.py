@@ -11,7 +11,7 @@ from .._tensor import Tensor
 from .._typing import Array
 from ._devices import CPU, Device, get_stream
 from ._errors import lacks
-from ._scalars import Data, Primitive, uint8
+from ._scalars import BY_NAME, Data, Primitive, uint8
 
 #: Memory of ours starts on a cache line, so that no vector of a row straddles two.
 ALIGNMENT = 64
@@ -102,7 +102,7 @@ class TensorMemory:
 
     def __init__(self, held: Tensor, device: Device) -> None:
         self.held, self.device = held, device
-        self.size = int(held.numel()) * np.dtype(held.dtype.value).itemsize
+        self.size = int(held.numel()) * BY_NAME[held.dtype]._size_
 
     @staticmethod
     def zeros(size: int, scalar: type[Primitive], device: Device) -> "TensorMemory":
@@ -113,7 +113,7 @@ class TensorMemory:
     def shaped(self, scalar: type[Primitive], shape: tuple[int, ...] = (-1,)) -> Tensor:
         """The tensor, which takes on this type and shape."""
         if self.held.dtype != scalar._name_:
-            if np.dtype(self.held.dtype.value).itemsize != scalar._size_:
+            if BY_NAME[self.held.dtype]._size_ != scalar._size_:
                 raise lacks(f"views of {self.held.dtype} as {scalar._name_} on a GPU")
             self.held = ops.bitcast(self.held, scalar._name_)
         if self.held.shape != shape:

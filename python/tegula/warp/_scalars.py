@@ -1,11 +1,11 @@
 """The scalar types, and what all types of values have in common."""
 
 import builtins
+import importlib
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Self, TypeAlias, TypeVar
 
-import ml_dtypes
 import numpy as np
 
 Number: TypeAlias = builtins.bool | int | float
@@ -40,6 +40,15 @@ class Data:
         raise NotImplementedError
 
 
+class _BrainFloat:
+    """NumPy's type for `bfloat16`, whose module is slow to import, and so waits until it is needed."""
+
+    itemsize = 2
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        return np.dtype(importlib.import_module("ml_dtypes").bfloat16)
+
+
 class Primitive(Data):
     """A number that knows its type. Arithmetic with one keeps that type."""
 
@@ -47,12 +56,14 @@ class Primitive(Data):
     _kind_ = "scalar"
     #: The runtime's name for it.
     _name_: ClassVar[str]
+    __numpy_dtype__: ClassVar[np.dtype[Any]]
 
     def __init_subclass__(cls) -> None:
-        if not cls.__name__.startswith("_"):
+        if cls.__module__ == __name__ and not cls.__name__.startswith("_"):
             cls._name_, cls._wp_scalar_type_, cls._leaves_, cls._offsets_ = cls.__name__, cls, (cls,), (0,)
-            cls._numpy_ = np.dtype(ml_dtypes.bfloat16 if cls._name_ == "bfloat16" else cls._name_)
-            cls._size_ = cls._align_ = cls._numpy_.itemsize
+            own: Any = _BrainFloat() if cls._name_ == "bfloat16" else np.dtype(cls._name_)
+            cls._numpy_ = cls.__numpy_dtype__ = own
+            cls._size_ = cls._align_ = own.itemsize
             cls.__module__ = "tegula.warp"
 
     @property

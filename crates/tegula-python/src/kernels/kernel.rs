@@ -47,6 +47,10 @@ impl Kernel {
         self.writes().collect()
     }
 
+    fn has_machine_code(&self) -> bool {
+        self.kernel.has_machine_code()
+    }
+
     fn __str__(&self) -> PyResult<String> {
         self.kernel.program().map(ToString::to_string).map_err(exception)
     }

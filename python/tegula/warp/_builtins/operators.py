@@ -124,12 +124,16 @@ for _name, _symbol in {"bit_and": "&", "bit_or": "|", "bit_xor": "^"}.items():
     _over_tiles(_name, _alike(_symbol, ATOMIC[_name], ALL_KINDS, (*INTEGERS, boolean)))
 for _name, _function in {
     "mod": _alike("%", "Rem", ("scalar", "vector"), NUMBERS),
-    "pow": _alike("**", "Pow", ("scalar",), FLOATS),
     "lshift": _alike("<<", "Shl", ALL_KINDS, INTEGERS),
     "rshift": _alike(">>", "Shr", ALL_KINDS, INTEGERS),
     "floordiv": floordiv,
 }.items():
     register(_name, lambda a, b, *, _apply=_function: _apply(as_value(a), as_value(b)))
+
+
+@builtin
+def pow_(x: Any, y: Any) -> Value:
+    return _alike("**", "Pow", ("scalar",), FLOATS)(as_value(x), as_value(y))
 
 
 @builtin

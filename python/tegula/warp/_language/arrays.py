@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 from ..._native import Builder
 from .._annotations import ArrayType
-from .._errors import WarpCodegenIndexError, WarpCodegenValueError, lacks
+from .._errors import WarpCodegenIndexError, lacks
 from .._memory import storage_of
 from .._scalars import FLOATS, Data, int32, uint32
 from .threads import thread
-from .values import Value, as_constant, as_index, check_index, constant, define, effect, from_end
+from .values import Value, as_index, check_index, constant, define, effect, fail, from_end, when
 
 
 def element_of(dtype: type[Data]) -> tuple[Any, ...]:
@@ -113,23 +113,19 @@ class ArrayView:
         return dataclasses.replace(self, origin=origin, axes=(*axes, *self.axes[len(key) :]), is_plain=is_plain)
 
 
-def _clip(part: slice, extent: Value) -> tuple[Value, Value, int]:
+def _clip(part: slice, extent: Value) -> tuple[Value, Value, Value]:
     """The first position of a slice, its length and its step, by Python's rules."""
-    step = 1 if part.step is None else as_constant(part.step, "the step of a slice")
-    if not isinstance(step, int) or step == 0:
-        raise WarpCodegenValueError(f"the step of a slice cannot be {step}")
-    low, high = (constant(0), extent) if step > 0 else (constant(-1), extent - 1)
+    step = as_index(1 if part.step is None else part.step)
+    when(step.eq(0), lambda: fail("the step of a slice cannot be 0"))
+    rises = step.gt(0)
+    low, high = rises.choose(constant(0), -1), rises.choose(extent, extent - 1)
 
     def bound(given: Any, default: Value) -> Value:
         return default if given is None else from_end(as_index(given), extent).max(low).min(high)
 
-    start, end = (
-        (bound(part.start, low), bound(part.stop, high))
-        if step > 0
-        else (bound(part.start, high), bound(part.stop, low))
-    )
-    distance = end - start if step > 0 else start - end
-    return start, distance.gt(0).choose((distance - 1) / abs(step) + 1, 0).natural(), step
+    start, end = bound(part.start, rises.choose(low, high)), bound(part.stop, rises.choose(high, low))
+    distance = rises.choose(end - start, start - end)
+    return start, distance.gt(0).choose((distance - 1) / step.unary("Abs") + 1, 0).natural(), step
 
 
 def _check_order(function: str | None, value: Value) -> None:

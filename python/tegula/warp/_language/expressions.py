@@ -11,13 +11,13 @@ from typing import Any
 from ..._native import Builder
 from .._array import array
 from .._builtins import operators
-from .._composites import matrix, quaternion, transformation, vector
+from .._composites import NAMED_TYPES, matrix, quaternion, transformation, vector
 from .._errors import WarpCodegenError, WarpCodegenKeyError, WarpCodegenTypeError, lacks
 from .._scalars import Primitive, float32, int32
 from . import places
 from .arrays import ArrayView
 from .flow import Names, changes
-from .functions import BUILTINS, Assigning, Builtin, call
+from .functions import BUILTINS, Assigning, Builtin, Function, call
 from .places import Held, Place
 from .source import Source
 from .tiles import Tile
@@ -75,7 +75,10 @@ class Expressions:
         if name in self.source.function.__code__.co_varnames:
             raise WarpCodegenKeyError(f"`{name}` is used before it is assigned")
         if name not in self.outside:
-            raise WarpCodegenKeyError(f"`{name}` is not defined")
+            # Warp's builtins and types need no `wp.`.
+            if (found := BUILTINS.get(name) or NAMED_TYPES.get(name)) is None:
+                raise WarpCodegenKeyError(f"`{name}` is not defined")
+            return found
         if isinstance(self.outside[name], array):
             raise WarpCodegenTypeError(f"the array `{name}` must be passed to the kernel as an argument")
         return self.outside[name]
@@ -143,7 +146,7 @@ class Expressions:
             case ast.Tuple(items) | ast.List(items):
                 return tuple(self._items(items))
             case ast.BinOp(left, op, right):
-                return BUILTINS[OPERATORS[type(op)]].body(self.value(left), self.value(right))
+                return self.operate(OPERATORS[type(op)], self.value(left), self.value(right))
             case ast.UnaryOp(op, operand):
                 return self._unary(op, self.value(operand))
             case ast.Compare(left, ops, rights):
@@ -157,6 +160,20 @@ class Expressions:
             case ast.Call():
                 return self._call(node)
         raise WarpCodegenError(f"a kernel cannot use `{ast.unparse(node)}`")
+
+    def overload(self, operator: str, *operands: Any) -> Function | None:
+        """A function of the user's that is named after an operator, such as `add`, and takes these operands."""
+        own = self.outside.get(operator)
+        if not isinstance(own, Function) or (fit := own.fitting(operands, {}, type_in_kernel)) is None:
+            return None
+        return None if fit[0] is self.source else own
+
+    def operate(self, operator: str, *operands: Any) -> Any:
+        if (own := self.overload(operator, *operands)) is None:
+            return BUILTINS[operator].body(*operands)
+        result = call(own, operands)
+        self.locate(self.line)
+        return result
 
     def _items(self, nodes: list[ast.expr]) -> list[Any]:
         items = []
@@ -173,7 +190,7 @@ class Expressions:
         # A negative literal is still a literal, with all its digits.
         if isinstance(op, ast.USub) and type(operand) in (int, float):
             return -operand
-        return BUILTINS[OPERATORS[type(op)]].body(operand)
+        return self.operate(OPERATORS[type(op)], operand)
 
     def _compare(self, left: Any, ops: list[ast.cmpop], rights: list[ast.expr]) -> Value:
         right = self.value(rights[0])
@@ -248,13 +265,15 @@ class Expressions:
         return result.result
 
     def _static(self, node: ast.expr) -> Any:
+        if node in self.source.statics:
+            return self.source.statics[node]
         used = {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)}
         own = {name: _for_python(self.lookup(name)) for name in used & self.names.keys()}
         scope = ChainMap(
             own, self.source.at_definition, {name: self.outside[name] for name in used if name in self.outside}
         )
         try:
-            return eval(compile(ast.Expression(node), self.source.file, "eval"), dict(scope))
+            return self.source.evaluate(node, scope)
         except Exception as error:
             raise WarpCodegenError(f"wp.static({ast.unparse(node)}) raised {type(error).__name__}: {error}") from error
 

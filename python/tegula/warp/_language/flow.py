@@ -6,12 +6,9 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from .functions import BUILTINS
+from .source import called_name
 
 Names = frozenset[str]
-
-
-def called_name(call: ast.Call) -> str:
-    return getattr(call.func, "attr", getattr(call.func, "id", ""))
 
 
 def _root(target: ast.AST) -> list[str]:

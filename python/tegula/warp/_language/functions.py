@@ -124,11 +124,11 @@ class Function:
         self.overloads = [*kept, source]
         functools.update_wrapper(self, source.function, updated=())
 
-    def choose(
+    def fitting(
         self, arguments: Sequence[Any], keywords: Mapping[str, Any], find_type: Callable[[Any], Any]
-    ) -> tuple[Source, dict[str, Any]]:
+    ) -> tuple[Source, dict[str, Any]] | None:
         """The overload for a call, and its arguments by name. One with exact types comes before a generic one."""
-        fitting = []
+        found = []
         for source in self.overloads:
             try:
                 bound = source.signature.bind(*arguments, **keywords)
@@ -137,14 +137,17 @@ class Function:
             pairs = [(source.annotations[name], find_type(given)) for name, given in bound.arguments.items()]
             bound.apply_defaults()
             if all(admits(*pair) for pair in pairs):
-                fitting.append((sum(wanted != given for wanted, given in pairs), source, bound.arguments))
-        if not fitting:
-            taken = (
-                name_of(tuple(own.annotations[name] for name in own.signature.parameters)) for own in self.overloads
-            )
-            given = name_of(tuple(map(find_type, (*arguments, *keywords.values()))))
-            raise WarpCodegenTypeError(f"`{self.key}` takes {' or '.join(taken)}, not {given}")
-        return min(fitting, key=lambda fit: fit[0])[1:]
+                found.append((sum(wanted != given for wanted, given in pairs), source, bound.arguments))
+        return min(found, key=lambda fit: fit[0])[1:] if found else None
+
+    def choose(
+        self, arguments: Sequence[Any], keywords: Mapping[str, Any], find_type: Callable[[Any], Any]
+    ) -> tuple[Source, dict[str, Any]]:
+        if found := self.fitting(arguments, keywords, find_type):
+            return found
+        taken = (name_of(tuple(own.annotations[name] for name in own.signature.parameters)) for own in self.overloads)
+        given = name_of(tuple(map(find_type, (*arguments, *keywords.values()))))
+        raise WarpCodegenTypeError(f"`{self.key}` takes {' or '.join(taken)}, not {given}")
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         only = self.overloads[0] if len(self.overloads) == 1 else self.choose(arguments, keywords, type_of)[0]

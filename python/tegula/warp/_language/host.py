@@ -31,7 +31,7 @@ def _record(
         result = builtin.record(given[:count], dict(zip(names, given[count:], strict=True)) | dict(settings))
         result = result.result if isinstance(result, Assigning) else result
         is_tuple = isinstance(result, tuple)
-        for value in map(as_value, result if is_tuple else [result]):
+        for value in map(as_value, result if is_tuple else [] if result is None else [result]):
             Element(ArrayView.whole("result", value.type, 1), [constant(0)]).write(range(len(value.regs)), value)
             results.append(value.type)
 
@@ -39,8 +39,6 @@ def _record(
 
 
 def evaluate(builtin: Builtin, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-    if on_host := getattr(builtin.body, "on_host", None):
-        return on_host(*arguments, **keywords)
     parameters = list(builtin._signature.parameters)
     given = dict(zip(parameters, arguments, strict=False)) | dict(keywords)
     if any(name in _SETTINGS for name in parameters):
@@ -57,4 +55,4 @@ def evaluate(builtin: Builtin, arguments: Sequence[Any], keywords: Mapping[str, 
     outputs = [array(None, own, 1, device="cpu") for own in types]
     kernel.run([1], [convert(value, type_of(value))._numbers_() for value in values], [x._host_array for x in outputs])
     results = tuple(output.list()[0] for output in outputs)
-    return results if is_tuple else results[0]
+    return results if is_tuple else next(iter(results), None)

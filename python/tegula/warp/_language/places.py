@@ -214,11 +214,20 @@ def subscript(thing: Any, key: tuple[Any, ...]) -> Any:
         raise WarpCodegenIndexError(f"cannot take this item of {describe(thing)}: {error}") from None
 
 
+class ArrayShape(tuple[Any, ...]):
+    """As in Warp, an axis that the array lacks, up to the fourth, has the extent 0."""
+
+    def __getitem__(self, key: Any) -> Any:
+        return 0 if isinstance(key, int) and len(self) <= key < 4 else super().__getitem__(key)
+
+
 def attribute(thing: Any, name: str) -> Any:
     """A `Place`, or anything else."""
     thing = _read_arrays(thing)
-    if isinstance(thing, Place | Value) and name == "dtype" and thing.type._shape_:
-        return thing.type.dtype
+    if isinstance(thing, Place | Value) and thing.type._shape_ and name in ("dtype", "length", "shape"):
+        return getattr(thing.type, name if name == "dtype" else f"_{name}_")
+    if isinstance(thing, ArrayView) and name == "shape":
+        return ArrayShape(thing.shape)
     if isinstance(thing, Place | Value):
         return _as_place(thing).attribute(name)
     if isinstance(thing, ArrayView) and name == "size":

@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import contextlib
 import functools
 import inspect
 import linecache
@@ -12,6 +13,10 @@ from typing import Any
 
 from .._errors import WarpCodegenError
 from .._scalars import canonical
+
+
+def called_name(call: ast.Call) -> str:
+    return getattr(call.func, "attr", getattr(call.func, "id", ""))
 
 
 def _names_in(code: CodeType) -> Iterator[str]:
@@ -37,6 +42,7 @@ class Source:
         #: What the names meant at the definition, which is what `wp.static` sees.
         outside = self.outside()
         self.at_definition = {name: outside[name] for name in _names_in(function.__code__) if name in outside}
+        self.statics = self._evaluate_statics() if "static" in function.__code__.co_names else {}
         self.signature = inspect.signature(function)
         scope = dict(ChainMap(self.at_definition, caller.f_locals)) if self._has_quoted_annotations() else None
         self.annotations = {
@@ -47,6 +53,21 @@ class Source:
             raise WarpCodegenError(
                 f"{self.place()}: the parameter `{missing[0]}` of `{self.name}` needs a type annotation"
             )
+
+    def _evaluate_statics(self) -> dict[ast.AST, Any]:
+        """Those that use no name of the function's own are evaluated now, since what they read may yet change."""
+        values: dict[ast.AST, Any] = {}
+        own = {*self.function.__code__.co_varnames}
+        calls = (node for node in ast.walk(self.tree) if isinstance(node, ast.Call) and called_name(node) == "static")
+        for node in (argument for call in calls for argument in call.args):
+            if not own & {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)}:
+                # One that fails is tried again if the kernel needs it, and reported then.
+                with contextlib.suppress(Exception):
+                    values[node] = self.evaluate(node, self.at_definition)
+        return values
+
+    def evaluate(self, node: ast.expr, names: Mapping[str, Any]) -> Any:
+        return eval(compile(ast.Expression(node), self.file, "eval"), dict(names))
 
     def _has_quoted_annotations(self) -> bool:
         return any(isinstance(annotation, str) for annotation in self.function.__annotations__.values())

@@ -12,10 +12,10 @@ from .._builtins import operators
 from .._errors import WarpCodegenError, WarpCodegenTypeError
 from .._scalars import int32, uint32
 from .expressions import OPERATORS, Expressions, Range, condition, unpack
-from .flow import called_name, liveness
+from .flow import changes, liveness
 from .functions import BUILTINS
 from .places import Held, Place
-from .source import Source
+from .source import Source, called_name
 from .threads import thread
 from .tiles import Tile
 from .values import (
@@ -119,7 +119,7 @@ class Statements(Expressions):
             case ast.AnnAssign(target, _, value) if value is not None:
                 self.assign(target, self.value(value))
             case ast.AugAssign(target, op, value):
-                self.update(target, OPERATORS[type(op)], self.value(value))
+                self.update(target, OPERATORS[type(op)], value)
             case ast.If():
                 return self.branch(node)
             case ast.For(orelse=[]):
@@ -170,18 +170,21 @@ class Statements(Expressions):
             raise WarpCodegenTypeError(f"cannot assign {describe(thing)} to {describe(place)}")
         place.assign(thing)
 
-    def update(self, target: ast.expr, operator: str, operand: Any) -> None:
-        place = self.reach(target, to_assign=True)
-        if isinstance(place, Place) and not isinstance(place.root, Held) and operator in operators.ATOMIC:
+    def update(self, target: ast.expr, operator: str, right: ast.expr) -> None:
+        place, operand = self.reach(target, to_assign=True), self.value(right)
+        if isinstance(place, Place) and isinstance(place.root, Held):
+            # The right side may have changed another part of the variable.
+            place = self.reach(target, to_assign=True) if changes(right).updated else place
+        elif isinstance(place, Place) and operator in operators.ATOMIC and not self.overload(operator, place, operand):
             return operators.update(place, operator, as_value(operand))
-        if (
+        elif (
             isinstance(place, Tile)
             and place.repeats()
             and operator in ("add", "sub")
             and type_in_kernel(operand) == place.type
         ):
-            return place.accumulate(operand if operator == "add" else BUILTINS["neg"].body(operand))
-        result = BUILTINS[operator].body(place.read() if isinstance(place, Place) else place, operand)
+            return place.accumulate(operand if operator == "add" else self.operate("neg", operand))
+        result = self.operate(operator, place.read() if isinstance(place, Place) else place, operand)
         if isinstance(place, Place) and not isinstance(target, ast.Name):
             place.write(result)
         elif (

@@ -290,20 +290,15 @@ impl Printer<'_> {
             let offsets = printer.value_at(&reach.offset);
             let exists = reach.exists.clone().unwrap_or(BIT.times(1).int(1));
             let mask = printer.among(&exists);
-            printer.in_turn(
-                &mask,
-                !is_contended && width <= 2 * printer.isa.lanes(),
-                &[&[offsets], &given[..]].concat(),
-                |printer, lane, own| {
-                    let bytes = printer.code.convert("zext", &own[0], Kind::Int(64));
-                    let address = printer.code.offset(&memory.address, &bytes);
-                    let old = printer.replace(op, &address, &own[1..], memory.dtype, is_contended);
-                    if !results.is_empty() {
-                        let place = printer.element(&earlier, lane, old.ty.kind);
-                        store(&mut printer.code, &place, &old);
-                    }
-                },
-            );
+            printer.in_turn(&mask, !is_contended, &[&[offsets], &given[..]].concat(), |printer, lane, own| {
+                let bytes = printer.code.convert("zext", &own[0], Kind::Int(64));
+                let address = printer.code.offset(&memory.address, &bytes);
+                let old = printer.replace(op, &address, &own[1..], memory.dtype, is_contended);
+                if !results.is_empty() {
+                    let place = printer.element(&earlier, lane, old.ty.kind);
+                    store(&mut printer.code, &place, &old);
+                }
+            });
         });
         if let [result] = results[..] {
             let earlier = load(&mut self.code, ty, &earlier);
@@ -316,11 +311,12 @@ impl Printer<'_> {
         self.code.offset(vector, &bytes)
     }
 
-    /// Runs `visit` for each lane of a mask, in order. It takes the lane, and that lane of each value.
+    /// Runs `visit` for each lane of a mask, in order. It takes the lane, and that lane of each value. If it
+    /// `is_quick`, a full mask gets a loop of its own.
     fn in_turn(
         &mut self,
         mask: &Value,
-        may_unroll: bool,
+        is_quick: bool,
         values: &[Value],
         mut visit: impl FnMut(&mut Self, &Value, &[Value]),
     ) {
@@ -341,10 +337,10 @@ impl Printer<'_> {
             visit(printer, lane, &own);
         };
         let end = self.code.block();
-        if may_unroll {
+        if is_quick {
             let is_whole = self.code.all(mask);
             self.when(&is_whole, |printer| {
-                (0..mask.ty.lanes).for_each(|lane| visit(printer, &int(lane)));
+                printer.count(&int(0), &int(mask.ty.lanes), 1, &mut visit);
                 printer.code.jump(end);
             });
         }

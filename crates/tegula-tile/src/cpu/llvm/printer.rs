@@ -111,7 +111,7 @@ fn is_tally(program: &Program, parameter: usize) -> bool {
 
 impl Printer<'_> {
     /// How many lanes a region gets. More than a vector holds give the processor independent work while it waits for the
-    /// results of a loop's last trip, and share the cost of calling a site.
+    /// results of a loop's last trip, and share the cost of calling a site or of taking turns at updates.
     pub fn width_for(&self, region: &Region) -> usize {
         if region.find(&|instruction| arithmetic::needs_site(self.program, instruction)).is_some() {
             return CHUNK.min(4 * self.isa.lanes());
@@ -120,8 +120,13 @@ impl Printer<'_> {
         region.for_each(&mut |instruction| operations += usize::from(instruction.op.is_arithmetic()));
         let has = |test: fn(&Op) -> bool| region.find(&|instruction| test(&instruction.op)).is_some();
         let is_roomy = operations <= SHORT_KERNEL && self.isa.name() == "avx512";
-        self.isa.lanes()
-            * if is_roomy && has(|op| matches!(op, Op::Loop { .. })) { 4 } else { 1 + usize::from(has(Op::is_loop)) }
+        let vectors = match (has(Op::is_loop), has(|op| matches!(op, Op::Update(..)))) {
+            (true, _) if is_roomy && has(|op| matches!(op, Op::Loop { .. })) => 4,
+            (true, _) => 2,
+            (false, true) if operations <= SHORT_KERNEL => 4,
+            (false, _) => 1,
+        };
+        vectors * self.isa.lanes()
     }
 
     /// Runs `body` for `count` lanes, `width` at a time. It takes the number of those that are done.
