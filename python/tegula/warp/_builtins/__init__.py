@@ -3,11 +3,16 @@
 from .._language.functions import BUILTINS
 from . import (  # noqa: F401
     construct,
+    euler,
+    factor,
     memory,
+    noise,
     operators,
     random,
     rotation,
     scalar,
+    spatial,
+    special,
     tile_algebra,
     tile_construct,
     tile_memory,

@@ -42,12 +42,10 @@ def quat_to_euler(q: Value, i: Value, j: Value, k: Value) -> Value:
     require_forms("quat_to_euler", [QUAT], q)
     _check_axes("quat_to_euler", i, j, k)
     is_proper, hand = i.eq(k), ((i + 1) % 3).eq(j).choose(q.like(1), -1)
-    even, odd = (
-        make_vector(q.parts[3], _component(q, i)),
-        make_vector(_component(q, j), _component(q, 3 - i - j) * hand),
-    )
+    a, b, c, d = q.parts[3], _component(q, i), _component(q, j), _component(q, 3 - i - j) * hand
     # A quarter turn about `j` makes a sequence of three axes into one that ends where it began.
-    even, odd = is_proper.choose(even, even - odd), is_proper.choose(odd, even + odd)
+    even = is_proper.choose(make_vector(a, b), make_vector(a - c, b + d))
+    odd = is_proper.choose(make_vector(c, d), make_vector(c + a, d - b))
     half_sum, half_gap = (atan2(*reversed(pair.parts)) for pair in (even, odd))
     # In gimbal lock one of the two is only rounding, and the last angle takes the whole turn.
     tiny = 2**-50 if q.scalar is float64 else 2**-21

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
 from ..._native import Builder
 from .._errors import WarpCodegenValueError
 from .._language.arrays import ArrayView
-from .._language.functions import Assigning, builtin, register
+from .._language.functions import Assigning, assigning_builtin, builtin, register
 from .._language.threads import block
 from .._language.tiles import Shape, Tile, apply, generate
-from .._language.values import Value, as_constant, as_value, binary, constant, define, for_range
-from .._scalars import float32, int32, uint32
+from .._language.values import Value, as_constant, as_value, binary, constant, define, for_range, repeat_while, when
+from .._language.variables import Variable
+from .._scalars import float32, float64, int32, uint32
 from .checks import library, make_vector, refuse, require
 from .memory import lower_bound
 
@@ -89,6 +92,54 @@ def sample_cdf(state: Value, cdf: ArrayView) -> Assigning:
 register("sample_cdf", sample_cdf, assigns=True)
 
 
+def _log_factorial(k: Value) -> Value:
+    """Stirling's series, from six places further on, where it is exact enough."""
+    n = k + 6
+    series = (n + 0.5) * n.unary("Ln") - n + math.log(math.tau) / 2 + (1 / 12 - 1 / 360 / (n * n)) / n
+    return series - functools.reduce(operator.mul, (k + step for step in range(1, 7))).unary("Ln")
+
+
+def _count_arrivals(generator: Generator, lam: Value, count: Variable) -> None:
+    """Knuth's method, which takes a draw for each event."""
+    product, limit = Variable.holding("product", generator.uniform()), (-lam).unary("Exp")
+
+    def arrive() -> None:
+        count.set(count.get() + 1)
+        product.set(product.get() * generator.uniform())
+
+    repeat_while(lambda: product.get().gt(limit), arrive)
+
+
+def _count_by_rejection(generator: Generator, lam: Value, count: Variable) -> None:
+    """Hörmann's PTRS, from "The transformed rejection method for generating Poisson random variables" (1993)."""
+    # The last test is a small difference of large terms.
+    lam = lam.cast(float64)
+    b = 0.931 + 2.53 * lam.unary("Sqrt")
+    a = 0.02483 * b - 0.059
+
+    def is_rejected() -> Value:
+        u, v = generator.uniform().cast(float64) - 0.5, generator.uniform().cast(float64)
+        edge = 0.5 - u.unary("Abs")
+        k = ((2 * a / edge + b) * u + lam + 0.43).unary("Floor")
+        count.set(k.cast(uint32))
+        height = v * (1.1239 + 1.1328 / (b - 3.4)) / (a / (edge * edge) + b)
+        is_under = height.unary("Ln").le(k * lam.unary("Ln") - lam - _log_factorial(k))
+        is_central = edge.ge(0.07) & v.le(0.9277 - 3.6224 / (b - 2))
+        return ~(is_central | k.ge(0) & (edge.ge(0.013) | v.le(edge)) & is_under)
+
+    repeat_while(is_rejected, lambda: None)
+
+
+@assigning_builtin
+def poisson(state: Value, lam: Value) -> Assigning:
+    """A rate that is not above zero gives 0, and draws nothing."""
+    require("poisson", ["scalar"], [float32], lam)
+    generator, count = Generator(state), Variable.holding("count", constant(0, uint32))
+    when(lam.gt(0) & lam.lt(10), lambda: _count_arrivals(generator, lam, count))
+    when(lam.ge(10), lambda: _count_by_rejection(generator, lam, count))
+    return Assigning(count.get(), {0: generator.state})
+
+
 def _hashed(word: Value) -> Value:
     return Generator(word).draw("randu", uint32)
 
@@ -99,11 +150,6 @@ def rand_init(seed: Value, offset: Value | None = None) -> Value:
     return (
         _hashed(seed.cast(uint32)) if offset is None else library("rand_init", [uint32], seed.cast(uint32), offset)[0]
     )
-
-
-@builtin
-def noise(state: Value, x: Value) -> Value:
-    return library("noise", [float32], state, x)[0]
 
 
 def _words(shape: Shape, state: Value) -> Tile:

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from .._composites import composite
+from .._composites import quaternion, transformation
 from .._language.functions import Assigning, assigning_builtin, builtin
 from .._language.values import Value, constant, join
 from .._scalars import FLOATS, float32
 from .checks import DType, library, make_vector, matrix_of, refuse, require, vector_of
+from .forms import MAT44, QUAT, VEC3, deliver, one_of, require_forms
 from .operators import multiply, rows
-from .vector import normalize
+from .scalar import atan2
+from .vector import cross, dot, length, matrix_from_cols, normalize
 
 
 def _quaternion_like(value: Value) -> DType:
-    return composite("quaternion", (4,), value.type._leaves_[0])
+    return quaternion(value.type._leaves_[0])
 
 
 @builtin
 def quat_identity(dtype: DType = float32) -> Value:
-    return join(composite("quaternion", (4,), dtype), (constant(x, dtype._wp_scalar_type_) for x in (0, 0, 0, 1)))
+    if dtype not in FLOATS:
+        refuse("identity rotation", dtype)
+    return join(quaternion(dtype), (constant(x, dtype._wp_scalar_type_) for x in (0, 0, 0, 1)))
 
 
 @builtin
@@ -28,8 +32,8 @@ def quat_from_axis_angle(axis: Value, angle: Value) -> Value:
 @assigning_builtin
 def quat_to_axis_angle(quat: Value, axis: Value | None = None, angle: Value | None = None) -> object:
     require("quat_to_axis_angle", ["quaternion"], FLOATS, quat)
-    results = tuple(library("quat_to_axis_angle", [vector_of(3, quat.scalar), quat.scalar], quat))
-    return results if axis is None else Assigning(None, dict(enumerate(results, 1)))
+    results = library("quat_to_axis_angle", [vector_of(3, quat.scalar), quat.scalar], quat)
+    return deliver("quat_to_axis_angle", quat, results, axis, angle)
 
 
 @builtin
@@ -84,9 +88,38 @@ def quat_slerp(a: Value, b: Value, t: Value) -> Value:
 
 
 @builtin
+def quat_between_vectors(a: Value, b: Value) -> Value:
+    """The shortest turn from the direction of `a` to that of `b`."""
+    require_forms("quat_between_vectors", [VEC3, VEC3], a, b)
+    a, b = normalize(a), normalize(b)
+    return normalize(join(_quaternion_like(a), [cross(a, b), 1 + dot(a, b)]))
+
+
+def _along(name: str, axis: Value, q: Value) -> Value:
+    require_forms(name, [VEC3, QUAT], axis, q)
+    return dot(axis, make_vector(*q.parts[:3]))
+
+
+@builtin
+def quat_twist(axis: Value, q: Value) -> Value:
+    """The part of a rotation that is about a unit `axis`."""
+    return normalize(join(q.type, [_along("quat_twist", axis, q) * axis, q.parts[3]]))
+
+
+@builtin
+def quat_twist_angle(axis: Value, q: Value) -> Value:
+    return 2 * atan2(_along("quat_twist_angle", axis, q).unary("Abs"), q.parts[3])
+
+
+@builtin
+def quat_twist_angle_signed(axis: Value, q: Value) -> Value:
+    return 2 * atan2(_along("quat_twist_angle_signed", axis, q), q.parts[3])
+
+
+@builtin
 def transform_identity(dtype: DType = float32) -> Value:
     rotation = quat_identity(dtype)
-    return join(composite("transformation", (7,), dtype), [rotation.like(0)] * 3 + [rotation])
+    return join(transformation(dtype), [rotation.like(0)] * 3 + [rotation])
 
 
 @builtin
@@ -125,30 +158,48 @@ def transform_inverse(xform: Value) -> Value:
 
 
 def _transformed(name: str, by: Value, vector: Value, last: int) -> Value:
-    if by.type._shape_ == (4, 4) and vector.type._shape_ == (3,):
-        return make_vector(*multiply(by, make_vector(*vector.parts, vector.like(last))).parts[:3])
-    return library(name, [vector.type], by, vector)[0]
+    if by.kind != "matrix":
+        return library(name, [vector.type], by, vector)[0]
+    require_forms(name, [MAT44, VEC3], by, vector)
+    return make_vector(*multiply(by, make_vector(*vector.parts, vector.like(last))).parts[:3])
 
 
 @builtin
-def transform_point(xform: Value, point: Value) -> Value:
-    return _transformed("transform_point", xform, point, 1)
+def transform_point(xform: Value | None = None, point: Value | None = None, *, mat: Value | None = None) -> Value:
+    name = "transform_point"
+    return _transformed(name, one_of(name, xform=xform, mat=mat), one_of(name, point=point), 1)
 
 
 @builtin
-def transform_vector(xform: Value, vec: Value) -> Value:
-    return _transformed("transform_vector", xform, vec, 0)
+def transform_vector(xform: Value | None = None, vec: Value | None = None, *, mat: Value | None = None) -> Value:
+    name = "transform_vector"
+    return _transformed(name, one_of(name, xform=xform, mat=mat), one_of(name, vec=vec), 0)
+
+
+@builtin
+def transform_compose(position: Value, rotation: Value, scale: Value) -> Value:
+    """The 4x4 matrix that scales, then turns, then moves."""
+    require_forms("transform_compose", [VEC3, QUAT, VEC3], position, rotation, scale)
+    turn = [make_vector(*row) * scale for row in rows(quat_to_matrix(rotation))]
+    entries = [entry for pair in zip(turn, position.parts, strict=True) for entry in pair]
+    return join(matrix_of(4, 4, scale.scalar), entries + [scale.like(x) for x in (0, 0, 0, 1)])
+
+
+@builtin
+def transform_decompose(m: Value) -> tuple[Value, Value, Value]:
+    """The position, the rotation and the scale, which is never negative."""
+    require_forms("transform_decompose", [MAT44], m)
+    *axes, position = (make_vector(*column) for column in zip(*rows(m)[:3], strict=True))
+    return position, quat_from_matrix(matrix_from_cols(*map(normalize, axes))), make_vector(*map(length, axes))
 
 
 @builtin
 def transform_to_matrix(xform: Value) -> Value:
-    turn, shift = rows(quat_to_matrix(transform_get_rotation(xform))), xform.parts
-    entries = [entry for row, last in zip(turn, shift, strict=False) for entry in (*row, last)]
-    return join(matrix_of(4, 4, xform.scalar), entries + [xform.like(x) for x in (0, 0, 0, 1)])
+    position = transform_get_translation(xform)
+    return transform_compose(position, transform_get_rotation(xform), make_vector(*[xform.like(1)] * 3))
 
 
 @builtin
 def transform_from_matrix(mat: Value) -> Value:
-    if mat.type._shape_ != (4, 4):
-        refuse("transform_from_matrix", mat)
-    return join(composite("transformation", (7,), mat.scalar), [*mat.parts[3:12:4], quat_from_matrix(mat)])
+    require_forms("transform_from_matrix", [MAT44], mat)
+    return join(transformation(mat.scalar), [*mat.parts[3:12:4], quat_from_matrix(mat)])

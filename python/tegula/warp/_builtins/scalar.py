@@ -45,6 +45,13 @@ def atan2(y: Value, x: Value) -> Value:
     return binary("Atan2", y, x)
 
 
+@builtin
+def div_approx(a: Value, b: Value) -> Value:
+    """As exact as `/`."""
+    require("div_approx", SCALAR, FLOATS, a, b)
+    return a / b
+
+
 def _extreme(name: str, a: Value, b: Value | None) -> Value:
     if b is None:
         require(name, ["vector"], NUMBERS, a)

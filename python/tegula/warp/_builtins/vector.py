@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from .._language.functions import Assigning, assigning_builtin, builtin
+from .._language.functions import builtin
 from .._language.values import Value, constant, join
 from .._scalars import FLOATS, NUMBERS, uint32
-from .checks import library, make_vector, matrix_of, refuse, require, vector_of
+from .checks import library, make_vector, matrix_of, refuse, require
 from .construct import matrix_from_rows
 from .operators import rows, total
 
@@ -98,6 +98,32 @@ def norm_l2(v: Value) -> Value:
     return length(v)
 
 
+def _threshold(name: str, v: Value, delta: Value | None) -> Value:
+    require(name, WITH_LENGTH, FLOATS, v)
+    if delta is not None and delta.type is not v.scalar:
+        refuse(name, v, delta)
+    return v.like(1) if delta is None else delta
+
+
+@builtin
+def norm_huber(v: Value, delta: Value | None = None) -> Value:
+    """Half the square of the length up to `delta`, which is 1 unless given, and a straight line from there."""
+    delta, square = _threshold("norm_huber", v, delta), dot(v, v)
+    return square.le(delta * delta).choose(square / 2, (length(v) - delta / 2) * delta)
+
+
+@builtin
+def norm_pseudo_huber(v: Value, delta: Value | None = None) -> Value:
+    """The length that `v` would have with `delta` as one more component."""
+    delta = _threshold("norm_pseudo_huber", v, delta)
+    return (dot(v, v) + delta * delta).unary("Sqrt")
+
+
+@builtin
+def smooth_normalize(v: Value, delta: Value | None = None) -> Value:
+    return v / norm_pseudo_huber(v, _threshold("smooth_normalize", v, delta))
+
+
 def _first_best(name: str, a: Value, comparison: str) -> Value:
     require(name, VECTOR, NUMBERS, a)
     best, index = a.parts[0], constant(0, uint32)
@@ -160,8 +186,7 @@ def inverse(a: Value) -> Value:
     return library("inverse", [a.type], a)[0]
 
 
-@assigning_builtin
-def svd3(A: Value, U: Value | None = None, sigma: Value | None = None, V: Value | None = None) -> object:
-    _require_square("svd3", A)
-    factors = tuple(library("svd3", [A.type, vector_of(3, A.scalar), A.type], A))
-    return factors if U is None else Assigning(None, dict(enumerate(factors, 1)))
+@builtin
+def inverse_approx(a: Value) -> Value:
+    """As exact as `inverse`."""
+    return inverse(a)

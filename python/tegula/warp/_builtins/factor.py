@@ -1,0 +1,70 @@
+"""Factorisations of small matrices. Each returns its factors, or assigns them to its other arguments."""
+
+from __future__ import annotations
+
+from .._language.functions import assigning_builtin
+from .._language.values import Value, join
+from .checks import library, make_vector, vector_of
+from .construct import identity, matrix_from_rows
+from .forms import MAT22, MAT33, deliver, require_forms
+from .operators import multiply, rows, total
+from .scalar import atan2, max_, sign
+from .vector import get_diag, length, matrix_from_cols, transpose
+
+
+def _polar(x: Value, y: Value) -> tuple[Value, Value]:
+    """The radius takes no squares, which could overflow."""
+    angle = atan2(y, x)
+    return x * angle.unary("Cos") + y * angle.unary("Sin"), angle
+
+
+@assigning_builtin
+def svd2(A: Value, U: Value | None = None, sigma: Value | None = None, V: Value | None = None) -> object:
+    """`sigma` descends and is not negative. `U` is a rotation, and `V` is a reflection if `A` is one."""
+    require_forms("svd2", [MAT22], A)
+    # The matrix is the sum of a scaled rotation and a scaled reflection.
+    a, b, c, d = (A / 2).parts
+    (even, turn), (odd, mirror) = _polar(a + d, c - b), _polar(a - d, c + b)
+
+    def basis(angle: Value, hand: Value) -> Value:
+        cos, sin = angle.unary("Cos"), angle.unary("Sin")
+        return join(A.type, [cos, -sin * hand, sin, cos * hand])
+
+    left, right = basis((mirror + turn) / 2, A.like(1)), basis((mirror - turn) / 2, sign(even - odd))
+    return deliver("svd2", A, [left, make_vector(even + odd, (even - odd).unary("Abs")), right], U, sigma, V)
+
+
+def _svd3(A: Value) -> list[Value]:
+    return library("svd3", [A.type, vector_of(3, A.scalar), A.type], A)
+
+
+@assigning_builtin
+def svd3(A: Value, U: Value | None = None, sigma: Value | None = None, V: Value | None = None) -> object:
+    """`U` and `V` are rotations, so the last of `sigma` has the sign of the determinant."""
+    require_forms("svd3", [MAT33], A)
+    return deliver("svd3", A, _svd3(A), U, sigma, V)
+
+
+@assigning_builtin
+def qr3(A: Value, Q: Value | None = None, R: Value | None = None) -> object:
+    """By Givens rotations. `Q` is a rotation, so only the last of the diagonal of `R` can be negative."""
+    require_forms("qr3", [MAT33], A)
+    # What turns the left half into R turns the right half into the transpose of Q.
+    both = [make_vector(*left, *right) for left, right in zip(rows(A), rows(identity(3, A.scalar)), strict=True)]
+    for top, low in (0, 1), (0, 2), (1, 2):
+        pair = make_vector(both[top].parts[top], both[low].parts[top])
+        size = Value.max(*pair.unary("Abs").parts)
+        cos, sin = size.eq(0).choose(make_vector(A.like(1), A.like(0)), pair / size / length(pair / size)).parts
+        both[top], both[low] = cos * both[top] + sin * both[low], cos * both[low] - sin * both[top]
+    upper = matrix_from_rows(*(make_vector(*[A.like(0)] * n, *row.parts[n:3]) for n, row in enumerate(both)))
+    return deliver("qr3", A, [matrix_from_cols(*(make_vector(*row.parts[3:]) for row in both)), upper], Q, R)
+
+
+@assigning_builtin
+def eig3(A: Value, Q: Value | None = None, d: Value | None = None) -> object:
+    """Of a symmetric matrix. The columns of the rotation `Q` are its eigenvectors, and `d` descends."""
+    require_forms("eig3", [MAT33], A)
+    # Once a shift has left no eigenvalue negative, the singular vectors are eigenvectors.
+    bound = make_vector(*map(total, rows(A.unary("Abs"))))
+    vectors = _svd3(A + identity(3, A.scalar) * max_(bound))[2]
+    return deliver("eig3", A, [vectors, get_diag(multiply(transpose(vectors), multiply(A, vectors)))], Q, d)
