@@ -60,7 +60,7 @@ def time_python(names: list[str], rounds: int) -> Iterator[tuple[str, str, float
     theirs = workloads_under(warp)
     for name in names or theirs:
         runs = {"Warp": theirs[name].prepare(), "Numba": in_numba(name, theirs[name])}
-        # Equal kernels share their machine code while they live, so the executor's turn comes with a program of its own.
+        # Equal kernels share their machine code, so the two get different names.
         for contender, tegula.warp.config.jit in [("executor", False), ("LLVM", True)]:
             workload = workloads_under(tegula.warp)[name]
             workload.kernel.key += f" on {contender}"

@@ -1,6 +1,6 @@
 """Ten workloads: five that use tile operations, and five kernels as people first write them.
 
-`versus_warp.py` runs this one file with each module as `wp`. `crates/tegula/benches/tiles/` has the same kernels in Rust.
+`versus_warp.py` runs this one file with each module as `wp`. `crates/tegula/benches/tiles/` has them in Rust.
 """
 
 # Kernels are translated from their source, and no stubs describe them well enough to check them.

@@ -42,10 +42,10 @@ float16, bfloat16, float32, float64 = DType.float16, DType.bfloat16, DType.float
 
 __all__ = [
     "Counters", "DType", "DeviceInfo", "Dim", "Error", "Event", "Graph", "Model", "Status", "Stream", "Tensor",
-    "TensorSpec", "autotune", "bfloat16", "bool", "counters", "default_device", "devices", "float16", "float32", "float64",
-    "from_dlpack", "int8", "int16", "int32", "int64", "models", "ops", "replace_onnxruntime", "set_cpu_fallback",
-    "set_default_device", "set_memory_limit", "set_threads", "synchronize", "tensor", "threads", "trace", "trim",
-    "uint8", "uint16", "uint32", "uint64",
+    "TensorSpec", "autotune", "bfloat16", "bool", "counters", "default_device", "devices", "float16", "float32",
+    "float64", "from_dlpack", "int8", "int16", "int32", "int64", "models", "ops", "replace_onnxruntime",
+    "set_cpu_fallback", "set_default_device", "set_memory_limit", "set_threads", "synchronize", "tensor", "threads",
+    "trace", "trim", "uint8", "uint16", "uint32", "uint64",
 ]  # fmt: skip
 __all__ += _onnxruntime.__all__
 __all__ += ops.__all__

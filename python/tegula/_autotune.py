@@ -24,8 +24,9 @@ FEWEST_RUNS, SHORTEST_SECONDS = 3, 0.02
 def autotune(**choices: Iterable[Any]) -> Callable[[Callable[..., Any]], "Autotuned"]:
     """Has a function, which launches kernels, called with the quickest of some settings.
 
-    Each keyword names one of its parameters, and lists the values to try. The first call for some types, sizes and devices
-    times every combination, on copies of its arrays. The choice is kept, on disk too. Sizes count by their nearest power of two.
+    Each keyword names one of its parameters, and lists the values to try. The first call for some types, sizes and
+    devices times every combination, on copies of its arrays. The choice is kept, on disk too. Sizes count by their
+    nearest power of two.
     """
     listed = {name: list(values) for name, values in choices.items()}
     if not listed or not all(listed.values()):

@@ -210,7 +210,8 @@ def awkward(dtype):
 def test_llvm_gives_the_bits_of_the_executor(dtype, monkeypatch):
     formulas = f"{FOR_ALL}; {FOR_FLOATS if dtype in FLOATS else FOR_INTEGERS}".split("; ")
     formulas += [f"T(wp.{other.__name__}(x))" for other in [*INTEGERS, *FLOATS, wp.bool]]
-    source = "@wp.kernel\ndef main(values: wp.array[T], out: wp.array3d[T]):\n    i, j = wp.tid()\n    x, y = values[i], values[j]\n"
+    source = "@wp.kernel\ndef main(values: wp.array[T], out: wp.array3d[T]):\n"
+    source += "    i, j = wp.tid()\n    x, y = values[i], values[j]\n"
     source += "".join(f"    out[{row}, i, j] = {formula}\n" for row, formula in enumerate(formulas))
     values, results = awkward(dtype), []
     for jit in (False, True):

@@ -34,7 +34,7 @@ def attract(bodies: wp.array[Body], pulls: wp.array[wp.vec3]) -> None:
 
 
 random, count = np.random.default_rng(0), 300
-bodies = np.zeros(count, Body.numpy_dtype())
+bodies = wp.zeros(count, Body, device="cpu").numpy()
 bodies["place"], bodies["mass"] = random.normal(size=(count, 3)), random.random(count)
 pulls = wp.empty(count, wp.vec3)
 wp.launch(attract, dim=count, inputs=[wp.array(bodies, dtype=Body), pulls], block_dim=TILE)

@@ -71,8 +71,6 @@ from ._structs import struct
 from ._timer import ScopedTimer
 from .config import DeterministicMode
 
-array1d, array2d, array3d, array4d = (_ArrayType(ndim=_ndim) for _ndim in (1, 2, 3, 4))
-
 E = e = _math.e
 PI = pi = _math.pi
 HALF_PI = half_pi = _math.pi / 2
@@ -100,6 +98,9 @@ force_load = load_module
 
 _ABSENT = "Bvh HashGrid Mesh Tape Volume fabricarray indexedarray indexedarray1d indexedarray2d indexedarray3d".split()
 globals().update(_composites.NAMED_TYPES | _BUILTINS | {_name: _errors.Absent(_name, (), {}) for _name in _ABSENT})
+
+
+globals().update({f"array{_ndim}d": _ArrayType(ndim=_ndim) for _ndim in (1, 2, 3, 4)})
 
 
 def __getattr__(name: str) -> _Any:

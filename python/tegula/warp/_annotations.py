@@ -17,16 +17,14 @@ class ArrayType:
     def __getitem__(self, dtype: Any) -> "ArrayType":
         return ArrayType(canonical(dtype), self.ndim)
 
-    def __call__(self, *data: Any, dtype: Any = Any, **options: Any) -> Any:
+    def __call__(self, data: Any = None, dtype: Any = Any, **options: Any) -> Any:
         """`wp.array2d(dtype=float)` is an annotation too. With contents, it is an array."""
         from ._array import array
 
-        return array(*data, dtype=dtype, ndim=self.ndim, **options)
+        return array(data, dtype, ndim=self.ndim, **options)
 
     def __repr__(self) -> str:
-        return (
-            f"array{self.ndim if self.ndim in (2, 3, 4) else ''}{'d' * (self.ndim in (2, 3, 4))}[{name_of(self.dtype)}]"
-        )
+        return f"array{f'{self.ndim}d' * (self.ndim in (2, 3, 4))}[{name_of(self.dtype)}]"
 
 
 @dataclasses.dataclass(frozen=True)

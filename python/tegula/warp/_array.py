@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from typing import Any, Self
+import typing
+from typing import TYPE_CHECKING, Any, Generic, Self
 
 import numpy as np
 
@@ -65,7 +66,15 @@ def _contents(data: Any, dtype: Any) -> tuple[Array, type[Data]]:
     return values[None] if values.ndim == len(axes) else values, own
 
 
-class array:
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar
+
+    _Element = TypeVar("_Element", default=Any)
+else:
+    _Element = typing.TypeVar("_Element")
+
+
+class array(Generic[_Element]):
     """Up to four axes of elements, on a device. Without data or a shape, it is an annotation: `wp.array(dtype=float)`.
 
     Slices and other views share its memory.
@@ -230,7 +239,7 @@ class array:
 
         copy(self, src if isinstance(src, array) else array(src, self.dtype, device="cpu", copy=False))
 
-    def __getitem__(self, key: Any) -> array:
+    def __getitem__(self, key: Any) -> Any:
         parts = key if isinstance(key, tuple) else (key,)
         if len(parts) > self.ndim:
             raise IndexError(f"an array of shape {self.shape} cannot take {len(parts)} indices")
@@ -244,6 +253,9 @@ class array:
         if not axes:
             raise IndexError("an array gives no single elements outside a kernel: read them from `numpy()` or `list()`")
         return self._over(self._memory, Layout(self.dtype, *zip(*axes, strict=True), offset))  # type: ignore[arg-type, call-arg]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise TypeError("outside a kernel, write to an array with `assign` or `fill_`, or to a slice of it")
 
     def reshape(self, shape: Any) -> array:
         """A view of a contiguous array. One extent may be -1."""
@@ -263,7 +275,7 @@ class array:
         return self._over(self._memory, self._layout._replace(shape=shape, strides=strides))
 
     def view(self, dtype: Any) -> array:
-        """The same bytes as elements of another type: one of the same size, or scalars for components, or the reverse."""
+        """The same bytes as another type: one of the same size, or scalars for components, or the reverse."""
         own = element_type(dtype)
         if own._size_ == self.dtype._size_:
             return self._over(self._memory, self._layout._replace(dtype=own))

@@ -110,9 +110,13 @@ SUFFIXES = {
 _STEMS = {"vector": "vec", "matrix": "mat", "quaternion": "quat", "transformation": "transform"}
 
 
-@functools.cache
 def composite(kind: str, shape: tuple[int, ...], dtype: Any) -> type[Composite]:
     """The one class of that description. With an extent of 0 or a generic `dtype`, it serves only as an annotation."""
+    return _composite(kind, shape, dtype)
+
+
+@functools.cache
+def _composite(kind: str, shape: tuple[int, ...], dtype: Any) -> type[Composite]:
     scalar, length = getattr(dtype, "_name_", "Any"), math.prod(shape)
     sizes = "".join(map(str, shape)) if kind in ("vector", "matrix") else ""
     name = _STEMS[kind] + sizes + SUFFIXES.get(scalar, f"_{scalar}")

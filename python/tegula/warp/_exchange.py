@@ -32,7 +32,7 @@ def dtype_to_numpy(warp_dtype: Any) -> Any:
 def from_numpy(
     arr: Array, dtype: Any = None, shape: Any = None, device: DeviceLike = None, requires_grad: bool = False
 ) -> array:
-    """A copy, as in Warp: `wp.array(arr, copy=False)` shares. Without a `dtype`, further axes make vectors or matrices."""
+    """A copy, as in Warp. Without a `dtype`, further axes make vectors or matrices."""
     if dtype is None and arr.ndim in (2, 3):
         dtype = composite("vector" if arr.ndim == 2 else "matrix", arr.shape[1:], dtype_from_numpy(arr.dtype))
     return array(arr, dtype or Any, shape, device=device, requires_grad=requires_grad)

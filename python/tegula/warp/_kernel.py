@@ -30,7 +30,7 @@ class Module:
     kernels: "weakref.WeakSet[Kernel]" = dataclasses.field(default_factory=weakref.WeakSet, repr=False)
 
     def unload(self) -> None:
-        """Its kernels are recorded again at their next launch, with the constants and the options that there are then."""
+        """Has its kernels recorded again, with the constants and the options of their next launch."""
         for own in self.kernels:
             own.variants.clear()
 
@@ -51,7 +51,7 @@ class Slot(NamedTuple):
 @dataclasses.dataclass
 class Variant:
     program: Program
-    #: For each of its array parameters.
+    #: For each parameter that holds the kernel's arrays.
     is_written: list[bool]
     is_compiled: bool = False
 
@@ -86,20 +86,19 @@ class Kernel:
         functools.update_wrapper(self, source.function, updated=())
 
     def variant(self, types: tuple[Any, ...], plan: Plan, slots: tuple[Slot, ...] | None = None) -> Variant:
-        """Without `slots`, each array has a parameter of its own."""
-        key = types, plan, slots
-        if key not in self.variants:
+        """`types` are those of its generic parameters. Without `slots`, each array has a parameter of its own."""
+        if (found := self.variants.get(key := (types, plan, slots))) is None:
             program = Builder.record(self.key, lambda: self._record(types, plan, slots), plan.lanes())
-            self.variants[key] = Variant(program, program.written())
-        return self.variants[key]
+            found = self.variants[key] = Variant(program, program.written()[plan.is_in_runs :])
+        return found
 
     def _record(self, types: tuple[Any, ...], plan: Plan, slots: tuple[Slot, ...] | None) -> None:
         options = vars(config) | self.module.options
         Builder.locate(self.source.file, self.func.__code__.co_firstlineno, 0)
         thread, end = Thread(plan, options), Exit()
-        arguments = dict(
-            zip(self.parameters, _parameters(dict(zip(self.parameters, types, strict=True)), slots), strict=True)
-        )
+        inferred = iter(types)
+        typed = {name: own if is_concrete(own) else next(inferred) for name, own in self.parameters.items()}
+        arguments = dict(zip(typed, _parameters(typed, slots), strict=True))
 
         def body() -> None:
             if thread.present is not None:

@@ -94,7 +94,7 @@ def from_record(record: Any, dtype: type[Data]) -> Any:
     return dtype._from_numbers_(np.frombuffer(memory, leaf._numpy_, 1, offset)[0] for leaf, offset in leaves)
 
 
-def struct(definition: type) -> type[Struct]:
+def struct(definition: type) -> Any:
     """Makes a type for kernels and arrays of a class whose fields are annotated."""
     fields: dict[str, Field] = {}
     arrays: dict[tuple[str, ...], ArrayType] = {}
@@ -105,7 +105,7 @@ def struct(definition: type) -> type[Struct]:
     for name, annotation in inspect.get_annotations(
         definition, globals=scope.f_globals, locals=scope.f_locals, eval_str=True
     ).items():
-        own = ArrayType(annotation) if isinstance(annotation, Absent) else canonical(annotation)
+        own: Any = ArrayType(annotation) if isinstance(annotation, Absent) else canonical(annotation)
         if not (is_concrete(own) or isinstance(annotation, Absent)):
             raise TypeError(f"the field `{name}` of {definition.__name__} cannot have the type {name_of(own)}")
         is_array = isinstance(own, ArrayType)

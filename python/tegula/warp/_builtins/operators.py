@@ -12,7 +12,7 @@ from .._language.functions import builtin, register
 from .._language.places import Choice, Place, is_summed
 from .._language.tiles import Tile
 from .._language.values import Value, as_value, binary, is_constant, join, truth
-from .._scalars import FLOATS, INTEGERS, NUMBERS, float32, float64, int32
+from .._scalars import FLOATS, INTEGERS, NUMBERS, Primitive, float32, float64, int32
 from .._scalars import bool as boolean
 from .checks import ALL_KINDS, library, matrix_of, refuse, require, vector_of
 
@@ -146,7 +146,8 @@ def _common(a: Value, b: Value) -> Any:
     floats = [x.scalar for x in (a, b) if x.scalar in FLOATS]
     if floats:
         return float64 if float64 in floats else float32
-    return max((int32, a.scalar, b.scalar), key=lambda own: (own._size_, own._numpy_.kind == "u"))
+    integers: list[type[Primitive]] = [int32, a.scalar, b.scalar]
+    return max(integers, key=lambda own: (own._size_, own._numpy_.kind == "u"))
 
 
 def compare(name: str, left: Any, right: Any) -> Value:

@@ -108,7 +108,7 @@ class _TileBuiltin(Builtin):
         shape = extents[0] if len(extents) == 1 and isinstance(extents[0], tuple) else extents
         return self(dtype, shape or Any)
 
-    def __call__(self, dtype: Any = Any, shape: Any = Any, storage: str = "register") -> TileType:  # type: ignore[override]
+    def __call__(self, dtype: Any = Any, shape: Any = Any, storage: str = "register") -> TileType:
         extents = (shape,) if isinstance(shape, int) else shape
         return TileType(canonical(dtype), Any if shape is Any else tuple(map(constant_in, extents)))
 

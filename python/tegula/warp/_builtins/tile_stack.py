@@ -33,7 +33,7 @@ def tile_stack(capacity: int, dtype: DType) -> Stack:
 class _StackBuiltin(Builtin):
     """`wp.tile_stack` is an annotation too."""
 
-    def __call__(self, capacity: Any = Any, dtype: Any = Any) -> StackType:  # type: ignore[override]
+    def __call__(self, capacity: Any = Any, dtype: Any = Any) -> StackType:
         return StackType(canonical(dtype), capacity)
 
 

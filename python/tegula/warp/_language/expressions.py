@@ -8,7 +8,7 @@ from collections import ChainMap
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..._native import Builder
+from ..._native import Builder, Region
 from .._array import array
 from .._builtins import operators
 from .._composites import NAMED_TYPES, matrix, quaternion, transformation, vector
@@ -21,7 +21,7 @@ from .functions import BUILTINS, Assigning, Builtin, Function, call
 from .places import Held, Place
 from .source import Source
 from .tiles import Tile
-from .values import Value, as_constant, as_value, effect, is_constant, region, truth, type_in_kernel
+from .values import Value, as_constant, as_value, effect, is_constant, recorded, region, truth, type_in_kernel
 from .variables import Variable
 
 OPERATORS = {
@@ -40,7 +40,7 @@ _MAKERS: dict[Any, str] = {
 
 
 def static(expr: Any) -> Any:
-    """Has Python evaluate an expression, with the names that the kernel's definition saw, and uses the result as a constant."""
+    """A constant, which Python evaluates with the names that the kernel's definition saw."""
     return expr
 
 
@@ -94,7 +94,7 @@ class Expressions:
 
     @contextlib.contextmanager
     def varying(self, construct: ast.AST, needed: Names | None) -> Iterator[Callable[[], None]]:
-        """Around code that may not run, or may run many times. The names that it changes get variables, if they are needed.
+        """Around code that may not run, or may repeat. The names that it changes get variables, if they are needed.
 
         It gives what must be called once that code has been recorded, before it is added to the open region.
         """
@@ -217,20 +217,21 @@ class Expressions:
         if (known := test.known()) is not None:
             return arms[not known]()
         with self.varying(node, None):
-            values: list[Any] = []
-            regions = [region(lambda arm=arm: values.append(arm())) for arm in arms]  # type: ignore[misc]
+            regions, values = zip(*map(recorded, arms), strict=True)
             are_plain = all(isinstance(value, Value) or is_constant(value) for value in values)
             if are_plain and all(own.is_arithmetic() for own in regions):
                 for own in regions:
                     Builder.extend(own)
                 return operators.select(test, *map(as_value, values))
             result = Variable("the result of this choice")
-            regions = [
-                region(lambda own=own, x=x: (Builder.extend(own), result.set(x)))
-                for own, x in zip(regions, values, strict=True)
-            ]  # type: ignore[misc]
+
+            def finish(arm: Region, value: Any) -> None:
+                Builder.extend(arm)
+                result.set(value)
+
+            finished = [region(functools.partial(finish, *pair)) for pair in zip(regions, values, strict=True)]
             result.define()
-            effect(("If",), test.regs, *regions)
+            effect(("If",), test.regs, *finished)
         return result.get()
 
     def _call(self, node: ast.Call) -> Any:

@@ -161,7 +161,7 @@ def func(f: Callable[..., Any] | None = None, *, name: str | None = None, module
     """Lets kernels call a function. Its parameters need type annotations, which may be generic."""
 
     def make(function: Callable[..., Any], caller: FrameType) -> Function:
-        earlier = caller.f_locals.get(function.__name__)
+        earlier: Any = caller.f_locals.get(function.__name__)
         is_same = isinstance(earlier, Function) and earlier.func.__module__ == function.__module__
         return Function(Source(function, caller), earlier.overloads if is_same else ())
 

@@ -1,4 +1,4 @@
-"""Builtins that Python calls, such as `wp.length(v)`. Each runs as a kernel of one thread, so it gives the same answer."""
+"""Builtins that Python calls, such as `wp.length(v)`. Each runs as a kernel of one thread."""
 
 import functools
 from collections.abc import Mapping, Sequence

@@ -99,8 +99,8 @@ class Place:
 
     def _changed(self, whole: Value, new: Value | ArrayView) -> Value:
         parts, depth = whole.parts, len(self.path)
-        for condition, leaves in self.choices if isinstance(new, Value) else ():
-            for leaf, part in zip(leaves, new.parts, strict=True):
+        for condition, leaves in self.choices:
+            for leaf, part in zip(leaves, new.parts if isinstance(new, Value) else (), strict=True):
                 parts[leaf] = part if condition is None else condition.choose(part, parts[leaf])
         arrays = {path: view for path, view in whole.arrays.items() if path[:depth] != self.path}
         arrays |= {

@@ -29,7 +29,7 @@ def _names_in(code: CodeType) -> Iterator[str]:
 def _definitions(text: str) -> dict[int, ast.FunctionDef]:
     """The functions of a file, by the line on which their code says that they start."""
     functions = (node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.FunctionDef))
-    return {min(part.lineno for part in (node, *node.decorator_list)): node for node in functions}
+    return {(node.decorator_list[0] if node.decorator_list else node).lineno: node for node in functions}
 
 
 class Source:
@@ -87,7 +87,7 @@ class Source:
         found = _definitions("".join(self._lines)).get(self.function.__code__.co_firstlineno)
         if found is None:
             raise WarpCodegenError(
-                f"{self.place()}: cannot find the source of `{self.name}`: define it with `def`, in a file or a notebook"
+                f"{self.place()}: cannot find the source of `{self.name}`: it must be a `def` in a file or a notebook"
             )
         return found
 

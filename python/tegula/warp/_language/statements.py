@@ -2,6 +2,7 @@
 
 import ast
 import contextvars
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -27,6 +28,7 @@ from .values import (
     effect,
     fail,
     for_range,
+    recorded,
     region,
     type_in_kernel,
     when,
@@ -66,9 +68,8 @@ def inline(source: Source, arguments: dict[str, Any]) -> Any:
         source.locate(error, body.line)
         raise
     except Error as cause:
-        error = WarpCodegenError(str(cause), cause.status, cause.code_name)
-        source.locate(error, body.line)
-        raise error from None
+        source.locate(located := WarpCodegenError(str(cause), cause.status, cause.code_name), body.line)
+        raise located from None
     finally:
         _open_functions.reset(token)
 
@@ -215,9 +216,10 @@ class Statements(Expressions):
         test = condition(self.value(node.test))
         if (known := test.known()) is not None:
             return self.run(node.body if known else node.orelse)
-        ends = []
         with self.varying(node, self.needed[node]) as define:
-            arms = [region(lambda arm=arm: ends.append(self._nested(arm))) for arm in (node.body, node.orelse)]  # type: ignore[misc]
+            arms, ends = zip(
+                *(recorded(functools.partial(self._nested, arm)) for arm in (node.body, node.orelse)), strict=True
+            )
             define()
             effect(("If",), test.regs, *arms)
         return all(ends)

@@ -12,7 +12,7 @@ from .._scalars import int32
 from .values import Value, constant, define
 
 
-class Form(enum.Enum):
+class Form(enum.IntEnum):
     #: The kernel has no tiles, and each point of the grid is a thread.
     THREADS = enum.auto()
     #: Each point of the grid is a block. If that has several lanes, they are the launch's last axis.
@@ -21,6 +21,9 @@ class Form(enum.Enum):
     RUNS = enum.auto()
     #: As `RUNS`, but the last block may lack some lanes.
     RAGGED_RUNS = enum.auto()
+
+
+_IN_RUNS = Form.RUNS, Form.RAGGED_RUNS
 
 
 class Plan(NamedTuple):
@@ -32,7 +35,7 @@ class Plan(NamedTuple):
 
     @property
     def is_in_runs(self) -> bool:
-        return self.form in (Form.RUNS, Form.RAGGED_RUNS)
+        return self.form in _IN_RUNS
 
     def lanes(self) -> tuple[int, int] | None:
         """The axis whose position is the lane, and its extent."""

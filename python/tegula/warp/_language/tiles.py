@@ -260,7 +260,7 @@ def generate(shape: Shape, element: Callable[..., Any], *tiles: Tile) -> Tile:
 
     Where it uses a value that differs between lanes, element `e` gets that of lane `e % block_dim`.
     """
-    taken = [int32, *(tile.dtype for tile in tiles)]
+    taken: list[type[Data]] = [int32, *(tile.dtype for tile in tiles)]
     made: Tile = per_element(("Map", math.prod(shape)), tiles, taken, shape, lambda e, *own: element(e.natural(), *own))
     return made
 

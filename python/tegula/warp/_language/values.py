@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from .._scalars import bool as boolean
 if TYPE_CHECKING:
     from .arrays import ArrayView
 
+T = TypeVar("T")
 #: A number beside a value takes its type. That is for our own code: a kernel's literals become values first.
 Operand: TypeAlias = "Value | Number"
 
@@ -229,11 +230,14 @@ def effect(op: tuple[Any, ...], operands: Sequence[int] = (), *regions: Region) 
     Builder.push(op, operands, regions, ())
 
 
-def region(body: Callable[[], object]) -> Region:
-    def record() -> None:
-        body()
+def recorded(body: Callable[[], T]) -> tuple[Region, T]:
+    """What `body` records, and what it returns."""
+    results = []
+    return Builder.region(lambda: results.append(body()), ()), results[0]
 
-    return Builder.region(record, ())
+
+def region(body: Callable[[], object]) -> Region:
+    return recorded(body)[0]
 
 
 def when(condition: Value, then: Callable[[], object], otherwise: Callable[[], object] = lambda: None) -> None:
@@ -254,8 +258,12 @@ def for_range(start: Value, end: Value, body: Callable[[Value], object]) -> None
 
 def repeat_while(condition: Callable[[], Value], body: Callable[[], object]) -> None:
     done = Builder.label()
-    trip = region(lambda: (when(condition(), lambda: None, lambda: effect(("Exit", done))), body()))
-    effect(("Scope", done), (), region(lambda: effect(("Loop", False), (), trip)))
+
+    def trip() -> None:
+        when(condition(), lambda: None, lambda: effect(("Exit", done)))
+        body()
+
+    effect(("Scope", done), (), region(lambda: effect(("Loop", False), (), region(trip))))
 
 
 def fail(message: str, *shown: Value) -> None:

@@ -1,0 +1,102 @@
+"""Hands a launch to the runtime: on the host's memory where it lies, or as an op on tensors."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _arrays, ops
+from .._native import Dim, HostArray
+from .._tensor import Tensor
+from ._aliasing import arrange
+from ._annotations import ArrayType
+from ._arguments import AnyArray, ArgumentError, Arguments
+from ._array import array
+from ._devices import CPU, Device, Stream, get_stream
+from ._kernel import Kernel, Variant
+from ._language.threads import Form, Plan
+from ._memory import HostMemory, TensorMemory, bytes_at, storage_of
+from ._scalars import Number
+
+
+class Sizes(NamedTuple):
+    plan: Plan
+    #: The launch's threads, and the runtime's grid.
+    dim: tuple[Any, ...]
+    grid: tuple[Any, ...]
+
+
+class Operand(NamedTuple):
+    data: array | Tensor
+    is_written: bool
+
+    @property
+    def is_on_host(self) -> bool:
+        return isinstance(self.data, array) and isinstance(self.data._memory, HostMemory)
+
+    def tensor(self) -> Tensor:
+        """If it is written, the one whose elements the launch must change."""
+        own = self.data
+        if isinstance(own, Tensor):
+            return own
+        if self.is_written and isinstance(own._memory, TensorMemory) and own.size:
+            return own._memory.shaped(storage_of(own.dtype)[0], own._layout.of_scalars().shape)
+        return own._memory.tensor(own._layout)
+
+
+def dispatch(kernel: Kernel, sizes: Sizes, arguments: Arguments, device: Device, stream: Stream | None) -> None:
+    types, values, given = arguments
+    variant, can_run_on_host = kernel.variant(types, sizes.plan), device is CPU and Dim not in map(type, sizes.dim)
+    if can_run_on_host:
+        hosts = [getattr(own, "_host_array", None) for own in given]
+        if None not in hosts and _run(variant, sizes, values, hosts):
+            return
+    slots, arrays, places = arrange([_placed(kernel, own, device) for own in given], variant.is_written)
+    if len(arrays) < len(slots) or any(slot.is_flat for slot in slots):
+        variant = kernel.variant(types, sizes.plan, slots)
+    operands = list(map(Operand, arrays, variant.is_written))
+    writes_to_host = any(own.is_on_host and own.is_written and 0 not in own.data.shape for own in operands)
+    if can_run_on_host and (writes_to_host or all(own.is_on_host for own in operands)):
+        _run_with_copies(variant, sizes, values + places, operands)
+    elif writes_to_host:
+        raise ArgumentError(f"with a symbolic grid, the kernel `{kernel.key}` can write only to tensors")
+    else:
+        queue, plan = (stream or get_stream(device))._native, sizes.plan
+        tensors = [ops.zeros([], "uint8", device=queue).broadcast_to(sizes.dim)] if plan.is_in_runs else []
+        tensors += map(Operand.tensor, operands)
+        program = variant.for_cpu() if device is CPU else variant.program
+        program.launch(
+            sizes.grid, None if plan.form is Form.THREADS else plan.block_dim, values + places, tensors, queue
+        )
+
+
+def _placed(kernel: Kernel, own: AnyArray, device: Device) -> array | Tensor:
+    if isinstance(own, ArrayType):
+        return array(None, own.dtype, (0,) * own.ndim, device=device)
+    if device != own.device and not (isinstance(own, Tensor) and device is CPU):
+        raise ArgumentError(f"the kernel `{kernel.key}` is launched on {device}, but an array is on {own.device}")
+    return own
+
+
+def _run(variant: Variant, sizes: Sizes, values: list[list[Number]], arrays: list[Any]) -> bool:
+    if sizes.plan.is_in_runs:
+        arrays = [HostArray(b"\0", "uint8", sizes.dim, [0] * len(sizes.dim)), *arrays]
+    return variant.for_cpu().run(sizes.grid, values, arrays)
+
+
+def _run_with_copies(variant: Variant, sizes: Sizes, values: list[list[Number]], operands: Sequence[Operand]) -> None:
+    """A tensor among the host's arrays is shared if it is read, and copied there and back if it is written."""
+    hosts, copies = [], []
+    for own in operands:
+        if isinstance(own.data, array) and own.is_on_host:
+            hosts.append(own.data._host_array)
+            continue
+        elements = (tensor := own.tensor()).numpy(copy=own.is_written)
+        start, end = np.lib.array_utils.byte_bounds(elements)
+        memory, steps = bytes_at(start, end - start, elements), [step // elements.itemsize for step in elements.strides]
+        hosts.append(HostArray(memory, tensor.dtype.value, elements.shape, steps))
+        copies += [(tensor, elements)] * own.is_written
+    if not _run(variant, sizes, values, hosts):
+        raise ArgumentError("a kernel cannot write to an array whose memory is read-only")
+    for tensor, elements in copies:
+        tensor._assign(_arrays.tensor(elements))
