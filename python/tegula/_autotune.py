@@ -1,5 +1,6 @@
 """Choosing a kernel's tile sizes by timing them."""
 
+import contextvars
 import functools
 import inspect
 import itertools
@@ -66,7 +67,7 @@ class Autotuned:
         times, failures = [], []
         for settings in self._candidates:
             try:
-                times.append(self._seconds(arguments, options | settings))
+                times.append(contextvars.copy_context().run(self._seconds, arguments, options | settings))
             except Error as failure:  # Its tiles may be too large for the device.
                 times.append(math.inf)
                 failures.append(failure)
@@ -76,19 +77,37 @@ class Autotuned:
         return best
 
     def _seconds(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> float:
-        """The best of several runs, after one that compiles."""
-        from .warp import synchronize
+        """The best of several runs, after one that compiles. It changes the context that it runs in."""
+        from .warp import _capture, _dispatch, synchronize
 
+        # Kernels may also write to arrays that are no arguments, or are inside objects. Those are put back.
+        undo: list[Callable[[], None]] = []
+        _capture.capturing.set(None)
+        _dispatch.before_write.set(lambda written: undo.append(_restorer(written)))
         times: list[float] = []
         while len(times) <= FEWEST_RUNS or sum(times[1:]) < SHORTEST_SECONDS:
             copies: dict[int, Any] = {}
             own, named = _copy(arguments, copies), _copy(options, copies)
-            synchronize()
-            start = time.perf_counter()
-            self._function(*own, **named)
-            synchronize()
-            times.append(time.perf_counter() - start)
+            try:
+                synchronize()
+                start = time.perf_counter()
+                self._function(*own, **named)
+                synchronize()
+                times.append(time.perf_counter() - start)
+            finally:
+                _dispatch.before_write.set(None)
+                for restore in reversed(undo):
+                    restore()
         return min(times[1:])
+
+
+def _restorer(written: Any) -> Callable[[], None]:
+    from .warp import array, clone, copy
+
+    if isinstance(written, array):
+        return functools.partial(copy, written, clone(written))
+    saved = written.clone() if isinstance(written, Tensor) else None
+    return lambda: None if saved is None else written._assign(saved.clone())
 
 
 def _is_traced(value: Any) -> bool:
@@ -112,6 +131,8 @@ def _copy(value: Any, copies: dict[int, Any]) -> Any:
 
     if type(value) in (list, tuple):
         return type(value)(_copy(item, copies) for item in value)
+    if isinstance(value, tuple) and hasattr(value, "_make"):
+        return value._make(_copy(item, copies) for item in value)
     if isinstance(value, dict):
         return {name: _copy(item, copies) for name, item in value.items()}
     if isinstance(value, Struct):

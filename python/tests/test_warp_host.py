@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 import threading
+import types
 from pathlib import Path
 
 import numpy as np
@@ -241,6 +242,23 @@ def test_autotune_tries_each_size_on_copies_and_remembers():
         tried.clear()
         function(x)
         assert tried == [choice]
+
+
+def test_autotune_leaves_no_trace_of_its_trials():
+    @wp.kernel
+    def increment(x: wp.array[float]):
+        x[wp.tid()] += 1.0
+
+    @tegula.autotune(block_dim=[4, 8])
+    def step(held, block_dim):
+        for x in (held.x, outer, outer):
+            wp.launch(increment, 3, [x], block_dim=block_dim, device="cpu")
+
+    held, outer = types.SimpleNamespace(x=np.zeros(3, np.float32)), tegula.zeros([3])
+    with wp.ScopedCapture() as capture:
+        step(held)
+    wp.capture_launch(capture.graph)
+    assert_array_equal([held.x, outer.numpy()], [[1] * 3, [2] * 3])
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)

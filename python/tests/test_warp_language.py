@@ -310,3 +310,48 @@ def test_python_computes_with_vectors_as_kernels_do():
     assert_allclose(wp.transform_point(wp.transform((1, 0, 0), turn), 2 * wp.vec3(1, 0, 0)), [1, 2, 0], atol=1e-6)
     assert wp.mat22(1, 2, 3, 4) @ wp.vec2(1, 1) == [3, 7] and wp.identity(2, wp.float64)[1] == [0, 1]
     assert type(wp.uint8(200) + 100) is wp.uint8 and wp.uint8(200) + 100 == 44
+
+
+def test_a_product_that_overflows_is_negative(backend):
+    @wp.kernel
+    def main(table: wp.array[int], out: wp.array2d[int]):
+        i = wp.tid()
+        mixed = i * 1103515245 + 12345
+        out[0, i], out[1, i] = mixed // 65536, table[mixed % 64]
+
+    mixed = np.arange(40, dtype=np.int32) * np.int32(1103515245) + 12345
+    _, out = run(main, 40, np.arange(64, dtype=np.int32), np.zeros((2, 40), np.int32))
+    assert_array_equal(out, [mixed // 65536, mixed % 64])
+
+
+def test_a_draw_changes_its_state_once_and_nothing_else(backend):
+    @wp.kernel
+    def main(trips: int, out: wp.array[wp.vec4]):
+        state, twin, count = wp.rand_init(7), wp.rand_init(7), 4
+        got, wanted = wp.vec4(), wp.vec4()
+        for _ in range(trips):
+            got[wp.randi(state, 0, count)] += wp.randf(low=1.0, high=2.0, state=state)
+            at = wp.randi(twin, 0, 4)
+            wanted[at] += wp.randf(twin, 1.0, 2.0)
+        out[0], out[1], out[2] = got, wanted, wp.vector(1.0, length=count)
+
+    got, wanted, _ = run(main, 1, 9, np.zeros((3, 4), np.float32))[0]
+    assert_array_equal(got, wanted)
+    assert got.sum() >= 9
+
+
+def test_a_branch_chooses_between_arrays(backend):
+    @wp.kernel
+    def main(a: wp.array[wp.vec2], b: wp.array[wp.vec2], odd: wp.array[int], even: wp.array[int]):
+        i = wp.tid()
+        source, target = a, b
+        if i % 3 == 0:
+            source, target = b, a
+        target[i] = source[i] * 2.0
+        wp.atomic_add(wp.where(i % 2 == 0, even, odd), 0, i)
+
+    a, b, zero = np.arange(40, dtype=np.float32).reshape(20, 2), np.ones((20, 2), np.float32), np.int32([0])
+    new_a, new_b, odd, even = run(main, 20, a, b, zero, zero)
+    is_swapped = np.arange(20)[:, None] % 3 == 0
+    assert_array_equal([new_a, new_b], [np.where(is_swapped, 2 * b, a), np.where(is_swapped, b, 2 * a)])
+    assert (odd, even) == (100, 90)

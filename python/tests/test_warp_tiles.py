@@ -224,3 +224,98 @@ def test_indexed_rows_outside_the_array_are_skipped(backend):
 
     x, _, sums = run(main, 2, noise(4, 3), np.array([2, -1, 2, 4, 0], np.int32), noise(4, 3) * 0, block_dim=4)
     assert_allclose(sums, x * [[2], [0], [4], [0]], rtol=1e-6)
+
+
+def test_a_view_keeps_its_tile_when_the_name_gets_another(backend):
+    @wp.kernel
+    def main(x: wp.array2d[float], rows: int, out: wp.array2d[float]):
+        largest = wp.tile_zeros(1)
+        for i in range(rows):
+            row = wp.tile_load(x[i], 4)
+            earlier = wp.tile_broadcast(largest, 4)
+            if i != 1:
+                largest = wp.tile_max(row)
+            wp.tile_store(out[i], row - earlier)
+            if i == 2:
+                largest = largest * 2.0
+                continue
+            largest += wp.tile_ones(1)
+
+    x, out = run(main, 1, noise(4, 4), 4, noise(4, 4), block_dim=4)
+    earlier = [0, x[0].max() + 1, x[0].max() + 2, x[2].max() * 2]
+    assert_allclose(out, x - np.float32(earlier)[:, None], atol=1e-6)
+
+
+def test_a_loop_swaps_tiles_and_their_views(backend):
+    @wp.kernel
+    def main(x: wp.array3d[float], trips: int):
+        a, b = wp.tile_load(x[0], (2, 2)), wp.tile_load(x[1], (2, 2))
+        for _ in range(trips):
+            a, b = b, wp.tile_transpose(a)
+        wp.tile_store(x[0], a)
+        wp.tile_store(x[1], b)
+
+    x = noise(2, 2, 2)
+    assert_array_equal(run(main, 1, x, 3, block_dim=4)[0], [x[1].T, x[0]])
+
+
+def test_a_function_changes_its_callers_tile_only_by_writing_to_it(backend):
+    @wp.func
+    def squared(t: wp.tile[float, 4], trips: int):
+        for _ in range(trips):
+            t = t * t
+        return t
+
+    @wp.func
+    def mark(t: wp.tile[float, 4], trips: int):
+        for i in range(trips):
+            t[0] = 50.0
+            if i > 5:
+                t = t * 2.0
+
+    @wp.kernel
+    def main(x: wp.array2d[float], trips: int):
+        t = wp.tile_load(x[0], 4)
+        wp.tile_store(x[1], squared(t, trips))
+        mark(t, trips)
+        wp.tile_store(x[0], t)
+
+    x = np.float32([[1, 2, 3, 4]] * 2)
+    assert_array_equal(run(main, 1, x, 2, block_dim=4)[0], [[50, 2, 3, 4], [1, 16, 81, 256]])
+
+
+def test_a_write_that_a_view_would_lose_is_refused():
+    @wp.func
+    def half(t: wp.tile[float, 4], which: int):
+        if which == 0:
+            return t[:2]
+        return t[2:]
+
+    @wp.kernel
+    def main(which: int):
+        chosen = half(wp.tile_zeros(4), which)
+        chosen[0] = 1.0
+
+    with pytest.raises(wp.WarpCodegenError, match="read but not written"):
+        run(main, 1, 0, block_dim=4)
+
+
+@pytest.mark.parametrize("threads", [6, 8])
+def test_lanes_that_are_missing_or_have_returned_do_not_count(backend, threads):
+    @wp.kernel
+    def main(x: wp.array[float], out: wp.array2d[float]):
+        i = wp.tid()
+        if i >= 6:
+            return
+        own, sums = wp.tile(-x[i]), wp.tile_zeros(4)
+        sums += own
+        wp.tile_store(out[0], wp.tile_max(sums), i // 4)
+        wp.tile_store(out[1], wp.tile_reduce(wp.mul, own), i // 4)
+        wp.tile_store(out[2], wp.tile_min(wp.tile(wp.vec2(x[i]))[1]), i // 4)
+        wp.tile_store(out[3], wp.tile_sum(wp.tile_map(wp.cos, own * 0.0)), i // 4)
+        wp.tile_store(x, own, i // 4 * 4)
+
+    x, out = wp.array(np.arange(1, 9), dtype=float), wp.zeros((4, 2))
+    wp.launch(main, threads, [x, out], block_dim=4)
+    assert_allclose(out.numpy(), [[-1, -5], [24, 30], [1, 5], [4, 2]], rtol=1e-6)
+    assert_array_equal(x.numpy(), [-1, -2, -3, -4, -5, -6, 7, 8])

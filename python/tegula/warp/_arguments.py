@@ -67,8 +67,9 @@ def _inferred(wanted: Any, argument: Any) -> Any:
     own = type_of(argument)
     if isinstance(argument, array):
         own = ArrayType(argument.dtype, argument.ndim)
-    elif isinstance(argument, Tensor | np.ndarray):
-        own = ArrayType(BY_NAME.get(argument.dtype.name), argument.ndim)
+    elif hasattr(argument, "__dlpack__"):
+        scalars = argument if isinstance(argument, Tensor | np.ndarray) else _arrays.shared_array(argument)
+        own = ArrayType(BY_NAME.get(scalars.dtype.name), scalars.ndim)
     if not (admits(wanted, own) and is_concrete(own)):
         raise TypeError(f"expected {name_of(wanted)}, but got {name_of(own)}")
     return own

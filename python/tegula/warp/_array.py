@@ -158,10 +158,10 @@ class array(Generic[_Element]):
     def _host_array(self) -> _native.HostArray | None:
         """What the CPU's kernels take, unless it is elsewhere or an axis runs backwards."""
         scalar, shape, strides, _ = self._layout.of_scalars()
-        if not isinstance(self._memory, HostMemory) or min(strides) < 0:
+        if not isinstance(self._memory, HostMemory) or min(strides) < 0 and self.size:
             return None
         data = self._memory.data[slice(*self._layout.span())]
-        return _native.HostArray(data, scalar.__name__, shape, [stride // scalar._size_ for stride in strides])
+        return _native.HostArray(data, scalar.__name__, shape, [abs(step) // scalar._size_ for step in strides])
 
     @property
     def dtype(self) -> type[Data]:

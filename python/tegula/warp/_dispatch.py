@@ -1,6 +1,8 @@
 """Hands a launch to the runtime: on the host's memory where it lies, or as an op on tensors."""
 
-from collections.abc import Sequence
+import contextvars
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +15,13 @@ from ._annotations import ArrayType
 from ._arguments import AnyArray, ArgumentError, Arguments
 from ._array import array
 from ._devices import CPU, Device, Stream, get_stream
-from ._kernel import Kernel, Variant
+from ._kernel import Kernel, Slot, Variant
 from ._language.threads import Form, Plan
 from ._memory import HostMemory, TensorMemory, bytes_at, storage_of
 from ._scalars import Number
+
+#: It is told of each array that a launch is about to write.
+before_write = contextvars.ContextVar[Callable[[AnyArray], None] | None]("before_write", default=None)
 
 
 class Sizes(NamedTuple):
@@ -47,10 +52,17 @@ class Operand(NamedTuple):
 def dispatch(kernel: Kernel, sizes: Sizes, arguments: Arguments, device: Device, stream: Stream | None) -> None:
     types, values, given = arguments
     variant, can_run_on_host = kernel.variant(types, sizes.plan), device is CPU and Dim not in map(type, sizes.dim)
-    if can_run_on_host:
-        hosts = [getattr(own, "_host_array", None) for own in given]
-        if None not in hosts and _run(variant, sizes, values, hosts):
+    if (observer := before_write.get()) is not None:
+        for own in itertools.compress(given, variant.is_written):
+            observer(own)
+    if can_run_on_host and None not in (hosts := [getattr(own, "_host_array", None) for own in given]):
+        if _run(variant, sizes, values, hosts):
             return
+        # The usual overlap is one array as both input and output.
+        if len(distinct := list(dict.fromkeys(hosts))) < len(hosts):
+            slots = tuple(Slot(distinct.index(own), False) for own in hosts)
+            if _run(kernel.variant(types, sizes.plan, slots), sizes, values, distinct):
+                return
     slots, arrays, places = arrange([_placed(kernel, own, device) for own in given], variant.is_written)
     if len(arrays) < len(slots) or any(slot.is_flat for slot in slots):
         variant = kernel.variant(types, sizes.plan, slots)
@@ -87,11 +99,14 @@ def _run(variant: Variant, sizes: Sizes, values: list[list[Number]], arrays: lis
 def _run_with_copies(variant: Variant, sizes: Sizes, values: list[list[Number]], operands: Sequence[Operand]) -> None:
     """A tensor among the host's arrays is shared if it is read, and copied there and back if it is written."""
     hosts, copies = [], []
+    written = [own.data.numpy() for own in operands if own.is_on_host and own.is_written]
     for own in operands:
         if isinstance(own.data, array) and own.is_on_host:
             hosts.append(own.data._host_array)
             continue
         elements = (tensor := own.tensor()).numpy(copy=own.is_written)
+        if any(np.may_share_memory(elements, other) for other in written):
+            elements = elements.copy()
         start, end = np.lib.array_utils.byte_bounds(elements)
         memory, steps = bytes_at(start, end - start, elements), [step // elements.itemsize for step in elements.strides]
         hosts.append(HostArray(memory, tensor.dtype.value, elements.shape, steps))

@@ -81,7 +81,7 @@ def from_tegula(tensor: Tensor, dtype: Any = None) -> array:
 
 
 def to_tegula(a: array) -> Tensor:
-    """A tensor that shares the array's memory. On a GPU, it does so until one of them is written."""
+    """A tensor that shares the array's memory until the tensor is written, or on a GPU until either is."""
     return a._memory.tensor(a._layout)
 
 

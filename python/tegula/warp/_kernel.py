@@ -78,6 +78,7 @@ class Kernel:
         self.func, self.key = source.function, key or source.name
         self.module = Module(self.key) if module == "unique" else _module(module or self.func.__module__)
         self.module.kernels.add(self)
+        self.options = dict(options or {})
         self.parameters = {name: source.annotations[name] for name in source.signature.parameters}
         self.are_concrete = [is_concrete(annotation) for annotation in self.parameters.values()]
         #: False until a recording finds out otherwise.
@@ -93,7 +94,7 @@ class Kernel:
         return found
 
     def _record(self, types: tuple[Any, ...], plan: Plan, slots: tuple[Slot, ...] | None) -> None:
-        options = vars(config) | self.module.options
+        options = vars(config) | self.module.options | self.options
         Builder.locate(self.source.file, self.func.__code__.co_firstlineno, 0)
         thread, end = Thread(plan, options), Exit()
         inferred = iter(types)

@@ -139,8 +139,9 @@ class TensorMemory:
         return ops.index_select(self.shaped(scalar), 0, self._positions(scalars))
 
     def numpy(self, layout: Layout) -> Array:
-        """A copy."""
+        """A copy. On the CPU, where a view is expected, it is read-only so that no write is lost."""
         scalars = np.ascontiguousarray(self.tensor(layout).numpy())
+        scalars.flags.writeable &= self.device is not CPU
         return HostMemory(scalars.reshape(-1).view(np.uint8)).numpy(Layout.dense(layout.dtype, layout.shape))
 
     def write(self, layout: Layout, values: Tensor) -> None:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 from .._language.functions import builtin
-from .._language.values import Value, check_index, constant
+from .._language.values import Value, constant, fail, when
 from .._scalars import float64, int32
 from .checks import make_vector, require
 from .forms import QUAT, VEC3, require_forms
@@ -17,7 +18,8 @@ from .vector import length
 
 def _check_axes(name: str, *axes: Value) -> None:
     require(name, ["scalar"], [int32], *axes)
-    check_index(axes, [3] * len(axes))
+    for axis in axes:
+        when(axis.lt(0) | axis.gt(2), functools.partial(fail, f"an axis of wp.{name} is 0, 1 or 2, not {{}}", axis))
 
 
 def _component(vector: Value, axis: Value) -> Value:

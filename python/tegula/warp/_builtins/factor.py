@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._language.functions import assigning_builtin
+from .._language.functions import AFTER_FIRST, assigning_builtin
 from .._language.values import Value, join
 from .checks import library, make_vector, vector_of
 from .construct import identity, matrix_from_rows
@@ -18,7 +18,7 @@ def _polar(x: Value, y: Value) -> tuple[Value, Value]:
     return x * angle.unary("Cos") + y * angle.unary("Sin"), angle
 
 
-@assigning_builtin
+@assigning_builtin(AFTER_FIRST)
 def svd2(A: Value, U: Value | None = None, sigma: Value | None = None, V: Value | None = None) -> object:
     """`sigma` descends and is not negative. `U` is a rotation, and `V` is a reflection if `A` is one."""
     require_forms("svd2", [MAT22], A)
@@ -38,14 +38,14 @@ def _svd3(A: Value) -> list[Value]:
     return library("svd3", [A.type, vector_of(3, A.scalar), A.type], A)
 
 
-@assigning_builtin
+@assigning_builtin(AFTER_FIRST)
 def svd3(A: Value, U: Value | None = None, sigma: Value | None = None, V: Value | None = None) -> object:
     """`U` and `V` are rotations, so the last of `sigma` has the sign of the determinant."""
     require_forms("svd3", [MAT33], A)
     return deliver("svd3", A, _svd3(A), U, sigma, V)
 
 
-@assigning_builtin
+@assigning_builtin(AFTER_FIRST)
 def qr3(A: Value, Q: Value | None = None, R: Value | None = None) -> object:
     """By Givens rotations. `Q` is a rotation, so only the last of the diagonal of `R` can be negative."""
     require_forms("qr3", [MAT33], A)
@@ -60,7 +60,7 @@ def qr3(A: Value, Q: Value | None = None, R: Value | None = None) -> object:
     return deliver("qr3", A, [matrix_from_cols(*(make_vector(*row.parts[3:]) for row in both)), upper], Q, R)
 
 
-@assigning_builtin
+@assigning_builtin(AFTER_FIRST)
 def eig3(A: Value, Q: Value | None = None, d: Value | None = None) -> object:
     """Of a symmetric matrix. The columns of the rotation `Q` are its eigenvectors, and `d` descends."""
     require_forms("eig3", [MAT33], A)

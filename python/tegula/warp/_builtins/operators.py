@@ -11,7 +11,7 @@ from .._language import tiles
 from .._language.functions import builtin, register
 from .._language.places import Choice, Place, is_summed
 from .._language.tiles import Tile
-from .._language.values import Value, as_value, binary, is_constant, join, truth
+from .._language.values import Sign, Value, as_value, binary, is_constant, join, truth
 from .._scalars import FLOATS, INTEGERS, NUMBERS, Primitive, float32, float64, int32
 from .._scalars import bool as boolean
 from .checks import ALL_KINDS, library, matrix_of, refuse, require, vector_of
@@ -31,7 +31,8 @@ def _over_tiles(name: str, function: Callable[..., Value], with_values: bool = F
             refuse(name, *operands)
         return tiles.apply(function, *(x if isinstance(x, Tile) else as_value(x) for x in operands))
 
-    register(name, (lambda x: apply(x)) if name in ("neg", "pos", "invert") else lambda a, b: apply(a, b))
+    forms = {"neg": lambda x: apply(x), "pos": lambda x: apply(x), "invert": lambda a: apply(a)}
+    register(name, forms.get(name, lambda a, b: apply(a, b)))
 
 
 def _additive(name: str, function: Callable[..., Value]) -> Callable[..., Value]:
@@ -40,9 +41,9 @@ def _additive(name: str, function: Callable[..., Value]) -> Callable[..., Value]
             require(name, ALL_KINDS, NUMBERS, first, *others)
         elif any(other.type is not first.type for other in others):
             refuse(name, first, *others)
-        return first.map(
-            lambda own, *rest: function(own, *rest) if is_summed(own.scalar, first.type) else own, *others
-        ).natural(name == "+" and first.is_natural and others[0].is_natural)
+        if first.kind == "scalar":
+            return function(first, *others)
+        return first.map(lambda own, *rest: function(own, *rest) if is_summed(own.scalar, first.type) else own, *others)
 
     return apply
 
@@ -102,7 +103,7 @@ def floordiv(a: Value, b: Value) -> Value:
     require("//", ["scalar"], NUMBERS, a, b)
     if a.scalar in FLOATS:
         return (a / b).unary("Floor")
-    if a.is_natural and b.is_natural:
+    if a.sign is b.sign is Sign.NATURAL:
         return a / b
     rest = a % b
     return a / b - (rest.ne(0) & rest.lt(0).ne(b.lt(0))).cast(a.scalar)

@@ -11,7 +11,7 @@ from typing import Any
 from ..._native import Builder
 from .._errors import WarpCodegenValueError
 from .._language.arrays import ArrayView
-from .._language.functions import Assigning, assigning_builtin, builtin, register
+from .._language.functions import FIRST, Assigning, assigning_builtin, builtin, register
 from .._language.threads import block
 from .._language.tiles import Shape, Tile, apply, generate
 from .._language.values import Value, as_constant, as_value, binary, constant, define, for_range, repeat_while, when
@@ -60,14 +60,14 @@ def _bounded(name: str, result: Any) -> None:
             return Assigning(generator.draw(name, result) % (high - low) + low, {0: generator.state})
         return Assigning(generator.draw(name, result, *bounds), {0: generator.state})
 
-    register(name, draw, assigns=True)
+    register(name, draw, assigns=FIRST)
 
 
 def _sampler(name: str, sample: Callable[[Generator], Value]) -> None:
     def draw(state: Value) -> Assigning:
         return Assigning(sample(generator := Generator(state)), {0: generator.state})
 
-    register(name, draw, assigns=True)
+    register(name, draw, assigns=FIRST)
 
 
 _bounded("randu", uint32)
@@ -89,7 +89,7 @@ def sample_cdf(state: Value, cdf: ArrayView) -> Assigning:
     return Assigning(lower_bound(cdf, (generator := Generator(state)).uniform()), {0: generator.state})
 
 
-register("sample_cdf", sample_cdf, assigns=True)
+register("sample_cdf", sample_cdf, assigns=FIRST)
 
 
 def _log_factorial(k: Value) -> Value:
@@ -130,7 +130,7 @@ def _count_by_rejection(generator: Generator, lam: Value, count: Variable) -> No
     repeat_while(is_rejected, lambda: None)
 
 
-@assigning_builtin
+@assigning_builtin(FIRST)
 def poisson(state: Value, lam: Value) -> Assigning:
     """A rate that is not above zero gives 0, and draws nothing."""
     require("poisson", ["scalar"], [float32], lam)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .._composites import quaternion, transformation
-from .._language.functions import Assigning, assigning_builtin, builtin
+from .._language.functions import AFTER_FIRST, FIRST, Assigning, assigning_builtin, builtin
 from .._language.values import Value, constant, join
 from .._scalars import FLOATS, float32
 from .checks import DType, library, make_vector, matrix_of, refuse, require, vector_of
@@ -29,7 +29,7 @@ def quat_from_axis_angle(axis: Value, angle: Value) -> Value:
     return library("quat_from_axis_angle", [_quaternion_like(angle)], axis, angle)[0]
 
 
-@assigning_builtin
+@assigning_builtin(AFTER_FIRST)
 def quat_to_axis_angle(quat: Value, axis: Value | None = None, angle: Value | None = None) -> object:
     require("quat_to_axis_angle", ["quaternion"], FLOATS, quat)
     results = library("quat_to_axis_angle", [vector_of(3, quat.scalar), quat.scalar], quat)
@@ -134,13 +134,13 @@ def transform_get_rotation(xform: Value) -> Value:
     return join(_quaternion_like(xform), xform.parts[3:])
 
 
-@assigning_builtin
+@assigning_builtin(FIRST)
 def transform_set_translation(xform: Value, p: Value) -> Assigning:
     require("transform_set_translation", ["vector"], FLOATS, transform_get_translation(xform), p)
     return Assigning(None, {0: join(xform.type, [p, *xform.parts[3:]])})
 
 
-@assigning_builtin
+@assigning_builtin(FIRST)
 def transform_set_rotation(xform: Value, q: Value) -> Assigning:
     require("transform_set_rotation", ["quaternion"], FLOATS, transform_get_rotation(xform), q)
     return Assigning(None, {0: join(xform.type, [*xform.parts[:3], q])})

@@ -61,7 +61,7 @@ def tile_matmul(
     result: Any = a.dtype if out is None else out.dtype
     wide = float64 if result is float64 else float32
     scale, kept = _factor(alpha, wide), _factor(0 if out is None else beta, wide)
-    adds_in_place = out is not None and out.regs is out.storage and out.storage not in (a.storage, b.storage)
+    adds_in_place = out is not None and out.regs is out.storage.regs and out.storage not in (a.storage, b.storage)
     is_direct = scale.known() == 1 and (out is None or adds_in_place and kept.known() == 1)
     sums = out if out is not None and is_direct else Tile.zeros(result if is_direct else wide, shape)
     effect(("Matmul",), (*sums.writable(), *a.regs, *b.regs))
@@ -153,7 +153,7 @@ def tile_cholesky_solve_inplace(L: Tile, y: Tile, fill_mode: str = "lower") -> N
 def _pivoted(op: str, a: Tile) -> tuple[Tile, Tile, Tile]:
     factors, pivots = (Tile.over(*form, declare(*form)) for form in ((a.dtype, a.shape), (int32, a.shape[:1])))
     info = Value(int32, [Builder.declare("int32", ())])
-    Builder.push((op,), a.regs, (), (*factors.storage, *pivots.storage, info.reg))
+    Builder.push((op,), a.regs, (), (*factors.regs, *pivots.regs, info.reg))
     return factors, pivots, generate((1,), lambda _: info)
 
 
@@ -174,7 +174,7 @@ def _transform(name: str, inout: Tile, is_inverse: bool) -> None:
     if inout.dtype not in (vector_of(2, float32), vector_of(2, float64)):
         raise WarpCodegenTypeError(f"wp.{name} needs a tile of vec2f or vec2d, not {describe(inout)}")
     result = Tile.over(inout.dtype, inout.shape, declare(inout.dtype, inout.shape))
-    Builder.push(("Fft", is_inverse), inout.regs, (), result.storage)
+    Builder.push(("Fft", is_inverse), inout.regs, (), result.regs)
     inout.assign(result)
 
 

@@ -96,8 +96,7 @@ def tile(x: Value, preserve_type: bool = False) -> Tile:
         made = Tile.zeros(x.scalar, as_shape((*x.type._shape_, lanes)))
         for row, part in enumerate(x.parts):
             made.view((lanes,), (1,), constant(row * lanes)).assign(of_lanes(part))
-    made.is_ragged = block().present is not None
-    return made
+    return made.ragged_if(block().may_be_partial and lanes > 1)
 
 
 class _TileBuiltin(Builtin):

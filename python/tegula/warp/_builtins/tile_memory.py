@@ -11,10 +11,10 @@ from typing import Any
 from ..._native import Builder
 from .._annotations import TileType
 from .._errors import WarpCodegenTypeError, WarpCodegenValueError
-from .._language.arrays import ArrayView, Element
+from .._language.arrays import NOWHERE, ArrayView, Element
 from .._language.functions import builtin
-from .._language.tiles import Shape, Tile, declare, generate, is_present
-from .._language.values import Value, as_index, constant, describe, effect, unflatten, zero
+from .._language.tiles import Shape, Tile, declare, generate, presence
+from .._language.values import Value, as_index, describe, effect, unflatten, zero
 from .._scalars import bool as boolean
 from .._scalars import int32
 from .checks import refuse
@@ -41,7 +41,7 @@ def _each_element(
     picked: tuple[Tile, int] | None = None,
 ) -> Tile:  # fmt: skip
     """The way for any view. `visit` takes a place, and the tile's element. `picked` are the indices along one axis."""
-    origin = _origin(a, shape, offset, tile)
+    origin, is_present = _origin(a, shape, offset, tile), presence(tile)
     if picked is not None:
         indices, axis = picked
         if not 0 <= axis < len(shape) or indices.type != TileType(int32, (shape[axis],)):
@@ -54,10 +54,9 @@ def _each_element(
         if picked is not None:
             index[axis] = indices.at(indices.position([index[axis]]))
         index = [start + at for start, at in zip(origin, index, strict=True)]
-        exists = a.contains(index) & (constant(True, boolean) if tile is None else is_present(tile, number))
+        exists = a.contains(index) & is_present(number)
         *row, last = a.locate(index)
-        # The runtime ignores an access outside its array, and with so low a coordinate, no scalar is inside.
-        return visit(Element(a, [*row, exists.choose(last, -(2**31))]), *own)
+        return visit(Element(a, [*row, exists.choose(last, NOWHERE)]), *own)
 
     return generate(shape, element, *([] if tile is None else [tile]))
 
@@ -79,8 +78,8 @@ def tile_load(
         return _each_element(a, shape, offset, Element.read)
     start = [coordinate.reg for coordinate in a.locate(_origin(a, shape, offset))]
     made = Tile.over(a.dtype, shape, declare(a.dtype, shape))
-    for field, (padding, reg) in enumerate(zip(zero(a.dtype).regs, made.storage, strict=True)):
-        Builder.push(("Load", a.parameter, field), [padding, *start], (), (reg,))
+    for field, (padding, reg) in enumerate(zip(zero(a.dtype).regs, made.regs, strict=True)):
+        Builder.push(("Load", *a.parameters, field), [padding, *start], (), (reg,))
     return made
 
 
@@ -91,7 +90,7 @@ def tile_store(a: ArrayView, t: Tile, offset: Any = None, bounds_check: bool = T
         return
     start = [coordinate.reg for coordinate in a.locate(_origin(a, t.shape, offset, t))]
     for field, reg in enumerate(t.regs):
-        effect(("Store", a.parameter, field), [reg, *start])
+        effect(("Store", *a.parameters, field), [reg, *start])
 
 
 def _require_sums(name: str, t: Tile) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 
 from .._errors import WarpCodegenTypeError, WarpCodegenValueError
 from .._language.functions import BUILTINS, builtin, call, register
-from .._language.tiles import Tile, apply, generate, is_present, per_element
-from .._language.values import Value, as_value, binary, constant, describe, join
+from .._language.tiles import Tile, apply, generate, per_element, presence
+from .._language.values import Value, as_value, binary, constant, describe, join, zero
 from .._scalars import NUMBERS, int32
 from .._scalars import bool as boolean
 from .._structs import struct
@@ -49,15 +49,19 @@ def _fold(a: Tile, axis: int | None, combine: Callable[[Value, Value], Any]) -> 
         both = join(term, [x.parts[0], checked(value_of(x), value_of(y))])
         return x.parts[0].choose(y.parts[0].choose(both, x), y)
 
-    terms = generate(a.shape, lambda number, own: join(term, [is_present(a, number), own]), a)
+    is_present = presence(a)
+    terms = generate(a.shape, lambda number, own: join(term, [is_present(number), own]), a)
     return apply(value_of, _fold(terms, axis, merge))
 
 
 def _reduce_by(name: str, function: str, a: Tile, axis: int | None = None) -> Tile:
     if a.dtype._kind_ == "struct" or a.dtype._wp_scalar_type_ not in NUMBERS or function != "Add" and a.dtype._shape_:
         refuse(name, a)
-    if a.is_ragged:
+    if a.is_ragged and function != "Add":
         return _fold(a, axis, lambda x, y: binary(function, x, y))
+    if a.is_ragged:
+        is_present = presence(a)
+        a = generate(a.shape, lambda number, own: is_present(number).choose(own, zero(own.type)), a)
     extent, inner, shape = _reduction(a, axis)
     return Tile.made_by(("ReduceBy", function, extent, inner), ([reg] for reg in a.regs), a.dtype, shape)
 
@@ -86,8 +90,8 @@ def tile_max(a: Tile) -> Tile:
 
 def _position_of(a: Tile, best: Tile) -> Tile:
     """The first, or 0 if all are NaN."""
-    value = best.at(constant(0))
-    places = generate(a.shape, lambda number, own: (own.eq(value) & is_present(a, number)).choose(number, a.size), a)
+    value, is_present = best.at(constant(0)), presence(a)
+    places = generate(a.shape, lambda number, own: (own.eq(value) & is_present(number)).choose(number, a.size), a)
     return apply(lambda first: first % a.size, tile_min(places))
 
 
@@ -112,9 +116,7 @@ def tile_reduce(op: Any, a: Tile, axis: int | None = None) -> Tile:
 def scan(name: str, function: str, a: Tile) -> Tile:
     if a.dtype not in NUMBERS:
         refuse(name, a)
-    made = Tile.made_by(("ScanBy", function), [a.regs], a.dtype, a.shape)
-    made.is_ragged = a.is_ragged
-    return made
+    return Tile.made_by(("ScanBy", function), [a.regs], a.dtype, a.shape).ragged_if(a.is_ragged)
 
 
 def _scanner(name: str, function: str) -> None:
@@ -133,9 +135,7 @@ _scanner("tile_scan_min_inclusive", "Min")
 def tile_scan_exclusive(a: Tile) -> Tile:
     sums = scan("tile_scan_exclusive", "Add", a)
     # Before the first element, a tile reads as zero.
-    made = generate(a.shape, lambda number: sums.at(number - 1))
-    made.is_ragged = a.is_ragged
-    return made
+    return generate(a.shape, lambda number: sums.at(number - 1)).ragged_if(a.is_ragged)
 
 
 @builtin

@@ -14,6 +14,7 @@ from .._language.places import Held, Place, attribute
 from .._language.threads import thread
 from .._language.tiles import Tile
 from .._language.values import Value, as_value, describe, effect, fail, truth, when
+from .._language.variables import Variable
 from .._scalars import FLOATS, INTEGERS, SIGNED
 from .._scalars import bool as boolean
 from .checks import ALL_KINDS, require
@@ -39,9 +40,13 @@ def len_(a: Any) -> Any:
 
 
 @builtin
-def where(cond: Any, value_if_true: Value, value_if_false: Value) -> Value:
+def where(cond: Any, value_if_true: Any, value_if_false: Any) -> Any:
     holds = attribute(cond, "size").ne(0) if isinstance(cond, ArrayView) else truth(cond)
-    return select(holds, value_if_true, value_if_false)
+    if not isinstance(value_if_true, ArrayView | Tile):
+        return select(holds, as_value(value_if_true), as_value(value_if_false))
+    result = Variable.holding("the result of wp.where", value_if_false)
+    when(holds, lambda: result.set(value_if_true))
+    return result.get()
 
 
 class _Text:

@@ -5,16 +5,19 @@ from __future__ import annotations
 import dataclasses
 import functools
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ..._native import Builder
 from .._annotations import ArrayType
 from .._errors import WarpCodegenIndexError, lacks
 from .._memory import storage_of
-from .._scalars import FLOATS, Data, int32, uint32
+from .._scalars import FLOATS, Data, Primitive, int32, uint32
 from .threads import thread
-from .values import Value, as_index, check_index, constant, define, effect, fail, from_end, when
+from .values import Value, as_index, check_index, constant, define, effect, fail, from_end, join, when
+
+#: The runtime ignores an access outside its array, and with so low a coordinate, no scalar is inside.
+NOWHERE = -(2**31)
 
 
 def element_of(dtype: type[Data]) -> tuple[Any, ...]:
@@ -45,7 +48,9 @@ class Axis(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class ArrayView:
     dtype: type[Data]
-    parameter: int
+    #: The parameters of which it may be a part, and the one that it is.
+    parameters: tuple[int, ...]
+    chosen: Value
     #: The parameter's coordinates of the first element.
     origin: tuple[Value, ...]
     axes: tuple[Axis, ...]
@@ -60,13 +65,13 @@ class ArrayView:
         parameter = Builder.parameter(name, element_of(dtype), rank)
         extents = [Value(int32, [define(("ArrayExtent", parameter, axis), (), int32)]) for axis in range(rank)]
         axes = tuple(Axis(extent.natural(), axis, constant(1)) for axis, extent in enumerate(extents))
-        return ArrayView(dtype, parameter, (constant(0),) * rank, axes, True)
+        return ArrayView(dtype, (parameter,), constant(parameter), (constant(0),) * rank, axes, True)
 
     def strided(self, name: str, dtype: type[Data], rank: int) -> ArrayView:
         """A view of this flat parameter. Further parameters give its offset, and then each extent and stride."""
         offset, *sizes = (by_value(name, int32) for _ in range(1 + 2 * rank))
         axes = tuple(Axis(extent.natural(), 0, stride) for extent, stride in zip(sizes[::2], sizes[1::2], strict=True))
-        return ArrayView(dtype, self.parameter, (offset,), axes, False, self.dtype._kind_ == "scalar")
+        return ArrayView(dtype, self.parameters, self.chosen, (offset,), axes, False, self.dtype._kind_ == "scalar")
 
     @property
     def type(self) -> ArrayType:
@@ -139,25 +144,36 @@ class Element(NamedTuple):
     view: ArrayView
     coordinates: list[Value]
 
-    def _scalar(self, leaf: int) -> tuple[tuple[int, int], list[int]]:
-        if self.view.is_scattered:
-            return (self.view.parameter, 0), [(self.coordinates[0] + leaf).reg]
-        return (self.view.parameter, leaf), [at.reg for at in self.coordinates]
+    def _scalars(self, leaf: int) -> Iterator[tuple[tuple[int, int], list[int]]]:
+        """The field and the coordinates in each of the view's parameters. All but the chosen one's are outside."""
+        *row, last = self.coordinates
+        field, last = (0, last + leaf) if self.view.is_scattered else (leaf, last)
+        for parameter in self.view.parameters:
+            at = last if len(self.view.parameters) == 1 else self.view.chosen.eq(parameter).choose(last, NOWHERE)
+            yield (parameter, field), [coordinate.reg for coordinate in (*row, at)]
+
+    def _chosen(self, of: type[Primitive], regs: Sequence[int]) -> Value:
+        result = Value(of, regs[:1])
+        for parameter, reg in zip(self.view.parameters[1:], regs[1:], strict=True):
+            result = self.view.chosen.eq(parameter).choose(Value(of, [reg]), result)
+        return result
 
     def read(self) -> Value:
-        leaves = self.view.dtype._leaves_
-        places = zip(leaves, map(self._scalar, range(len(leaves))), strict=True)
-        return Value(self.view.dtype, [define(("Read", *field), index, leaf) for leaf, (field, index) in places])
+        scalars = (
+            self._chosen(of, [define(("Read", *field), index, of) for field, index in self._scalars(leaf)])
+            for leaf, of in enumerate(self.view.dtype._leaves_)
+        )
+        return join(self.view.dtype, scalars)
 
     def write(self, leaves: Iterable[int], value: Value, function: str | None = None) -> None:
         """With a function, each scalar is combined with the one that is there, atomically."""
         _check_order(function, value)
-        for (field, index), reg in zip(map(self._scalar, leaves), value.regs, strict=True):
-            effect(("Write", *field) if function is None else ("Update", function, *field), [reg, *index])
+        for leaf, reg in zip(leaves, value.regs, strict=True):
+            for field, index in self._scalars(leaf):
+                effect(("Write", *field) if function is None else ("Update", function, *field), [reg, *index])
 
     def atomic(self, kind: str, leaf: int, value: Value, expected: Value | None = None) -> Value:
         """Gives what the scalar was."""
         _check_order(kind, value)
-        field, index = self._scalar(leaf)
-        operands = [value.reg, value.reg if expected is None else expected.reg, *index]
-        return Value(value.type, [define(("Atomic", kind, *field), operands, value.scalar)])
+        given, of = [value.reg, value.reg if expected is None else expected.reg], value.scalar
+        return self._chosen(of, [define(("Atomic", kind, *field), given + at, of) for field, at in self._scalars(leaf)])

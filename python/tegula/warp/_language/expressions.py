@@ -22,7 +22,7 @@ from .places import Held, Place
 from .source import Source
 from .tiles import Tile
 from .values import Value, as_constant, as_value, effect, is_constant, recorded, region, truth, type_in_kernel
-from .variables import Variable
+from .variables import Carried, Variable, has_tiles, owned
 
 OPERATORS = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.MatMult: "mul", ast.Div: "div", ast.FloorDiv: "floordiv",
@@ -84,42 +84,52 @@ class Expressions:
         return self.outside[name]
 
     def bind(self, name: str, thing: Any) -> None:
-        if isinstance(variable := self.names.get(name), Variable):
+        variable = self.names.get(name)
+        if isinstance(variable, Variable) and not (variable.has_tiles if variable.is_set else has_tiles(thing)):
             return variable.set(thing)
         if name in self.settled:
             raise WarpCodegenError(
                 f"`{name}` is changed in a branch or a loop, by a call that hides which function it is"
             )
-        self.names[name] = _owned(thing)
+        self.names[name] = owned(thing)
 
     @contextlib.contextmanager
-    def varying(self, construct: ast.AST, needed: Names | None) -> Iterator[Callable[[], None]]:
-        """Around code that may not run, or may repeat. The names that it changes get variables, if they are needed.
-
-        It gives what must be called once that code has been recorded, before it is added to the open region.
-        """
-        (bound, updated), before, settled = changes(construct), dict(self.names), self.settled
+    def varying(self, construct: ast.AST, needed: Names | None) -> Iterator[Carried]:
+        """Around code that may not run, or may repeat. The names that it changes get variables, if they are needed."""
+        (bound, updated), settled = changes(construct), self.settled
+        before = {name: _resolved(held) for name, held in self.names.items()}
         changed = bound | {name for name in updated if not isinstance(before.get(name), ArrayView | Tile)}
-        variables = {}
-        for name in sorted(changed if needed is None else changed & needed):
-            if name not in before and name in bound:
-                variables[name] = Variable(f"`{name}`")
-            elif name in before and not isinstance(held := before[name], Variable):
-                variables[name] = Variable.holding(f"`{name}`", held, all(held is not own for own in self.parameters))
-        self.names |= variables
+        self.names, carried, is_loop = dict(before), Carried(), isinstance(construct, ast.For | ast.While)
         self.settled = Names(name for name in before if name not in changed)
-        fresh = [variable for variable in variables.values() if not variable.is_set]
+        with contextlib.ExitStack() as after:
+            for name in sorted(changed if needed is None else changed & needed):
+                held = before.get(name)
+                if isinstance(held, Variable):
+                    carried[name] = held
+                elif has_tiles(held) and is_loop:
+                    carried[name] = self._tiles_round_loop(name, name in updated, after)
+                elif has_tiles(held) or name in bound and name not in before:
+                    carried.fresh.append(carried.setdefault(name, Variable(f"`{name}`")))
+                    self.names.setdefault(name, carried[name])
+                elif name in before:
+                    self.names[name] = carried[name] = Variable.holding(f"`{name}`", held)
+            for variable in carried.values():
+                variable.is_in_loop |= is_loop
+            yield carried
+        self.names = {name: held for name, held in before.items() if name not in changed or isinstance(held, Variable)}
+        self.names |= {name: own.get() for name, own in carried.items() if own.is_set and name not in self.names}
+        self.settled = settled
 
-        def define() -> None:
-            for variable in fresh:
-                variable.define()
-
-        yield define
-        self.names, self.settled = (
-            {name: held for name, held in before.items() if name not in changed or isinstance(held, Variable)},
-            settled,
-        )
-        self.names |= {name: variable.get() for name, variable in variables.items() if variable.is_set}
+    def _tiles_round_loop(self, name: str, is_updated: bool, after: contextlib.ExitStack) -> Variable:
+        """The caller's tile is not the variable, unless the loop also writes to it."""
+        held = self.names[name]
+        is_copied = not is_updated and any(held is own for own in self.parameters)
+        variable = Variable.holding(f"`{name}`", held, may_reuse=not is_copied)
+        self.names[name] = place = variable.get()
+        if is_copied and isinstance(place, Tile) and not place.storage.is_detached:
+            place.storage.is_detached = True
+            after.callback(setattr, place.storage, "is_detached", False)
+        return variable
 
     def value(self, node: ast.expr) -> Any:
         found = self.reach(node)
@@ -257,7 +267,7 @@ class Expressions:
         if not isinstance(result, Assigning):
             return result
         assert isinstance(callee, Builtin)
-        given = [*node.args, *(keyword.value for keyword in node.keywords)]
+        given = callee.signature.bind(*node.args, **{str(k.arg): k.value for k in node.keywords}).args
         for position, changed in result.arguments.items():
             # A state that is no variable is simply lost.
             if isinstance(target := given[position], ast.Name | ast.Attribute | ast.Subscript):
@@ -290,12 +300,9 @@ def unpack(thing: Any) -> list[Any]:
     return [places.subscript(thing, (index,)).read() for index in range(len(as_value(thing)))]
 
 
-def _owned(thing: Any) -> Any:
-    """What a name gets: `u = t` copies a tile, unless that is a view."""
-    if isinstance(thing, Tile):
-        thing = thing.copy() if thing.is_named and thing.offset is None else thing
-        thing.is_named = True
-    return thing
+def _resolved(held: Any) -> Any:
+    """Each construct has its own variables for tiles."""
+    return held.get() if isinstance(held, Variable) and held.has_tiles else held
 
 
 def _for_python(thing: Any) -> Any:

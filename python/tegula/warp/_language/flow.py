@@ -11,9 +11,10 @@ from .source import called_name
 Names = frozenset[str]
 
 
-def _root(target: ast.AST) -> list[str]:
+def roots(target: ast.AST) -> list[str]:
+    """The name of which it is a part, if there is one."""
     if isinstance(target, ast.Subscript | ast.Attribute):
-        return _root(target.value)
+        return roots(target.value)
     return [target.id] if isinstance(target, ast.Name) else []
 
 
@@ -31,13 +32,12 @@ def changes(construct: ast.AST) -> Changes:
         if isinstance(node, ast.AugAssign):
             in_place.add(node.target)
         elif isinstance(node, ast.Call) and (builtin := BUILTINS.get(called_name(node))) and builtin.assigns:
-            updated += [
-                name for argument in (*node.args, *(k.value for k in node.keywords)) for name in _root(argument)
-            ]
+            given = (*node.args[builtin.assigns], *(keyword.value for keyword in node.keywords))
+            updated += [name for argument in given for name in roots(argument)]
         elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and node not in in_place:
             stores.append(node.id)
         elif isinstance(getattr(node, "ctx", None), ast.Store):
-            updated += _root(node)
+            updated += roots(node)
     return Changes(Names(stores), Names(updated))
 
 
@@ -76,7 +76,7 @@ class Liveness:
                 case ast.AnnAssign(target, _, value) if value is not None:
                     live = live - _overwritten([target]) | _read(statement)
                 case ast.AugAssign(target):
-                    live = live | _read(statement) | Names(_root(target))
+                    live = live | _read(statement) | Names(roots(target))
                 case _:
                     live = live | _read(statement)
         return live

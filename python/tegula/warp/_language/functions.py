@@ -64,20 +64,20 @@ _CONVERSIONS: dict[str, Callable[[Any, str], Any]] = {
 class Builtin:
     """A function of kernels. Outside one, a call with numbers and vectors runs it at once."""
 
-    def __init__(self, name: str, body: Callable[..., Any], assigns: bool = False) -> None:
+    def __init__(self, name: str, body: Callable[..., Any], assigns: slice | None = None) -> None:
         self.__name__, self.__doc__, self.body, self.assigns = name, body.__doc__, body, assigns
 
     @functools.cached_property
-    def _signature(self) -> inspect.Signature:
+    def signature(self) -> inspect.Signature:
         return inspect.signature(self.body)
 
     def record(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         try:
-            bound = self._signature.bind(*arguments, **keywords)
+            bound = self.signature.bind(*arguments, **keywords)
         except TypeError as error:
             raise WarpCodegenTypeError(f"wp.{self.__name__}: {error}") from None
         for name, given in bound.arguments.items():
-            parameter, what = self._signature.parameters[name], f"`{name}` of wp.{self.__name__}"
+            parameter, what = self.signature.parameters[name], f"`{name}` of wp.{self.__name__}"
             annotation = str(parameter.annotation)
             convert = _CONVERSIONS.get(annotation.removesuffix(" | None"))
             if convert and parameter.kind is parameter.VAR_POSITIONAL:
@@ -98,7 +98,7 @@ class Builtin:
 BUILTINS: dict[str, Builtin] = {}
 
 
-def register(name: str, body: Callable[..., Any], assigns: bool = False) -> None:
+def register(name: str, body: Callable[..., Any], assigns: slice | None = None) -> None:
     BUILTINS[name] = Builtin(name, body, assigns)
 
 
@@ -108,10 +108,18 @@ def builtin(body: F) -> F:
     return body
 
 
-def assigning_builtin(body: F) -> F:
+#: Which of its arguments a builtin may change.
+FIRST, AFTER_FIRST = slice(1), slice(1, None)
+
+
+def assigning_builtin(assigns: slice) -> Callable[[F], F]:
     """As `builtin`, for one that may give an `Assigning`."""
-    register(body.__name__, body, assigns=True)
-    return body
+
+    def offer(body: F) -> F:
+        register(body.__name__, body, assigns)
+        return body
+
+    return offer
 
 
 class Function:

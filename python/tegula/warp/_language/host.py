@@ -26,6 +26,7 @@ def _record(
 
     def body() -> None:
         nonlocal is_tuple
+        Builder.locate("<called from Python>", 1, 0)
         given = [by_value("x", own) for own in types]
         count = len(given) - len(names)
         result = builtin.record(given[:count], dict(zip(names, given[count:], strict=True)) | dict(settings))
@@ -39,7 +40,7 @@ def _record(
 
 
 def evaluate(builtin: Builtin, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-    parameters = list(builtin._signature.parameters)
+    parameters = list(builtin.signature.parameters)
     given = dict(zip(parameters, arguments, strict=False)) | dict(keywords)
     if any(name in _SETTINGS for name in parameters):
         arguments, keywords = (

@@ -2,9 +2,9 @@
 
 import ast
 import contextvars
-import functools
+import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..._errors import Error
 from ..._native import Builder
@@ -13,7 +13,7 @@ from .._builtins import operators
 from .._errors import WarpCodegenError, WarpCodegenTypeError
 from .._scalars import int32, uint32
 from .expressions import OPERATORS, Expressions, Range, condition, unpack
-from .flow import changes, liveness
+from .flow import changes, liveness, roots
 from .functions import BUILTINS
 from .places import Held, Place
 from .source import Source, called_name
@@ -33,7 +33,7 @@ from .values import (
     type_in_kernel,
     when,
 )  # fmt: skip
-from .variables import Variable
+from .variables import Carried, Variable
 
 _open_functions = contextvars.ContextVar[tuple[Source, ...]]("open_functions", default=())
 
@@ -57,6 +57,13 @@ class Exit:
             effect(("Scope", self.label), (), recorded)
 
 
+class Loop(NamedTuple):
+    carried: Carried
+    #: Where `break` goes, and where `continue` goes.
+    done: Exit
+    following: Exit
+
+
 def inline(source: Source, arguments: dict[str, Any]) -> Any:
     """Records a function's body, and gives what it returns."""
     if source in _open_functions.get():
@@ -78,18 +85,17 @@ class Statements(Expressions):
     def __init__(self, source: Source, arguments: dict[str, Any]) -> None:
         super().__init__(source, arguments)
         self.needed = liveness(source.tree).needed
-        #: For each open loop, where `break` goes and where `continue` goes.
-        self.loops: list[tuple[Exit, Exit]] = []
+        self.loops: list[Loop] = []
         #: How many branches and loops are open.
         self.depth = 0
         self.end, self.result = Exit(), Variable("the function's result")
         self.last_result: Any = None
         for argument in arguments.values():
             if isinstance(argument, Tile):
-                argument.is_named = True
+                argument.storage.is_named = True
 
     def function(self) -> Any:
-        has_ended = False
+        has_ended, was_partial = False, thread().may_be_partial
 
         def body() -> None:
             nonlocal has_ended
@@ -98,6 +104,7 @@ class Statements(Expressions):
                 fail(f"`{self.source.name}` reached its end without returning a value")
 
         self.end.around(body, self.result.define)
+        thread().may_be_partial = was_partial
         result = self.result.get() if self.result.is_set else self.last_result
         wanted = self.source.annotations.get("return", Any)
         if not admits(type(None) if wanted is None else wanted, type_in_kernel(result)):
@@ -125,16 +132,13 @@ class Statements(Expressions):
                 return self.branch(node)
             case ast.For(orelse=[]):
                 return self.count(node)
-            case ast.While(test, trip, []):
-                self.loop(
-                    node,
-                    trip,
-                    lambda run, done: effect(("Loop", False), (), region(lambda: self._trip(test, done, run))),
-                )
+            case ast.While(orelse=[]):
+                self.repeat(node)
             case ast.Return(value):
                 return self.leave(value and self.value(value))
             case ast.Break() | ast.Continue():
-                self.loops[-1][isinstance(node, ast.Continue)].jump()
+                (loop := self.loops[-1]).carried.hand_over(self.names)
+                (loop.done if isinstance(node, ast.Break) else loop.following).jump()
                 return True
             case ast.Assert(test, message):
                 reason = ast.unparse(test) if message is None else self.value(message)
@@ -148,7 +152,9 @@ class Statements(Expressions):
     def _coordinates(self, target: ast.expr, value: ast.expr) -> tuple[Value, ...]:
         """`wp.tid()` gives as many as there are names to take them."""
         if not (
-            isinstance(target, ast.Tuple) and isinstance(value, ast.Call) and self.value(value.func) is BUILTINS["tid"]
+            isinstance(target, ast.Tuple | ast.List)
+            and isinstance(value, ast.Call)
+            and self.value(value.func) is BUILTINS["tid"]
         ):
             return ()
         return tuple(thread().coordinates + [constant(0)] * len(target.elts))[: len(target.elts)]
@@ -157,8 +163,7 @@ class Statements(Expressions):
         if isinstance(target, ast.Name):
             return self.bind(target.id, thing)
         if isinstance(target, ast.Tuple | ast.List):
-            # As in `a, b = b, a`, one tile may be assigned to before another is read.
-            items = [x.copy() if isinstance(x, Tile) and x.is_named and x.offset is None else x for x in unpack(thing)]
+            items = unpack(thing)
             if len(items) != len(target.elts):
                 raise WarpCodegenTypeError(f"cannot assign {len(items)} values to {len(target.elts)} names")
             for inner, item in zip(target.elts, items, strict=True):
@@ -167,33 +172,32 @@ class Statements(Expressions):
         place = self.reach(target, to_assign=True)
         if isinstance(place, Place):
             return place.write(thing)
-        if not (isinstance(place, Tile) and place.offset is not None and type_in_kernel(thing) == place.type):
-            raise WarpCodegenTypeError(f"cannot assign {describe(thing)} to {describe(place)}")
+        if not (isinstance(place, Tile) and place.is_view and type_in_kernel(thing) == place.type):
+            raise WarpCodegenTypeError(f"cannot assign {describe(thing)} to `{ast.unparse(target)}`")
         place.assign(thing)
 
     def update(self, target: ast.expr, operator: str, right: ast.expr) -> None:
         place, operand = self.reach(target, to_assign=True), self.value(right)
-        if isinstance(place, Place) and isinstance(place.root, Held):
-            # The right side may have changed another part of the variable.
-            place = self.reach(target, to_assign=True) if changes(right).updated else place
-        elif isinstance(place, Place) and operator in operators.ATOMIC and not self.overload(operator, place, operand):
-            return operators.update(place, operator, as_value(operand))
-        elif (
-            isinstance(place, Tile)
-            and place.repeats()
-            and operator in ("add", "sub")
-            and type_in_kernel(operand) == place.type
-        ):
-            return place.accumulate(operand if operator == "add" else self.operate("neg", operand))
-        result = self.operate(operator, place.read() if isinstance(place, Place) else place, operand)
-        if isinstance(place, Place) and not isinstance(target, ast.Name):
-            place.write(result)
-        elif (
-            isinstance(place, Tile)
-            and result.type == place.type
-            and (place.offset is not None or isinstance(target, ast.Name))
-        ):
-            place.assign(result)
+        if isinstance(place, Tile):
+            self._update_tile(target, place, operator, operand)
+        elif isinstance(target, ast.Name) or not isinstance(place, Place):
+            self.assign(target, self.operate(operator, place.read() if isinstance(place, Place) else place, operand))
+        elif isinstance(root := place.root, Held):
+            if root.rebind and changes(right).updated:
+                # The right side may have changed another part of the variable.
+                place = dataclasses.replace(place, root=root._replace(value=as_value(self.lookup(*roots(target)))))
+            place.write(self.operate(operator, place.read(), operand))
+        elif operator in operators.ATOMIC and not self.overload(operator, place, operand):
+            operators.update(place, operator, as_value(operand))
+        else:
+            place.write(self.operate(operator, place.read(), operand))
+
+    def _update_tile(self, target: ast.expr, tile: Tile, operator: str, operand: Any) -> None:
+        if tile.repeats() and operator in ("add", "sub") and type_in_kernel(operand) == tile.type:
+            return tile.accumulate(operand if operator == "add" else self.operate("neg", operand))
+        result = self.operate(operator, tile, operand)
+        if result.type == tile.type and (tile.is_view or isinstance(target, ast.Name)):
+            tile.assign(result)
         else:
             self.assign(target, result)
 
@@ -205,38 +209,44 @@ class Statements(Expressions):
             self.end.jump()
         return True
 
-    def _nested(self, body: Sequence[ast.stmt]) -> bool:
-        names = dict(self.names)
+    def _nested(self, body: Sequence[ast.stmt], carried: Carried) -> bool:
+        """Records an arm or a trip."""
+        names, own = dict(self.names), thread()
+        was_partial, own.may_be_partial = own.may_be_partial, True
         self.depth += 1
-        has_ended = self.run(body)
+        if not (has_ended := self.run(body)):
+            carried.hand_over(self.names)
         self.depth, self.names = self.depth - 1, names
+        own.may_be_partial = was_partial or self.end.label is not None
         return has_ended
 
     def branch(self, node: ast.If) -> bool:
         test = condition(self.value(node.test))
         if (known := test.known()) is not None:
             return self.run(node.body if known else node.orelse)
-        with self.varying(node, self.needed[node]) as define:
-            arms, ends = zip(
-                *(recorded(functools.partial(self._nested, arm)) for arm in (node.body, node.orelse)), strict=True
-            )
-            define()
-            effect(("If",), test.regs, *arms)
-        return all(ends)
+        with self.varying(node, self.needed[node]) as carried:
+            then, then_ends = recorded(lambda: self._nested(node.body, carried))
+            otherwise, otherwise_ends = recorded(lambda: self._nested(node.orelse, carried))
+            carried.define()
+            effect(("If",), test.regs, then, otherwise)
+        return then_ends and otherwise_ends
 
-    def _trip(self, test: ast.expr, done: Exit, run: Callable[[], None]) -> None:
-        when(condition(self.value(test)), lambda: None, done.jump)
-        run()
+    def _loop(self, node: ast.stmt, record: Callable[[], None]) -> None:
+        with self.varying(node, self.needed[node]) as carried:
+            self.loops.append(loop := Loop(carried, Exit(), Exit()))
+            loop.done.around(record, carried.define)
+            self.loops.pop()
 
-    def loop(
-        self, node: ast.stmt, trip: Sequence[ast.stmt], record: Callable[[Callable[[], None], Exit], None]
-    ) -> None:
-        """`record` takes what records one trip, and the loop's end."""
-        done, following = Exit(), Exit()
-        self.loops.append((done, following))
-        with self.varying(node, self.needed[node]) as define:
-            done.around(lambda: record(lambda: following.around(lambda: self._nested(trip)), done), define)
-        self.loops.pop()
+    def _trip(self, body: Sequence[ast.stmt]) -> None:
+        loop = self.loops[-1]
+        loop.following.around(lambda: self._nested(body, loop.carried))
+
+    def repeat(self, node: ast.While) -> None:
+        def trip() -> None:
+            when(condition(self.value(node.test)), lambda: None, self.loops[-1].done.jump)
+            self._trip(node.body)
+
+        self._loop(node, lambda: effect(("Loop", False), (), region(trip)))
 
     def count(self, node: ast.For) -> bool:
         steps = self.value(node.iter)
@@ -248,19 +258,35 @@ class Statements(Expressions):
         if None not in (known := [start.known(), stop.known(), step.known()]) and known[2]:
             numbers = range(*known)[:: -1 if steps.is_reversed else 1]  # type: ignore[arg-type]
             if _is_unrolled(node, len(numbers)):
-                return any(self.assign(node.target, number) or self.run(node.body) for number in numbers)  # type: ignore[func-returns-value]
+                return self._unroll(node, numbers)
 
-        def record(run: Callable[[], None], _: Exit) -> None:
-            def trip(number: Value) -> None:
-                self.assign(node.target, number)
-                run()
+        def trip(number: Value) -> None:
+            self.assign(node.target, number)
+            self._trip(node.body)
 
+        def record() -> None:
             if step.known() == 1 and not steps.is_reversed:
                 return for_range(start, stop, trip)
             trips = _trips(start, stop, step)
             for_range(constant(0), trips, lambda k: trip(start + (trips - 1 - k if steps.is_reversed else k) * step))
 
-        self.loop(node, node.body, record)
+        self._loop(node, record)
+        return False
+
+    def _unroll(self, node: ast.For, numbers: range) -> bool:
+        """The counter is a constant in each trip, even if it has a variable."""
+        name = node.target.id if isinstance(node.target, ast.Name) else ""
+        variable = self.names.get(name)
+        keeps_variable = isinstance(variable, Variable) and not any(name in changes(own).bound for own in node.body)
+        for number in numbers:
+            self.assign(node.target, number)
+            if keeps_variable:
+                self.names[name] = number
+            has_ended = self.run(node.body)
+            if keeps_variable:
+                self.names[name] = variable
+            if has_ended:
+                return True
         return False
 
 

@@ -60,6 +60,8 @@ class Thread:
         #: How many lanes its block has, if that may be fewer than `block_dim`.
         self.present: Value | None = None
         self.coordinates = self._in_runs() if plan.is_in_runs else [_position(axis) for axis in range(plan.rank)]
+        #: Whether some lanes may be missing, have returned, or be in another branch.
+        self.may_be_partial = self.present is not None
 
     def _in_runs(self) -> list[Value]:
         """The launch's extents are those of a first parameter, so that a trace can leave them symbolic."""
@@ -68,7 +70,7 @@ class Thread:
         first = _position(0) * self.block_dim
         if self.plan.form is Form.RAGGED_RUNS:
             self.present = (math.prod(extents, start=constant(1)) - first).min(self.block_dim)
-        rest, coordinates = first + self.lane, []
+        rest, coordinates = (first + self.lane).natural(), []
         for extent in reversed(extents[1:]):
             coordinates.append(rest % extent.natural())
             rest = rest / extent

@@ -55,25 +55,32 @@ def declare(dtype: type[Data], shape: Shape) -> list[int]:
 
 
 @dataclasses.dataclass(eq=False)
+class Storage:
+    """What a tile shares with its views."""
+
+    #: A tile of the IR for each scalar of an element, and the shape that those have.
+    regs: Sequence[int]
+    shape: Shape
+    #: Whether a name has it already, so that another gets a copy.
+    is_named: bool = False
+    #: Whether it holds lanes' values along its last axis, and some lanes may be idle.
+    is_ragged: bool = False
+    #: Whether it is a copy that stands in for another tile, so that a write to it would be lost.
+    is_detached: bool = False
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
 class Tile:
     dtype: type[Data]
     shape: Shape
-    #: A tile of the IR for each scalar of an element, and the shape that those have.
-    storage: Sequence[int]
-    stored_shape: Shape
+    storage: Storage
     #: In elements. A tile that is no view has none.
     offset: Value | None
     strides: Shape
-    #: Whether a variable has it already, so that another gets a copy.
-    is_named: bool = False
-    #: Whether it was made of lanes' values, in a block that may lack some lanes.
-    is_ragged: bool = False
-    #: Whether it is a copy that stands in for a view, so that a write to it would be lost.
-    is_detached: bool = False
 
     @staticmethod
-    def over(dtype: type[Data], shape: Shape, storage: Sequence[int]) -> Tile:
-        return Tile(dtype, shape, storage, shape, None, dense_strides(shape, 1))
+    def over(dtype: type[Data], shape: Shape, regs: Sequence[int]) -> Tile:
+        return Tile(dtype, shape, Storage(regs, shape), None, dense_strides(shape, 1))
 
     @staticmethod
     def made_by(op: tuple[Any, ...], operands: Iterable[Sequence[int]], dtype: type[Data], shape: Shape) -> Tile:
@@ -101,9 +108,27 @@ class Tile:
     def view(self, shape: Shape, strides: Sequence[int], skipped: Value | None = None) -> Tile:
         offset = constant(0) if self.offset is None else self.offset
         offset = offset if skipped is None else offset + skipped
-        return Tile(
-            self.dtype, shape, self.storage, self.stored_shape, offset, tuple(strides), is_detached=self.is_detached
-        )
+        return Tile(self.dtype, shape, self.storage, offset, tuple(strides))
+
+    @property
+    def is_view(self) -> bool:
+        return self.offset is not None
+
+    @property
+    def is_ragged(self) -> bool:
+        """Whether element `e` is that of lane `e % block_dim`, and counts only while that lane is active."""
+        keeps_rows = (self.shape[-1], self.strides[-1]) == (self.storage.shape[-1], 1)
+        return self.storage.is_ragged and (keeps_rows or self.is_whole())
+
+    def ragged_if(self, holds: bool) -> Tile:
+        self.storage.is_ragged |= holds
+        return self
+
+    def owned(self) -> Tile:
+        """What a name gets: `u = t` copies a tile, unless that is a view."""
+        own = self.copy() if self.storage.is_named and not self.is_view else self
+        own.storage.is_named |= not self.is_view
+        return own
 
     def is_dense(self) -> bool:
         axes = zip(self.shape, self.strides, dense_strides(self.shape, 1), strict=True)
@@ -112,42 +137,40 @@ class Tile:
     def is_whole(self) -> bool:
         """Whether it is all of its storage, in the same order."""
         starts = self.offset is None or self.offset.known() == 0
-        return starts and self.size == math.prod(self.stored_shape) and self.is_dense()
+        return starts and self.size == math.prod(self.storage.shape) and self.is_dense()
 
     def copy(self) -> Tile:
         if self.is_whole():
-            made = Tile.made_by(("Copy",), ([reg] for reg in self.storage), self.dtype, self.shape)
+            op, steps = "Copy", []
         else:
-            steps = [self.position([]).reg, *(constant(stride).reg for stride in self.strides)]
-            made = Tile.made_by(("View",), ([reg, *steps] for reg in self.storage), self.dtype, self.shape)
-        made.is_ragged = self.is_ragged
-        return made
+            op, steps = "View", [self.position([]).reg, *(constant(stride).reg for stride in self.strides)]
+        made = Tile.made_by((op,), ([reg, *steps] for reg in self.storage.regs), self.dtype, self.shape)
+        return made.ragged_if(self.is_ragged)
 
     @property
     def regs(self) -> Sequence[int]:
         """Tiles of the IR that have its shape and its values."""
-        return self.storage if self.shape == self.stored_shape and self.is_whole() else self.copy().storage
+        return (self if self.shape == self.storage.shape and self.is_whole() else self.copy()).storage.regs
 
     def writable(self) -> Sequence[int]:
-        if self.is_detached:
-            raise WarpCodegenError("this view is chosen in a branch or a loop, so it can be read but not written")
-        for reg in self.storage:
+        if self.storage.is_detached:
+            raise WarpCodegenError(
+                "this view or argument is assigned to in a branch or a loop, so it can be read but not written through"
+            )
+        for reg in self.storage.regs:
             Builder.make_mutable(reg)
-        return self.storage
+        return self.storage.regs
 
     def assign(self, source: Tile) -> None:
         """From a tile of the same type and size, which is read in full first."""
         if self.is_whole():
-            reshaped = (
-                source
-                if source.shape == self.stored_shape
-                else source.copy().view(self.stored_shape, dense_strides(self.stored_shape, 1))
-            )
+            shape = self.ragged_if(source.is_ragged).storage.shape
+            reshaped = source if source.shape == shape else source.copy().view(shape, dense_strides(shape, 1))
             for pair in zip(self.writable(), reshaped.regs, strict=True):
                 if pair[0] != pair[1]:
                     effect(("Assign",), pair)
         else:
-            self.scatter(self._positions(source.shape), source.copy() if source.storage == self.storage else source)
+            self.scatter(self._positions(source.shape), source.copy() if source.storage is self.storage else source)
 
     def repeats(self) -> bool:
         """Whether several of its positions are one place."""
@@ -172,7 +195,7 @@ class Tile:
         return sum((at * stride for at, stride in zip(index, self.strides, strict=False) if stride), start)
 
     def at(self, position: Value) -> Value:
-        leaves = zip(self.storage, self.dtype._leaves_, strict=True)
+        leaves = zip(self.storage.regs, self.dtype._leaves_, strict=True)
         return Value(self.dtype, [define(("Get",), (reg, position.reg), leaf) for reg, leaf in leaves])
 
     def checked(self, key: Sequence[Any], wraps: bool = True) -> list[Value]:
@@ -251,7 +274,7 @@ def per_element(
 
     inner = Builder.region(record, [reg for argument in arguments for reg in argument.regs])
     made = Tile.over(given[0].type, shape, declare(given[0].type, shape)) if given else None
-    Builder.push(op, operands, (inner,), () if made is None else made.storage)
+    Builder.push(op, operands, (inner,), () if made is None else made.regs)
     return made
 
 
@@ -275,9 +298,7 @@ def apply(function: Callable[..., Any], *operands: Any) -> Tile:
         elements = iter(own)
         return as_value(function(*(next(elements) if isinstance(operand, Tile) else operand for operand in operands)))
 
-    made = generate(tiles[0].shape, element, *tiles)
-    made.is_ragged = any(tile.is_ragged for tile in tiles)
-    return made
+    return generate(tiles[0].shape, element, *tiles).ragged_if(any(tile.is_ragged for tile in tiles))
 
 
 def of_lanes(value: Value, idle: int = 0) -> Tile:
@@ -287,11 +308,9 @@ def of_lanes(value: Value, idle: int = 0) -> Tile:
     return generate((thread.block_dim,), lambda lane: thread.lane.eq(lane).choose(value, filling))
 
 
-def is_present(tile: Tile, number: Value) -> Value:
-    """False for an element whose lane the block lacks."""
-    thread = block()
-    return (
-        (number % thread.block_dim).lt(thread.present)
-        if tile.is_ragged and thread.present is not None
-        else as_value(True)
-    )
+def presence(tile: Tile | None) -> Callable[[Value], Value]:
+    """Says, of an element's place in row-major order, whether it counts. One of an idle lane does not."""
+    if tile is None or not tile.is_ragged:
+        return lambda _: as_value(True)
+    active = of_lanes(as_value(True))
+    return lambda number: active.at(number % len(active))

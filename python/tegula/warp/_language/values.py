@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar
@@ -32,18 +33,26 @@ def _comparison(name: str) -> Callable[[Value, Operand], Value]:
     return lambda self, other: Value(boolean, [Builder.compare(name, self.reg, self.like(other).reg)])
 
 
+class Sign(enum.IntEnum):
+    """What is known of an integer's sign. An index that is not negative cannot count from the end."""
+
+    UNKNOWN = 0
+    #: A sum or a product of natural numbers, which is negative only if it has overflowed.
+    SUM = 1
+    NATURAL = 2
+
+
 class Value:
     """A scalar, a vector, a matrix or a struct. It never changes: an assignment makes another."""
 
-    __slots__ = ("arrays", "is_natural", "regs", "type")
+    __slots__ = ("arrays", "regs", "sign", "type")
 
     def __init__(self, of: type[Data], regs: Sequence[int], arrays: Mapping[tuple[str, ...], ArrayView] | None = None):
         #: There is a register for each of the type's scalars.
         self.type, self.regs = of, regs
         #: The arrays in a struct, by the names that lead to them.
         self.arrays = arrays or {}
-        #: Whether it is known not to be negative, so that as an index it cannot count from the end.
-        self.is_natural = False
+        self.sign = Sign.UNKNOWN
 
     @property
     def reg(self) -> int:
@@ -65,9 +74,13 @@ class Value:
         """The number, if it is a constant scalar."""
         return Builder.known(self.reg) if self.kind == "scalar" else None
 
-    def natural(self, holds: bool = True) -> Value:
-        self.is_natural = holds
-        return self
+    def signed(self, sign: Sign) -> Value:
+        made = Value(self.type, self.regs, self.arrays)
+        made.sign = sign
+        return made
+
+    def natural(self) -> Value:
+        return self.signed(Sign.NATURAL)
 
     def like(self, other: Operand) -> Value:
         return other if isinstance(other, Value) else constant(other, self.scalar)
@@ -81,7 +94,8 @@ class Value:
     def cast(self, to: type[Primitive]) -> Value:
         if self.type is to:
             return self
-        return Value(to, [Builder.cast(self.reg, to._name_)]).natural(self.is_natural and to._size_ >= self.type._size_)
+        made = Value(to, [Builder.cast(self.reg, to._name_)])
+        return made.signed(self.sign) if to in SIGNED and self.type in SIGNED and to._size_ > self.type._size_ else made
 
     def unary(self, function: str) -> Value:
         return Value(self.type, [Builder.unary(function, reg) for reg in self.regs])
@@ -132,7 +146,8 @@ def constant(number: Number, of: type[Primitive] = int32) -> Value:
     """Converts as C would."""
     if isinstance(number, int) and not -(2**63) <= number < 2**64:
         number = float(number) if of in FLOATS else number % 2**64
-    return Value(of, [Builder.constant(of._name_, number)]).natural(0 <= number < 2**31 and of is int32)
+    made = Value(of, [Builder.constant(of._name_, number)])
+    return made.natural() if of is int32 and 0 <= number < 2**31 else made
 
 
 def zero(of: type[Data]) -> Value:
@@ -144,9 +159,20 @@ def binary(function: str, a: Value, b: Value) -> Value:
     result = b.type if a.kind == "scalar" else a.type
     left, right = ([*x.regs] * len(result._leaves_) if x.kind == "scalar" else x.regs for x in (a, b))
     made = Value(result, [Builder.binary(function, *pair) for pair in zip(left, right, strict=True)])
-    if function == "Max":
-        return made.natural(a.is_natural or b.is_natural)
-    return made.natural(a.is_natural and b.is_natural and function in ("Add", "Mul", "Div", "Rem", "Min", "And", "Shr"))
+    return made.signed(_sign_of(function, a.sign, b.sign)) if a.sign or b.sign else made
+
+
+def _sign_of(function: str, a: Sign, b: Sign) -> Sign:
+    match function:
+        case "Add" | "Mul":
+            return min(a, b, Sign.SUM)
+        case "Min":
+            return min(a, b)
+        case "Max" | "And" if Sign.NATURAL in (a, b):
+            return Sign.NATURAL
+        case "Div" | "Rem" | "Shr" if a is b is Sign.NATURAL:
+            return Sign.NATURAL
+    return Sign.UNKNOWN
 
 
 def describe(thing: Any) -> str:
@@ -202,7 +228,7 @@ def as_index(thing: Any) -> Value:
 
 def from_end(index: Value, extent: Operand) -> Value:
     """A negative index counts from the end. One that is out of range stays as it is, for the message."""
-    if index.is_natural:
+    if index.sign is not Sign.UNKNOWN:
         return index
     wrapped, unsigned = index + extent, UNSIGNED[2]
     return wrapped.cast(unsigned).lt(index.like(extent).cast(unsigned)).choose(wrapped, index)
@@ -248,7 +274,7 @@ def when(condition: Value, then: Callable[[], object], otherwise: Callable[[], o
 
 
 def for_range(start: Value, end: Value, body: Callable[[Value], object]) -> None:
-    counter = Value(start.type, [Builder.declare(start.scalar._name_, ())]).natural(start.is_natural)
+    counter = Value(start.type, [Builder.declare(start.scalar._name_, ())]).signed(start.sign)
 
     def trip() -> None:
         body(counter)
