@@ -40,6 +40,23 @@ fn sorting_is_stable_and_keeps_extreme_keys() {
     check_sort::<i64, 9>(&[i64::MIN, i64::MAX, i64::MAX - 1]);
 }
 
+#[test]
+fn the_sorting_network_orders_keys_that_differ_in_their_last_bit() {
+    // Beside the extremes, such neighbours look alike to the network.
+    let (one, least) = (1.0_f32, -3.0_f32);
+    let floats = [one, one.next_up(), one.next_down(), least.next_up(), f32::NEG_INFINITY, f32::NAN, -f32::NAN, -0.0];
+    check_sort::<f32, 23>(&floats);
+    check_sort::<f32, 24>(&floats);
+    check_sort::<f32, 100>(&floats);
+    check_sort::<f32, 1024>(&floats);
+    check_sort::<f32, 4096>(&floats);
+    check_sort::<f32, 4097>(&floats);
+    check_sort::<i32, 64>(&[i32::MIN, i32::MAX - 1, i32::MAX]);
+    // An entry has room for keys that are 18 bits apart, and no more.
+    check_sort::<i32, 4096>(&[(1 << 18) - 41, (1 << 18) - 42]);
+    check_sort::<i32, 4096>(&[(1 << 18) - 40, (1 << 18) - 41]);
+}
+
 #[kernel]
 fn fourier<T: Float, const N: usize>(x: &Array<Vec2<T>, 2>, out: &mut Array<Vec2<T>, 3>) {
     out.store(x.load([2, N], [0, 0]).fft(), [0, 0, 0]);
@@ -67,7 +84,11 @@ fn check_fourier<T: Float, const N: usize>() {
 fn the_fft_takes_any_length() {
     check_fourier::<f32, 1>();
     check_fourier::<f32, 2>();
+    check_fourier::<f32, 16>();
+    check_fourier::<f32, 32>();
+    check_fourier::<f32, 64>();
     check_fourier::<f32, 128>();
+    check_fourier::<f32, 1024>();
     check_fourier::<f32, 60>();
     check_fourier::<f64, 17>();
     check_fourier::<f64, 32>();
@@ -138,7 +159,7 @@ fn cholesky_solves_a_system_from_one_triangle() {
 const N: usize = 7;
 
 #[kernel]
-fn factorise(a: &Array<f64, 2>, symmetric: bool, factors: &mut Array<f64, 2>, pivots: &mut Array<i32, 1>) {
+fn factorise<T: Float>(a: &Array<T, 2>, symmetric: bool, factors: &mut Array<T, 2>, pivots: &mut Array<i32, 1>) {
     let a = a.load([N, N], [0, 0]);
     let (packed, exchanges, info) = if symmetric { a.ldlt() } else { a.lu() };
     factors.store(packed, [0, 0]);
@@ -147,16 +168,17 @@ fn factorise(a: &Array<f64, 2>, symmetric: bool, factors: &mut Array<f64, 2>, pi
 }
 
 /// The factors, and the pivots followed by `info`.
-fn factors(a: &[f64], symmetric: bool) -> (Vec<f64>, Vec<i32>) {
-    let (mut factors, mut pivots) = (Tensor::blank(DType::F64, &[N, N]), Tensor::blank(DType::I32, &[N + 1]));
-    factorise(&Tensor::new(&[N, N], a.iter().copied()), symmetric, &mut factors, &mut pivots).blocks(&[1]);
+fn factors<T: Float>(a: &[f64], symmetric: bool) -> (Vec<f64>, Vec<i32>) {
+    let (mut factors, mut pivots) = (Tensor::blank(T::DTYPE, &[N, N]), Tensor::blank(DType::I32, &[N + 1]));
+    let a = Tensor::from_scalars(T::DTYPE, &[N, N], a.iter().map(|&x| x.into()));
+    factorise::<T>(&a, symmetric, &mut factors, &mut pivots).blocks(&[1]);
     (factors.to_vec(), pivots.to_vec())
 }
 
 #[test]
 fn lu_multiplies_back() {
     let a = Tensor::random(DType::F64, &[N, N], 9).to_vec();
-    let ((lu, pivots), mut rows) = (factors(&a, false), Vec::from_iter(0..N));
+    let ((lu, pivots), mut rows) = (factors::<f64>(&a, false), Vec::from_iter(0..N));
     (0..N).for_each(|k| rows.swap(k, pivots[k] as usize));
     let lower = square::<N>(|i, j| if j < i { lu[i * N + j] } else { f64::from(i == j) });
     let upper = square::<N>(|i, j| if j < i { 0.0 } else { lu[i * N + j] });
@@ -164,12 +186,18 @@ fn lu_multiplies_back() {
     assert!(lower.iter().all(|x| x.abs() <= 1.0) && pivots[N] == 0);
 }
 
-#[test]
-fn ldlt_multiplies_back_with_blocks_of_both_sizes() {
-    let mut pairs_seen = 0;
-    for seed in 0..12 {
-        let a: Vec<f64> = Tensor::random(DType::F64, &[N, N], seed).to_vec();
-        let ((ld, pivots), mut order) = (factors(&a, true), Vec::from_iter(0..N));
+/// What [`Tile::ldlt`] gives, as whole matrices.
+struct Ldlt {
+    permuted: Vec<f64>,
+    lower: Vec<f64>,
+    blocks: Vec<f64>,
+    pairs: usize,
+    info: i32,
+}
+
+impl Ldlt {
+    fn of<T: Float>(a: &[f64]) -> Ldlt {
+        let ((ld, pivots), mut order) = (factors::<T>(a, true), Vec::from_iter(0..N));
         let (mut pairs, mut k) = (vec![], 0);
         while k < N {
             let is_pair = pivots[k] < 0;
@@ -179,19 +207,70 @@ fn ldlt_multiplies_back_with_blocks_of_both_sizes() {
             k += 1;
         }
         let in_block = |i: usize, j: usize| i == j || pairs.contains(&(i.max(j), i.min(j)));
-        let lower = square::<N>(|i, j| if in_block(i, j) { f64::from(i == j) } else { ld[i * N + j] });
-        let blocks = square::<N>(|i, j| if in_block(i, j) { ld[i.max(j) * N + i.min(j)] } else { 0.0 });
-        let permuted = square::<N>(|i, j| a[order[i].max(order[j]) * N + order[i].min(order[j])]);
-        assert_close(
-            &product(&product(&lower, &blocks, N), &square::<N>(|i, j| lower[j * N + i]), N),
-            &permuted,
-            1e-13,
-            0.0,
-        );
-        pairs_seen += pairs.len();
+        Ldlt {
+            permuted: square::<N>(|i, j| a[order[i].max(order[j]) * N + order[i].min(order[j])]),
+            lower: square::<N>(|i, j| if in_block(i, j) { f64::from(i == j) } else { ld[i * N + j] }),
+            blocks: square::<N>(|i, j| if in_block(i, j) { ld[i.max(j) * N + i.min(j)] } else { 0.0 }),
+            pairs: pairs.len(),
+            info: pivots[N],
+        }
+    }
+
+    /// `L·D·Lᵀ`, with `each` applied to the factors' elements.
+    fn multiplied(&self, each: fn(f64) -> f64) -> Vec<f64> {
+        let [lower, blocks] = [&self.lower, &self.blocks].map(|factor| square::<N>(|i, j| each(factor[i * N + j])));
+        product(&product(&lower, &blocks, N), &square::<N>(|i, j| lower[j * N + i]), N)
+    }
+
+    /// Holds each element to the size of its own terms, so that a huge one excuses no error in a tiny one.
+    fn assert_multiplies_back_in_f32(&self) {
+        let (back, sizes) = (self.multiplied(|x| x), self.multiplied(f64::abs));
+        for ((got, size), &expected) in back.into_iter().zip(sizes).zip(&self.permuted) {
+            assert!(size.is_finite());
+            assert_close(&[got], &[expected], N as f64 * f64::from(f32::EPSILON) * size, 0.0);
+        }
+    }
+}
+
+#[test]
+fn ldlt_multiplies_back_with_blocks_of_both_sizes() {
+    let mut pairs_seen = 0;
+    for seed in 0..12 {
+        let ldlt = Ldlt::of::<f64>(&Tensor::random(DType::F64, &[N, N], seed).to_vec());
+        assert_close(&ldlt.multiplied(|x| x), &ldlt.permuted, 1e-13, 0.0);
+        pairs_seen += ldlt.pairs;
     }
     assert!((4..30).contains(&pairs_seen));
-    assert_eq!(factors(&square::<N>(|i, j| f64::from(i == j && i != 2)), true).1[N], 3);
+}
+
+#[test]
+fn ldlt_takes_pivots_of_very_different_scales() {
+    for seed in 0..12 {
+        let noise: Vec<f64> = Tensor::random(DType::F32, &[N, N], seed).to_vec();
+        let scale = |i: usize| if (i + seed as usize).is_multiple_of(3) { 1e15 } else { 1e-15 };
+        let ldlt = Ldlt::of::<f32>(&square::<N>(|i, j| scale(i) * noise[i * N + j] * scale(j)));
+        ldlt.assert_multiplies_back_in_f32();
+        assert_eq!(ldlt.info, 0);
+    }
+}
+
+#[test]
+fn ldlt_passes_over_a_zero_pivot_unless_the_matrix_is_singular() {
+    // The bound that the first pivot must reach underflows to zero.
+    let ldlt = Ldlt::of::<f32>(&square::<N>(|i, j| match (i, j) {
+        (0, 0) | (1, 1) => 0.0,
+        (1, 0) => 1e-30,
+        (2, 1) => 1.0,
+        (2, 2) => 1e30,
+        _ => f64::from(i == j),
+    }));
+    ldlt.assert_multiplies_back_in_f32();
+    assert_eq!((ldlt.pairs, ldlt.info), (1, 0));
+
+    let singular = Ldlt::of::<f32>(&square::<N>(|i, j| if i == 2 || j == 2 { 0.0 } else { 1.0 + f64::from(i == j) }));
+    singular.assert_multiplies_back_in_f32();
+    assert_eq!(singular.info, 3);
+    assert_eq!(Ldlt::of::<f64>(&square::<N>(|i, j| f64::from(i == j && i != 2))).info, 3);
 }
 
 #[test]
