@@ -193,7 +193,8 @@ fn working_type(dtype: DType) -> DType {
 fn lacks_kernel(op: &Op, inputs: &[&Array]) -> bool {
     let is_f32 = working_type(inputs[0].dtype()) == DType::F32;
     matches!(op, Op::Softmax { .. } | Op::Norm(_) | Op::Attention(_) if !is_f32)
-        || matches!(op, Op::MatMul(epilogue) if epilogue.requantize.is_some() || !is_f32 && *epilogue != epilogue.bare())
+        || matches!(op, Op::MatMul(epilogue)
+            if epilogue.requantize.is_some() || !is_f32 && *epilogue != epilogue.bare())
         || matches!(op, Op::MatMulInteger(Some(Epilogue { requantize: Some(_), residual: true, .. })))
         || matches!(op, Op::Conv(conv, epilogue) if !conv::has_kernel(&conv.0, epilogue, inputs[1].sizes()))
 }

@@ -92,8 +92,8 @@ impl LoadOptions {
         })
     }
 
-    /// As [`custom_op`](Self::custom_op), in two steps. As the model loads, `prepare` gets the attributes of each such node,
-    /// and gives the function that runs it.
+    /// As [`custom_op`](Self::custom_op), in two steps. As the model loads, `prepare` gets the attributes of each such
+    /// node, and gives the function that runs it.
     pub fn prepared_custom_op<F: Fn(&[Tensor]) -> CustomOpResult + Send + Sync + 'static>(
         mut self,
         domain: &str,

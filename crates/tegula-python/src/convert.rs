@@ -80,7 +80,8 @@ conversions! {
     Device => |object| object.extract::<&str>()?.parse().map_err(exception);
     DType => |object| dtype(object);
     Dim => |object| dim(object);
-    Scalar => |object| number(object)?.ok_or_else(|| PyTypeError::new_err(format!("expected a number, but got {object:?}")));
+    Scalar => |object| number(object)?
+        .ok_or_else(|| PyTypeError::new_err(format!("expected a number, but got {object:?}")));
     Extents => |object| extents(object);
     Target => |object| match object.cast::<Stream>() {
         Ok(stream) => Ok((&stream.get().0).into()),

@@ -11,7 +11,8 @@ use crate::call::exception;
 use crate::tensor::wrap;
 use crate::trace::Model;
 
-/// `prepare` takes a device, a number of threads and a node's attributes, and gives the model that runs the node. No Python is left in a run.
+/// `prepare` takes a device, a number of threads and a node's attributes, and gives the model that runs the node. No
+/// Python is left in a run.
 pub fn register(
     options: LoadOptions,
     domain: &str,

@@ -86,8 +86,8 @@ fn interleave_runs<V: Vector, const RUN: usize>(a: V, b: V) -> (V, V) {
 
 /// Puts numbers that are not NaN in ascending order. `scratch` is as long.
 ///
-/// It is Stone's form of the bitonic network. Each pass rotates the bits of an entry's index, so that each bit in turn is
-/// the one in which a pair differs. Entries that are to descend are negated meanwhile.
+/// It is Stone's form of the bitonic network. Each pass rotates the bits of an entry's index, so that each bit in turn
+/// is the one in which a pair differs. Entries that are to descend are negated meanwhile.
 pub fn sort(isa: Isa, entries: &mut [f32], scratch: &mut [f32]) {
     let (len, bits) = (entries.len(), entries.len().ilog2());
     check_length(len);

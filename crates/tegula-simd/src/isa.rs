@@ -171,8 +171,8 @@ impl Isa {
         L::run
     }
 
-    /// As [`vectorize`](Self::vectorize), for a loop that fills `out`. As an argument, `out` is known to overlap nothing
-    /// else, so the loop needs no checks for that.
+    /// As [`vectorize`](Self::vectorize), for a loop that fills `out`. As an argument, `out` is known to overlap
+    /// nothing else, so the loop needs no checks for that.
     #[inline(always)]
     pub fn vectorize_into<T>(self, out: &mut [T], f: impl FnOnce(&mut [T])) {
         for_avx512! {

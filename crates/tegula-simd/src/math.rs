@@ -163,8 +163,8 @@ pub fn softplus(x: f32) -> f32 {
 #[inline(always)]
 fn sine(x: f32, shift: f64) -> f32 {
     const ROUNDER: f64 = 6_755_399_441_055_744.0;
-    /// For angles from 2^n on, 1/π as the sum of two parts. Such an angle is a multiple of 2^(n - 23), so the leading bits
-    /// of 1/π would only add whole turns, and are left out.
+    /// For angles from 2^n on, 1/π as the sum of two parts. Such an angle is a multiple of 2^(n - 23), so the leading
+    /// bits of 1/π would only add whole turns, and are left out.
     const FAR: [(i32, [f64; 2]); 4] = [
         (46, [1.0224824379653776e-7, 3.037013244824923e-24]),
         (67, [7.252282134619592e-15, 1.3116417064660507e-30]),

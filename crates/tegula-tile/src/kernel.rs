@@ -90,8 +90,8 @@ pub struct View<'a, Bytes> {
 }
 
 impl Kernel {
-    /// Records and verifies the IR the first time that an instance of a `#[kernel]` function is met. The type of `stage`
-    /// tells instances apart.
+    /// Records and verifies the IR the first time that an instance of a `#[kernel]` function is met. The type of
+    /// `stage` tells instances apart.
     pub fn new<Stage: Fn() + 'static>(name: &str, entry: Entry, stage: Stage) -> Self {
         Self::cached(TypeId::of::<Stage>(), name, entry, &stage)
     }
@@ -169,7 +169,7 @@ impl Kernel {
             (None, Some(code)) => execute::run(instance, cpu, grid, bindings, code.batch(), &|task| match code
                 .suits(&instance.program, task)
             {
-                true => code.run(&instance.program, task),
+                true => code.run(&instance.program, task, print),
                 false => instance.executable(cpu).run(task, print, None),
             }),
             (Some(_), _) if !instance.can_fall_back || points < FEWEST_FOR_LANES => {

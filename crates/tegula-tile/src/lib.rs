@@ -1,8 +1,8 @@
 //! The tile kernel language.
 //!
-//! A kernel is an [`ir::Program`], which [`builder`] records and any device runs. `#[kernel]` emits a body twice. One copy
-//! runs once, with the help of `stage`, and records the program. The other is Rust, and is the fastest way to run it on
-//! the CPU. Most of `library` is written in the language itself, so it has both copies too.
+//! A kernel is an [`ir::Program`], which [`builder`] records and any device runs. `#[kernel]` emits a body twice. One
+//! copy runs once, with the help of `stage`, and records the program. The other is Rust, and is the fastest way to run
+//! it on the CPU. Most of `library` is written in the language itself, so it has both copies too.
 
 // Generated code names `::tegula::tile`, here as in users' crates.
 extern crate self as tegula;

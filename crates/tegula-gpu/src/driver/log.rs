@@ -34,8 +34,8 @@ impl Log {
         Span { memory: self.memory.clone(), offset: 0, len: 4 * LOG_WORDS }
     }
 
-    /// Waits for the stream, hands over the lines that the kernel printed, and gives its first fault, if it had one. The
-    /// log is then empty.
+    /// Waits for the stream, hands over the lines that the kernel printed, and gives its first fault, if it had one.
+    /// The log is then empty.
     pub fn drain(&self, sites: &[Site], print: &mut dyn FnMut(String)) -> Result<Option<Error>> {
         let used = self.read(0, 2)?;
         if used == [0, 0] {

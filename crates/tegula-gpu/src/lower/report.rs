@@ -1,8 +1,8 @@
 //! How a kernel reports a failed check or a printed line, and how the host reads that.
 //!
 //! The log is a buffer with one area for faults and one for prints. Each area has a cursor that counts the words
-//! requested. A record holds the site in the kernel, counted from 1, the grid point and the element, and then the bits of
-//! each value, in one word or two.
+//! requested. A record holds the site in the kernel, counted from 1, the grid point and the element, and then the bits
+//! of each value, in one word or two.
 //!
 //! Blocks run in any order, and only the earliest fault is reported. A fault that cannot be the earliest is not
 //! recorded, so that the area does not fill up.

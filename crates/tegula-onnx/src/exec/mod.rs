@@ -110,8 +110,8 @@ impl Executor<'_> {
         Ok(graph.outputs.iter().map(|&output| frame.get(output)).collect())
     }
 
-    /// An op runs where its inputs are, so they go to the GPU, but for short lists of integers, which it reads as sizes.
-    /// A sequence is left alone, as most operators touch only one of its tensors.
+    /// An op runs where its inputs are, so they go to the GPU, but for short lists of integers, which it reads as
+    /// sizes. A sequence is left alone, as most operators touch only one of its tensors.
     fn place(&self, value: &Value) -> Result<Value> {
         const MAX_SIZES: i64 = 64;
         let is_short = |x: &Tensor| x.rank() <= 1 && x.shape().numel().as_i64().is_some_and(|count| count <= MAX_SIZES);

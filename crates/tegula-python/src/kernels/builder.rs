@@ -171,7 +171,8 @@ impl Builder {
         builder::check_index(&registers(index), &registers(extents));
     }
 
-    /// Calls a function of the library that Rust's kernels have, if there is one for these types. A type is its kind, its scalars' type, and its shape.
+    /// Calls a function of the library that Rust's kernels have, if there is one for these types. A type is its kind,
+    /// its scalars' type, and its shape.
     #[staticmethod]
     fn call(
         name: &str,

@@ -49,8 +49,8 @@ impl HostArray {
         let bind = |&(HostArray { bytes, dtype, layout }, is_written): &(&'a HostArray, bool)| {
             let (dtype, len) = (*dtype, bytes.len_bytes());
             let first = if len == 0 { std::ptr::dangling_mut() } else { bytes.buf_ptr().cast::<u8>() };
-            // SAFETY: the buffer keeps these bytes alive. If any binding writes to them, they are writable and no other holds
-            // them. As with any array that Python lends, its other threads must leave it alone meanwhile.
+            // SAFETY: the buffer keeps these bytes alive. If any binding writes to them, they are writable and no other
+            // holds them. As with any array that Python lends, its other threads must leave it alone meanwhile.
             unsafe {
                 match is_written {
                     true => Binding::Write(View { dtype, layout, storage: std::slice::from_raw_parts_mut(first, len) }),

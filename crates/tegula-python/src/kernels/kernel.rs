@@ -55,7 +55,8 @@ impl Kernel {
         self.kernel.program().map(ToString::to_string).map_err(exception)
     }
 
-    /// `compiler` takes LLVM IR, the name of its function, and that of the instruction set. It gives the function's address.
+    /// `compiler` takes LLVM IR, the name of its function, and that of the instruction set. It gives the function's
+    /// address.
     #[allow(unsafe_code)]
     fn compile(&self, compiler: &Bound<'_, PyAny>) -> PyResult<()> {
         self.kernel.compile_with(|module| {

@@ -19,7 +19,8 @@ macro_rules! by_name {
 }
 
 by_name! {
-    Unary: Neg Abs Not Floor Ceil Round RoundTiesEven Trunc Sqrt Cbrt Exp Ln Log2 Log10 Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Erf;
+    Unary: Neg Abs Not Floor Ceil Round RoundTiesEven Trunc Sqrt Cbrt Exp Ln Log2 Log10
+        Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Erf;
     Binary: Add Sub Mul Div FloorDiv Rem Pow Max Min Atan2 And Or Xor Shl Shr;
     Compare: Eq Ne Lt Le Gt Ge;
     Atomic: Add Min Max And Or Xor Exchange CompareExchange;

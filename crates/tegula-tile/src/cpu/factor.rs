@@ -67,8 +67,8 @@ pub fn cholesky_upper<T: Float>(matrix: &mut [T], multipliers: &mut [T], row: &m
     }
 }
 
-/// As [`cholesky_upper`], for a matrix of `n` rows in the corner of a larger one, with the result in `upper`. Each row stays
-/// in registers meanwhile.
+/// As [`cholesky_upper`], for a matrix of `n` rows in the corner of a larger one, with the result in `upper`. Each row
+/// stays in registers meanwhile.
 #[inline(always)]
 pub fn cholesky_in_corner<T: Float, const N: usize>([matrix, multipliers, upper]: [&mut [[T; N]]; 3], n: usize) {
     let (matrix, multipliers, upper) = (&mut matrix[..n.min(N)], &mut multipliers[..n.min(N)], &mut upper[..n.min(N)]);

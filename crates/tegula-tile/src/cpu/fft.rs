@@ -1,7 +1,8 @@
 //! The FFT on one thread.
 //!
-//! It is Stockham's algorithm, which needs no reordering. Rows of `f32` whose length is a power of two take a vector form:
-//! each stage reads the two halves of a row, and interleaves runs of its results. All other rows are computed in `f64`.
+//! It is Stockham's algorithm, which needs no reordering. Rows of `f32` whose length is a power of two take a vector
+//! form: each stage reads the two halves of a row, and interleaves runs of its results. All other rows are computed in
+//! `f64`.
 
 use std::cell::RefCell;
 use std::f64::consts::TAU;

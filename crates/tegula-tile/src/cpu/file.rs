@@ -106,7 +106,8 @@ impl File {
     }
 }
 
-/// Evaluates `$body` with `$T` the unsigned integer that is as wide as `$dtype`. That does for all that only moves values.
+/// Evaluates `$body` with `$T` the unsigned integer that is as wide as `$dtype`. That does for all that only moves
+/// values.
 macro_rules! with_bits {
     ($dtype:expr, $T:ident => $body:expr) => {
         match $dtype.size() {

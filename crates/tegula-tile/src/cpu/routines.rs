@@ -1,5 +1,5 @@
-//! The operations on whole tiles that the executor and LLVM's code both call. Most go on to what rustc's copy of a kernel
-//! calls, so all three give the same bits.
+//! The operations on whole tiles that the executor and LLVM's code both call. Most go on to what rustc's copy of a
+//! kernel calls, so all three give the same bits.
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use tegula_core::{DType, Element, with_element};
@@ -68,7 +68,9 @@ pub fn routine(
         }
         (Op::Argsort, &[from], &[to]) => Box::new(move |file| {
             let [keys, order] = apart::<u8, 2>(file, [from, to]);
-            with_element!(from.dtype, T => sort::argsort_slice(cast_slice(keys).iter().map(|&key| T::load(key)), cast_slice_mut(order)));
+            with_element!(from.dtype, T => {
+                sort::argsort_slice(cast_slice(keys).iter().map(|&key| T::load(key)), cast_slice_mut(order));
+            });
         }),
         _ if inputs[0].dtype == DType::F32 => float_routine::<f32>(op, &inputs, &outputs, extents, room),
         _ => float_routine::<f64>(op, &inputs, &outputs, extents, room),
@@ -164,7 +166,9 @@ fn multiply<T: Element<Stored = T> + Pod>(
     let mut sums = converted(c);
     accumulate(&mut sums, &a, &b);
     with_element!(c.dtype, C => {
-        file.values_mut(c).iter_mut().zip(sums).for_each(|(element, sum)| *element = C::from_scalar(sum.to_scalar()).store());
+        for (element, sum) in file.values_mut(c).iter_mut().zip(sums) {
+            *element = C::from_scalar(sum.to_scalar()).store();
+        }
     });
 }
 
@@ -222,16 +226,16 @@ fn small_cholesky<T: Float>([matrix, lower, corner, multipliers, upper]: [&mut [
 fn small_solve<T: Float>([system, x]: [&mut [T]; 2], transposed: bool, forward: bool) {
     // The usual sizes are constants, for which the loops unroll.
     macro_rules! sized {
-        ($($n:pat => $size:expr),*) => {
+        ($($n:literal),*) => {
             match (x.len(), transposed, forward) {$(
-                ($n, false, true) => factor::substitute_by_rows(&system[..$size * $size], [$size, 1], &mut x[..$size], true),
-                ($n, true, false) => factor::substitute_by_rows(&system[..$size * $size], [1, $size], &mut x[..$size], false),
+                ($n, false, true) => factor::substitute_by_rows(&system[..$n * $n], [$n, 1], &mut x[..$n], true),
+                ($n, true, false) => factor::substitute_by_rows(&system[..$n * $n], [1, $n], &mut x[..$n], false),
             )*
                 (n, ..) => factor::substitute_by_rows(system, if transposed { [1, n] } else { [n, 1] }, x, forward),
             }
         };
     }
-    sized!(8 => 8, 16 => 16);
+    sized!(8, 16);
 }
 
 /// `T` is as wide as the elements.

@@ -1,7 +1,8 @@
 //! Sorting on one thread.
 //!
-//! Keys of up to 32 bits go through a bitonic network on vectors. Each entry there is a key's leading bits and its position,
-//! so a few keys that only their last bits tell apart are put in order afterwards. The rest take a comparison sort.
+//! Keys of up to 32 bits go through a bitonic network on vectors. Each entry there is a key's leading bits and its
+//! position, so a few keys that only their last bits tell apart are put in order afterwards. The rest take a comparison
+//! sort.
 
 use std::cell::RefCell;
 use std::ops::RangeInclusive;

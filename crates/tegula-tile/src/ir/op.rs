@@ -133,8 +133,8 @@ pub enum Op {
     For { step: i32 },
     /// `[index.., extents..] -> ()`: fails the launch unless each coordinate is at least 0 and less than its extent.
     CheckIndex,
-    /// `[tile, start, stride..] -> tile`, with a stride for each axis of the result. The element at `index` is a copy of
-    /// the one numbered `start + index·stride`. Broadcasts, transposes and slices are all views.
+    /// `[tile, start, stride..] -> tile`, with a stride for each axis of the result. The element at `index` is a copy
+    /// of the one numbered `start + index·stride`. Broadcasts, transposes and slices are all views.
     View,
     /// As `Reduce`, by an [associative](Binary::is_associative) operator instead of a region.
     ReduceBy { op: Binary, extent: usize, inner: usize },

@@ -12,7 +12,8 @@ pub struct Text {
     pub pieces: Vec<String>,
     /// How many registers each value has: one for each of its fields.
     pub fields: Vec<usize>,
-    /// For each value, the conversion of C's `printf` that shows its scalars, such as `%5.2f`. With none, Rust's `{:?}` does.
+    /// For each value, the conversion of C's `printf` that shows its scalars, such as `%5.2f`. With none, Rust's `{:?}`
+    /// does.
     pub conversions: Vec<String>,
 }
 

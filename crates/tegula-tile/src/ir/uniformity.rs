@@ -1,7 +1,8 @@
 //! Finds the values that all lanes share, when lanes run one piece of code in step, and branches switch them off.
 //!
-//! A value *varies* if it follows from the lane, or if it is a variable that only some of the lanes that have it assign.
-//! A scope *diverges* if some lanes can leave it before others. All else is uniform among the lanes that are running.
+//! A value *varies* if it follows from the lane, or if it is a variable that only some of the lanes that have it
+//! assign. A scope *diverges* if some lanes can leave it before others. All else is uniform among the lanes that are
+//! running.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 

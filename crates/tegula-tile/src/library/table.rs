@@ -1,7 +1,7 @@
 //! The functions of single values, by name, for code that learns its types at run time and records with [`builder`].
 //!
-//! Each entry is the IR copy of a function that `#[kernel]`s call too. The names and the order of arguments are Warp's. What
-//! is defined for every size and type, such as a dot product, is left to the caller.
+//! Each entry is the IR copy of a function that `#[kernel]`s call too. The names and the order of arguments are Warp's.
+//! What is defined for every size and type, such as a dot product, is left to the caller.
 
 use std::fmt;
 
@@ -64,7 +64,8 @@ pub struct Function {
 }
 
 impl Function {
-    /// Records a call, inside [`builder::record`]. It takes the registers of each argument, and gives those of each result.
+    /// Records a call, inside [`builder::record`]. It takes the registers of each argument, and gives those of each
+    /// result.
     pub fn call(&self, arguments: &[Vec<Reg>]) -> Result<Vec<Vec<Reg>>> {
         let holds = |(registers, ty): (&Vec<Reg>, &Type)| {
             let ((dtype, len), mut own) = (ty.scalars(), registers.iter().map(|&reg| builder::register(reg)));

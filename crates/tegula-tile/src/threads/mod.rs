@@ -1,10 +1,10 @@
 //! Turns a program for one thread, as CUDA and Warp have it, into a program for a block of threads.
 //!
 //! In the given program, the position on one axis is the thread's *lane*. Scalar code runs once in each lane, and an
-//! operation on whole tiles runs once for all lanes that reach it. Those lanes must agree on its scalar operands, but for
-//! two cases, through which lanes exchange values. Each lane makes its own [`Op::Set`]. And where the region of an
-//! [`Op::Map`] uses a scalar from outside, element `e` gets that of lane `e % lanes`, or of the first lane that is running
-//! if that one is not.
+//! operation on whole tiles runs once for all lanes that reach it. Those lanes must agree on its scalar operands, but
+//! for two cases, through which lanes exchange values. Each lane makes its own [`Op::Set`]. And where the region of an
+//! [`Op::Map`] uses a scalar from outside, element `e` gets that of lane `e % lanes`, or of the first lane that is
+//! running if that one is not.
 //!
 //! Uniform code stays as it is. Each run of other scalar code becomes a map over the lanes, which `segments` makes. A
 //! branch or a loop that holds a tile operation runs for the whole block, with some lanes switched off.
@@ -253,7 +253,8 @@ impl Blocks {
     }
 }
 
-/// A branch as two scopes: lanes that skip its first arm wait at the end of the inner, and the others at that of the outer.
+/// A branch as two scopes: lanes that skip its first arm wait at the end of the inner, and the others at that of the
+/// outer.
 fn as_scopes(mut branch: Instruction, uniformity: &mut Uniformity) -> Instruction {
     let [then, otherwise] = [0, 1].map(|arm| take(&mut branch.regions[arm].instructions));
     let [outer, inner] = [(); 2].map(|()| builder::label());

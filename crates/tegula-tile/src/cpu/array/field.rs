@@ -94,7 +94,8 @@ impl<'a> FieldArray<'a> {
         }
     }
 
-    /// The line of `len` indices, unless one is outside. For each axis, `index` gives the first coordinate and the step.
+    /// The line of `len` indices, unless one is outside. For each axis, `index` gives the first coordinate and the
+    /// step.
     #[inline(always)]
     pub fn line(self, len: usize, index: impl Fn(usize) -> Option<(i32, i32)>) -> Option<Line<'a>> {
         let mut line = Line { field: self, first: self.first, pitch: 0, len, room: 1 };
@@ -122,8 +123,9 @@ impl<'a> FieldArray<'a> {
         Some((from..to, self.line(to - from, index)?))
     }
 
-    /// Acts on the scalars at the `chosen` ones of a chunk of indices, in order. `coordinates` gives those of each index on one axis,
-    /// `operands` the value and the expected value for one of them, and `earlier` is told what was there.
+    /// Acts on the scalars at the `chosen` ones of a chunk of indices, in order. `coordinates` gives those of each
+    /// index on one axis, `operands` the value and the expected value for one of them, and `earlier` is told what was
+    /// there.
     #[inline(always)]
     pub fn scattered<'c, P: Primitive>(
         self,

@@ -1,8 +1,8 @@
 //! Choosing between lanes and the scalar copy that rustc compiled.
 //!
 //! Lanes are usually several times faster. They lose when few of them are active, or when most of the work is scattered
-//! accesses or functions with no vector form. That depends on the data, so the executor keeps count as it runs. The count
-//! involves no clock, so the same launch always makes the same choices.
+//! accesses or functions with no vector form. That depends on the data, so the executor keeps count as it runs. The
+//! count involves no clock, so the same launch always makes the same choices.
 
 use crate::ir::{Access, Field, Instruction, Op, Program, Region};
 
@@ -90,6 +90,7 @@ pub fn needs_lanes_in_turn(program: &Program) -> bool {
 /// Whether it is a loop that may be waiting for another point of the grid to write something.
 pub fn may_spin(program: &Program, Instruction { op, regions, .. }: &Instruction) -> bool {
     let is_written = |field: Field| program.parameters[field.parameter].access == Access::Write;
-    let may_wait = |instruction: &Instruction| matches!(instruction.op, Op::Atomic(_, field) | Op::Read(field) if is_written(field));
+    let may_wait =
+        |inner: &Instruction| matches!(inner.op, Op::Atomic(_, field) | Op::Read(field) if is_written(field));
     *op == Op::Loop { counted: false } && regions[0].find(&may_wait).is_some()
 }

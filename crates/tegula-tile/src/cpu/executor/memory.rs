@@ -70,7 +70,8 @@ impl Place {
         out.into_iter().for_each(|out| scalars.settle(out, active));
     }
 
-    /// The start of each row of a tile at this place, if it is a matrix that lies wholly inside an array with dense rows.
+    /// The start of each row of a tile at this place, if it is a matrix that lies wholly inside an array with dense
+    /// rows.
     #[inline(always)]
     fn whole_rows<'a>(&self, machine: &Machine<'a>, extents: &Extents) -> Option<Line<'a>> {
         let &[rows, columns] = &extents[..] else { return None };
@@ -98,7 +99,8 @@ impl Place {
     }
 }
 
-/// Evaluates `$body` with `$T` a type that moves values of `$dtype`. A `bool` is any byte in an array, but 0 or 1 in a register.
+/// Evaluates `$body` with `$T` a type that moves values of `$dtype`. A `bool` is any byte in an array, but 0 or 1 in a
+/// register.
 macro_rules! with_mover {
     ($dtype:expr, $T:ident => $body:expr) => {
         match $dtype {
@@ -204,7 +206,9 @@ impl Planner<'_> {
                 return values.for_each(|(row, values)| rows.row(row, values.len()).write::<T>(values));
             }
             place.for_each_row(&machine.scalars, tile, &extents, |index, row| {
-                array.row(index, row.len).into_iter().for_each(|(inside, line)| line.write::<T>(&machine.file.values(row)[inside]));
+                if let Some((inside, line)) = array.row(index, row.len) {
+                    line.write::<T>(&machine.file.values(row)[inside]);
+                }
             });
         }));
     }

@@ -1,8 +1,8 @@
 //! Runs any [`Program`] on the CPU, with nothing compiled for it.
 //!
-//! The program becomes a tree of closures, called steps. Each works on hundreds of lanes at once, so the cost of calling
-//! it is shared, and its loop is vector code. The lanes are points of the grid in a kernel without tiles, and otherwise the
-//! elements of a per-element region. Branches and loops switch lanes off, as on a GPU.
+//! The program becomes a tree of closures, called steps. Each works on hundreds of lanes at once, so the cost of
+//! calling it is shared, and its loop is vector code. The lanes are points of the grid in a kernel without tiles, and
+//! otherwise the elements of a per-element region. Branches and loops switch lanes off, as on a GPU.
 
 mod allocation;
 mod arithmetic;

@@ -1,7 +1,7 @@
 //! Accesses in a loop that takes each lane along a row of its own, as a kernel for each row of a matrix does.
 //!
-//! One access then touches a cache line in every lane, and those lines often evict each other before the next trip needs
-//! them. So a panel moves many trips' scalars at once, and transposes them.
+//! One access then touches a cache line in every lane, and those lines often evict each other before the next trip
+//! needs them. So a panel moves many trips' scalars at once, and transposes them.
 
 use tegula_simd::{Isa, Matrix, fetch_for_later, rows};
 

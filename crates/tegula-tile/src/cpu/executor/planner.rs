@@ -128,7 +128,8 @@ impl Planner<'_> {
 
     /// Whether neither the prologue nor an earlier instruction has its result already.
     pub fn is_needed(&self, instruction: &Instruction) -> bool {
-        !matches!(instruction.results[..], [result] if self.home(result) != result || self.allocation.is_fixed[result.0])
+        !matches!(instruction.results[..], [result]
+            if self.home(result) != result || self.allocation.is_fixed[result.0])
     }
 
     pub fn region(&mut self, region: &Region) -> Vec<Step> {

@@ -1,8 +1,8 @@
 //! The registers that hold a scalar for each lane.
 //!
-//! Most scalars of a kernel are the same in all lanes, or are indices that rise by a fixed step from lane to lane. Such a
-//! value is kept as two numbers, and is written out for each lane only when a step needs that. So index arithmetic and
-//! bounds checks cost next to nothing, and an access knows whether its lanes are neighbours in memory.
+//! Most scalars of a kernel are the same in all lanes, or are indices that rise by a fixed step from lane to lane. Such
+//! a value is kept as two numbers, and is written out for each lane only when a step needs that. So index arithmetic
+//! and bounds checks cost next to nothing, and an access knows whether its lanes are neighbours in memory.
 
 use std::ops::Range;
 
@@ -16,7 +16,8 @@ use super::formulas::Wired;
 use super::lanes::{Lanes, MAX_LANES};
 use crate::cpu::file::{CacheLine, LINE_BYTES, with_bits};
 
-/// The value `first + step * lane`, wrapping. Only a 32-bit type can have a step other than 0, and then this gives its bits.
+/// The value `first + step * lane`, wrapping. Only a 32-bit type can have a step other than 0, and then this gives its
+/// bits.
 #[derive(Clone, Copy, Default)]
 pub struct Linear {
     /// The value's bits, with zeros above them.
@@ -198,7 +199,8 @@ impl<'a> Scalars<'a> {
         contents.borrowed = Some(bytes);
     }
 
-    /// Ends a step that wrote values. A single lane's becomes uniform, since per-element regions may read it in all lanes.
+    /// Ends a step that wrote values. A single lane's becomes uniform, since per-element regions may read it in all
+    /// lanes.
     pub fn settle(&mut self, register: Register, active: &Lanes) {
         if active.count == 1 {
             self.set(register, self.all[register.index].in_lane(register.dtype, active.start), 1);

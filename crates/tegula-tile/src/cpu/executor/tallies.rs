@@ -1,7 +1,7 @@
 //! Sums into a short array, such as a histogram or a total, that the kernel does not otherwise touch.
 //!
-//! Threads that update the same few cache lines mostly wait for each other. So each task adds into a copy of its own, with
-//! plain instructions, and adds that to the array once, when it ends.
+//! Threads that update the same few cache lines mostly wait for each other. So each task adds into a copy of its own,
+//! with plain instructions, and adds that to the array once, when it ends.
 
 use bytemuck::cast_slice_mut;
 use tegula_core::DType;
@@ -61,8 +61,8 @@ fn flush<T: Primitive>(array: FieldArray<'_>, sums: &[u32]) {
     }
 }
 
-/// Adds each active lane's value to its bin of an array of one axis, and says so, unless a tally would not pay. It takes
-/// the tally's number, and the registers of the index and the value.
+/// Adds each active lane's value to its bin of an array of one axis, and says so, unless a tally would not pay. It
+/// takes the tally's number, and the registers of the index and the value.
 pub type Add = for<'a> fn(&mut Machine<'a>, usize, FieldArray<'a>, [Register; 2]) -> bool;
 
 pub fn adder(dtype: DType) -> Option<Add> {

@@ -42,8 +42,8 @@ impl Body {
         !has_failed
     }
 
-    /// Combines two runs of `count` elements of the tiles into a third, given the start of each. It goes from the end, so
-    /// the results may replace the later run even where that overlaps the earlier.
+    /// Combines two runs of `count` elements of the tiles into a third, given the start of each. It goes from the end,
+    /// so the results may replace the later run even where that overlaps the earlier.
     fn combine(&self, machine: &mut Machine<'_>, tiles: &[Slot], [left, right, to]: [usize; 3], count: usize) -> bool {
         (0..count).step_by(self.width).rev().all(|first| {
             let len = self.width.min(count - first);

@@ -1,4 +1,5 @@
-//! Guesses how indices change from one lane to the next, or from one trip of a loop to the next. Only speed depends on it.
+//! Guesses how indices change from one lane to the next, or from one trip of a loop to the next. Only speed depends on
+//! it.
 
 use rustc_hash::FxHashMap;
 

@@ -6,6 +6,7 @@ use tegula_core::DType;
 use tegula_math::{Evaluator, Function};
 use tegula_simd::math::{EXP, LN_2_REST, ROUNDER};
 
+use super::Site;
 use super::printer::{Home, Printer};
 use super::text::{self, BIT, I32, Kind, Value};
 use crate::cpu::routines::apart;
@@ -85,11 +86,10 @@ impl Printer<'_> {
             super::memory::store(&mut self.code, &address, &operand);
         }
         let (evaluator, is_binary) = (Evaluator::new(self.isa, function, from), operands.len() == 2);
-        self.call_site("", move |file| {
+        self.call_site(Site::Compute(Box::new(move |file| {
             let [a, b, out] = apart::<u8, 3>(file, slots);
             evaluator.apply(&[a, if is_binary { b } else { &[] }, &[]], out);
-            Ok(())
-        });
+        })));
         self.room.end = end;
         let address = self.address(result);
         super::memory::load(&mut self.code, Kind::of(to).times(lanes), &address)

@@ -1,11 +1,11 @@
-//! Branches, loops and failures. Where lanes may part, a mask says which are running, and code that none runs is skipped.
+//! Branches and loops. Where lanes may part, a mask says which are running, and code that none runs is skipped.
 
-use tegula_core::{Code, Error};
+use tegula_core::Code;
 
 use super::printer::{Home, Printer};
 use super::text::{BIT, Block, Kind, Type, Value, int};
 use crate::cpu::file::Slot;
-use crate::ir::{Extents, Instruction, Location, Op, Reg, Region, Shown, Text};
+use crate::ir::{Instruction, Location, Op, Reg, Region, Text};
 
 /// An arm of this many instructions, none of which touches memory, costs less than a jump that may be mispredicted.
 const SHORT_ARM: usize = 12;
@@ -22,8 +22,16 @@ pub enum Scope {
 #[derive(Clone)]
 pub struct Join {
     block: Block,
-    /// The variable in which each path brings its mask, unless all have the one from before they parted.
-    brought: Result<Value, Option<Value>>,
+    brought: Brought,
+}
+
+/// The mask that paths bring to a [`Join`].
+#[derive(Clone)]
+enum Brought {
+    /// Each has its own, which it leaves in this variable.
+    Own(Value),
+    /// All have this one, from before they parted.
+    Same(Option<Value>),
 }
 
 impl Printer<'_> {
@@ -44,12 +52,15 @@ impl Printer<'_> {
     }
 
     fn join(&mut self, loses_lanes: bool) -> Join {
-        let brought = if loses_lanes { Ok(self.code.variable(self.mask_type())) } else { Err(self.lanes.mask.clone()) };
+        let brought = match loses_lanes {
+            true => Brought::Own(self.code.variable(self.mask_type())),
+            false => Brought::Same(self.lanes.mask.clone()),
+        };
         Join { block: self.code.block(), brought }
     }
 
     fn bring_mask(&mut self, join: &Join) {
-        if let Ok(variable) = &join.brought {
+        if let Brought::Own(variable) = &join.brought {
             self.code.store(variable, &self.mask());
         }
     }
@@ -73,8 +84,8 @@ impl Printer<'_> {
         self.bring_mask(join);
         self.code.land(join.block);
         self.lanes.mask = match &join.brought {
-            Ok(variable) => Some(self.code.load(self.mask_type(), variable)),
-            Err(before) => before.clone(),
+            Brought::Own(variable) => Some(self.code.load(self.mask_type(), variable)),
+            Brought::Same(before) => before.clone(),
         };
     }
 
@@ -227,32 +238,6 @@ impl Printer<'_> {
 
     pub fn is_checked(&self, coordinate: Reg, extent: &Value) -> bool {
         self.checked.iter().any(|(reg, bound)| *reg == coordinate && bound.name == extent.name)
-    }
-
-    /// Fails the launch, with the message that the first running lane has.
-    fn fail(&mut self, code: Code, text: &Text, mut operands: &[Reg], location: &Location) {
-        let lane = match self.lanes.mask.clone() {
-            Some(mask) => {
-                let bits = self.code.bits(&mask);
-                self.code.lowest(&bits)
-            }
-            None => int(0),
-        };
-        let mut shown = |&fields: &usize| {
-            let own = operands.split_off(..fields).expect("the program was verified");
-            let extents = own.first().map_or(Extents::new(&[]), |&reg| self.program[reg].extents);
-            (extents, Vec::from_iter(own.iter().map(|&reg| self.in_file(reg, &lane))))
-        };
-        let (values, text, location) =
-            (Vec::from_iter(text.fields.iter().map(&mut shown)), text.clone(), location.clone());
-        self.call_site(" cold", move |file| {
-            let shown = values.iter().map(|(extents, slots)| Shown {
-                extents: *extents,
-                fields: slots.iter().map(|&slot| (slot.dtype, file.scalars(slot))).collect(),
-            });
-            Err(Error::new(code, text.show(&Vec::from_iter(shown))).context(&location))
-        });
-        self.code.leave(format_args!("ret void"));
     }
 
     /// The address of a slot.

@@ -27,7 +27,7 @@ type Entry = unsafe extern "C" fn(
 pub const SIGNATURE: &str = "(ptr %words, ptr %file, ptr %context, ptr %call, ptr %position, i32 %count)";
 
 /// Rows shorter than this leave most lanes idle. The executor's lanes run on into the next row.
-const SHORTEST_ROW: usize = 4;
+const SHORTEST_ROW: usize = 8;
 
 pub struct Compiled {
     module: Module,
@@ -38,10 +38,27 @@ struct Context<'a> {
     sites: &'a [Site],
     file: File,
     outcome: Result<()>,
+    /// Texts that wait to be printed, each with the number of its lane.
+    held: Vec<(u32, String)>,
+    print: &'a dyn Fn(String),
+}
+
+impl Context<'_> {
+    fn release(&mut self) {
+        if !self.held.is_empty() {
+            self.held.sort_by_key(|&(lane, _)| lane);
+            self.held.drain(..).for_each(|(_, text)| (self.print)(text));
+        }
+    }
 }
 
 extern "C" fn call(context: &mut Context<'_>, site: u32) {
-    context.outcome = context.sites[site as usize](&mut context.file);
+    match &context.sites[site as usize] {
+        Site::Compute(routine) => routine(&mut context.file),
+        Site::Fail(error) => context.outcome = Err(error(&context.file)),
+        Site::Hold(text) => context.held.push(text(&context.file)),
+        Site::Release => context.release(),
+    }
 }
 
 thread_local! {
@@ -49,8 +66,9 @@ thread_local! {
     static FILE: Cell<File> = Cell::default();
 }
 
-/// Where a parameter starts among the words that the code is given, which begin with the grid's extents. A value has one
-/// for each field. An array has its address, whether threads contend for it, and then an extent and a stride for each axis.
+/// Where a parameter starts among the words that the code is given, which begin with the grid's extents. A value has
+/// one for each field. An array has its address, whether threads contend for it, and then an extent and a stride for
+/// each axis.
 pub fn first_word(parameters: &[Parameter], parameter: usize) -> usize {
     let words = |own: &Parameter| if own.access == Access::Value { own.element.fields.len() } else { 2 + 2 * own.rank };
     MAX_GRID_RANK + parameters[..parameter].iter().map(words).sum::<usize>()
@@ -58,8 +76,8 @@ pub fn first_word(parameters: &[Parameter], parameter: usize) -> usize {
 
 impl Module {
     /// # Safety
-    /// `address` is that of [`ENTRY`](Self::ENTRY), as compiled from `source` for this processor, and is never unloaded.
-    /// The result goes to the kernel that gave the module.
+    /// `address` is that of [`ENTRY`](Self::ENTRY), as compiled from `source` for this processor, and is never
+    /// unloaded. The result goes to the kernel that gave the module.
     pub unsafe fn compiled_at(self, address: usize) -> Compiled {
         // SAFETY: the printer gave that function this signature.
         Compiled { module: self, entry: unsafe { std::mem::transmute::<usize, Entry>(address) } }
@@ -90,20 +108,22 @@ impl Compiled {
     }
 
     /// The program must be the one that the module was printed from, and the task must [suit](Self::suits) it.
-    pub(crate) fn run(&self, program: &Program, task: &Task<'_>) -> Result<()> {
+    pub(crate) fn run(&self, program: &Program, task: &Task<'_>, print: &dyn Fn(String)) -> Result<()> {
         let Module { sites, file_bytes, lanes, .. } = &self.module;
         let mut tallies = vec![];
         let words = self.words(program, task, &mut tallies);
-        let mut context = Context { sites, file: FILE.take().with_room(*file_bytes), outcome: Ok(()) };
+        let mut context =
+            Context { sites, file: FILE.take().with_room(*file_bytes), outcome: Ok(()), held: vec![], print };
         let file = context.file.as_mut_ptr();
         let mut next = task.blocks.start;
         while next < task.blocks.end && context.outcome.is_ok() {
             let block = task.block(next);
             let count = lanes.map_or(1, |(axis, _)| block.grid[axis] - block.position[axis]) as usize;
             let count = count.min(task.blocks.end - next);
-            // SAFETY: the code touches only the file, which is as large as it asked, and elements that the words describe.
-            // Binding has checked that those exist, and that the arrays which it writes are writable.
+            // SAFETY: the code touches only the file, which is as large as it asked, and elements that the words
+            // describe. Binding has checked that those exist, and that the arrays which it writes are writable.
             unsafe { (self.entry)(words.as_ptr(), file, &mut context, call, &block.position, count as i32) };
+            context.release();
             next += count;
         }
         tallies.iter_mut().for_each(Tally::flush);

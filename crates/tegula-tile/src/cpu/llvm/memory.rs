@@ -1,4 +1,5 @@
-//! Reads and writes of single elements, one for each lane. Neighbours go as a vector, and the rest by gather and scatter.
+//! Reads and writes of single elements, one for each lane. Neighbours go as a vector, and the rest by gather and
+//! scatter.
 
 use tegula_core::DType;
 
@@ -147,8 +148,8 @@ impl Printer<'_> {
         (memory, reach)
     }
 
-    /// Has `access` written for lanes whose elements are neighbours, from the first one's address, and for any others, from
-    /// the address of each. Where only a launch can tell, it is written both ways.
+    /// Has `access` written for lanes whose elements are neighbours, from the first one's address, and for any others,
+    /// from the address of each. Where only a launch can tell, it is written both ways.
     fn by_address(
         &mut self,
         memory: &Memory,
@@ -313,7 +314,7 @@ impl Printer<'_> {
 
     /// Runs `visit` for each lane of a mask, in order. It takes the lane, and that lane of each value. If it
     /// `is_quick`, a full mask gets a loop of its own.
-    fn in_turn(
+    pub fn in_turn(
         &mut self,
         mask: &Value,
         is_quick: bool,

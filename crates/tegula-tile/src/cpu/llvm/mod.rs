@@ -1,14 +1,15 @@
 //! Prints a [`Program`] as LLVM IR with explicit vectors, for a caller that has a compiler, and runs the result.
 //!
-//! The lanes of a vector are what they are on the executor: points of the grid in a kernel without tiles, and otherwise the
-//! elements of a per-element region. Tiles lie in a [`File`](super::file::File). For the larger operations on them, and for
-//! rare scalar functions, the code calls back to a *site*, which does what the executor would. So both give the same bits,
-//! and a launch that the code is not made for can go to the executor.
+//! The lanes of a vector are what they are on the executor: points of the grid in a kernel without tiles, and otherwise
+//! the elements of a per-element region. Tiles lie in a [`File`](super::file::File). For the larger operations on them,
+//! and for rare scalar functions, the code calls back to a *site*, which does what the executor would. So both give the
+//! same bits, and a launch that the code is not made for can go to the executor.
 
 mod arithmetic;
 mod control;
 mod launch;
 mod memory;
+mod messages;
 mod prefetch;
 mod printer;
 mod product;
@@ -16,17 +17,26 @@ mod text;
 mod tiles;
 
 use rustc_hash::FxHashSet;
-use tegula_core::Result;
+use tegula_core::Error;
 use tegula_simd::Isa;
 
 use super::executor::{may_spin, reads_rows_in_panels};
 use super::file::File;
-use super::routines;
+use super::routines::{self, Routine};
 use crate::ir::{Instruction, Op, Program, Reg, Uniformity};
 use crate::kernel::MAX_GRID_RANK;
 pub use launch::Compiled;
 
-type Site = Box<dyn Fn(&mut File) -> Result<()> + Send + Sync>;
+enum Site {
+    Compute(Routine),
+    Fail(Reader<Error>),
+    /// Gives the number of a lane, and a text that it prints.
+    Hold(Reader<(u32, String)>),
+    /// Prints the texts that are held.
+    Release,
+}
+
+type Reader<T> = Box<dyn Fn(&File) -> T + Send + Sync>;
 
 /// A kernel in LLVM's assembly language.
 pub struct Module {
@@ -48,7 +58,6 @@ impl Module {
     /// `None` if the program is better left to the executor. It must have been verified.
     pub(crate) fn new(program: &Program, isa: Isa) -> Option<Module> {
         let is_refused = |instruction: &Instruction| match instruction.op {
-            Op::Print(_) => true,
             Op::Update(function, _) => !arithmetic::is_written_out(function, program[instruction.operands[0]].dtype),
             Op::Map { .. } => instruction.holds(&|inner| may_spin(program, inner)),
             _ => false,

@@ -1,7 +1,7 @@
 //! The walk over a program, and what it knows of each register.
 
 use rustc_hash::FxHashMap;
-use tegula_core::{DType, Result};
+use tegula_core::DType;
 use tegula_math::CHUNK;
 use tegula_simd::Isa;
 
@@ -11,7 +11,7 @@ use super::prefetch::Streams;
 use super::text::{Function, I32, Kind, Type, Value, constant, int};
 use super::{Module, Site, arithmetic};
 use crate::cpu::executor::may_spin;
-use crate::cpu::file::{File, Slot, Slots};
+use crate::cpu::file::{Slot, Slots};
 use crate::ir::{Access, Binary, Exact, Instruction, Label, Op, Program, Reg, Region, Uniformity};
 use crate::kernel::MAX_GRID_RANK;
 
@@ -39,6 +39,8 @@ pub struct Printer<'a> {
 /// The lanes that run the code which is being printed.
 pub struct Lanes {
     pub width: usize,
+    /// How many ran before them.
+    pub done: Value,
     /// `None` if all are running. At least one is.
     pub mask: Option<Value>,
     pub uniformity: Uniformity,
@@ -65,7 +67,7 @@ pub fn print(program: &Program, isa: Isa, axis: Option<usize>) -> Module {
         registers: vec![None; program.registers.len()],
         room,
         sites: vec![],
-        lanes: Lanes { width: 1, mask: None, uniformity: Uniformity::default() },
+        lanes: Lanes { width: 1, done: int(0), mask: None, uniformity: Uniformity::default() },
         scopes: FxHashMap::default(),
         checked: vec![],
         words: FxHashMap::default(),
@@ -110,8 +112,8 @@ fn is_tally(program: &Program, parameter: usize) -> bool {
 }
 
 impl Printer<'_> {
-    /// How many lanes a region gets. More than a vector holds give the processor independent work while it waits for the
-    /// results of a loop's last trip, and share the cost of calling a site or of taking turns at updates.
+    /// How many lanes a region gets. More than a vector holds give the processor independent work while it waits for
+    /// the results of a loop's last trip, and share the cost of calling a site or of taking turns at updates.
     pub fn width_for(&self, region: &Region) -> usize {
         if region.find(&|instruction| arithmetic::needs_site(self.program, instruction)).is_some() {
             return CHUNK.min(4 * self.isa.lanes());
@@ -137,9 +139,10 @@ impl Printer<'_> {
         uniformity: Uniformity,
         body: impl FnOnce(&mut Self, &Value),
     ) {
-        let outer = std::mem::replace(&mut self.lanes, Lanes { width, mask: None, uniformity });
+        let outer = std::mem::replace(&mut self.lanes, Lanes { width, done: int(0), mask: None, uniformity });
         let is_whole = width == 1 || count.name.parse::<usize>().is_ok_and(|count| count.is_multiple_of(width));
         self.count(&int(0), count, width, |printer, done| {
+            printer.lanes.done = done.clone();
             if !is_whole {
                 let left = printer.code.binary("sub", count, done);
                 printer.lanes.mask = Some(printer.code.compare("icmp ult", &I32.times(width).list(0..width), &left));
@@ -222,15 +225,17 @@ impl Printer<'_> {
         })
     }
 
-    pub fn call_site(&mut self, attributes: &str, site: impl Fn(&mut File) -> Result<()> + Send + Sync + 'static) {
+    pub fn call_site(&mut self, site: Site) {
+        let attributes = if matches!(site, Site::Fail(_) | Site::Hold(_)) { " cold" } else { "" };
         self.code.effect(format_args!("call void %call(ptr %context, i32 {}){attributes}", self.sites.len()));
-        self.sites.push(Box::new(site));
+        self.sites.push(site);
     }
 
     pub fn instruction(&mut self, instruction: &Instruction) {
         let Instruction { op, operands, results, .. } = instruction;
         let dtype = results.first().map_or(DType::Bool, |&reg| self.program[reg].dtype);
         let home = match *op {
+            Op::Print(ref text) => return self.print(text, operands),
             _ if self.program.is_tile_operation(instruction) && !op.ends_region() => return self.on_tiles(instruction),
             Op::Constant(Exact(value)) => Home::Value(constant(dtype, value)),
             Op::Zero => Home::Value(Kind::of(dtype).times(1).zero()),

@@ -1,5 +1,5 @@
-//! Products of `f32` tiles, in blocks of sums that stay in registers. With its sizes known, a small product needs none of
-//! the calls and edge cases of the general routine. It adds in the same order, and so gives the same bits.
+//! Products of `f32` tiles, in blocks of sums that stay in registers. With its sizes known, a small product needs none
+//! of the calls and edge cases of the general routine. It adds in the same order, and so gives the same bits.
 
 use tegula_core::DType;
 

@@ -1,5 +1,6 @@
 //! Operations on whole tiles, which lie in the file.
 
+use super::Site;
 use super::memory::{load, store};
 use super::printer::{Home, Printer};
 use super::text::{BIT, Kind, Value, int};
@@ -44,10 +45,7 @@ impl Printer<'_> {
             Op::Scan => self.scan(&regions[0], &inputs, &outputs),
             _ => {
                 let routine = routines::routine(self.program, instruction, inputs, outputs.clone(), &mut self.room);
-                self.call_site("", move |file| {
-                    routine(file);
-                    Ok(())
-                });
+                self.call_site(Site::Compute(routine));
             }
         }
         self.room.end = end;
@@ -120,6 +118,7 @@ impl Printer<'_> {
                 printer.access(*slot, [start, done], Some(&value));
             }
         });
+        self.release_texts_of(region);
     }
 
     /// Repeats `pass` while `goes_on` holds of a number, which starts as `first`. Each pass gives the next.
@@ -140,10 +139,9 @@ impl Printer<'_> {
     fn reduce(&mut self, region: &Region, [extent, inner]: [usize; 2], inputs: &[Slot], outputs: &[Slot]) {
         let terms = Vec::from_iter(inputs.iter().map(|tile| self.room.allocate(tile.dtype, tile.len)));
         let (pairs, count) = (Vec::from_iter(terms.iter().copied().zip(inputs.to_vec())), inputs[0].len / extent);
-        self.call_site("", move |file| {
+        self.call_site(Site::Compute(Box::new(move |file| {
             pairs.iter().for_each(|&(term, input)| routines::move_axis_first(file, term, input, extent, inner));
-            Ok(())
-        });
+        })));
         self.passes(extent, ("icmp ugt", 1), |printer, left| {
             let later = printer.code.binary("lshr", left, &int(1));
             let earlier = printer.code.binary("sub", left, &later);
