@@ -227,6 +227,21 @@ def test_printing(capsys):
     assert capsys.readouterr().out == "-1%| 2.50|a{} |ff2.5 1e-08\nTrue\n[0, 1, 2] = tile(shape=(3))\n"
 
 
+@pytest.mark.parametrize("threads", [2, 37])
+def test_each_threads_output_stays_together(backend, capsys, threads):
+    @wp.kernel
+    def main():
+        i = wp.tid()
+        for j in range(i % 3):
+            wp.printf("%d.%d ", i, j)
+        if i % 5 != 0:
+            wp.printf("end ")
+
+    wp.launch(main, threads, device="cpu")
+    parts = ("".join(f"{i}.{j} " for j in range(i % 3)) + "end " * (i % 5 != 0) for i in range(threads))
+    assert capsys.readouterr().out == "".join(parts)
+
+
 @pytest.mark.parametrize(
     ("statement", "message"),
     [
@@ -355,3 +370,14 @@ def test_a_branch_chooses_between_arrays(backend):
     is_swapped = np.arange(20)[:, None] % 3 == 0
     assert_array_equal([new_a, new_b], [np.where(is_swapped, 2 * b, a), np.where(is_swapped, b, 2 * a)])
     assert (odd, even) == (100, 90)
+
+
+@pytest.mark.parametrize("dim", [(1, 1, 2), (2, 3, 1), (5, 2, 3), (3, 9, 7), (2, 3, 40), (4, 0, 2)])
+def test_each_point_of_a_grid_of_any_shape_runs_once(backend, dim):
+    @wp.kernel
+    def main(out: wp.array3d[wp.vec3i]):
+        i, j, k = wp.tid()
+        out[i, j, k] += wp.vec3i(i, j, k + 1)
+
+    (out,) = run(main, dim, np.zeros((*dim, 3), np.int32))
+    assert_array_equal(out, np.moveaxis(np.indices(dim), 0, -1) + np.int32([0, 0, 1]))

@@ -181,9 +181,15 @@ impl Kernel {
 
     /// Has `compile` make machine code of the kernel, on which the CPU then runs it. It is not called if there is some
     /// already, or if the executor would do as well. It must give back the module that it gets.
-    pub fn compile_with<E>(&self, compile: impl FnOnce(Module) -> Result<Compiled, E>) -> Result<(), E> {
+    ///
+    /// `is_for_few_points` asks for scalar code, which is quicker on a grid that leaves most of a vector idle.
+    pub fn compile_with<E>(
+        &self,
+        is_for_few_points: bool,
+        compile: impl FnOnce(Module) -> Result<Compiled, E>,
+    ) -> Result<(), E> {
         let Some(instance) = self.instance().ok().filter(|own| own.machine_code.get().is_none()) else { return Ok(()) };
-        if let Some(module) = Module::new(&instance.program, Isa::best()) {
+        if let Some(module) = Module::new(&instance.program, Isa::best(), is_for_few_points) {
             _ = instance.machine_code.set(compile(module)?);
         }
         Ok(())

@@ -65,8 +65,8 @@ def _compiler() -> Compiler:
     return Compiler(importlib.import_module("llvmlite.binding"))
 
 
-def compile_for_cpu(kernel: _native.Kernel) -> None:
+def compile_for_cpu(kernel: _native.Kernel, is_for_few_points: bool) -> None:
     """Without a compiler, the kernel stays on the executor, which gives the same results."""
     with _lock:
         if is_available():
-            kernel.compile(lambda *module: _compiler()(*module))
+            kernel.compile(lambda *module: _compiler()(*module), is_for_few_points)

@@ -53,11 +53,12 @@ class Variant:
     program: Program
     #: For each parameter that holds the kernel's arrays.
     is_written: list[bool]
+    is_serial: bool
     is_compiled: bool = False
 
     def for_cpu(self) -> Program:
         if not self.is_compiled:
-            compile_for_cpu(self.program)
+            compile_for_cpu(self.program, self.is_serial)
             self.is_compiled = True
         return self.program
 
@@ -90,7 +91,7 @@ class Kernel:
         """`types` are those of its generic parameters. Without `slots`, each array has a parameter of its own."""
         if (found := self.variants.get(key := (types, plan, slots))) is None:
             program = Builder.record(self.key, lambda: self._record(types, plan, slots), plan.lanes())
-            found = self.variants[key] = Variant(program, program.written()[plan.is_in_runs :])
+            found = self.variants[key] = Variant(program, program.written()[plan.is_in_runs :], plan.is_serial)
         return found
 
     def _record(self, types: tuple[Any, ...], plan: Plan, slots: tuple[Slot, ...] | None) -> None:

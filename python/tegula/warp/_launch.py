@@ -10,7 +10,7 @@ import numpy as np
 
 from .._native import Dim
 from .._tensor import Tensor
-from . import config
+from . import _jit, config
 from ._arguments import ArgumentError, Arguments, pack
 from ._capture import capturing
 from ._devices import CPU, DeviceLike, Stream, get_device
@@ -20,6 +20,7 @@ from ._kernel import Kernel
 from ._language.threads import Form, NeedsBlocks, Plan
 
 USUAL_BLOCK_DIM, MOST_LANES, MOST_AXES = 256, 1024, 4
+FEW_THREADS, SHORTEST_ROW = 3, 8
 
 
 def _extents(dim: Any, lanes: int | None) -> tuple[Any, ...]:
@@ -36,12 +37,26 @@ def _extents(dim: Any, lanes: int | None) -> tuple[Any, ...]:
     return tuple(extents) if lanes is None else (*extents, lanes)
 
 
-def _sizes(has_tiles: bool, dim: tuple[Any, ...], block_dim: int) -> Sizes:
-    if not has_tiles or block_dim == 1:
-        return Sizes(Plan(Form.BLOCKS if has_tiles else Form.THREADS, len(dim), block_dim), dim, dim)
+def _for_vectors(dim: tuple[int, ...], block_dim: int) -> Sizes:
+    """Compiled code fills its vectors along the grid's last axis."""
+    plan, grid = Plan(Form.THREADS, len(dim), block_dim), list(dim)
+    if math.prod(dim) <= FEW_THREADS:
+        return Sizes(plan._replace(is_serial=True), dim, dim)
+    while len(grid) > 1 and grid[-1] < SHORTEST_ROW and grid[-2] * grid[-1] < 2**31:
+        grid[-2:] = [grid[-2] * grid[-1]]
+    return Sizes(plan._replace(folded=dim[len(grid) :]), dim, tuple(grid))
+
+
+def _sizes(has_tiles: bool, dim: tuple[Any, ...], block_dim: int, is_compiled: bool) -> Sizes:
+    threads = math.prod(dim)
+    if not has_tiles and is_compiled and type(threads) is int:
+        return _for_vectors(dim, block_dim)
+    if not has_tiles:
+        return Sizes(Plan(Form.THREADS, len(dim), block_dim), dim, dim)
+    if block_dim == 1:
+        return Sizes(Plan(Form.BLOCKS, len(dim), block_dim), dim, dim)
     if len(dim) > 1 and type(dim[-1]) is int and dim[-1] == block_dim:
         return Sizes(Plan(Form.BLOCKS, len(dim), block_dim), dim, dim[:-1])
-    threads = math.prod(dim)
     if type(threads) is int and threads > 2**31 - block_dim:
         raise ValueError(f"a kernel with tiles cannot have the {threads} threads of {dim}: use wp.launch_tiled")
     form = Form.RUNS if type(threads) is int and threads % block_dim == 0 else Form.RAGGED_RUNS
@@ -93,7 +108,11 @@ class Launch:
             graph.steps.append(functools.partial(self._run, arguments, self.dim, stream))
 
     def _run(self, arguments: Arguments, dim: tuple[Any, ...], stream: Stream | None) -> None:
-        sizes = (_sizes if Dim in map(type, dim) else _known_sizes)(self.kernel.has_tiles, dim, self.block_dim)
+        find, is_compiled = (
+            _sizes if Dim in map(type, dim) else _known_sizes,
+            self.device is CPU and _jit.is_available(),
+        )
+        sizes = find(self.kernel.has_tiles, dim, self.block_dim, is_compiled)
         try:
             dispatch(self.kernel, sizes, arguments, self.device, stream)
         except NeedsBlocks:

@@ -58,8 +58,8 @@ impl Kernel {
     /// `compiler` takes LLVM IR, the name of its function, and that of the instruction set. It gives the function's
     /// address.
     #[allow(unsafe_code)]
-    fn compile(&self, compiler: &Bound<'_, PyAny>) -> PyResult<()> {
-        self.kernel.compile_with(|module| {
+    fn compile(&self, compiler: &Bound<'_, PyAny>, is_for_few_points: bool) -> PyResult<()> {
+        self.kernel.compile_with(is_for_few_points, |module| {
             let address = compiler.call1((&module.source, Module::ENTRY, module.isa.name()))?.extract()?;
             // SAFETY: `tegula.warp._jit` is the one compiler. It compiles for this processor, and unloads nothing.
             Ok(unsafe { module.compiled_at(address) })

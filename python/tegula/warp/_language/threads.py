@@ -32,6 +32,10 @@ class Plan(NamedTuple):
     form: Form
     rank: int
     block_dim: int
+    #: Whether there are so few threads that the CPU is quicker without vectors.
+    is_serial: bool = False
+    #: The launch's last extents, if they are too short to fill a vector. The grid has them within the axis before.
+    folded: tuple[int, ...] = ()
 
     @property
     def is_in_runs(self) -> bool:
@@ -52,6 +56,13 @@ def _position(axis: int) -> Value:
     return Value(int32, [define(("Position", axis), (), int32)]).natural()
 
 
+def _split(number: Value, extents: list[Value]) -> list[Value]:
+    """The coordinates of a place in row-major order, given the extents of all axes but the first."""
+    if not extents:
+        return [number]
+    return [*_split(number / extents[-1], extents[:-1]), number % extents[-1]]
+
+
 class Thread:
     def __init__(self, plan: Plan, options: Mapping[str, Any]) -> None:
         self.plan, self.block_dim, self.options = plan, plan.block_dim, options
@@ -59,9 +70,13 @@ class Thread:
         self.lane = constant(0) if lanes is None else _position(lanes[0])
         #: How many lanes its block has, if that may be fewer than `block_dim`.
         self.present: Value | None = None
-        self.coordinates = self._in_runs() if plan.is_in_runs else [_position(axis) for axis in range(plan.rank)]
+        self.coordinates = self._in_runs() if plan.is_in_runs else self._on_grid()
         #: Whether some lanes may be missing, have returned, or be in another branch.
         self.may_be_partial = self.present is not None
+
+    def _on_grid(self) -> list[Value]:
+        *outer, last = map(_position, range(self.plan.rank - len(self.plan.folded)))
+        return outer + _split(last, [*map(constant, self.plan.folded)])
 
     def _in_runs(self) -> list[Value]:
         """The launch's extents are those of a first parameter, so that a trace can leave them symbolic."""
@@ -70,11 +85,7 @@ class Thread:
         first = _position(0) * self.block_dim
         if self.plan.form is Form.RAGGED_RUNS:
             self.present = (math.prod(extents, start=constant(1)) - first).min(self.block_dim)
-        rest, coordinates = (first + self.lane).natural(), []
-        for extent in reversed(extents[1:]):
-            coordinates.append(rest % extent.natural())
-            rest = rest / extent
-        return [rest, *reversed(coordinates)]
+        return _split((first + self.lane).natural(), [extent.natural() for extent in extents[1:]])
 
 
 recording = contextvars.ContextVar[Thread | None]("recording", default=None)

@@ -56,7 +56,7 @@ impl Module {
     pub const ENTRY: &str = "kernel";
 
     /// `None` if the program is better left to the executor. It must have been verified.
-    pub(crate) fn new(program: &Program, isa: Isa) -> Option<Module> {
+    pub(crate) fn new(program: &Program, isa: Isa, is_for_few_points: bool) -> Option<Module> {
         let is_refused = |instruction: &Instruction| match instruction.op {
             Op::Update(function, _) => !arithmetic::is_written_out(function, program[instruction.operands[0]].dtype),
             Op::Map { .. } => instruction.holds(&|inner| may_spin(program, inner)),
@@ -67,7 +67,7 @@ impl Module {
         }
         let axis = program.first_tile_operation().is_none().then(|| last_axis(program));
         // The executor transposes such rows a panel at a time, which beats gathering from them.
-        if axis.is_some() && reads_rows_in_panels(program) {
+        if axis.is_some() && !is_for_few_points && reads_rows_in_panels(program) {
             return None;
         }
         let irregular = irregular_loops(program, axis);
@@ -76,7 +76,9 @@ impl Module {
             Op::Binary(_) => program[instruction.results[0]].dtype.is_integer(),
             _ => !routines::has_routine(program, instruction),
         });
-        Some(printer::print(&program, isa, axis))
+        // A point that spins on a lock would wait for ever for one that moves in step with it.
+        let takes_turns = is_for_few_points || program.body.find(&|own| may_spin(&program, own)).is_some();
+        Some(printer::print(&program, isa, axis, takes_turns))
     }
 }
 

@@ -10,7 +10,6 @@ use super::launch::{SIGNATURE, first_word};
 use super::prefetch::Streams;
 use super::text::{Function, I32, Kind, Type, Value, constant, int};
 use super::{Module, Site, arithmetic};
-use crate::cpu::executor::may_spin;
 use crate::cpu::file::{Slot, Slots};
 use crate::ir::{Access, Binary, Exact, Instruction, Label, Op, Program, Reg, Region, Uniformity};
 use crate::kernel::MAX_GRID_RANK;
@@ -57,7 +56,7 @@ pub enum Home {
 }
 
 /// With an `axis`, the lanes are points of the grid.
-pub fn print(program: &Program, isa: Isa, axis: Option<usize>) -> Module {
+pub fn print(program: &Program, isa: Isa, axis: Option<usize>, takes_turns: bool) -> Module {
     let mut room = Slots::default();
     let mut printer = Printer {
         streams: Streams::of(program, &mut room),
@@ -73,8 +72,6 @@ pub fn print(program: &Program, isa: Isa, axis: Option<usize>) -> Module {
         words: FxHashMap::default(),
         position: None,
     };
-    // A point that spins on a lock would wait for ever for one that moves in step with it.
-    let takes_turns = program.body.find(&|instruction| may_spin(program, instruction)).is_some();
     let lanes = axis.map(|axis| (axis, if takes_turns { 1 } else { printer.width_for(&program.body) }));
     match lanes {
         None => printer.region(&program.body),
