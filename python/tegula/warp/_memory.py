@@ -141,7 +141,8 @@ class TensorMemory:
     def numpy(self, layout: Layout) -> Array:
         """A copy. On the CPU, where a view is expected, it is read-only so that no write is lost."""
         scalars = np.ascontiguousarray(self.tensor(layout).numpy())
-        scalars.flags.writeable &= self.device is not CPU
+        if self.device is CPU:
+            scalars.flags.writeable = False
         return HostMemory(scalars.reshape(-1).view(np.uint8)).numpy(Layout.dense(layout.dtype, layout.shape))
 
     def write(self, layout: Layout, values: Tensor) -> None:

@@ -135,6 +135,11 @@ impl<'a> Task<'a> {
         let mut block = Block { position: [0; MAX_GRID_RANK], grid: self.grid };
         block.grid.rotate_right(self.rank);
         for (position, &extent) in block.position.iter_mut().zip(&block.grid).rev() {
+            // Beside a small block, a division is slow.
+            if index < extent as usize {
+                *position = index as i32;
+                break;
+            }
             *position = (index % extent as usize) as i32;
             index /= extent as usize;
         }
