@@ -60,15 +60,17 @@ def time_python(names: list[str], rounds: int) -> Iterator[tuple[str, str, float
     theirs = workloads_under(warp)
     for name in names or theirs:
         runs = {"Warp": theirs[name].prepare(), "Numba": in_numba(name, theirs[name])}
+        ours = {contender: workloads_under(tegula.warp)[name] for contender in ("executor", "LLVM")}
         # Equal kernels share their machine code, so the two get different names.
         for contender, tegula.warp.config.jit in [("executor", False), ("LLVM", True)]:
-            workload = workloads_under(tegula.warp)[name]
-            workload.kernel.key += f" on {contender}"
-            runs[contender] = workload.prepare()
+            ours[contender].kernel.key += f" on {contender}"
+            runs[contender] = ours[contender].prepare()
         for _ in range(rounds):
             for contender, run in (runs | {"two threads": runs["LLVM"]}).items():
                 if run is not None:
                     yield name, contender, milliseconds(run, 2 if contender == "two threads" else 1)
+        if any(own.program.has_machine_code() for own in ours["executor"].kernel.variants.values()):
+            sys.exit(f"the executor's copy of {name} was compiled")
 
 
 def time_rust(rounds: int) -> Iterator[tuple[str, str, float]]:
