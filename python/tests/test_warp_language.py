@@ -381,3 +381,37 @@ def test_each_point_of_a_grid_of_any_shape_runs_once(backend, dim):
 
     (out,) = run(main, dim, np.zeros((*dim, 3), np.int32))
     assert_array_equal(out, np.moveaxis(np.indices(dim), 0, -1) + np.int32([0, 0, 1]))
+
+
+@pytest.mark.parametrize(("rows", "width", "skipped"), [(48, 64, 0), (37, 70, 3), (16, 5, 1), (33, 17, 14)])
+def test_each_thread_walks_along_a_row_of_its_own(backend, rows, width, skipped):
+    @wp.kernel
+    def main(x: wp.array2d[int], sums: wp.array2d[int], some: wp.array2d[int]):
+        i, total = wp.tid(), int(0)  # noqa: RUF046, UP018
+        for _ in range(x.shape[1] // 32 + 1):
+            for j in range(x.shape[1]):
+                total += x[i, j]
+                sums[i, j] = total
+                if j % 7 != 3 and (i != 20 or j < 9):
+                    some[i, j] = x[i, j]
+
+    @wp.kernel
+    def halves(pairs: wp.array2d[wp.vec2s], sums: wp.array2d[int]):
+        i = wp.tid()
+        for j in range(pairs.shape[1]):
+            sums[i, j] = int(pairs[i, j][1])
+
+    numbers = np.random.default_rng(rows).integers(-99, 99, (rows, width + skipped, 2))
+    whole = [wp.array(numbers[..., 0], dtype=int), *(wp.full(numbers.shape[:2], -1, dtype=int) for _ in range(2))]
+    (x, sums, some), pairs = (own[:, skipped:] for own in whole), wp.array(numbers, dtype=wp.vec2s)
+    wp.launch(main, rows, [x, sums, some])
+    (i, j), wanted = np.indices(x.shape), x.numpy()
+    wanted = [
+        wanted.cumsum(1) + wanted.sum(1)[:, None] * (width // 32),
+        np.where((j % 7 != 3) & ((i != 20) | (j < 9)), wanted, -1),
+    ]
+    assert_array_equal(
+        [own.numpy() for own in whole[1:]], np.pad(wanted, [(0, 0), (0, 0), (skipped, 0)], constant_values=-1)
+    )
+    wp.launch(halves, rows, [pairs, whole[1]])
+    assert_array_equal(whole[1].numpy(), numbers[..., 1])

@@ -147,7 +147,7 @@ impl<'a> Task<'a> {
     }
 }
 
-/// `run_task` is at its best with at least `batch` blocks.
+/// `run_task` is at its best with a multiple of `batch` blocks.
 pub fn run(
     kernel: &Instance,
     cpu: Cpu<'_>,
@@ -174,6 +174,8 @@ pub fn run(
     let most_tasks = if cpu.pool.threads() == 1 { 1 } else { cpu.pool.threads() * TASKS_PER_THREAD };
     let blocks_per_task = blocks.div_ceil(most_tasks).max(TASK_WORK.div_ceil(kernel.work.max(1)));
     let blocks_per_task = blocks_per_task.max(batch.min(blocks.div_ceil(cpu.pool.threads() * FEWEST_TASKS_PER_THREAD)));
+    let is_cut = (batch..blocks).contains(&blocks_per_task);
+    let blocks_per_task = blocks_per_task - if is_cut { blocks_per_task % batch } else { 0 };
     for (argument, ownership) in arguments.iter_mut().zip(&kernel.ownership) {
         if let Bound::Array(array) = argument {
             let is_split = |(axis, &extent): (usize, &usize)| extent == 1 || ownership.separates_blocks(axis);

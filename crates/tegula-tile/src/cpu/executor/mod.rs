@@ -39,7 +39,7 @@ use fallback::Cost;
 pub use fallback::{can_fall_back, may_spin};
 use lanes::Lanes;
 use panels::Panel;
-pub use panels::reads_rows_in_panels;
+pub use panels::{reads_rows_in_panels, row_walks};
 use planner::Planner;
 use prefetch::Prefetcher;
 use scalars::{Linear, Pool, Register, Scalars};

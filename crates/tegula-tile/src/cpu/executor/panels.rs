@@ -143,20 +143,28 @@ pub fn walks_rows(program: &Program, lanes: &Trends) -> bool {
     walks(program, lanes, &program.body, false)
 }
 
-/// Whether each lane has a row of its own, along which some counted loop reads 4-byte elements one after the other.
+/// The accesses of 4-byte elements that a counted loop takes along a row, of which each lane has its own.
+pub fn row_walks(program: &Program) -> Vec<&Instruction> {
+    let (lanes, mut walks) = (Trends::across_lanes(program), Vec::<&Instruction>::new());
+    let mut regions = vec![(&program.body, None)];
+    while let Some((region, innermost)) = regions.pop() {
+        let trips = innermost.map(Trends::across_trips).unwrap_or_default();
+        for own in &region.instructions {
+            let is_counted = own.op == Op::For { step: 1 };
+            regions.extend(own.regions.iter().map(|inner| (inner, if is_counted { Some(inner) } else { innermost })));
+            if own.op.accessed().is_some_and(|field| program.parameters[field.parameter].element.size == SIZE)
+                && program.coordinates(own).iter().any(|&coordinate| lanes.of(coordinate) == Trend::Unit)
+                && (lanes.of_access(program, own), trips.of_access(program, own)) == (Trend::Other, Trend::Unit)
+            {
+                walks.push(own);
+            }
+        }
+    }
+    walks
+}
+
+/// Whether one of those reads an array that the kernel does not write.
 pub fn reads_rows_in_panels(program: &Program) -> bool {
-    let lanes = Trends::across_lanes(program);
-    let walks = |Instruction { op, regions, .. }: &Instruction| {
-        let trips = (*op == Op::For { step: 1 }).then(|| Trends::across_trips(&regions[0]));
-        let is_panel = |trips: &Trends, read: &Instruction| {
-            let Op::Read(field) = read.op else { return false };
-            let (array, index) = (&program.parameters[field.parameter], program.coordinates(read));
-            array.access == Access::Read
-                && array.element.size == 4
-                && index.iter().any(|&coordinate| lanes.of(coordinate) == Trend::Unit)
-                && (lanes.of_access(program, read), trips.of_access(program, read)) == (Trend::Other, Trend::Unit)
-        };
-        trips.is_some_and(|trips| regions[0].find(&|read| is_panel(&trips, read)).is_some())
-    };
-    !needs_lanes_in_turn(program) && program.body.find(&walks).is_some()
+    let is_read = |walk: &&Instruction| matches!(walk.op, Op::Read(field) if program.parameters[field.parameter].access == Access::Read);
+    !needs_lanes_in_turn(program) && row_walks(program).iter().any(is_read)
 }

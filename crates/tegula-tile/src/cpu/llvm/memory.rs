@@ -15,7 +15,7 @@ const WIDEST_ELEMENT: usize = 4;
 
 /// One scalar field of an array, or a tile.
 pub struct Memory {
-    address: Value,
+    pub address: Value,
     pub extents: Vec<Value>,
     /// In bytes. The last is `pitch`.
     strides: Vec<Value>,
@@ -23,10 +23,16 @@ pub struct Memory {
     dtype: DType,
 }
 
+impl Memory {
+    pub fn kind(&self) -> Kind {
+        Kind::of(self.dtype)
+    }
+}
+
 /// What the lanes reach of a [`Memory`].
 pub struct Reach {
     /// In bytes: one for all lanes, or one for each.
-    offset: Home,
+    pub offset: Home,
     /// Whether the element exists, and the lane is running. `None` if that holds for all.
     pub exists: Option<Value>,
 }
@@ -55,14 +61,14 @@ pub fn store(code: &mut Function, address: &Value, value: &Value) {
 }
 
 /// From one address on, or from an address for each lane. Lanes outside the mask get zero.
-fn masked_load(code: &mut Function, ty: Type, address: &Value, mask: &Value) -> Value {
+pub fn masked_load(code: &mut Function, ty: Type, address: &Value, mask: &Value) -> Value {
     let name = if address.is_vector() { "gather" } else { "load" };
     let name = format!("masked.{name}.{}.{}", ty.suffix(), address.ty.suffix());
     let call = code.call(&ty, &name, &[address, &int(ty.kind.bytes()), mask, &ty.zero()]);
     code.define(ty, format_args!("{call}"))
 }
 
-fn masked_store(code: &mut Function, address: &Value, value: &Value, mask: &Value) {
+pub fn masked_store(code: &mut Function, address: &Value, value: &Value, mask: &Value) {
     let name = if address.is_vector() { "scatter" } else { "store" };
     let name = format!("masked.{name}.{}.{}", value.ty.suffix(), address.ty.suffix());
     let call = code.call(&"void", &name, &[value, address, &int(value.ty.kind.bytes()), mask]);
@@ -263,13 +269,18 @@ impl Printer<'_> {
 
     pub fn read(&mut self, instruction: &Instruction) -> Value {
         let (memory, reach) = self.target(instruction);
-        self.read_at(&memory, &reach)
+        let Some(panel) = self.panel_of(instruction, &reach) else { return self.read_at(&memory, &reach) };
+        let column = self.value(*instruction.operands.last().expect("an array has an axis"));
+        self.read_in_panel(&panel, &memory, &reach, &column)
     }
 
     pub fn write(&mut self, instruction: &Instruction) {
         let (memory, reach) = self.target(instruction);
         let value = self.value(instruction.operands[if instruction.op == Op::Set { 2 } else { 0 }]);
-        self.write_at(&memory, &reach, &value);
+        match self.panel_of(instruction, &reach) {
+            Some(panel) => self.write_in_panel(&panel, &memory, &reach, &value),
+            None => self.write_at(&memory, &reach, &value),
+        }
     }
 
     /// An update or an atomic operation. Lanes take turns, unless each has an element that no other thread touches.

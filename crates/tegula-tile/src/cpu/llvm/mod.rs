@@ -10,6 +10,7 @@ mod control;
 mod launch;
 mod memory;
 mod messages;
+mod panels;
 mod prefetch;
 mod printer;
 mod product;
@@ -20,7 +21,7 @@ use rustc_hash::FxHashSet;
 use tegula_core::Error;
 use tegula_simd::Isa;
 
-use super::executor::{may_spin, reads_rows_in_panels};
+use super::executor::{may_spin, reads_rows_in_panels, row_walks};
 use super::file::File;
 use super::routines::{self, Routine};
 use crate::ir::{Instruction, Op, Program, Reg, Uniformity};
@@ -66,8 +67,9 @@ impl Module {
             return None;
         }
         let axis = program.first_tile_operation().is_none().then(|| last_axis(program));
-        // The executor transposes such rows a panel at a time, which beats gathering from them.
-        if axis.is_some() && !is_for_few_points && reads_rows_in_panels(program) {
+        // The executor also has panels for rows that a kernel both reads and writes, which beat gathering from them.
+        let has_panels = row_walks(program).iter().all(|walk| panels::can_have_panel(program, walk));
+        if axis.is_some() && !is_for_few_points && !has_panels && reads_rows_in_panels(program) {
             return None;
         }
         let irregular = irregular_loops(program, axis);

@@ -7,9 +7,11 @@ use tegula_simd::Isa;
 
 use super::control::Scope;
 use super::launch::{SIGNATURE, first_word};
+use super::panels::{Panel, can_have_panel};
 use super::prefetch::Streams;
 use super::text::{Function, I32, Kind, Type, Value, constant, int};
 use super::{Module, Site, arithmetic};
+use crate::cpu::executor::row_walks;
 use crate::cpu::file::{Slot, Slots};
 use crate::ir::{Access, Binary, Exact, Instruction, Label, Op, Program, Reg, Region, Uniformity};
 use crate::kernel::MAX_GRID_RANK;
@@ -25,6 +27,7 @@ pub struct Printer<'a> {
     pub room: Slots,
     pub sites: Vec<Site>,
     pub streams: Streams,
+    pub panels: Vec<Panel<'a>>,
     pub lanes: Lanes,
     pub scopes: FxHashMap<Label, Scope>,
     /// Each register that has passed a check against an extent, and that extent.
@@ -66,13 +69,19 @@ pub fn print(program: &Program, isa: Isa, axis: Option<usize>, takes_turns: bool
         registers: vec![None; program.registers.len()],
         room,
         sites: vec![],
+        panels: vec![],
         lanes: Lanes { width: 1, done: int(0), mask: None, uniformity: Uniformity::default() },
         scopes: FxHashMap::default(),
         checked: vec![],
         words: FxHashMap::default(),
         position: None,
     };
-    let lanes = axis.map(|axis| (axis, if takes_turns { 1 } else { printer.width_for(&program.body) }));
+    if axis.is_some() && !takes_turns {
+        let walks = row_walks(program).into_iter().filter(|walk| can_have_panel(program, walk));
+        printer.panels = walks.map(|walk| Panel::new(&mut printer.code, walk, isa.lanes())).collect();
+    }
+    let width = if printer.panels.is_empty() { printer.width_for(&program.body) } else { isa.lanes() };
+    let lanes = axis.map(|axis| (axis, if takes_turns { 1 } else { width }));
     match lanes {
         None => printer.region(&program.body),
         Some((axis, width)) => {
@@ -83,6 +92,7 @@ pub fn print(program: &Program, isa: Isa, axis: Option<usize>, takes_turns: bool
                 let first = printer.code.binary("add", &start, done);
                 printer.position = Some((axis, if width == 1 { Home::Value(first) } else { printer.ramp(first) }));
                 printer.region(&program.body);
+                printer.flush_panels();
             });
         }
     }
