@@ -80,7 +80,7 @@ impl<'a> Printer<'a> {
 
     /// How many bytes are left of the vector-sized run of memory in which the first lane's element lies. Panels that
     /// end there have aligned rows.
-    fn to_boundary(&mut self, memory: &Memory, offsets: &Value) -> Value {
+    fn left_of_run(&mut self, memory: &Memory, offsets: &Value) -> Value {
         let (run, first) = (SIZE * self.lanes.width, self.code.lane(offsets, &int(0)));
         let address = self.code.offset(&memory.address, &first);
         let address = self.code.convert("ptrtoint", &address, I32);
@@ -134,7 +134,7 @@ impl<'a> Printer<'a> {
     /// Every lane's element must exist.
     fn fill(&mut self, panel: &Panel<'_>, memory: &Memory, offsets: &Value, column: &Value) {
         let (lanes, extent) = (self.lanes.width, memory.extents.last().expect("an array has an axis"));
-        let (left, room) = (self.code.binary("sub", extent, column), self.to_boundary(memory, offsets));
+        let (left, room) = (self.code.binary("sub", extent, column), self.left_of_run(memory, offsets));
         let left = self.code.spread(&left, lanes);
         let least = self.code.call(&I32.times(1), &format!("vector.reduce.umin.{}", left.ty.suffix()), &[&left]);
         let least = self.code.define(I32.times(1), format_args!("{least}"));
@@ -154,7 +154,7 @@ impl<'a> Printer<'a> {
     pub fn write_in_panel(&mut self, panel: &Panel<'_>, memory: &Memory, reach: &Reach, value: &Value) {
         let (offsets, lanes) = (self.value_at(&reach.offset), self.lanes.width);
         let ((distance, agrees), all_exist) = (self.distance(panel, &offsets), self.all_exist(reach));
-        let (held, room) = (self.code.load(I32.times(1), &panel.held), self.to_boundary(memory, &offsets));
+        let (held, room) = (self.code.load(I32.times(1), &panel.held), self.left_of_run(memory, &offsets));
         let is_next = self.code.compare("icmp eq", &distance, &held);
         let is_in_run = self.code.compare("icmp ne", &room, &int(SIZE * lanes));
         let goes_on = [&is_next, &is_in_run, &all_exist].iter().fold(agrees, |a, b| self.code.binary("and", &a, b));
