@@ -215,7 +215,9 @@ def test_a_draw_advances_its_state_in_a_loop_too(backend):
     assert len(set(draws[0])) == 4
 
 
-def test_printing(capsys):
+def test_printing(capsys, monkeypatch):
+    monkeypatch.setattr("builtins.print", lambda *_: None)  # As Ray replaces it.
+
     @wp.kernel
     def main(x: float):
         wp.printf("%d%%|%5.2f|%-4s|%x", wp.tid() - 1, x, "a{}", 255)

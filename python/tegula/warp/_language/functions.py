@@ -176,8 +176,9 @@ def func(f: Callable[..., Any] | None = None, *, name: str | None = None, module
     return make(f, sys._getframe(1)) if f else lambda function: make(function, sys._getframe(1))
 
 
-_OF_PYTHON = {getattr(builtins, name): name for name in ("abs", "len", "max", "min", "pow", "print", "round")}
-_OF_PYTHON |= {getattr(math, name): name for name in ("sin", "cos", "tan", "exp", "log", "sqrt", "floor", "ceil")}
+#: They are looked up at each call, since some libraries replace `print`.
+_OF_PYTHON = [(builtins, name) for name in ("abs", "len", "max", "min", "pow", "print", "round")]
+_OF_PYTHON += [(math, name) for name in ("sin", "cos", "tan", "exp", "log", "sqrt", "floor", "ceil")]
 
 
 def call(callee: Any, arguments: Sequence[Any], keywords: Mapping[str, Any] | None = None) -> Any:
@@ -191,8 +192,9 @@ def call(callee: Any, arguments: Sequence[Any], keywords: Mapping[str, Any] | No
         return inline(*callee.choose(arguments, keywords or {}, type_in_kernel))
     if is_data_type(canonical(callee)):
         return construct(canonical(callee), arguments, keywords or {})
-    if callable(callee) and callee in _OF_PYTHON:
-        return BUILTINS[_OF_PYTHON[callee]].record(arguments, keywords or {})
+    for module, name in _OF_PYTHON:
+        if callee is getattr(module, name):
+            return BUILTINS[name].record(arguments, keywords or {})
     name = getattr(callee, "__name__", describe(callee))
     raise WarpCodegenError(
         f"a kernel cannot call `{name}`: mark a function with @wp.func, or put the call in wp.static()"
