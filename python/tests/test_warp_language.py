@@ -275,7 +275,12 @@ def test_a_failure_names_its_line(backend, statement, message):
         ("y = wp.vec3(1.0, 2.0)", "cannot make a vec3f of (float32, float32)"),
         ("y = wp.vec3().w", "a vec3f has no attribute `w`"),
         ("y = wp.mesh_query_ray(1)", "tegula.warp does not have `mesh_query_ray`"),
-        ("y = wp.zeros(3)", "tegula.warp does not have `zeros` inside kernels"),
+        ("y = wp.ones(3)", "tegula.warp does not have `ones` inside kernels"),
+        ("y = wp.zeros(len(x))", "a local array's shape must be a constant"),
+        ("y = wp.zeros(400, wp.vec3)", "a local array holds at most 1024 scalars"),
+        ("y = wp.where(x[0] > 0.0, x, wp.zeros(3))", "cannot be a local array that a branch or a loop chooses"),
+        ("y = wp.tile_load(wp.zeros(3), 3)", "a tile cannot be loaded from a local array"),
+        ("y = wp.vec2(*x[2:])", "must go forwards, to an end that is given"),
         ("y = sorted(x)", "a kernel cannot call `sorted`"),
         ("y = [k for k in range(3)]", "a kernel cannot use `[k for k in range(3)]`"),
         ("y = wp.tile_zeros(len(x))", "a tile's shape must be a constant"),
@@ -417,3 +422,100 @@ def test_each_thread_walks_along_a_row_of_its_own(backend, rows, width, skipped)
     )
     wp.launch(halves, rows, [pairs, whole[1]])
     assert_array_equal(whole[1].numpy(), numbers[..., 1])
+
+
+@pytest.mark.parametrize("block_dim", [None, 4])
+def test_each_thread_has_its_own_local_array(backend, block_dim):
+    @wp.func
+    def counted(x: wp.array[int]) -> wp.fixedarray(shape=(3, 7), dtype=wp.vec2i):
+        table = wp.zeros(shape=(3, 7), dtype=wp.vec2i)
+        for j in range(x.shape[0]):
+            table[x[j] // 7][x[j] % 7] += wp.vec2i(1, j)
+        return table
+
+    @wp.kernel
+    def main(x: wp.array3d[int], out: wp.array4d[wp.vec2i]):
+        i, lane = wp.tid()
+        table = counted(x[i, lane])
+        if wp.static(block_dim):
+            table[0, 0].y += wp.tile_sum(wp.tile(0))[0]
+        wp.atomic_max(table, -1, 6, wp.vec2i(50, 0))
+        for row in range(out.shape[2]):
+            for column in range(1, 7):
+                out[i, lane, row, column] = table[row, 1:][column - 1]
+
+    x = np.random.default_rng(0).integers(0, 21, (5, 4, 30), np.int32)
+    _, out = run(main, 5 if block_dim else (5, 4), x, ints(5, 4, 3, 7, 2), block_dim=block_dim)
+    hits = x[..., None] == np.arange(21)
+    wanted = np.stack([hits.sum(2), (hits * np.arange(30)[:, None]).sum(2)], -1).reshape(out.shape)
+    wanted[:, :, :, 0], wanted[:, :, 2, 6, 0] = 0, 50
+    assert_array_equal(out, wanted)
+
+
+def test_a_local_array_starts_anew_on_each_trip_and_checks_its_indices(backend):
+    @wp.kernel
+    def main(trips: int, out: wp.array[int]):
+        for trip in range(trips):
+            own = wp.empty(shape=3, dtype=int)
+            own[trip] = own[trip] + own[0] + trip + 1
+            out[trip] = own[trip]
+
+    assert_array_equal(run(main, 1, 3, ints(3))[0], [1, 2, 3])
+    with pytest.raises(tegula.Error, match="out of range"):
+        run(main, 1, 4, ints(4))
+
+
+def test_a_function_is_an_argument():
+    @wp.func
+    def twice(f: wp.Function, x: float, then: wp.Function = wp.abs):
+        return then(f(f(x)))
+
+    @wp.func
+    def halve(x: float):
+        return x / 2.0
+
+    @wp.kernel
+    def main(out: wp.array[float]):
+        out[0], out[1] = twice(halve, -12.0), twice(wp.sqrt, 16.0, halve)
+
+    assert_array_equal(run(main, 1, floats(2))[0], [3, 1])
+    assert twice(wp.sqrt, 16.0) == 2
+
+
+def test_tuples_compare_by_their_items_and_slices_unpack(backend):
+    @wp.kernel
+    def main(x: wp.array[int], out: wp.array2d[int]):
+        i, j = wp.tid()
+        out[i, j] = int((i, j) == (1, 2)) + 2 * int(out.shape != (2, 3)) + 4 * wp.max(*x[1:4:2]) + 8 * int((i,) == ())
+
+    assert_array_equal(run(main, (2, 3), np.int32([9, 1, 9, 0]), ints(2, 3))[1], [[4, 4, 4], [4, 4, 5]])
+
+
+def test_a_cast_keeps_the_bytes(backend):
+    @wp.kernel
+    def main(x: wp.array[wp.vec2s], joined: wp.array[float], split: wp.array[wp.vec4ub]):
+        i = wp.tid()
+        joined[i] = wp.cast(x[i], float)
+        split[i] = wp.cast(joined[i], wp.vec4ub)
+
+    x = np.float32([1.25, -3e7, 0.1]).view(np.int16).reshape(3, 2)
+    _, joined, split = run(main, 3, x, floats(3), np.zeros((3, 4), np.uint8))
+    assert joined.tobytes() == split.tobytes() == x.tobytes()
+
+
+def test_a_builtin_changes_its_argument_in_python_too():
+    pose, factors = wp.transform_identity(dtype=None), [wp.mat22(), wp.vec2(), wp.mat22()]
+    assert wp.transform_set_translation(pose, wp.vec3(1, 2, 3)) is None and pose == [1, 2, 3, 0, 0, 0, 1]
+    wp.svd2(wp.mat22(0, 2, 3, 0), *factors)
+    assert_allclose(np.abs(factors[1]), [3, 2], rtol=1e-6)
+    factors[0].set_col(1, wp.vec2(5, 6))
+    assert factors[0].get_col(1) == [5, 6] and factors[0].get_row(1)[1] == 6
+
+
+def test_values_are_made_of_halves_by_name():
+    @wp.kernel
+    def main(out: wp.array[float]):
+        v = wp.vec3(1.0, 2.0, 3.0)
+        out[0], out[1] = wp.quaternion(real=4.0, ijk=v)[3], wp.spatial_vector(v=v, w=-v)[5]
+
+    assert_array_equal(run(main, 1, floats(2))[0], [4, 3])

@@ -7,6 +7,7 @@ from typing import Any as _Any
 
 from . import _composites, _errors, config, types
 from ._annotations import ArrayType as _ArrayType
+from ._annotations import fixedarray
 from ._array import array
 from ._builtins import BUILTINS as _BUILTINS
 from ._cache import clear_kernel_cache

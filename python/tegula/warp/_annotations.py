@@ -27,6 +27,11 @@ class ArrayType:
         return f"array{f'{self.ndim}d' * (self.ndim in (2, 3, 4))}[{name_of(self.dtype)}]"
 
 
+def fixedarray(dtype: Any = Any, shape: Any = 1) -> ArrayType:
+    """The annotation of a local array. It admits any array with as many axes."""
+    return ArrayType(canonical(dtype), len(shape) if isinstance(shape, tuple) else 1)
+
+
 @dataclasses.dataclass(frozen=True)
 class TileType:
     """`wp.tile[float, 4, 8]`."""

@@ -58,6 +58,8 @@ def _contents(data: Any, dtype: Any) -> tuple[Array, type[Data]]:
     if getattr(own, "_wp_scalar_type_", None) is bfloat16 and getattr(data, "dtype", None) == np.uint16:
         data = data.view(own._numpy_)  # As in Warp, these are its bits.
     values, axes = np.asarray(data, own._numpy_), own._shape_
+    if len(axes) == 1 and axes != (1,) and values.shape[-2:] == (*axes, 1):
+        values = values[..., 0]  # They are column vectors.
     if values.shape[values.ndim - len(axes) :] != axes:
         count, rest = divmod(values.shape[-1] if values.ndim else 1, math.prod(axes))
         if rest:

@@ -36,7 +36,11 @@ class Composite(Data):
 
     def __init__(self, *parts: Any, **named: Any) -> None:
         """Takes nothing, one number for all components, or all of them in any grouping."""
-        if self._kind_ == "transformation" and (named or len(parts) < 2) and not (parts and np.size(parts[0]) == 7):
+        if (
+            self._kind_ == "transformation"
+            and (named or len(parts) < 2)
+            and not (parts and np.size(parts[0]) in (1, 7))
+        ):
             parts = (parts[0] if parts else named.pop("p", (0, 0, 0)), named.pop("q", (0, 0, 0, 1)))
         elif self._kind_ == "quaternion" and named:
             parts += tuple(named.pop(name, 0) for name in "xyzw"[len(parts) :])
@@ -82,15 +86,26 @@ class Composite(Data):
         return _restore, (self._kind_, self._shape_, self.dtype, self._numbers_())
 
     def __str__(self) -> str:
-        return str(self._values.tolist())
+        return str(self._values.tolist()).replace("], ", "],\n ")
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self})"
+        return f"{type(self).__name__}({self._values.tolist()})"
 
     x, y, z, w = map(_component, range(4))
     __add__, __sub__, __neg__, __pos__ = _operator("add"), _operator("sub"), _operator("neg"), _operator("pos")
     __mul__, __rmul__, __matmul__ = _operator("mul"), _operator("mul", True), _operator("mul")
     __truediv__, __rtruediv__, __mod__ = _operator("div"), _operator("div", True), _operator("mod")
+
+
+class _Matrix(Composite):
+    __slots__ = ()
+    get_row, set_row = Composite.__getitem__, Composite.__setitem__
+
+    def get_col(self, c: int) -> Any:
+        return self[:, c]
+
+    def set_col(self, c: int, v: Any) -> None:
+        self[:, c] = v
 
 
 class _Transformation(Composite):
@@ -126,7 +141,7 @@ def _composite(kind: str, shape: tuple[int, ...], dtype: Any) -> type[Composite]
             raise TypeError(f"a {kind} holds scalars, not {dtype.__name__}")
         members |= {"_leaves_": (dtype,) * length, "_offsets_": tuple(range(0, length * dtype._size_, dtype._size_))}
         members |= {"_size_": length * dtype._size_, "_align_": dtype._size_, "_numpy_": dtype._numpy_}
-    base = _Transformation if kind == "transformation" else Composite
+    base = {"matrix": _Matrix, "transformation": _Transformation}.get(kind, Composite)
     return type(name, (base,), members | {"__slots__": (), "__module__": "tegula.warp"})
 
 

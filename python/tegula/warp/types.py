@@ -39,6 +39,13 @@ def is_array(value: _Any) -> bool:
     return isinstance(value, _array | _annotations.ArrayType)
 
 
+def is_tile(value: _Any) -> bool:
+    return isinstance(value, _annotations.TileType)
+
+
+type_is_array, type_is_tile = is_array, is_tile
+
+
 def type_size(dtype: _Any) -> int:
     """How many scalars a value has."""
     return len(_scalars.canonical(dtype)._leaves_)

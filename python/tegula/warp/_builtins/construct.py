@@ -16,6 +16,10 @@ from .._language.values import Value, as_constant, as_value, constant, describe,
 from .._scalars import Primitive, float32
 from .._structs import Struct
 from .checks import DType, converted, matrix_of, refuse, require, vector_of
+from .forms import QUAT, VEC6
+
+#: The keywords of the types that can be made of two parts.
+_HALVES: dict[Any, tuple[str, ...]] = {QUAT: ("ijk", "real"), VEC6: ("w", "v")}
 
 
 def _component(thing: Any, scalar: type[Primitive]) -> Value:
@@ -28,6 +32,11 @@ def construct(own: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -
         raise WarpCodegenTypeError(f"{name_of(own)} is generic, so it can only annotate a parameter")
     if issubclass(own, Struct):
         return _struct(own, arguments, keywords)
+    halves = _HALVES.get((own._kind_, own._shape_), ())[len(arguments) :]
+    if keywords.keys() == {*halves}:
+        arguments, keywords = [*arguments, *(keywords[name] for name in halves)], {}
+    if "shape" in keywords and as_constant(keywords["shape"], "a matrix's shape") == own._shape_:
+        keywords = {name: given for name, given in keywords.items() if name != "shape"}
     scalar, names = own._wp_scalar_type_, {"transformation": "pq", "quaternion": "xyzw"}.get(own._kind_, "")
     if not keywords.keys() <= {*names[len(arguments) :]}:
         raise WarpCodegenTypeError(f"{name_of(own)} has no parameter `{next(iter(keywords))}`")

@@ -68,8 +68,9 @@ def atomic_cas(arr: ArrayView, *rest: Any, **named: Any) -> Value:
 
 
 @builtin
-def lower_bound(arr: ArrayView, *rest: Any) -> Value:
+def lower_bound(arr: ArrayView, *rest: Any, arr_begin: Any = None, arr_end: Any = None, value: Any = None) -> Value:
     """The first position whose element is not less than the value, or else the last position."""
+    rest += tuple(named for named in (arr_begin, arr_end, value) if named is not None)
     if arr.ndim != 1 or len(rest) not in (1, 3) or (value := as_value(rest[-1])).type is not arr.dtype:
         refuse("lower_bound", arr, *rest)
     start, end = map(as_index, rest[:2]) if len(rest) == 3 else (constant(0), arr.shape[0])

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._language import tiles
+from .._language.arrays import ArrayView
 from .._language.functions import builtin, register
 from .._language.places import Choice, Place, is_summed
 from .._language.tiles import Tile
@@ -152,7 +153,13 @@ def _common(a: Value, b: Value) -> Any:
 
 
 def compare(name: str, left: Any, right: Any) -> Value:
-    if name in ("Eq", "Ne") and not any(isinstance(x, Value | Tile) or is_constant(x) for x in (left, right)):
+    if name in ("Eq", "Ne") and isinstance(left, tuple) and isinstance(right, tuple):
+        items = (compare("Eq", *pair) for pair in zip(left, right, strict=False))
+        are_equal = functools.reduce(operator.and_, items, as_value(len(left) == len(right)))
+        return are_equal if name == "Eq" else ~are_equal
+    if name in ("Eq", "Ne") and not any(
+        isinstance(x, Value | Tile | ArrayView) or is_constant(x) for x in (left, right)
+    ):
         return as_value((left == right) == (name == "Eq"))
     a, b = as_value(left), as_value(right)
     if a.kind == b.kind == "scalar":

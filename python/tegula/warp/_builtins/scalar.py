@@ -8,8 +8,8 @@ import operator
 from collections.abc import Callable
 
 from .._language.functions import builtin, register
-from .._language.values import Value, binary, constant, define
-from .._scalars import BY_NAME, FLOATS, INTEGERS, NUMBERS, int32, uint32, uint64
+from .._language.values import Value, binary, constant, define, join
+from .._scalars import BY_NAME, FLOATS, INTEGERS, NUMBERS, Primitive, int32, uint32, uint64
 from .checks import ALL_KINDS, DType, library, refuse, require
 from .operators import add, multiply
 
@@ -104,14 +104,33 @@ def nonzero(x: Value) -> Value:
     return x.ne(0).cast(x.scalar)
 
 
+def _unsigned(*types: DType) -> type[Primitive]:
+    """As wide as the widest."""
+    return BY_NAME[f"uint{8 * max(own._size_ for own in types)}"]
+
+
+def _bits_as(x: Value, scalar: type[Primitive]) -> Value:
+    return Value(scalar, [define(("Bitcast",), x.regs, scalar)])
+
+
 @builtin
 def cast(a: Value, dtype: DType) -> Value:
-    """The same bits as another type, whose scalars are as many and as wide."""
-    if [leaf._size_ for leaf in a.type._leaves_] != [leaf._size_ for leaf in dtype._leaves_] or BY_NAME[
-        "bool"
-    ] in a.type._leaves_ + dtype._leaves_:
+    """The same bytes as another type of that size. Padding is zero."""
+    if a.type._size_ != dtype._size_ or a.arrays or BY_NAME["bool"] in a.type._leaves_ + dtype._leaves_:
         refuse("cast", a, dtype)
-    return Value(dtype, [define(("Bitcast",), (reg,), leaf) for reg, leaf in zip(a.regs, dtype._leaves_, strict=True)])
+
+    def scalar_at(start: int, leaf: type[Primitive]) -> Value:
+        pieces = []
+        for offset, part in zip(a.type._offsets_, a.parts, strict=True):
+            if (offset, part.type._size_) == (start, leaf._size_):
+                return _bits_as(part, leaf)
+            if -part.type._size_ < (skipped := offset - start) < leaf._size_:
+                bits = _bits_as(part, _unsigned(part.type)).cast(_unsigned(part.type, leaf))
+                moved = binary("Shl" if skipped > 0 else "Shr", bits, bits.like(8 * abs(skipped)))
+                pieces.append(moved.cast(_unsigned(leaf)))
+        return _bits_as(functools.reduce(operator.or_, pieces, constant(0, _unsigned(leaf))), leaf)
+
+    return join(dtype, map(scalar_at, dtype._offsets_, dtype._leaves_))
 
 
 @builtin
@@ -124,7 +143,7 @@ def copysign(x: Value, y: Value) -> Value:
 @builtin
 def bit_count(x: Value) -> Value:
     require("bit_count", SCALAR, INTEGERS, x)
-    bits, width = x.cast(BY_NAME[f"uint{8 * x.type._size_}"]).cast(uint64 if x.type._size_ == 8 else uint32), 1
+    bits, width = x.cast(_unsigned(x.type)).cast(uint64 if x.type._size_ == 8 else uint32), 1
     while width < 8 * x.type._size_:
         mask = (2 ** (8 * bits.type._size_) - 1) // (2**width + 1)
         bits, width = (bits & mask) + (binary("Shr", bits, bits.like(width)) & mask), 2 * width

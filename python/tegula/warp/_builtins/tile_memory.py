@@ -29,6 +29,8 @@ def offsets(offset: Any, rank: int) -> list[Value]:
 
 
 def _origin(a: ArrayView, shape: Shape, offset: Any, tile: Tile | None = None) -> list[Value]:
+    if a.is_local:
+        raise WarpCodegenTypeError("a tile cannot be loaded from a local array, or stored to one")
     if len(shape) != a.ndim:
         raise WarpCodegenTypeError(f"a tile of shape {shape} does not have the {a.ndim} axes of {describe(a)}")
     if tile is not None and tile.dtype is not a.dtype:

@@ -78,6 +78,10 @@ class ArrayView:
         return ArrayType(self.dtype, self.ndim)
 
     @property
+    def is_local(self) -> bool:
+        return not self.parameters
+
+    @property
     def ndim(self) -> int:
         return len(self.axes)
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..._native import Builder, Region
+from .. import _creation
 from .._array import array
 from .._builtins import operators
 from .._composites import NAMED_TYPES, matrix, quaternion, transformation, vector
@@ -18,9 +19,10 @@ from . import places
 from .arrays import ArrayView
 from .flow import Names, changes
 from .functions import BUILTINS, Assigning, Builtin, Function, call
+from .local_arrays import local_array
 from .places import Held, Place
 from .source import Source
-from .tiles import Tile
+from .tiles import Storage, Tile
 from .values import Value, as_constant, as_value, effect, is_constant, recorded, region, truth, type_in_kernel
 from .variables import Carried, Variable, has_tiles, owned
 
@@ -30,13 +32,9 @@ OPERATORS = {
     ast.LShift: "lshift", ast.RShift: "rshift", ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert",
 }  # fmt: skip
 _COMPARISONS = {ast.Eq: "Eq", ast.NotEq: "Ne", ast.Lt: "Lt", ast.LtE: "Le", ast.Gt: "Gt", ast.GtE: "Ge"}
-#: In a kernel, these make values and not types.
-_MAKERS: dict[Any, str] = {
-    vector: "vector",
-    matrix: "matrix",
-    quaternion: "quaternion",
-    transformation: "transformation",
-}
+#: In a kernel, these make values and local arrays, and not types and arrays on a device.
+_MAKERS: dict[Any, Builtin] = {own: BUILTINS[own.__name__] for own in (vector, matrix, quaternion, transformation)}
+_MAKERS |= {own: Builtin(own.__name__, local_array) for own in (_creation.zeros, _creation.empty)}
 
 
 def static(expr: Any) -> Any:
@@ -101,35 +99,34 @@ class Expressions:
         changed = bound | {name for name in updated if not isinstance(before.get(name), ArrayView | Tile)}
         self.names, carried, is_loop = dict(before), Carried(), isinstance(construct, ast.For | ast.While)
         self.settled = Names(name for name in before if name not in changed)
-        with contextlib.ExitStack() as after:
-            for name in sorted(changed if needed is None else changed & needed):
-                held = before.get(name)
-                if isinstance(held, Variable):
-                    carried[name] = held
-                elif has_tiles(held) and is_loop:
-                    carried[name] = self._tiles_round_loop(name, name in updated, after)
-                elif has_tiles(held) or name in bound and name not in before:
-                    carried.fresh.append(carried.setdefault(name, Variable(f"`{name}`")))
-                    self.names.setdefault(name, carried[name])
-                elif name in before:
-                    self.names[name] = carried[name] = Variable.holding(f"`{name}`", held)
-            for variable in carried.values():
-                variable.is_in_loop |= is_loop
-            yield carried
+        stand_ins: list[Storage] = []
+        for name in sorted(changed if needed is None else changed & needed):
+            held = before.get(name)
+            if isinstance(held, Variable):
+                carried[name] = held
+            elif has_tiles(held) and is_loop:
+                # Assigning to a parameter must leave the caller's tile alone, so the loop carries a copy.
+                is_copied = name not in updated and any(held is own for own in self.parameters)
+                carried[name] = Variable.holding(f"`{name}`", held, may_reuse=not is_copied)
+                self.names[name] = tile = carried[name].get()
+                if is_copied and isinstance(tile, Tile) and not tile.storage.is_detached:
+                    stand_ins.append(tile.storage)
+            elif has_tiles(held) or name in bound and name not in before:
+                carried.fresh.append(carried.setdefault(name, Variable(f"`{name}`")))
+                self.names.setdefault(name, carried[name])
+            elif name in before:
+                self.names[name] = carried[name] = Variable.holding(f"`{name}`", held)
+        for variable in carried.values():
+            variable.is_in_loop |= is_loop
+        # On the first trip, a write to such a copy would be meant for the caller's tile.
+        for storage in stand_ins:
+            storage.is_detached = True
+        yield carried
+        for storage in stand_ins:
+            storage.is_detached = False
         self.names = {name: held for name, held in before.items() if name not in changed or isinstance(held, Variable)}
         self.names |= {name: own.get() for name, own in carried.items() if own.is_set and name not in self.names}
         self.settled = settled
-
-    def _tiles_round_loop(self, name: str, is_updated: bool, after: contextlib.ExitStack) -> Variable:
-        """The caller's tile is not the variable, unless the loop also writes to it."""
-        held = self.names[name]
-        is_copied = not is_updated and any(held is own for own in self.parameters)
-        variable = Variable.holding(f"`{name}`", held, may_reuse=not is_copied)
-        self.names[name] = place = variable.get()
-        if is_copied and isinstance(place, Tile) and not place.storage.is_detached:
-            place.storage.is_detached = True
-            after.callback(setattr, place.storage, "is_detached", False)
-        return variable
 
     def value(self, node: ast.expr) -> Any:
         found = self.reach(node)
@@ -188,10 +185,13 @@ class Expressions:
     def _items(self, nodes: list[ast.expr]) -> list[Any]:
         items = []
         for node in nodes:
-            if not isinstance(node, ast.Starred):
-                items.append(self.value(node))
-            else:
-                items += unpack(self.value(node.value))
+            match node:
+                case ast.Starred(ast.Subscript(owner, ast.Slice() as key)):
+                    items += _unpack_slice(self.value(owner), self.value(key))
+                case ast.Starred(whole):
+                    items += unpack(self.value(whole))
+                case _:
+                    items.append(self.value(node))
         return items
 
     def _unary(self, op: ast.unaryop, operand: Any) -> Any:
@@ -259,10 +259,10 @@ class Expressions:
             return type_in_kernel(arguments[0])
         if callee is slice:
             return slice(*arguments)
-        if getattr(callee, "__module__", "") in ("tegula.warp._creation",) or callee is array:
+        callee = next((own for maker, own in _MAKERS.items() if maker is callee), callee)
+        if getattr(callee, "__module__", "") == _creation.__name__ or callee is array:
             raise lacks(f"`{callee.__name__}` inside kernels")
-        is_maker = any(callee is maker for maker in _MAKERS)
-        result = call(BUILTINS[_MAKERS[callee]] if is_maker else callee, arguments, keywords)
+        result = call(callee, arguments, keywords)
         self.locate(self.line)
         if not isinstance(result, Assigning):
             return result
@@ -298,6 +298,17 @@ def unpack(thing: Any) -> list[Any]:
     if isinstance(thing, tuple | list):
         return list(thing)
     return [places.subscript(thing, (index,)).read() for index in range(len(as_value(thing)))]
+
+
+def _unpack_slice(whole: Any, part: slice) -> list[Any]:
+    """An array's length is not known, so the slice must say how many elements there are."""
+    if not (isinstance(whole, ArrayView) and whole.ndim == 1):
+        found = places.subscript(whole, (part,))
+        return unpack(found.read() if isinstance(found, Place) else found)
+    start, stop, step = as_constant((part.start, part.stop, part.step), "the bounds of a slice that is unpacked")
+    if stop is None or min(start or 0, stop) < 0 or step is not None and step <= 0:
+        raise WarpCodegenTypeError("a slice of an array that is unpacked must go forwards, to an end that is given")
+    return [whole.element([at]).read() for at in range(start or 0, stop, step or 1)]
 
 
 def _resolved(held: Any) -> Any:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from .._annotations import admits, is_concrete, name_of
 from .._errors import WarpCodegenError, WarpCodegenTypeError
-from .._scalars import canonical, is_data_type, type_of
+from .._scalars import canonical, is_data_type
 from .arrays import ArrayView
 from .source import Source
 from .tiles import Tile, as_shape
@@ -80,11 +80,18 @@ class Builtin:
             parameter, what = self.signature.parameters[name], f"`{name}` of wp.{self.__name__}"
             annotation = str(parameter.annotation)
             convert = _CONVERSIONS.get(annotation.removesuffix(" | None"))
-            if convert and parameter.kind is parameter.VAR_POSITIONAL:
+            if given is None and parameter.default is not parameter.empty:
+                bound.arguments[name] = parameter.default
+            elif convert and parameter.kind is parameter.VAR_POSITIONAL:
                 bound.arguments[name] = tuple(convert(item, what) for item in given)
-            elif convert and not (given is None and annotation.endswith("None")):
+            elif convert:
                 bound.arguments[name] = convert(given, what)
         return self.body(*bound.args, **bound.kwargs)
+
+    @property
+    def type(self) -> Any:
+        """A parameter with the annotation `wp.Function` takes builtins too."""
+        return Function
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         from .host import evaluate
@@ -158,15 +165,15 @@ class Function:
         raise WarpCodegenTypeError(f"`{self.key}` takes {' or '.join(taken)}, not {given}")
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        only = self.overloads[0] if len(self.overloads) == 1 else self.choose(arguments, keywords, type_of)[0]
+        only = self.overloads[0] if len(self.overloads) == 1 else self.choose(arguments, keywords, type_in_kernel)[0]
         return only.function(*arguments, **keywords)
 
     def __repr__(self) -> str:
         return f"<wp.func {self.key}>"
 
 
-def func(f: Callable[..., Any] | None = None, *, name: str | None = None, module: Any = None) -> Any:
-    """Lets kernels call a function. Its parameters need type annotations, which may be generic."""
+def func(f: Callable[..., Any] | None = None, **hints: Any) -> Any:
+    """Lets kernels call a function. Its parameters need annotations, which may be generic. Options have no effect."""
 
     def make(function: Callable[..., Any], caller: FrameType) -> Function:
         earlier: Any = caller.f_locals.get(function.__name__)

@@ -59,11 +59,13 @@ class Source:
         values: dict[ast.AST, Any] = {}
         own = {*self.function.__code__.co_varnames}
         calls = (node for node in ast.walk(self.tree) if isinstance(node, ast.Call) and called_name(node) == "static")
+        done = set[ast.AST]()
         for node in (argument for call in calls for argument in call.args):
-            if not own & {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)}:
+            if node not in done and not own & {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)}:
                 # One that fails is tried again if the kernel needs it, and reported then.
                 with contextlib.suppress(Exception):
                     values[node] = self.evaluate(node, self.at_definition)
+                    done.update(ast.walk(node))
         return values
 
     def evaluate(self, node: ast.expr, names: Mapping[str, Any]) -> Any:

@@ -36,11 +36,11 @@ MOST_AXES = 4
 MOST_BYTES = 256 << 10
 
 
-def as_shape(given: Any) -> Shape:
-    shape = as_constant(given, "a tile's shape")
+def as_shape(given: Any, owner: str = "a tile") -> Shape:
+    shape = as_constant(given, f"{owner}'s shape")
     shape = shape if isinstance(shape, tuple) else (shape,)
     if not 1 <= len(shape) <= MOST_AXES or not all(isinstance(extent, int) and extent > 0 for extent in shape):
-        raise WarpCodegenValueError(f"a tile's shape is 1 to {MOST_AXES} positive integers, not {shape}")
+        raise WarpCodegenValueError(f"{owner}'s shape is 1 to {MOST_AXES} positive integers, not {shape}")
     return shape
 
 

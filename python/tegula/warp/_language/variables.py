@@ -26,6 +26,11 @@ def has_tiles(thing: Any) -> bool:
     return any(isinstance(value, Tile) for value in _values_in(thing))
 
 
+def _has_local_array(thing: Any) -> bool:
+    parts = thing.arrays.values() if isinstance(thing, Value) else thing if isinstance(thing, tuple) else ()
+    return isinstance(thing, ArrayView) and thing.is_local or any(map(_has_local_array, parts))
+
+
 def owned(thing: Any) -> Any:
     """The same, with tiles that no other name has."""
     if type(thing) is tuple:
@@ -124,6 +129,8 @@ class Variable:
     def moves(self, thing: Any) -> list[tuple[int, int]]:
         """Each of its registers, and the one that is to be assigned to it. A view is read at once."""
         thing = _recorded(thing)
+        if _has_local_array(thing):
+            raise WarpCodegenError(f"{self.name} cannot be a local array that a branch or a loop chooses")
         if self._places is None:
             self._example, self._places = thing, [self._place_for(value) for value in _values_in(thing)]
         elif type_in_kernel(thing) != type_in_kernel(self._example):
