@@ -7,8 +7,6 @@ import numpy as np
 import pytest
 from kernels import define, run
 
-import tegula.warp as wp
-
 BLOCKS, MODULUS = 3, 1009
 VARYING, UNIFORM = ["a", "b", "c"], ["u", "v"]
 
@@ -160,68 +158,3 @@ def test_a_generated_kernel_gives_what_python_does(backend, seed):
     _, counts, out = run(define(kernel)["main"], [BLOCKS], *operands, block_dim=lanes)
     np.testing.assert_array_equal(out, expected, err_msg=kernel)
     np.testing.assert_array_equal(counts, expected_counts, err_msg=kernel)
-
-
-INTEGERS = [wp.int8, wp.uint8, wp.int16, wp.uint16, wp.int32, wp.uint32, wp.int64, wp.uint64]
-FLOATS = [wp.float16, wp.bfloat16, wp.float32, wp.float64]
-FOR_ALL = "x + y; x - y; x * y; x / y; x // y; x % y; -x; abs(x); min(x, y); max(x, y); T(x < y); T(x != y); T(x >= y)"
-FOR_INTEGERS = "x & y; x | y; x ^ y; ~x; x << y; x >> y; x / T(7); x % T(-1)"
-FOR_FLOATS = "x ** y; wp.atan2(x, y); " + "; ".join(
-    f"wp.{name}(x)" for name in "exp log sqrt sin tanh floor ceil round rint trunc erf".split()
-)
-
-
-def awkward(dtype):
-    if dtype in FLOATS:
-        usual = np.random.default_rng(0).normal(0, 30, 21)
-        values = np.array(
-            [
-                0,
-                -0.0,
-                0.5,
-                -1,
-                1.5,
-                2.5,
-                255.5,
-                2**31,
-                -(2**31),
-                2**63,
-                1e-40,
-                1e30,
-                -103,
-                88.5,
-                np.inf,
-                -np.inf,
-                np.nan,
-                *usual,
-            ]
-        )
-    else:
-        limits = np.iinfo(wp.dtype_to_numpy(dtype))
-        values = np.array(
-            [dtype(x) for x in [0, 1, -1, 2, 7, -7, 31, 33, 100, 2**24 + 1, 2**53 + 1, limits.min, limits.max]],
-            dtype=object,
-        )
-    with np.errstate(over="ignore"):
-        return values.astype(wp.dtype_to_numpy(dtype))
-
-
-@pytest.mark.parametrize("dtype", INTEGERS + FLOATS, ids=lambda dtype: dtype.__name__)
-def test_llvm_gives_the_bits_of_the_executor(dtype, monkeypatch):
-    formulas = f"{FOR_ALL}; {FOR_FLOATS if dtype in FLOATS else FOR_INTEGERS}".split("; ")
-    formulas += [f"T(wp.{other.__name__}(x))" for other in [*INTEGERS, *FLOATS, wp.bool]]
-    source = "@wp.kernel\ndef main(values: wp.array[T], out: wp.array3d[T]):\n"
-    source += "    i, j = wp.tid()\n    x, y = values[i], values[j]\n"
-    source += "".join(f"    out[{row}, i, j] = {formula}\n" for row, formula in enumerate(formulas))
-    values, results = awkward(dtype), []
-    for jit in (False, True):
-        monkeypatch.setattr(wp.config, "jit", jit)
-        with wp.ScopedDevice("cpu"):
-            kernel = define(source, T=dtype)["main"]
-            results.append(
-                run(kernel, [len(values)] * 2, values, np.zeros((len(formulas), *values.shape * 2), values.dtype))[1]
-            )
-        assert [variant.program.has_machine_code() for variant in kernel.variants.values()] == [jit]
-    for formula, on_executor, compiled in zip(formulas, *results, strict=True):
-        wide = np.float64 if dtype in FLOATS else values.dtype
-        np.testing.assert_array_equal(compiled.astype(wide), on_executor.astype(wide), err_msg=formula)

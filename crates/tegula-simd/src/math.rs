@@ -6,14 +6,31 @@
 //! Polynomials are weighted minimax fits, rounded one coefficient at a time, unless they are called Taylor's.
 
 use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
-use std::f64::consts::PI;
+use std::f64::consts::{FRAC_1_PI, PI};
 
 /// Adding this rounds a small number to an integer, which then lies in the low bits of the sum.
 pub const ROUNDER: f32 = 12_582_912.0;
+/// The same for `f64`.
+pub const WIDE_ROUNDER: f64 = 6_755_399_441_055_744.0;
 /// What `LN_2` leaves out.
 pub const LN_2_REST: f32 = -1.9046542e-9;
 /// e^r for |r| ≤ ln(2) / 2.
 pub const EXP: [f32; 7] = [1.0, 1.0, 0.49999994, 0.16666521, 0.041668266, 0.008368676, 0.0013820739];
+/// (ln(1 + f) - f) / f² for √½ ≤ 1 + f ≤ √2.
+pub const LN: [f32; 9] =
+    [-0.49999988, 0.33333325, -0.250016, 0.20002, -0.16608761, 0.14181215, -0.13244705, 0.12908562, -0.076229036];
+/// Taylor's series of sin(r) / r in r².
+pub const SINE: [f64; 7] = [1., -1. / 6., 1. / 120., -1. / 5040., 1. / 362880., -1. / 39916800., 1. / 6227020800.];
+/// 1/π as the sum of two parts. The first is rounded down, so that the rest is positive and -0 keeps its sign.
+pub const OVER_PI: [f64; 2] = [FRAC_1_PI.next_down(), 3.583247455607534e-17];
+/// The same for angles from 2^n on. Such an angle is a multiple of 2^(n - 23), so the leading bits of 1/π would only
+/// add whole turns, and are left out.
+pub const OVER_PI_FAR: [(i32, [f64; 2]); 4] = [
+    (46, [1.0224824379653776e-7, 3.037013244824923e-24]),
+    (67, [7.252282134619592e-15, 1.3116417064660507e-30]),
+    (88, [5.380286405369374e-20, 5.173434352309736e-36]),
+    (109, [1.2634130177915748e-26, 7.75408380501447e-43]),
+];
 /// 2^r for |r| ≤ 1/2.
 #[expect(clippy::approx_constant, reason = "fitted, and not quite ln 2")]
 pub(crate) const EXP2: [f32; 6] = [1.0, 0.693147, 0.24022247, 0.055507112, 0.009671294, 0.0013269403];
@@ -69,14 +86,11 @@ pub fn exp(x: f32) -> f32 {
 /// The natural logarithm, within 1 ULP.
 #[inline(always)]
 pub fn ln(x: f32) -> f32 {
-    /// (ln(1 + f) - f) / f² for √½ ≤ 1 + f ≤ √2.
-    const CURVE: [f32; 9] =
-        [-0.49999988, 0.33333325, -0.250016, 0.20002, -0.16608761, 0.14181215, -0.13244705, 0.12908562, -0.076229036];
     let (normal, shift) = if x < f32::MIN_POSITIVE { (x * power_of_two(23), 23) } else { (x, 0) };
     let exponent = normal.to_bits().wrapping_sub(FRAC_1_SQRT_2.to_bits()) as i32 >> 23;
     let f = f32::from_bits(normal.to_bits().wrapping_sub((exponent << 23) as u32)) - 1.0;
     let exponent = (exponent - shift) as f32;
-    let y = exponent.mul_add(LN_2, f.mul_add(f * polynomial(f, CURVE), exponent * LN_2_REST) + f);
+    let y = exponent.mul_add(LN_2, f.mul_add(f * polynomial(f, LN), exponent * LN_2_REST) + f);
     let y = if x < f32::INFINITY { y } else { x };
     let y = if x < 0.0 { f32::NAN } else { y };
     if x == 0.0 { f32::NEG_INFINITY } else { y }
@@ -162,29 +176,17 @@ pub fn softplus(x: f32) -> f32 {
 /// sin(x + `shift` · π). Double precision keeps the digits that taking off whole half turns would cancel.
 #[inline(always)]
 fn sine(x: f32, shift: f64) -> f32 {
-    const ROUNDER: f64 = 6_755_399_441_055_744.0;
-    /// For angles from 2^n on, 1/π as the sum of two parts. Such an angle is a multiple of 2^(n - 23), so the leading
-    /// bits of 1/π would only add whole turns, and are left out.
-    const FAR: [(i32, [f64; 2]); 4] = [
-        (46, [1.0224824379653776e-7, 3.037013244824923e-24]),
-        (67, [7.252282134619592e-15, 1.3116417064660507e-30]),
-        (88, [5.380286405369374e-20, 5.173434352309736e-36]),
-        (109, [1.2634130177915748e-26, 7.75408380501447e-43]),
-    ];
-    /// Taylor's series of sin(r) / r in r², highest first.
-    const CURVE: [f64; 6] = [-1. / 39916800., 1. / 362880., -1. / 5040., 1. / 120., -1. / 6., 1.];
-    // Rounded down, so that the rest is positive and -0 keeps its sign.
-    let (mut high, mut low) = (std::f64::consts::FRAC_1_PI.next_down(), 3.583247455607534e-17);
-    for (exponent, [far_high, far_low]) in FAR {
+    let [mut high, mut low] = OVER_PI;
+    for (exponent, [far_high, far_low]) in OVER_PI_FAR {
         let is_far = x.abs() >= power_of_two(exponent);
         (high, low) = (if is_far { far_high } else { high }, if is_far { far_low } else { low });
     }
     let x = f64::from(x);
-    let rounded = x.mul_add(high, shift) + ROUNDER;
-    let r = x.mul_add(low, x.mul_add(high, -(rounded - ROUNDER - shift))) * PI;
-    let mut sum = 1.0_f64 / 6227020800.0;
-    for coefficient in CURVE {
-        sum = sum.mul_add(r * r, coefficient);
+    let rounded = x.mul_add(high, shift) + WIDE_ROUNDER;
+    let r = x.mul_add(low, x.mul_add(high, -(rounded - WIDE_ROUNDER - shift))) * PI;
+    let mut sum = SINE[SINE.len() - 1];
+    for i in (0..SINE.len() - 1).rev() {
+        sum = sum.mul_add(r * r, SINE[i]);
     }
     f64::from_bits((r * sum).to_bits() ^ rounded.to_bits() << 63) as f32
 }

@@ -1,6 +1,6 @@
 //! Products of `f32` matrices.
 
-use crate::gemm::dots::dots;
+use crate::gemm::dots::{dots, is_narrow};
 use crate::gemm::grid::{Grid, Shape};
 use crate::gemm::micro::{Finish, Panel, Rows, multiply, panel_width};
 use crate::gemm::tiles::{MAX_PANEL, TILE_ROWS};
@@ -89,6 +89,12 @@ fn by_columns(cpu: Cpu, a: Matrix<f32>, columns: Matrix<f32>, epilogue: Epilogue
         }
         epilogue.apply(cpu.isa, out);
     });
+}
+
+/// Whether [`tile`] makes each sum by one fused step after another, from zero, before it adds what `out` held.
+pub fn tile_adds_in_order(isa: Isa, [rows, depth, cols]: [usize; 3]) -> bool {
+    let last_panel = (cols - 1) % panel_width(isa) + 1;
+    depth <= MAX_DEPTH && (depth < isa.lanes() || !is_narrow(isa, rows, last_panel))
 }
 
 /// Writes `a` times `b` to `out`, or adds it, on this thread and with little overhead: for operands in the cache.

@@ -20,7 +20,9 @@ from ._kernel import Kernel
 from ._language.threads import Form, NeedsBlocks, Plan
 
 USUAL_BLOCK_DIM, MOST_LANES, MOST_AXES = 256, 1024, 4
-FEW_THREADS, SHORTEST_ROW = 3, 8
+FEW_THREADS = 3
+#: Compiled code leaves shorter rows to the executor, in `cpu/llvm/launch.rs`.
+SHORTEST_ROW = 8
 
 
 def _extents(dim: Any, lanes: int | None) -> tuple[Any, ...]:

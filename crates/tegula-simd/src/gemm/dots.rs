@@ -65,11 +65,17 @@ unsafe fn lane_sums<V: Vector, const R: usize>(a: &Starts, row: usize, x: &[f32]
     sums
 }
 
-/// Whether to use GEMV: `out` is so narrow that the micro-kernel would waste three quarters of its lanes, and there are
-/// enough rows and depth to pay for copying each column.
+/// Whether the micro-kernel would waste three quarters of its lanes, and there are enough rows to pay for copying each
+/// column.
+#[inline]
+pub(crate) fn is_narrow(isa: Isa, rows: usize, cols: usize) -> bool {
+    cols * 4 <= isa.lanes() && rows >= MAX_LANES
+}
+
+/// Whether to use GEMV: `out` is narrow, and there is depth to fill the lanes with.
 #[inline]
 pub(super) fn suits(isa: Isa, a: Rows, out: &Window) -> bool {
-    out.cols() * 4 <= isa.lanes() && out.rows() >= MAX_LANES && {
+    is_narrow(isa, out.rows(), out.cols()) && {
         let a = a.starts(0);
         a.step == 1 && a.run_len >= isa.lanes() && a.runs * a.run_len <= MAX_DEPTH
     }

@@ -38,16 +38,34 @@ pub fn in_f32(c: &mut [f32], a: &[f32], b: &[f32], k: usize, n: usize) {
     matmul::tile(isa(), Matrix::row_major(a, a.len() / k, k), Matrix::row_major(b, k, n), c, true);
 }
 
-#[inline(always)]
 pub fn in_f64(c: &mut [f64], a: &[f64], b: &[f64], k: usize, n: usize) {
-    for i in 0..a.len() / k {
-        for step in 0..k {
-            let (sums, factor, row) = (&mut c[i * n..][..n], a[i * k + step], &b[step * n..][..n]);
-            for j in 0..n {
-                sums[j] += factor * row[j];
+    isa().vectorize(
+        #[inline(always)]
+        || {
+            for (sums, factors) in c.chunks_exact_mut(n).zip(a.chunks_exact(k)) {
+                let rest = add_strips::<32>(sums, factors, b, n);
+                let rest = add_strips::<4>(rest, factors, b, n);
+                add_strips::<1>(rest, factors, b, n);
+            }
+        },
+    );
+}
+
+/// For the last sums of a row, of which `WIDTH` at a time stay in registers. It gives those that are left over.
+#[inline(always)]
+fn add_strips<'a, const WIDTH: usize>(sums: &'a mut [f64], factors: &[f64], b: &[f64], n: usize) -> &'a mut [f64] {
+    let (first, (strips, rest)) = (n - sums.len(), sums.as_chunks_mut::<WIDTH>());
+    for (number, strip) in strips.iter_mut().enumerate() {
+        let mut held = *strip;
+        for (step, factor) in factors.iter().enumerate() {
+            let terms = &b[step * n + first + number * WIDTH..][..WIDTH];
+            for j in 0..WIDTH {
+                held[j] += factor * terms[j];
             }
         }
+        *strip = held;
     }
+    rest
 }
 
 #[inline(always)]

@@ -16,13 +16,23 @@ pub fn by<O: Operator<Binary>, T: Value>() -> impl Fn(T, T) -> T {
     |a, b| a.zip_fields(b, 0, &mut ApplyBinary::<O>(PhantomData))
 }
 
+/// How many running totals a row of this length gets.
+#[inline(always)]
+pub fn lanes_for(len: usize) -> usize {
+    match len {
+        // Four vectors at a time hide the latency of each step.
+        256.. => 64,
+        16.. => 16,
+        _ => 1,
+    }
+}
+
 /// Where the length is a constant to the caller, only one of the arms remains.
 #[inline(always)]
 pub fn all<T: Value>(elements: &[T], combine: &impl Fn(T, T) -> T) -> T {
-    match elements.len() {
-        // Four vectors at a time hide the latency of each step.
-        256.. => in_lanes::<T, 64>(elements, combine),
-        16.. => in_lanes::<T, 16>(elements, combine),
+    match lanes_for(elements.len()) {
+        64 => in_lanes::<T, 64>(elements, combine),
+        16 => in_lanes::<T, 16>(elements, combine),
         _ => in_lanes::<T, 1>(elements, combine),
     }
 }

@@ -26,7 +26,7 @@ pub fn has_routine(program: &Program, Instruction { op, operands, .. }: &Instruc
 }
 
 /// A system of up to this many equations has rows that fit a few registers.
-const SMALL_SYSTEM: usize = 16;
+pub const SMALL_SYSTEM: usize = 16;
 
 pub type Routine = Box<dyn Fn(&mut File) + Send + Sync>;
 

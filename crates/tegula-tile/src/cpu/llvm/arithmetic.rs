@@ -1,14 +1,11 @@
 //! The scalar functions, with the bits that `tegula_math` gives. What is not written out here goes to its evaluators.
 
-use std::f32::consts::{LN_2, LOG2_E};
-
 use tegula_core::DType;
 use tegula_math::{Evaluator, Function};
-use tegula_simd::math::{EXP, LN_2_REST, ROUNDER};
 
-use super::Site;
 use super::printer::{Home, Printer};
 use super::text::{self, BIT, I32, Kind, Value};
+use super::{Site, elementary};
 use crate::cpu::routines::apart;
 use crate::ir::{Binary, Compare, Instruction, Op, Program, Unary};
 
@@ -26,7 +23,7 @@ pub fn is_written_out(function: Binary, dtype: DType) -> bool {
 pub fn needs_site(program: &Program, Instruction { op, operands, results, .. }: &Instruction) -> bool {
     use Unary::*;
     match *op {
-        Op::Unary(Exp) => program[operands[0]].dtype == DType::F64,
+        Op::Unary(Exp | Ln | Sin | Cos) => program[operands[0]].dtype == DType::F64,
         Op::Unary(function) => {
             !matches!(function, Neg | Abs | Not | Floor | Ceil | Trunc | Round | RoundTiesEven | Sqrt)
         }
@@ -139,7 +136,10 @@ fn unary(code: &mut text::Function, function: Unary, x: &Value, dtype: DType) ->
         Unary::Neg if dtype.is_float() => return code.define(x.ty, format_args!("fneg {x}")),
         Unary::Neg => return code.binary("sub", &x.ty.zero(), x),
         Unary::Not => return code.not(x),
-        Unary::Exp => return exp(code, x),
+        Unary::Exp => return elementary::exp(code, x),
+        Unary::Ln => return elementary::ln(code, x),
+        Unary::Sin => return elementary::sine(code, x, 0.0),
+        Unary::Cos => return elementary::sine(code, x, 0.5),
         Unary::Abs if dtype.is_float() => "fabs",
         Unary::Abs if dtype.is_signed() => return code.function("abs", &[x, &BIT.times(1).int(0)]),
         Unary::Abs => return x.clone(),
@@ -151,31 +151,6 @@ fn unary(code: &mut text::Function, function: Unary, x: &Value, dtype: DType) ->
         _ => "sqrt",
     };
     code.function(intrinsic, &[x])
-}
-
-/// The steps of [`tegula_simd::math::exp`], which softmax and the activations all wait for.
-fn exp(code: &mut text::Function, x: &Value) -> Value {
-    let (number, whole_number) = (|value: f32| x.ty.float(value.into()), |value| I32.times(x.ty.lanes).int(value));
-    let (vanishes, overflows) =
-        (code.compare("fcmp olt", x, &number(-104.0)), code.compare("fcmp ogt", x, &number(89.0)));
-    let capped = code.select(&overflows, &number(89.0), x);
-    let x = code.select(&vanishes, &number(0.0), &capped);
-    let rounded = code.function("fma", &[&x, &number(LOG2_E), &number(ROUNDER)]);
-    let whole = code.binary("fsub", &rounded, &number(ROUNDER));
-    let rest =
-        [-LN_2, -LN_2_REST].into_iter().fold(x, |rest, part| code.function("fma", &[&whole, &number(part), &rest]));
-    let terms = EXP.into_iter().rev().map(number);
-    let curve = terms.reduce(|sum, term| code.function("fma", &[&sum, &rest, &term])).expect("there are terms");
-    let bits = code.convert("bitcast", &rounded, I32);
-    let power = code.binary("sub", &bits, &whole_number(ROUNDER.to_bits().into()));
-    let half = code.binary("ashr", &power, &whole_number(1));
-    let y = [half.clone(), code.binary("sub", &power, &half)].iter().fold(curve, |y, power| {
-        let biased = code.binary("add", power, &whole_number(127));
-        let shifted = code.binary("shl", &biased, &whole_number(23));
-        let factor = code.convert("bitcast", &shifted, Kind::Float);
-        code.binary("fmul", &y, &factor)
-    });
-    code.select(&vanishes, &number(0.0), &y)
 }
 
 pub fn binary(code: &mut text::Function, function: Binary, a: &Value, b: &Value, dtype: DType) -> Value {

@@ -13,7 +13,7 @@ use crate::cpu::file::File;
 use crate::ir::{Access, Parameter, Program};
 use crate::kernel::MAX_GRID_RANK;
 
-/// It runs `count` points from a position on, along the lanes' axis, or else one block.
+/// It runs `count` points from a position on, along the module's axis.
 type Entry = unsafe extern "C" fn(
     words: *const u64,
     file: *mut u8,
@@ -87,16 +87,19 @@ impl Module {
 impl Compiled {
     /// How many points keep its lanes busy.
     pub(crate) fn batch(&self) -> usize {
-        self.module.lanes.map_or(1, |(_, width)| width)
+        self.module.lanes.unwrap_or(1)
+    }
+
+    /// Whether consecutive points are neighbours on its axis.
+    fn runs_along_rows(&self, grid: &[i32]) -> bool {
+        grid[self.module.axis + 1..].iter().all(|&extent| extent == 1)
     }
 
     /// The code takes each array's last axis to be dense, and counts its bytes with `i32`.
     pub(crate) fn suits(&self, program: &Program, task: &Task<'_>) -> bool {
-        let grid = task.block(task.blocks.start).grid;
-        let has_lanes = self.module.lanes.is_none_or(|(axis, _)| {
-            let is_long = grid[axis] as usize >= SHORTEST_ROW || grid[..axis].iter().all(|&extent| extent == 1);
-            is_long && grid[axis + 1..].iter().all(|&extent| extent == 1)
-        });
+        let (grid, axis) = (task.block(task.blocks.start).grid, self.module.axis);
+        let is_long = grid[axis] as usize >= SHORTEST_ROW || grid[..axis].iter().all(|&extent| extent == 1);
+        let has_lanes = self.module.lanes.is_none() || is_long && self.runs_along_rows(&grid);
         let is_plain = |(parameter, argument): (&Parameter, &Bound<'_>)| {
             let Bound::Array(array) = argument else { return true };
             let mut axes = array.extents().iter().zip(array.strides());
@@ -109,7 +112,7 @@ impl Compiled {
 
     /// The program must be the one that the module was printed from, and the task must [suit](Self::suits) it.
     pub(crate) fn run(&self, program: &Program, task: &Task<'_>, print: &dyn Fn(String)) -> Result<()> {
-        let Module { sites, file_bytes, lanes, .. } = &self.module;
+        let Module { sites, file_bytes, axis, .. } = &self.module;
         let mut tallies = vec![];
         let words = self.words(program, task, &mut tallies);
         let mut context =
@@ -118,8 +121,8 @@ impl Compiled {
         let mut next = task.blocks.start;
         while next < task.blocks.end && context.outcome.is_ok() {
             let block = task.block(next);
-            let count = lanes.map_or(1, |(axis, _)| block.grid[axis] - block.position[axis]) as usize;
-            let count = count.min(task.blocks.end - next);
+            let count = if self.runs_along_rows(&block.grid) { block.grid[*axis] - block.position[*axis] } else { 1 };
+            let count = (count as usize).min(task.blocks.end - next);
             // SAFETY: the code touches only the file, which is as large as it asked, and elements that the words
             // describe. Binding has checked that those exist, and that the arrays which it writes are writable.
             unsafe { (self.entry)(words.as_ptr(), file, &mut context, call, &block.position, count as i32) };

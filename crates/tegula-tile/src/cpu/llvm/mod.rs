@@ -7,6 +7,8 @@
 
 mod arithmetic;
 mod control;
+mod elementary;
+mod factor;
 mod launch;
 mod memory;
 mod messages;
@@ -14,6 +16,7 @@ mod panels;
 mod prefetch;
 mod printer;
 mod product;
+mod reduce;
 mod text;
 mod tiles;
 
@@ -47,8 +50,10 @@ pub struct Module {
     pub isa: Isa,
     sites: Vec<Site>,
     file_bytes: usize,
-    /// The axis of the grid along which the lanes run, and how many there are. A kernel with tiles has none.
-    lanes: Option<(usize, usize)>,
+    /// The axis of the grid along which one call runs.
+    axis: usize,
+    /// How many points it runs at once. A kernel with tiles runs its blocks one by one.
+    lanes: Option<usize>,
     /// For each parameter, whether the kernel only adds to it, so that each task can have a copy.
     is_tally: Vec<bool>,
 }
@@ -80,7 +85,7 @@ impl Module {
         });
         // A point that spins on a lock would wait for ever for one that moves in step with it.
         let takes_turns = is_for_few_points || program.body.find(&|own| may_spin(&program, own)).is_some();
-        Some(printer::print(&program, isa, axis, takes_turns))
+        Some(printer::print(&program, isa, takes_turns))
     }
 }
 

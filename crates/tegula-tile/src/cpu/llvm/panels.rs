@@ -47,18 +47,6 @@ impl<'a> Panel<'a> {
     }
 }
 
-/// Each round exchanges blocks of one size across the diagonal.
-fn transpose(code: &mut Function, vectors: &mut [Value]) {
-    let lanes = vectors.len();
-    for size in (0..lanes.ilog2()).map(|round| 1 << round) {
-        for row in (0..lanes).filter(|row| row & size == 0) {
-            let (a, b) = (&vectors[row], &vectors[row + size]);
-            let order = |shift| (0..lanes).map(move |at| shift + if at & size == 0 { at } else { lanes + at - size });
-            (vectors[row], vectors[row + size]) = (code.shuffle(a, b, order(0)), code.shuffle(a, b, order(size)));
-        }
-    }
-}
-
 impl<'a> Printer<'a> {
     pub fn panel_of(&mut self, instruction: &Instruction, reach: &Reach) -> Option<Panel<'a>> {
         let is_vector = self.value_at(&reach.offset).is_vector();
@@ -144,7 +132,7 @@ impl<'a> Printer<'a> {
         self.code.store(&panel.held, &held);
         let ((rows, mask), code) = (self.rows(panel, memory), &mut self.code);
         let mut vectors = Vec::from_iter(rows.iter().map(|row| masked_load(code, offsets.ty, row, &mask)));
-        transpose(code, &mut vectors);
+        code.transpose(&mut vectors);
         for (number, vector) in vectors.iter().enumerate() {
             let address = panel.column(code, &int(number * SIZE), lanes);
             code.store(&address, vector);
@@ -185,7 +173,7 @@ impl<'a> Printer<'a> {
                 let address = panel.column(code, &int(number * SIZE), lanes);
                 code.load(I32.times(lanes), &address)
             }));
-            transpose(code, &mut vectors);
+            code.transpose(&mut vectors);
             rows.iter().zip(&vectors).for_each(|(row, vector)| masked_store(code, row, vector, &mask));
             code.store(&panel.held, &int(0));
         });

@@ -10,7 +10,7 @@ use super::launch::{SIGNATURE, first_word};
 use super::panels::{Panel, can_have_panel};
 use super::prefetch::Streams;
 use super::text::{Function, I32, Kind, Type, Value, constant, int};
-use super::{Module, Site, arithmetic};
+use super::{Module, Site, arithmetic, last_axis};
 use crate::cpu::executor::row_walks;
 use crate::cpu::file::{Slot, Slots};
 use crate::ir::{Access, Binary, Exact, Instruction, Label, Op, Program, Reg, Region, Uniformity};
@@ -34,7 +34,7 @@ pub struct Printer<'a> {
     pub checked: Vec<(Reg, Value)>,
     /// The words that have been read.
     words: FxHashMap<usize, Value>,
-    /// The lanes' own coordinate, and its axis.
+    /// The axis along which a call runs, and the coordinate on it.
     position: Option<(usize, Home)>,
 }
 
@@ -58,8 +58,9 @@ pub enum Home {
     Tile(Slot),
 }
 
-/// With an `axis`, the lanes are points of the grid.
-pub fn print(program: &Program, isa: Isa, axis: Option<usize>, takes_turns: bool) -> Module {
+/// In a kernel without tiles, the lanes are points of the grid, unless those must take turns.
+pub fn print(program: &Program, isa: Isa, takes_turns: bool) -> Module {
+    let has_lanes = program.first_tile_operation().is_none();
     let mut room = Slots::default();
     let mut printer = Printer {
         streams: Streams::of(program, &mut room),
@@ -76,25 +77,24 @@ pub fn print(program: &Program, isa: Isa, axis: Option<usize>, takes_turns: bool
         words: FxHashMap::default(),
         position: None,
     };
-    if axis.is_some() && !takes_turns {
+    if has_lanes && !takes_turns {
         let walks = row_walks(program).into_iter().filter(|walk| can_have_panel(program, walk));
         printer.panels = walks.map(|walk| Panel::new(&mut printer.code, walk, isa.lanes())).collect();
     }
     let width = if printer.panels.is_empty() { printer.width_for(&program.body) } else { isa.lanes() };
-    let lanes = axis.map(|axis| (axis, if takes_turns { 1 } else { width }));
+    let (lanes, axis) = (has_lanes.then_some(if takes_turns { 1 } else { width }), last_axis(program));
+    let (start, count) = (printer.coordinate(axis), I32.times(1).named("%count"));
+    let points = |printer: &mut Printer<'_>, done: &Value| {
+        let first = printer.code.binary("add", &start, done);
+        printer.position =
+            Some((axis, if printer.lanes.width == 1 { Home::Value(first) } else { printer.ramp(first) }));
+        printer.region(&program.body);
+        printer.flush_panels();
+    };
     match lanes {
-        None => printer.region(&program.body),
-        Some((axis, width)) => {
-            let uniformity =
-                if width == 1 { Uniformity::default() } else { Uniformity::along(program, axis, &|_, _| false) };
-            let start = printer.coordinate(axis);
-            printer.for_lanes(&I32.times(1).named("%count"), width, uniformity, |printer, done| {
-                let first = printer.code.binary("add", &start, done);
-                printer.position = Some((axis, if width == 1 { Home::Value(first) } else { printer.ramp(first) }));
-                printer.region(&program.body);
-                printer.flush_panels();
-            });
-        }
+        None => printer.count(&int(0), &count, 1, points),
+        Some(1) => printer.for_lanes(&count, 1, Uniformity::default(), points),
+        Some(width) => printer.for_lanes(&count, width, Uniformity::along(program, axis, &|_, _| false), points),
     }
     let attributes = r#"nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512""#;
     Module {
@@ -103,6 +103,7 @@ pub fn print(program: &Program, isa: Isa, axis: Option<usize>, takes_turns: bool
         sites: printer.sites,
         // A whole vector is read even where a tile ends within it.
         file_bytes: printer.room.most + CHUNK * size_of::<u64>(),
+        axis,
         lanes,
         is_tally: (0..program.parameters.len()).map(|parameter| is_tally(program, parameter)).collect(),
     }

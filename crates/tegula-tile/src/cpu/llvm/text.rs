@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt::{self, Display, Write};
+use std::ops::Range;
 use std::rc::Rc;
 
 use tegula_core::{DType, Scalar};
@@ -231,6 +232,24 @@ impl Function {
     pub fn shuffle(&mut self, a: &Value, b: &Value, order: impl ExactSizeIterator<Item = usize>) -> Value {
         let order = I32.times(order.len()).list(order);
         self.define(a.ty.kind.times(order.ty.lanes), format_args!("shufflevector {a}, {b}, {order}"))
+    }
+
+    /// Some lanes of a vector.
+    pub fn part(&mut self, value: &Value, lanes: Range<usize>) -> Value {
+        if lanes.len() == 1 { self.lane(value, &int(lanes.start)) } else { self.shuffle(value, value, lanes) }
+    }
+
+    /// Of a square matrix, given as its rows. Each round exchanges blocks of one size across the diagonal.
+    pub fn transpose(&mut self, vectors: &mut [Value]) {
+        let lanes = vectors.len();
+        for size in (0..lanes.ilog2()).map(|round| 1 << round) {
+            for row in (0..lanes).filter(|row| row & size == 0) {
+                let (a, b) = (&vectors[row], &vectors[row + size]);
+                let order =
+                    |shift| (0..lanes).map(move |at| shift + if at & size == 0 { at } else { lanes + at - size });
+                (vectors[row], vectors[row + size]) = (self.shuffle(a, b, order(0)), self.shuffle(a, b, order(size)));
+            }
+        }
     }
 
     /// A mask as one integer, with a bit for each lane.

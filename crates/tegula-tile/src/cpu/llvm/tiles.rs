@@ -1,11 +1,11 @@
 //! Operations on whole tiles, which lie in the file.
 
-use super::Site;
 use super::memory::{load, store};
 use super::printer::{Home, Printer};
 use super::text::{BIT, Kind, Value, int};
+use super::{Site, product};
 use crate::cpu::file::Slot;
-use crate::cpu::routines;
+use crate::cpu::routines::{self, SMALL_SYSTEM};
 use crate::ir::{Field, Instruction, Op, Reg, Region, Uniformity};
 
 impl Printer<'_> {
@@ -28,6 +28,8 @@ impl Printer<'_> {
         }
         let end = self.room.end;
         let inputs = Vec::from_iter(operands.iter().map(|&reg| self.in_file(reg, &int(0))));
+        let program = self.program;
+        let rows = || program[operands[0]].extents[0];
         match *op {
             Op::Zero => self.move_bytes("memset.p0.i32", outputs[0], &Kind::Int(8).times(1).zero()),
             Op::Copy => self.copy(outputs[0], inputs[0]),
@@ -37,12 +39,17 @@ impl Printer<'_> {
                 self.each_element(&regions[0], &int(elements), elements, &at_start(&inputs), &at_start(&outputs));
             }
             Op::Reduce { extent, inner } => self.reduce(&regions[0], [extent, inner], &inputs, &outputs),
-            Op::Matmul
-                if self.product(
-                    [0, 1, 2].map(|at| inputs[at]),
-                    [0, 1].map(|axis| self.program[operands[0]].extents[axis]),
-                ) => {}
+            Op::ReduceBy { op, extent, inner } => {
+                inputs.iter().zip(&outputs).for_each(|(&from, &to)| self.reduce_by(op, [extent, inner], from, to));
+            }
             Op::Scan => self.scan(&regions[0], &inputs, &outputs),
+            Op::Matmul if product::is_printed(self.isa, &inputs, rows()) => {
+                self.product([0, 1, 2].map(|at| inputs[at]), rows())
+            }
+            Op::Cholesky if (2..=SMALL_SYSTEM).contains(&rows()) => self.cholesky(inputs[0], outputs[0], rows()),
+            Op::Solve { triangle, transposed } if rows() <= SMALL_SYSTEM && inputs[1].len == rows() => {
+                self.solve([inputs[0], inputs[1]], outputs[0], triangle, transposed);
+            }
             _ => {
                 let routine = routines::routine(self.program, instruction, inputs, outputs.clone(), &mut self.room);
                 self.call_site(Site::Compute(routine));
@@ -73,9 +80,37 @@ impl Printer<'_> {
         self.code.effect(format_args!("{call}"));
     }
 
-    fn copy(&mut self, to: Slot, from: Slot) {
+    pub fn copy(&mut self, to: Slot, from: Slot) {
         let source = self.address(from);
         self.move_bytes("memcpy.p0.p0.i32", to, &source);
+    }
+
+    /// The address of an element of a tile.
+    pub fn place(&mut self, tile: Slot, position: &Value) -> Value {
+        let (bytes, first) = (self.code.binary("mul nuw nsw", position, &int(tile.dtype.size())), self.address(tile));
+        self.code.offset(&first, &bytes)
+    }
+
+    /// So many neighbours, from a position on.
+    pub fn load_run(&mut self, tile: Slot, position: &Value, len: usize) -> Value {
+        let address = self.place(tile, position);
+        load(&mut self.code, Kind::of(tile.dtype).times(len), &address)
+    }
+
+    pub fn store_run(&mut self, tile: Slot, position: &Value, values: &Value) {
+        let address = self.place(tile, position);
+        store(&mut self.code, &address, values);
+    }
+
+    /// Covers `0..len` with runs of at most `width`. `visit` takes the start and the length of each.
+    pub fn each_run(&mut self, len: usize, width: usize, mut visit: impl FnMut(&mut Self, &Value, usize)) {
+        let whole = len - len % width;
+        if whole > 0 {
+            self.count(&int(0), &int(whole), width, |printer, start| visit(printer, start, width));
+        }
+        if whole < len {
+            visit(self, &int(whole), len - whole);
+        }
     }
 
     /// Reads the lanes' elements of a tile from a position on, or writes them.
@@ -91,7 +126,7 @@ impl Printer<'_> {
 
     /// Runs a region for `count` elements, which is at most `most`. Each tile comes with the position of its first. The
     /// inputs go to the last parameters, and the element's number to one before them.
-    fn each_element(
+    pub fn each_element(
         &mut self,
         region: &Region,
         count: &Value,
@@ -119,52 +154,6 @@ impl Printer<'_> {
             }
         });
         self.release_texts_of(region);
-    }
-
-    /// Repeats `pass` while `goes_on` holds of a number, which starts as `first`. Each pass gives the next.
-    fn passes(&mut self, first: usize, goes_on: (&str, usize), pass: impl FnOnce(&mut Self, &Value) -> Value) {
-        let (variable, head) = (self.code.variable(int(0).ty), self.code.block());
-        self.code.store(&variable, &int(first));
-        self.code.land(head);
-        let number = self.code.load(int(0).ty, &variable);
-        let condition = self.code.compare(goes_on.0, &number, &int(goes_on.1));
-        self.when(&condition, |printer| {
-            let next = pass(printer, &number);
-            printer.code.store(&variable, &next);
-            printer.code.jump(head);
-        });
-    }
-
-    /// In the executor's order: the later half of the axis folds onto the earlier, until one position is left.
-    fn reduce(&mut self, region: &Region, [extent, inner]: [usize; 2], inputs: &[Slot], outputs: &[Slot]) {
-        let terms = Vec::from_iter(inputs.iter().map(|tile| self.room.allocate(tile.dtype, tile.len)));
-        let (pairs, count) = (Vec::from_iter(terms.iter().copied().zip(inputs.to_vec())), inputs[0].len / extent);
-        self.call_site(Site::Compute(Box::new(move |file| {
-            pairs.iter().for_each(|&(term, input)| routines::move_axis_first(file, term, input, extent, inner));
-        })));
-        self.passes(extent, ("icmp ugt", 1), |printer, left| {
-            let later = printer.code.binary("lshr", left, &int(1));
-            let earlier = printer.code.binary("sub", left, &later);
-            let [len, start] = [&later, &earlier].map(|positions| printer.code.binary("mul", positions, &int(count)));
-            let (own, others) = (from(&terms, &int(0)), from(&terms, &start));
-            printer.each_element(region, &len, extent / 2 * count, &[&own[..], &others].concat(), &own);
-            earlier
-        });
-        outputs.iter().zip(terms).for_each(|(&output, term)| self.copy(output, term));
-    }
-
-    /// In the executor's order: each element takes in the one a distance before it, and the distance doubles.
-    fn scan(&mut self, region: &Region, inputs: &[Slot], outputs: &[Slot]) {
-        let (before, len) =
-            (Vec::from_iter(inputs.iter().map(|tile| self.room.allocate(tile.dtype, tile.len))), inputs[0].len);
-        outputs.iter().zip(inputs).for_each(|(&output, &input)| self.copy(output, input));
-        self.passes(1, ("icmp ult", len), |printer, distance| {
-            before.iter().zip(outputs).for_each(|(&copy, &output)| printer.copy(copy, output));
-            let count = printer.code.binary("sub", &int(len), distance);
-            let pairs = [from(&before, &int(0)), from(&before, distance)].concat();
-            printer.each_element(region, &count, len, &pairs, &from(outputs, distance));
-            printer.code.binary("shl", distance, &int(1))
-        });
     }
 
     /// A load, which has `padding`, or a store. A tile that lies wholly inside its array needs no checks.
@@ -226,8 +215,4 @@ impl Printer<'_> {
             printer.each_row(extents, offset, row, number, visit);
         });
     }
-}
-
-fn from(tiles: &[Slot], start: &Value) -> Vec<(Slot, Value)> {
-    tiles.iter().map(|&tile| (tile, start.clone())).collect()
 }
