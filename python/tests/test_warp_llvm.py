@@ -153,3 +153,54 @@ def test_each_block_starts_afresh_in_a_run_of_them(compare, grid):
     x = noise(wp.float32, 160)
     found = compare(source, ["sums"], grid, x, np.zeros((1, 160), np.float32), block_dim=1, COLUMNS=grid[1])
     np.testing.assert_array_equal(found[0], np.where(np.arange(160) // 4 % 3 == 1, 0, x))
+
+
+@wp.struct
+class Mixed:
+    flag: wp.bool
+    weight: float
+    pair: wp.vec2d
+    count: wp.int16
+    place: wp.vec3
+
+
+ELEMENTS = [wp.vec2, wp.vec3, wp.vec3d, wp.vec3ub, wp.vec4h, wp.transform, wp.mat33, wp.mat44, wp.spatial_matrix, Mixed]
+
+
+@pytest.mark.parametrize("dtype", ELEMENTS, ids=name_of)
+def test_elements_of_several_scalars(monkeypatch, dtype):
+    source = """
+    @wp.kernel
+    def main(x: wp.array[T], order: wp.array[int], out: wp.array2d[T]):
+        i = wp.tid()
+        out[0, i] = x[i]
+        out[1, i] = x[order[i]]
+        out[2, order[i]] = x[i]
+        if i % 3 == 0:
+            out[3, i] = x[i]
+            out[4, 0] = x[0]
+        if wp.static(IS_STRUCT):
+            out[5, i].place = x[i].place
+        else:
+            out[5, i] += x[i]
+            out[6, i // 2] += x[i // 2 * 2]
+    """
+    monkeypatch.setattr(wp.config, "jit", True)
+    count, kernel = 150, define(source, T=dtype, IS_STRUCT=dtype is Mixed)["main"]
+    x, out = wp.zeros(count, dtype, "cpu"), wp.zeros((7, count), dtype, "cpu")
+    for seed, array in enumerate([x.numpy(), out.numpy()]):
+        for part in [array[name] for name in array.dtype.names] if dtype is Mixed else [array]:
+            part[...] = np.random.default_rng(seed).integers(0, 50, part.shape)
+    # Some vectors of lanes find that their elements are neighbours, and some do not.
+    order = np.concatenate([np.arange(70), np.arange(count - 1, 69, -1)], dtype=np.int32)
+    given, expected = x.numpy(), out.numpy().copy()
+    expected[0], expected[1], expected[2, order] = given, given[order], given
+    expected[3, ::3], expected[4, 0] = given[::3], given[0]
+    if dtype is Mixed:
+        expected[5]["place"] = given["place"]
+    else:
+        expected[5] += given
+        expected[6, : count // 2] += 2 * given[::2]
+    wp.launch(kernel, count, [x, wp.array(order, device="cpu"), out], device="cpu")
+    assert [variant.program.has_machine_code() for variant in kernel.variants.values()] == [True]
+    np.testing.assert_array_equal(out.numpy(), expected)

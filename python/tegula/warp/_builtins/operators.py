@@ -135,7 +135,10 @@ for _name, _function in {
 
 @builtin
 def pow_(x: Any, y: Any) -> Value:
-    return _alike("**", "Pow", ("scalar",), FLOATS)(as_value(x), as_value(y))
+    base, exponent = as_value(x), as_value(y)
+    require("**", ("scalar",), FLOATS, base, exponent)
+    # One product is rounded correctly, and many times as fast.
+    return base * base if exponent.known() == 2 else binary("Pow", base, exponent)
 
 
 @builtin

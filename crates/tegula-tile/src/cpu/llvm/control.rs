@@ -2,6 +2,7 @@
 
 use tegula_core::Code;
 
+use super::memory::goes_on;
 use super::printer::{Home, Printer};
 use super::text::{BIT, Block, Kind, Type, Value, int};
 use crate::cpu::file::Slot;
@@ -109,9 +110,11 @@ impl Printer<'_> {
 
     pub fn region(&mut self, region: &Region) {
         let (room, checked, mut end) = (self.room.end, self.checked.len(), None);
-        for (index, instruction) in region.instructions.iter().enumerate() {
-            self.instruction(instruction);
-            if index + 1 < region.instructions.len() && self.lanes.uniformity.loses_lanes(instruction) {
+        let program = self.program;
+        let mut groups = region.instructions.chunk_by(|earlier, later| goes_on(program, earlier, later)).peekable();
+        while let Some(group) = groups.next() {
+            self.instructions(group);
+            if groups.peek().is_some() && self.lanes.uniformity.loses_lanes(&group[0]) {
                 let end = end.get_or_insert_with(|| self.join(true));
                 self.jump_if_idle(end);
             }

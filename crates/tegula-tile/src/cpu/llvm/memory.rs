@@ -1,17 +1,16 @@
 //! Reads and writes of single elements, one for each lane. Neighbours go as a vector, and the rest by gather and
 //! scatter.
 
+use std::slice;
+
 use tegula_core::DType;
 
-use super::arithmetic::{binary, narrow, widen};
+use super::neighbours::Spacing;
 use super::prefetch::AHEAD;
 use super::printer::{Home, Printer};
 use super::text::{BIT, Function, I32, Kind, Type, Value, int};
 use crate::cpu::file::Slot;
-use crate::ir::{Atomic, Binary, Field, Instruction, Op, Reg};
-
-/// Elements of up to this many scalars are read whole and taken apart, which beats a gather.
-const WIDEST_ELEMENT: usize = 4;
+use crate::ir::{Field, Instruction, Op, Program, Reg};
 
 /// One scalar field of an array, or a tile.
 pub struct Memory {
@@ -19,8 +18,10 @@ pub struct Memory {
     pub extents: Vec<Value>,
     /// In bytes. The last is `pitch`.
     strides: Vec<Value>,
-    pitch: usize,
-    dtype: DType,
+    pub pitch: usize,
+    /// The bytes of an element that come before the field.
+    pub skipped: usize,
+    pub dtype: DType,
 }
 
 impl Memory {
@@ -38,15 +39,15 @@ pub struct Reach {
 }
 
 /// A `bool` takes a byte.
-fn stored(ty: Type) -> Type {
+pub fn stored(ty: Type) -> Type {
     if ty.kind == BIT { Kind::Int(8).times(ty.lanes) } else { ty }
 }
 
-fn from_stored(code: &mut Function, value: Value, kind: Kind) -> Value {
+pub fn from_stored(code: &mut Function, value: Value, kind: Kind) -> Value {
     if kind == BIT { code.compare("icmp ne", &value, &value.ty.zero()) } else { value }
 }
 
-fn to_stored(code: &mut Function, value: &Value) -> Value {
+pub fn to_stored(code: &mut Function, value: &Value) -> Value {
     code.convert("zext", value, stored(value.ty).kind)
 }
 
@@ -75,10 +76,17 @@ pub fn masked_store(code: &mut Function, address: &Value, value: &Value, mask: &
     code.effect(format_args!("{call}"));
 }
 
-/// Puts each lane at the start of a run of `run` lanes, with zeros after it.
-fn spaced(code: &mut Function, value: &Value, run: usize) -> Value {
-    let lanes = value.ty.lanes;
-    code.shuffle(value, &value.ty.zero(), (0..lanes * run).map(|at| if at % run == 0 { at / run } else { lanes }))
+/// Whether an instruction does to a later field what the one before it did: of the same type, in the same element.
+pub fn goes_on(program: &Program, earlier: &Instruction, later: &Instruction) -> bool {
+    let (a, b) = match (&earlier.op, &later.op) {
+        (Op::Read(a), Op::Read(b)) | (Op::Write(a), Op::Write(b)) => (a, b),
+        (Op::Update(function, a), Op::Update(other, b)) if function == other => (a, b),
+        _ => return false,
+    };
+    let [first, second] = [a, b].map(|field| program.parameters[field.parameter].element.fields[field.field]);
+    a.parameter == b.parameter
+        && (first.0 < second.0 && first.1 == second.1)
+        && program.coordinates(earlier) == program.coordinates(later)
 }
 
 impl Printer<'_> {
@@ -93,6 +101,7 @@ impl Printer<'_> {
             address: self.code.offset(&first, &int(offset)),
             extents,
             pitch,
+            skipped: offset,
             dtype,
         }
     }
@@ -104,6 +113,7 @@ impl Printer<'_> {
             extents: vec![int(slot.len)],
             strides: vec![int(pitch)],
             pitch,
+            skipped: 0,
             dtype: slot.dtype,
         }
     }
@@ -132,88 +142,89 @@ impl Printer<'_> {
         Reach { offset: first.map_or(Home::Value(offset.clone()), |first| Home::Ramp(offset, first)), exists }
     }
 
-    /// What an instruction reads or writes.
-    fn target(&mut self, instruction: &Instruction) -> (Memory, Reach) {
-        let (memory, index) = match instruction.op.accessed() {
-            Some(field) => (self.array(field), self.program.coordinates(instruction)),
+    /// The fields that some instructions read or write, each of which [goes on](goes_on) from the one before.
+    pub fn target(&mut self, instructions: &[Instruction]) -> (Vec<Memory>, Reach) {
+        let first = &instructions[0];
+        let (fields, index) = match first.op.accessed() {
+            Some(_) => {
+                let fields = instructions.iter().filter_map(|instruction| instruction.op.accessed());
+                (fields.map(|field| self.array(field)).collect(), self.program.coordinates(first))
+            }
             None => {
-                let slot = self.in_file(instruction.operands[0], &int(0));
-                (self.tile(slot), &instruction.operands[1..2])
+                let slot = self.in_file(first.operands[0], &int(0));
+                (vec![self.tile(slot)], &first.operands[1..2])
             }
         };
         let coordinate = |(&reg, extent): (&Reg, &Value)| (self.home(reg), self.is_checked(reg, extent));
-        let index = Vec::from_iter(index.iter().zip(&memory.extents).map(coordinate));
-        let reach = self.reach(&memory, &index);
+        let index = Vec::from_iter(index.iter().zip(&fields[0].extents).map(coordinate));
+        let reach = self.reach(&fields[0], &index);
         if matches!(reach.offset, Home::Ramp(..))
-            && instruction.op.accessed().is_some_and(|field| field.field == 0)
-            && memory.pitch <= WIDEST_ELEMENT * memory.dtype.size()
+            && first.op.accessed().is_some_and(|field| field.field == 0)
+            && Spacing::of(&fields).is_some()
         {
-            let address = self.address_of(&memory, &reach);
-            self.prefetch(&address, AHEAD, memory.pitch * self.lanes.width);
+            let address = self.address_of(&fields[0], &reach);
+            self.prefetch(&address, AHEAD, fields[0].pitch * self.lanes.width);
         }
-        (memory, reach)
+        (fields, reach)
     }
 
-    /// Has `access` written for lanes whose elements are neighbours, from the first one's address, and for any others,
-    /// from the address of each. Where only a launch can tell, it is written both ways.
-    fn by_address(
+    /// Has `access` written for lanes whose elements are neighbours, with their spacing and the first one's offset, and
+    /// for any others, with the offset of each. Where only a launch can tell, it is written both ways.
+    fn by_offset(
         &mut self,
-        memory: &Memory,
+        fields: &[Memory],
         Reach { offset, exists }: &Reach,
-        mut access: impl FnMut(&mut Self, Value),
+        mut access: impl FnMut(&mut Self, Option<&Spacing>, &Value),
     ) {
         let (offsets, lanes) = (self.value_at(offset), self.lanes.width);
-        let mut from = |printer: &mut Self, offset: &Value| {
-            let address = printer.code.offset(&memory.address, offset);
-            access(printer, address);
-        };
-        match offset {
-            _ if memory.pitch > WIDEST_ELEMENT * memory.dtype.size()
-                || !memory.pitch.is_multiple_of(memory.dtype.size()) =>
-            {
-                from(self, &offsets)
-            }
-            Home::Ramp(_, first) => from(self, first),
-            _ => {
+        match (Spacing::of(fields), offset) {
+            (None, _) => access(self, None, &offsets),
+            (Some(spacing), Home::Ramp(_, first)) => access(self, Some(&spacing), first),
+            (Some(spacing), _) => {
+                let steps = I32.times(lanes).list((0..lanes).map(|lane| lane * fields[0].pitch));
                 let first = self.code.lane(&offsets, &int(0));
-                let guess =
-                    self.code.binary("add", &first, &I32.times(lanes).list((0..lanes).map(|lane| lane * memory.pitch)));
+                let guess = self.code.binary("add", &first, &steps);
                 let differs = self.code.compare("icmp ne", &offsets, &guess);
-                let differs =
-                    exists.as_ref().map_or(differs.clone(), |exists| self.code.binary("and", exists, &differs));
+                let differs = exists.iter().fold(differs, |differs, exists| self.code.binary("and", exists, &differs));
                 let is_scattered = self.code.any(&differs);
-                self.either(&is_scattered, |printer, is_scattered| {
-                    from(printer, if is_scattered { &offsets } else { &first })
+                self.either(&is_scattered, |printer, is_scattered| match is_scattered {
+                    true => access(printer, None, &offsets),
+                    false => access(printer, Some(&spacing), &first),
                 });
             }
         }
     }
 
-    /// Zero where there is no such element.
     pub fn read_at(&mut self, memory: &Memory, reach: &Reach) -> Value {
-        let offset = self.value_at(&reach.offset);
-        let ty = Kind::of(memory.dtype).times(offset.ty.lanes);
-        let (result, run) = (self.code.variable(stored(ty)), memory.pitch / memory.dtype.size());
-        if offset.is_vector() {
+        self.read_fields(slice::from_ref(memory), reach).remove(0)
+    }
+
+    /// Zero where there is no such element.
+    pub fn read_fields(&mut self, fields: &[Memory], reach: &Reach) -> Vec<Value> {
+        let ty = fields[0].kind().times(self.value_at(&reach.offset).ty.lanes);
+        let results = Vec::from_iter(fields.iter().map(|_| self.code.variable(stored(ty))));
+        if ty.lanes > 1 {
             let mask = reach.exists.clone().unwrap_or_else(|| BIT.times(ty.lanes).int(1));
-            self.by_address(memory, reach, |Printer { code, .. }, address| {
-                let value = if address.is_vector() || run == 1 {
-                    masked_load(code, stored(ty), &address, &mask)
-                } else {
-                    let mask = spaced(code, &mask, run);
-                    let whole = masked_load(code, stored(ty).kind.times(mask.ty.lanes), &address, &mask);
-                    code.shuffle(&whole, &whole, (0..ty.lanes).map(|lane| lane * run))
+            self.by_offset(fields, reach, |printer, spacing, offset| {
+                let addresses = printer.addresses(fields, offset);
+                let values = match spacing {
+                    Some(spacing) => printer.load_neighbours(spacing, stored(ty), &addresses[0], &mask),
+                    None => addresses.iter().map(|at| masked_load(&mut printer.code, stored(ty), at, &mask)).collect(),
                 };
-                code.store(&result, &value);
+                results.iter().zip(&values).for_each(|(result, value)| printer.code.store(result, value));
             });
         } else {
-            self.code.store(&result, &stored(ty).zero());
-            self.if_it_exists(memory, reach, |Printer { code, .. }, address| {
+            results.iter().for_each(|result| self.code.store(result, &stored(ty).zero()));
+            self.if_it_exists(fields, reach, |code, number, address| {
                 let value = code.load(stored(ty), address);
-                code.store(&result, &value);
+                code.store(&results[number], &value);
             });
         }
-        load(&mut self.code, ty, &result)
+        results.iter().map(|result| load(&mut self.code, ty, result)).collect()
+    }
+
+    pub fn addresses(&mut self, fields: &[Memory], offset: &Value) -> Vec<Value> {
+        fields.iter().map(|field| self.code.offset(&field.address, offset)).collect()
     }
 
     /// That of the first lane, for neighbours, or of the one element that all lanes reach.
@@ -222,34 +233,34 @@ impl Printer<'_> {
         self.code.offset(&memory.address, offset)
     }
 
-    /// For the one element that all lanes reach.
-    fn if_it_exists(&mut self, memory: &Memory, reach: &Reach, access: impl FnOnce(&mut Self, &Value)) {
-        let address = self.address_of(memory, reach);
-        self.when(&reach.exists.clone().unwrap_or(BIT.times(1).int(1)), |printer| access(printer, &address));
+    /// For the one element that all lanes reach. `access` takes the number of each field, and its address.
+    fn if_it_exists(&mut self, fields: &[Memory], reach: &Reach, mut access: impl FnMut(&mut Function, usize, &Value)) {
+        let addresses = Vec::from_iter(fields.iter().map(|field| self.address_of(field, reach)));
+        self.when(&reach.exists.clone().unwrap_or(BIT.times(1).int(1)), |printer| {
+            addresses.iter().enumerate().for_each(|(number, address)| access(&mut printer.code, number, address));
+        });
     }
 
     pub fn write_at(&mut self, memory: &Memory, reach: &Reach, value: &Value) {
+        self.write_fields(slice::from_ref(memory), reach, slice::from_ref(value));
+    }
+
+    pub fn write_fields(&mut self, fields: &[Memory], reach: &Reach, values: &[Value]) {
         let lanes = self.value_at(&reach.offset).ty.lanes;
         if lanes == 1 {
-            let value = self.of_last_lane(value);
-            return self.if_it_exists(memory, reach, |printer, address| store(&mut printer.code, address, &value));
+            let values = Vec::from_iter(values.iter().map(|value| self.of_last_lane(value)));
+            return self.if_it_exists(fields, reach, |code, number, address| store(code, address, &values[number]));
         }
-        let (value, run) = (self.code.spread(value, lanes), memory.pitch / memory.dtype.size());
-        let (value, mask) =
-            (to_stored(&mut self.code, &value), reach.exists.clone().unwrap_or(BIT.times(lanes).int(1)));
-        self.by_address(memory, reach, |printer, address| {
-            if !address.is_vector() && run > 1 {
-                let [value, mask] = [&value, &mask].map(|lanes| spaced(&mut printer.code, lanes, run));
-                masked_store(&mut printer.code, &address, &value, &mask);
-            } else if address.is_vector() || mask.is_constant() || printer.isa.name() == "avx512" {
-                masked_store(&mut printer.code, &address, &value, &mask);
-            } else {
-                // Only AVX-512 has a masked store that is quick everywhere.
-                let is_whole = printer.code.all(&mask);
-                printer.either(&is_whole, |Printer { code, .. }, is_whole| match is_whole {
-                    true => code.store(&address, &value),
-                    false => masked_store(code, &address, &value, &mask),
-                });
+        let values = Vec::from_iter(values.iter().map(|value| {
+            let value = self.code.spread(value, lanes);
+            to_stored(&mut self.code, &value)
+        }));
+        let mask = reach.exists.clone().unwrap_or(BIT.times(lanes).int(1));
+        self.by_offset(fields, reach, |printer, spacing, offset| {
+            let addresses = printer.addresses(fields, offset);
+            match spacing {
+                Some(spacing) => printer.store_neighbours(spacing, &addresses[0], &values, &mask),
+                None => addresses.iter().zip(&values).for_each(|(at, x)| masked_store(&mut printer.code, at, x, &mask)),
             }
         });
     }
@@ -267,153 +278,25 @@ impl Printer<'_> {
         self.code.lane(value, &lane)
     }
 
-    pub fn read(&mut self, instruction: &Instruction) -> Value {
-        let (memory, reach) = self.target(instruction);
-        let Some(panel) = self.panel_of(instruction, &reach) else { return self.read_at(&memory, &reach) };
-        let column = self.value(*instruction.operands.last().expect("an array has an axis"));
-        self.read_in_panel(&panel, &memory, &reach, &column)
-    }
-
-    pub fn write(&mut self, instruction: &Instruction) {
-        let (memory, reach) = self.target(instruction);
-        let value = self.value(instruction.operands[if instruction.op == Op::Set { 2 } else { 0 }]);
-        match self.panel_of(instruction, &reach) {
-            Some(panel) => self.write_in_panel(&panel, &memory, &reach, &value),
-            None => self.write_at(&memory, &reach, &value),
-        }
-    }
-
-    /// An update or an atomic operation. Lanes take turns, unless each has an element that no other thread touches.
-    pub fn update(&mut self, instruction: &Instruction) {
-        let Instruction { op, operands, results, .. } = instruction;
-        let ((memory, reach), width) = (self.target(instruction), self.lanes.width);
-        let given = Vec::from_iter(operands[..1 + results.len()].iter().map(|&reg| self.value(reg)));
-        let is_contended = self.word(op.accessed().expect("it is an update").parameter, 1, BIT);
-        let ty = Kind::of(memory.dtype).times(width);
-        let earlier = self.code.variable(stored(ty));
-        self.code.store(&earlier, &stored(ty).zero());
-        self.either(&is_contended, |printer, is_contended| {
-            if !is_contended && matches!(reach.offset, Home::Ramp(..)) {
-                let old = printer.read_at(&memory, &reach);
-                let new = combine(&mut printer.code, op, &old, &given, memory.dtype);
-                printer.write_at(&memory, &reach, &new);
-                return store(&mut printer.code, &earlier, &old);
+    pub fn read(&mut self, instructions: &[Instruction]) {
+        let (fields, reach) = self.target(instructions);
+        let values = match self.panel_of(instructions, &reach) {
+            Some(panel) => {
+                let column = self.value(*instructions[0].operands.last().expect("an array has an axis"));
+                vec![self.read_in_panel(&panel, &fields[0], &reach, &column)]
             }
-            let offsets = printer.value_at(&reach.offset);
-            let exists = reach.exists.clone().unwrap_or(BIT.times(1).int(1));
-            let mask = printer.among(&exists);
-            printer.in_turn(&mask, !is_contended, &[&[offsets], &given[..]].concat(), |printer, lane, own| {
-                let bytes = printer.code.convert("zext", &own[0], Kind::Int(64));
-                let address = printer.code.offset(&memory.address, &bytes);
-                let old = printer.replace(op, &address, &own[1..], memory.dtype, is_contended);
-                if !results.is_empty() {
-                    let place = printer.element(&earlier, lane, old.ty.kind);
-                    store(&mut printer.code, &place, &old);
-                }
-            });
-        });
-        if let [result] = results[..] {
-            let earlier = load(&mut self.code, ty, &earlier);
-            self.define(result, Home::Value(earlier));
-        }
-    }
-
-    fn element(&mut self, vector: &Value, lane: &Value, kind: Kind) -> Value {
-        let bytes = self.code.binary("mul", lane, &int(kind.bytes()));
-        self.code.offset(vector, &bytes)
-    }
-
-    /// Runs `visit` for each lane of a mask, in order. It takes the lane, and that lane of each value. If it
-    /// `is_quick`, a full mask gets a loop of its own.
-    pub fn in_turn(
-        &mut self,
-        mask: &Value,
-        is_quick: bool,
-        values: &[Value],
-        mut visit: impl FnMut(&mut Self, &Value, &[Value]),
-    ) {
-        let spill = |value: &Value| {
-            let place = value.is_vector().then(|| self.code.variable(stored(value.ty)));
-            place.inspect(|place| store(&mut self.code, place, value))
+            None => self.read_fields(&fields, &reach),
         };
-        let places = Vec::from_iter(values.iter().map(spill));
-        let mut visit = |printer: &mut Self, lane: &Value| {
-            let own = |(value, place): (&Value, &Option<Value>)| {
-                let Some(place) = place else { return value.clone() };
-                // A load is quicker than taking a lane from a register, which LLVM would do unless it is volatile.
-                let (ty, address) = (stored(value.ty.kind.times(1)), printer.element(place, lane, value.ty.kind));
-                let own = printer.code.define(ty, format_args!("load volatile {ty}, {address}"));
-                from_stored(&mut printer.code, own, value.ty.kind)
-            };
-            let own = Vec::from_iter(values.iter().zip(&places).map(own));
-            visit(printer, lane, &own);
-        };
-        let end = self.code.block();
-        if is_quick {
-            let is_whole = self.code.all(mask);
-            self.when(&is_whole, |printer| {
-                printer.count(&int(0), &int(mask.ty.lanes), 1, &mut visit);
-                printer.code.jump(end);
-            });
-        }
-        let (bits, head) = (self.code.bits(mask), self.code.block());
-        let left = self.code.variable(bits.ty);
-        self.code.store(&left, &bits);
-        self.code.land(head);
-        let bits = self.code.load(bits.ty, &left);
-        let goes_on = self.code.compare("icmp ne", &bits, &bits.ty.zero());
-        self.code.jump_unless(&goes_on, end);
-        let below = self.code.binary("add", &bits, &bits.ty.int(-1));
-        let (rest, lane) = (self.code.binary("and", &bits, &below), self.code.lowest(&bits));
-        self.code.store(&left, &rest);
-        visit(self, &lane);
-        self.code.jump(head);
-        self.code.land(end);
+        instructions.iter().zip(values).for_each(|(own, value)| self.define(own.results[0], Home::Value(value)));
     }
 
-    /// Updates one scalar, and gives what it was.
-    fn replace(&mut self, op: &Op, address: &Value, given: &[Value], dtype: DType, is_contended: bool) -> Value {
-        let (code, kind, word) = (&mut self.code, Kind::of(dtype), Kind::Int(8 * dtype.size()));
-        if !is_contended {
-            let old = load(code, kind.times(1), address);
-            let new = combine(code, op, &old, given, dtype);
-            store(code, address, &new);
-            return old;
+    pub fn write(&mut self, instructions: &[Instruction]) {
+        let (fields, reach) = self.target(instructions);
+        let given = |Instruction { op, operands, .. }: &Instruction| operands[if *op == Op::Set { 2 } else { 0 }];
+        let values = Vec::from_iter(instructions.iter().map(|instruction| self.value(given(instruction))));
+        match self.panel_of(instructions, &reach) {
+            Some(panel) => self.write_in_panel(&panel, &fields[0], &reach, &values[0]),
+            None => self.write_fields(&fields, &reach, &values),
         }
-        let (ty, align) = (word.times(1), dtype.size());
-        if matches!(op, Op::Atomic(Atomic::Add, _) | Op::Update(Binary::Add, _)) && dtype.is_integer() {
-            return code.define(ty, format_args!("atomicrmw add {address}, {} monotonic, align {align}", given[0]));
-        }
-        let attempt = code.block();
-        code.land(attempt);
-        let seen = code.define(ty, format_args!("load atomic {ty}, {address} monotonic, align {align}"));
-        let old = code.convert("bitcast", &seen, stored(kind.times(1)).kind);
-        let old = from_stored(code, old, kind);
-        let new = combine(code, op, &old, given, dtype);
-        let new = to_stored(code, &new);
-        let new = code.convert("bitcast", &new, word);
-        let pair =
-            code.define(ty, format_args!("cmpxchg weak {address}, {seen}, {new} monotonic monotonic, align {align}"));
-        let is_done = code.define(BIT.times(1), format_args!("extractvalue {{{ty}, i1}} {}, 1", pair.name));
-        code.jump_unless(&is_done, attempt);
-        old
     }
-}
-
-/// What an element becomes. `given` is the value, and then what an atomic operation expects.
-fn combine(code: &mut Function, op: &Op, old: &Value, given: &[Value], dtype: DType) -> Value {
-    let function = match *op {
-        Op::Update(function, _) => function,
-        Op::Atomic(Atomic::Exchange, _) => return given[0].clone(),
-        Op::Atomic(atomic, _) if atomic != Atomic::CompareExchange => atomic.function().expect("it is no exchange"),
-        _ => {
-            let bits = if dtype.is_float() { Kind::Int(8 * dtype.size()) } else { old.ty.kind };
-            let [seen, expected] = [old, &given[1]].map(|value| code.convert("bitcast", value, bits));
-            let is_expected = code.compare("icmp eq", &seen, &expected);
-            return code.select(&is_expected, &given[0], old);
-        }
-    };
-    let [a, b] = [old, &given[0]].map(|value| widen(code, value, dtype));
-    let result = binary(code, function, &a, &b, dtype);
-    narrow(code, &result, dtype)
 }

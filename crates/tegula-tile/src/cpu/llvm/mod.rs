@@ -12,6 +12,7 @@ mod factor;
 mod launch;
 mod memory;
 mod messages;
+mod neighbours;
 mod panels;
 mod prefetch;
 mod printer;
@@ -19,6 +20,7 @@ mod product;
 mod reduce;
 mod text;
 mod tiles;
+mod updates;
 
 use rustc_hash::FxHashSet;
 use tegula_core::Error;

@@ -48,7 +48,8 @@ impl<'a> Panel<'a> {
 }
 
 impl<'a> Printer<'a> {
-    pub fn panel_of(&mut self, instruction: &Instruction, reach: &Reach) -> Option<Panel<'a>> {
+    pub fn panel_of(&mut self, instructions: &[Instruction], reach: &Reach) -> Option<Panel<'a>> {
+        let [instruction] = instructions else { return None };
         let is_vector = self.value_at(&reach.offset).is_vector();
         self.panels.iter().find(|panel| is_vector && std::ptr::eq(panel.instruction, instruction)).cloned()
     }

@@ -239,7 +239,9 @@ impl Printer<'_> {
         self.sites.push(site);
     }
 
-    pub fn instruction(&mut self, instruction: &Instruction) {
+    /// There are several only if they access the fields of one element.
+    pub fn instructions(&mut self, instructions: &[Instruction]) {
+        let instruction = &instructions[0];
         let Instruction { op, operands, results, .. } = instruction;
         let dtype = results.first().map_or(DType::Bool, |&reg| self.program[reg].dtype);
         let home = match *op {
@@ -259,9 +261,9 @@ impl Printer<'_> {
             Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Cast | Op::Bitcast | Op::Select => {
                 self.arithmetic(instruction)
             }
-            Op::Read(_) | Op::Get => Home::Value(self.read(instruction)),
-            Op::Write(_) => return self.write(instruction),
-            Op::Update(..) | Op::Atomic(..) => return self.update(instruction),
+            Op::Read(_) | Op::Get => return self.read(instructions),
+            Op::Write(_) => return self.write(instructions),
+            Op::Update(..) | Op::Atomic(..) => return self.update(instructions),
             _ => return self.control(instruction),
         };
         self.define(results[0], home);

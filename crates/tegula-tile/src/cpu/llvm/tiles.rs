@@ -16,7 +16,7 @@ impl Printer<'_> {
             Op::Copy if operands.iter().chain(results).all(is_constant) => {
                 return self.registers[results[0].0] = Some(self.home(operands[0]));
             }
-            Op::Set => return self.write(instruction),
+            Op::Set => return self.write(std::slice::from_ref(instruction)),
             Op::Store(field) => return self.transfer(field, operands[0], &operands[1..], None),
             _ => {}
         }

@@ -1,0 +1,120 @@
+//! Moves between the lanes and neighbouring elements. Elements of several scalars go as whole vectors of memory, which
+//! are shuffled into one vector for each field. That is many times as fast as gathers and scatters.
+
+use super::memory::{Memory, masked_load, masked_store};
+use super::printer::Printer;
+use super::text::{Function, Type, Value, int};
+
+/// The shuffles grow with the square of an element's scalars, and gathers only in proportion.
+const WIDEST_ELEMENT: usize = 16;
+
+/// Where some fields of one type lie, counted in scalars from the first of them.
+pub struct Spacing {
+    places: Vec<usize>,
+    /// From one element to the next.
+    pitch: usize,
+}
+
+impl Spacing {
+    /// `None` if they are better gathered.
+    pub fn of(fields: &[Memory]) -> Option<Spacing> {
+        let Memory { pitch, skipped, dtype, .. } = fields[0];
+        let in_scalars = |bytes: usize| bytes.is_multiple_of(dtype.size()).then_some(bytes / dtype.size());
+        let places = fields.iter().map(|field| in_scalars(field.skipped - skipped)).collect::<Option<_>>()?;
+        Some(Spacing { places, pitch: in_scalars(pitch).filter(|&pitch| pitch <= WIDEST_ELEMENT)? })
+    }
+
+    /// The field and the element of a scalar in memory, unless it belongs to some other field.
+    fn owner(&self, scalar: usize) -> Option<(usize, usize)> {
+        Some((self.places.iter().position(|&place| place == scalar % self.pitch)?, scalar / self.pitch))
+    }
+
+    /// One vector of memory. `source` says where a field of an element is among `vectors`.
+    fn chunk(
+        &self,
+        code: &mut Function,
+        number: usize,
+        vectors: &[Value],
+        source: impl Fn(usize, usize) -> usize,
+    ) -> Value {
+        let first = number * vectors[0].ty.lanes;
+        pick(code, vectors, |lane| self.owner(first + lane).map(|(field, element)| source(field, element)))
+    }
+}
+
+/// Each lane of the result is the one that `source` names, counting through all the vectors, or else zero.
+fn pick(code: &mut Function, vectors: &[Value], source: impl Fn(usize) -> Option<usize>) -> Value {
+    let (ty, mut picked) = (vectors[0].ty, None);
+    for (number, vector) in vectors.iter().enumerate() {
+        let own = |lane| source(lane).filter(|at| at / ty.lanes == number).map(|at| ty.lanes + at % ty.lanes);
+        if (0..ty.lanes).any(|lane| own(lane).is_some()) {
+            let order = (0..ty.lanes).map(|lane| own(lane).unwrap_or(lane));
+            picked = Some(code.shuffle(&picked.unwrap_or(ty.zero()), vector, order));
+        }
+    }
+    picked.unwrap_or(ty.zero())
+}
+
+fn split(code: &mut Function, value: &Value, lanes: usize) -> Vec<Value> {
+    (0..value.ty.lanes).step_by(lanes).map(|first| code.part(value, first..first + lanes)).collect()
+}
+
+/// The parts must be a power of two in number.
+fn concatenate(code: &mut Function, parts: &[Value]) -> Value {
+    if let [only] = parts {
+        return only.clone();
+    }
+    let (low, high) = parts.split_at(parts.len() / 2);
+    let (low, high) = (concatenate(code, low), concatenate(code, high));
+    code.shuffle(&low, &high, 0..2 * low.ty.lanes)
+}
+
+impl Printer<'_> {
+    /// The address and the mask of each vector of memory that holds the lanes' elements.
+    fn chunks(&mut self, spacing: &Spacing, ty: Type, address: &Value, mask: &Value) -> Vec<(Value, Value)> {
+        let (lanes, code) = (ty.lanes.min(self.isa.lanes()), &mut self.code);
+        let masks = split(code, mask, lanes);
+        let chunk = |number: usize| {
+            let address = code.offset(address, &int(number * lanes * ty.kind.bytes()));
+            (address, spacing.chunk(code, number, &masks, |_, element| element))
+        };
+        (0..masks.len() * spacing.pitch).map(chunk).collect()
+    }
+
+    /// A vector for each field, with zero outside the mask.
+    pub fn load_neighbours(&mut self, spacing: &Spacing, ty: Type, address: &Value, mask: &Value) -> Vec<Value> {
+        if spacing.pitch == 1 {
+            return vec![masked_load(&mut self.code, ty, address, mask)];
+        }
+        let (chunks, code) = (self.chunks(spacing, ty, address, mask), &mut self.code);
+        let lanes = chunks[0].1.ty.lanes;
+        let chunks = Vec::from_iter(chunks.iter().map(|(at, mask)| masked_load(code, ty.kind.times(lanes), at, mask)));
+        let field = |place: &usize| {
+            let part = |first: usize| pick(code, &chunks, |lane| Some((first + lane) * spacing.pitch + place));
+            let parts = Vec::from_iter((0..ty.lanes).step_by(lanes).map(part));
+            concatenate(code, &parts)
+        };
+        spacing.places.iter().map(field).collect()
+    }
+
+    pub fn store_neighbours(&mut self, spacing: &Spacing, address: &Value, values: &[Value], mask: &Value) {
+        let ty = values[0].ty;
+        let store = |printer: &mut Self, mask: &Value| {
+            if spacing.pitch == 1 {
+                return masked_store(&mut printer.code, address, &values[0], mask);
+            }
+            let (chunks, code) = (printer.chunks(spacing, ty, address, mask), &mut printer.code);
+            let parts = Vec::from_iter(values.iter().flat_map(|value| split(code, value, chunks[0].1.ty.lanes)));
+            for (number, (address, mask)) in chunks.iter().enumerate() {
+                let chunk = spacing.chunk(code, number, &parts, |field, element| field * ty.lanes + element);
+                masked_store(code, address, &chunk, mask);
+            }
+        };
+        if mask.is_constant() || self.isa.name() == "avx512" {
+            return store(self, mask);
+        }
+        // Only AVX-512 has a masked store that is quick everywhere. LLVM drops a mask that is all ones.
+        let (is_whole, whole) = (self.code.all(mask), mask.ty.int(1));
+        self.either(&is_whole, |printer, is_whole| store(printer, if is_whole { &whole } else { mask }));
+    }
+}
