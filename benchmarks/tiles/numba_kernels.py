@@ -83,5 +83,5 @@ def gated_norm(x: NDArray, gates: NDArray, out: NDArray) -> None:
 
 @compiled
 def histogram(x: NDArray, counts: NDArray) -> None:
-    for value in x:
-        counts[np.uint32((value + float32(1)) * float32(128))] += 1
+    for i in range(len(x)):
+        counts[np.uint32(np.int32((x[i] + float32(1)) * float32(128)))] += 1

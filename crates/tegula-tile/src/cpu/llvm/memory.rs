@@ -12,6 +12,9 @@ use super::text::{BIT, Function, I32, Kind, Type, Value, int};
 use crate::cpu::file::Slot;
 use crate::ir::{Field, Instruction, Op, Program, Reg};
 
+/// For more fields than this, one loop over the lanes is as quick as a gather for each, and far less to compile.
+const MOST_GATHERED: usize = 4;
+
 /// One scalar field of an array, or a tile.
 pub struct Memory {
     pub address: Value,
@@ -206,12 +209,12 @@ impl Printer<'_> {
         if ty.lanes > 1 {
             let mask = reach.exists.clone().unwrap_or_else(|| BIT.times(ty.lanes).int(1));
             self.by_offset(fields, reach, |printer, spacing, offset| {
-                let addresses = printer.addresses(fields, offset);
-                let values = match spacing {
-                    Some(spacing) => printer.load_neighbours(spacing, stored(ty), &addresses[0], &mask),
-                    None => addresses.iter().map(|at| masked_load(&mut printer.code, stored(ty), at, &mask)).collect(),
-                };
-                results.iter().zip(&values).for_each(|(result, value)| printer.code.store(result, value));
+                let Some(spacing) = spacing else { return printer.gather(fields, offset, &mask, &results) };
+                let address = printer.code.offset(&fields[0].address, offset);
+                printer.whole_or_not(&mask, spacing.is_dense(), |printer, mask| {
+                    let values = printer.load_neighbours(spacing, stored(ty), &address, mask);
+                    results.iter().zip(&values).for_each(|(result, value)| printer.code.store(result, value));
+                });
             });
         } else {
             results.iter().for_each(|result| self.code.store(result, &stored(ty).zero()));
@@ -257,12 +260,59 @@ impl Printer<'_> {
         }));
         let mask = reach.exists.clone().unwrap_or(BIT.times(lanes).int(1));
         self.by_offset(fields, reach, |printer, spacing, offset| {
-            let addresses = printer.addresses(fields, offset);
-            match spacing {
-                Some(spacing) => printer.store_neighbours(spacing, &addresses[0], &values, &mask),
-                None => addresses.iter().zip(&values).for_each(|(at, x)| masked_store(&mut printer.code, at, x, &mask)),
+            let Some(spacing) = spacing else { return printer.scatter(fields, offset, &mask, &values) };
+            // Only AVX-512 has a masked store that is quick everywhere.
+            let is_cheap = spacing.is_dense() && printer.isa.name() == "avx512";
+            let address = printer.code.offset(&fields[0].address, offset);
+            printer.whole_or_not(&mask, is_cheap, |printer, mask| {
+                printer.store_neighbours(spacing, &address, &values, mask)
+            });
+        });
+    }
+
+    /// Unless a mask `is_cheap`, `access` is also written for one that is all ones, which LLVM drops.
+    fn whole_or_not(&mut self, mask: &Value, is_cheap: bool, mut access: impl FnMut(&mut Self, &Value)) {
+        if is_cheap || mask.is_constant() {
+            return access(self, mask);
+        }
+        let (is_whole, whole) = (self.code.all(mask), mask.ty.int(1));
+        self.either(&is_whole, |printer, is_whole| access(printer, if is_whole { &whole } else { mask }));
+    }
+
+    /// Fills a variable for each field.
+    fn gather(&mut self, fields: &[Memory], offsets: &Value, mask: &Value, results: &[Value]) {
+        let ty = stored(fields[0].kind().times(mask.ty.lanes));
+        if fields.len() <= MOST_GATHERED {
+            for (addresses, result) in self.addresses(fields, offsets).iter().zip(results) {
+                let value = masked_load(&mut self.code, ty, addresses, mask);
+                self.code.store(result, &value);
+            }
+            return;
+        }
+        results.iter().for_each(|result| self.code.store(result, &ty.zero()));
+        self.in_turn(mask, false, slice::from_ref(offsets), |printer, lane, own| {
+            for (address, result) in printer.addresses(fields, &own[0]).iter().zip(results) {
+                let (value, place) =
+                    (printer.code.load(ty.kind.times(1), address), printer.element(result, lane, ty.kind));
+                printer.code.store(&place, &value);
             }
         });
+    }
+
+    fn scatter(&mut self, fields: &[Memory], offsets: &Value, mask: &Value, values: &[Value]) {
+        if let ([field], [value]) = (fields, values) {
+            let addresses = self.code.offset(&field.address, offsets);
+            return masked_store(&mut self.code, &addresses, value, mask);
+        }
+        self.in_turn(
+            mask,
+            fields.len() <= MOST_GATHERED,
+            &[slice::from_ref(offsets), values].concat(),
+            |printer, _, own| {
+                let addresses = printer.addresses(fields, &own[0]);
+                addresses.iter().zip(&own[1..]).for_each(|(address, value)| printer.code.store(address, value));
+            },
+        );
     }
 
     /// Where lanes write to one place, the last that is running wins, as it would if they took turns.

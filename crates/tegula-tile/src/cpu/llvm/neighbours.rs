@@ -24,6 +24,10 @@ impl Spacing {
         Some(Spacing { places, pitch: in_scalars(pitch).filter(|&pitch| pitch <= WIDEST_ELEMENT)? })
     }
 
+    pub fn is_dense(&self) -> bool {
+        self.pitch == 1
+    }
+
     /// The field and the element of a scalar in memory, unless it belongs to some other field.
     fn owner(&self, scalar: usize) -> Option<(usize, usize)> {
         Some((self.places.iter().position(|&place| place == scalar % self.pitch)?, scalar / self.pitch))
@@ -83,7 +87,7 @@ impl Printer<'_> {
 
     /// A vector for each field, with zero outside the mask.
     pub fn load_neighbours(&mut self, spacing: &Spacing, ty: Type, address: &Value, mask: &Value) -> Vec<Value> {
-        if spacing.pitch == 1 {
+        if spacing.is_dense() {
             return vec![masked_load(&mut self.code, ty, address, mask)];
         }
         let (chunks, code) = (self.chunks(spacing, ty, address, mask), &mut self.code);
@@ -99,22 +103,14 @@ impl Printer<'_> {
 
     pub fn store_neighbours(&mut self, spacing: &Spacing, address: &Value, values: &[Value], mask: &Value) {
         let ty = values[0].ty;
-        let store = |printer: &mut Self, mask: &Value| {
-            if spacing.pitch == 1 {
-                return masked_store(&mut printer.code, address, &values[0], mask);
-            }
-            let (chunks, code) = (printer.chunks(spacing, ty, address, mask), &mut printer.code);
-            let parts = Vec::from_iter(values.iter().flat_map(|value| split(code, value, chunks[0].1.ty.lanes)));
-            for (number, (address, mask)) in chunks.iter().enumerate() {
-                let chunk = spacing.chunk(code, number, &parts, |field, element| field * ty.lanes + element);
-                masked_store(code, address, &chunk, mask);
-            }
-        };
-        if mask.is_constant() || self.isa.name() == "avx512" {
-            return store(self, mask);
+        if spacing.is_dense() {
+            return masked_store(&mut self.code, address, &values[0], mask);
         }
-        // Only AVX-512 has a masked store that is quick everywhere. LLVM drops a mask that is all ones.
-        let (is_whole, whole) = (self.code.all(mask), mask.ty.int(1));
-        self.either(&is_whole, |printer, is_whole| store(printer, if is_whole { &whole } else { mask }));
+        let (chunks, code) = (self.chunks(spacing, ty, address, mask), &mut self.code);
+        let parts = Vec::from_iter(values.iter().flat_map(|value| split(code, value, chunks[0].1.ty.lanes)));
+        for (number, (address, mask)) in chunks.iter().enumerate() {
+            let chunk = spacing.chunk(code, number, &parts, |field, element| field * ty.lanes + element);
+            masked_store(code, address, &chunk, mask);
+        }
     }
 }

@@ -130,7 +130,9 @@ impl Printer<'_> {
         region.for_each(&mut |instruction| operations += usize::from(instruction.op.is_arithmetic()));
         let has = |test: fn(&Op) -> bool| region.find(&|instruction| test(&instruction.op)).is_some();
         let is_roomy = operations <= SHORT_KERNEL && self.isa.name() == "avx512";
-        let vectors = match (has(Op::is_loop), has(|op| matches!(op, Op::Update(..)))) {
+        // An element of several scalars is work enough for a turn.
+        let updates_scalar = |Instruction { op, .. }: &Instruction| matches!(op, Op::Update(_, field) if self.program.parameters[field.parameter].element.fields.len() == 1);
+        let vectors = match (has(Op::is_loop), region.find(&updates_scalar).is_some()) {
             (true, _) if is_roomy && has(|op| matches!(op, Op::Loop { .. })) => 4,
             (true, _) => 2,
             (false, true) if operations <= SHORT_KERNEL => 4,

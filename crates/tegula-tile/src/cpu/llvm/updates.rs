@@ -48,7 +48,7 @@ impl Printer<'_> {
         }
     }
 
-    fn element(&mut self, vector: &Value, lane: &Value, kind: Kind) -> Value {
+    pub fn element(&mut self, vector: &Value, lane: &Value, kind: Kind) -> Value {
         let bytes = self.code.binary("mul", lane, &int(kind.bytes()));
         self.code.offset(vector, &bytes)
     }
