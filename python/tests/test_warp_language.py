@@ -278,7 +278,10 @@ def test_a_failure_names_its_line(backend, statement, message):
         ("y = wp.ones(3)", "tegula.warp does not have `ones` inside kernels"),
         ("y = wp.zeros(len(x))", "a local array's shape must be a constant"),
         ("y = wp.zeros(400, wp.vec3)", "a local array holds at most 1024 scalars"),
-        ("y = wp.where(x[0] > 0.0, x, wp.zeros(3))", "cannot be a local array that a branch or a loop chooses"),
+        (
+            "y = wp.where(x[0] > 0.0, x, wp.zeros(3))",
+            "cannot be a local array that a branch, a loop or an early `return`",
+        ),
         ("y = wp.tile_load(wp.zeros(3), 3)", "a tile cannot be loaded from a local array"),
         ("y = wp.vec2(*x[2:])", "must go forwards, to an end that is given"),
         ("y = sorted(x)", "a kernel cannot call `sorted`"),
@@ -450,6 +453,27 @@ def test_each_thread_has_its_own_local_array(backend, block_dim):
     wanted = np.stack([hits.sum(2), (hits * np.arange(30)[:, None]).sum(2)], -1).reshape(out.shape)
     wanted[:, :, :, 0], wanted[:, :, 2, 6, 0] = 0, 50
     assert_array_equal(out, wanted)
+
+
+def test_a_local_array_is_copied_by_assignment_and_shared_by_views_and_calls(backend):
+    @wp.func
+    def mark(given: wp.array[int]):
+        same = given
+        same[0] = 1
+
+    @wp.kernel
+    def main(out: wp.array2d[int]):
+        first = wp.zeros(4, dtype=int)
+        mark(first)
+        second = first
+        second[1] = 2
+        view = first[2:]
+        same_view = view
+        same_view[0] = 3
+        for i in range(4):
+            out[0, i], out[1, i] = first[i], second[i]
+
+    assert_array_equal(run(main, 1, ints(2, 4))[0], [[1, 0, 3, 0], [1, 2, 0, 0]])
 
 
 def test_a_local_array_starts_anew_on_each_trip_and_checks_its_indices(backend):

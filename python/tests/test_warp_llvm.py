@@ -204,3 +204,25 @@ def test_elements_of_several_scalars(monkeypatch, dtype):
     wp.launch(kernel, count, [x, wp.array(order, device="cpu"), out], device="cpu")
     assert [variant.program.has_machine_code() for variant in kernel.variants.values()] == [True]
     np.testing.assert_array_equal(out.numpy(), expected)
+
+
+@pytest.mark.parametrize("dtype", [wp.float32, wp.uint8, wp.float64], ids=name_of)
+@pytest.mark.parametrize("length", [2, 5, 8, 15, 16])
+def test_a_masked_write_leaves_other_fields_and_elements_alone(compare, dtype, length):
+    # The loop and the count make the kernel wider than one vector.
+    source = """
+    @wp.kernel
+    def main(trips: wp.array[int], count: wp.array[int], out: wp.array2d[T]):
+        i = wp.tid()
+        for _ in range(trips[i]):
+            out[0, i][1] = S(5)
+        if trips[i] > 0:
+            out[1, i][0] += S(1)
+            count[0] += 1
+    """
+    trips = np.random.default_rng(0).integers(0, 3, 200, np.int32)
+    expected = np.full((2, 200, length), 2, wp.dtype_to_numpy(dtype))
+    operands = trips, np.zeros(1, np.int32), expected.copy()
+    found = compare(source, ["write", "update"], 200, *operands, S=dtype, T=wp.types.vector(length, dtype))
+    expected[0, trips > 0, 1], expected[1, trips > 0, 0] = 5, 3
+    np.testing.assert_array_equal(found, expected)

@@ -89,6 +89,10 @@ class ArrayView:
     def shape(self) -> tuple[Value, ...]:
         return tuple(axis.extent for axis in self.axes)
 
+    def owned(self) -> ArrayView:
+        """What a name is bound to. A parameter's elements stay shared."""
+        return self
+
     def locate(self, index: Sequence[Value]) -> list[Value]:
         """The parameter's coordinates, for some of the first axes."""
         coordinates = list(self.origin)

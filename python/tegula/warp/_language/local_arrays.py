@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from .._annotations import name_of
 from .._builtins.checks import DType
@@ -28,6 +28,20 @@ class LocalArray(ArrayView):
     """It is a view of no parameter, and its one coordinate is a position among the `cells`."""
 
     cells: Sequence[Variable] = ()
+    #: Who has the cells: nobody yet, the name that stands for this array, or another array that this one shows.
+    owner: Literal["nobody", "name", "other"] = "nobody"
+
+    def owned(self) -> LocalArray:
+        """As in Warp, a second name gets a copy."""
+        if self.owner == "name":
+            return dataclasses.replace(self, cells=[Variable.holding(cell.name, cell.get()) for cell in self.cells])
+        return self if self.owner == "other" else dataclasses.replace(self, owner="name")
+
+    def lent(self) -> LocalArray:
+        return dataclasses.replace(self, owner="other")
+
+    def part(self, key: Sequence[Any]) -> ArrayView:
+        return ArrayView.part(self.lent(), key)
 
     def element(self, key: Sequence[Any]) -> Element:
         return LocalElement(*super().element(key))

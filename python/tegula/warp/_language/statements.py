@@ -15,6 +15,7 @@ from .._scalars import int32, uint32
 from .expressions import OPERATORS, Expressions, Range, condition, unpack
 from .flow import changes, liveness, roots
 from .functions import BUILTINS
+from .local_arrays import LocalArray
 from .places import Held, Place
 from .source import Source, called_name
 from .threads import thread
@@ -68,6 +69,7 @@ def inline(source: Source, arguments: dict[str, Any]) -> Any:
     """Records a function's body, and gives what it returns."""
     if source in _open_functions.get():
         raise WarpCodegenError(f"`{source.name}` calls itself, and kernels have no recursion")
+    arguments = {name: x.lent() if isinstance(x, LocalArray) else x for name, x in arguments.items()}
     body, token = Statements(source, arguments), _open_functions.set((*_open_functions.get(), source))
     try:
         return body.function()

@@ -32,10 +32,10 @@ def _has_local_array(thing: Any) -> bool:
 
 
 def owned(thing: Any) -> Any:
-    """The same, with tiles that no other name has."""
+    """The same, with tiles and local arrays that no other name has."""
     if type(thing) is tuple:
         return tuple(map(owned, thing))
-    return thing.owned() if isinstance(thing, Tile) else thing
+    return thing.owned() if isinstance(thing, Tile | ArrayView) else thing
 
 
 def _with_values(thing: Any, values: Iterator[Any]) -> Any:
@@ -130,7 +130,9 @@ class Variable:
         """Each of its registers, and the one that is to be assigned to it. A view is read at once."""
         thing = _recorded(thing)
         if _has_local_array(thing):
-            raise WarpCodegenError(f"{self.name} cannot be a local array that a branch or a loop chooses")
+            raise WarpCodegenError(
+                f"{self.name} cannot be a local array that a branch, a loop or an early `return` gives"
+            )
         if self._places is None:
             self._example, self._places = thing, [self._place_for(value) for value in _values_in(thing)]
         elif type_in_kernel(thing) != type_in_kernel(self._example):

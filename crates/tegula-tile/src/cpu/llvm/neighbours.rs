@@ -3,7 +3,7 @@
 
 use super::memory::{Memory, masked_load, masked_store};
 use super::printer::Printer;
-use super::text::{Function, Type, Value, int};
+use super::text::{Function, I32, Type, Value, int};
 
 /// The shuffles grow with the square of an element's scalars, and gathers only in proportion.
 const WIDEST_ELEMENT: usize = 16;
@@ -31,18 +31,6 @@ impl Spacing {
     /// The field and the element of a scalar in memory, unless it belongs to some other field.
     fn owner(&self, scalar: usize) -> Option<(usize, usize)> {
         Some((self.places.iter().position(|&place| place == scalar % self.pitch)?, scalar / self.pitch))
-    }
-
-    /// One vector of memory. `source` says where a field of an element is among `vectors`.
-    fn chunk(
-        &self,
-        code: &mut Function,
-        number: usize,
-        vectors: &[Value],
-        source: impl Fn(usize, usize) -> usize,
-    ) -> Value {
-        let first = number * vectors[0].ty.lanes;
-        pick(code, vectors, |lane| self.owner(first + lane).map(|(field, element)| source(field, element)))
     }
 }
 
@@ -77,12 +65,18 @@ impl Printer<'_> {
     /// The address and the mask of each vector of memory that holds the lanes' elements.
     fn chunks(&mut self, spacing: &Spacing, ty: Type, address: &Value, mask: &Value) -> Vec<(Value, Value)> {
         let (lanes, code) = (ty.lanes.min(self.isa.lanes()), &mut self.code);
-        let masks = split(code, mask, lanes);
+        // A mask is spread from its bits. LLVM 22 turns some shuffles of masks into shifts that let other lanes through.
+        let (bits, words) = (code.bits(mask), I32.times(lanes));
         let chunk = |number: usize| {
-            let address = code.offset(address, &int(number * lanes * ty.kind.bytes()));
-            (address, spacing.chunk(code, number, &masks, |_, element| element))
+            let (first, address) = (number * lanes, code.offset(address, &int(number * lanes * ty.kind.bytes())));
+            let earliest = first / spacing.pitch;
+            let later = code.binary("lshr", &bits, &bits.ty.int(earliest as i64));
+            let later = code.convert(if ty.lanes < 32 { "zext" } else { "trunc" }, &later, I32);
+            let bit = |lane| spacing.owner(first + lane).map_or(0, |(_, element)| 1 << (element - earliest));
+            let own = code.binary("and", &later, &words.list((0..lanes).map(bit)));
+            (address, code.compare("icmp ne", &own, &words.zero()))
         };
-        (0..masks.len() * spacing.pitch).map(chunk).collect()
+        (0..ty.lanes / lanes * spacing.pitch).map(chunk).collect()
     }
 
     /// A vector for each field, with zero outside the mask.
@@ -109,7 +103,8 @@ impl Printer<'_> {
         let (chunks, code) = (self.chunks(spacing, ty, address, mask), &mut self.code);
         let parts = Vec::from_iter(values.iter().flat_map(|value| split(code, value, chunks[0].1.ty.lanes)));
         for (number, (address, mask)) in chunks.iter().enumerate() {
-            let chunk = spacing.chunk(code, number, &parts, |field, element| field * ty.lanes + element);
+            let owner = |lane| spacing.owner(number * mask.ty.lanes + lane);
+            let chunk = pick(code, &parts, |lane| owner(lane).map(|(field, element)| field * ty.lanes + element));
             masked_store(code, address, &chunk, mask);
         }
     }

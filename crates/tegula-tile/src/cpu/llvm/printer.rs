@@ -13,7 +13,7 @@ use super::text::{Function, I32, Kind, Type, Value, constant, int};
 use super::{Module, Site, arithmetic, last_axis};
 use crate::cpu::executor::row_walks;
 use crate::cpu::file::{Slot, Slots};
-use crate::ir::{Access, Binary, Exact, Instruction, Label, Op, Program, Reg, Region, Uniformity};
+use crate::ir::{Access, Binary, Exact, Field, Instruction, Label, Op, Program, Reg, Region, Uniformity};
 use crate::kernel::MAX_GRID_RANK;
 
 /// With no more operations than this, AVX-512's registers hold four vectors of each value that a loop carries.
@@ -131,12 +131,14 @@ impl Printer<'_> {
         let has = |test: fn(&Op) -> bool| region.find(&|instruction| test(&instruction.op)).is_some();
         let is_roomy = operations <= SHORT_KERNEL && self.isa.name() == "avx512";
         // An element of several scalars is work enough for a turn.
-        let updates_scalar = |Instruction { op, .. }: &Instruction| matches!(op, Op::Update(_, field) if self.program.parameters[field.parameter].element.fields.len() == 1);
-        let vectors = match (has(Op::is_loop), region.find(&updates_scalar).is_some()) {
-            (true, _) if is_roomy && has(|op| matches!(op, Op::Loop { .. })) => 4,
-            (true, _) => 2,
-            (false, true) if operations <= SHORT_KERNEL => 4,
-            (false, _) => 1,
+        let is_scalar = |field: &Field| self.program.parameters[field.parameter].element.fields.len() == 1;
+        let takes_turns = region.find(&|own| matches!(&own.op, Op::Update(_, field) if is_scalar(field))).is_some();
+        let vectors = if has(Op::is_loop) {
+            if is_roomy && has(|op| matches!(op, Op::Loop { .. })) { 4 } else { 2 }
+        } else if takes_turns && operations <= SHORT_KERNEL {
+            4
+        } else {
+            1
         };
         vectors * self.isa.lanes()
     }

@@ -33,10 +33,12 @@ impl Printer<'_> {
             (self.isa.lanes() * size_of::<f32>() / dtype.size(), [a.len / rows, c.len / rows]);
         // The sums take up to three quarters of the registers, of which AVX2 has 16 and the others 32.
         let most = if self.isa.name() == "avx2" { 12 } else { 24 };
+        // A block is at least six rows deep, for each load of `b` to pay.
         let across = (1..=most / 6).rfind(|&vectors| (columns / lanes).is_multiple_of(vectors)).unwrap_or(1);
         self.each_run(columns, across * lanes, |printer, left, width| {
             let widths = Vec::from_iter((0..width).step_by(lanes).map(|done| lanes.min(width - done)));
-            let down = rows.div_ceil(rows.div_ceil((most / widths.len()).min(8)));
+            let blocks = rows.div_ceil((most / widths.len()).min(8));
+            let down = rows.div_ceil(blocks);
             printer.each_run(rows, down, |printer, top, down| printer.block(wide, sizes, [top, left], down, &widths));
         });
         self.convert(c, sums);

@@ -13,7 +13,9 @@ impl Printer<'_> {
     /// no other thread touches.
     pub fn update(&mut self, instructions: &[Instruction]) {
         let Instruction { op, results, .. } = &instructions[0];
-        let ((fields, reach), each) = (self.target(instructions), 1 + results.len());
+        let (fields, reach) = self.target(instructions);
+        // An atomic operation has a second operand, which is the value that it expects.
+        let each = if matches!(op, Op::Atomic(..)) { 2 } else { 1 };
         let given = instructions.iter().flat_map(|instruction| &instruction.operands[..each]);
         let given = Vec::from_iter(given.map(|&reg| self.value(reg)));
         let is_contended = self.word(op.accessed().expect("it is an update").parameter, 1, BIT);
