@@ -265,3 +265,25 @@ def test_autotune_leaves_no_trace_of_its_trials():
 def test_example(backend, example):
     settings = {"TEGULA_JIT": str(int(backend == "llvm")), "TEGULA_DEVICE": wp.get_device().alias}
     subprocess.run([sys.executable, example], env=os.environ | settings, check=True)
+
+
+@pytest.mark.parametrize("threads", [2, 8])
+@pytest.mark.parametrize("bins, step", [(5, 1), (5, 2), (20_000, 1)])
+def test_threads_that_meet_lose_no_sums(backend, threads, bins, step):
+    """Short and dense arrays get a copy for each task. Few threads leave the others to one."""
+
+    @wp.kernel
+    def main(places: wp.array[int], sums: wp.array2d[wp.vec3]):
+        i = wp.tid()
+        sums[places[i], i % 2] += wp.vec3(1.0, float(i % 3), -2.0)
+
+    places = np.random.default_rng(0).integers(0, bins, 200_000, np.int32)
+    sums, before = wp.ones((bins * step, 2), wp.vec3), tegula.threads()
+    tegula.set_threads(threads)
+    try:
+        wp.launch(main, len(places), [wp.array(places), sums[::step]])
+    finally:
+        tegula.set_threads(before)
+    i, expected = np.arange(len(places)), np.ones((bins * step, 2, 3))
+    np.add.at(expected, (places * step, i % 2), np.stack([i * 0 + 1, i % 3, i * 0 - 2], 1))
+    np.testing.assert_array_equal(sums.numpy(), expected)

@@ -10,6 +10,7 @@ use tegula_core::{DType, Error, Layout, Result, Scalar, bail, ensure};
 use tegula_simd::{Cpu, Isa};
 
 use crate::builder;
+use crate::cpu::contention::Updates;
 use crate::cpu::execute::{self, Entry};
 use crate::cpu::executor::{Executable, can_fall_back};
 use crate::cpu::llvm::{Compiled, Module};
@@ -43,6 +44,7 @@ pub(crate) struct Instance {
     pub tile_bytes: usize,
     pub work: usize,
     pub ownership: Vec<Ownership>,
+    pub updates: Vec<Updates>,
     first_tile_operation: Option<Location>,
     can_fall_back: bool,
 }
@@ -169,7 +171,7 @@ impl Kernel {
             (None, Some(code)) => execute::run(instance, cpu, grid, bindings, code.batch(), &|task| match code
                 .suits(&instance.program, task)
             {
-                true => code.run(&instance.program, task, print),
+                true => code.run(instance, task, print),
                 false => instance.executable(cpu).run(task, print, None),
             }),
             (Some(_), _) if !instance.can_fall_back || points < FEWEST_FOR_LANES => {
@@ -236,6 +238,7 @@ impl Instance {
             tile_bytes,
             work: program.work(),
             ownership: program.ownership(),
+            updates: (0..program.parameters.len()).map(|parameter| Updates::of(&program, parameter)).collect(),
             first_tile_operation: program.first_tile_operation().map(|instruction| instruction.location.clone()),
             can_fall_back: entry.is_some() && can_fall_back(&program),
             program,

@@ -12,6 +12,7 @@ use tegula_core::{Code, Error, Result, Scalar, bail, ensure, error};
 use tegula_simd::{Cpu, Isa};
 
 use super::array::{Array, RawArray};
+use super::contention::is_quicker_alone;
 use crate::ir::{Access, Parameter};
 use crate::kernel::{Binding, Instance, MAX_GRID_RANK};
 use crate::types::value::{Value, from_scalars};
@@ -147,6 +148,35 @@ impl<'a> Task<'a> {
     }
 }
 
+/// Marks the arrays in which threads may meet. It gives the blocks of a task, which are all of them if that is quicker.
+fn settle_contention(
+    kernel: &Instance,
+    arguments: &mut [Bound<'_>],
+    extents: &[usize],
+    [blocks, blocks_per_task]: [usize; 2],
+    threads: usize,
+) -> usize {
+    let is_shared = |parameter: usize| {
+        let is_split =
+            |(axis, &extent): (usize, &usize)| extent == 1 || kernel.ownership[parameter].separates_blocks(axis);
+        !extents.iter().enumerate().all(is_split)
+    };
+    let meetings = arguments.iter().zip(&kernel.updates).enumerate().map(|(parameter, pair)| match pair {
+        (Bound::Array(array), own) if is_shared(parameter) && own.bins(array, blocks_per_task).is_none() => {
+            own.per_block
+        }
+        _ => 0,
+    });
+    let is_alone =
+        blocks <= blocks_per_task || is_quicker_alone(kernel.work, meetings.fold(0, usize::saturating_add), threads);
+    for (parameter, argument) in arguments.iter_mut().enumerate() {
+        if let Bound::Array(array) = argument {
+            array.is_contended = !is_alone && is_shared(parameter);
+        }
+    }
+    if is_alone { blocks } else { blocks_per_task }
+}
+
 /// `run_task` is at its best with a multiple of `batch` blocks.
 pub fn run(
     kernel: &Instance,
@@ -176,12 +206,8 @@ pub fn run(
     let blocks_per_task = blocks_per_task.max(batch.min(blocks.div_ceil(cpu.pool.threads() * FEWEST_TASKS_PER_THREAD)));
     let is_cut = (batch..blocks).contains(&blocks_per_task);
     let blocks_per_task = blocks_per_task - if is_cut { blocks_per_task % batch } else { 0 };
-    for (argument, ownership) in arguments.iter_mut().zip(&kernel.ownership) {
-        if let Bound::Array(array) = argument {
-            let is_split = |(axis, &extent): (usize, &usize)| extent == 1 || ownership.separates_blocks(axis);
-            array.is_contended = blocks > blocks_per_task && !extents.iter().enumerate().all(is_split);
-        }
-    }
+    let blocks_per_task =
+        settle_contention(kernel, &mut arguments, extents, [blocks, blocks_per_task], cpu.pool.threads());
     // Tasks before a failed one still run, so that the error is the first block's, however many threads there are.
     let (first_failed, failure) = (AtomicUsize::new(usize::MAX), Mutex::new(Ok(())));
     cpu.pool.run(blocks.div_ceil(blocks_per_task), |index| {

@@ -7,6 +7,7 @@
 //! of line, and choose their instruction set themselves.
 
 pub mod array;
+pub mod contention;
 pub mod execute;
 pub mod executor;
 pub mod factor;

@@ -15,10 +15,16 @@ impl Program {
 
     /// A guess at the number of scalar operations in one block.
     pub fn work(&self) -> usize {
-        self.work_of(&self.body)
+        self.cost_of(&self.body, &|_| 1)
     }
 
-    fn work_of(&self, region: &Region) -> usize {
+    /// The same for the updates and atomic operations on one array.
+    pub(crate) fn updates(&self, parameter: usize) -> usize {
+        let is_update = |op: &Op| matches!(op, Op::Update(_, own) | Op::Atomic(_, own) if own.parameter == parameter);
+        self.cost_of(&self.body, &|op| is_update(op).into())
+    }
+
+    fn cost_of(&self, region: &Region, weight: &dyn Fn(&Op) -> usize) -> usize {
         let costs = region.instructions.iter().map(|instruction| {
             let registers = instruction.operands.iter().chain(&instruction.results);
             let largest = registers.map(|&reg| self[reg].elements()).max().unwrap_or(1);
@@ -38,8 +44,8 @@ impl Program {
             instruction
                 .regions
                 .iter()
-                .map(|inner| self.work_of(inner))
-                .fold(1, usize::saturating_add)
+                .map(|inner| self.cost_of(inner, weight))
+                .fold(weight(&instruction.op), usize::saturating_add)
                 .saturating_mul(repeats)
         });
         costs.fold(0, usize::saturating_add)

@@ -133,7 +133,8 @@ impl Launch<'_> {
 
     /// Returns the lines that the executor printed.
     pub fn run(mut self, schedule: Schedule, grid: &[usize]) -> Result<Vec<String>> {
-        static POOL: LazyLock<ThreadPool> = LazyLock::new(|| ThreadPool::new(3));
+        // With fewer threads, a kernel that mostly updates would run on one.
+        static POOL: LazyLock<ThreadPool> = LazyLock::new(|| ThreadPool::new(6));
         let (Call { kernel, arguments }, cpu) = (&mut self.0, Cpu { isa: Isa::best(), pool: &POOL });
         kernel.check(schedule, grid.len())?;
         let written =

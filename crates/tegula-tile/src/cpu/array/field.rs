@@ -86,12 +86,14 @@ impl<'a> FieldArray<'a> {
         self.array.is_contended
     }
 
-    /// Adds to one scalar of an array of one axis.
-    pub fn add<P: Primitive>(self, index: usize, value: P) {
-        if let Some(line) = self.line(1, |_| Some((index as i32, 0))) {
-            // SAFETY: a line's scalars exist.
-            unsafe { self.visit(line.first, Action::Combine(Binary::Add), value, P::ZERO) };
-        }
+    /// Every scalar of the array, if they fill it from this field on and leave no gaps. It is never empty.
+    pub fn whole_array(self) -> Option<Line<'a>> {
+        let RawArray { first, extents, strides, element_bytes, .. } = self.array;
+        let grow = |bytes: usize, (&extent, &stride): (&usize, &usize)| {
+            (extent == 1 || extent > 1 && stride == bytes).then(|| bytes * extent)
+        };
+        let len = extents.iter().zip(strides).rev().try_fold(element_bytes[0], grow)? / self.size;
+        (self.first == *first).then_some(Line { field: self, first: *first, pitch: self.size as isize, len, room: 1 })
     }
 
     /// The line of `len` indices, unless one is outside. For each axis, `index` gives the first coordinate and the
@@ -180,6 +182,12 @@ impl<'a> Line<'a> {
     pub fn read_first<P: Primitive>(&self) -> P {
         // SAFETY: a line is never empty.
         unsafe { self.field.visit(self.first, Action::Read, P::ZERO, P::ZERO) }
+    }
+
+    pub fn add<P: Primitive>(&self, position: usize, value: P) {
+        assert!(position < self.len);
+        // SAFETY: the line's scalars exist.
+        unsafe { self.field.visit(self.at(position), Action::Combine(Binary::Add), value, P::ZERO) };
     }
 
     #[inline(always)]

@@ -30,6 +30,7 @@ use tegula_core::{DType, Error, Result};
 use tegula_math::CHUNK;
 use tegula_simd::Isa;
 
+use super::contention::Tally;
 use super::execute::{Entry, Task};
 use super::file::File;
 use super::routines;
@@ -43,7 +44,6 @@ pub use panels::{reads_rows_in_panels, row_walks};
 use planner::Planner;
 use prefetch::Prefetcher;
 use scalars::{Linear, Pool, Register, Scalars};
-pub use tallies::Tally;
 
 type Step = Box<dyn Fn(&mut Machine<'_>) + Send + Sync>;
 

@@ -1,7 +1,4 @@
-//! Sums into a short array, such as a histogram or a total, that the kernel does not otherwise touch.
-//!
-//! Threads that update the same few cache lines mostly wait for each other. So each task adds into a copy of its own,
-//! with plain instructions, and adds that to the array once, when it ends.
+//! The steps that add to a [`Tally`](crate::cpu::contention::Tally), for an array of one axis.
 
 use bytemuck::cast_slice_mut;
 use tegula_core::DType;
@@ -13,53 +10,9 @@ use super::lanes::Lanes;
 use super::prefetch::Prefetcher;
 use super::scalars::{Linear, Register};
 use crate::cpu::array::FieldArray;
+use crate::cpu::contention::pays;
 use crate::ir::Binary;
 use crate::types::number::Primitive;
-
-/// A copy should fit the second-level cache.
-const MOST_BINS: usize = 1 << 16;
-/// Adding a copy to the array must cost little beside filling it.
-const POINTS_PER_BIN: usize = 4;
-
-/// The sums that one instruction has yet to add to its array, as the bits of a 4-byte type.
-#[derive(Clone, Default)]
-pub struct Tally<'a> {
-    sums: Vec<u32>,
-    flush: Option<(FieldArray<'a>, Flush)>,
-}
-
-type Flush = fn(FieldArray<'_>, &[u32]);
-
-/// What changes no sum, not even the sign of a zero.
-fn nothing<T: Primitive>() -> u32 {
-    if T::DTYPE.is_float() { (-0_f32).to_bits() } else { 0 }
-}
-
-impl<'a> Tally<'a> {
-    /// The sums for an array of one axis, unless they would not pay in a task of that many points.
-    pub fn open(&mut self, array: FieldArray<'a>, dtype: DType, points: usize) -> Option<&mut [u32]> {
-        let bins = array.extents()[0];
-        if bins > MOST_BINS.min(points / POINTS_PER_BIN) {
-            return None;
-        }
-        let (flush, nothing): (Flush, _) =
-            if dtype.is_float() { (flush::<f32>, nothing::<f32>()) } else { (flush::<u32>, nothing::<u32>()) };
-        if self.flush.replace((array, flush)).is_none() {
-            self.sums.resize(bins, nothing);
-        }
-        Some(&mut self.sums)
-    }
-
-    pub fn flush(&mut self) {
-        self.flush.take().into_iter().for_each(|(array, flush)| flush(array, &self.sums));
-    }
-}
-
-fn flush<T: Primitive>(array: FieldArray<'_>, sums: &[u32]) {
-    for (bin, sum) in sums.iter().enumerate().filter(|&(_, &sum)| sum != nothing::<T>()) {
-        array.add(bin, T::load(bytemuck::cast(*sum)));
-    }
-}
 
 /// Adds each active lane's value to its bin of an array of one axis, and says so, unless a tally would not pay. It
 /// takes the tally's number, and the registers of the index and the value.
@@ -84,7 +37,9 @@ fn add<'a, T: Primitive>(
     if T::DTYPE.is_float() && !array.is_contended() {
         return false;
     }
-    let Some(sums) = tallies[tally].open(array, T::DTYPE, task.blocks.len()) else { return false };
+    let bins = array.line(array.extents()[0], |_| Some((0, 1)));
+    let Some(bins) = bins.filter(|bins| pays(bins.len, task.blocks.len())) else { return false };
+    let sums = tallies[tally].open(bins, T::DTYPE);
     let [index, value] = registers;
     scalars.spread(*isa, index);
     cost.add_scattered(active.count, false);

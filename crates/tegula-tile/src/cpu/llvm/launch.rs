@@ -7,11 +7,11 @@ use smallvec::SmallVec;
 use tegula_core::{DType, Element, Result, Scalar, with_element};
 
 use super::{Module, Site};
+use crate::cpu::contention::Tally;
 use crate::cpu::execute::{Bound, Task};
-use crate::cpu::executor::Tally;
 use crate::cpu::file::File;
 use crate::ir::{Access, Parameter, Program};
-use crate::kernel::MAX_GRID_RANK;
+use crate::kernel::{Instance, MAX_GRID_RANK};
 
 /// It runs `count` points from a position on, along the module's axis.
 type Entry = unsafe extern "C" fn(
@@ -110,11 +110,11 @@ impl Compiled {
         has_lanes && program.parameters.iter().zip(task.arguments).all(is_plain)
     }
 
-    /// The program must be the one that the module was printed from, and the task must [suit](Self::suits) it.
-    pub(crate) fn run(&self, program: &Program, task: &Task<'_>, print: &dyn Fn(String)) -> Result<()> {
+    /// The kernel must be the one that the module was printed from, and the task must [suit](Self::suits) it.
+    pub(crate) fn run(&self, kernel: &Instance, task: &Task<'_>, print: &dyn Fn(String)) -> Result<()> {
         let Module { sites, file_bytes, axis, .. } = &self.module;
         let mut tallies = vec![];
-        let words = self.words(program, task, &mut tallies);
+        let words = Self::words(kernel, task, &mut tallies);
         let mut context =
             Context { sites, file: FILE.take().with_room(*file_bytes), outcome: Ok(()), held: vec![], print };
         let file = context.file.as_mut_ptr();
@@ -134,19 +134,19 @@ impl Compiled {
         context.outcome
     }
 
-    fn words<'a>(&self, program: &Program, task: &Task<'a>, tallies: &mut Vec<Tally<'a>>) -> SmallVec<[u64; 64]> {
+    fn words<'a>(kernel: &Instance, task: &Task<'a>, tallies: &mut Vec<Tally<'a>>) -> SmallVec<[u64; 64]> {
         let mut words = SmallVec::from_iter(task.block(task.blocks.start).grid.map(|extent| extent as u64));
-        for (index, (parameter, argument)) in program.parameters.iter().zip(task.arguments).enumerate() {
+        for ((parameter, updates), argument) in
+            kernel.program.parameters.iter().zip(&kernel.updates).zip(task.arguments)
+        {
             let fields = &parameter.element.fields;
             match argument {
                 Bound::Value(values) => words.extend(fields.iter().zip(*values).map(|(field, &x)| bits(field.1, x))),
                 Bound::Array(array) => {
                     let (mut address, mut is_contended) = (array.address(), array.is_contended);
-                    if self.module.is_tally[index] && is_contended {
+                    if is_contended && let Some(bins) = updates.bins(array, task.blocks.len()) {
                         let mut tally = Tally::default();
-                        if let Some(sums) = tally.open(array.field(0, 4), fields[0].1, task.blocks.len()) {
-                            (address, is_contended) = (sums.as_mut_ptr().cast(), false);
-                        }
+                        (address, is_contended) = (tally.open(bins, fields[0].1).as_mut_ptr().cast(), false);
                         tallies.push(tally);
                     }
                     words.extend([address.expose_provenance() as u64, is_contended.into()]);

@@ -56,8 +56,6 @@ pub struct Module {
     axis: usize,
     /// How many points it runs at once. A kernel with tiles runs its blocks one by one.
     lanes: Option<usize>,
-    /// For each parameter, whether the kernel only adds to it, so that each task can have a copy.
-    is_tally: Vec<bool>,
 }
 
 impl Module {

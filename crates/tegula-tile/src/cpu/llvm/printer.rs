@@ -13,7 +13,7 @@ use super::text::{Function, I32, Kind, Type, Value, constant, int};
 use super::{Module, Site, arithmetic, last_axis};
 use crate::cpu::executor::row_walks;
 use crate::cpu::file::{Slot, Slots};
-use crate::ir::{Access, Binary, Exact, Field, Instruction, Label, Op, Program, Reg, Region, Uniformity};
+use crate::ir::{Exact, Field, Instruction, Label, Op, Program, Reg, Region, Uniformity};
 use crate::kernel::MAX_GRID_RANK;
 
 /// With no more operations than this, AVX-512's registers hold four vectors of each value that a loop carries.
@@ -105,18 +105,7 @@ pub fn print(program: &Program, isa: Isa, takes_turns: bool) -> Module {
         file_bytes: printer.room.most + CHUNK * size_of::<u64>(),
         axis,
         lanes,
-        is_tally: (0..program.parameters.len()).map(|parameter| is_tally(program, parameter)).collect(),
     }
-}
-
-fn is_tally(program: &Program, parameter: usize) -> bool {
-    let (own, is_other) = (&program.parameters[parameter], |Instruction { op, .. }: &Instruction| {
-        op.accessed().is_some_and(|field| field.parameter == parameter) && !matches!(op, Op::Update(Binary::Add, _))
-    });
-    own.access == Access::Write
-        && (own.rank, own.element.size) == (1, 4)
-        && matches!(own.element.fields[..], [(0, DType::I32 | DType::U32 | DType::F32)])
-        && program.body.find(&is_other).is_none()
 }
 
 impl Printer<'_> {
