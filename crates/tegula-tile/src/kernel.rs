@@ -14,7 +14,7 @@ use crate::cpu::contention::Updates;
 use crate::cpu::execute::{self, Entry};
 use crate::cpu::executor::{Executable, can_fall_back};
 use crate::cpu::llvm::{Compiled, Module};
-use crate::ir::{Location, Ownership, Program};
+use crate::ir::{Instruction, Location, Op, Ownership, Program};
 use crate::types::value::{Value, to_scalars};
 
 /// The most axes that a grid can have.
@@ -223,6 +223,8 @@ impl Kernel {
 impl Instance {
     fn new(program: Arc<Program>, entry: Option<Entry>) -> Result<Arc<Self>> {
         program.verify()?;
+        let is_custom = |instruction: &Instruction| instruction.op == Op::CustomGradient;
+        ensure!(program.body.find(&is_custom).is_none(), Internal, "a custom gradient cannot run by itself");
         let (tile_bytes, limit) = (program.tile_bytes(), MAX_KERNEL_TILE_BYTES >> 20);
         ensure!(
             tile_bytes <= MAX_KERNEL_TILE_BYTES,

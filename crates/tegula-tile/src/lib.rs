@@ -8,6 +8,7 @@
 extern crate self as tegula;
 use language as tile;
 
+pub mod adjoint;
 pub mod builder;
 mod cpu;
 mod expand;

@@ -159,6 +159,7 @@ impl Lowering<'_> {
                 unreachable!("{op:?} was expanded")
             }
             Op::Fft { .. } | Op::Cholesky | Op::Solve { .. } | Op::Lu | Op::Ldlt => unreachable!("{op:?} was expanded"),
+            Op::CustomGradient => unreachable!("no kernel has one"),
         }
     }
 

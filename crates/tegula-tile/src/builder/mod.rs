@@ -76,6 +76,11 @@ pub fn with<R>(f: impl FnOnce(&mut Builder) -> R) -> R {
     BUILDER.with_borrow_mut(|builder| f(builder.as_mut().expect("the IR copy of a kernel runs only inside `record`")))
 }
 
+/// Says which statement of the user's the next instructions come from.
+pub fn locate(location: &Location) {
+    with(|builder| builder.location = location.clone());
+}
+
 /// Notes that the kernel breaks a rule of the language.
 pub fn refuse(message: impl Into<String>) {
     with(|builder| {

@@ -31,7 +31,8 @@ impl Program {
     }
 }
 
-fn rewrite(instructions: Vec<Instruction>, wanted: &Wanted<'_>) {
+/// Records the instructions, with those that are wanted expanded.
+pub(crate) fn rewrite(instructions: Vec<Instruction>, wanted: &Wanted<'_>) {
     let is_wanted = |instruction: &Instruction| {
         let has_formula = |&reg: &Reg| functions::formula(&instruction.op, builder::register(reg).dtype).is_some();
         (instruction.op.is_compound() || instruction.operands.first().is_some_and(has_formula))
@@ -55,7 +56,7 @@ fn rewrite(instructions: Vec<Instruction>, wanted: &Wanted<'_>) {
 /// What `record` records, made to define the instruction's own results from the registers that it gives.
 fn replace(instruction: Instruction, record: impl FnOnce(Instruction) -> Vec<Reg>) -> Vec<Instruction> {
     let (results, location) = (instruction.results.clone(), instruction.location.clone());
-    builder::with(|builder| builder.location = location.clone());
+    builder::locate(&location);
     let (Region { mut instructions, .. }, values) = builder::region(|| record(instruction));
     match instructions.last_mut() {
         Some(last) if last.results == values => last.results = results,

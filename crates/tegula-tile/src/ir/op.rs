@@ -127,6 +127,10 @@ pub enum Op {
     Print(Text),
     /// `[shown..] -> ()`: fails the launch, and stops the block or at least the element. It ends its region.
     Fail(Code, Text),
+    /// `[inputs..] -> outputs..`: runs its first region, which gives the outputs and assigns to nothing outside it. The
+    /// second is its adjoint: that takes the adjoints of the outputs, and gives those of the inputs. Only a program
+    /// that is to be [differentiated](crate::adjoint) has it, and no back end.
+    CustomGradient,
 
     /// `[start, end] -> ()`: runs its region for `start`, `start + step`, ... while that is less than `end`. The region
     /// takes the number. The bounds are integers and are read once, `step` is positive, and no step may overflow.
@@ -190,7 +194,7 @@ impl Op {
             Write(field) | Update(_, field) | Atomic(_, field) | Store(field) => Class::Write(field),
             Print(_) => Class::Print,
             Map { .. } | Reduce { .. } | Scan => Class::PerElement,
-            If | Loop { .. } | Scope(_) | For { .. } | CheckIndex => Class::Control,
+            If | Loop { .. } | Scope(_) | For { .. } | CheckIndex | CustomGradient => Class::Control,
             Exit(_) | Fail(..) => Class::End,
         }
     }

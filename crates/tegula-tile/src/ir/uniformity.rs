@@ -19,8 +19,8 @@ pub(crate) type Isolates<'a> = &'a dyn Fn(&Uniformity, &Instruction) -> bool;
 
 impl Uniformity {
     /// For lanes that differ in one coordinate of their position. It does not look into per-element regions.
-    pub fn along(program: &Program, axis: usize, isolates: Isolates<'_>) -> Uniformity {
-        Uniformity::default().solve(program, &program.body, Some(axis), isolates)
+    pub fn along(program: &Program, region: &Region, axis: usize, isolates: Isolates<'_>) -> Uniformity {
+        Uniformity::default().solve(program, region, Some(axis), isolates)
     }
 
     /// For a per-element region, whose lanes differ in its parameters.
@@ -81,7 +81,7 @@ impl Walk<'_> {
 
     fn region(&mut self, region: &Region, mut mask: Mask) {
         for instruction @ Instruction { op, operands, regions, results, .. } in &region.instructions {
-            if self.program.is_tile_operation(instruction) {
+            if self.program.is_tile_operation(instruction) && *op != Op::CustomGradient {
                 continue;
             }
             let varies = operands.iter().any(|&reg| self.found.varies(reg));

@@ -129,6 +129,13 @@ impl Program {
                 let counts = counter.dtype.is_integer() && [start, end, counter].iter().all(|x| is(x, counter.dtype));
                 return counts && *step > 0 && !counter.mutable && results.is_empty() && region.results.is_empty();
             }
+            Op::CustomGradient => {
+                let [forward, backward] = &regions[..] else { return false };
+                let forms = |own: &[Register]| Vec::from_iter(own.iter().map(|own| (own.dtype, own.extents)));
+                let pairs =
+                    [(&forward.results, &results), (&backward.parameters, &results), (&backward.results, &operands)];
+                return forward.parameters.is_empty() && pairs.iter().all(|(a, b)| forms(&types(a)) == forms(b));
+            }
             Op::CheckIndex => {
                 let are_pairs = !operands.is_empty() && operands.len().is_multiple_of(2);
                 return are_pairs

@@ -17,6 +17,7 @@ use rustc_hash::FxHashMap;
 use tegula_core::{Code, DType};
 
 use crate::builder::{self, Tile, Value, constant};
+use crate::expand;
 use crate::ir::{Access, Binary, Class, Instruction, Label, Op, Program, Reg, Region, Register, Text, Uniformity};
 use segments::Recipe;
 
@@ -25,32 +26,40 @@ const DISAGREEMENT: &[&str] = &["the lanes of a block must give a tile operation
 impl Program {
     /// The program for a grid without `axis`, whose blocks each do the work of `lanes` positions on that axis. It must
     /// have been verified.
-    pub fn gather_threads(self, axis: usize, lanes: usize) -> Program {
-        let analyse = |program: &Program| {
-            Uniformity::along(program, axis, &|found, instruction| is_per_lane(program, found, instruction))
-        };
-        let before = analyse(&self);
-        let mut program = self.expand(|program, instruction| {
+    pub fn gather_threads(mut self, axis: usize, lanes: usize) -> Program {
+        let body = take(&mut self.body);
+        builder::record_body(self, body.labels(), || gather(body, axis, lanes)).expect("the program was verified")
+    }
+}
+
+/// Records for a block what `body` says for one thread.
+///
+/// An [`Op::Scatter`] that adds may have a scalar index and value here. Each lane then adds its own.
+pub(crate) fn gather(body: Region, axis: usize, lanes: usize) {
+    let analyse = |body: &Region| {
+        builder::with(|builder| {
+            let program = &builder.program;
+            Uniformity::along(program, body, axis, &|found, instruction| is_per_lane(program, found, instruction))
+        })
+    };
+    let before = analyse(&body);
+    let (body, ()) = builder::region(|| {
+        expand::rewrite(body.instructions, &|program, instruction| {
             let has_own_bounds = instruction.operands.iter().any(|&reg| before.varies(reg));
             matches!(instruction.op, Op::For { .. }) && has_own_bounds && is_collective(program, instruction)
         });
-        let mut blocks = Blocks {
-            axis,
-            lanes,
-            uniformity: analyse(&program),
-            uses: program.body.uses(),
-            homes: FxHashMap::default(),
-            recipes: FxHashMap::default(),
-            waiting: None,
-            is_masked: false,
-        };
-        let body = take(&mut program.body);
-        let gathered = builder::record_body(program, body.labels(), || {
-            blocks.waiting = Some(Tile::variable(DType::I32, &[lanes]));
-            blocks.region(body.instructions);
-        });
-        gathered.expect("the program was verified")
-    }
+    });
+    let mut blocks = Blocks {
+        axis,
+        lanes,
+        uniformity: analyse(&body),
+        uses: body.uses(),
+        homes: FxHashMap::default(),
+        recipes: FxHashMap::default(),
+        waiting: Tile::variable(DType::I32, &[lanes]),
+        is_masked: false,
+    };
+    blocks.region(body.instructions);
 }
 
 /// Whether it is, or holds, an operation on whole tiles.
@@ -78,7 +87,7 @@ struct Blocks {
     homes: FxHashMap<Reg, Tile>,
     recipes: FxHashMap<Reg, Recipe>,
     /// For each lane, 0 if it is running, and otherwise the [`ticket`] of the scope at whose end it waits.
-    waiting: Option<Tile>,
+    waiting: Tile,
     /// Whether any lane may be waiting.
     is_masked: bool,
 }
@@ -98,10 +107,6 @@ enum Place {
 }
 
 impl Blocks {
-    fn waiting(&self) -> Tile {
-        self.waiting.expect("it is the first register to be defined")
-    }
-
     /// At least one lane is running wherever the block's own code runs.
     fn region(&mut self, instructions: Vec<Instruction>) {
         let (mut segment, mut rest) = (vec![], instructions.into_iter());
@@ -145,7 +150,7 @@ impl Blocks {
     }
 
     fn any_runs(&self) -> Value {
-        self.waiting().reduce_by(Binary::Min).eq(0)
+        self.waiting.reduce_by(Binary::Min).eq(0)
     }
 
     fn if_any_runs(&mut self, instructions: Vec<Instruction>) {
@@ -155,7 +160,7 @@ impl Blocks {
     }
 
     fn for_block(&mut self, mut instruction: Instruction) {
-        builder::with(|builder| builder.location = instruction.location.clone());
+        builder::locate(&instruction.location);
         let (was_masked, loses_lanes) = (self.is_masked, self.uniformity.loses_lanes(&instruction));
         let varies = instruction.operands.iter().any(|&reg| self.uniformity.varies(reg));
         match instruction.op {
@@ -165,8 +170,8 @@ impl Blocks {
             }
             Op::Scope(label) if self.uniformity.diverges(label) => {
                 self.region(instruction.regions.remove(0).instructions);
-                let resumed = builder::map([self.waiting()], |_, [own]| own.ne(ticket(label)).choose(own, 0));
-                self.waiting().set(resumed);
+                let resumed = builder::map([self.waiting], |_, [own]| own.ne(ticket(label)).choose(own, 0));
+                self.waiting.set(resumed);
             }
             Op::Loop { .. } | Op::For { .. } if loses_lanes => builder::scope(|done| {
                 self.is_masked = true;
@@ -178,7 +183,7 @@ impl Blocks {
                 *body = trip.0.instructions;
                 builder::extend([instruction]);
             }),
-            Op::If | Op::Scope(_) | Op::Loop { .. } | Op::For { .. } => {
+            Op::If | Op::Scope(_) | Op::Loop { .. } | Op::For { .. } | Op::CustomGradient => {
                 for Region { instructions, .. } in &mut instruction.regions {
                     self.is_masked = was_masked;
                     *instructions = builder::region(|| self.region(take(instructions))).0.instructions;
@@ -186,6 +191,9 @@ impl Blocks {
                 builder::extend([instruction]);
             }
             Op::Set if varies => self.scatter(&instruction.operands),
+            Op::Scatter { add: true } if !builder::register(instruction.operands[1]).is_tile() => {
+                self.add_of_each_lane(&instruction.operands);
+            }
             Op::Map { elements } => self.map(instruction, elements),
             _ => {
                 let varying = instruction.free().into_iter().filter(|&reg| self.uniformity.varies(reg));
@@ -203,13 +211,23 @@ impl Blocks {
         builder::effect(Op::Scatter { add: false }, &[operands[0], index.0, value.0]);
     }
 
+    fn add_of_each_lane(&mut self, operands: &[Reg]) {
+        let (sums, index, terms) = (Tile(operands[0]), Value(operands[1]), self.gather(operands[2]));
+        let terms = self.fill_idle(terms, || constant(0, terms.dtype()));
+        if self.uniformity.varies(index.0) {
+            builder::effect(Op::Scatter { add: true }, &[sums.0, self.gather(index.0).0, terms.0]);
+        } else {
+            sums.set_at(index, sums.at(index) + terms.reduce_by(Binary::Add));
+        }
+    }
+
     fn fill_idle(&self, values: Tile, filling: impl FnOnce() -> Value) -> Tile {
         let Some(filling) = self.is_masked.then(filling) else { return values };
-        builder::map([values, self.waiting()], |_, [own, waits]| waits.eq(0).choose(own, filling))
+        builder::map([values, self.waiting], |_, [own, waits]| waits.eq(0).choose(own, filling))
     }
 
     fn of_first_runner(&self, values: Tile) -> Value {
-        let runners = || builder::map([self.waiting()], |lane, [waits]| waits.eq(0).choose(lane, self.lanes as i32));
+        let runners = || builder::map([self.waiting], |lane, [waits]| waits.eq(0).choose(lane, self.lanes as i32));
         values.at(if self.is_masked { runners().reduce_by(Binary::Min) } else { Value::index(0) })
     }
 
@@ -246,7 +264,7 @@ impl Blocks {
     fn agreed(&mut self, reg: Reg) -> Reg {
         let values = self.gather(reg);
         let value = self.of_first_runner(values);
-        let differs = builder::map([values, self.waiting()], |_, [own, waits]| own.ne(value) & waits.eq(0));
+        let differs = builder::map([values, self.waiting], |_, [own, waits]| own.ne(value) & waits.eq(0));
         let fail = Op::Fail(Code::InvalidArgument, Text::new(DISAGREEMENT, vec![]));
         builder::when(differs.reduce_by(Binary::Or), || builder::effect(fail, &[]));
         value.0

@@ -38,7 +38,7 @@ impl Blocks {
     /// Records a map over the lanes, in which `needed` have names. `body` also gets the lane's entry in `waiting`.
     fn over_lanes(&self, needed: &[Reg], mut body: impl FnMut(&mut Names, Value, Value) -> Vec<Reg>) -> Vec<Tile> {
         let kept = Vec::from_iter(needed.iter().filter_map(|reg| Some((*reg, self.homes.get(reg)?.0))));
-        let tiles = Vec::from_iter(kept.iter().map(|&(_, home)| home).chain(self.is_masked.then(|| self.waiting().0)));
+        let tiles = Vec::from_iter(kept.iter().map(|&(_, home)| home).chain(self.is_masked.then(|| self.waiting.0)));
         let results = builder::map_registers(&[self.lanes], &tiles, &mut |taken| {
             let own = |(&(reg, _), &value): (&(Reg, Reg), &Reg)| match builder::register(reg).mutable {
                 true => (reg, Variable::new(Value(value)).0),
@@ -73,7 +73,7 @@ impl Blocks {
     /// Records a segment, and says whether it may switch lanes off.
     pub(super) fn segment(&mut self, instructions: Vec<Instruction>) -> bool {
         let Some(first) = instructions.first() else { return false };
-        builder::with(|builder| builder.location = first.location.clone());
+        builder::locate(&first.location);
         let loses_lanes = instructions.iter().any(|instruction| self.uniformity.loses_lanes(instruction));
         let mut code = Region { instructions, ..Region::default() };
         let (needed, own_uses) = (code.free(), code.uses());
@@ -95,7 +95,7 @@ impl Blocks {
             outputs.chain(loses_lanes.then_some(waits)).map(builder::snapshot).collect()
         });
         if loses_lanes {
-            self.waiting().set(tiles.pop().expect("it is the last output"));
+            self.waiting.set(tiles.pop().expect("it is the last output"));
             self.is_masked = true;
         }
         for (reg, tile) in defined.into_iter().chain(changed).zip(tiles) {

@@ -201,6 +201,7 @@ impl Planner<'_> {
             Op::If | Op::Loop { .. } | Op::Scope(_) | Op::Exit(_) | Op::Print(_) | Op::Fail(..) => {
                 self.control(instruction)
             }
+            Op::CustomGradient => unreachable!("no kernel has one"),
         }
     }
 

@@ -102,8 +102,9 @@ fn last_axis(program: &Program) -> usize {
 
 /// The counters of the loops whose bounds differ between lanes.
 fn irregular_loops(program: &Program, axis: Option<usize>) -> FxHashSet<Reg> {
-    let mut analyses =
-        Vec::from_iter(axis.map(|axis| (&program.body, Uniformity::along(program, axis, &|_, _| false))));
+    let mut analyses = Vec::from_iter(
+        axis.map(|axis| (&program.body, Uniformity::along(program, &program.body, axis, &|_, _| false))),
+    );
     let mut regions = vec![&program.body];
     while let Some(region) = regions.pop() {
         for Instruction { op, regions: inner, .. } in &region.instructions {

@@ -94,7 +94,9 @@ pub fn print(program: &Program, isa: Isa, takes_turns: bool) -> Module {
     match lanes {
         None => printer.count(&int(0), &count, 1, points),
         Some(1) => printer.for_lanes(&count, 1, Uniformity::default(), points),
-        Some(width) => printer.for_lanes(&count, width, Uniformity::along(program, axis, &|_, _| false), points),
+        Some(width) => {
+            printer.for_lanes(&count, width, Uniformity::along(program, &program.body, axis, &|_, _| false), points)
+        }
     }
     let attributes = r#"nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512""#;
     Module {

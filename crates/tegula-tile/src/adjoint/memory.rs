@@ -1,0 +1,83 @@
+//! The rules of reads and writes.
+
+use super::sweep::Sweep;
+use crate::builder::{self, Tile, Value};
+use crate::ir::{Atomic, Binary, Field, Instruction, Op, Reg};
+
+impl Sweep<'_> {
+    pub fn access(&mut self, instruction @ Instruction { op, operands, results, .. }: &Instruction, field: Field) {
+        let (index, array, dtype) = builder::with(|builder| {
+            let array = &builder.program.parameters[field.parameter];
+            (builder.program.coordinates(instruction).to_vec(), array.name.clone(), array.element.fields[field.field].1)
+        });
+        let index = super::replay::named(&index, &self.values);
+        let adjoint = results.first().and_then(|&result| self.take(result));
+        if let (Op::Load(_), Some(adjoint)) = (op, adjoint) {
+            self.padding(operands[0], field, &index, Tile(adjoint));
+        }
+        let Some(gradient) = self.gradients.of(field).filter(|_| dtype.is_float()) else { return };
+        let add = |index: &[Reg], term: Value| {
+            builder::effect(Op::Update(Binary::Add, gradient), &[&[term.cast(dtype).0], index].concat());
+        };
+        let read = |field: Field| Value(builder::scalar(Op::Read(field), &index, dtype));
+        // Threads that write the same value to one element must not each get its gradient.
+        let take = |index: &[Reg]| {
+            let zero = builder::constant(0, dtype).0;
+            Value(builder::scalar(Op::Atomic(Atomic::Exchange, gradient), &[&[zero, zero], index].concat(), dtype))
+        };
+        let refuse = |what: &str| builder::refuse(format!("the gradient needs the array `{array}` as it was {what}"));
+        let function = match *op {
+            Op::Read(_) => return adjoint.into_iter().for_each(|adjoint| add(&index, Value(adjoint))),
+            Op::Load(_) => {
+                let Some(adjoint) = adjoint.map(Tile) else { return };
+                let extents = adjoint.extents();
+                return builder::for_each([adjoint], |number, [term]| add(&within(&index, &extents, number), term));
+            }
+            Op::Store(_) => {
+                let extents = builder::register(operands[0]).extents;
+                let [taken] = builder::generate(&extents, |number| [take(&within(&index, &extents, number))]);
+                return self.add(operands[0], taken.0);
+            }
+            Op::Atomic(..) if adjoint.is_some() => return refuse("before this atomic operation, which is not known"),
+            Op::Write(_) | Op::Atomic(Atomic::Exchange, _) => return self.add(operands[0], take(&index).0),
+            Op::Update(function, _) => Some(function),
+            Op::Atomic(atomic, _) => atomic.function(),
+            _ => unreachable!("{op:?} does not use an array"),
+        };
+        let (operand, value) = (operands[0], self.value(operands[0]));
+        match function {
+            Some(Binary::Add) => self.add(operand, read(gradient).0),
+            Some(Binary::Sub) => self.add(operand, (-read(gradient)).0),
+            Some(function @ (Binary::Mul | Binary::Div)) if !self.activity.has(operand) => {
+                builder::effect(Op::Update(function, gradient), &[&[value.0], &index[..]].concat());
+            }
+            // One of the values that equal the extreme takes its gradient.
+            Some(Binary::Min | Binary::Max | Binary::Minimum | Binary::Maximum) => {
+                let taken = builder::Variable::new(value.like(0));
+                builder::when(read(field).eq(value), || taken.set(take(&index)));
+                self.add(operand, taken.get().0);
+            }
+            _ => refuse("before this line overwrote it: write to another array instead"),
+        }
+    }
+
+    /// The padding of a load gets the adjoint of each element that is outside the array.
+    fn padding(&mut self, padding: Reg, Field { parameter, .. }: Field, offset: &[Reg], adjoint: Tile) {
+        if self.activity.has(padding) {
+            let extent = |axis| builder::define(Op::ArrayExtent { parameter, axis }, &[], builder::register(offset[0]));
+            let extents = Vec::from_iter((0..offset.len()).map(extent));
+            let outside = builder::map([adjoint], |number, [term]| {
+                let index = within(offset, &adjoint.extents(), number);
+                Value(builder::is_inside(&index, &extents)).choose(term.like(0), term)
+            });
+            self.add(padding, outside.reduce_by(Binary::Add).0);
+        }
+    }
+}
+
+/// The coordinates in an array of an element of a tile that spans its last axes.
+fn within(offset: &[Reg], extents: &[usize], number: Value) -> Vec<Reg> {
+    let (fixed, spanned) = offset.split_at(offset.len() - extents.len());
+    let steps = spanned.iter().zip(builder::unflatten(extents, number.0));
+    fixed.iter().copied().chain(steps.map(|(&start, step)| builder::binary(Binary::Add, start, step))).collect()
+}
