@@ -8,7 +8,7 @@ from ._session_options import Loading
 from ._tensor import Tensor
 
 __all__ = [
-    "VERSION", "Builder", "Cancellation", "Classifier", "Dim", "Embedder", "Event", "Generation", "Generator", "Graph",
+    "VERSION", "Builder", "Cancellation", "Classifier", "Derivative", "Dim", "Embedder", "Event", "Generation", "Generator", "Graph",
     "HostArray", "Kernel", "Model", "Profile", "Region", "Session", "Stream", "TensorBase", "after_fork", "apply",
     "apply_in_place", "apply_many", "cache_folder", "counters", "default_device", "detached", "devices", "from_capsule",
     "is_read_only", "main", "set_cpu_fallback", "set_default_device", "set_memory_limit", "set_threads", "synchronize",
@@ -172,6 +172,10 @@ class Builder:
     @staticmethod
     def record(name: str, body: Callable[[], object], lanes: tuple[int, int] | None) -> Kernel: ...
     @staticmethod
+    def differentiate(
+        name: str, body: Callable[[], Sequence[tuple[int, int]]], lanes: tuple[int, int] | None
+    ) -> Derivative: ...
+    @staticmethod
     def locate(file: str, line: int, column: int) -> None: ...
     @staticmethod
     def parameter(name: str, element: tuple[Any, ...], rank: int | None) -> int: ...
@@ -209,6 +213,13 @@ class Builder:
     def call(
         name: str, types: Sequence[tuple[str, str, Sequence[int]]], arguments: Sequence[Sequence[int]]
     ) -> list[list[int]] | None: ...
+
+@final
+class Derivative:
+    def adjoint(self) -> Kernel: ...
+    def needs(self) -> list[tuple[int, bool]]: ...
+    def digest(self, runs: bool) -> Kernel: ...
+    def overwritten(self, need: int) -> Exception: ...
 
 @final
 class HostArray:

@@ -5,7 +5,7 @@
 import math as _math
 from typing import Any as _Any
 
-from . import _composites, _errors, config, types
+from . import _composites, _errors, config, optim, types
 from ._annotations import ArrayType as _ArrayType
 from ._annotations import fixedarray
 from ._array import array
@@ -64,11 +64,13 @@ from ._exchange import (
     to_torch,
 )  # fmt: skip
 from ._kernel import Kernel, Module, constant, get_module, get_module_options, kernel, overload, set_module_options
-from ._language.expressions import static
+from ._language.custom_gradients import func_grad
+from ._language.expressions import adjoint, static
 from ._language.functions import Function, func
 from ._launch import Launch, launch, launch_tiled
 from ._scalars import Float, Int, Scalar
 from ._structs import struct
+from ._tape import Tape
 from ._timer import ScopedTimer
 from .config import DeterministicMode
 
@@ -97,7 +99,7 @@ def load_module(*module: _Any, **hints: _Any) -> None:
 force_load = load_module
 
 
-_ABSENT = "Bvh HashGrid Mesh Tape Volume fabricarray indexedarray indexedarray1d indexedarray2d indexedarray3d".split()
+_ABSENT = "Bvh HashGrid Mesh Volume fabricarray indexedarray indexedarray1d indexedarray2d indexedarray3d".split()
 globals().update(_composites.NAMED_TYPES | _BUILTINS | {_name: _errors.Absent(_name, (), {}) for _name in _ABSENT})
 
 

@@ -1,6 +1,7 @@
 """A launch's arguments, checked against the kernel's parameters."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from ._array import array
 from ._errors import Absent, lacks
 from ._exchange import shared
 from ._kernel import Kernel
-from ._scalars import BY_NAME, Number, float32, int32, type_of
+from ._scalars import BY_NAME, FLOATS, Number, float32, int32, type_of
 from ._structs import convert
 
 AnyArray = array | Tensor | ArrayType
@@ -55,6 +56,35 @@ def pack(kernel: Kernel, given: Sequence[Any]) -> Arguments:
         if not is_known:
             types.append(own)
     return Arguments(tuple(types), values, arrays)
+
+
+def holds_floats(own: AnyArray) -> bool:
+    return isinstance(own, array) and not {*own.dtype._leaves_}.isdisjoint(FLOATS)
+
+
+def gradient_of(own: AnyArray) -> array | None:
+    return own.grad if isinstance(own, array) and own.grad is not None and holds_floats(own) else None
+
+
+def pack_gradients(kernel: Kernel, arguments: Arguments, given: Sequence[Any]) -> list[array | None]:
+    """For each array, from an adjoint for each parameter. That of a struct holds those of its arrays."""
+    if len(given) not in (0, len(kernel.parameters)):
+        raise TypeError(f"the adjoint of `{kernel.key}` takes {len(kernel.parameters)} adjoints, not {len(given)}")
+    types, arrays, gradients = iter(arguments.types), iter(arguments.arrays), list[array | None]()
+    for (name, wanted), adjoint in itertools.zip_longest(kernel.parameters.items(), given):
+        own = wanted if is_concrete(wanted) else next(types)
+        for path, inner in ({(): own} if type(own) is ArrayType else getattr(own, "_arrays_", {})).items():
+            primal, part = next(arrays), None if adjoint is None else functools.reduce(getattr, path, adjoint)
+            try:
+                if part is None or isinstance(primal, ArrayType):
+                    gradients.append(gradient_of(primal))
+                elif not isinstance(primal, array):
+                    raise TypeError("a tensor has no gradient: make an array of it with wp.from_tegula")
+                else:
+                    gradients.append(primal._fitting(_as_array(part, inner)) if holds_floats(primal) else None)
+            except (TypeError, ValueError) as error:
+                raise ArgumentError(f"the adjoint of `{name}` of the kernel `{kernel.key}`: {error}") from None
+    return gradients
 
 
 class ArgumentError(RuntimeError, TypeError):

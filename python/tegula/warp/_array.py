@@ -6,21 +6,24 @@ import functools
 import math
 import operator
 import typing
-from typing import TYPE_CHECKING, Any, Generic, Self
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self
 
 import numpy as np
 
 from .. import _native
 from .._typing import Array
 from ._annotations import ArrayType, constant_in, is_concrete, name_of
-from ._capture import replayable
+from ._capture import capturing, replayable
 from ._devices import Device, DeviceLike, get_device
 from ._errors import lacks
 from ._memory import HostMemory, Layout, Memory, TensorMemory, bytes_at, storage_of
 from ._scalars import BY_NAME, Data, bfloat16, canonical
 from ._structs import Struct, convert, from_record, to_record
+from ._taping import taping
 
 MOST_AXES = 4
+P = ParamSpec("P")
 
 
 def shape_of(shape: Any) -> tuple[int, ...]:
@@ -68,6 +71,19 @@ def _contents(data: Any, dtype: Any) -> tuple[Array, type[Data]]:
     return values[None] if values.ndim == len(axes) else values, own
 
 
+def _with_gradient(make: Callable[Concatenate[array, P], array]) -> Callable[Concatenate[array, P], array]:
+    """For a method that makes a view, which then has the same view of the gradient."""
+
+    @functools.wraps(make)
+    def both(self: array, /, *arguments: P.args, **options: P.kwargs) -> array:
+        made = make(self, *arguments, **options)
+        if self._gradient is not None:
+            made._gradient, made.retain_grad = make(self._gradient, *arguments, **options), self.retain_grad
+        return made
+
+    return both
+
+
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
 
@@ -85,7 +101,9 @@ class array(Generic[_Element]):
     __module__ = "tegula.warp"
     _memory: Memory
     _layout: Layout
-    requires_grad = pinned = False
+    _gradient: array | None = None
+    #: With `retain_grad`, a tape leaves the gradient in an array that a launch wrote, and does not take it out.
+    pinned = retain_grad = False
 
     def __new__(cls, data: Any = None, dtype: Any = Any, shape: Any = None, *more: Any, **options: Any) -> Any:
         if data is None and shape is None and options.get("ptr") is None:
@@ -102,9 +120,18 @@ class array(Generic[_Element]):
         deleter: Any = None, ndim: int | None = None, grad: Any = None, requires_grad: bool = False,
         retain_grad: bool = False,
     ) -> None:  # fmt: skip
-        if grad is not None or deleter is not None:
-            raise lacks("gradients" if deleter is None else "an array's `deleter`")
-        self.requires_grad, self.pinned, place = requires_grad, pinned, get_device(device)
+        if deleter is not None:
+            raise lacks("an array's `deleter`")
+        self.pinned, self.retain_grad = pinned, retain_grad
+        self._make(data, dtype, shape, strides, ptr, get_device(device), copy)
+        if grad is not None:
+            self.grad = grad
+        elif requires_grad:
+            self.requires_grad = True
+
+    def _make(
+        self, data: Any, dtype: Any, shape: Any, strides: Any, ptr: int | None, place: Device, copy: bool
+    ) -> None:
         if data is None:
             self._layout = Layout.dense(element_type(dtype), shape_of(shape))
             self._layout = self._layout._replace(
@@ -146,8 +173,9 @@ class array(Generic[_Element]):
 
     def _write(self, values: Array) -> None:
         """`values` are one element, or all."""
+        self._memory.announce()
         if isinstance(self._memory, HostMemory):
-            self.numpy()[...] = values
+            self._memory.numpy(self._layout)[...] = values
         elif self.size:
             whole = share(np.ascontiguousarray(values).reshape(-1, *self.dtype._shape_), self.dtype)
             assert whole is not None
@@ -203,16 +231,44 @@ class array(Generic[_Element]):
     def ptr(self) -> int:
         if not isinstance(self._memory, HostMemory):
             raise lacks("pointers into a GPU's arrays")
+        self._memory.announce(False)
+        self._memory.is_foreign = True
         return self._memory.address + self._layout.offset
 
     @property
-    def grad(self) -> None:
-        if self.requires_grad:
-            raise lacks("gradients")
+    def grad(self) -> array | None:
+        return self._gradient
+
+    @grad.setter
+    def grad(self, gradient: array | None) -> None:
+        self._gradient = None if gradient is None else self._fitting(gradient)
+
+    def _fitting(self, gradient: Any) -> array:
+        """What can be its gradient."""
+        form = self.dtype, self.shape, self.device
+        if not isinstance(gradient, array) or (gradient.dtype, gradient.shape, gradient.device) != form:
+            raise ValueError(f"the gradient of {self!r} must have its type, shape and device, and not be {gradient!r}")
+        return gradient
+
+    @property
+    def requires_grad(self) -> bool:
+        return self._gradient is not None
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        if not wanted:
+            self._gradient = None
+        elif self._gradient is None:
+            # A kernel addresses both by the same coordinates, and an axis that runs backwards shows in those.
+            strides = self.strides if min(self.strides) < 0 and 0 not in self.strides else None
+            self._gradient = array(None, self.dtype, self.shape, strides, device=self.device)
+            if capturing.get() is not None:
+                self._gradient.zero_()
 
     def numpy(self) -> Array:
         """A view on the CPU, and a copy of what is on a GPU. Components are the last axes."""
-        return self._memory.numpy(self._layout)
+        memory = self._memory
+        return memory.lend(self._layout) if isinstance(memory, HostMemory) else memory.numpy(self._layout)
 
     def list(self) -> Any:
         """All elements, in one flat list."""
@@ -224,8 +280,13 @@ class array(Generic[_Element]):
 
         return self if self.device is get_device(device) else clone(self, device, requires_grad)
 
-    @replayable
     def fill_(self, value: Any) -> None:
+        self._fill(value)
+        if (tape := taping.get()) is not None:
+            tape._record_copy(self, None)
+
+    @replayable
+    def _fill(self, value: Any) -> None:
         is_zero = isinstance(value, int) and value == 0
         scalar = self.dtype(value) if self.dtype._kind_ == "scalar" else value  # type: ignore[call-arg]
         self._write(
@@ -241,7 +302,8 @@ class array(Generic[_Element]):
 
         copy(self, src if isinstance(src, array) else array(src, self.dtype, device="cpu", copy=False))
 
-    def __getitem__(self, key: Any) -> Any:
+    @_with_gradient
+    def __getitem__(self, key: Any) -> array:
         parts = key if isinstance(key, tuple) else (key,)
         if len(parts) > self.ndim:
             raise IndexError(f"an array of shape {self.shape} cannot take {len(parts)} indices")
@@ -259,6 +321,7 @@ class array(Generic[_Element]):
     def __setitem__(self, key: Any, value: Any) -> None:
         raise TypeError("outside a kernel, write to an array with `assign` or `fill_`, or to a slice of it")
 
+    @_with_gradient
     def reshape(self, shape: Any) -> array:
         """A view of a contiguous array. One extent may be -1."""
         if not self.is_contiguous:
@@ -269,6 +332,7 @@ class array(Generic[_Element]):
     def flatten(self) -> array:
         return self.reshape(-1)
 
+    @_with_gradient
     def transpose(self, axes: Any = None) -> array:
         order = np.arange(self.ndim)[slice(None, None, -1) if axes is None else [*axes]].tolist()
         if sorted(order) != [*range(self.ndim)]:
@@ -276,6 +340,7 @@ class array(Generic[_Element]):
         shape, strides = (tuple(sizes[axis] for axis in order) for sizes in (self.shape, self.strides))
         return self._over(self._memory, self._layout._replace(shape=shape, strides=strides))
 
+    @_with_gradient
     def view(self, dtype: Any) -> array:
         """The same bytes as another type: one of the same size, or scalars for components, or the reverse."""
         own = element_type(dtype)
@@ -303,6 +368,7 @@ class array(Generic[_Element]):
     def __array_interface__(self) -> dict[str, Any]:
         if not isinstance(self._memory, HostMemory) or self.dtype._numpy_.kind == "V":
             raise AttributeError("__array_interface__")
+        self._memory.is_foreign = True
         return dict(self.numpy().__array_interface__)
 
     def __dlpack__(self, **options: Any) -> Any:

@@ -10,6 +10,7 @@ from ._composites import composite
 from ._devices import DeviceLike, ScopedStream, Stream
 from ._memory import HostMemory
 from ._scalars import Data, type_of
+from ._taping import taping
 
 
 def empty(
@@ -103,7 +104,6 @@ def clone(
     return made
 
 
-@replayable
 def copy(
     dest: array, src: array, dest_offset: int = 0, src_offset: int = 0, count: int = 0, stream: Stream | None = None
 ) -> None:
@@ -118,9 +118,16 @@ def copy(
             )
         dest, src = (x if x.ndim == 1 else x.flatten() for x in (dest, src))
         dest, src = dest[dest_offset : dest_offset + count], src[src_offset : src_offset + count]
-    src = src.view(dest.dtype)
+    _copy(dest, src := src.view(dest.dtype), stream)
+    if (tape := taping.get()) is not None:
+        tape._record_copy(dest, src)
+
+
+@replayable
+def _copy(dest: array, src: array, stream: Stream | None) -> None:
+    dest._memory.announce()
     with ScopedStream(stream):
         if isinstance(dest._memory, HostMemory):
-            dest.numpy()[...] = src.numpy()
+            dest._memory.numpy(dest._layout)[...] = src._memory.numpy(src._layout)
         elif dest.size:
             dest._memory.write(dest._layout, src._memory.tensor(src._layout))

@@ -85,23 +85,41 @@ def to_tegula(a: array) -> Tensor:
     return a._memory.tensor(a._layout)
 
 
-def from_torch(t: Any, dtype: Any = None, requires_grad: bool | None = None) -> array:
-    """Shares the memory of a tensor on the CPU."""
+def from_torch(
+    t: Any, dtype: Any = None, requires_grad: bool | None = None, grad: Any = None, retain_grad: bool = False
+) -> array:
+    """Shares the memory of a tensor on the CPU, and that of `grad` or else of the tensor's own gradient."""
     if t.device.type != "cpu":
         raise lacks("arrays over the memory of PyTorch's GPU tensors")
     view = from_dlpack(t.detach(), dtype)
-    view.requires_grad = t.requires_grad if requires_grad is None else requires_grad
+    view.retain_grad = retain_grad
+    if grad is not None:
+        view.grad = grad if isinstance(grad, array) else from_torch(grad, dtype, False)
+    elif t.requires_grad if requires_grad is None else requires_grad:
+        # PyTorch keeps gradients only for leaves, and warns if another tensor is asked.
+        if (t.is_leaf or t.retains_grad) and t.grad is not None:
+            view.grad = from_torch(t.grad, dtype, False)
+        else:
+            view.grad = gradient = array(None, view.dtype, view.shape, device=view.device)
+            t.grad = _torch_over(gradient).view(t.shape)
     return view
 
 
-def to_torch(a: array, requires_grad: bool | None = None) -> Any:
-    """Shares the memory of an array on the CPU."""
+def _torch_over(a: array) -> Any:
     if not isinstance(a._memory, HostMemory):
         raise lacks("PyTorch tensors over the memory of a GPU's arrays, or of Tegula's tensors")
     torch, values = importlib.import_module("torch"), a.numpy()
     if values.dtype.name == "bfloat16":
         return torch.from_numpy(values.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(values)
+
+
+def to_torch(a: array, requires_grad: bool | None = None) -> Any:
+    """Shares the memory of an array on the CPU, and that of its gradient."""
+    tensor = _torch_over(a)
+    if tensor.is_floating_point() and (a.requires_grad if requires_grad is None else requires_grad):
+        tensor.requires_grad, tensor.grad = True, None if a.grad is None else _torch_over(a.grad)
+    return tensor
 
 
 def dtype_from_torch(torch_dtype: Any) -> type[Primitive]:

@@ -2,13 +2,14 @@
 
 import dataclasses
 import functools
+import itertools
 import sys
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import FrameType
 from typing import Any, NamedTuple
 
-from .._native import Builder
+from .._native import Builder, Derivative
 from .._native import Kernel as Program
 from . import config
 from ._annotations import ArrayType, is_concrete, name_of
@@ -23,7 +24,7 @@ from ._language.values import when
 
 @dataclasses.dataclass
 class Module:
-    """The options that some kernels share. Only `max_unroll` and `deterministic` have an effect."""
+    """The options that some kernels share. Only `max_unroll`, `deterministic` and `enable_backward` have an effect."""
 
     name: str
     options: dict[str, Any] = dataclasses.field(default_factory=dict)
@@ -33,6 +34,7 @@ class Module:
         """Has its kernels recorded again, with the constants and the options of their next launch."""
         for own in self.kernels:
             own.variants.clear()
+            own.derivatives.clear()
 
 
 @functools.cache
@@ -56,11 +58,28 @@ class Variant:
     is_serial: bool
     is_compiled: bool = False
 
+    @staticmethod
+    def of(program: Program, plan: Plan) -> "Variant":
+        return Variant(program, program.written()[plan.is_in_runs :], plan.is_serial)
+
     def for_cpu(self) -> Program:
         if not self.is_compiled:
             compile_for_cpu(self.program, self.is_serial)
             self.is_compiled = True
         return self.program
+
+
+class Derived:
+    """The programs that follow from a kernel, when some of its arrays have gradients."""
+
+    def __init__(self, derivative: Derivative, plan: Plan) -> None:
+        self.derivative = derivative
+        #: For each read that the adjoint makes again: the array's parameter, and whether it comes after the launch.
+        self.needs = [(number - plan.is_in_runs, is_after) for number, is_after in derivative.needs()]
+        #: It takes the kernel's arguments, and then the gradients.
+        self.adjoint = functools.cache(lambda: Variant.of(derivative.adjoint(), plan))
+        #: It takes the kernel's arguments, and then an array for the hash of each need.
+        self.digest = functools.cache(lambda runs: Variant.of(derivative.digest(runs), plan))
 
 
 class Kernel:
@@ -85,22 +104,44 @@ class Kernel:
         #: False until a recording finds out otherwise.
         self.has_tiles = False
         self.variants: dict[Any, Variant] = {}
+        self.derivatives: dict[Any, Derived] = {}
         functools.update_wrapper(self, source.function, updated=())
 
     def variant(self, types: tuple[Any, ...], plan: Plan, slots: tuple[Slot, ...] | None = None) -> Variant:
         """`types` are those of its generic parameters. Without `slots`, each array has a parameter of its own."""
         if (found := self.variants.get(key := (types, plan, slots))) is None:
             program = Builder.record(self.key, lambda: self._record(types, plan, slots), plan.lanes())
-            found = self.variants[key] = Variant(program, program.written()[plan.is_in_runs :], plan.is_serial)
+            found = self.variants[key] = Variant.of(program, plan)
         return found
 
-    def _record(self, types: tuple[Any, ...], plan: Plan, slots: tuple[Slot, ...] | None) -> None:
+    def derived(
+        self, types: tuple[Any, ...], plan: Plan, slots: tuple[Slot, ...] | None, has_gradient: tuple[bool, ...]
+    ) -> Derived:
+        """As `variant`. `has_gradient` is for each parameter that holds the kernel's arrays."""
+        if (found := self.derivatives.get(key := (types, plan, slots, has_gradient))) is None:
+            record = functools.partial(self._record, types, plan, slots, has_gradient)
+            found = self.derivatives[key] = Derived(Builder.differentiate(self.key, record, plan.lanes()), plan)
+        return found
+
+    def option(self, name: str) -> Any:
+        return self.options.get(name, self.module.options.get(name, getattr(config, name)))
+
+    def _record(
+        self, types: tuple[Any, ...], plan: Plan, slots: tuple[Slot, ...] | None, has_gradient: Sequence[bool] = ()
+    ) -> list[tuple[int, int]]:
+        """Gives the parameters of the arrays that have gradients, each with that of its gradient."""
         options = vars(config) | self.module.options | self.options
         Builder.locate(self.source.file, self.func.__code__.co_firstlineno, 0)
         thread, end = Thread(plan, options), Exit()
         inferred = iter(types)
         typed = {name: own if is_concrete(own) else next(inferred) for name, own in self.parameters.items()}
-        arguments = dict(zip(typed, _parameters(typed, slots), strict=True))
+        opened: dict[int, tuple[str, ArrayView]] = {}
+        arguments = dict(zip(typed, _parameters(typed, slots, opened), strict=True))
+        if has_gradient:
+            thread.gradients = {
+                view.parameters[0]: ArrayView.whole(f"{name}.grad", view.dtype, view.ndim).parameters[0]
+                for name, view in itertools.compress(opened.values(), has_gradient)
+            }
 
         def body() -> None:
             if thread.present is not None:
@@ -113,6 +154,7 @@ class Kernel:
             end.around(body)
         finally:
             recording.reset(token)
+        return [*(thread.gradients or {}).items()]
 
     def __call__(self, *arguments: Any, **keywords: Any) -> None:
         raise TypeError(f"`{self.key}` is a kernel: run it with wp.launch or wp.launch_tiled")
@@ -121,21 +163,23 @@ class Kernel:
         return f"<wp.kernel {self.key}>"
 
 
-def _parameters(types: Mapping[str, Any], slots: tuple[Slot, ...] | None) -> Iterator[Any]:
-    """Adds the program's parameters, and gives what stands for each of the kernel's.
+def _parameters(
+    types: Mapping[str, Any], slots: tuple[Slot, ...] | None, opened: dict[int, tuple[str, ArrayView]]
+) -> Iterator[Any]:
+    """Adds the program's parameters, and gives what stands for each of the kernel's. `opened` gets each slot's own.
 
     The values that place the arrays of flat slots come after all others.
     """
     values = {name: by_value(name, own) for name, own in types.items() if not isinstance(own, ArrayType)}
-    left, opened = iter(slots or ()), dict[int, ArrayView]()
+    left = iter(slots or ())
 
     def view(name: str, own: ArrayType) -> ArrayView:
         number, is_flat = next(left, (len(opened), False))
         if number not in opened:
-            opened[number] = ArrayView.whole(
-                name, *((flat_element(own.dtype), 1) if is_flat else (own.dtype, own.ndim))
-            )
-        return opened[number].strided(name, own.dtype, own.ndim) if is_flat else opened[number]
+            form = (flat_element(own.dtype), 1) if is_flat else (own.dtype, own.ndim)
+            opened[number] = name, ArrayView.whole(name, *form)
+        _, whole = opened[number]
+        return whole.strided(name, own.dtype, own.ndim) if is_flat else whole
 
     for name, own in types.items():
         if isinstance(own, ArrayType):
@@ -153,12 +197,14 @@ def kernel(
     name: str | None = None,
     module: Module | str | None = None,
     module_options: Mapping[str, Any] | None = None,
+    enable_backward: bool | None = None,
     **hints: Any,
 ) -> Any:
     """Makes a kernel of a function, whose parameters need type annotations. Warp's other options have no effect."""
 
     def make(function: Callable[..., Any], caller: FrameType) -> Kernel:
-        made = Kernel(function, name, module, caller=caller)
+        options = {} if enable_backward is None else {"enable_backward": enable_backward}
+        made = Kernel(function, name, module, options, caller=caller)
         made.module.options.update(module_options or {})
         return made
 

@@ -4,20 +4,24 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .._native import Dim
 from .._tensor import Tensor
 from . import _jit, config
-from ._arguments import ArgumentError, Arguments, pack
-from ._capture import capturing
+from ._adjoints import Call, dispatch_adjoint
+from ._arguments import ArgumentError, Arguments, pack, pack_gradients
+from ._capture import capturing, replayable
 from ._devices import CPU, DeviceLike, Stream, get_device
 from ._dispatch import Sizes, dispatch
-from ._errors import lacks
 from ._kernel import Kernel
 from ._language.threads import Form, NeedsBlocks, Plan
+from ._taping import taping
+
+if TYPE_CHECKING:
+    from ._tape import Tape
 
 USUAL_BLOCK_DIM, MOST_LANES, MOST_AXES = 256, 1024, 4
 FEW_THREADS = 3
@@ -74,7 +78,7 @@ class Launch:
 
     def __init__(
         self, kernel: Kernel, device: DeviceLike = None, params: Sequence[Any] = (), dim: Any = 0,
-        block_dim: int = USUAL_BLOCK_DIM, is_tiled: bool = False,
+        block_dim: int = USUAL_BLOCK_DIM, is_tiled: bool = False, adjoints: Sequence[Any] | None = None,
     ) -> None:  # fmt: skip
         if not isinstance(kernel, Kernel):
             raise ArgumentError(f"only a function that is marked with @wp.kernel can be launched, not {kernel!r}")
@@ -84,19 +88,27 @@ class Launch:
         self.block_dim = operator.index(block_dim) if config.enable_cpu_blocks or self.device is not CPU else 1
         self.dim = _extents(dim, self.block_dim if is_tiled else None)
         self._arguments = pack(kernel, params) if params else None
+        #: With one for each parameter, it is a launch of the kernel's adjoint.
+        self.adjoints = None if adjoints is None else list(adjoints)
 
     def set_dim(self, dim: Any) -> None:
         """For a tiled launch, it has the lanes as its last axis."""
         self.dim = _extents(dim, None)
 
-    def set_param_at_index(self, index: int, value: Any) -> None:
+    def set_param_at_index(self, index: int, value: Any, adjoint: bool = False) -> None:
+        if adjoint:
+            if self.adjoints is None:
+                raise ValueError("only a launch with adjoint=True has adjoints")
+            self.adjoints += [None] * (len(self.kernel.parameters) - len(self.adjoints))
+            self.adjoints[index] = value
+            return
         self.params = self.params or [None] * len(self.kernel.parameters)
         self.params[index], self._arguments = value, None
 
-    def set_param_by_name(self, name: str, value: Any) -> None:
+    def set_param_by_name(self, name: str, value: Any, adjoint: bool = False) -> None:
         if name not in self.kernel.parameters:
             raise ValueError(f"the kernel `{self.kernel.key}` has no parameter `{name}`")
-        self.set_param_at_index(list(self.kernel.parameters).index(name), value)
+        self.set_param_at_index(list(self.kernel.parameters).index(name), value, adjoint)
 
     def set_params(self, values: Sequence[Any]) -> None:
         for index, value in enumerate(values):
@@ -104,22 +116,39 @@ class Launch:
 
     def launch(self, stream: Stream | None = None) -> None:
         arguments = self._arguments = self._arguments or pack(self.kernel, self.params)
-        if (graph := capturing.get()) is None:
+        if self.adjoints is not None:
+            gradients = pack_gradients(self.kernel, arguments, self.adjoints)
+            resolve = functools.partial(self._resolve, arguments, self.dim, stream)
+            replayable(lambda: dispatch_adjoint(resolve(), gradients))()
+        elif (graph := capturing.get()) is None:
             self._run(arguments, self.dim, stream)
         else:
             graph.steps.append(functools.partial(self._run, arguments, self.dim, stream))
 
+    def _record(self, tape: "Tape", stream: Stream | None) -> None:
+        arguments = self._arguments or pack(self.kernel, self.params)
+        resolve = functools.partial(self._resolve, arguments, self.dim, stream)
+        tape._record_launch(arguments.arrays, functools.cache(resolve))
+
+    def _sizes(self, dim: tuple[Any, ...]) -> Sizes:
+        find = _sizes if Dim in map(type, dim) else _known_sizes
+        return find(self.kernel.has_tiles, dim, self.block_dim, self.device is CPU and _jit.is_available())
+
     def _run(self, arguments: Arguments, dim: tuple[Any, ...], stream: Stream | None) -> None:
-        find, is_compiled = (
-            _sizes if Dim in map(type, dim) else _known_sizes,
-            self.device is CPU and _jit.is_available(),
-        )
-        sizes = find(self.kernel.has_tiles, dim, self.block_dim, is_compiled)
         try:
-            dispatch(self.kernel, sizes, arguments, self.device, stream)
+            dispatch(self.kernel, self._sizes(dim), arguments, self.device, stream)
         except NeedsBlocks:
             self.kernel.has_tiles = True
             self._run(arguments, dim, stream)
+
+    def _resolve(self, arguments: Arguments, dim: tuple[Any, ...], stream: Stream | None) -> Call:
+        call = Call(self.kernel, self._sizes(dim), arguments, self.device, stream)
+        try:
+            call.written()
+        except NeedsBlocks:
+            self.kernel.has_tiles = True
+            return self._resolve(arguments, dim, stream)
+        return call
 
 
 def launch(
@@ -132,16 +161,22 @@ def launch(
 
     The arguments are `inputs` and then `outputs`. An array among them may also be NumPy's, PyTorch's or a
     `tegula.Tensor`. If no device is given, that of such a tensor is taken, or else the current one.
+
+    With `adjoint`, it takes the gradients in `adj_outputs` back to `adj_inputs` instead. `None` stands for an array's
+    own gradient.
     """
-    if adjoint:
-        raise lacks("gradients")
-    params = [*inputs, *outputs]
+    params, adjoints = [*inputs, *outputs], [*adj_inputs, *adj_outputs] if adjoint else None
     if stream is not None:
         device = stream.device
     elif device is None and Tensor in map(type, params):
         device = next(own.device for own in params if type(own) is Tensor)
-    command = Launch(kernel, device, params, dim, USUAL_BLOCK_DIM if block_dim is None else block_dim, _is_tiled)
-    return command if record_cmd else command.launch(stream)
+    lanes = USUAL_BLOCK_DIM if block_dim is None else block_dim
+    command = Launch(kernel, device, params, dim, lanes, _is_tiled, adjoints)
+    if record_cmd:
+        return command
+    if record_tape and not adjoint and (tape := taping.get()) is not None:
+        return command._record(tape, stream)
+    return command.launch(stream)
 
 
 def launch_tiled(*arguments: Any, block_dim: int, **options: Any) -> Any:

@@ -1,8 +1,9 @@
 """The memory behind arrays, which their views share: bytes that NumPy holds, or a tensor on any device."""
 
 import math
+import weakref
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -68,25 +69,62 @@ def bytes_at(address: int, size: int, owner: Any, is_writable: bool = True) -> A
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
 
 
-class HostMemory:
-    device = CPU
+class Reader(Protocol):
+    def before_change(self, memory: "Watched", is_certain: bool) -> None: ...
 
-    def __init__(self, data: Array) -> None:
-        self.data = data
+
+class Watched:
+    """Memory that tells the launches on a tape, whose gradients need what it holds, before that may change."""
+
+    readers: "weakref.WeakSet[Reader] | None" = None
+
+    @property
+    def is_exposed(self) -> bool:
+        """Whether other code can write to it, and so without notice."""
+        return False
+
+    def watch(self, reader: Reader) -> None:
+        self.readers = self.readers or weakref.WeakSet()
+        self.readers.add(reader)
+
+    def announce(self, is_certain: bool = True) -> None:
+        readers, self.readers = self.readers, None
+        for reader in readers or ():
+            reader.before_change(self, is_certain)
+
+
+class HostMemory(Watched):
+    device = CPU
+    _lent: "weakref.ref[Array] | None" = None
+
+    def __init__(self, data: Array, is_foreign: bool = True) -> None:
+        """It `is_foreign` if other code has its address."""
+        self.data, self.is_foreign = data, is_foreign
         self.address: int = data.ctypes.data
 
     @staticmethod
     def zeros(size: int) -> "HostMemory":
         padded = np.zeros(size + ALIGNMENT, np.uint8)
-        return HostMemory(padded[-padded.ctypes.data % ALIGNMENT :][:size])
+        return HostMemory(padded[-padded.ctypes.data % ALIGNMENT :][:size], False)
 
-    def numpy(self, layout: Layout) -> Array:
-        """A view."""
+    @property
+    def is_exposed(self) -> bool:
+        return self.is_foreign or self._lent is not None and self._lent() is not None
+
+    def lend(self, layout: Layout) -> Array:
+        """A view for other code. All such have one base, which lives as long as any of them."""
+        self.announce(False)
+        if (base := self.data if self.is_foreign else self._lent and self._lent()) is None:
+            self._lent = weakref.ref(base := bytes_at(self.address, self.data.size, self.data))
+        return self.numpy(layout, base)
+
+    def numpy(self, layout: Layout, base: Array | None = None) -> Array:
+        """A view, which must not outlive its use."""
         dtype, shape, strides, offset = layout
         strides += dense_strides(dtype._shape_, dtype._numpy_.itemsize)
         if 0 in shape:
             return np.empty(shape + dtype._shape_, dtype._numpy_)
-        return np.ndarray(shape + dtype._shape_, dtype._numpy_, self.data, offset, strides)
+        return np.ndarray(shape + dtype._shape_, dtype._numpy_, self.data if base is None else base, offset, strides)
 
     def tensor(self, layout: Layout) -> Tensor:
         """A view, unless an axis runs backwards."""
@@ -97,7 +135,7 @@ class HostMemory:
         self.numpy(layout.of_scalars())[...] = values.numpy()
 
 
-class TensorMemory:
+class TensorMemory(Watched):
     """It holds the only handle to its tensor, so that a kernel can write to that in place."""
 
     def __init__(self, held: Tensor, device: Device) -> None:

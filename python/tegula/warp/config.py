@@ -13,9 +13,10 @@ cache_kernels: bool = True
 kernel_cache_dir: str | None = None
 #: The most trips of a loop with constant bounds that are unrolled.
 max_unroll: int = 16
+#: If false, a tape takes no gradients through kernels, unless they or their modules say otherwise.
+enable_backward: bool = True
 
 # These have no effect, and are here for the programs that read them.
-enable_backward: bool = True
 log_level: int = 20
 mode: str = "release"
 quiet: bool = False

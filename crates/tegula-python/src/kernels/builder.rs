@@ -1,15 +1,18 @@
 //! The builder of tile IR. A register is its number.
 
-use std::cell::RefCell;
+use std::cell::OnceCell;
 use std::sync::LazyLock;
 
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use tegula::bindings::kernels::builder::{self, Value};
-use tegula::bindings::kernels::ir::{self, Access, ElementLayout, Location, Op, Parameter, Reg, Register, Unary};
+use tegula::bindings::kernels::ir::{
+    self, Access, ElementLayout, Location, Op, Parameter, Program, Reg, Register, Unary,
+};
 use tegula::bindings::kernels::table::{Table, Type};
 use tegula::{DType, Scalar};
 
+use super::derivative::Derivative;
 use super::kernel::Kernel;
 use crate::call::exception;
 use crate::convert::{item, read};
@@ -37,24 +40,37 @@ fn registers(numbers: Vec<usize>) -> Vec<Reg> {
     numbers.into_iter().map(Reg).collect()
 }
 
+/// The program, and what `body` returns.
+fn record<'py>(
+    name: &str,
+    body: &Bound<'py, PyAny>,
+    lanes: Option<(usize, usize)>,
+) -> PyResult<(Program, Bound<'py, PyAny>)> {
+    let outcome = OnceCell::new();
+    let recorded = builder::record(name, &|| _ = outcome.set(body.call0()));
+    let returned = outcome.into_inner().expect("`record` calls the body")?;
+    let mut program = recorded.and_then(|program| program.verify().map(|()| program)).map_err(exception)?;
+    program.tidy();
+    if let Some((axis, lanes)) = lanes {
+        program = program.gather_threads(axis, lanes);
+        program.tidy();
+    }
+    Ok((program, returned))
+}
+
 #[pymethods]
 impl Builder {
     /// With `lanes`, an axis and its extent, `body` records the program of one thread of a block.
     #[staticmethod]
     fn record(name: &str, body: &Bound<'_, PyAny>, lanes: Option<(usize, usize)>) -> PyResult<Kernel> {
-        let outcome = RefCell::new(Ok(()));
-        let recorded = builder::record(name, &|| *outcome.borrow_mut() = body.call0().map(drop));
-        outcome.into_inner()?;
-        let finished = recorded.and_then(|mut program| {
-            program.verify()?;
-            program.tidy();
-            if let Some((axis, lanes)) = lanes {
-                program = program.gather_threads(axis, lanes);
-                program.tidy();
-            }
-            Kernel::new(program)
-        });
-        finished.map_err(exception)
+        Kernel::new(record(name, body, lanes)?.0).map_err(exception)
+    }
+
+    /// As `record`. `body` gives each array that has a gradient, with the parameter that holds that.
+    #[staticmethod]
+    fn differentiate(name: &str, body: &Bound<'_, PyAny>, lanes: Option<(usize, usize)>) -> PyResult<Derivative> {
+        let (program, gradients) = record(name, body, lanes)?;
+        Derivative::new(program, gradients.extract()?).map_err(exception)
     }
 
     #[staticmethod]

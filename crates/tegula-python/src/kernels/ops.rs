@@ -60,6 +60,7 @@ impl FromPython for Op {
             "Exit" => Op::Exit(Label(item(op, 1)?)),
             "Print" => Op::Print(text(1)?),
             "Fail" => Op::Fail(item(op, 1)?, text(2)?),
+            "CustomGradient" => Op::CustomGradient,
             "For" => Op::For { step: 1 },
             "View" => Op::View,
             "ReduceBy" => Op::ReduceBy { op: item(op, 1)?, extent: item(op, 2)?, inner: item(op, 3)? },

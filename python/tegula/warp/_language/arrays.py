@@ -48,7 +48,7 @@ class Axis(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class ArrayView:
     dtype: type[Data]
-    #: The parameters of which it may be a part, and the one that it is.
+    #: The parameters of which it may be a part, and the one that it is. With none, it reads as zero.
     parameters: tuple[int, ...]
     chosen: Value
     #: The parameter's coordinates of the first element.
@@ -79,7 +79,7 @@ class ArrayView:
 
     @property
     def is_local(self) -> bool:
-        return not self.parameters
+        return False
 
     @property
     def ndim(self) -> int:
@@ -161,7 +161,7 @@ class Element(NamedTuple):
             yield (parameter, field), [coordinate.reg for coordinate in (*row, at)]
 
     def _chosen(self, of: type[Primitive], regs: Sequence[int]) -> Value:
-        result = Value(of, regs[:1])
+        result = Value(of, regs[:1]) if regs else constant(0, of)
         for parameter, reg in zip(self.view.parameters[1:], regs[1:], strict=True):
             result = self.view.chosen.eq(parameter).choose(Value(of, [reg]), result)
         return result

@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import functools
 from collections import ChainMap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from ..._native import Builder, Region
@@ -42,6 +42,14 @@ def static(expr: Any) -> Any:
     return expr
 
 
+#: In a custom gradient, `wp.adjoint[x]` is the adjoint of the parameter `x`.
+adjoint: Any = object()
+
+
+def _is_adjoint(node: ast.expr) -> bool:
+    return getattr(node, "attr", getattr(node, "id", "")) == "adjoint"
+
+
 @dataclasses.dataclass
 class Range:
     start: Any
@@ -64,6 +72,8 @@ class Expressions:
         #: The names that were bound outside the innermost branch or loop, and that have no variable.
         self.settled: Names = Names()
         self.line = source.tree.lineno
+        #: In a custom gradient, what gives `wp.adjoint` of each parameter.
+        self.adjoints: Mapping[str, Callable[[], Any]] = {}
 
     def lookup(self, name: str) -> Any:
         if name in self.names:
@@ -145,6 +155,8 @@ class Expressions:
             case ast.Attribute(owner, name):
                 return places.attribute(self.reach(owner, to_assign), name)
             case ast.Subscript(owner, key):
+                if _is_adjoint(owner) and self.value(owner) is adjoint:
+                    return self._adjoint(key)
                 parts = key.elts if isinstance(key, ast.Tuple) else [key]
                 index = tuple(map(self.value, parts))
                 return places.subscript(self.reach(owner, to_assign), index)
@@ -167,6 +179,14 @@ class Expressions:
             case ast.Call():
                 return self._call(node)
         raise WarpCodegenError(f"a kernel cannot use `{ast.unparse(node)}`")
+
+    def _adjoint(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Name(name) if name in self.adjoints:
+                return self.adjoints[name]()
+            case ast.Attribute(owner, name):
+                return places.attribute(self._adjoint(owner), name)
+        raise WarpCodegenError("`wp.adjoint` takes a parameter of a function that is marked with @wp.func_grad")
 
     def overload(self, operator: str, *operands: Any) -> Function | None:
         """A function of the user's that is named after an operator, such as `add`, and takes these operands."""

@@ -191,12 +191,12 @@ _OF_PYTHON += [(math, name) for name in ("sin", "cos", "tan", "exp", "log", "sqr
 def call(callee: Any, arguments: Sequence[Any], keywords: Mapping[str, Any] | None = None) -> Any:
     """Records a call of anything that a kernel can call."""
     from .._builtins.construct import construct
-    from .statements import inline
+    from .custom_gradients import inline_with_gradient
 
     if isinstance(callee, Builtin):
         return callee.record(arguments, keywords or {})
     if isinstance(callee, Function):
-        return inline(*callee.choose(arguments, keywords or {}, type_in_kernel))
+        return inline_with_gradient(*callee.choose(arguments, keywords or {}, type_in_kernel))
     if is_data_type(canonical(callee)):
         return construct(canonical(callee), arguments, keywords or {})
     for module, name in _OF_PYTHON:

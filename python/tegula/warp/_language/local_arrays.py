@@ -31,6 +31,10 @@ class LocalArray(ArrayView):
     #: Who has the cells: nobody yet, the name that stands for this array, or another array that this one shows.
     owner: Literal["nobody", "name", "other"] = "nobody"
 
+    @property
+    def is_local(self) -> bool:
+        return True
+
     def owned(self) -> LocalArray:
         """As in Warp, a second name gets a copy."""
         if self.owner == "name":

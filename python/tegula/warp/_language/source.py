@@ -49,6 +49,8 @@ class Source:
             name: canonical(annotation)
             for name, annotation in inspect.get_annotations(function, locals=scope, eval_str=True).items()
         }
+        #: What `wp.func_grad` has given as its gradient.
+        self.gradient: Source | None = None
         if missing := [name for name in self.signature.parameters if name not in self.annotations]:
             raise WarpCodegenError(
                 f"{self.place()}: the parameter `{missing[0]}` of `{self.name}` needs a type annotation"

@@ -3,7 +3,7 @@
 import ast
 import contextvars
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..._errors import Error
@@ -65,12 +65,13 @@ class Loop(NamedTuple):
     following: Exit
 
 
-def inline(source: Source, arguments: dict[str, Any]) -> Any:
-    """Records a function's body, and gives what it returns."""
+def inline(source: Source, arguments: dict[str, Any], adjoints: Mapping[str, Callable[[], Any]] | None = None) -> Any:
+    """Records a function's body, and gives what it returns. A custom gradient has `adjoints` of its parameters."""
     if source in _open_functions.get():
         raise WarpCodegenError(f"`{source.name}` calls itself, and kernels have no recursion")
     arguments = {name: x.lent() if isinstance(x, LocalArray) else x for name, x in arguments.items()}
     body, token = Statements(source, arguments), _open_functions.set((*_open_functions.get(), source))
+    body.adjoints = adjoints or {}
     try:
         return body.function()
     except WarpCodegenError as error:
@@ -185,7 +186,7 @@ class Statements(Expressions):
         elif isinstance(target, ast.Name) or not isinstance(place, Place):
             self.assign(target, self.operate(operator, place.read() if isinstance(place, Place) else place, operand))
         elif isinstance(root := place.root, Held):
-            if root.rebind and changes(right).updated:
+            if root.rebind and changes(right).updated & {*roots(target)}:
                 # The right side may have changed another part of the variable.
                 place = dataclasses.replace(place, root=root._replace(value=as_value(self.lookup(*roots(target)))))
             place.write(self.operate(operator, place.read(), operand))

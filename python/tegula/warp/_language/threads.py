@@ -73,6 +73,10 @@ class Thread:
         self.coordinates = self._in_runs() if plan.is_in_runs else self._on_grid()
         #: Whether some lanes may be missing, have returned, or be in another branch.
         self.may_be_partial = self.present is not None
+        #: Whether the code at hand runs for each element of a tile, and not for each lane.
+        self.is_per_element = False
+        #: If the kernel is to be differentiated, the parameter that holds the gradient of each array that has one.
+        self.gradients: dict[int, int] | None = None
 
     def _on_grid(self) -> list[Value]:
         *outer, last = map(_position, range(self.plan.rank - len(self.plan.folded)))

@@ -262,13 +262,14 @@ def per_element(
     op: tuple[Any, ...], tiles: Sequence[Tile], taken: Sequence[type[Data]], shape: Shape, body: Callable[..., Any]
 ) -> Any:
     """Records an operation whose region takes values of these types. It gives a tile, unless `body` gives nothing."""
-    block()
-    operands = [reg for tile in tiles for reg in tile.regs]
+    thread, operands = block(), [reg for tile in tiles for reg in tile.regs]
     arguments = [Value(dtype, [Builder.declare(leaf._name_, ()) for leaf in dtype._leaves_]) for dtype in taken]
     given: list[Value] = []
 
     def record() -> list[int]:
+        outer, thread.is_per_element = thread.is_per_element, True
         result = body(*arguments)
+        thread.is_per_element = outer
         given.extend([] if result is None else [as_value(result)])
         return [reg for value in given for reg in value.regs]
 

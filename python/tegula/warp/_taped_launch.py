@@ -1,0 +1,114 @@
+"""A launch on a tape, which watches the arrays that its gradient needs.
+
+As long as nothing can have written to those, that costs nothing. Before anything does, it takes a digest of the values
+that it read, which it compares with another before the tape goes back.
+"""
+
+import itertools
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from .._errors import Error
+from .._native import Dim
+from ._adjoints import Call, Digest, dispatch_adjoint
+from ._arguments import AnyArray, ArgumentError, gradient_of
+from ._dispatch import dispatch
+from ._errors import lacks
+from ._memory import Watched
+
+
+def _is_exposed(memory: Any) -> bool:
+    return not isinstance(memory, Watched) or memory.is_exposed
+
+
+class TapedLaunch:
+    def __init__(self, arrays: list[AnyArray], resolve: Callable[[], Call]) -> None:
+        self.arrays, self.resolve = arrays, resolve
+        #: A tensor stands for its own memory.
+        self.memories = [getattr(own, "_memory", own) for own in arrays]
+        self._start()
+
+    def _start(self) -> None:
+        self.has_gradient = self._present_gradients()
+        #: The numbers of the arrays that its gradient needs, and of those that may have changed since it read them.
+        self.needed: list[int] = []
+        self.suspect = set[int]()
+        self.digest: Digest | None = None
+        #: Why its gradient cannot be taken. It is raised only if that is asked for.
+        self.refusal: Exception | None = None
+        self.has_gone_back = False
+
+    def _present_gradients(self) -> list[bool]:
+        return [gradient_of(own) is not None for own in self.arrays]
+
+    def written(self) -> list[AnyArray]:
+        return [*itertools.compress(self.arrays, self.resolve().written())]
+
+    def _needs(self, call: Call, has_gradient: list[bool]) -> list[tuple[int, bool]]:
+        is_differentiated = any(itertools.compress(has_gradient, call.written()))
+        return call.derived(has_gradient).needs if is_differentiated and call.kernel.option("enable_backward") else []
+
+    def forward(self) -> None:
+        self._start()
+        call = self.resolve()
+        if Dim in map(type, call.sizes.dim):
+            raise lacks("tapes within a trace")
+        written = {*map(id, itertools.compress(self.memories, call.written()))}
+        self.suspect = {number for number, own in enumerate(self.memories) if id(own) in written or _is_exposed(own)}
+        try:
+            needs = self._needs(call, self.has_gradient)
+            self.needed = [number for number, _ in needs]
+            if any(number in self.suspect and not is_after for number, is_after in needs):
+                self.digest = Digest(call, self.has_gradient, runs=True)
+        except Error as error:
+            self.refusal = error
+        if self.digest is None:
+            dispatch(*call)
+        else:
+            self.digest.take()
+        for own in self.memories:
+            if _is_exposed(own):
+                self.before_change(own, False)
+            else:
+                own.watch(self)
+
+    def before_change(self, memory: Any, is_certain: bool) -> None:
+        self.suspect |= {number for number, own in enumerate(self.memories) if own is memory}
+        affected = [need for need, number in enumerate(self.needed) if self.memories[number] is memory]
+        if not affected or self.digest is not None or self.refusal is not None:
+            return
+        call = self.resolve()
+        if is_certain and self.has_gone_back:
+            # As a rule this is the step of an optimiser, and the tape will not be used again.
+            self.refusal = call.derived(self.has_gradient).derivative.overwritten(affected[0])
+            return
+        try:
+            self.digest = Digest(call, self.has_gradient, runs=False)
+            self.digest.take()
+        except Error as error:
+            self.refusal = error
+
+    def check(self) -> None:
+        """Raises an error if the gradient would be wrong."""
+        if self.refusal is not None:
+            raise self.refusal
+        if self.digest is not None:
+            self.digest.check()
+        if (present := self._present_gradients()) != self.has_gradient:
+            call = self.resolve()
+            for need, (number, _) in enumerate(self._needs(call, present)):
+                if number in self.suspect and number not in self.needed:
+                    raise ArgumentError(
+                        f"the arrays of `{call.kernel.key}` must have their gradients before it is launched"
+                    ) from call.derived(present).derivative.overwritten(need)
+
+    def backward(self) -> None:
+        call, self.has_gone_back = self.resolve(), True
+        gradients = [gradient_of(own) for own in self.arrays]
+        if not any(own is not None for own in itertools.compress(gradients, call.written())):
+            return
+        if call.kernel.option("enable_backward"):
+            dispatch_adjoint(call, gradients)
+        else:
+            warnings.warn(f"no gradient passes `{call.kernel.key}`, which has enable_backward=False", stacklevel=4)
