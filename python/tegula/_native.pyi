@@ -8,11 +8,11 @@ from ._session_options import Loading
 from ._tensor import Tensor
 
 __all__ = [
-    "VERSION", "Builder", "Cancellation", "Classifier", "Derivative", "Dim", "Embedder", "Event", "Generation", "Generator", "Graph",
-    "HostArray", "Kernel", "Model", "Profile", "Region", "Session", "Stream", "TensorBase", "after_fork", "apply",
-    "apply_in_place", "apply_many", "cache_folder", "counters", "default_device", "detached", "devices", "from_capsule",
-    "is_read_only", "main", "set_cpu_fallback", "set_default_device", "set_memory_limit", "set_threads", "synchronize",
-    "threads", "to_capsule", "trace", "trim",
+    "VERSION", "Builder", "Cancellation", "Classifier", "Derivative", "Dim", "Embedder", "Event", "Generation",
+    "Generator", "Graph", "HostArray", "Kernel", "Model", "Profile", "Region", "Session", "Stream", "TensorBase",
+    "Tree", "after_fork", "apply", "apply_in_place", "apply_many", "cache_folder", "counters", "default_device",
+    "detached", "devices", "from_capsule", "is_read_only", "main", "set_cpu_fallback", "set_default_device",
+    "set_memory_limit", "set_threads", "synchronize", "threads", "to_capsule", "trace", "trim",
 ]  # fmt: skip
 
 VERSION: str
@@ -220,6 +220,16 @@ class Derivative:
     def needs(self) -> list[tuple[int, bool]]: ...
     def digest(self, runs: bool) -> Kernel: ...
     def overwritten(self, need: int) -> Exception: ...
+
+@final
+class Tree:
+    def __new__(cls, lowers: Tensor, uppers: Tensor, groups: Tensor | None) -> Self: ...
+    def refitted(self, lowers: Tensor, uppers: Tensor) -> Tree: ...
+    def nodes(self) -> Tensor: ...
+    @staticmethod
+    def face_boxes(points: Tensor, indices: Tensor) -> list[Tensor]: ...
+    @staticmethod
+    def record(name: str, arrays: Sequence[int], scalars: Sequence[int]) -> list[int]: ...
 
 @final
 class HostArray:

@@ -40,7 +40,7 @@ mod _native {
     #[pymodule_export]
     use crate::generate::{Generation, Generator};
     #[pymodule_export]
-    use crate::kernels::{Builder, Derivative, HostArray, Kernel, Region};
+    use crate::kernels::{Builder, Derivative, HostArray, Kernel, Region, Tree};
     #[pymodule_export]
     use crate::models::{Classifier, Embedder};
     #[pymodule_export]

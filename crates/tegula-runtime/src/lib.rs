@@ -12,6 +12,7 @@ mod placement;
 mod precision;
 pub mod quantization;
 mod settings;
+mod spatial;
 mod stream;
 mod tensor;
 mod trace;
@@ -27,6 +28,7 @@ pub use settings::{
     DeviceInfo, check_device, cpu_fallbacks, default_device, devices, make_room, set_cpu_fallback, set_default_device,
     set_memory_limit, set_threads, synchronize, threads, trim, with_cpu_fallback, with_threads,
 };
+pub use spatial::{Bvh, Mesh};
 pub use stream::{Event, Stream};
 pub use tegula_device::{Counters, Device, Keep, SharedBytes, WatchedFile};
 pub use tegula_graph::{Cancellation, Profile, RunOptions, StepTime};

@@ -18,11 +18,12 @@ mod library;
 mod operators;
 mod stage;
 mod threads;
+pub mod tree;
 mod types;
 
 pub use cpu::llvm::{Compiled, Module};
 pub use kernel::{Argument, Binding, Call, Kernel, Schedule, View};
-pub use library::table;
+pub use library::{queries, table};
 pub use tegula_macros::{func, kernel};
 
 /// What kernels are written with. Users know it as `tegula::tile`.
@@ -30,7 +31,9 @@ pub mod language {
     pub use tegula_macros::Value;
 
     pub use crate::cpu::array::Array;
+    pub use crate::library::bvh::{BvhNode, BvhQuery};
     pub use crate::library::construct::{arange, empty, for_each, from_fn, full, iota, map, ones, zeros};
+    pub use crate::library::mesh::{MeshHit, MeshPoint};
     pub use crate::library::noise::noise;
     pub use crate::library::random::{randf, randf_range, randi, randi_range, randn, randu};
     pub use crate::library::random::{random, random_bits, random_int, random_range, seed};

@@ -4,6 +4,8 @@
 //! the other records an op. The rest are built on those, so every device has them.
 
 mod bits;
+pub mod bounds;
+pub mod bvh;
 pub mod construct;
 mod factor;
 mod fft;
@@ -11,7 +13,9 @@ pub mod index;
 mod linear;
 mod matrix;
 mod memory;
+pub mod mesh;
 pub mod noise;
+pub mod queries;
 pub mod random;
 mod reduce;
 pub mod rotation;
@@ -20,6 +24,7 @@ mod sort;
 pub mod stack;
 mod svd;
 pub mod table;
+mod triangle;
 mod unroll;
 pub mod update;
 mod vector;

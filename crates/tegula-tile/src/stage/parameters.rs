@@ -50,6 +50,11 @@ fn array<'a, T, const RANK: usize>(parameter: usize, fixed: Vec<Reg>) -> Staged<
 }
 
 impl<'a, T: Value, const RANK: usize> Staged<Array<'a, T, RANK>> {
+    /// All of a parameter that has been added already.
+    pub(crate) fn of_parameter(parameter: usize) -> Self {
+        array(parameter, vec![])
+    }
+
     /// The parameter, and the leading coordinates that make this a row of it.
     fn origin(self) -> (usize, Vec<Reg>) {
         builder::with(|builder| builder.arrays[self.start].clone())

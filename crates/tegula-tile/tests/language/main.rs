@@ -18,6 +18,7 @@ mod recipes;
 mod recurrences;
 mod scalars;
 mod table;
+mod trees;
 mod updates;
 mod values;
 mod warp;

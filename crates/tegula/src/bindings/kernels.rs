@@ -2,4 +2,4 @@
 
 pub use tegula_core::{Code, Layout};
 pub use tegula_runtime::run_on_cpu;
-pub use tegula_tile::{Argument, Binding, Call, Kernel, Module, View, adjoint, builder, ir, table};
+pub use tegula_tile::{Argument, Binding, Call, Kernel, Module, View, adjoint, builder, ir, queries, table};

@@ -15,6 +15,7 @@ mod requantize;
 mod resize;
 mod sampling;
 mod signal;
+mod spatial;
 mod streams;
 mod support;
 mod tracing;
