@@ -226,3 +226,26 @@ def test_a_masked_write_leaves_other_fields_and_elements_alone(compare, dtype, l
     found = compare(source, ["write", "update"], 200, *operands, S=dtype, T=wp.types.vector(length, dtype))
     expected[0, trips > 0, 1], expected[1, trips > 0, 0] = 5, 3
     np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("length, first", [(3, 0), (4, 1), (5, 0), (8, 0), (11, 6)])
+def test_some_words_of_scattered_elements(compare, length, first):
+    source = """
+    @wp.func
+    def digits(v: T):
+        return 10000 * v[FIRST] + 100 * v[-2] + v[-1]
+
+    @wp.kernel
+    def main(x: wp.array[T], order: wp.array[int], out: wp.array2d[int]):
+        _, i = wp.tid()
+        wp.tile_store(out[0], wp.tile_map(digits, wp.tile_load_indexed(x, wp.tile_load(order, 96), 96)))
+        if order[i] >= 0 and order[i] < len(x):
+            out[1, i] = digits(x[order[i]])
+    """
+    random, dtype = np.random.default_rng(0), wp.types.vector(length, int)
+    x, order = random.integers(1, 100, (20, length), np.int32), random.integers(-5, 25, 96, np.int32)
+    order[:32] = -1
+    operands = x, order, np.zeros((2, 96), np.int32)
+    found = compare(source, ["tile", "lanes"], [1], *operands, block_dim=96, T=dtype, FIRST=first)
+    expected = np.where((order >= 0) & (order < 20), x[order % 20][:, [first, -2, -1]] @ [10000, 100, 1], 0)
+    np.testing.assert_array_equal(found, [expected] * 2)

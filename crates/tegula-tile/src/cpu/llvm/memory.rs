@@ -8,6 +8,7 @@ use tegula_core::DType;
 use super::neighbours::Spacing;
 use super::prefetch::AHEAD;
 use super::printer::{Home, Printer};
+use super::records::words_to_load;
 use super::text::{BIT, Function, I32, Kind, Type, Value, int};
 use crate::cpu::file::Slot;
 use crate::ir::{Field, Instruction, Op, Program, Reg};
@@ -282,6 +283,14 @@ impl Printer<'_> {
     /// Fills a variable for each field.
     fn gather(&mut self, fields: &[Memory], offsets: &Value, mask: &Value, results: &[Value]) {
         let ty = stored(fields[0].kind().times(mask.ty.lanes));
+        if let Some(words) = words_to_load(fields, ty.lanes) {
+            results.iter().for_each(|result| self.code.store(result, &ty.zero()));
+            let is_busy = self.code.any(mask);
+            return self.when(&is_busy, |printer| {
+                let values = printer.load_records(fields, words, offsets, mask);
+                results.iter().zip(&values).for_each(|(result, value)| printer.code.store(result, value));
+            });
+        }
         if fields.len() <= MOST_GATHERED {
             for (addresses, result) in self.addresses(fields, offsets).iter().zip(results) {
                 let value = masked_load(&mut self.code, ty, addresses, mask);

@@ -17,6 +17,7 @@ mod panels;
 mod prefetch;
 mod printer;
 mod product;
+mod records;
 mod reduce;
 mod text;
 mod tiles;

@@ -52,7 +52,7 @@ fn split(code: &mut Function, value: &Value, lanes: usize) -> Vec<Value> {
 }
 
 /// The parts must be a power of two in number.
-fn concatenate(code: &mut Function, parts: &[Value]) -> Value {
+pub fn concatenate(code: &mut Function, parts: &[Value]) -> Value {
     if let [only] = parts {
         return only.clone();
     }

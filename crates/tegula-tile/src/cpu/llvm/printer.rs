@@ -18,6 +18,8 @@ use crate::kernel::MAX_GRID_RANK;
 
 /// With no more operations than this, AVX-512's registers hold four vectors of each value that a loop carries.
 const SHORT_KERNEL: usize = 32;
+/// With more than this and a `while` loop, as in the query of a mesh, further vectors only add to the time of compiling.
+const LONG_KERNEL: usize = 400;
 
 pub struct Printer<'a> {
     pub program: &'a Program,
@@ -114,12 +116,15 @@ impl Printer<'_> {
     /// How many lanes a region gets. More than a vector holds give the processor independent work while it waits for
     /// the results of a loop's last trip, and share the cost of calling a site or of taking turns at updates.
     pub fn width_for(&self, region: &Region) -> usize {
-        if region.find(&|instruction| arithmetic::needs_site(self.program, instruction)).is_some() {
-            return CHUNK.min(4 * self.isa.lanes());
-        }
         let mut operations = 0;
         region.for_each(&mut |instruction| operations += usize::from(instruction.op.is_arithmetic()));
         let has = |test: fn(&Op) -> bool| region.find(&|instruction| test(&instruction.op)).is_some();
+        if operations > LONG_KERNEL && has(|op| matches!(op, Op::Loop { .. })) {
+            return self.isa.lanes();
+        }
+        if region.find(&|instruction| arithmetic::needs_site(self.program, instruction)).is_some() {
+            return CHUNK.min(4 * self.isa.lanes());
+        }
         let is_roomy = operations <= SHORT_KERNEL && self.isa.name() == "avx512";
         // An element of several scalars is work enough for a turn.
         let is_scalar = |field: &Field| self.program.parameters[field.parameter].element.fields.len() == 1;

@@ -239,11 +239,12 @@ impl Function {
         if lanes.len() == 1 { self.lane(value, &int(lanes.start)) } else { self.shuffle(value, value, lanes) }
     }
 
-    /// Of a square matrix, given as its rows. Each round exchanges blocks of one size across the diagonal.
+    /// Of square matrices that lie side by side, given as their rows. Each round exchanges blocks of one size across
+    /// the diagonals.
     pub fn transpose(&mut self, vectors: &mut [Value]) {
-        let lanes = vectors.len();
-        for size in (0..lanes.ilog2()).map(|round| 1 << round) {
-            for row in (0..lanes).filter(|row| row & size == 0) {
+        let (rows, lanes) = (vectors.len(), vectors[0].ty.lanes);
+        for size in (0..rows.ilog2()).map(|round| 1 << round) {
+            for row in (0..rows).filter(|row| row & size == 0) {
                 let (a, b) = (&vectors[row], &vectors[row + size]);
                 let order =
                     |shift| (0..lanes).map(move |at| shift + if at & size == 0 { at } else { lanes + at - size });
