@@ -274,7 +274,7 @@ def test_a_failure_names_its_line(backend, statement, message):
         ("y = missing", "`missing` is not defined"),
         ("y = wp.vec3(1.0, 2.0)", "cannot make a vec3f of (float32, float32)"),
         ("y = wp.vec3().w", "a vec3f has no attribute `w`"),
-        ("y = wp.mesh_query_ray(1)", "tegula.warp does not have `mesh_query_ray`"),
+        ("y = wp.hash_grid_query(1)", "tegula.warp does not have `hash_grid_query`"),
         ("y = wp.ones(3)", "tegula.warp does not have `ones` inside kernels"),
         ("y = wp.zeros(len(x))", "a local array's shape must be a constant"),
         ("y = wp.zeros(400, wp.vec3)", "a local array holds at most 1024 scalars"),

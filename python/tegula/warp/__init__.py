@@ -5,11 +5,13 @@
 import math as _math
 from typing import Any as _Any
 
-from . import _composites, _errors, config, optim, types
+from . import _composites, _errors, _scalars, config, optim, types
 from ._annotations import ArrayType as _ArrayType
 from ._annotations import fixedarray
 from ._array import array
 from ._builtins import BUILTINS as _BUILTINS
+from ._builtins.bvh import BvhQuery, BvhQueryTiled
+from ._builtins.mesh import MeshQueryPoint, MeshQueryRay
 from ._cache import clear_kernel_cache
 from ._capture import Graph, ScopedCapture, capture_begin, capture_end, capture_launch
 from ._creation import clone, copy, empty, empty_like, full, full_like, ones, ones_like, zeros, zeros_like
@@ -72,6 +74,7 @@ from ._scalars import Float, Int, Scalar
 from ._structs import struct
 from ._tape import Tape
 from ._timer import ScopedTimer
+from ._trees import Bvh, BvhConstructor, Mesh
 from .config import DeterministicMode
 
 E = e = _math.e
@@ -86,6 +89,8 @@ LOG10E = log10e = _math.log10(_math.e)
 INF = inf = _math.inf
 NAN = nan = _math.nan
 LOG_DEBUG, LOG_INFO, LOG_WARNING, LOG_ERROR = 10, 20, 30, 40
+TIMING_KERNEL, TIMING_KERNEL_BUILTIN, TIMING_MEMCPY, TIMING_MEMSET, TIMING_GRAPH, TIMING_ALL = 1, 2, 4, 8, 16, 2**32 - 1
+handle, MeshQuery, MeshQueryAABB, MeshQueryAABBTiled = _scalars.uint64, BvhQuery, BvhQuery, BvhQueryTiled
 
 
 def init() -> None:
@@ -99,7 +104,7 @@ def load_module(*module: _Any, **hints: _Any) -> None:
 force_load = load_module
 
 
-_ABSENT = "Bvh HashGrid Mesh Volume fabricarray indexedarray indexedarray1d indexedarray2d indexedarray3d".split()
+_ABSENT = "HashGrid Volume fabricarray indexedarray indexedarray1d indexedarray2d indexedarray3d".split()
 globals().update(_composites.NAMED_TYPES | _BUILTINS | {_name: _errors.Absent(_name, (), {}) for _name in _ABSENT})
 
 

@@ -2,10 +2,12 @@
 
 from .._language.functions import BUILTINS
 from . import (  # noqa: F401
+    bvh,
     construct,
     euler,
     factor,
     memory,
+    mesh,
     noise,
     operators,
     random,

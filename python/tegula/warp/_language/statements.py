@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ..._errors import Error
 from ..._native import Builder
 from .._annotations import admits, name_of
-from .._builtins import operators
+from .._builtins import bvh, operators
 from .._errors import WarpCodegenError, WarpCodegenTypeError
 from .._scalars import int32, uint32
 from .expressions import OPERATORS, Expressions, Range, condition, unpack
@@ -253,10 +253,12 @@ class Statements(Expressions):
 
     def count(self, node: ast.For) -> bool:
         steps = self.value(node.iter)
+        if isinstance(steps, Value) and steps.type is bvh.BvhQuery:
+            return self._search(node, steps)
         if isinstance(steps, range):
             steps = Range(steps.start, steps.stop, steps.step)
         if not isinstance(steps, Range):
-            raise WarpCodegenTypeError(f"a loop in a kernel goes over a range, not {describe(steps)}")
+            raise WarpCodegenTypeError(f"a loop in a kernel goes over a range or a query, not {describe(steps)}")
         start, stop, step = map(as_index, (steps.start, steps.stop, steps.step))
         if None not in (known := [start.known(), stop.known(), step.known()]) and known[2]:
             numbers = range(*known)[:: -1 if steps.is_reversed else 1]  # type: ignore[arg-type]
@@ -274,6 +276,19 @@ class Statements(Expressions):
             for_range(constant(0), trips, lambda k: trip(start + (trips - 1 - k if steps.is_reversed else k) * step))
 
         self._loop(node, record)
+        return False
+
+    def _search(self, node: ast.For, first: Value) -> bool:
+        query = Variable.holding("the query", first)
+
+        def trip() -> None:
+            advanced, item = bvh.advance(query.get())
+            query.set(advanced)
+            when(item.ge(0), lambda: None, self.loops[-1].done.jump)
+            self.assign(node.target, item.natural())
+            self._trip(node.body)
+
+        self._loop(node, lambda: effect(("Loop", False), (), region(trip)))
         return False
 
     def _unroll(self, node: ast.For, numbers: range) -> bool:

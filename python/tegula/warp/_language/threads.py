@@ -77,6 +77,9 @@ class Thread:
         self.is_per_element = False
         #: If the kernel is to be differentiated, the parameter that holds the gradient of each array that has one.
         self.gradients: dict[int, int] | None = None
+        #: The trees that the launch has added to the arguments, and the kernel's `TreeNeeds`.
+        self.trees: list[Value] = []
+        self.tree_needs: Any = None
 
     def _on_grid(self) -> list[Value]:
         *outer, last = map(_position, range(self.plan.rank - len(self.plan.folded)))
