@@ -21,7 +21,8 @@ def empty(
     pinned: bool = False,
     **options: Any,
 ) -> array:
-    """It holds zeros, though Warp's does not."""
+    """It holds zeros, though Warp's does not. `n` is another name for `shape`."""
+    shape = options.pop("n", shape)
     return array(None, dtype, shape, device=device, requires_grad=requires_grad, pinned=pinned, **options)
 
 

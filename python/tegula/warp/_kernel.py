@@ -13,12 +13,13 @@ from .._native import Builder, Derivative
 from .._native import Kernel as Program
 from . import config
 from ._annotations import ArrayType, is_concrete, name_of
-from ._errors import WarpCodegenError, WarpCodegenTypeError
+from ._errors import WarpCodegenError, WarpCodegenTypeError, lacks
 from ._jit import compile_for_cpu
 from ._language.arrays import ArrayView, by_value, flat_element
 from ._language.source import Source
 from ._language.statements import Exit, inline
-from ._language.threads import Plan, Thread, recording
+from ._language.threads import NeedsBlocks, Plan, Thread, recording
+from ._language.trees import NeedsTrees, TreeNeeds
 from ._language.values import when
 
 
@@ -103,12 +104,13 @@ class Kernel:
         self.are_concrete = [is_concrete(annotation) for annotation in self.parameters.values()]
         #: False until a recording finds out otherwise.
         self.has_tiles = False
+        self.tree_needs = TreeNeeds()
         self.variants: dict[Any, Variant] = {}
         self.derivatives: dict[Any, Derived] = {}
         functools.update_wrapper(self, source.function, updated=())
 
     def variant(self, types: tuple[Any, ...], plan: Plan, slots: tuple[Slot, ...] | None = None) -> Variant:
-        """`types` are those of its generic parameters. Without `slots`, each array has a parameter of its own."""
+        """`types` are those of its generic parameters, and then of its trees. Without `slots`, each array is apart."""
         if (found := self.variants.get(key := (types, plan, slots))) is None:
             program = Builder.record(self.key, lambda: self._record(types, plan, slots), plan.lanes())
             found = self.variants[key] = Variant.of(program, plan)
@@ -120,7 +122,10 @@ class Kernel:
         """As `variant`. `has_gradient` is for each parameter that holds the kernel's arrays."""
         if (found := self.derivatives.get(key := (types, plan, slots, has_gradient))) is None:
             record = functools.partial(self._record, types, plan, slots, has_gradient)
-            found = self.derivatives[key] = Derived(Builder.differentiate(self.key, record, plan.lanes()), plan)
+            try:
+                found = self.derivatives[key] = Derived(Builder.differentiate(self.key, record, plan.lanes()), plan)
+            except (NeedsBlocks, NeedsTrees):
+                raise lacks(f"custom gradients with tiles or trees in a kernel without, as in `{self.key}`") from None
         return found
 
     def option(self, name: str) -> Any:
@@ -135,8 +140,10 @@ class Kernel:
         thread, end = Thread(plan, options), Exit()
         inferred = iter(types)
         typed = {name: own if is_concrete(own) else next(inferred) for name, own in self.parameters.items()}
+        trees = {f"{own.__name__} {number}": own for number, own in enumerate(inferred, 1)}
         opened: dict[int, tuple[str, ArrayView]] = {}
-        arguments = dict(zip(typed, _parameters(typed, slots, opened), strict=True))
+        arguments = dict(zip(typed | trees, _parameters(typed | trees, slots, opened), strict=True))
+        thread.trees, thread.tree_needs = [arguments.pop(name) for name in trees], self.tree_needs
         if has_gradient:
             thread.gradients = {
                 view.parameters[0]: ArrayView.whole(f"{name}.grad", view.dtype, view.ndim).parameters[0]

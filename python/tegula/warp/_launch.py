@@ -12,13 +12,16 @@ from .._native import Dim
 from .._tensor import Tensor
 from . import _jit, config
 from ._adjoints import Call, dispatch_adjoint
-from ._arguments import ArgumentError, Arguments, pack, pack_gradients
+from ._arguments import ArgumentError, Arguments, gradient_of, pack, pack_gradients
+from ._array import array
 from ._capture import capturing, replayable
 from ._devices import CPU, DeviceLike, Stream, get_device
 from ._dispatch import Sizes, dispatch
 from ._kernel import Kernel
 from ._language.threads import Form, NeedsBlocks, Plan
+from ._language.trees import NeedsTrees
 from ._taping import taping
+from ._trees import with_trees
 
 if TYPE_CHECKING:
     from ._tape import Tape
@@ -118,8 +121,7 @@ class Launch:
         arguments = self._arguments = self._arguments or pack(self.kernel, self.params)
         if self.adjoints is not None:
             gradients = pack_gradients(self.kernel, arguments, self.adjoints)
-            resolve = functools.partial(self._resolve, arguments, self.dim, stream)
-            replayable(lambda: dispatch_adjoint(resolve(), gradients))()
+            replayable(self._run_adjoint)(arguments, gradients, self.dim, stream)
         elif (graph := capturing.get()) is None:
             self._run(arguments, self.dim, stream)
         else:
@@ -127,8 +129,7 @@ class Launch:
 
     def _record(self, tape: "Tape", stream: Stream | None) -> None:
         arguments = self._arguments or pack(self.kernel, self.params)
-        resolve = functools.partial(self._resolve, arguments, self.dim, stream)
-        tape._record_launch(arguments.arrays, functools.cache(resolve))
+        tape._record_launch(functools.partial(self._resolve, arguments, self.dim, stream))
 
     def _sizes(self, dim: tuple[Any, ...]) -> Sizes:
         find = _sizes if Dim in map(type, dim) else _known_sizes
@@ -136,19 +137,26 @@ class Launch:
 
     def _run(self, arguments: Arguments, dim: tuple[Any, ...], stream: Stream | None) -> None:
         try:
-            dispatch(self.kernel, self._sizes(dim), arguments, self.device, stream)
-        except NeedsBlocks:
-            self.kernel.has_tiles = True
+            dispatch(self.kernel, self._sizes(dim), with_trees(arguments, self.kernel.tree_needs), self.device, stream)
+        except (NeedsBlocks, NeedsTrees) as need:
+            self.kernel.has_tiles |= isinstance(need, NeedsBlocks)
             self._run(arguments, dim, stream)
 
     def _resolve(self, arguments: Arguments, dim: tuple[Any, ...], stream: Stream | None) -> Call:
-        call = Call(self.kernel, self._sizes(dim), arguments, self.device, stream)
+        """What `_run` would dispatch."""
+        call = Call(self.kernel, self._sizes(dim), with_trees(arguments, self.kernel.tree_needs), self.device, stream)
         try:
             call.written()
-        except NeedsBlocks:
-            self.kernel.has_tiles = True
+        except (NeedsBlocks, NeedsTrees) as need:
+            self.kernel.has_tiles |= isinstance(need, NeedsBlocks)
             return self._resolve(arguments, dim, stream)
         return call
+
+    def _run_adjoint(
+        self, arguments: Arguments, gradients: list[array | None], dim: tuple[Any, ...], stream: Stream | None
+    ) -> None:
+        call = self._resolve(arguments, dim, stream)
+        dispatch_adjoint(call, [*gradients, *map(gradient_of, call.arguments.arrays[len(gradients) :])])
 
 
 def launch(

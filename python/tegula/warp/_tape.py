@@ -42,18 +42,18 @@ class Tape:
         self.launches.append(step)
         self._memories.update(own._memory for own in step.arrays if isinstance(own, array))
 
-    def _record_launch(self, arrays: list[AnyArray], resolve: Callable[[], Call]) -> None:
+    def _record_launch(self, resolve: Callable[[], Call]) -> None:
         """It also makes the launch."""
-        launch = TapedLaunch(arrays, resolve)
+        launch = TapedLaunch(resolve)
         replayable(launch.forward)()
-        self._add(Step(arrays, replayable(launch.backward), launch))
+        self._add(Step(launch.arrays, replayable(launch.backward), launch))
 
     def _record_copy(self, target: array, source: array | None) -> None:
         """Without a source, the target was filled."""
         if source is not None and gradient_of(source) is not None:
             self._add(Step([target, source], functools.partial(_copy_back, target, source)))
         elif (gradient := gradient_of(target)) is not None and target._memory in self._memories:
-            # What the array held before has no part in what follows. An input that is only being set keeps its gradient.
+            # What it held before has no part in what follows. An input that is only being set keeps its gradient.
             self._add(Step([target], gradient.zero_))
 
     def record_func(self, backward: Callable[[], object], arrays: Iterable[array]) -> None:

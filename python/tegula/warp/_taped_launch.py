@@ -23,13 +23,15 @@ def _is_exposed(memory: Any) -> bool:
 
 
 class TapedLaunch:
-    def __init__(self, arrays: list[AnyArray], resolve: Callable[[], Call]) -> None:
-        self.arrays, self.resolve = arrays, resolve
-        #: A tensor stands for its own memory.
-        self.memories = [getattr(own, "_memory", own) for own in arrays]
+    def __init__(self, resolve: Callable[[], Call]) -> None:
+        self.resolve = resolve
         self._start()
 
     def _start(self) -> None:
+        self.call = self.resolve()
+        self.arrays = self.call.arguments.arrays
+        #: A tensor stands for its own memory.
+        self.memories = [getattr(own, "_memory", own) for own in self.arrays]
         self.has_gradient = self._present_gradients()
         #: The numbers of the arrays that its gradient needs, and of those that may have changed since it read them.
         self.needed: list[int] = []
@@ -43,15 +45,16 @@ class TapedLaunch:
         return [gradient_of(own) is not None for own in self.arrays]
 
     def written(self) -> list[AnyArray]:
-        return [*itertools.compress(self.arrays, self.resolve().written())]
+        return [*itertools.compress(self.arrays, self.call.written())]
 
     def _needs(self, call: Call, has_gradient: list[bool]) -> list[tuple[int, bool]]:
         is_differentiated = any(itertools.compress(has_gradient, call.written()))
         return call.derived(has_gradient).needs if is_differentiated and call.kernel.option("enable_backward") else []
 
     def forward(self) -> None:
+        """Makes the launch. A graph does so at each replay."""
         self._start()
-        call = self.resolve()
+        call = self.call
         if Dim in map(type, call.sizes.dim):
             raise lacks("tapes within a trace")
         written = {*map(id, itertools.compress(self.memories, call.written()))}
@@ -78,7 +81,7 @@ class TapedLaunch:
         affected = [need for need, number in enumerate(self.needed) if self.memories[number] is memory]
         if not affected or self.digest is not None or self.refusal is not None:
             return
-        call = self.resolve()
+        call = self.call
         if is_certain and self.has_gone_back:
             # As a rule this is the step of an optimiser, and the tape will not be used again.
             self.refusal = call.derived(self.has_gradient).derivative.overwritten(affected[0])
@@ -96,7 +99,7 @@ class TapedLaunch:
         if self.digest is not None:
             self.digest.check()
         if (present := self._present_gradients()) != self.has_gradient:
-            call = self.resolve()
+            call = self.call
             for need, (number, _) in enumerate(self._needs(call, present)):
                 if number in self.suspect and number not in self.needed:
                     raise ArgumentError(
@@ -104,7 +107,7 @@ class TapedLaunch:
                     ) from call.derived(present).derivative.overwritten(need)
 
     def backward(self) -> None:
-        call, self.has_gone_back = self.resolve(), True
+        call, self.has_gone_back = self.call, True
         gradients = [gradient_of(own) for own in self.arrays]
         if not any(own is not None for own in itertools.compress(gradients, call.written())):
             return
