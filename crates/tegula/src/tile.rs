@@ -31,3 +31,7 @@ pub use tegula_tile::language::*;
 #[cfg(all(doctest, feature = "onnx"))]
 #[doc = include_str!("../../../docs/tiles.md")]
 struct Tutorial;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/spatial-queries.md")]
+struct SpatialQueries;
