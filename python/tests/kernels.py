@@ -32,3 +32,38 @@ def run(kernel, dim, *arguments, block_dim=None):
         wp.launch_tiled(kernel, dim, given, block_dim=block_dim)
     wp.synchronize()
     return [x.numpy() for x in given if isinstance(x, wp.array)]
+
+
+def check_gradients(kernel, dim, *arguments, block_dim=None, seed=0, note=""):
+    """Holds the gradient of each array of f64 to a central difference along a random direction.
+
+    The loss is a random sum of all that those arrays hold after the launch.
+    """
+    random, types = np.random.default_rng(seed), [getattr(own, "dtype", None) for own in kernel.parameters.values()]
+    floats = [number for number, x in enumerate(arguments) if getattr(x, "dtype", None) == np.float64]
+    weights = {number: random.normal(size=arguments[number].shape) for number in floats}
+
+    def launch(values, requires_grad):
+        given = [
+            wp.array(x, dtype=dtype, requires_grad=requires_grad) if isinstance(x, np.ndarray) else x
+            for x, dtype in zip(values, types, strict=True)
+        ]
+        with wp.Tape() as tape:
+            if block_dim is None:
+                wp.launch(kernel, dim, given)
+            else:
+                wp.launch_tiled(kernel, dim, given, block_dim=block_dim)
+        return tape, given
+
+    def loss(number, step):
+        _, given = launch([x + step if own == number else x for own, x in enumerate(arguments)], False)
+        return sum(np.vdot(given[own].numpy(), weights[own]) for own in floats)
+
+    tape, given = launch(arguments, True)
+    tape.backward(grads={given[number]: wp.array(weights[number], dtype=types[number]) for number in floats})
+    for number in floats:
+        direction, gradient = random.normal(size=arguments[number].shape), given[number].grad.numpy()
+        expected = (loss(number, 1e-6 * direction) - loss(number, -1e-6 * direction)) / 2e-6
+        tolerance = 1e-7 * (1 + np.linalg.norm(gradient) + abs(loss(number, 0)))
+        message = f"the gradient of `{[*kernel.parameters][number]}`\n{note}"
+        assert abs(np.vdot(gradient, direction) - expected) < tolerance < 1e-3 * (1 + abs(expected)), message
