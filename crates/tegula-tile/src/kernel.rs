@@ -198,7 +198,7 @@ impl Kernel {
     }
 
     pub fn has_machine_code(&self) -> bool {
-        self.instance().is_ok_and(|instance| instance.machine_code.get().is_some())
+        self.instance().is_ok_and(Instance::has_machine_code)
     }
 
     pub fn has_compiled_copy(&self) -> bool {
@@ -245,6 +245,10 @@ impl Instance {
             can_fall_back: entry.is_some() && can_fall_back(&program),
             program,
         }))
+    }
+
+    pub fn has_machine_code(&self) -> bool {
+        self.machine_code.get().is_some()
     }
 
     /// The first launch decides the instruction set, on which no result depends.

@@ -159,7 +159,8 @@ impl Lowering<'_> {
                 unreachable!("{op:?} was expanded")
             }
             Op::Fft { .. } | Op::Cholesky | Op::Solve { .. } | Op::Lu | Op::Ldlt => unreachable!("{op:?} was expanded"),
-            Op::CustomGradient => unreachable!("no kernel has one"),
+            Op::Accumulate(_) | Op::Drain(_) => unreachable!("{op:?} was expanded"),
+            Op::CustomGradient | Op::IsContended { .. } => unreachable!("no kernel has {op:?}"),
         }
     }
 

@@ -118,7 +118,7 @@ fn has_free_order(trip: &Region) -> bool {
         if let Class::Read(field) | Class::Write(field) = op.class() {
             let writes = op.has_side_effect();
             is_free &= *uses.entry(field).or_insert(writes) == writes;
-            is_free &= !writes || matches!(op, Op::Update(Binary::Add, _));
+            is_free &= !writes || matches!(op, Op::Update(Binary::Add, _) | Op::Accumulate(_));
         }
     });
     is_free

@@ -101,7 +101,7 @@ fn binary(function: Binary, is_first: bool, a: Value, b: Value, y: Value) -> Opt
         (Binary::Mul, true) => b,
         (Binary::Mul, false) => a,
         (Binary::Div, true) => b.like(1) / b,
-        (Binary::Div, false) => -y / b,
+        (Binary::Div, false) => -y * (b.like(1) / b),
         (Binary::Rem | Binary::Remainder, _) => ((y - a) / b).unary(Unary::Round),
         (Binary::Pow, true) => b.eq(0).choose(zero, b * a.binary(Binary::Pow, b - 1)),
         (Binary::Pow, false) => a.eq(0).choose(zero, y * a.ln()),

@@ -1,8 +1,8 @@
 //! The rules of reads and writes.
 
-use super::sweep::Sweep;
+use super::sweep::{Sweep, convert};
 use crate::builder::{self, Tile, Value};
-use crate::ir::{Atomic, Binary, Field, Instruction, Op, Reg};
+use crate::ir::{Atomic, Binary, Field, Instruction, Op, Reg, Register};
 
 impl Sweep<'_> {
     pub fn access(&mut self, instruction @ Instruction { op, operands, results, .. }: &Instruction, field: Field) {
@@ -16,30 +16,26 @@ impl Sweep<'_> {
             self.padding(operands[0], field, &index, Tile(adjoint));
         }
         let Some(gradient) = self.gradients.of(field).filter(|_| dtype.is_float()) else { return };
-        let add = |index: &[Reg], term: Value| {
-            builder::effect(Op::Update(Binary::Add, gradient), &[&[term.cast(dtype).0], index].concat());
-        };
         let read = |field: Field| Value(builder::scalar(Op::Read(field), &index, dtype));
         // Threads that write the same value to one element must not each get its gradient.
-        let take = |index: &[Reg]| {
+        let take = || {
             let zero = builder::constant(0, dtype).0;
-            Value(builder::scalar(Op::Atomic(Atomic::Exchange, gradient), &[&[zero, zero], index].concat(), dtype))
+            builder::scalar(Op::Atomic(Atomic::Exchange, gradient), &[&[zero, zero], &index[..]].concat(), dtype)
         };
         let refuse = |what: &str| builder::refuse(format!("the gradient needs the array `{array}` as it was {what}"));
         let function = match *op {
-            Op::Read(_) => return adjoint.into_iter().for_each(|adjoint| add(&index, Value(adjoint))),
-            Op::Load(_) => {
-                let Some(adjoint) = adjoint.map(Tile) else { return };
-                let extents = adjoint.extents();
-                return builder::for_each([adjoint], |number, [term]| add(&within(&index, &extents, number), term));
+            Op::Read(_) | Op::Load(_) => {
+                let Some(term) = adjoint.map(|own| convert(own, builder::register(results[0]))) else { return };
+                let add =
+                    if *op == Op::Read(field) { Op::Update(Binary::Add, gradient) } else { Op::Accumulate(gradient) };
+                return builder::effect(add, &[&[term], &index[..]].concat());
             }
             Op::Store(_) => {
-                let extents = builder::register(operands[0]).extents;
-                let [taken] = builder::generate(&extents, |number| [take(&within(&index, &extents, number))]);
-                return self.add(operands[0], taken.0);
+                let taken = Register::new(dtype, &builder::register(operands[0]).extents);
+                return self.add(operands[0], builder::define(Op::Drain(gradient), &index, taken));
             }
             Op::Atomic(..) if adjoint.is_some() => return refuse("before this atomic operation, which is not known"),
-            Op::Write(_) | Op::Atomic(Atomic::Exchange, _) => return self.add(operands[0], take(&index).0),
+            Op::Write(_) | Op::Atomic(Atomic::Exchange, _) => return self.add(operands[0], take()),
             Op::Update(function, _) => Some(function),
             Op::Atomic(atomic, _) => atomic.function(),
             _ => unreachable!("{op:?} does not use an array"),
@@ -54,7 +50,7 @@ impl Sweep<'_> {
             // One of the values that equal the extreme takes its gradient.
             Some(Binary::Min | Binary::Max | Binary::Minimum | Binary::Maximum) => {
                 let taken = builder::Variable::new(value.like(0));
-                builder::when(read(field).eq(value), || taken.set(take(&index)));
+                builder::when(read(field).eq(value), || taken.set(Value(take())));
                 self.add(operand, taken.get().0);
             }
             _ => refuse("before this line overwrote it: write to another array instead"),
@@ -67,17 +63,10 @@ impl Sweep<'_> {
             let extent = |axis| builder::define(Op::ArrayExtent { parameter, axis }, &[], builder::register(offset[0]));
             let extents = Vec::from_iter((0..offset.len()).map(extent));
             let outside = builder::map([adjoint], |number, [term]| {
-                let index = within(offset, &adjoint.extents(), number);
+                let index = builder::coordinates_within(offset, &adjoint.extents(), number.0);
                 Value(builder::is_inside(&index, &extents)).choose(term.like(0), term)
             });
             self.add(padding, outside.reduce_by(Binary::Add).0);
         }
     }
-}
-
-/// The coordinates in an array of an element of a tile that spans its last axes.
-fn within(offset: &[Reg], extents: &[usize], number: Value) -> Vec<Reg> {
-    let (fixed, spanned) = offset.split_at(offset.len() - extents.len());
-    let steps = spanned.iter().zip(builder::unflatten(extents, number.0));
-    fixed.iter().copied().chain(steps.map(|(&start, step)| builder::binary(Binary::Add, start, step))).collect()
 }

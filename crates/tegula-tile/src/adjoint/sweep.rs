@@ -52,6 +52,13 @@ pub fn assigned(instruction: &Instruction) -> Vec<Reg> {
     }
 }
 
+fn is_next_field(a: &Op, b: &Op) -> bool {
+    match (a, b) {
+        (Op::Read(a), Op::Read(b)) | (Op::Write(a), Op::Write(b)) => a.parameter == b.parameter && a.field < b.field,
+        _ => false,
+    }
+}
+
 impl<'a> Sweep<'a> {
     pub fn new(activity: &'a Activity, gradients: Gradients<'a>) -> Self {
         Self { activity, gradients, values: Names::default(), adjoints: FxHashMap::default(), is_per_element: false }
@@ -65,8 +72,10 @@ impl<'a> Sweep<'a> {
     pub fn region_with<R>(&mut self, region: &Region, at_end: impl FnOnce(&mut Self) -> R) -> R {
         let replaced = Vec::from_iter(region.instructions.iter().map(|instruction| self.forward(instruction)));
         let result = at_end(self);
-        for (instruction, earlier) in region.instructions.iter().zip(replaced).rev() {
-            self.values.extend(earlier);
+        // The fields of one element keep their order, in which back ends take them together.
+        let steps = Vec::from_iter(region.instructions.iter().zip(replaced));
+        for (instruction, earlier) in steps.chunk_by(|a, b| is_next_field(&a.0.op, &b.0.op)).rev().flatten() {
+            self.values.extend(earlier.iter().copied());
             builder::locate(&instruction.location);
             self.backward(instruction);
         }

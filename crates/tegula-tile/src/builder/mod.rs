@@ -22,7 +22,7 @@ pub use self::control::{Variable, branch, exit, for_range, label, repeat_while, 
 pub use self::parameters::{Scalars, add_parameter, scalars};
 pub use self::tile::{Tile, combine, for_each, from_fn, generate, map, map_all, map_registers, reduce};
 pub use self::value::{Value, constant, position};
-pub(crate) use self::view::{flatten, unflatten};
+pub(crate) use self::view::{coordinates_within, flatten, unflatten};
 use crate::ir::{Binary, Compare, Exact, Instruction, Location, Op, Program, Reg, Region, Register};
 
 pub struct Builder {

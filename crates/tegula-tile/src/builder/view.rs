@@ -88,3 +88,10 @@ pub fn unflatten(extents: &[usize], number: Reg) -> Vec<Reg> {
     };
     (0..extents.len()).map(coordinate).collect()
 }
+
+/// The coordinates in an array of an element of a tile that spans its last axes from `offset` on.
+pub fn coordinates_within(offset: &[Reg], extents: &[usize], number: Reg) -> Vec<Reg> {
+    let (fixed, spanned) = offset.split_at(offset.len() - extents.len());
+    let steps = spanned.iter().zip(unflatten(extents, number));
+    fixed.iter().copied().chain(steps.map(|(&start, step)| binary(Binary::Add, start, step))).collect()
+}

@@ -23,20 +23,23 @@ pub struct Updates {
     pub per_block: usize,
     /// Whether it only adds to the array, whose scalars are all of one type that a [`Tally`] takes.
     only_sums: bool,
+    /// Whether it adds whole tiles, which only machine code tallies.
+    pub has_tiles: bool,
 }
 
 impl Updates {
     pub fn of(program: &Program, parameter: usize) -> Updates {
         let (own, is_other) = (&program.parameters[parameter], |Instruction { op, .. }: &Instruction| {
             let is_reached = op.accessed().is_some_and(|field| field.parameter == parameter);
-            is_reached && !matches!(op, Op::Update(Binary::Add, _))
+            is_reached && !matches!(op, Op::Update(Binary::Add, _) | Op::Accumulate(_))
         });
         let fields = &own.element.fields;
         let is_all = |dtype: DType| fields.iter().all(|field| field.1 == dtype) && own.element.size == 4 * fields.len();
         let only_sums = own.access == Access::Write
             && [DType::I32, DType::U32, DType::F32].into_iter().any(is_all)
             && program.body.find(&is_other).is_none();
-        Updates { per_block: program.updates(parameter), only_sums }
+        let is_tile = |own: &Instruction| matches!(own.op, Op::Accumulate(field) if field.parameter == parameter);
+        Updates { per_block: program.updates(parameter), only_sums, has_tiles: program.body.find(&is_tile).is_some() }
     }
 
     /// The scalars of the array, if a task of so many blocks should keep a tally of them.

@@ -12,7 +12,7 @@ use tegula_core::{Code, Error, Result, Scalar, bail, ensure, error};
 use tegula_simd::{Cpu, Isa};
 
 use super::array::{Array, RawArray};
-use super::contention::is_quicker_alone;
+use super::contention::{Updates, is_quicker_alone};
 use crate::ir::{Access, Parameter};
 use crate::kernel::{Binding, Instance, MAX_GRID_RANK};
 use crate::types::value::{Value, from_scalars};
@@ -161,10 +161,11 @@ fn settle_contention(
             |(axis, &extent): (usize, &usize)| extent == 1 || kernel.ownership[parameter].separates_blocks(axis);
         !extents.iter().enumerate().all(is_split)
     };
+    let is_tallied = |own: &Updates, array: &RawArray<'_>| {
+        (kernel.has_machine_code() || !own.has_tiles) && own.bins(array, blocks_per_task).is_some()
+    };
     let meetings = arguments.iter().zip(&kernel.updates).enumerate().map(|(parameter, pair)| match pair {
-        (Bound::Array(array), own) if is_shared(parameter) && own.bins(array, blocks_per_task).is_none() => {
-            own.per_block
-        }
+        (Bound::Array(array), own) if is_shared(parameter) && !is_tallied(own, array) => own.per_block,
         _ => 0,
     });
     let is_alone =

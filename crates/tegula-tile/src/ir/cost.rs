@@ -20,7 +20,12 @@ impl Program {
 
     /// The same for the updates and atomic operations on one array.
     pub(crate) fn updates(&self, parameter: usize) -> usize {
-        let is_update = |op: &Op| matches!(op, Op::Update(_, own) | Op::Atomic(_, own) if own.parameter == parameter);
+        let is_update = |op: &Op| match op {
+            Op::Update(_, own) | Op::Atomic(_, own) | Op::Accumulate(own) | Op::Drain(own) => {
+                own.parameter == parameter
+            }
+            _ => false,
+        };
         self.cost_of(&self.body, &|op| is_update(op).into())
     }
 

@@ -62,6 +62,8 @@ pub enum Op {
     GridExtent(usize),
     /// `[] -> i32`
     ArrayExtent { parameter: usize, axis: usize },
+    /// `[] -> bool`: whether other threads may use the same elements of an array. Only the CPU's own programs ask.
+    IsContended { parameter: usize },
 
     /// `[scalar] -> scalar`
     Unary(Unary),
@@ -137,6 +139,10 @@ pub enum Op {
     For { step: i32 },
     /// `[index.., extents..] -> ()`: fails the launch unless each coordinate is at least 0 and less than its extent.
     CheckIndex,
+    /// `[tile, offset..] -> ()`: as `Store`, but adds each element as `Update` does.
+    Accumulate(Field),
+    /// `[offset..] -> tile`: as `Load` with a padding of zero, but exchanges each element for zero, atomically.
+    Drain(Field),
     /// `[tile, start, stride..] -> tile`, with a stride for each axis of the result. The element at `index` is a copy
     /// of the one numbered `start + index·stride`. Broadcasts, transposes and slices are all views.
     View,
@@ -185,13 +191,14 @@ impl Op {
     pub fn class(&self) -> Class {
         use Op::*;
         match *self {
-            Constant(_) | Argument(_) | GridExtent(_) | ArrayExtent { .. } => Class::Given,
+            Constant(_) | Argument(_) | GridExtent(_) | ArrayExtent { .. } | IsContended { .. } => Class::Given,
             Unary(_) | Binary(_) | Compare(_) | Cast | Select => Class::Arithmetic,
             Position(_) | Bitcast | Zero | Copy | Get | View | ReduceBy { .. } | ScanBy(_) => Class::Pure,
             Argsort | Fft { .. } | Cholesky | Solve { .. } | Lu | Ldlt => Class::Pure,
             Assign | Set | Scatter { .. } | Matmul => Class::Mutation,
             Read(field) | Load(field) => Class::Read(field),
             Write(field) | Update(_, field) | Atomic(_, field) | Store(field) => Class::Write(field),
+            Accumulate(field) | Drain(field) => Class::Write(field),
             Print(_) => Class::Print,
             Map { .. } | Reduce { .. } | Scan => Class::PerElement,
             If | Loop { .. } | Scope(_) | For { .. } | CheckIndex | CustomGradient => Class::Control,
@@ -203,7 +210,7 @@ impl Op {
     pub fn is_compound(&self) -> bool {
         use Op::*;
         matches!(self, For { .. } | CheckIndex | View | ReduceBy { .. } | ScanBy(_) | Argsort | Fft { .. })
-            || matches!(self, Cholesky | Solve { .. } | Lu | Ldlt)
+            || matches!(self, Cholesky | Solve { .. } | Lu | Ldlt | Accumulate(_) | Drain(_))
     }
 
     pub fn is_arithmetic(&self) -> bool {

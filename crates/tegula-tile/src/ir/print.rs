@@ -72,6 +72,8 @@ impl Program {
             Op::Atomic(atomic, field) => format!("atomic_{}({})", lower(atomic), name(field)),
             Op::Load(field) => format!("load({})", name(field)),
             Op::Store(field) => format!("store({})", name(field)),
+            Op::Accumulate(field) => format!("accumulate({})", name(field)),
+            Op::Drain(field) => format!("drain({})", name(field)),
             Op::Scatter { add } => if *add { "scatter_add" } else { "scatter" }.to_owned(),
             Op::Map { elements } => format!("map({elements})"),
             Op::Reduce { extent, inner } => format!("reduce({extent}, {inner})"),

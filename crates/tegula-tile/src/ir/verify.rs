@@ -143,7 +143,9 @@ impl Program {
                     && regions.is_empty()
                     && results.is_empty();
             }
-            _ if op.is_compound() => return regions.is_empty() && compound_types(op, &operands, &results),
+            _ if op.is_compound() && op.accessed().is_none() => {
+                return regions.is_empty() && compound_types(op, &operands, &results);
+            }
             Op::If => 2,
             Op::Loop { .. } | Op::Scope(_) => 1,
             _ => 0,
@@ -158,6 +160,7 @@ impl Program {
         let field = match *op {
             Op::Argument(field) | Op::Read(field) | Op::Write(field) | Op::Atomic(_, field) => field,
             Op::Update(_, field) | Op::Load(field) | Op::Store(field) => field,
+            Op::Accumulate(field) | Op::Drain(field) => field,
             Op::ArrayExtent { parameter, axis } => {
                 let exists =
                     self.parameters.get(parameter).is_some_and(|own| own.access != Access::Value && axis < own.rank);
@@ -184,7 +187,9 @@ impl Program {
                     && index(at)
             }
             (Op::Load(_), [padding, at @ ..], [loaded]) => is(padding, dtype) && index(at) && tile(loaded),
-            (Op::Store(_), [stored, at @ ..], []) => tile(stored) && index(at),
+            (Op::Store(_) | Op::Accumulate(_), [stored, at @ ..], []) | (Op::Drain(_), at, [stored]) => {
+                tile(stored) && index(at)
+            }
             _ => false,
         };
         Some(permitted && typed)
@@ -203,6 +208,7 @@ fn register_types(op: &Op, operands: &[Register], results: &[Register]) -> bool 
             !result.is_tile() && value.cast(result.dtype).dtype() == value.dtype()
         }
         (Op::Position(_) | Op::GridExtent(_), [], [result]) => is(result, I32),
+        (Op::IsContended { .. }, [], [result]) => is(result, Bool),
         (Op::Unary(op), [x], [y]) => op.admits(x.dtype) && !op.gives_bool() && is(x, y.dtype) && is(y, x.dtype),
         (Op::Binary(op), [a, b], [y]) => {
             op.admits(y.dtype) && !op.gives_bool() && [a, b, y].iter().all(|x| is(x, y.dtype))

@@ -43,12 +43,11 @@ pub(crate) fn gather(body: Region, axis: usize, lanes: usize) {
         })
     };
     let before = analyse(&body);
-    let (body, ()) = builder::region(|| {
-        expand::rewrite(body.instructions, &|program, instruction| {
-            let has_own_bounds = instruction.operands.iter().any(|&reg| before.varies(reg));
-            matches!(instruction.op, Op::For { .. }) && has_own_bounds && is_collective(program, instruction)
-        });
-    });
+    let is_irregular = |program: &Program, instruction: &Instruction| {
+        let has_own_bounds = instruction.operands.iter().any(|&reg| before.varies(reg));
+        matches!(instruction.op, Op::For { .. }) && has_own_bounds && is_collective(program, instruction)
+    };
+    let (body, ()) = builder::region(|| expand::rewrite(body.instructions, &is_irregular, expand::expansion));
     let mut blocks = Blocks {
         axis,
         lanes,

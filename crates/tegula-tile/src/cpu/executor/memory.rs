@@ -1,6 +1,6 @@
 //! The steps that read and write a kernel's arrays.
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use smallvec::SmallVec;
 use tegula_core::{DType, with_element};
 use tegula_math::{CHUNK, Evaluator, Function};
@@ -11,7 +11,8 @@ use super::scalars::{Linear, Register, Scalars};
 use super::{Machine, scratch, tallies};
 use crate::cpu::array::{Action, FieldArray, Line};
 use crate::cpu::file::{LINE_BYTES, Slot, with_bits};
-use crate::ir::{Access, Atomic, Binary, Extents, Field, Instruction, Op, Reg};
+use crate::cpu::reduce;
+use crate::ir::{Access, Atomic, Binary, Extents, Field, Instruction, Op, Reg, operator};
 use crate::types::number::Primitive;
 
 /// A field of an array, and the registers that hold an index into it.
@@ -163,10 +164,18 @@ impl Planner<'_> {
         };
         let (evaluator, [old, new]) = (Evaluator::new(self.isa, Function::Binary(function), dtype), scratch(dtype));
         let tally = if function == Binary::Add { self.tally(&place, dtype) } else { None };
+        let add_to_one: Option<fn(&mut Machine<'_>, Line<'_>, Register)> = match (function, dtype) {
+            (Binary::Add, DType::F32) => Some(add_to_one_element::<f32>),
+            (Binary::Add, DType::F64) => Some(add_to_one_element::<f64>),
+            _ => None,
+        };
         with_mover!(dtype, T => self.push(move |machine| {
-            let array = place.array(machine);
+            let (array, line) = (place.array(machine), place.line(machine));
+            if let (Some(add), Some(line @ Line { pitch: 0, .. }), false) = (add_to_one, line, machine.active.has_gaps()) {
+                return add(machine, line, values[0]);
+            }
             // Elements that no other lane or thread changes need not be updated one at a time.
-            if array.is_contended() || place.line(machine).is_none_or(|line| line.pitch == 0) {
+            if array.is_contended() || line.is_none_or(|line| line.pitch == 0) {
                 if !tally.is_some_and(|(tally, add)| add(machine, tally, array, [place.index[0], values[0]])) {
                     one_by_one(machine, &place, action, values, out);
                 }
@@ -263,6 +272,14 @@ fn write<T: Primitive>(machine: &mut Machine<'_>, place: &Place, panel: Option<u
         return account(machine, &line, size_of::<T>(), true);
     }
     place.scattered::<T>(machine, Action::Write, Some([value; 2]), None);
+}
+
+/// Lanes that all add to one element sum their terms first.
+fn add_to_one_element<T: Primitive + Pod>(machine: &mut Machine<'_>, line: Line<'_>, terms: Register) {
+    let Machine { isa, scalars, active, .. } = machine;
+    scalars.spread(*isa, terms);
+    let terms = &scalars.values::<T>(terms)[active.start..active.end];
+    line.add(0, reduce::all(terms, &reduce::by::<operator::Add, T>()));
 }
 
 fn update<T: Primitive>(

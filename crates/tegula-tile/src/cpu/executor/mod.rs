@@ -100,7 +100,7 @@ impl Executable {
     /// The program must have been verified.
     pub fn new(program: &Program, isa: Isa) -> Executable {
         let regular = counted::regular_loops(program);
-        let expanded = program.clone().expand(|program, instruction| match instruction.op {
+        let expanded = program.clone().expand_for_cpu(|program, instruction| match instruction.op {
             Op::For { .. } => !regular.contains(&instruction.regions[0].parameters[0]),
             _ => !routines::has_routine(program, instruction),
         });

@@ -159,7 +159,7 @@ impl Planner<'_> {
         match *op {
             _ if is_copy(self.program, instruction) => self.copy(results[0], operands[0]),
             Op::Copy | Op::Bitcast => unreachable!("it is a copy"),
-            Op::Constant(_) | Op::Argument(_) | Op::GridExtent(_) | Op::ArrayExtent { .. } => {
+            Op::Constant(_) | Op::Argument(_) | Op::GridExtent(_) | Op::ArrayExtent { .. } | Op::IsContended { .. } => {
                 self.given(op, results[0])
             }
             Op::Position(axis) if axis < MAX_GRID_RANK => {
@@ -201,7 +201,7 @@ impl Planner<'_> {
             Op::If | Op::Loop { .. } | Op::Scope(_) | Op::Exit(_) | Op::Print(_) | Op::Fail(..) => {
                 self.control(instruction)
             }
-            Op::CustomGradient => unreachable!("no kernel has one"),
+            Op::Accumulate(_) | Op::Drain(_) | Op::CustomGradient => unreachable!("{op:?} was expanded or refused"),
         }
     }
 
@@ -217,6 +217,7 @@ impl Planner<'_> {
                 Op::Constant(Exact(value)) => value,
                 Op::GridExtent(axis) => task.block(task.blocks.start).grid.get(axis).map_or(1, |&extent| extent).into(),
                 Op::ArrayExtent { parameter, axis } => Scalar::UInt(task.raw_array(parameter).extents()[axis] as u64),
+                Op::IsContended { parameter } => task.raw_array(parameter).is_contended.into(),
                 Op::Argument(Field { parameter, field }) => match task.arguments[parameter] {
                     Bound::Value(fields) => fields[field],
                     Bound::Array(_) => unreachable!("checked against the signature"),

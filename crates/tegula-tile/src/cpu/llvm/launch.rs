@@ -95,7 +95,7 @@ impl Compiled {
         grid[self.module.axis + 1..].iter().all(|&extent| extent == 1)
     }
 
-    /// The code takes each array's last axis to be dense, and counts its bytes with `i32`.
+    /// The code takes the last axis of each array that it uses to be dense, and counts its bytes with `i32`.
     pub(crate) fn suits(&self, program: &Program, task: &Task<'_>) -> bool {
         let (grid, axis) = (task.block(task.blocks.start).grid, self.module.axis);
         let is_long = grid[axis] as usize >= SHORTEST_ROW || grid[..axis].iter().all(|&extent| extent == 1);
@@ -107,7 +107,8 @@ impl Compiled {
             reach.fold(parameter.element.size, usize::saturating_add) <= i32::MAX as usize
                 && axes.next_back().is_none_or(|(&extent, &stride)| extent <= 1 || stride == parameter.element.size)
         };
-        has_lanes && program.parameters.iter().zip(task.arguments).all(is_plain)
+        let mut arguments = program.parameters.iter().zip(task.arguments).zip(&self.module.is_accessed);
+        has_lanes && arguments.all(|(argument, &is_accessed)| !is_accessed || is_plain(argument))
     }
 
     /// The kernel must be the one that the module was printed from, and the task must [suit](Self::suits) it.

@@ -57,6 +57,8 @@ pub struct Module {
     axis: usize,
     /// How many points it runs at once. A kernel with tiles runs its blocks one by one.
     lanes: Option<usize>,
+    /// For each parameter, whether the code reads or writes its elements.
+    is_accessed: Vec<bool>,
 }
 
 impl Module {
@@ -79,7 +81,7 @@ impl Module {
             return None;
         }
         let irregular = irregular_loops(program, axis);
-        let program = program.clone().expand(|program, instruction| match instruction.op {
+        let program = program.clone().expand_for_cpu(|program, instruction| match instruction.op {
             Op::For { .. } => irregular.contains(&instruction.regions[0].parameters[0]),
             Op::Binary(_) => program[instruction.results[0]].dtype.is_integer(),
             _ => !routines::has_routine(program, instruction),

@@ -9,7 +9,7 @@ use super::control::Scope;
 use super::launch::{SIGNATURE, first_word};
 use super::panels::{Panel, can_have_panel};
 use super::prefetch::Streams;
-use super::text::{Function, I32, Kind, Type, Value, constant, int};
+use super::text::{BIT, Function, I32, Kind, Type, Value, constant, int};
 use super::{Module, Site, arithmetic, last_axis};
 use crate::cpu::executor::row_walks;
 use crate::cpu::file::{Slot, Slots};
@@ -100,6 +100,10 @@ pub fn print(program: &Program, isa: Isa, takes_turns: bool) -> Module {
             printer.for_lanes(&count, width, Uniformity::along(program, &program.body, axis, &|_, _| false), points)
         }
     }
+    let mut is_accessed = vec![false; program.parameters.len()];
+    program
+        .body
+        .for_each(&mut |own| own.op.accessed().into_iter().for_each(|field| is_accessed[field.parameter] = true));
     let attributes = r#"nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512""#;
     Module {
         source: printer.code.finish(&format!("define void @{}{SIGNATURE} {attributes}", Module::ENTRY)),
@@ -109,6 +113,7 @@ pub fn print(program: &Program, isa: Isa, takes_turns: bool) -> Module {
         file_bytes: printer.room.most + CHUNK * size_of::<u64>(),
         axis,
         lanes,
+        is_accessed,
     }
 }
 
@@ -251,6 +256,7 @@ impl Printer<'_> {
             Op::Zero => Home::Value(Kind::of(dtype).times(1).zero()),
             Op::Argument(field) => Home::Value(self.word(field.parameter, field.field, Kind::of(dtype))),
             Op::ArrayExtent { parameter, axis } => Home::Value(self.word(parameter, 2 + 2 * axis, I32)),
+            Op::IsContended { parameter } => Home::Value(self.word(parameter, 1, BIT)),
             Op::GridExtent(axis) => Home::Value(if axis < MAX_GRID_RANK { self.word_at(axis, I32) } else { int(1) }),
             Op::Position(axis) => match &self.position {
                 Some((own, ramp)) if *own == axis => ramp.clone(),

@@ -1,5 +1,7 @@
 //! Reductions and scans. Each combines its elements in the executor's order, and so gives the same bits.
 
+use tegula_core::DType;
+
 use super::Site;
 use super::arithmetic::binary;
 use super::printer::Printer;
@@ -49,6 +51,11 @@ impl Printer<'_> {
             let more = binary(&mut self.code, op, &totals, &last, dtype);
             totals = self.code.shuffle(&more, &totals, (0..lanes).map(|at| if at < rest { at } else { lanes + at }));
         }
+        self.fold_lanes(op, totals, dtype)
+    }
+
+    /// Their number is a power of two.
+    pub fn fold_lanes(&mut self, op: Binary, mut totals: Value, dtype: DType) -> Value {
         while totals.is_vector() {
             let half = totals.ty.lanes / 2;
             let [low, high] = [0, half].map(|first| self.code.part(&totals, first..first + half));

@@ -1,11 +1,11 @@
 //! Updates and atomic operations, which lose nothing where lanes or threads meet at one element.
 
-use tegula_core::DType;
+use tegula_core::{DType, Scalar};
 
 use super::arithmetic::{binary, narrow, widen};
-use super::memory::{from_stored, load, store, stored, to_stored};
+use super::memory::{Memory, Reach, from_stored, load, store, stored, to_stored};
 use super::printer::{Home, Printer};
-use super::text::{BIT, Function, Kind, Value, int};
+use super::text::{BIT, Function, Kind, Value, constant, int};
 use crate::ir::{Atomic, Binary, Instruction, Op};
 
 impl Printer<'_> {
@@ -20,6 +20,9 @@ impl Printer<'_> {
         let given = Vec::from_iter(given.map(|&reg| self.value(reg)));
         let is_contended = self.word(op.accessed().expect("it is an update").parameter, 1, BIT);
         let (dtype, ty) = (fields[0].dtype, fields[0].kind().times(self.lanes.width));
+        if matches!(op, Op::Update(Binary::Add, _)) && dtype.size() >= 4 && !self.value_at(&reach.offset).is_vector() {
+            return self.add_to_one_element(op, &fields, &reach, &given, &is_contended);
+        }
         let earlier = self.code.variable(stored(ty));
         self.code.store(&earlier, &stored(ty).zero());
         self.either(&is_contended, |printer, is_contended| {
@@ -48,6 +51,25 @@ impl Printer<'_> {
             let earlier = load(&mut self.code, ty, &earlier);
             self.define(result, Home::Value(earlier));
         }
+    }
+
+    /// Lanes that all add to one element sum their terms first.
+    fn add_to_one_element(&mut self, op: &Op, fields: &[Memory], reach: &Reach, terms: &[Value], is_contended: &Value) {
+        let (dtype, exists) = (fields[0].dtype, reach.exists.clone().unwrap_or(BIT.times(1).int(1)));
+        let (mask, nothing) = (self.among(&exists), constant(dtype, Scalar::Float(-0.0).cast(dtype)));
+        let sums = Vec::from_iter(terms.iter().map(|term| {
+            let terms = self.code.select(&mask, term, &nothing);
+            self.fold_lanes(Binary::Add, terms, dtype)
+        }));
+        let is_wanted = self.code.any(&mask);
+        self.when(&is_wanted, |printer| {
+            printer.either(is_contended, |printer, is_contended| {
+                for (field, sum) in fields.iter().zip(&sums) {
+                    let address = printer.address_of(field, reach);
+                    printer.replace(op, &address, std::slice::from_ref(sum), dtype, is_contended);
+                }
+            });
+        });
     }
 
     pub fn element(&mut self, vector: &Value, lane: &Value, kind: Kind) -> Value {
