@@ -15,7 +15,7 @@ use tegula_tile::{Argument, Binding, Call, Kernel, Schedule, View};
 use crate::dispatch::apply_custom;
 use crate::settings::backend;
 use crate::trace::Trace;
-use crate::{Extents, Stream, Tensor};
+use crate::{Extents, Forward, Stream, Tensor};
 
 /// A kernel with its arguments, as the function that [`#[kernel]`](macro@tegula_tile::kernel) makes returns it.
 ///
@@ -24,8 +24,8 @@ use crate::{Extents, Stream, Tensor};
 /// while it runs, those tensors are left partly written.
 #[must_use = "a kernel runs only when `launch` or `launch_tiled` is called"]
 pub struct Launch<'a> {
-    call: Call<'a, Tensor>,
-    stream: Option<Stream>,
+    pub(crate) call: Call<'a, Tensor>,
+    pub(crate) stream: Option<Stream>,
 }
 
 #[doc(hidden)]
@@ -35,7 +35,13 @@ impl<'a> From<Call<'a, Tensor>> for Launch<'a> {
     }
 }
 
-impl Launch<'_> {
+impl<'a> Launch<'a> {
+    /// Has the launch give a [`Backward`](crate::Backward), for the gradients of the arrays of these names: those that
+    /// the kernel reads and those that it writes.
+    pub fn differentiate(self, arrays: &[&str]) -> Forward<'a> {
+        Forward { launch: self, names: arrays.iter().map(|&name| name.to_owned()).collect() }
+    }
+
     /// Queues the kernel on `stream`, instead of on that of its tensors.
     pub fn on(self, stream: &Stream) -> Self {
         Self { stream: Some(stream.clone()), ..self }
@@ -81,7 +87,7 @@ impl Launch<'_> {
         }
     }
 
-    fn apply(self, grid: Extents, schedule: Schedule) -> Result<()> {
+    pub(crate) fn apply(self, grid: Extents, schedule: Schedule) -> Result<()> {
         let Call { kernel, arguments } = self.call;
         let program = Arc::clone(kernel.program()?);
         let grid = grid.resolve(&program.name)?;

@@ -1,6 +1,7 @@
 //! Tensors and the one API over them, which runs an op at once, queues it on a stream, or records it in a trace.
 #![warn(missing_docs)]
 
+mod backward;
 mod dispatch;
 mod extents;
 mod gpu;
@@ -17,6 +18,7 @@ mod stream;
 mod tensor;
 mod trace;
 
+pub use backward::{Backward, Forward};
 pub use dispatch::{apply, apply_custom};
 pub use extents::{Extent, Extents};
 pub use launch::{Launch, run_on_cpu};

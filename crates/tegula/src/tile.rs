@@ -25,7 +25,7 @@
 //! written `N` or `[M, N]` and an axis as a number. `docs/tiles.md` is the tutorial, and `docs/tiles-reference.md`
 //! gives the rules of the language.
 
-pub use tegula_runtime::{Bvh, Launch, Mesh};
+pub use tegula_runtime::{Backward, Bvh, Forward, Launch, Mesh};
 pub use tegula_tile::language::*;
 
 #[cfg(all(doctest, feature = "onnx"))]
@@ -35,3 +35,7 @@ struct Tutorial;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/spatial-queries.md")]
 struct SpatialQueries;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/gradients.md")]
+struct Gradients;

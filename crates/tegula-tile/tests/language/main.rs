@@ -3,6 +3,7 @@
 // Generated code needs `tegula::tile` and `tegula::Tensor`. `host` stands in for the runtime, which has the real ones.
 extern crate self as tegula;
 
+mod gradients;
 mod host;
 
 mod algorithms;

@@ -6,6 +6,7 @@ mod decompositions;
 mod detection;
 mod differential;
 mod fusion;
+mod gradients;
 mod kernels;
 mod maths;
 mod ops;
