@@ -7,15 +7,13 @@ The contenders take turns, and each keeps its best round. Warp gets whichever of
 """
 
 import argparse
-import runpy
 import sys
 import time
-from pathlib import Path
 from typing import Any, NamedTuple
-from unittest import mock
 
 import numpy as np
 import warp
+from versus_warp import workloads_under
 
 import tegula
 import tegula.warp
@@ -29,11 +27,6 @@ class Times(NamedTuple):
 
     build: float
     query: float
-
-
-def workloads_under(module: Any) -> dict[str, Any]:
-    with mock.patch.dict(sys.modules, warp=module):
-        return runpy.run_path(str(Path(__file__).with_name("tree_workloads.py")))["workloads"]()
 
 
 def time_once(workload: Any, constructor: str) -> Times:
@@ -50,7 +43,7 @@ def main() -> None:
     rounds = parser.parse_args().rounds
     warp.config.log_level = warp.LOG_WARNING
     tegula.set_threads(1)
-    theirs, ours = workloads_under(warp), workloads_under(tegula.warp)
+    theirs, ours = (workloads_under(module, "tree_workloads.py") for module in (warp, tegula.warp))
     constructors = ["sah", "median", *["cubql"] * warp.is_cubql_available()]
     print("| Workload | Warp's constructor | Warp: build + query, ms | Tegula: build + query, ms | Times as fast |")
     print("|---" * 5 + "|")

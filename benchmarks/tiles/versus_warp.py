@@ -31,9 +31,9 @@ SECONDS_PER_TURN = 0.3
 Run = Callable[[], object]
 
 
-def workloads_under(module: Any) -> dict[str, Any]:
+def workloads_under(module: Any, file: str = "workloads.py") -> dict[str, Any]:
     with mock.patch.dict(sys.modules, warp=module):
-        return runpy.run_path(str(FOLDER / "workloads.py"))["workloads"]()
+        return runpy.run_path(str(FOLDER / file))["workloads"]()
 
 
 def in_numba(name: str, workload: Any) -> Run | None:
