@@ -53,9 +53,7 @@ def kernel_of(parameters, prologue, code):
 
 
 UNARY = "abs sqrt cbrt exp log log2 log10 sin cos tan asin acos atan sinh cosh tanh erf erfc erfinv frac floor radians"
-PER_THREAD = [
-    " + ".join(f"wp.{name}(a) * wp.{name}(b)" for name in UNARY.split()[start::3]) for start in range(3)
-] + [
+PER_THREAD = [" + ".join(f"wp.{name}(a) * wp.{name}(b)" for name in UNARY.split()[start::3]) for start in range(3)] + [
     "a * b - a / c + (-b) ** D(2) + a**b + wp.atan2(a, -c) + (D(5) * a) % b + a // b",
     "wp.min(a, b) * wp.max(b, c) + wp.clamp(a, D(0.3), c) + wp.abs(a - b) + wp.where(a > c, a * a, b)",
     "wp.lerp(a, b, c) + wp.smoothstep(D(0), a + D(1), b) + wp.sign(a - b) * c + wp.copysign(a, b - c)",
@@ -136,10 +134,11 @@ OF_TILES = [
     f"{ROWS.format('wp.tile_sum(a, axis=0)')} * {ROWS.format('wp.tile_reduce(wp.max, b, axis=1)')}",
     f"{ROWS.format('wp.tile_reduce(wp.mul, a, axis=0)')} + b * wp.tile_reduce(wp.mul, v)[0]",
     f"{ROWS.format('wp.tile_reduce(soft_sum, a, axis=1)')} + b * wp.tile_reduce(soft_sum, a * b * b)[0]",
-    "wp.tile_scan_inclusive(a) * wp.tile_scan_exclusive(b) + wp.tile_scan_max_inclusive(a) * wp.tile_scan_min_inclusive(b)",
+    "wp.tile_scan_inclusive(a) * wp.tile_scan_exclusive(b)",
+    "wp.tile_scan_max_inclusive(a) * wp.tile_scan_min_inclusive(b)",
     "c, d = a * a, b * a\nwp.tile_sort(c, d)\nc * b + d",
     "wp.tile_reshape(wp.tile_reshape(a, (4, 9)) * wp.tile_transpose(wp.tile_reshape(b, (9, 4))), (6, 6))",
-    "c = wp.tile_reshape(a, (2, 3, 6))\nwp.tile_broadcast(wp.tile_reshape(wp.tile_sum(c, axis=1)[1], (6, 1)), (6, 6)) * b",
+    "c = wp.tile_sum(wp.tile_reshape(a, (2, 3, 6)), axis=1)\n" + ROWS.format("wp.tile_reshape(c[1], (6, 1))") + " * b",
     "c = a * b\nc[1:4, ::2] = b[3:, 1:4] * c[:3, 3:]\nwp.tile_assign(c, a[::-1, :2][:2], (i, 4))\nc[i] += v\nc * a",
     "c = a * b\nc[lane % 6, 2] = a[0, 1] * b[lane % 6, i]\nc * c",
     "c = a * b\nfor k in range(1, n):\n    c[k % 6, 0] = c[(k - 1) % 6, 0] * a[k % 6, 1] + w[0]\nc",

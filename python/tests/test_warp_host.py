@@ -116,9 +116,9 @@ def test_a_wrong_argument_is_named(arguments, message):
 
 def test_what_is_absent_is_named():
     for use, name in [
-        (lambda: wp.Tape(), "Tape"),
+        (lambda: wp.HashGrid(), "HashGrid"),
         (lambda: wp.sim, "sim"),
-        (lambda: wp.zeros(1, requires_grad=True).grad, "gradients"),
+        (lambda: wp.zeros(1, deleter=print), "an array's `deleter`"),
     ]:
         with pytest.raises((AttributeError, tegula.Error), match=f"tegula.warp does not have .?{name}"):
             use()

@@ -155,7 +155,9 @@ def test_an_array_that_is_not_needed_may_be_overwritten(backend):
     ],
 )
 def test_a_gradient_that_would_be_wrong_is_refused(backend, code, message):
-    source = "@wp.kernel\ndef risky(x: wp.array[float], out: wp.array[float], count: wp.array[int]):\n    i = wp.tid()\n"
+    source = (
+        "@wp.kernel\ndef risky(x: wp.array[float], out: wp.array[float], count: wp.array[int]):\n    i = wp.tid()\n"
+    )
     with wp.Tape() as tape:
         kernel = define(f"{source}    {code}")["risky"]
         wp.launch(kernel, 32, [variable(), blank(), wp.zeros(1, int)], block_dim=32)
@@ -212,10 +214,14 @@ def first_step(x: float, table: wp.array[float]):
     ],
 )
 def test_a_custom_gradient_replaces_a_functions_own(backend, code, table_has_gradient):
-    source = "@wp.kernel\ndef main(x: wp.array[float], table: wp.array[float], out: wp.array[float]):\n    i = wp.tid()\n"
+    source = (
+        "@wp.kernel\ndef main(x: wp.array[float], table: wp.array[float], out: wp.array[float]):\n    i = wp.tid()\n"
+    )
     x, table, out = variable(), wp.array([5.0, 0.0], dtype=float, requires_grad=table_has_gradient), blank()
     with wp.Tape() as tape:
-        wp.launch(define(f"{source}    {code}", steps=steps, first_step=first_step)["main"], 40, [x, table, out], block_dim=16)
+        wp.launch(
+            define(f"{source}    {code}", steps=steps, first_step=first_step)["main"], 40, [x, table, out], block_dim=16
+        )
     go_back_from_the_sum(tape, out)
     assert_array_equal(x.grad.numpy(), 5 * (VALUES > 1) - 2)
     if table_has_gradient:

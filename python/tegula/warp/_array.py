@@ -7,7 +7,7 @@ import math
 import operator
 import typing
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self
+from typing import TYPE_CHECKING, Any, Generic, Self
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from ._structs import Struct, convert, from_record, to_record
 from ._taping import taping
 
 MOST_AXES = 4
-P = ParamSpec("P")
+Method = typing.TypeVar("Method", bound=Callable[..., Any])
 
 
 def shape_of(shape: Any) -> tuple[int, ...]:
@@ -71,17 +71,17 @@ def _contents(data: Any, dtype: Any) -> tuple[Array, type[Data]]:
     return values[None] if values.ndim == len(axes) else values, own
 
 
-def _with_gradient(make: Callable[Concatenate[array, P], array]) -> Callable[Concatenate[array, P], array]:
+def _with_gradient(make: Method) -> Method:
     """For a method that makes a view, which then has the same view of the gradient."""
 
     @functools.wraps(make)
-    def both(self: array, /, *arguments: P.args, **options: P.kwargs) -> array:
+    def both(self: array, *arguments: Any, **options: Any) -> Any:
         made = make(self, *arguments, **options)
         if self._gradient is not None:
             made._gradient, made.retain_grad = make(self._gradient, *arguments, **options), self.retain_grad
         return made
 
-    return both
+    return typing.cast(Method, both)
 
 
 if TYPE_CHECKING:
@@ -303,7 +303,7 @@ class array(Generic[_Element]):
         copy(self, src if isinstance(src, array) else array(src, self.dtype, device="cpu", copy=False))
 
     @_with_gradient
-    def __getitem__(self, key: Any) -> array:
+    def __getitem__(self, key: Any) -> Any:
         parts = key if isinstance(key, tuple) else (key,)
         if len(parts) > self.ndim:
             raise IndexError(f"an array of shape {self.shape} cannot take {len(parts)} indices")

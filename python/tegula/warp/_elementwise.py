@@ -11,7 +11,7 @@ from ._creation import copy
 from ._kernel import Kernel, kernel
 from ._launch import launch
 
-tid = BUILTINS["tid"]
+sqrt, tid = BUILTINS["sqrt"], BUILTINS["tid"]
 
 
 def over_elements(own: Kernel, arrays: list[array], values: list[Any]) -> None:
@@ -31,3 +31,30 @@ def _add(terms: array[Any], sums: array[Any]) -> None:
 
 def accumulate(sums: array, terms: array) -> None:
     over_elements(_add, [terms, sums], [])
+
+
+@kernel(module="unique")
+def sgd_step(
+    g: array[Any], x: array[Any], velocity: array[Any], lr: Any, decay: Any, momentum: Any, fresh: Any, nesterov: bool
+) -> None:
+    i = tid()
+    own = type(lr)(x[i])
+    slope = type(lr)(g[i]) + decay * own
+    if momentum != type(lr)(0):
+        smoothed = momentum * velocity[i] + fresh * slope
+        velocity[i] = smoothed
+        slope = slope + momentum * smoothed if nesterov else smoothed
+    x[i] = x.dtype(own - lr * slope)
+
+
+@kernel(module="unique")
+def adam_step(
+    g: array[Any], x: array[Any], m: array[Any], v: array[Any], rate: Any, rest1: Any, rest2: Any, scale: Any, eps: Any
+) -> None:
+    i = tid()
+    slope = type(rate)(g[i])
+    mean = m[i] + rest1 * (slope - m[i])
+    square = v[i] + rest2 * (slope * slope - v[i])
+    m[i] = mean
+    v[i] = square
+    x[i] = x.dtype(type(rate)(x[i]) - rate * mean / (sqrt(square * scale) + eps))

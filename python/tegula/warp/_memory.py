@@ -2,6 +2,7 @@
 
 import math
 import weakref
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, NamedTuple, Protocol
 
@@ -95,7 +96,8 @@ class Watched:
 
 class HostMemory(Watched):
     device = CPU
-    _lent: "weakref.ref[Array] | None" = None
+    #: A weak reference to the base of the views that other code has.
+    _lent: Callable[[], Array | None] = staticmethod(lambda: None)
 
     def __init__(self, data: Array, is_foreign: bool = True) -> None:
         """It `is_foreign` if other code has its address."""
@@ -109,12 +111,12 @@ class HostMemory(Watched):
 
     @property
     def is_exposed(self) -> bool:
-        return self.is_foreign or self._lent is not None and self._lent() is not None
+        return self.is_foreign or self._lent() is not None
 
     def lend(self, layout: Layout) -> Array:
         """A view for other code. All such have one base, which lives as long as any of them."""
         self.announce(False)
-        if (base := self.data if self.is_foreign else self._lent and self._lent()) is None:
+        if (base := self.data if self.is_foreign else self._lent()) is None:
             self._lent = weakref.ref(base := bytes_at(self.address, self.data.size, self.data))
         return self.numpy(layout, base)
 

@@ -31,7 +31,7 @@ class TapedLaunch:
         self.call = self.resolve()
         self.arrays = self.call.arguments.arrays
         #: A tensor stands for its own memory.
-        self.memories = [getattr(own, "_memory", own) for own in self.arrays]
+        self.memories: list[Any] = [getattr(own, "_memory", own) for own in self.arrays]
         self.has_gradient = self._present_gradients()
         #: The numbers of the arrays that its gradient needs, and of those that may have changed since it read them.
         self.needed: list[int] = []

@@ -1,50 +1,17 @@
 """Optimisers. Parameters are arrays of any shape, of floats or of their vectors, matrices and quaternions."""
 
-# Kernels are translated from their source, and no stubs describe them well enough to check them.
-# mypy: disable-error-code="arg-type, assignment, attr-defined, call-overload, operator, type-arg, valid-type"
-
 import functools
 from collections.abc import Sequence
 from typing import Any
 
 from ._array import array
-from ._builtins import BUILTINS
 from ._capture import replayable
 from ._creation import zeros
-from ._elementwise import over_elements, tid
-from ._kernel import kernel
+from ._elementwise import adam_step, over_elements, sgd_step
 from ._scalars import FLOATS, float32, float64
 from ._taping import taping
 
 __all__ = ["SGD", "Adam"]
-_sqrt = BUILTINS["sqrt"]
-
-
-@kernel(module="unique")
-def _sgd_step(
-    g: array[Any], x: array[Any], velocity: array[Any], lr: Any, decay: Any, momentum: Any, fresh: Any, nesterov: bool
-) -> None:
-    i = tid()
-    own = type(lr)(x[i])
-    slope = type(lr)(g[i]) + decay * own
-    if momentum != type(lr)(0):
-        smoothed = momentum * velocity[i] + fresh * slope
-        velocity[i] = smoothed
-        slope = slope + momentum * smoothed if nesterov else smoothed
-    x[i] = x.dtype(own - lr * slope)
-
-
-@kernel(module="unique")
-def _adam_step(
-    g: array[Any], x: array[Any], m: array[Any], v: array[Any], rate: Any, rest1: Any, rest2: Any, scale: Any, eps: Any
-) -> None:
-    i = tid()
-    slope = type(rate)(g[i])
-    mean = m[i] + rest1 * (slope - m[i])
-    square = v[i] + rest2 * (slope * slope - v[i])
-    m[i] = mean
-    v[i] = square
-    x[i] = x.dtype(type(rate)(x[i]) - rate * mean / (_sqrt(square * scale) + eps))
 
 
 def _scalars(a: array) -> array:
@@ -70,6 +37,8 @@ def _state_for(params: Sequence[array], earlier: Sequence[array]) -> list[array]
 
 class _Optimiser:
     params: Sequence[array] | None
+    lr: float
+    #: How many steps it has taken.
     t = 0
 
     def step(self, grad: Sequence[array]) -> None:
@@ -117,7 +86,7 @@ class SGD(_Optimiser):
 
     def _update(self, number: int, arrays: list[array], wide: Any, lr: float) -> None:
         numbers = lr, self.weight_decay, self.momentum, 1 - self.dampening if self.t else 1
-        over_elements(_sgd_step, [*arrays, _scalars(self.b[number])], [*map(wide, numbers), bool(self.nesterov)])
+        over_elements(sgd_step, [*arrays, _scalars(self.b[number])], [*map(wide, numbers), bool(self.nesterov)])
 
 
 class Adam(_Optimiser):
@@ -143,4 +112,4 @@ class Adam(_Optimiser):
     def _update(self, number: int, arrays: list[array], wide: Any, lr: float) -> None:
         first, second = (1 - beta ** (self.t + 1) for beta in (self.beta1, self.beta2))
         numbers = lr / first, 1 - self.beta1, 1 - self.beta2, 1 / second, self.eps
-        over_elements(_adam_step, [*arrays, _scalars(self.m[number]), _scalars(self.v[number])], [*map(wide, numbers)])
+        over_elements(adam_step, [*arrays, _scalars(self.m[number]), _scalars(self.v[number])], [*map(wide, numbers)])
