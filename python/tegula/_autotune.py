@@ -78,11 +78,12 @@ class Autotuned:
 
     def _seconds(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> float:
         """The best of several runs, after one that compiles. It changes the context that it runs in."""
-        from .warp import _capture, _dispatch, synchronize
+        from .warp import _capture, _dispatch, _taping, synchronize
 
         # Kernels may also write to arrays that are no arguments, or are inside objects. Those are put back.
         undo: list[Callable[[], None]] = []
         _capture.capturing.set(None)
+        _taping.taping.set(None)
         _dispatch.before_write.set(lambda written: undo.append(_restorer(written)))
         times: list[float] = []
         while len(times) <= FEWEST_RUNS or sum(times[1:]) < SHORTEST_SECONDS:

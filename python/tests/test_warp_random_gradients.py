@@ -129,6 +129,8 @@ class Writer:
 
 @pytest.mark.parametrize("seed", range(24))
 def test_a_generated_kernel(backend, seed):
+    if backend not in ("executor", "llvm") and seed >= 6:
+        pytest.skip("a GPU may be emulated, and then takes seconds to compile each")
     lanes, source = [7, 1, 4][seed % 3], Writer(seed, has_tiles=seed % 2 > 0).source()
     values = np.random.default_rng(seed)
     shapes = 16, (8, 6), 3, (BLOCKS, lanes, 6), (BLOCKS, SIDE, SIDE)

@@ -91,6 +91,37 @@ def test_all_steps_of_a_simulation_can_lie_in_one_array(backend):
     assert_allclose(states.grad.numpy()[0], 8 * VALUES**7, rtol=1e-5)
 
 
+@pytest.mark.parametrize("threads", [1, 6])
+def test_blocks_that_meet_in_a_gradient_lose_nothing(backend, threads):
+    @wp.kernel
+    def main(x: wp.array2d[float], w: wp.array2d[float], out: wp.array2d[float], copied: wp.array2d[float]):
+        i = wp.tid()
+        weights, rows = wp.tile_load(w, (24, 24)), wp.tile_load(x, (24, 24), offset=(i * 12 - 6, 0))
+        # So much work keeps the launch on several threads.
+        total = wp.tile_zeros((24, 24), dtype=float)
+        for _ in range(w.shape[0]):
+            wp.tile_matmul(rows, weights, total)
+        wp.tile_store(out, total, offset=(i * 24, 0))
+        wp.tile_store(copied, weights)
+
+    blocks, random = 150 if backend in ("executor", "llvm") else 4, np.random.default_rng(0)
+    shapes = (12 * blocks, 24), (24, 24), (24 * blocks, 24), (24, 24)
+    x, w, of_out, of_copied = (random.integers(-1, 2, shape).astype(np.float32) for shape in shapes)
+    arrays, before = [variable(x), variable(w), blank(shapes[2]), blank(shapes[3])], tegula.threads()
+    tegula.set_threads(threads)
+    try:
+        with wp.Tape() as tape:
+            wp.launch_tiled(main, [blocks], arrays, block_dim=32)
+        tape.backward(grads={arrays[2]: wp.array(of_out), arrays[3]: wp.array(of_copied)})
+    finally:
+        tegula.set_threads(before)
+    places = (12 * np.arange(blocks)[:, None] + np.arange(24)).ravel()
+    padded, of_padded = np.pad(x, [(6, 6), (0, 0)]), np.zeros((len(x) + 12, 24))
+    np.add.at(of_padded, places, 24 * of_out @ w.T)
+    assert_array_equal(arrays[0].grad.numpy(), of_padded[6:-6])
+    assert_array_equal(arrays[1].grad.numpy(), 24 * padded[places].T @ of_out + of_copied)
+
+
 def through_numpy(x):
     if not x.device.is_cpu:
         pytest.skip("NumPy gets a copy of what is on a GPU")
@@ -269,6 +300,21 @@ def test_the_closest_point_of_a_mesh_has_gradients(backend):
     away = np.array([[0, 0, -1], [0, -0.6, -0.8]])
     assert_allclose(places.grad.numpy(), away, atol=1e-6)
     assert_allclose(points.grad.numpy(), -np.array([[0.5, 0.5], [0.25, 0.5], [0.25, 0], [0, 0]]) @ away, atol=1e-6)
+
+
+def test_a_tape_records_a_kept_launch_but_no_trial_of_autotuning():
+    @tegula.autotune(block_dim=[8, 16])
+    def add_up(x, loss, block_dim):
+        wp.launch(total, 40, [x, loss], block_dim=block_dim)
+
+    x, doubled, loss = variable(), blank(), blank(1)
+    kept = wp.launch(double, 40, [x, doubled], record_cmd=True)
+    with wp.Tape() as tape:
+        kept.launch()
+        add_up(doubled, loss)
+        wp.launch(total, 40, [x, loss], record_tape=False)
+    tape.backward(loss)
+    assert len(tape.launches) == 2 and (x.grad.numpy() == 2).all()
 
 
 def test_mistakes_with_tapes_are_explained():

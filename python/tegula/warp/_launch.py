@@ -4,7 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -22,9 +22,6 @@ from ._language.threads import Form, NeedsBlocks, Plan
 from ._language.trees import NeedsTrees
 from ._taping import taping
 from ._trees import with_trees
-
-if TYPE_CHECKING:
-    from ._tape import Tape
 
 USUAL_BLOCK_DIM, MOST_LANES, MOST_AXES = 256, 1024, 4
 FEW_THREADS = 3
@@ -79,6 +76,8 @@ _known_sizes = functools.lru_cache(maxsize=256)(_sizes)
 class Launch:
     """A launch that can be made again, as `record_cmd=True` gives it."""
 
+    is_taped = True
+
     def __init__(
         self, kernel: Kernel, device: DeviceLike = None, params: Sequence[Any] = (), dim: Any = 0,
         block_dim: int = USUAL_BLOCK_DIM, is_tiled: bool = False, adjoints: Sequence[Any] | None = None,
@@ -122,14 +121,12 @@ class Launch:
         if self.adjoints is not None:
             gradients = pack_gradients(self.kernel, arguments, self.adjoints)
             replayable(self._run_adjoint)(arguments, gradients, self.dim, stream)
+        elif (tape := taping.get()) is not None and self.is_taped:
+            tape._record_launch(functools.partial(self._resolve, arguments, self.dim, stream))
         elif (graph := capturing.get()) is None:
             self._run(arguments, self.dim, stream)
         else:
             graph.steps.append(functools.partial(self._run, arguments, self.dim, stream))
-
-    def _record(self, tape: "Tape", stream: Stream | None) -> None:
-        arguments = self._arguments or pack(self.kernel, self.params)
-        tape._record_launch(functools.partial(self._resolve, arguments, self.dim, stream))
 
     def _sizes(self, dim: tuple[Any, ...]) -> Sizes:
         find = _sizes if Dim in map(type, dim) else _known_sizes
@@ -180,11 +177,8 @@ def launch(
         device = next(own.device for own in params if type(own) is Tensor)
     lanes = USUAL_BLOCK_DIM if block_dim is None else block_dim
     command = Launch(kernel, device, params, dim, lanes, _is_tiled, adjoints)
-    if record_cmd:
-        return command
-    if record_tape and not adjoint and (tape := taping.get()) is not None:
-        return command._record(tape, stream)
-    return command.launch(stream)
+    command.is_taped = record_tape
+    return command if record_cmd else command.launch(stream)
 
 
 def launch_tiled(*arguments: Any, block_dim: int, **options: Any) -> Any:

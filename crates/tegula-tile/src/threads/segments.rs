@@ -38,7 +38,7 @@ impl Blocks {
     /// Records a map over the lanes, in which `needed` have names. `body` also gets the lane's entry in `waiting`.
     fn over_lanes(&self, needed: &[Reg], mut body: impl FnMut(&mut Names, Value, Value) -> Vec<Reg>) -> Vec<Tile> {
         let kept = Vec::from_iter(needed.iter().filter_map(|reg| Some((*reg, self.homes.get(reg)?.0))));
-        let tiles = Vec::from_iter(kept.iter().map(|&(_, home)| home).chain(self.is_masked.then(|| self.waiting.0)));
+        let tiles = Vec::from_iter(kept.iter().map(|&(_, home)| home).chain(self.is_masked.then_some(self.waiting.0)));
         let results = builder::map_registers(&[self.lanes], &tiles, &mut |taken| {
             let own = |(&(reg, _), &value): (&(Reg, Reg), &Reg)| match builder::register(reg).mutable {
                 true => (reg, Variable::new(Value(value)).0),

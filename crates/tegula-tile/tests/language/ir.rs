@@ -93,3 +93,20 @@ fn an_element_is_a_blocks_own_only_if_every_write_names_the_block_alike() {
     let shared = [false, false, true];
     assert_eq!(Vec::from_iter(found), [[true; 3], [true, false, false], shared, shared, shared, shared]);
 }
+
+#[test]
+fn tiles_are_apart_if_each_starts_at_its_blocks_position_times_its_extent() {
+    #[kernel]
+    fn run(abutting: &mut Array<f32, 2>, overlapping: &mut Array<f32, 2>, mixed: &mut Array<f32, 1>) {
+        let [i, j] = tile::position();
+        abutting.store(tile::zeros([2, 4]), [i * 2, 4 * j]);
+        overlapping.store(tile::zeros([2, 4]), [i * 2, j * 3]);
+        mixed.store(tile::zeros(2), i * 2);
+        mixed.store(tile::zeros(4), i * 4);
+    }
+
+    let [a, b, c] = &mut [(); 3].map(|()| Tensor::of(&[0.0_f32]));
+    let found = run(a, b, c).program().ownership();
+    let found = found.iter().map(|of| [of.separates_blocks(0), of.separates_blocks(1)]);
+    assert_eq!(Vec::from_iter(found), [[true; 2], [true, false], [false; 2]]);
+}
