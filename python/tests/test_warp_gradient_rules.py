@@ -171,3 +171,11 @@ def test_tile_operations(f64, code):
     operands = [random.uniform(0.1, 0.9, shape) for shape in [(2, 6, 6), (2, 6, 6), 6, (6, 6), (2, 6, 6)]]
     for lanes in [1, 5] if "lane" in code or "w[" in code else [1]:
         check_gradients(kernel, [2], *operands, 15, block_dim=lanes, note=code)
+
+
+def test_slerp_between_equal_rotations(f64):
+    @wp.kernel
+    def main(ends: wp.array[wp.quatd], out: wp.array[wp.quatd]):
+        out[0] = wp.quat_slerp(wp.normalize(ends[0]), wp.normalize(ends[1]), wp.float64(0.25))
+
+    check_gradients(main, 1, np.array([[0, 0, 0, 1.0]] * 2), np.zeros((1, 4)))

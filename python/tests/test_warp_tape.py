@@ -81,14 +81,14 @@ def test_all_steps_of_a_simulation_can_lie_in_one_array(backend):
     def advance(states: wp.array2d[float], first: int, count: int):
         i = wp.tid()
         for t in range(first, first + count):
-            states[t + 1, i] = states[t, i] * states[t, i]
+            states[t + 1, i] = 0.0 * states[t + 1, i] + states[t, i] * states[t, i]
 
-    states = variable(np.tile(VALUES, (4, 1)))
+    states = variable(np.tile(VALUES, (4, 1)), retain_grad=True)
     with wp.Tape() as tape:
         wp.launch(advance, 40, [states, 0, 1])
         wp.launch(advance, 40, [states, 1, 2])
     go_back_from_the_sum(tape, states[3])
-    assert_allclose(states.grad.numpy()[0], 8 * VALUES**7, rtol=1e-5)
+    assert_allclose(states.grad.numpy(), [8 * VALUES**7, 4 * VALUES**6, 2 * VALUES**4, VALUES**0], rtol=1e-5)
 
 
 @pytest.mark.parametrize("threads", [1, 6])
@@ -196,6 +196,59 @@ def test_a_gradient_that_would_be_wrong_is_refused(backend, code, message):
         tape.backward()
 
 
+def test_no_loop_goes_on_for_ever_on_other_values(backend):
+    @wp.kernel
+    def climb(x: wp.array[float], parents: wp.array[int], out: wp.array[float]):
+        at = wp.tid()
+        while at >= 0:
+            out[0] += x[at] * x[at]
+            at = parents[at]
+
+    @wp.kernel
+    def count(x: wp.array[float], steps: wp.array[int], out: wp.array[float]):
+        while steps[0] < 3:
+            out[0] += x[0]
+            steps[0] = steps[0] + 1
+
+    x, parents, out = variable(), wp.array(np.arange(40) - 1, dtype=int), blank(1)
+    with wp.Tape() as tape:
+        wp.launch(climb, 32, [x, parents, out])
+    parents[35:].zero_()
+    tape.backward(out)
+    assert_allclose(x.grad.numpy(), 2 * VALUES * np.maximum(32 - np.arange(40), 0), rtol=1e-5)
+    parents.zero_()
+    with pytest.raises(tegula.Error, match="overwritten"):
+        tape.backward(out)
+    with pytest.raises(tegula.Error, match="`steps` .*this loop"):
+        wp.launch(count, 1, [x, wp.zeros(1, int), out], adjoint=True)
+
+
+def test_a_box_of_minima_and_maxima_has_gradients(backend):
+    @wp.kernel
+    def bound(x: wp.array[float], box: wp.array[float]):
+        wp.atomic_min(box, 0, x[wp.tid()])
+        wp.atomic_max(box, 1, x[wp.tid()])
+
+    with wp.Tape() as tape:
+        wp.launch(bound, 40, [x := variable(), box := variable([1.0, 9.0], dtype=float)])
+    tape.backward(grads={box: wp.ones(2)})
+    assert x.grad.list() == [1] + [0] * 39 and box.grad.list() == [0, 1]
+
+
+def test_a_gradient_may_repeat_a_value_or_serve_two_arrays():
+    x, y, both = wp.array(VALUES), wp.array(2 * VALUES), wp.zeros(40)
+    seed = np.broadcast_to(np.float32(2), 40)
+    wp.launch(multiply, 40, [x, y, wp.zeros(40)], adj_inputs=[both, both, seed], adjoint=True)
+    assert_allclose(both.numpy(), 6 * VALUES, rtol=1e-6)
+
+
+def test_a_gradient_has_the_views_of_its_array():
+    x = wp.zeros((3, 2)).transpose()
+    x.requires_grad = True
+    x.transpose().flatten().grad[1:2].fill_(1)
+    assert x.grad.numpy().tolist() == [[0, 0, 0], [1, 0, 0]]
+
+
 def test_an_adjoint_launch_takes_given_gradients(backend):
     @wp.struct
     class Layer:
@@ -212,6 +265,8 @@ def test_an_adjoint_launch_takes_given_gradients(backend):
     wp.launch(apply, 40, [layer, x, None], [wp.zeros(40)], [of_layer, None, None], [of_out], adjoint=True)
     assert_allclose(of_layer.weights.numpy(), 3 * VALUES, rtol=1e-3)
     assert (x.grad.numpy() == 1.5).all() and not of_out.numpy().any()
+    layer.weights.requires_grad = True
+    assert wp.Tape().gradients[layer].weights is layer.weights.grad
     with pytest.raises(TypeError, match="adjoint of `out` .* shape"):
         wp.launch(double, 40, [x, x], adj_inputs=[None, wp.ones(3)], adjoint=True)
 
@@ -260,6 +315,34 @@ def test_a_custom_gradient_replaces_a_functions_own(backend, code, table_has_gra
     table.fill_(1)
     with pytest.raises(tegula.Error, match="`table` .*overwritten"):
         tape.backward()
+
+
+def test_a_custom_gradient_may_come_late_call_its_function_and_branch_on_an_adjoint(backend):
+    @wp.func
+    def pick(x: wp.array[float], places: wp.array[int], i: int):
+        return x[i]
+
+    @wp.kernel
+    def main(x: wp.array[float], places: wp.array[int], out: wp.array[float]):
+        out[wp.tid()] = pick(x, places, wp.tid())
+
+    def gradient(overwrite):
+        with wp.Tape() as tape:
+            wp.launch(main, 3, [x := variable([1, 2, 3], dtype=float), places := wp.zeros(3, int), out := blank(3)])
+        places.fill_(overwrite)
+        tape.backward(grads={out: wp.array([-1, 1, -1], dtype=float)})
+        return x.grad.list()
+
+    assert gradient(1) == [-1, 1, -1]
+
+    @wp.func_grad(pick)
+    def adj_pick(x: wp.array[float], places: wp.array[int], i: int, adj: float):
+        if adj < 0.0:
+            wp.adjoint[x][places[i]] += adj * pick(x, places, i)
+
+    assert gradient(0) == [-4, 0, 0]
+    with pytest.raises(tegula.Error, match="`places` .*overwritten"):
+        gradient(1)
 
 
 def test_a_custom_gradient_can_use_tiles(backend):
@@ -333,12 +416,14 @@ def test_mistakes_with_tapes_are_explained():
     assert not x.grad.numpy().any()
 
 
-def test_an_output_may_get_its_gradient_late():
-    x, out = variable(), wp.zeros(40)
+def test_an_array_may_get_its_gradient_late():
+    x, y, out = variable(), wp.array(VALUES), wp.zeros(40)
+    view = y.numpy()
     with wp.Tape() as tape:
-        wp.launch(multiply, 40, [x, x, out])
+        wp.launch(multiply, 40, [x, y, out])
     tape.backward(grads={out: wp.ones(40)})
-    assert_allclose(x.grad.numpy(), 2 * VALUES)
+    assert_allclose(x.grad.numpy(), view)
+    y.requires_grad = True
     x.zero_()
     with pytest.raises(RuntimeError, match="`multiply` must have their gradients before"):
         tape.backward()

@@ -322,3 +322,16 @@ def test_a_mistake_in_a_tree_is_named():
     ]:
         with pytest.raises((RuntimeError, ValueError, tegula.Error), match=message):
             mistake()
+
+
+def test_the_two_sides_of_a_thin_sheet_stay_apart(backend):
+    @wp.kernel
+    def main(mesh: wp.uint64, places: wp.array[wp.vec3], signs: wp.array[float]):
+        signs[wp.tid()] = wp.mesh_query_point_sign_normal(mesh, places[wp.tid()], 9.0).sign
+
+    corners = np.array(list(np.ndindex(2, 2, 2))) * [10, 10, 0.001]
+    faces = [int(corner) for corner in "013032467475045051237276026064157173"]
+    mesh = wp.Mesh(wp.array(corners, dtype=wp.vec3), wp.array(faces, dtype=int))
+    places = np.random.default_rng(0).uniform([1, 1, -0.001], [9, 9, 0.002], (300, 3)).astype(np.float32)
+    _, signs = run(main, 300, mesh.id, places, np.zeros(300, np.float32))
+    np.testing.assert_array_equal(signs < 0, abs(places[:, 2] - 0.0005) < 0.0005)

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use tegula_core::{DType, Result, Scalar, ensure, error};
-use tegula_tile::adjoint::{Adjoint, Gradients, Need};
+use tegula_core::{Result, Scalar, ensure, error};
+use tegula_tile::adjoint::{Adjoint, Gradients, Hashes, Need};
 use tegula_tile::ir::{Access, Program};
 use tegula_tile::{Argument, Call, Kernel, Schedule};
 
-use crate::{Extents, Launch, Stream, Tensor, ops};
+use crate::{Extents, Launch, Stream, Tensor};
 
 /// A launch whose gradients will be wanted. See [`Launch::differentiate`].
 #[must_use = "a kernel runs only when `launch` or `launch_tiled` is called"]
@@ -69,9 +69,8 @@ impl Derived {
             gradients.push((array, program.add_gradient(array)?));
         }
         let Adjoint { program: adjoint, needs } = program.adjoint(Gradients(&gradients))?;
-        let is_overwritten = |need: &Need| {
-            program.parameters[need.field.parameter].access == Access::Write && !need.is_of_extreme(&program)
-        };
+        let is_overwritten =
+            |need: &Need| program.parameters[need.field.parameter].access == Access::Write && !need.is_of_extreme;
         let digest = |runs| Kernel::from_program(program.digest(Gradients(&gradients), &needs, runs)?);
         let digests = if needs.iter().any(is_overwritten) { Some([digest(true)?, digest(false)?]) } else { None };
         Ok(Derived { adjoint: Kernel::from_program(adjoint)?, program, gradients, needs, digests })
@@ -90,9 +89,8 @@ impl Site {
         Launch { call, stream: self.stream.clone() }.apply(self.grid.clone(), self.schedule)
     }
 
-    /// Gives a hash for each of so many needs.
-    fn digest(&self, kernel: &Kernel, arrays: &mut [Tensor], needs: usize) -> Result<Tensor> {
-        let mut hashes = ops::zeros([needs], DType::U32)?.to(arrays[0].device())?;
+    fn digest(&self, kernel: &Kernel, arrays: &mut [Tensor], Hashes(start): Hashes) -> Result<Tensor> {
+        let mut hashes = Tensor::from_slice(&start, [start.len()])?.to(arrays[0].device())?;
         self.launch(kernel, arrays.iter_mut().chain([&mut hashes])).map(|()| hashes)
     }
 }
@@ -121,7 +119,7 @@ impl Forward<'_> {
         };
         let before = arrays_of(&arguments);
         let mut arrays = before.clone();
-        let hashes = site.digest(running, &mut arrays, derived.needs.len())?;
+        let hashes = site.digest(running, &mut arrays, Hashes::blank(derived.needs.len()))?;
         for (argument, after) in arguments.into_iter().filter(|own| !matches!(own, Argument::Value(_))).zip(&arrays) {
             if let Argument::Write(tensor) = argument {
                 tensor.clone_from(after);
@@ -172,10 +170,10 @@ impl Backward {
         let (Some((before, hashes)), Some([_, reading])) = (&self.earlier, digests) else {
             return Ok(self.arrays.clone());
         };
-        let (wanted, mut overwritten) = (hashes.to_vec::<u32>()?, 0);
+        let (wanted, mut overwritten) = (Hashes(hashes.to_vec()?), 0);
         for mut arrays in [self.arrays.clone(), before.clone()] {
-            let found = self.site.digest(reading, &mut arrays, needs.len())?.to_vec::<u32>()?;
-            match found.iter().zip(&wanted).position(|(found, wanted)| found != wanted) {
+            let found = Hashes(self.site.digest(reading, &mut arrays, wanted.for_check())?.to_vec()?);
+            match wanted.differing(&found) {
                 Some(need) => overwritten = need,
                 None => return Ok(arrays),
             }

@@ -259,8 +259,10 @@ class array(Generic[_Element]):
         if not wanted:
             self._gradient = None
         elif self._gradient is None:
-            # A kernel addresses both by the same coordinates, and an axis that runs backwards shows in those.
-            strides = self.strides if min(self.strides) < 0 and 0 not in self.strides else None
+            # With the same strides it has the same views. A kernel also addresses both by the same coordinates, in
+            # which an axis that runs backwards shows. Gaps are not worth their memory otherwise.
+            has_gaps = self.capacity != self.size * self.dtype._size_
+            strides = None if 0 in self.strides or has_gaps and min(self.strides) > 0 else self.strides
             self._gradient = array(None, self.dtype, self.shape, strides, device=self.device)
             if capturing.get() is not None:
                 self._gradient.zero_()

@@ -74,7 +74,7 @@ def dispatch(kernel: Kernel, sizes: Sizes, arguments: Arguments, device: Device,
 def announce(written: Iterable[AnyArray]) -> None:
     observer = before_write.get()
     for own in written:
-        if type(own) is array and own._memory.readers is not None:
+        if type(own) is array:
             own._memory.announce()
         if observer is not None:
             observer(own)

@@ -100,8 +100,8 @@ def from_torch(
         if (t.is_leaf or t.retains_grad) and t.grad is not None:
             view.grad = from_torch(t.grad, dtype, False)
         else:
-            view.grad = gradient = array(None, view.dtype, view.shape, device=view.device)
-            t.grad = _torch_over(gradient).view(t.shape)
+            t.grad = zeros = importlib.import_module("torch").zeros_like(t)
+            view.grad = from_torch(zeros, dtype, False)
     return view
 
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,6 +15,7 @@ from ._annotations import ArrayType, is_concrete, name_of
 from ._errors import WarpCodegenError, WarpCodegenTypeError, lacks
 from ._jit import compile_for_cpu
 from ._language.arrays import ArrayView, by_value, flat_element
+from ._language.functions import Function
 from ._language.source import Source
 from ._language.statements import Exit, inline
 from ._language.threads import NeedsBlocks, Plan, Thread, recording
@@ -79,7 +79,7 @@ class Derived:
         self.needs = [(number - plan.is_in_runs, is_after) for number, is_after in derivative.needs()]
         #: It takes the kernel's arguments, and then the gradients.
         self.adjoint = functools.cache(lambda: Variant.of(derivative.adjoint(), plan))
-        #: It takes the kernel's arguments, and then an array for the hash of each need.
+        #: It takes the kernel's arguments, and then an array of hashes.
         self.digest = functools.cache(lambda runs: Variant.of(derivative.digest(runs), plan))
 
 
@@ -117,11 +117,14 @@ class Kernel:
         return found
 
     def derived(
-        self, types: tuple[Any, ...], plan: Plan, slots: tuple[Slot, ...] | None, has_gradient: tuple[bool, ...]
+        self, types: tuple[Any, ...], plan: Plan, slots: tuple[Slot, ...] | None, gradients: tuple[int, ...]
     ) -> Derived:
-        """As `variant`. `has_gradient` is for each parameter that holds the kernel's arrays."""
-        if (found := self.derivatives.get(key := (types, plan, slots, has_gradient))) is None:
-            record = functools.partial(self._record, types, plan, slots, has_gradient)
+        """As `variant`. `gradients` has their number, for each parameter that holds the kernel's arrays.
+
+        A second gradient gets what a write takes out of the first.
+        """
+        if (found := self.derivatives.get(key := (types, plan, slots, gradients, Function.gradients_given))) is None:
+            record = functools.partial(self._record, types, plan, slots, gradients)
             try:
                 found = self.derivatives[key] = Derived(Builder.differentiate(self.key, record, plan.lanes()), plan)
             except (NeedsBlocks, NeedsTrees):
@@ -132,7 +135,7 @@ class Kernel:
         return self.options.get(name, self.module.options.get(name, getattr(config, name)))
 
     def _record(
-        self, types: tuple[Any, ...], plan: Plan, slots: tuple[Slot, ...] | None, has_gradient: Sequence[bool] = ()
+        self, types: tuple[Any, ...], plan: Plan, slots: tuple[Slot, ...] | None, gradients: Sequence[int] = ()
     ) -> list[tuple[int, int]]:
         """Gives the parameters of the arrays that have gradients, each with that of its gradient."""
         options = vars(config) | self.module.options | self.options
@@ -144,11 +147,13 @@ class Kernel:
         opened: dict[int, tuple[str, ArrayView]] = {}
         arguments = dict(zip(typed | trees, _parameters(typed | trees, slots, opened), strict=True))
         thread.trees, thread.tree_needs = [arguments.pop(name) for name in trees], self.tree_needs
-        if has_gradient:
-            thread.gradients = {
-                view.parameters[0]: ArrayView.whole(f"{name}.grad", view.dtype, view.ndim).parameters[0]
-                for name, view in itertools.compress(opened.values(), has_gradient)
-            }
+        pairs = [
+            (view.parameters[0], ArrayView.whole(f"{name}.grad", view.dtype, view.ndim).parameters[0])
+            for rank in (1, 2)
+            for (name, view), count in zip(opened.values(), gradients, strict=False)
+            if count >= rank
+        ]
+        thread.gradients = dict(reversed(pairs)) if gradients else None
 
         def body() -> None:
             if thread.present is not None:
@@ -161,7 +166,7 @@ class Kernel:
             end.around(body)
         finally:
             recording.reset(token)
-        return [*(thread.gradients or {}).items()]
+        return pairs
 
     def __call__(self, *arguments: Any, **keywords: Any) -> None:
         raise TypeError(f"`{self.key}` is a kernel: run it with wp.launch or wp.launch_tiled")

@@ -109,6 +109,9 @@ class HostMemory(Watched):
         padded = np.zeros(size + ALIGNMENT, np.uint8)
         return HostMemory(padded[-padded.ctypes.data % ALIGNMENT :][:size], False)
 
+    def zeros_like(self) -> "HostMemory":
+        return HostMemory.zeros(self.data.size)
+
     @property
     def is_exposed(self) -> bool:
         return self.is_foreign or self._lent() is not None
@@ -149,6 +152,9 @@ class TensorMemory(Watched):
         return TensorMemory(
             ops.zeros([size // scalar._size_], scalar._name_, device=get_stream(device)._native), device
         )
+
+    def zeros_like(self) -> "TensorMemory":
+        return TensorMemory.zeros(self.size, BY_NAME[self.held.dtype], self.device)
 
     def shaped(self, scalar: type[Primitive], shape: tuple[int, ...] = (-1,)) -> Tensor:
         """The tensor, which takes on this type and shape."""

@@ -6,13 +6,14 @@ that it read, which it compares with another before the tape goes back.
 
 import itertools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._errors import Error
 from .._native import Dim
 from ._adjoints import Call, Digest, dispatch_adjoint
-from ._arguments import AnyArray, ArgumentError, gradient_of
+from ._arguments import ArgumentError, gradient_of, holds_floats
+from ._array import array
 from ._dispatch import dispatch
 from ._errors import lacks
 from ._memory import Watched
@@ -25,14 +26,17 @@ def _is_exposed(memory: Any) -> bool:
 class TapedLaunch:
     def __init__(self, resolve: Callable[[], Call]) -> None:
         self.resolve = resolve
-        self._start()
 
-    def _start(self) -> None:
+    def start(self) -> None:
         self.call = self.resolve()
         self.arrays = self.call.arguments.arrays
         #: A tensor stands for its own memory.
         self.memories: list[Any] = [getattr(own, "_memory", own) for own in self.arrays]
         self.has_gradient = self._present_gradients()
+        if any(self.has_gradient) and not self._is_differentiated(self.has_gradient):
+            # `Tape.backward` may yet give its outputs their gradients.
+            triples = zip(self.has_gradient, self.arrays, self.call.written(), strict=True)
+            self.has_gradient = [has or is_written and holds_floats(own) for has, own, is_written in triples]
         #: The numbers of the arrays that its gradient needs, and of those that may have changed since it read them.
         self.needed: list[int] = []
         self.suspect = set[int]()
@@ -44,23 +48,23 @@ class TapedLaunch:
     def _present_gradients(self) -> list[bool]:
         return [gradient_of(own) is not None for own in self.arrays]
 
-    def written(self) -> list[AnyArray]:
-        return [*itertools.compress(self.arrays, self.call.written())]
+    def _is_differentiated(self, has_gradient: list[bool]) -> bool:
+        return any(itertools.compress(has_gradient, self.call.written()))
 
-    def _needs(self, call: Call, has_gradient: list[bool]) -> list[tuple[int, bool]]:
-        is_differentiated = any(itertools.compress(has_gradient, call.written()))
-        return call.derived(has_gradient).needs if is_differentiated and call.kernel.option("enable_backward") else []
+    def _needs(self, has_gradient: list[bool]) -> list[tuple[int, bool]]:
+        is_wanted = self._is_differentiated(has_gradient) and self.call.kernel.option("enable_backward")
+        return self.call.derived(has_gradient).needs if is_wanted else []
 
     def forward(self) -> None:
         """Makes the launch. A graph does so at each replay."""
-        self._start()
+        self.start()
         call = self.call
         if Dim in map(type, call.sizes.dim):
             raise lacks("tapes within a trace")
         written = {*map(id, itertools.compress(self.memories, call.written()))}
         self.suspect = {number for number, own in enumerate(self.memories) if id(own) in written or _is_exposed(own)}
         try:
-            needs = self._needs(call, self.has_gradient)
+            needs = self._needs(self.has_gradient)
             self.needed = [number for number, _ in needs]
             if any(number in self.suspect and not is_after for number, is_after in needs):
                 self.digest = Digest(call, self.has_gradient, runs=True)
@@ -94,24 +98,26 @@ class TapedLaunch:
 
     def check(self) -> None:
         """Raises an error if the gradient would be wrong."""
+        if not self._is_differentiated(present := self._present_gradients()):
+            return
         if self.refusal is not None:
             raise self.refusal
         if self.digest is not None:
             self.digest.check()
-        if (present := self._present_gradients()) != self.has_gradient:
+        if present != self.has_gradient:
             call = self.call
-            for need, (number, _) in enumerate(self._needs(call, present)):
+            for need, (number, _) in enumerate(self._needs(present)):
                 if number in self.suspect and number not in self.needed:
                     raise ArgumentError(
                         f"the arrays of `{call.kernel.key}` must have their gradients before it is launched"
                     ) from call.derived(present).derivative.overwritten(need)
 
-    def backward(self) -> None:
+    def backward(self, kept: Sequence[array | None]) -> None:
         call, self.has_gone_back = self.call, True
         gradients = [gradient_of(own) for own in self.arrays]
-        if not any(own is not None for own in itertools.compress(gradients, call.written())):
+        if not self._is_differentiated([own is not None for own in gradients]):
             return
         if call.kernel.option("enable_backward"):
-            dispatch_adjoint(call, gradients)
+            dispatch_adjoint(call, gradients, kept)
         else:
             warnings.warn(f"no gradient passes `{call.kernel.key}`, which has enable_backward=False", stacklevel=4)

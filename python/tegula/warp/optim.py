@@ -9,7 +9,7 @@ from ._capture import replayable
 from ._creation import zeros
 from ._elementwise import adam_step, over_elements, sgd_step
 from ._scalars import FLOATS, float32, float64
-from ._taping import taping
+from ._taping import untaped
 
 __all__ = ["SGD", "Adam"]
 
@@ -51,13 +51,10 @@ class _Optimiser:
         replayable(functools.partial(self._step, pairs, self.lr))()
 
     def _step(self, pairs: list[tuple[array, array]], lr: float) -> None:
-        token = taping.set(None)
-        try:
+        with untaped():
             for number, (gradient, own) in enumerate(pairs):
                 wide = float64 if own.dtype._wp_scalar_type_ is float64 else float32
                 self._update(number, [_scalars(gradient), _scalars(own)], wide, lr)
-        finally:
-            taping.reset(token)
         self.t += 1
 
     def _update(self, number: int, arrays: list[array], wide: Any, lr: float) -> None:

@@ -77,7 +77,8 @@ impl Builder {
     fn locate(file: &str, line: u32, column: u32) {
         builder::with(|builder| {
             let own = &builder.location.file;
-            builder.location = Location { file: if **own == *file { own.clone() } else { file.into() }, line, column }
+            let file = if **own == *file { own.clone() } else { file.into() };
+            builder.location = Location { file, line, column, access: 0 };
         });
     }
 

@@ -76,7 +76,7 @@ impl Flow {
             }
             (_, Class::Mutation) => self.link(&operands[1..], &operands[..1]),
             (_, Class::Read(field) | Class::Write(field)) => {
-                if gradients.of(field).is_some() {
+                if gradients.of(field).next().is_some() {
                     self.sources.extend(results);
                     self.sinks.extend(operands.first().filter(|_| op.has_side_effect()));
                 }

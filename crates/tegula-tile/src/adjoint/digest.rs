@@ -7,50 +7,119 @@ use std::mem::take;
 
 use tegula_core::{DType, Result};
 
+use super::needs::is_extreme;
 use super::normal_form::{give_zeros_for_failure, is_only_a_report};
-use super::{Gradients, Need, is_extreme};
+use super::{Gradients, Need, prune};
 use crate::builder::{self, Scalars, Tile, Value, Variable, constant, position};
-use crate::ir::{Access, Binary, Class, Instruction, Op, Program, Reg, Region, Register};
+use crate::ir::{Access, Binary, Field, Instruction, Op, Program, Reg, Region, Register};
 use crate::kernel::MAX_GRID_RANK;
 
 /// The odd number nearest to 2³² over the golden ratio.
 const MULTIPLIER: u64 = 0x9e37_79b9;
 
+/// What a digest's array holds: a hash for each need, the trips of the longest `while` loop to within a half, and the
+/// most trips that one may make, or 0.
+#[derive(Clone)]
+pub struct Hashes(pub Vec<u32>);
+
+impl Hashes {
+    /// What the first digest starts from.
+    pub fn blank(needs: usize) -> Hashes {
+        Hashes(vec![0; needs + 2])
+    }
+
+    fn needs(&self) -> usize {
+        self.0.len() - 2
+    }
+
+    /// What a later digest starts from. Its loops make no more trips than this one's, since on other values they might
+    /// never end.
+    pub fn for_check(&self) -> Hashes {
+        Hashes([vec![0; self.needs() + 1], vec![self.0[self.needs()].saturating_mul(2).max(1)]].concat())
+    }
+
+    /// The first need that found other values.
+    pub fn differing(&self, later: &Hashes) -> Option<usize> {
+        (0..self.needs()).find(|&need| self.0[need] != later.0[need])
+    }
+}
+
 impl Program {
-    /// The program that adds a hash of each of its adjoint's `needs` to that element of a `u32` array. This takes the
-    /// place of the gradients, which must be the last parameters.
+    /// The program that hashes what its adjoint `needs`, into an array of [`Hashes`]. That takes the place of the
+    /// gradients, which must be the last parameters.
     ///
     /// With `runs`, it also does all that this one does, and so hashes what was really read. Without, it only reads,
     /// as the adjoint does.
     pub fn digest(&self, gradients: Gradients<'_>, needs: &[Need], runs: bool) -> Result<Program> {
-        let is_needed = |own: &Instruction| Need::of(own).is_some_and(|need| needs.contains(&need));
-        let is_unknowable = |own: &Instruction| is_extreme(&own.op) && is_needed(own) && runs || can_spin(own, needs);
-        if let Some(own) = self.body.find(&is_unknowable) {
-            let need = Need::of(own).or_else(|| own.regions[0].find(&is_needed).and_then(Need::of));
-            return Err(need.expect("it holds a need").error(self, "as it was while the kernel was writing to it"));
+        if let Some(need) = needs.iter().find(|need| runs && need.is_of_extreme) {
+            return Err(
+                need.error(self, "as this line left it, but also an array as it was before the kernel wrote to it")
+            );
         }
-        let mut program = self.clone();
+        let is_root = |op: &Op| op.has_side_effect() || runs && matches!(op, Op::Fail(..) | Op::CheckIndex);
+        let mut program = self.with_numbered_accesses();
         program.parameters.truncate(self.parameters.len() - gradients.0.len());
-        let body = take(&mut program.body);
+        let (body, field) = (take(&mut program.body), Field { parameter: program.parameters.len(), field: 0 });
+        let sums = Scalars { field, dtype: DType::U32 };
         let mut program = builder::record_body(program, body.labels(), || {
-            let sums = builder::scalars("digest", DType::U32, 1, Access::Write);
-            let mut hasher = Hasher { gradients, needs, sums, hashes: vec![], runs, is_in_open_loop: false };
+            builder::scalars("digest", DType::U32, 1, Access::Write);
+            let mut hasher =
+                Hasher { gradients, needs, sums, hashes: vec![], runs, is_in_open_loop: false, whole: vec![] };
             hasher.with_own_hashes(body.instructions, Value::index(0));
+            hasher.whole.iter().for_each(|&slot| hash_whole_array(needs[slot].field, sums, slot));
         })?;
-        program.prune(&|op| op.has_side_effect() || runs && matches!(op, Op::Fail(..) | Op::CheckIndex));
-        Ok(program)
+        program.prune(&is_root);
+        let body = take(&mut program.body);
+        builder::record_body(program, body.labels(), || count_trips(body.instructions, sums, needs.len()))
     }
 }
 
-/// Whether it is a loop that waits for a needed element to be written by itself, as a replay never would.
-fn can_spin(instruction: &Instruction, needs: &[Need]) -> bool {
-    let Op::Loop { counted: false } = instruction.op else { return false };
-    let trip = &instruction.regions[0];
-    let deciding = super::prune::deciding_exits(trip);
-    let is_written = |field| trip.find(&|own| own.op.class() == Class::Write(field)).is_some();
-    let decides = |own: &Instruction| own.results.iter().any(|reg| deciding.contains(reg));
-    trip.find(&|own| decides(own) && Need::of(own).is_some_and(|need| needs.contains(&need) && is_written(need.field)))
-        .is_some()
+/// Has each `while` loop note its trips in the element `slot` of the digest, and end at the limit in the next.
+fn count_trips(instructions: Vec<Instruction>, sums: Scalars, slot: usize) {
+    for mut instruction in instructions {
+        if matches!(instruction.op, Op::Reduce { .. } | Op::Scan) {
+            builder::extend([instruction]);
+            continue;
+        }
+        builder::locate(&instruction.location);
+        for Region { instructions, .. } in &mut instruction.regions {
+            *instructions = builder::region(|| count_trips(take(instructions), sums, slot)).0.instructions;
+        }
+        if instruction.op != (Op::Loop { counted: false }) {
+            builder::extend([instruction]);
+            continue;
+        }
+        let (trips, limit) = (Variable::new(constant(0, DType::U32)), sums.read(&[Value::index(slot + 1)]));
+        builder::scope(|done| {
+            let (count, ()) = builder::region(|| {
+                let next = trips.get() + 1;
+                trips.set(next);
+                builder::when(next.eq(limit) & limit.ne(0), || builder::exit(done));
+                let note = || builder::effect(Op::Update(Binary::Max, sums.field), &[next.0, builder::index(slot)]);
+                builder::when((next & (next - 1)).eq(0), note);
+            });
+            instruction.regions[0].instructions.splice(..0, count.instructions);
+            builder::extend([instruction]);
+        });
+    }
+}
+
+/// The first thread hashes each element.
+fn hash_whole_array(field: Field, sums: Scalars, slot: usize) {
+    fn over(array: Scalars, rank: usize, index: &[Value], hash: Variable) {
+        if index.len() == rank {
+            return hash.set(mix(hash.get(), word(array.read(index).0)));
+        }
+        let extent = Op::ArrayExtent { parameter: array.field.parameter, axis: index.len() };
+        let extent = Value(builder::scalar(extent, &[], DType::I32));
+        builder::for_range(Value::index(0), extent, 1, |at| over(array, rank, &[index, &[at]].concat(), hash));
+    }
+    let own = builder::with(|builder| builder.program.parameters[field.parameter].clone());
+    builder::when((0..MAX_GRID_RANK).map(position).fold(Value::index(0), |a, b| a | b).eq(0), || {
+        let hash = Variable::new(constant(1, DType::U32));
+        over(Scalars { field, dtype: own.element.fields[field.field].1 }, own.rank, &[], hash);
+        builder::effect(Op::Update(Binary::Add, sums.field), &[hash.get().0, builder::index(slot)]);
+    });
 }
 
 struct Hasher<'a> {
@@ -61,6 +130,8 @@ struct Hasher<'a> {
     hashes: Vec<Variable>,
     runs: bool,
     is_in_open_loop: bool,
+    /// The needs whose elements depend on gradients, and so may be any of their arrays'.
+    whole: Vec<usize>,
 }
 
 impl Hasher<'_> {
@@ -98,8 +169,9 @@ impl Hasher<'_> {
             _ if !self.runs && op.has_side_effect() => return,
             _ => regions.iter_mut().for_each(|region| self.region(op, region)),
         }
-        let need = Need::of(&instruction).filter(|_| !instruction.op.has_side_effect());
-        let (slot, read) = (self.needs.iter().position(|own| Some(own) == need.as_ref()), instruction.results.clone());
+        let slot =
+            self.needs.iter().position(|need| need.is_for(&instruction)).filter(|slot| !self.whole.contains(slot));
+        let read = instruction.results.clone();
         builder::extend([instruction]);
         if let Some(slot) = slot {
             let Some(hash) = self.hashes.get(slot) else {
@@ -128,17 +200,25 @@ impl Hasher<'_> {
         self.is_in_open_loop = outer;
     }
 
-    /// The gradient's own code has needs too, so it is run for its reads, with adjoints of one.
+    /// The gradient's own code has needs too, so it is run for its reads.
     fn custom(&mut self, Instruction { regions, results, .. }: Instruction) {
         let [forward, backward]: [Region; 2] = regions.try_into().expect("the program was verified");
         forward.instructions.into_iter().for_each(|own| self.instruction(own));
-        for ((&given, result), adjoint) in forward.results.iter().zip(results).zip(backward.parameters) {
+        for ((&given, result), &adjoint) in forward.results.iter().zip(results).zip(&backward.parameters) {
             builder::push(Op::Copy, &[given], vec![], &[result]);
-            let own = builder::register(adjoint);
-            let one = || constant(1, own.dtype);
-            let ones = if own.is_tile() { builder::generate(&own.extents, |_| [one()])[0].0 } else { one().0 };
-            builder::push(Op::Copy, &[ones], vec![], &[adjoint]);
+            builder::push(Op::Zero, &[], vec![], &[adjoint]);
         }
+        let mut unknown = backward.parameters.clone();
+        backward.for_each(&mut |own| {
+            if own.op.accessed().is_some_and(|field| self.gradients.holds(field.parameter)) {
+                unknown.extend(&own.results);
+            }
+        });
+        backward.for_each(&mut |own| {
+            let slot = self.needs.iter().position(|need| need.is_for(own));
+            let is_unknown = |read: &Reg| prune::deciding(&backward, *read).iter().any(|reg| unknown.contains(reg));
+            self.whole.extend(slot.filter(|_| own.results.iter().any(is_unknown)));
+        });
         let runs = std::mem::replace(&mut self.runs, false);
         backward.instructions.into_iter().for_each(|own| self.instruction(own));
         self.runs = runs;

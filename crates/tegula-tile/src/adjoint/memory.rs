@@ -15,27 +15,38 @@ impl Sweep<'_> {
         if let (Op::Load(_), Some(adjoint)) = (op, adjoint) {
             self.padding(operands[0], field, &index, Tile(adjoint));
         }
-        let Some(gradient) = self.gradients.of(field).filter(|_| dtype.is_float()) else { return };
+        let Some(gradient) = self.gradients.of(field).next().filter(|_| dtype.is_float()) else { return };
         let read = |field: Field| Value(builder::scalar(Op::Read(field), &index, dtype));
-        // Threads that write the same value to one element must not each get its gradient.
+        let add = |gradient: Field, term: Reg| {
+            let is_tile = builder::register(term).is_tile();
+            let add = if is_tile { Op::Accumulate(gradient) } else { Op::Update(Binary::Add, gradient) };
+            builder::effect(add, &[&[term], &index[..]].concat());
+        };
+        // It is atomic, since threads that write the same value to one element must not each get its gradient.
+        let gradients = self.gradients;
         let take = || {
-            let zero = builder::constant(0, dtype).0;
-            builder::scalar(Op::Atomic(Atomic::Exchange, gradient), &[&[zero, zero], &index[..]].concat(), dtype)
+            let (zero, taken) =
+                (builder::constant(0, dtype).0, Register::new(dtype, &builder::register(operands[0]).extents));
+            let taken = match taken.is_tile() {
+                true => builder::define(Op::Drain(gradient), &index, taken),
+                false => builder::define(
+                    Op::Atomic(Atomic::Exchange, gradient),
+                    &[&[zero, zero], &index[..]].concat(),
+                    taken,
+                ),
+            };
+            gradients.of(field).skip(1).for_each(|kept| add(kept, taken));
+            taken
         };
         let refuse = |what: &str| builder::refuse(format!("the gradient needs the array `{array}` as it was {what}"));
         let function = match *op {
             Op::Read(_) | Op::Load(_) => {
-                let Some(term) = adjoint.map(|own| convert(own, builder::register(results[0]))) else { return };
-                let add =
-                    if *op == Op::Read(field) { Op::Update(Binary::Add, gradient) } else { Op::Accumulate(gradient) };
-                return builder::effect(add, &[&[term], &index[..]].concat());
-            }
-            Op::Store(_) => {
-                let taken = Register::new(dtype, &builder::register(operands[0]).extents);
-                return self.add(operands[0], builder::define(Op::Drain(gradient), &index, taken));
+                return adjoint
+                    .into_iter()
+                    .for_each(|term| add(gradient, convert(term, builder::register(results[0]))));
             }
             Op::Atomic(..) if adjoint.is_some() => return refuse("before this atomic operation, which is not known"),
-            Op::Write(_) | Op::Atomic(Atomic::Exchange, _) => return self.add(operands[0], take()),
+            Op::Write(_) | Op::Store(_) | Op::Atomic(Atomic::Exchange, _) => return self.add(operands[0], take()),
             Op::Update(function, _) => Some(function),
             Op::Atomic(atomic, _) => atomic.function(),
             _ => unreachable!("{op:?} does not use an array"),

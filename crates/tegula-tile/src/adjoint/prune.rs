@@ -40,6 +40,11 @@ pub fn inputs(region: &Region, outputs: &[Reg]) -> FxHashSet<Reg> {
     Live::of(region, &Op::has_side_effect, outputs).registers
 }
 
+/// The registers on which one depends, by its value or by whether it is computed.
+pub fn deciding(region: &Region, reg: Reg) -> FxHashSet<Reg> {
+    Live::of(region, &|_| false, &[reg]).registers
+}
+
 /// The registers that decide which exits a region takes.
 pub fn deciding_exits(region: &Region) -> FxHashSet<Reg> {
     Live::of(region, &Op::ends_region, &[]).registers

@@ -8,6 +8,8 @@ pub struct Location {
     pub line: u32,
     /// 0 if it is not known.
     pub column: u32,
+    /// Tells apart the accesses of one statement, in a program that is being differentiated. Otherwise it is 0.
+    pub access: u32,
 }
 
 impl Location {
@@ -15,7 +17,7 @@ impl Location {
     #[track_caller]
     pub fn caller() -> Location {
         let caller = std::panic::Location::caller();
-        Location { file: caller.file().into(), line: caller.line(), column: caller.column() }
+        Location { file: caller.file().into(), line: caller.line(), column: caller.column(), access: 0 }
     }
 }
 

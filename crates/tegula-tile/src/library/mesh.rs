@@ -120,17 +120,12 @@ impl Array<'_, BvhNode, 1> {
     /// this as its closest point is outside a closed mesh if it lies on that side: Bærentzen and Aanæs, "Signed Distance
     /// Computation Using the Angle Weighted Pseudonormal" (2005).
     ///
-    /// A face counts if it is within `tolerance` times the mean edge of the point's own face, which must exist.
-    pub fn pseudonormal(
-        &self,
-        points: &Array<'_, Vec3, 1>,
-        indices: &Array<'_, i32, 1>,
-        point: MeshPoint,
-        tolerance: f32,
-    ) -> Vec3 {
+    /// The point's own face must exist. Another counts only if rounding alone parts it from the point, so the two sides
+    /// of a thin sheet stay apart.
+    pub fn pseudonormal(&self, points: &Array<'_, Vec3, 1>, indices: &Array<'_, i32, 1>, point: MeshPoint) -> Vec3 {
         let (own, position) = (Corners::of_face(points, indices, point.face), point.position);
         let edge = ((own.b - own.a).length() + (own.c - own.b).length() + (own.a - own.c).length()) / 3.0;
-        let reach = tolerance.max(ROUNDING) * edge + ROUNDING * position.length();
+        let reach = 4.0 * ROUNDING * (edge + position.length());
         let (mut sum, mut walk) = (Vec3::<f32>::ZERO, Walk::new(self, true));
         while walk.goes_on() {
             let face = walk.seek(self, |bounds| bounds.distance_squared(position) <= reach * reach);

@@ -68,7 +68,7 @@ pub fn record(name: &str, arrays: &[usize], scalars: &[Reg]) -> Result<Vec<Reg>>
         "closest_point" => {
             tree.closest_point(given.array()?, given.array()?, given.value()?, given.value()?).registers()
         }
-        "pseudonormal" => tree.pseudonormal(given.array()?, given.array()?, given.value()?, given.value()?).registers(),
+        "pseudonormal" => tree.pseudonormal(given.array()?, given.array()?, given.value()?).registers(),
         "encloses" => tree.encloses(given.array()?, given.array()?, given.value()?).registers(),
         _ => bail!(InvalidArgument, "kernels have no query `{name}`"),
     })

@@ -62,8 +62,16 @@ impl<T: Float> Quat<T> {
 
     /// The rotation that is the fraction `t` of the shorter way from this one to `end`. Both have length 1.
     pub fn slerp(&self, end: Self, t: T) -> Self {
-        let (axis, angle) = self.conjugate().compose(end).to_axis_angle();
-        self.compose(Quat::<T>::from_axis_angle(axis, t * angle))
+        let turn = self.conjugate().compose(end);
+        let (axis, angle) = turn.to_axis_angle();
+        // No turn has no axis, and so would pass on no gradient.
+        let share = if angle == 0.0 && turn.w != 0.0 {
+            let scale = t / turn.w;
+            Quat([turn.x * scale, turn.y * scale, turn.z * scale, 1.0])
+        } else {
+            Quat::<T>::from_axis_angle(axis, t * angle)
+        };
+        self.compose(share)
     }
 }
 

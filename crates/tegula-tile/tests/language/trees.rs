@@ -164,7 +164,7 @@ fn probe(
     let closest = tree.closest_point(points, indices, start, limit);
     let hit = tree.query_ray(start, direction, limit).first_hit(tree, points, indices);
     let is_behind =
-        closest.face >= 0 && tree.pseudonormal(points, indices, closest, 1e-3).dot(start - closest.position) < 0.0;
+        closest.face >= 0 && tree.pseudonormal(points, indices, closest).dot(start - closest.position) < 0.0;
     let sides = Vec3::new(
         tree.encloses(points, indices, start) as i32 as f32,
         is_behind as i32 as f32,

@@ -79,12 +79,12 @@ def mesh_query_point_no_sign(id: Value, point: Value, max_dist: Value, *outputs:
 def mesh_query_point_sign_normal(
     id: Value, point: Value, max_dist: Value, *outputs: Value, epsilon: Any = 1e-3
 ) -> Value | Assigning:
+    """`epsilon`, which may also be the last of `outputs`, has no effect."""
     name = "mesh_query_point_sign_normal"
-    if len(outputs) in (1, 5):
-        outputs, epsilon = outputs[:-1], outputs[-1]
+    outputs = outputs[:-1] if len(outputs) in (1, 5) else outputs
 
     def is_inside(mesh: Value, closest: Value) -> Value:
-        normal = library_query("pseudonormal", mesh, VEC3, closest, *typed(name, (float32,), epsilon))
+        normal = library_query("pseudonormal", mesh, VEC3, closest)
         return dot(normal, point - field(closest, "position")).lt(0)
 
     return _delivered(name, _closest(name, id, point, max_dist, is_inside), 3, "sign face u v", outputs)

@@ -1,5 +1,6 @@
 """`wp.func_grad`: a function's gradient, as its author gives it."""
 
+import contextvars
 import dataclasses
 import sys
 from collections.abc import Callable, Iterable
@@ -17,6 +18,9 @@ from .threads import thread
 from .tiles import Tile, declare, of_lanes
 from .values import Value, as_value, constant, is_constant, zero
 from .variables import Variable
+
+#: Whether the code at hand is a function that has a gradient of its own, or that gradient. Neither is differentiated.
+_is_replaced = contextvars.ContextVar("is_replaced", default=False)
 
 
 def func_grad(forward_fn: Function) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -37,6 +41,7 @@ def func_grad(forward_fn: Function) -> Callable[[Callable[..., Any]], Callable[.
                 f"parameters of `{forward_fn.key}`"
             )
         max(fitting, key=lambda own: len(own.signature.parameters)).gradient = gradient
+        Function.gradients_given += 1
         return function
 
     return attach
@@ -106,8 +111,16 @@ class _Adjoint:
 
 def inline_with_gradient(source: Source, arguments: dict[str, Any]) -> Any:
     """As `inline`. If the kernel is to be differentiated, the function's own gradient is recorded beside it."""
-    if (gradient := source.gradient) is None or thread().gradients is None:
+    if source.gradient is None or thread().gradients is None or _is_replaced.get():
         return inline(source, arguments)
+    token = _is_replaced.set(True)
+    try:
+        return _inline_both(source, source.gradient, arguments)
+    finally:
+        _is_replaced.reset(token)
+
+
+def _inline_both(source: Source, gradient: Source, arguments: dict[str, Any]) -> Any:
     given = {name: as_value(x) if is_constant(x) else x for name, x in arguments.items()}
     inputs = {name: _to_block(x) for name, x in given.items() if isinstance(x, Value | Tile)}
     results: list[Value | Tile] = []

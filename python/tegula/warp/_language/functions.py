@@ -132,6 +132,9 @@ def assigning_builtin(assigns: slice) -> Callable[[F], F]:
 class Function:
     """What `@wp.func` makes. Functions of one name in one scope are its overloads. Python can call it too."""
 
+    #: How often `wp.func_grad` has been used. Each use outdates the adjoints that were recorded before.
+    gradients_given = 0
+
     def __init__(self, source: Source, earlier: Sequence[Source] = ()) -> None:
         self.key, self.func = source.name, source.function
         parameters = [source.annotations[name] for name in source.signature.parameters]
