@@ -60,6 +60,7 @@ PER_THREAD = [" + ".join(f"wp.{name}(a) * wp.{name}(b)" for name in UNARY.split(
     "wp.dot(wp.cross(u, v), wp.normalize(u + v)) + wp.length(wp.cw_div(u, v)) + wp.max(u) + u[i % 3]",
     "wp.determinant(m) + wp.trace(wp.inverse(m) * wp.transpose(m)) + wp.ddot(m, wp.outer(u, m * v))",
     "U, sigma, V = wp.svd3(m)\nsigma[0] * sigma[2] + wp.dot(u, U * wp.transpose(V) * v)",
+    "Q, values = wp.eig3(m + wp.transpose(m))\nvalues[1] * Q[0, 1] * Q[2, 1]",
     "Q, R = wp.qr3(m)\nwp.dot(u, Q * v) + R[0, 1]",
     "wp.dot(v, wp.quat_rotate(q * q, u)) + wp.quat_to_matrix(q)[0, 1] + wp.quat_from_matrix(wp.quat_to_matrix(q))[1]",
     "wp.quat_slerp(q, wp.quat_rpy(a, b, c), a)[2] + wp.transform_point(wp.transformd(u, q), v)[1]",
@@ -179,3 +180,14 @@ def test_slerp_between_equal_rotations(f64):
         out[0] = wp.quat_slerp(wp.normalize(ends[0]), wp.normalize(ends[1]), wp.float64(0.25))
 
     check_gradients(main, 1, np.array([[0, 0, 0, 1.0]] * 2), np.zeros((1, 4)))
+
+
+@pytest.mark.parametrize("stretch", [[1, 1, 1], [1, 1, 2], [3, 2, -1]])
+def test_the_rotation_of_a_matrix_whose_singular_values_may_be_equal(f64, stretch):
+    @wp.kernel
+    def main(matrices: wp.array[wp.mat33d], out: wp.array[wp.mat33d]):
+        U, sigma, V = wp.svd3(matrices[wp.tid()])
+        out[wp.tid()] = U * wp.transpose(V) * wp.length_sq(sigma)
+
+    turn = np.linalg.qr(np.random.default_rng(0).normal(size=(3, 3))).Q
+    check_gradients(main, 2, np.array([np.eye(3), turn * np.linalg.det(turn)]) * stretch, np.zeros((2, 3, 3)))

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from .._language.functions import AFTER_FIRST, assigning_builtin
+from .._language.rules import with_rule
 from .._language.values import Value, join
+from .._scalars import float64
 from .checks import library, make_vector, vector_of
 from .construct import identity, matrix_from_rows
 from .forms import MAT22, MAT33, deliver, require_forms
@@ -35,7 +37,32 @@ def svd2(A: Value, U: Value | None = None, sigma: Value | None = None, V: Value 
 
 
 def _svd3(A: Value) -> list[Value]:
-    return library("svd3", [A.type, vector_of(3, A.scalar), A.type], A)
+    def factors() -> list[Value]:
+        return library("svd3", [A.type, vector_of(3, A.scalar), A.type], A)
+
+    return with_rule([A], factors, lambda adjoints: [_svd3_gradient(factors(), adjoints)])
+
+
+def _svd3_gradient(factors: list[Value], adjoints: list[Value]) -> Value:
+    """Turning two vectors of U and of V together divides by the gap of their values, and apart by the sum.
+
+    Where that is about zero, the turn is arbitrary. Leaving it out gives the right gradient for any result that does
+    not depend on it, such as the rotation `U * transpose(V)`.
+    """
+    (U, sigma, V), (of_U, of_sigma, of_V) = factors, adjoints
+    left, right = (multiply(transpose(own), adjoint) for own, adjoint in ((U, of_U), (V, of_V)))
+    left, right = (own - transpose(own) for own in (left, right))
+    values, least = sigma.parts, sigma.parts[0] * (1e-9 if sigma.scalar is float64 else 1e-4)
+
+    def over(term: Value, divisor: Value) -> Value:
+        return divisor.unary("Abs").gt(least).choose(term / (divisor * 2), 0)
+
+    def element(i: int, j: int) -> Value:
+        a, b = left.parts[3 * i + j], right.parts[3 * i + j]
+        return of_sigma.parts[i] if i == j else over(a + b, values[j] - values[i]) + over(a - b, values[j] + values[i])
+
+    inner = join(U.type, (element(i, j) for i in range(3) for j in range(3)))
+    return multiply(U, multiply(inner, transpose(V)))
 
 
 @assigning_builtin(AFTER_FIRST)

@@ -1,26 +1,22 @@
 """`wp.func_grad`: a function's gradient, as its author gives it."""
 
-import contextvars
 import dataclasses
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
-from ..._native import Builder
 from .._annotations import name_of
 from .._errors import WarpCodegenError, WarpCodegenTypeError
 from .arrays import ArrayView
 from .functions import Function
 from .places import Held, Place
+from .rules import is_differentiated, with_rule
 from .source import Source
 from .statements import inline
 from .threads import thread
-from .tiles import Tile, declare, of_lanes
+from .tiles import Tile
 from .values import Value, as_value, constant, is_constant, zero
 from .variables import Variable
-
-#: Whether the code at hand is a function that has a gradient of its own, or that gradient. Neither is differentiated.
-_is_replaced = contextvars.ContextVar("is_replaced", default=False)
 
 
 def func_grad(forward_fn: Function) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -49,27 +45,6 @@ def func_grad(forward_fn: Function) -> Callable[[Callable[..., Any]], Callable[.
 
 def _parameter_types(source: Source) -> list[Any]:
     return [source.annotations[name] for name in source.signature.parameters]
-
-
-def _to_block(thing: Value | Tile) -> Value | Tile:
-    """Only tiles pass in and out of an instruction that a whole block runs."""
-    if isinstance(thing, Tile):
-        return thing.copy()
-    return thing if thread().plan.lanes() is None or thread().is_per_element else of_lanes(thing)
-
-
-def _from_block(passed: Value | Tile, like: Value | Tile) -> Value | Tile:
-    return passed.at(thread().lane) if isinstance(passed, Tile) and isinstance(like, Value) else passed
-
-
-def _declare_like(thing: Value | Tile) -> Value | Tile:
-    if isinstance(thing, Tile):
-        return Tile.over(thing.dtype, thing.shape, declare(thing.dtype, thing.shape))
-    return Value(thing.type, [Builder.declare(leaf._name_, ()) for leaf in thing.type._leaves_], thing.arrays)
-
-
-def _registers(things: Iterable[Value | Tile]) -> list[int]:
-    return [reg for thing in things for reg in thing.regs]
 
 
 def _gradient_view(view: ArrayView) -> ArrayView:
@@ -111,52 +86,34 @@ class _Adjoint:
 
 def inline_with_gradient(source: Source, arguments: dict[str, Any]) -> Any:
     """As `inline`. If the kernel is to be differentiated, the function's own gradient is recorded beside it."""
-    if source.gradient is None or thread().gradients is None or _is_replaced.get():
+    if (gradient := source.gradient) is None or not is_differentiated():
         return inline(source, arguments)
-    token = _is_replaced.set(True)
-    try:
-        return _inline_both(source, source.gradient, arguments)
-    finally:
-        _is_replaced.reset(token)
-
-
-def _inline_both(source: Source, gradient: Source, arguments: dict[str, Any]) -> Any:
     given = {name: as_value(x) if is_constant(x) else x for name, x in arguments.items()}
-    inputs = {name: _to_block(x) for name, x in given.items() if isinstance(x, Value | Tile)}
-    results: list[Value | Tile] = []
-    outputs: list[Value | Tile] = []
-    is_tuple = False
+    names, is_tuple = list(gradient.signature.parameters), False
 
-    def forward() -> list[int]:
+    def copies() -> list[Any]:
+        return [x.copy() if isinstance(x, Tile) else x for x in given.values()]
+
+    def forward() -> list[Value | Tile]:
         nonlocal is_tuple
-        own = {name: x.copy() if isinstance(x, Tile) else x for name, x in given.items()}
-        for tile in (x for x in own.values() if isinstance(x, Tile)):
+        own = copies()
+        for tile in (x for x in own if isinstance(x, Tile)):
             tile.storage.is_detached = True
-        result = inline(source, own)
+        result = inline(source, dict(zip(given, own, strict=True)))
         is_tuple = isinstance(result, tuple)
         items = result if is_tuple else () if result is None else (result,)
-        results.extend(item if isinstance(item, Tile) else as_value(item) for item in items)
-        outputs.extend(map(_to_block, results))
-        return _registers(outputs)
+        return [item if isinstance(item, Tile) else as_value(item) for item in items]
 
-    first = Builder.region(forward, ())
-    seeds, made = ([*map(_declare_like, outputs)] for _ in range(2))
-    names = list(gradient.signature.parameters)
-    if len(names) != len(given) + len(seeds):
-        raise WarpCodegenTypeError(
-            f"{gradient.place()}: `{gradient.name}` must take the {len(given)} parameters of `{source.name}`, and the "
-            f"adjoints of its {len(seeds)} results"
-        )
-
-    def backward() -> list[int]:
-        own = [x.copy() if isinstance(x, Tile) else x for x in given.values()]
+    def backward(seeds: list[Any]) -> list[Value | Tile]:
+        if len(names) != len(given) + len(seeds):
+            raise WarpCodegenTypeError(
+                f"{gradient.place()}: `{gradient.name}` must take the {len(given)} parameters of `{source.name}`, and "
+                f"the adjoints of its {len(seeds)} results"
+            )
         adjoints = {name: _Adjoint(name, x) for name, x in zip(names, given.values(), strict=False)}
-        named = dict(zip(names, [*own, *map(_from_block, seeds, results)], strict=True))
+        named = dict(zip(names, [*copies(), *seeds], strict=True))
         inline(gradient, named, {name: adjoint.reach for name, adjoint in adjoints.items()})
-        wanted = (adjoint for name, adjoint in zip(given, adjoints.values(), strict=True) if name in inputs)
-        return _registers(_to_block(adjoint.total()) for adjoint in wanted)
+        return [adjoint.total() for adjoint in adjoints.values() if isinstance(adjoint.x, Value | Tile)]
 
-    second = Builder.region(backward, _registers(seeds))
-    Builder.push(("CustomGradient",), _registers(inputs.values()), (first, second), _registers(made))
-    returned = tuple(map(_from_block, made, results))
-    return returned if is_tuple else next(iter(returned), None)
+    results = with_rule([x for x in given.values() if isinstance(x, Value | Tile)], forward, backward)
+    return tuple(results) if is_tuple else next(iter(results), None)
