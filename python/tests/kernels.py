@@ -34,10 +34,11 @@ def run(kernel, dim, *arguments, block_dim=None):
     return [x.numpy() for x in given if isinstance(x, wp.array)]
 
 
-def check_gradients(kernel, dim, *arguments, block_dim=None, seed=0, note=""):
+def check_gradients(kernel, dim, *arguments, block_dim=None, seed=0, is_watched=False, note=""):
     """Holds the gradient of each array of f64 to a central difference along a random direction.
 
-    The loss is a random sum of all that those arrays hold after the launch.
+    The loss is a random sum of all that those arrays hold after the launch. With `is_watched`, NumPy has views of
+    them, so the tape takes digests.
     """
     random, types = np.random.default_rng(seed), [getattr(own, "dtype", None) for own in kernel.parameters.values()]
     floats = [number for number, x in enumerate(arguments) if getattr(x, "dtype", None) == np.float64]
@@ -48,11 +49,13 @@ def check_gradients(kernel, dim, *arguments, block_dim=None, seed=0, note=""):
             wp.array(x, dtype=dtype, requires_grad=requires_grad) if isinstance(x, np.ndarray) else x
             for x, dtype in zip(values, types, strict=True)
         ]
+        views = [x.numpy() for x in given if is_watched and getattr(x, "requires_grad", False)]
         with wp.Tape() as tape:
             if block_dim is None:
                 wp.launch(kernel, dim, given)
             else:
                 wp.launch_tiled(kernel, dim, given, block_dim=block_dim)
+        del views
         return tape, given
 
     def loss(number, step):

@@ -135,4 +135,6 @@ def test_a_generated_kernel(backend, seed):
     values = np.random.default_rng(seed)
     shapes = 16, (8, 6), 3, (BLOCKS, lanes, 6), (BLOCKS, SIDE, SIDE)
     operands = [values.uniform(-1, 1, shape) for shape in shapes]
-    check_gradients(define(source)["main"], [BLOCKS], *operands, block_dim=lanes, seed=seed, note=source)
+    check_gradients(
+        define(source)["main"], [BLOCKS], *operands, block_dim=lanes, seed=seed, is_watched=seed % 4 > 1, note=source
+    )

@@ -58,12 +58,15 @@ def pack(kernel: Kernel, given: Sequence[Any]) -> Arguments:
     return Arguments(tuple(types), values, arrays)
 
 
+_FLOATS = frozenset(FLOATS)
+
+
 def holds_floats(own: AnyArray) -> bool:
-    return isinstance(own, array) and not {*own.dtype._leaves_}.isdisjoint(FLOATS)
+    return isinstance(own, array) and not _FLOATS.isdisjoint(own._layout.dtype._leaves_)
 
 
 def gradient_of(own: AnyArray) -> array | None:
-    return own.grad if isinstance(own, array) and own.grad is not None and holds_floats(own) else None
+    return own._gradient if isinstance(own, array) and holds_floats(own) else None
 
 
 def pack_gradients(kernel: Kernel, arguments: Arguments, given: Sequence[Any]) -> list[array | None]:

@@ -120,7 +120,7 @@ class Launch:
         arguments = self._arguments = self._arguments or pack(self.kernel, self.params)
         if self.adjoints is not None:
             gradients = pack_gradients(self.kernel, arguments, self.adjoints)
-            replayable(self._run_adjoint)(arguments, gradients, self.dim, stream)
+            self._run_adjoint(arguments, gradients, self.dim, stream)
         elif (tape := taping.get()) is not None and self.is_taped:
             tape._record_launch(functools.partial(self._resolve, arguments, self.dim, stream))
         elif (graph := capturing.get()) is None:
@@ -149,6 +149,7 @@ class Launch:
             return self._resolve(arguments, dim, stream)
         return call
 
+    @replayable
     def _run_adjoint(
         self, arguments: Arguments, gradients: list[array | None], dim: tuple[Any, ...], stream: Stream | None
     ) -> None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 from ._adjoints import Call
 from ._arguments import AnyArray, gradient_of, holds_floats
 from ._array import array
-from ._capture import capturing, replayable
+from ._capture import capturing
 from ._creation import clone, copy
 from ._elementwise import accumulate
 from ._memory import Memory
@@ -82,8 +82,8 @@ class Tape:
         launch = TapedLaunch(resolve)
         if capturing.get() is not None:
             launch.start()
-        replayable(launch.forward)()
-        self._add(Step(launch.arrays, replayable(launch.backward), launch))
+        launch.forward()
+        self._add(Step(launch.arrays, launch.backward, launch))
 
     def _record_copy(self, target: array, source: array | None) -> None:
         """Without a source, the target was filled."""
@@ -133,7 +133,7 @@ class Tape:
         # So that a refusal leaves the gradients as they were.
         for step in self.launches:
             if step.launch is not None:
-                replayable(step.launch.check)()
+                step.launch.check()
         if (gradient := self.get_adjoint(loss)) is not None:
             gradient.fill_(1.0)
         for own, seed in grads.items():

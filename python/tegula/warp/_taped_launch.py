@@ -14,6 +14,7 @@ from .._native import Dim
 from ._adjoints import Call, Digest, dispatch_adjoint
 from ._arguments import ArgumentError, gradient_of, holds_floats
 from ._array import array
+from ._capture import replayable
 from ._dispatch import dispatch
 from ._errors import lacks
 from ._memory import Watched
@@ -29,13 +30,13 @@ class TapedLaunch:
 
     def start(self) -> None:
         self.call = self.resolve()
-        self.arrays = self.call.arguments.arrays
+        self.arrays, self.is_written = self.call.arguments.arrays, self.call.written()
         #: A tensor stands for its own memory.
         self.memories: list[Any] = [getattr(own, "_memory", own) for own in self.arrays]
         self.has_gradient = self._present_gradients()
         if any(self.has_gradient) and not self._is_differentiated(self.has_gradient):
             # `Tape.backward` may yet give its outputs their gradients.
-            triples = zip(self.has_gradient, self.arrays, self.call.written(), strict=True)
+            triples = zip(self.has_gradient, self.arrays, self.is_written, strict=True)
             self.has_gradient = [has or is_written and holds_floats(own) for has, own, is_written in triples]
         #: The numbers of the arrays that its gradient needs, and of those that may have changed since it read them.
         self.needed: list[int] = []
@@ -49,19 +50,20 @@ class TapedLaunch:
         return [gradient_of(own) is not None for own in self.arrays]
 
     def _is_differentiated(self, has_gradient: list[bool]) -> bool:
-        return any(itertools.compress(has_gradient, self.call.written()))
+        return any(itertools.compress(has_gradient, self.is_written))
 
     def _needs(self, has_gradient: list[bool]) -> list[tuple[int, bool]]:
         is_wanted = self._is_differentiated(has_gradient) and self.call.kernel.option("enable_backward")
         return self.call.derived(has_gradient).needs if is_wanted else []
 
+    @replayable
     def forward(self) -> None:
         """Makes the launch. A graph does so at each replay."""
         self.start()
         call = self.call
         if Dim in map(type, call.sizes.dim):
             raise lacks("tapes within a trace")
-        written = {*map(id, itertools.compress(self.memories, call.written()))}
+        written = {*map(id, itertools.compress(self.memories, self.is_written))}
         self.suspect = {number for number, own in enumerate(self.memories) if id(own) in written or _is_exposed(own)}
         try:
             needs = self._needs(self.has_gradient)
@@ -96,6 +98,7 @@ class TapedLaunch:
         except Error as error:
             self.refusal = error
 
+    @replayable
     def check(self) -> None:
         """Raises an error if the gradient would be wrong."""
         if not self._is_differentiated(present := self._present_gradients()):
@@ -112,6 +115,7 @@ class TapedLaunch:
                         f"the arrays of `{call.kernel.key}` must have their gradients before it is launched"
                     ) from call.derived(present).derivative.overwritten(need)
 
+    @replayable
     def backward(self, kept: Sequence[array | None]) -> None:
         call, self.has_gone_back = self.call, True
         gradients = [gradient_of(own) for own in self.arrays]
@@ -120,4 +124,4 @@ class TapedLaunch:
         if call.kernel.option("enable_backward"):
             dispatch_adjoint(call, gradients, kept)
         else:
-            warnings.warn(f"no gradient passes `{call.kernel.key}`, which has enable_backward=False", stacklevel=4)
+            warnings.warn(f"no gradient passes `{call.kernel.key}`, which has enable_backward=False", stacklevel=5)

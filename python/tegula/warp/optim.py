@@ -1,6 +1,5 @@
 """Optimisers. Parameters are arrays of any shape, of floats or of their vectors, matrices and quaternions."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -48,8 +47,9 @@ class _Optimiser:
         if len(grad) != len(self.params):
             raise ValueError(f"the optimiser has {len(self.params)} parameters, and got {len(grad)} gradients")
         pairs = [(own._fitting(gradient), own) for own, gradient in zip(self.params, grad, strict=True)]
-        replayable(functools.partial(self._step, pairs, self.lr))()
+        self._step(pairs, self.lr)
 
+    @replayable
     def _step(self, pairs: list[tuple[array, array]], lr: float) -> None:
         with untaped():
             for number, (gradient, own) in enumerate(pairs):
