@@ -39,12 +39,6 @@ def double_in_place(t: wp.tile[D, 6, 6]):
 """
 
 
-@pytest.fixture
-def f64(backend):
-    if backend == "vulkan":
-        pytest.skip("shaders have no elementary functions of f64")
-
-
 def kernel_of(parameters, prologue, code):
     """A line that is only an expression is the result, `r`."""
     *lines, last = textwrap.dedent(code).strip().splitlines()
@@ -85,7 +79,7 @@ PER_THREAD = [" + ".join(f"wp.{name}(a) * wp.{name}(b)" for name in UNARY.split(
 
 
 @pytest.mark.parametrize("code", PER_THREAD, ids=range(len(PER_THREAD)))
-def test_code_of_one_thread(f64, code):
+def test_code_of_one_thread(backend, code):
     prologue = [
         "i = wp.tid()",
         "a, b, c = x[i, 0], x[i, 1], x[i, 2]",
@@ -101,7 +95,7 @@ def test_code_of_one_thread(f64, code):
 
 
 @pytest.mark.parametrize("trips", [0, 1, 2, 12, 13, 14, 91, 92, 3001])
-def test_a_loop_of_any_length(f64, trips):
+def test_a_loop_of_any_length(backend, trips):
     @wp.kernel
     def swing(start: wp.array[wp.vec2d], pulls: wp.array[wp.float64], trips: int, end: wp.array[wp.vec2d]):
         i = wp.tid()
@@ -161,7 +155,7 @@ OF_TILES = [
 
 
 @pytest.mark.parametrize("code", OF_TILES, ids=range(len(OF_TILES)))
-def test_tile_operations(f64, code):
+def test_tile_operations(backend, code):
     prologue = [
         "i, lane = wp.tid()",
         "a, b, v = wp.tile_load(x[i], (6, 6)), wp.tile_load(y[i], (6, 6)), wp.tile_load(w, 6)",
@@ -174,7 +168,7 @@ def test_tile_operations(f64, code):
         check_gradients(kernel, [2], *operands, 15, block_dim=lanes, note=code)
 
 
-def test_slerp_between_equal_rotations(f64):
+def test_slerp_between_equal_rotations(backend):
     @wp.kernel
     def main(ends: wp.array[wp.quatd], out: wp.array[wp.quatd]):
         out[0] = wp.quat_slerp(wp.normalize(ends[0]), wp.normalize(ends[1]), wp.float64(0.25))
@@ -183,7 +177,7 @@ def test_slerp_between_equal_rotations(f64):
 
 
 @pytest.mark.parametrize("stretch", [[1, 1, 1], [1, 1, 2], [3, 2, -1]])
-def test_the_rotation_of_a_matrix_whose_singular_values_may_be_equal(f64, stretch):
+def test_the_rotation_of_a_matrix_whose_singular_values_may_be_equal(backend, stretch):
     @wp.kernel
     def main(matrices: wp.array[wp.mat33d], out: wp.array[wp.mat33d]):
         U, sigma, V = wp.svd3(matrices[wp.tid()])
