@@ -9,6 +9,7 @@ import numpy as np
 from ._aliasing import arrange
 from ._arguments import Arguments
 from ._array import array
+from ._creation import copy, zeros_like
 from ._devices import Device, Stream
 from ._dispatch import Sizes, announce, on_host, placed, run, run_on_host
 from ._errors import lacks
@@ -24,6 +25,13 @@ class Call(NamedTuple):
     arguments: Arguments
     device: Device
     stream: Stream | None
+
+    @classmethod
+    def recorded(cls, *fields: Any) -> "Call":
+        """Its kernel has been recorded, and so has shown what it needs."""
+        call = cls(*fields)
+        call.written()
+        return call
 
     def written(self) -> list[bool]:
         return self.kernel.variant(self.arguments.types, self.sizes.plan).is_written
@@ -46,7 +54,7 @@ def dispatch_adjoint(call: Call, gradients: Sequence[array | None], kept: Sequen
     layers = [gradients, kept] if any(own is not None for own in kept) else [gradients]
     if not (sums := [own for layer in layers for own in layer if own is not None]):
         return
-    if call.kernel.option("deterministic"):
+    if call.kernel.settings["deterministic"]:
         raise lacks("gradients that are summed in a fixed order, which the option `deterministic` asks for")
     announce(sums)
     counts = [sum(own is not None for own in column) for column in zip(*layers, strict=True)]
@@ -79,7 +87,6 @@ def _run_arranged(call: Call, layers: Sequence[Sequence[array | None]], counts: 
 
 def _run_apart(call: Call, layers: Sequence[Sequence[array | None]], counts: list[int]) -> None:
     """On a dense copy of each gradient. One may repeat a value, as PyTorch's of a sum does, or serve several arrays."""
-    from ._creation import copy, zeros_like
     from ._elementwise import accumulate
 
     written = call.written()

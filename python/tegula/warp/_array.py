@@ -102,7 +102,7 @@ class array(Generic[_Element]):
     _memory: Memory
     _layout: Layout
     _gradient: array | None = None
-    #: With `retain_grad`, a tape leaves the gradient in an array that a launch wrote, and does not take it out.
+    #: With `retain_grad`, a tape gives back in the end what writes to the array took out of its gradient.
     pinned = retain_grad = False
 
     def __new__(cls, data: Any = None, dtype: Any = Any, shape: Any = None, *more: Any, **options: Any) -> Any:

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import sys
 import weakref
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import FrameType
 from typing import Any, NamedTuple
@@ -100,6 +101,8 @@ class Kernel:
         self.module = Module(self.key) if module == "unique" else _module(module or self.func.__module__)
         self.module.kernels.add(self)
         self.options = dict(options or {})
+        #: Its own options, then its module's, and then those of `wp.config`, as each stands now.
+        self.settings = ChainMap(self.options, self.module.options, vars(config))
         self.parameters = {name: source.annotations[name] for name in source.signature.parameters}
         self.are_concrete = [is_concrete(annotation) for annotation in self.parameters.values()]
         #: False until a recording finds out otherwise.
@@ -131,16 +134,12 @@ class Kernel:
                 raise lacks(f"custom gradients with tiles or trees in a kernel without, as in `{self.key}`") from None
         return found
 
-    def option(self, name: str) -> Any:
-        return self.options.get(name, self.module.options.get(name, getattr(config, name)))
-
     def _record(
         self, types: tuple[Any, ...], plan: Plan, slots: tuple[Slot, ...] | None, gradients: Sequence[int] = ()
     ) -> list[tuple[int, int]]:
         """Gives the parameters of the arrays that have gradients, each with that of its gradient."""
-        options = vars(config) | self.module.options | self.options
         Builder.locate(self.source.file, self.func.__code__.co_firstlineno, 0)
-        thread, end = Thread(plan, options), Exit()
+        thread, end = Thread(plan, self.settings), Exit()
         inferred = iter(types)
         typed = {name: own if is_concrete(own) else next(inferred) for name, own in self.parameters.items()}
         trees = {f"{own.__name__} {number}": own for number, own in enumerate(inferred, 1)}

@@ -122,38 +122,27 @@ class Launch:
             gradients = pack_gradients(self.kernel, arguments, self.adjoints)
             self._run_adjoint(arguments, gradients, self.dim, stream)
         elif (tape := taping.get()) is not None and self.is_taped:
-            tape._record_launch(functools.partial(self._resolve, arguments, self.dim, stream))
+            tape._record_launch(functools.partial(self._run, arguments, self.dim, stream, Call.recorded))
         elif (graph := capturing.get()) is None:
             self._run(arguments, self.dim, stream)
         else:
             graph.steps.append(functools.partial(self._run, arguments, self.dim, stream))
 
-    def _sizes(self, dim: tuple[Any, ...]) -> Sizes:
+    def _run(self, arguments: Arguments, dim: tuple[Any, ...], stream: Stream | None, act: Any = dispatch) -> Any:
+        """`act` takes what `dispatch` does. It is tried again if recording the kernel shows that it needs more."""
         find = _sizes if Dim in map(type, dim) else _known_sizes
-        return find(self.kernel.has_tiles, dim, self.block_dim, self.device is CPU and _jit.is_available())
-
-    def _run(self, arguments: Arguments, dim: tuple[Any, ...], stream: Stream | None) -> None:
+        sizes = find(self.kernel.has_tiles, dim, self.block_dim, self.device is CPU and _jit.is_available())
         try:
-            dispatch(self.kernel, self._sizes(dim), with_trees(arguments, self.kernel.tree_needs), self.device, stream)
+            return act(self.kernel, sizes, with_trees(arguments, self.kernel.tree_needs), self.device, stream)
         except (NeedsBlocks, NeedsTrees) as need:
             self.kernel.has_tiles |= isinstance(need, NeedsBlocks)
-            self._run(arguments, dim, stream)
-
-    def _resolve(self, arguments: Arguments, dim: tuple[Any, ...], stream: Stream | None) -> Call:
-        """What `_run` would dispatch."""
-        call = Call(self.kernel, self._sizes(dim), with_trees(arguments, self.kernel.tree_needs), self.device, stream)
-        try:
-            call.written()
-        except (NeedsBlocks, NeedsTrees) as need:
-            self.kernel.has_tiles |= isinstance(need, NeedsBlocks)
-            return self._resolve(arguments, dim, stream)
-        return call
+            return self._run(arguments, dim, stream, act)
 
     @replayable
     def _run_adjoint(
         self, arguments: Arguments, gradients: list[array | None], dim: tuple[Any, ...], stream: Stream | None
     ) -> None:
-        call = self._resolve(arguments, dim, stream)
+        call = self._run(arguments, dim, stream, Call.recorded)
         dispatch_adjoint(call, [*gradients, *map(gradient_of, call.arguments.arrays[len(gradients) :])])
 
 

@@ -53,7 +53,7 @@ class TapedLaunch:
         return any(itertools.compress(has_gradient, self.is_written))
 
     def _needs(self, has_gradient: list[bool]) -> list[tuple[int, bool]]:
-        is_wanted = self._is_differentiated(has_gradient) and self.call.kernel.option("enable_backward")
+        is_wanted = self._is_differentiated(has_gradient) and self.call.kernel.settings["enable_backward"]
         return self.call.derived(has_gradient).needs if is_wanted else []
 
     @replayable
@@ -121,7 +121,7 @@ class TapedLaunch:
         gradients = [gradient_of(own) for own in self.arrays]
         if not self._is_differentiated([own is not None for own in gradients]):
             return
-        if call.kernel.option("enable_backward"):
+        if call.kernel.settings["enable_backward"]:
             dispatch_adjoint(call, gradients, kept)
         else:
             warnings.warn(f"no gradient passes `{call.kernel.key}`, which has enable_backward=False", stacklevel=5)

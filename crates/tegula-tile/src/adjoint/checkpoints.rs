@@ -6,8 +6,7 @@
 
 use tegula_core::DType;
 
-use super::sweep::variable_from;
-use crate::builder::{self, Value, Variable, constant, for_range, repeat_while, when};
+use crate::builder::{self, Value, Variable, constant, for_range, repeat_while, variable_from, when};
 use crate::ir::{Op, Reg};
 
 const FEWEST: usize = 4;

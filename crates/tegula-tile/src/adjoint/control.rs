@@ -5,8 +5,8 @@ use tegula_core::DType;
 
 use super::checkpoints::in_reverse;
 use super::replay::{self, Names, named};
-use super::sweep::{Sum, Sweep, assigned, convert, variable_from};
-use crate::builder::{self, Value, Variable};
+use super::sweep::{Sum, Sweep, assigned, convert};
+use crate::builder::{self, Value, Variable, variable_from};
 use crate::ir::{Binary, Class, Instruction, Op, Reg, Region};
 
 /// An active register from outside a branch or a loop.

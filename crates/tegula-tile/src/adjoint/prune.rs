@@ -9,7 +9,7 @@ type IsRoot<'a> = &'a dyn Fn(&Op) -> bool;
 
 impl Program {
     pub(super) fn prune(&mut self, is_root: IsRoot<'_>) {
-        Live::of(&self.body, is_root, &[]).sweep(&mut self.body);
+        Live::of(&self.body, is_root, &[]).sweep(&mut self.body, false);
         self.tidy();
         self.renumber();
     }
@@ -107,15 +107,11 @@ impl<'a> Live<'a> {
         is_in_live_scope || matches!(op, Op::Scope(label) if self.scopes.contains(label))
     }
 
-    fn sweep(&self, region: &mut Region) {
-        self.sweep_within(region, false);
-    }
-
-    fn sweep_within(&self, region: &mut Region, is_in_live_scope: bool) {
+    fn sweep(&self, region: &mut Region, is_in_live_scope: bool) {
         region.instructions.retain_mut(|instruction| {
             let matters = self.matters(instruction, is_in_live_scope);
             let Instruction { op, operands, regions, results, .. } = instruction;
-            regions.iter_mut().for_each(|inner| self.sweep_within(inner, self.is_live_within(op, is_in_live_scope)));
+            regions.iter_mut().for_each(|inner| self.sweep(inner, self.is_live_within(op, is_in_live_scope)));
             if let (true, [body]) = (is_map(op), &mut regions[..]) {
                 let is_live = |reg: &Reg| self.registers.contains(reg);
                 let taken = body.parameters.split_off(1).into_iter().zip(operands.drain(..));

@@ -9,7 +9,7 @@ use tegula_core::DType;
 use super::activity::Activity;
 use super::replay::{self, Names};
 use super::{Gradients, derivatives};
-use crate::builder::{self, Tile, Value};
+use crate::builder::{self, Tile, Value, variable_from};
 use crate::ir::{Class, Instruction, Op, Reg, Region, Register};
 
 pub struct Sweep<'a> {
@@ -33,10 +33,6 @@ pub struct Sum {
 pub fn adjoint_type(reg: Reg) -> Register {
     let own = builder::register(reg);
     Register::new(if own.dtype == DType::F64 { DType::F64 } else { DType::F32 }, &own.extents)
-}
-
-pub fn variable_from(reg: Reg) -> Reg {
-    builder::define(Op::Copy, &[reg], Register { mutable: true, ..builder::register(reg) })
 }
 
 /// The registers from outside that it changes.

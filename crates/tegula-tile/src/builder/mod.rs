@@ -167,6 +167,11 @@ fn per_element_region(parameters: &[DType], body: &mut dyn FnMut(&[Reg]) -> Vec<
     Region { parameters, results, ..region }
 }
 
+/// A copy that can change.
+pub fn variable_from(reg: Reg) -> Reg {
+    define(Op::Copy, &[reg], Register { mutable: true, ..register(reg) })
+}
+
 /// A register that keeps what `reg` holds now.
 pub fn snapshot(reg: Reg) -> Reg {
     match register(reg) {

@@ -96,7 +96,7 @@ impl Tile {
 
     /// A copy that can change.
     pub fn to_variable(self) -> Tile {
-        Tile(builder::define(Op::Copy, &[self.0], Register { mutable: true, ..self.register() }))
+        Tile(builder::variable_from(self.0))
     }
 
     pub fn register(self) -> Register {

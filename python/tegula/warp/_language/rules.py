@@ -6,8 +6,9 @@ from typing import Any
 
 from ..._native import Builder
 from .threads import recording, thread
-from .tiles import Tile, declare, of_lanes
+from .tiles import Tile, of_lanes
 from .values import Value
+from .variables import declare_like
 
 _has_rule = contextvars.ContextVar("has_rule", default=False)
 
@@ -36,7 +37,7 @@ def with_rule(
     token = _has_rule.set(True)
     try:
         first = Builder.region(compute, ())
-        seeds, made = ([*map(_declare_like, outputs)] for _ in range(2))
+        seeds, made = ([*map(declare_like, outputs)] for _ in range(2))
         second = Builder.region(go_back, _registers(seeds))
     finally:
         _has_rule.reset(token)
@@ -53,12 +54,6 @@ def _to_block(thing: Value | Tile) -> Value | Tile:
 
 def _from_block(passed: Value | Tile, like: Value | Tile) -> Value | Tile:
     return passed.at(thread().lane) if isinstance(passed, Tile) and isinstance(like, Value) else passed
-
-
-def _declare_like(thing: Value | Tile) -> Value | Tile:
-    if isinstance(thing, Tile):
-        return Tile.over(thing.dtype, thing.shape, declare(thing.dtype, thing.shape))
-    return Value(thing.type, [Builder.declare(leaf._name_, ()) for leaf in thing.type._leaves_], thing.arrays)
 
 
 def _registers(things: Iterable[Value | Tile]) -> list[int]:

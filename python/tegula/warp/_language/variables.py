@@ -70,6 +70,12 @@ def _recorded(thing: Any) -> Any:
     )
 
 
+def declare_like(thing: Value | Tile) -> Value | Tile:
+    if isinstance(thing, Tile):
+        return Tile.over(thing.dtype, thing.shape, declare(thing.dtype, thing.shape))
+    return Value(thing.type, [Builder.declare(leaf._name_, ()) for leaf in thing.type._leaves_], thing.arrays)
+
+
 def _assign(moves: list[tuple[int, int]]) -> None:
     for target, source in moves:
         if target != source:
@@ -114,10 +120,7 @@ class Variable:
             Builder.push(("Zero",), (), (), (reg,))
 
     def _place_for(self, value: Value | Tile) -> Value | Tile:
-        if isinstance(value, Tile):
-            place: Value | Tile = Tile.over(value.dtype, value.shape, declare(value.dtype, value.shape))
-        else:
-            place = Value(value.type, [Builder.declare(leaf._name_, ()) for leaf in value.type._leaves_], value.arrays)
+        place = declare_like(value)
         for reg in place.regs:
             Builder.make_mutable(reg)
         self._undefined += place.regs
