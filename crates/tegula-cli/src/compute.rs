@@ -11,7 +11,7 @@ pub struct Compute {
     #[arg(long)]
     device: Option<Device>,
 
-    /// The precision that a GPU computes in: f32, or the faster tf32, f16 or bf16
+    /// The precision to compute in: f32 or the faster bf16, and on a GPU also tf32 or f16
     #[arg(long, value_name = "TYPE", default_value_t)]
     pub precision: Precision,
 

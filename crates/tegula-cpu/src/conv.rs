@@ -3,28 +3,23 @@
 
 use tegula_core::{DType, Layout, Result, Sizes};
 use tegula_device::Array;
-use tegula_graph::op::{Conv, Dequantizer, Epilogue, Padding, Pool, Requantize, Unary, Window};
+use tegula_graph::op::{Conv, Epilogue, Padding, Patches, Pool, Requantize, Window};
 use tegula_simd::conv::{self, Extents, Filter};
-use tegula_simd::{Cpu, QuantizedSlice, pool};
+use tegula_simd::{Cpu, pool};
 
 use crate::elementwise::cast;
-use crate::int8::requantizer;
-use crate::matmul::Finish;
+use crate::int8::{quantized_slice, requantizer};
+use crate::matmul::{Finish, as_rows};
 use crate::movement::{full, pad};
 use crate::operands::{Dense, compute, with_axis_last};
-
-/// The `u8` depthwise kernel takes whole vectors of channels, and keeps a filter's input patch in the L1 cache.
-const MIN_QUANTIZED_CHANNELS: usize = 16;
-const MAX_QUANTIZED_SPAN: usize = 16;
+use crate::weights::{self, Rounded};
 
 /// Whether a kernel takes this epilogue. Only small depthwise filters can read and write `u8`.
 pub fn has_kernel(conv: &Conv, epilogue: &Epilogue, weights: &[usize]) -> bool {
     let Some(requantize) = epilogue.requantize else { return true };
-    let is_small = |(&taps, &step): (&usize, &usize)| taps > 0 && (taps - 1).saturating_mul(step) < MAX_QUANTIZED_SPAN;
-    let is_depthwise = conv.groups >= MIN_QUANTIZED_CHANNELS && weights.len() == 4 && weights[..2] == [conv.groups, 1];
-    let only_clamps = !epilogue.residual && matches!(epilogue.activation, None | Some(Unary::Relu | Unary::Clamp(..)));
-    let fits = is_depthwise && !conv.transposed && weights[2..].iter().zip(&conv.window.dilation).all(is_small);
-    fits && only_clamps && requantize.input.is_some()
+    let has_byte_zero = requantize.input.and_then(|input| quantized_slice(input, &[])).is_some();
+    let fits = !conv.transposed && weights.len() <= 4 && conv::has_quantized_kernel(&conv_filter(conv, weights));
+    fits && epilogue.only_clamps() && has_byte_zero
 }
 
 /// The kernels have three spatial axes; missing ones come first.
@@ -75,6 +70,27 @@ fn placed(
     Ok((x, Extents { batch: result[0], input, output, pad_before: three(&before, 0) }))
 }
 
+/// The input, which has its channels last, and the sizes of an integer convolution that gives `result`.
+pub fn patches(cpu: Cpu, patches: &Patches, x: &Array, result: &[usize]) -> Result<(Array, Filter, Extents)> {
+    let last = result.len() - 1;
+    let channels_first = Sizes::from_iter([0, last].into_iter().chain(1..last));
+    let filter = filter([x.sizes()[last], result[last]], 1, &patches.kernel, &patches.window);
+    let (x, result) =
+        (x.view(x.layout().permute(&channels_first)), Layout::contiguous(result).permute(&channels_first));
+    let (x, extents) = placed(cpu, &x, &patches.padding, None, &result.sizes)?;
+    Ok((x.view(x.layout().permute(&with_axis_last(last + 1, 1))), filter, extents))
+}
+
+/// As [`pack`], but in `bf16` if that is quicker.
+pub fn pack_rounded(cpu: Cpu, conv: &Conv, weights: &Array) -> Result<Array> {
+    let sizes = weights.sizes();
+    if conv.transposed || !conv::is_quicker_in_bf16(cpu.isa, &conv_filter(conv, sizes)) {
+        return pack(cpu, conv, weights);
+    }
+    let outputs_last = Sizes::from_iter((2..sizes.len()).chain([1, 0]));
+    weights::round(cpu, &as_rows(cpu, &weights.view(weights.layout().permute(&outputs_last)))?, sizes)
+}
+
 pub fn pack(cpu: Cpu, conv: &Conv, weights: &Array) -> Result<Array> {
     let (filter, wide) = (conv_filter(conv, weights.sizes()), cast(cpu, weights, DType::F32)?);
     let dense = Dense::row_major(cpu, &wide)?;
@@ -98,15 +114,19 @@ pub fn conv(
     let (x, extents) = placed(cpu, inputs[0], padding, conv.transposed.then_some(&conv.window.stride), sizes)?;
     let (x, layout) = (Dense::in_order(cpu, &x, &order)?, Layout::dense(sizes, &order));
     let finish = Finish::new(cpu, epilogue, inputs, &layout)?;
-    if let Some(Requantize { input: Some(Dequantizer { scale, zero }), output }) = epilogue.requantize {
+    if let Some(Requantize { input: Some(input), output }) = epilogue.requantize {
         let (x, factors) =
-            (QuantizedSlice { data: x.values(), scale: scale.0, zero: zero.0 }, Dense::row_major(cpu, inputs[2])?);
+            (quantized_slice(input, x.values()).expect("it has a kernel"), Dense::row_major(cpu, inputs[2])?);
         return compute(DType::U8, layout, |out: &mut [u8]| {
             let (epilogue, requantizer) = (finish.part(0, out.len()), requantizer(output, factors.values()));
             conv::conv_quantized(cpu, &filter, &extents, x, weights.elements(), epilogue, requantizer, out);
         });
     }
-    let kernel = if conv.transposed { conv::conv_transposed } else { conv::conv };
+    let kernel = match weights.packing::<Rounded>() {
+        Some(Rounded) => conv::conv_bf16,
+        None if conv.transposed => conv::conv_transposed,
+        None => conv::conv,
+    };
     compute(DType::F32, layout, |out: &mut [f32]| {
         kernel(cpu, &filter, &extents, x.values(), weights.elements(), finish.part(0, out.len()), out);
     })
@@ -120,6 +140,10 @@ pub fn pool(cpu: Cpu, pooling: &Pool, padding: &Padding, x: &Array, sizes: &[usi
         let reach = extents.pad_before[axis].saturating_add(extents.input[axis]).div_ceil(filter.dilation[axis]);
         *taps = reach.clamp(1, (*taps).max(1));
     }
-    let (x, kernel) = (Dense::in_order(cpu, &x, &order)?, if pooling.max { pool::max } else { pool::sum });
-    compute(DType::F32, Layout::dense(sizes, &order), |out| kernel(cpu, &filter, &extents, x.values(), out))
+    let (dtype, x, layout) = (x.dtype(), Dense::in_order(cpu, &x, &order)?, Layout::dense(sizes, &order));
+    if dtype == DType::U8 {
+        return compute(dtype, layout, |out| pool::max_bytes(cpu, &filter, &extents, x.values(), out));
+    }
+    let kernel = if pooling.max { pool::max } else { pool::sum };
+    compute(dtype, layout, |out| kernel(cpu, &filter, &extents, x.values(), out))
 }

@@ -3,9 +3,12 @@
 use bytemuck::Pod;
 use tegula_core::{DType, Layout, Result};
 use tegula_device::Array;
-use tegula_graph::op::{Dequantizer, Epilogue, Quantizer};
-use tegula_simd::{Cpu, Isa, Matrix, Requantizer, int8};
+use tegula_graph::Op;
+use tegula_graph::op::{Binary, Dequantizer, Epilogue, Instruction, Patches, Quantizer};
+use tegula_simd::int8::{self, Left};
+use tegula_simd::{Cpu, Isa, QuantizedSlice, Requantizer};
 
+use crate::conv;
 use crate::matmul::{Finish, as_rows, batch_of, each_product, matrix, matrix_at};
 use crate::operands::{Dense, compute};
 
@@ -27,22 +30,51 @@ fn pack_each(cpu: Cpu, b: &Array) -> Result<Array> {
     })
 }
 
-pub fn matmul(cpu: Cpu, inputs: &[&Array], epilogue: Option<&Epilogue>, sizes: &[usize]) -> Result<Array> {
+/// With `patches`, it is a convolution.
+pub fn matmul(
+    cpu: Cpu,
+    patches: Option<&Patches>,
+    inputs: &[&Array],
+    epilogue: Option<&Epilogue>,
+    sizes: &[usize],
+) -> Result<Array> {
     let Some(epilogue) = epilogue else {
-        return products(cpu, inputs, DType::I32, sizes, |product, _, out| int8::matmul(cpu, product, out));
+        return products(cpu, patches, inputs, DType::I32, sizes, |product, _, out| int8::matmul(cpu, product, out));
     };
     let scales = Dense::row_major(cpu, inputs[4])?;
     let finish = Finish::new(cpu, epilogue, inputs, &Layout::contiguous(sizes))?;
     let Some(requantize) = epilogue.requantize else {
-        return products(cpu, inputs, DType::F32, sizes, |product, start, out| {
+        return products(cpu, patches, inputs, DType::F32, sizes, |product, start, out| {
             int8::matmul_scaled(cpu, product, scales.values(), finish.part(start, out.len()), out)
         });
     };
     let factors = Dense::row_major(cpu, inputs[5])?;
-    products(cpu, inputs, DType::U8, sizes, |product, start, out| {
+    products(cpu, patches, inputs, DType::U8, sizes, |product, start, out| {
         let (epilogue, requantizer) = (finish.part(start, out.len()), requantizer(requantize.output, factors.values()));
         int8::matmul_requantized(cpu, product, scales.values(), epilogue, requantizer, out)
     })
+}
+
+/// Runs a program that quantizes the sum of two like quantized arrays, as a residual connection does, in one loop.
+pub fn add(cpu: Cpu, program: &[Instruction], inputs: &[&Array]) -> Option<Result<Array>> {
+    let ([first, second, sum, last], &[a, b]) = (program, inputs) else { return None };
+    let (Op::Binary(Binary::Add), Op::Quantize(output)) = (&sum.op, &last.op) else { return None };
+    let (order, is_chain) =
+        (a.layout().memory_order(), matches!(sum.operands[..], [2, 3] | [3, 2]) && last.operands[..] == [4]);
+    let term = |step: &Instruction| {
+        let (Op::Dequantize(from), Some(x)) = (&step.op, inputs.get(step.operands[0])) else { return None };
+        let is_dense = x.layout().permute(&order).is_contiguous();
+        quantized_slice(*from, is_dense.then(|| &x.bytes()[x.layout().offset..][..x.numel()])?)
+    };
+    let terms = (is_chain && a.sizes() == b.sizes() && a.numel() > 0).then(|| term(first).zip(term(second)))??;
+    Some(compute(DType::U8, Layout::dense(a.sizes(), &order), |out| {
+        int8::add(cpu, terms.into(), requantizer(*output, &[1.0]), out)
+    }))
+}
+
+/// `None` unless the zero point is a byte.
+pub fn quantized_slice(Dequantizer { scale, zero }: Dequantizer, data: &[u8]) -> Option<QuantizedSlice<'_>> {
+    (f32::from(zero.0 as u8) == zero.0).then_some(QuantizedSlice { data, scale: scale.0, zero: zero.0 as u8 })
 }
 
 pub fn requantizer(quantizer: Quantizer, factors: &[f32]) -> Requantizer<'_> {
@@ -67,6 +99,7 @@ pub fn dequantize_slice(isa: Isa, Dequantizer { scale, zero }: Dequantizer, x: &
 /// Calls `multiply` for each matrix of the batch, with its offset in the result.
 fn products<T: Pod + Send>(
     cpu: Cpu,
+    patches: Option<&Patches>,
     inputs: &[&Array],
     dtype: DType,
     sizes: &[usize],
@@ -74,18 +107,26 @@ fn products<T: Pod + Send>(
 ) -> Result<Array> {
     let (b, b_zero, layout) = (inputs[1], Dense::row_major(cpu, inputs[3])?, Layout::contiguous(sizes));
     let (a_zero, cols) = (inputs[2].bytes()[inputs[2].layout().offset], sizes[sizes.len() - 1]);
-    let multiply = |a: Matrix<u8>, packed: &[u8], start, out: &mut [T]| {
+    let multiply = |a: Left, packed: &[u8], start, out: &mut [T]| {
         multiply(&int8::Product { a, a_zero, packed, cols, b_zero: b_zero.values() }, start, out)
     };
     if b.sizes().len() == 2 {
-        let (a, b) = (as_rows(cpu, inputs[0])?, if b.is_packed() { b } else { &pack(cpu, b)? });
-        return compute(dtype, layout, |out| multiply(matrix(&a), b.bytes(), 0, out));
+        let b = if b.is_packed() { b } else { &pack(cpu, b)? };
+        if let Some(patches) = patches {
+            let (x, filter, extents) = conv::patches(cpu, patches, inputs[0], sizes)?;
+            let x = Dense::row_major(cpu, &x)?;
+            return compute(dtype, layout, |out| {
+                multiply(Left::Patches(x.values(), &filter, &extents), b.bytes(), 0, out)
+            });
+        }
+        let a = as_rows(cpu, inputs[0])?;
+        return compute(dtype, layout, |out| multiply(Left::Matrix(matrix(&a)), b.bytes(), 0, out));
     }
 
     let (a, packed) = (inputs[0], pack_each(cpu, b)?);
     compute(dtype, layout, |out| {
         each_product(cpu, [a, &packed], sizes, true, out, |[a_at, b_at, start], out| {
-            multiply(matrix_at(a, a_at), &packed.bytes()[b_at..], start, out)
+            multiply(Left::Matrix(matrix_at(a, a_at)), &packed.bytes()[b_at..], start, out)
         })
     })
 }

@@ -21,6 +21,7 @@ mod reduce;
 mod regions;
 mod resample;
 mod rows;
+mod sharing;
 mod small;
 mod strided;
 mod suppression;
@@ -37,7 +38,7 @@ use tegula_simd::{Cpu, Isa, ThreadPool};
 
 use crate::elementwise::cast;
 use crate::operands::aligned;
-pub use crate::passes::PASSES;
+pub use crate::passes::optimize;
 
 const MAX_THREADS: usize = 512;
 
@@ -103,7 +104,9 @@ impl Backend for CpuBackend {
             Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Cast(_) | Op::Quantize(_) | Op::Dequantize(_) => {
                 elementwise::apply(cpu, op, inputs, dtype, sizes)
             }
-            Op::Map(program) => elementwise::run(cpu, program, inputs, sizes),
+            Op::Map(program) => {
+                int8::add(cpu, program, inputs).unwrap_or_else(|| elementwise::run(cpu, program, inputs, sizes))
+            }
             Op::Full(value, _) => movement::full(cpu, value.0, dtype, sizes),
             Op::FullOf(_) => movement::copy(cpu, &inputs[0].broadcast(sizes)?, Layout::contiguous(sizes)),
             Op::Iota(_) => movement::iota(sizes[0]),
@@ -195,14 +198,18 @@ fn lacks_kernel(op: &Op, inputs: &[&Array]) -> bool {
     matches!(op, Op::Softmax { .. } | Op::Norm(_) | Op::Attention(_) if !is_f32)
         || matches!(op, Op::MatMul(epilogue)
             if epilogue.requantize.is_some() || !is_f32 && *epilogue != epilogue.bare())
-        || matches!(op, Op::MatMulInteger(Some(Epilogue { requantize: Some(_), residual: true, .. })))
+        || matches!(op, Op::MatMulInteger(Some(epilogue)) | Op::ConvInteger(_, Some(epilogue))
+            if epilogue.requantize.is_some() && !epilogue.only_clamps())
+        || matches!(op, Op::ConvInteger(patches, _) if patches.kernel.len() > 3)
         || matches!(op, Op::Conv(conv, epilogue) if !conv::has_kernel(&conv.0, epilogue, inputs[1].sizes()))
 }
 
 /// Runs an op that has a result to compute, on aligned inputs of the working type.
 fn arithmetic(cpu: Cpu, op: &Op, inputs: &[&Array], dtype: DType, sizes: &[usize]) -> Result<Array> {
     let wanted = |x: &Array| match op {
-        Op::MatMulInteger(_) | Op::Conv(_, Epilogue { requantize: Some(_), .. }) => x.dtype(),
+        Op::MatMulInteger(_) | Op::ConvInteger(..) | Op::Conv(_, Epilogue { requantize: Some(_), .. }) => x.dtype(),
+        Op::Recurrent(_) if x.dtype() == DType::U8 => DType::U8,
+        Op::Pool(pool) if x.dtype() == DType::U8 && pool.0.max => DType::U8,
         _ if x.is_packed() => x.dtype(),
         _ => working_type(x.dtype()),
     };
@@ -218,7 +225,8 @@ fn arithmetic(cpu: Cpu, op: &Op, inputs: &[&Array], dtype: DType, sizes: &[usize
         Op::Scan(reduction, axis) => reduce::scan(cpu, x, *reduction, *axis),
         Op::ArgSort { axis, descending, .. } => reduce::arg_sort(cpu, x, *axis, *descending, sizes[*axis]),
         Op::MatMul(epilogue) => matmul::matmul(cpu, inputs, epilogue, sizes),
-        Op::MatMulInteger(epilogue) => int8::matmul(cpu, inputs, epilogue.as_ref(), sizes),
+        Op::MatMulInteger(epilogue) => int8::matmul(cpu, None, inputs, epilogue.as_ref(), sizes),
+        Op::ConvInteger(patches, epilogue) => int8::matmul(cpu, Some(patches), inputs, epilogue.as_ref(), sizes),
         Op::Conv(conv, epilogue) => conv::conv(cpu, &conv.0, &conv.1, inputs, epilogue, sizes),
         Op::Pool(pool) => conv::pool(cpu, &pool.0, &pool.1, x, sizes),
         Op::Softmax { log } => rows::softmax(cpu, x, *log),

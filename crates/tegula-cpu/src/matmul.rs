@@ -40,6 +40,7 @@ impl Finish {
             Some(Unary::Gelu) => Activation::Gelu,
             Some(Unary::GeluTanh) => Activation::GeluTanh,
             Some(Unary::Silu) => Activation::Silu,
+            Some(Unary::HardSwish) => Activation::HardSwish,
             Some(Unary::Sigmoid) => Activation::Sigmoid,
             Some(Unary::Tanh) => Activation::Tanh,
             Some(other) => unreachable!("{other:?} is not an activation"),

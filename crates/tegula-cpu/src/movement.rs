@@ -62,13 +62,32 @@ pub fn sizes(values: &[Dim], dtype: DType, sizes: &[usize]) -> Result<Array> {
 /// The result keeps the memory order of the largest part, so that channels-last tensors stay so.
 pub fn concat(cpu: Cpu, parts: &[&Array], axis: usize, sizes: &[usize]) -> Result<Array> {
     let largest = parts.iter().max_by_key(|part| part.numel()).unwrap_or(&parts[0]);
-    let layout = Layout::dense(sizes, &largest.layout().memory_order());
-    compute(largest.dtype(), layout.clone(), |bytes| {
-        let mut start = 0;
-        for part in parts {
-            strided::copy(cpu, part, &layout.slice(axis, start, part.sizes()[axis], 1), bytes);
-            start += part.sizes()[axis];
-        }
+    let order = largest.layout().memory_order();
+    let (layout, width) = (Layout::dense(sizes, &order), largest.dtype().size());
+    // Each task joins a band of all the parts, so that a line of the result is brought into the cache once.
+    let outer = order.iter().copied().find(|&outer| sizes[outer] > 1).filter(|&outer| outer != axis);
+    compute(largest.dtype(), layout.clone(), |bytes: &mut [u8]| {
+        let join = |band: &dyn Fn(&Layout) -> Layout, bytes: &mut [u8]| {
+            let (layout, mut start) = (Layout { offset: 0, ..band(&layout) }, 0);
+            for part in parts {
+                strided::copy(
+                    cpu,
+                    &part.view(band(part.layout())),
+                    &layout.slice(axis, start, part.sizes()[axis], 1),
+                    bytes,
+                );
+                start += part.sizes()[axis];
+            }
+        };
+        let Some(outer) = outer.filter(|_| bytes.len() > TASK_BYTES * parts.len()) else {
+            return join(&Layout::clone, bytes);
+        };
+        let row = layout.strides[outer] * width;
+        let rows = (TASK_BYTES * parts.len() / 2).div_ceil(row);
+        cpu.pool.for_each_chunk(bytes, rows * row, |task, bytes| {
+            let len = bytes.len() / row;
+            join(&|whole| whole.slice(outer, task * rows, len, 1), bytes);
+        });
     })
 }
 

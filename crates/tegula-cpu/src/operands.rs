@@ -33,6 +33,11 @@ impl<'a> Dense<'a> {
         Ok(Dense(Cow::Owned(copy(cpu, x, Layout::contiguous(x.sizes()))?)))
     }
 
+    /// Packed weights, as they lie.
+    pub fn packed(x: &Array) -> Self {
+        Dense(Cow::Owned(x.reinterpret(DType::U8, Layout::contiguous(&[x.bytes().len()]))))
+    }
+
     /// With the axes in the given order, slowest first.
     pub fn in_order(cpu: Cpu, x: &'a Array, order: &[usize]) -> Result<Self> {
         if x.layout().permute(order).is_contiguous() && x.is_aligned() {

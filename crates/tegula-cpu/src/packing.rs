@@ -6,19 +6,23 @@ use tegula_graph::op::Packing;
 use tegula_simd::Cpu;
 
 use crate::operands::compute;
-use crate::{conv, int8, weights};
+use crate::{conv, int8, recurrent, sharing, weights};
 
 const MOST_PAGES_AHEAD: usize = 16;
 
 pub fn pack(cpu: Cpu, packing: &Packing, inputs: &[&Array], sizes: &[usize]) -> Result<Array> {
     clear_pages_ahead(cpu, inputs[0].numel().saturating_mul(inputs[0].dtype().size()));
-    match packing {
+    let packed = match packing {
         Packing::MatMul => weights::pack(cpu, inputs[0]),
         Packing::Quantize(blocks) => weights::quantize(cpu, blocks, inputs[0]),
         Packing::Prequantized(blocks, _) => weights::pack_quantized(cpu, blocks, inputs, sizes),
         Packing::MatMulInteger => int8::pack(cpu, inputs[0]),
         Packing::Conv(conv) => conv::pack(cpu, conv, inputs[0]),
-    }
+        Packing::Recurrent(cell) => recurrent::pack(cpu, *cell, inputs[0], &inputs[1..]),
+        Packing::Rounded(None) => weights::pack_rounded(cpu, inputs[0]),
+        Packing::Rounded(Some(conv)) => conv::pack_rounded(cpu, conv, inputs[0]),
+    };
+    Ok(sharing::share(packing, inputs.len(), packed?))
 }
 
 /// Threads that write to one new huge page all wait for the system to clear it. So when the pool is about to need one,

@@ -6,20 +6,72 @@ use tegula_core::{DType, Layout, Result};
 use tegula_device::Array;
 use tegula_graph::op::{Activation, Cell, Exact, Recurrent};
 use tegula_simd::matmul::{self, Rhs};
+use tegula_simd::mixed_gemm::{self, Activations, BlockQuantized, Blocks, Format, Packed};
 use tegula_simd::{Cpu, Epilogue, Isa, Matrix, math};
 
 use crate::operands::{Dense, Scratch, compute};
 
-/// Packing the weights pays off from about this many steps.
-const MIN_PACKED_STEPS: usize = 8;
+/// The weights of a smaller layer stay in the second-level cache as floats, so rounding would gain little.
+const MIN_QUANTIZED_HIDDEN: usize = 128;
+
+/// How many of a direction's gates its first product gives, and how many its second. A GRU's candidate is a product of
+/// its own, which may have to wait for the reset gate.
+fn products(cell: Cell, hidden: usize) -> [usize; 2] {
+    if matches!(cell, Cell::Gru { .. }) { [2 * hidden, hidden] } else { [cell.gate_count() * hidden, 0] }
+}
+
+/// Packs the hidden weights, or their `quantized` form: for each direction, those of each of its [`products`].
+pub fn pack(cpu: Cpu, cell: Cell, weights: &Array, quantized: &[&Array]) -> Result<Array> {
+    let (directions, hidden) = (weights.sizes()[0], weights.sizes()[2]);
+    let is_worth_it = hidden.is_multiple_of(8) && (MIN_QUANTIZED_HIDDEN..=Blocks::MAX_LEN).contains(&hidden);
+    let blocks = Blocks { len: hidden, half_scales: false, zero_points: true };
+    let format = (is_worth_it && !quantized.is_empty()).then_some(Format::Int8(blocks));
+    let sources = if format.is_some() { quantized } else { std::slice::from_ref(&weights) };
+    let dense = sources.iter().map(|x| Dense::row_major(cpu, x)).collect::<Result<Vec<_>>>()?;
+    let parts =
+        products(cell, hidden).map(|gates| (gates, packed_len(cpu.isa, format, hidden, gates))).repeat(directions);
+    Array::packed(DType::F32, weights.sizes(), format, parts.iter().map(|(_, len)| len).sum(), |mut out| {
+        let mut done = 0;
+        for &(gates, len) in parts.iter().filter(|(gates, _)| *gates > 0) {
+            let (out, own) =
+                (out.split_off_mut(..len).expect("each part has its room"), done * hidden..(done + gates) * hidden);
+            if let Some(format) = format {
+                let [scales, zeros] = [1, 2].map(|input| &dense[input].values()[done..][..gates]);
+                let quants = BlockQuantized { quants: &dense[0].values()[own], scales, zero_points: Some(zeros) };
+                mixed_gemm::pack_quantized(cpu, format, hidden, gates, quants, out);
+            } else {
+                matmul::pack(
+                    cpu,
+                    Matrix::row_major(&dense[0].values()[own], gates, hidden).transposed(),
+                    bytemuck::cast_slice_mut(out),
+                );
+            }
+            done += gates;
+        }
+    })
+}
+
+/// In bytes.
+fn packed_len(isa: Isa, format: Option<Format>, hidden: usize, gates: usize) -> usize {
+    format.map_or(matmul::packed_len(isa, hidden, gates) * size_of::<f32>(), |format| {
+        mixed_gemm::packed_len(isa, format, hidden, gates)
+    })
+}
 
 pub fn recurrent(cpu: Cpu, op: &Recurrent, inputs: &[&Array], sizes: &[usize]) -> Result<Array> {
-    let inputs = inputs.iter().map(|x| Dense::row_major(cpu, x)).collect::<Result<Vec<_>>>()?;
+    let (weights, (inputs, quantized)) = (inputs[Recurrent::WEIGHTS], inputs.split_at(Recurrent::QUANTS));
+    let weights = if weights.is_packed() { weights } else { &pack(cpu, op.cell, weights, quantized)? };
+    let format = weights.packing::<Option<Format>>().copied().flatten();
+    let inputs = inputs.iter().enumerate().map(|(index, &x)| match index {
+        Recurrent::WEIGHTS => Ok(Dense::packed(weights)),
+        _ => Dense::row_major(cpu, x),
+    });
+    let inputs = inputs.collect::<Result<Vec<_>>>()?;
     let (extents, failure) = ([sizes[1] - 2, sizes[2], sizes[3]], OnceLock::new());
     inputs[Recurrent::LENGTHS].values().iter().try_for_each(|&length| Recurrent::check_length(length, extents[0]))?;
     let states = compute(DType::F32, Layout::contiguous(sizes), |out: &mut [f32]| {
         cpu.pool.for_each_chunk(out, out.len() / op.reversed.len(), |direction, out| {
-            if let Err(error) = walk(cpu, op, &inputs, extents, direction, out) {
+            if let Err(error) = walk(cpu, (op, format), &inputs, extents, direction, out) {
                 failure.get_or_init(|| error);
             }
         });
@@ -29,7 +81,7 @@ pub fn recurrent(cpu: Cpu, op: &Recurrent, inputs: &[&Array], sizes: &[usize]) -
 
 fn walk(
     cpu: Cpu,
-    op: &Recurrent,
+    (op, format): (&Recurrent, Option<Format>),
     inputs: &[Dense],
     [steps, batch, hidden]: [usize; 3],
     direction: usize,
@@ -44,11 +96,12 @@ fn walk(
     states.copy_from_slice(own(Recurrent::HIDDEN_STATE));
     memories.copy_from_slice(own(Recurrent::CELL_STATE));
 
-    // A GRU's candidate is a product of its own, which may have to wait for the reset gate.
-    let early = if matches!(op.cell, Cell::Gru { .. }) { 2 * hidden } else { gates };
-    let (weights, bias) = (own(Recurrent::WEIGHTS).split_at(early * hidden), own(Recurrent::BIAS).split_at(early));
-    let mut main = Product::new(cpu, weights.0, bias.0, [steps, batch, hidden])?;
-    let mut candidate = Product::new(cpu, weights.1, bias.1, [steps, batch, hidden])?;
+    let [early, _] = products(op.cell, hidden);
+    let weights = share(inputs[Recurrent::WEIGHTS].bytes(), direction, directions)
+        .split_at(packed_len(cpu.isa, format, hidden, early));
+    let bias = own(Recurrent::BIAS).split_at(early);
+    let mut main = Product::new((weights.0, format), bias.0, batch)?;
+    let mut candidate = Product::new((weights.1, format), bias.1, batch)?;
     let rules = Rules {
         isa: cpu.isa,
         functions: op.activations_of(direction),
@@ -123,30 +176,38 @@ fn reset(values: &mut [f32], gates: &[f32], hidden: usize) {
 
 /// `states · weightsᵀ + bias`, once for each step.
 struct Product<'a> {
-    weights: Matrix<'a, f32>,
+    packed: (&'a [u8], Option<Format>),
     bias: &'a [f32],
-    packed: Option<Scratch>,
+    batch: usize,
     result: Scratch,
 }
 
 impl<'a> Product<'a> {
-    fn new(cpu: Cpu, weights: &'a [f32], bias: &'a [f32], [steps, batch, hidden]: [usize; 3]) -> Result<Self> {
-        let (weights, mut packed) = (Matrix::row_major(weights, bias.len(), hidden).transposed(), None);
-        if steps >= MIN_PACKED_STEPS && !bias.is_empty() {
-            let scratch = Scratch::new(matmul::packed_len(cpu.isa, hidden, bias.len()) * size_of::<f32>())?;
-            matmul::pack(cpu, weights, packed.insert(scratch).values());
-        }
-        Ok(Self { weights, bias, packed, result: Scratch::new(batch * size_of_val(bias))? })
+    fn new(packed: (&'a [u8], Option<Format>), bias: &'a [f32], batch: usize) -> Result<Self> {
+        Ok(Self { packed, bias, batch, result: Scratch::new(batch * size_of_val(bias))? })
     }
 
     fn apply(&mut self, cpu: Cpu, states: &[f32]) -> &mut [f32] {
-        let Matrix { rows, cols, .. } = self.weights;
-        let weights = match &mut self.packed {
-            Some(packed) => Rhs::Packed { data: packed.values(), rows, cols },
-            None => Rhs::Plain(self.weights),
-        };
-        let (states, result) = (Matrix::row_major(states, states.len() / rows, rows), self.result.values());
-        matmul::matmul(cpu, states, weights, Epilogue { bias: Some(self.bias), ..Epilogue::default() }, result);
+        let (states, result) = (Matrix::row_major(states, self.batch, states.len() / self.batch), self.result.values());
+        let (rows, cols, epilogue) =
+            (states.cols, self.bias.len(), Epilogue { bias: Some(self.bias), ..Epilogue::default() });
+        match self.packed {
+            (data, Some(format)) => mixed_gemm::matmul(
+                cpu,
+                states,
+                Packed { format, data, rows, cols },
+                Activations::Int8,
+                epilogue,
+                result,
+            ),
+            (data, None) => matmul::matmul(
+                cpu,
+                states,
+                Rhs::Packed { data: bytemuck::cast_slice(data), rows, cols },
+                epilogue,
+                result,
+            ),
+        }
         result
     }
 }

@@ -1,6 +1,6 @@
 //! Softmax, norms and attention.
 
-use tegula_core::{DType, Layout, Result};
+use tegula_core::{DType, Layout, Result, ensure};
 use tegula_device::Array;
 use tegula_graph::op::{Attention, NanPolicy, Norm};
 use tegula_simd::attention::{self, Heads};
@@ -41,7 +41,15 @@ pub fn attention(cpu: Cpu, op: &Attention, inputs: &[&Array], sizes: &[usize]) -
     let causal = op.causal.as_ref().and_then(|past| past.as_i64());
     let (mask, replacements) = op.operands(inputs);
     let [mask, replacements] = [mask, replacements].map(|x| x.map(|x| heads(x, [sizes[0], sizes[1], queries, keys])));
+    let starts = op
+        .is_packed
+        .then(|| Vec::from_iter(inputs[inputs.len() - 1].scalars().map(|start| start.to::<i64>() as usize)));
+    let is_split =
+        |starts: &Vec<usize>| starts.first() == Some(&0) && starts.last() == Some(&queries) && starts.is_sorted();
+    ensure!(starts.iter().all(is_split), InvalidArgument, "the starts must rise from 0 to {queries}");
     let attention = attention::Attention {
+        starts: starts.as_deref(),
+        allows_bf16: op.allows_bf16,
         query,
         key,
         value,

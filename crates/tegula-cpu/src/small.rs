@@ -7,7 +7,7 @@ use tegula_device::Array;
 use tegula_graph::Op;
 use tegula_graph::op::{Epilogue, Reduction};
 use tegula_simd::Cpu;
-use tegula_simd::matmul::tile;
+use tegula_simd::matmul::{tile, tile_matches_matmul};
 
 use crate::elementwise::evaluate;
 use crate::matmul::matrix;
@@ -55,9 +55,13 @@ fn reduce(cpu: Cpu, reduction: Reduction, axes: &[usize], x: &Array) -> Option<R
 
 fn product(cpu: Cpu, a: &Array, b: &Array) -> Option<Result<Array>> {
     let (&[rows, inner], &[depth, cols]) = (a.sizes(), b.sizes()) else { return None };
-    (inner == depth && is_few_floats(a) && is_few_floats(b)).then(|| {
-        compute(DType::F32, Layout::contiguous(&[rows, cols]), |out| tile(cpu.isa, matrix(a), matrix(b), out, false))
-    })
+    (inner == depth && is_few_floats(a) && is_few_floats(b) && tile_matches_matmul(cpu.isa, [rows, depth, cols])).then(
+        || {
+            compute(DType::F32, Layout::contiguous(&[rows, cols]), |out| {
+                tile(cpu.isa, matrix(a), matrix(b), out, false)
+            })
+        },
+    )
 }
 
 #[inline]

@@ -26,6 +26,28 @@ pub fn copy(cpu: Cpu, x: &Array, layout: &Layout, bytes: &mut [u8]) {
     let width = x.dtype().size();
     let (source, target) = (&x.bytes()[x.layout().offset * width..], &mut bytes[layout.offset * width..]);
     let axes = joint_axes(x.layout(), layout);
+    if let [pixels @ Axis { from: 1, to: 3, .. }, planes @ Axis { size: 3, to: 1, .. }] =
+        axes[axes.len().saturating_sub(2)..]
+        && axes.len() <= 3
+        && x.is_aligned()
+        && matches!(width, 1 | 4)
+    {
+        let images = if axes.len() == 3 { axes[0] } else { Axis { size: 1, from: 0, to: 0 } };
+        for image in 0..images.size {
+            let (source, target) = (
+                &source[image * images.from * width..],
+                &mut target[image * images.to * width..][..3 * pixels.size * width],
+            );
+            match width {
+                1 => interleave(cpu, source, planes.from, target),
+                _ => {
+                    let words = bytemuck::cast_slice(&source[..source.len() / 4 * 4]);
+                    interleave::<u32>(cpu, words, planes.from, bytemuck::cast_slice_mut(target))
+                }
+            }
+        }
+        return;
+    }
     if let ([rows, cols], Ok(data), 4) = (&axes[..], bytemuck::try_cast_slice(source), width)
         && (rows.from, rows.to, cols.to) == (1, cols.size, 1)
         && cols.from > 1
@@ -35,6 +57,23 @@ pub fn copy(cpu: Cpu, x: &Array, layout: &Layout, bytes: &mut [u8]) {
     }
     with_width!(x.dtype(), Unit => {
         in_parallel::<Unit>(cpu, &axes, bytemuck::cast_slice(source), bytemuck::cast_slice_mut(target));
+    });
+}
+
+/// Turns three planes that lie `stride` apart into pixels, as every image model does first.
+fn interleave<T: Copy + Send + Sync>(cpu: Cpu, planes: &[T], stride: usize, pixels: &mut [T]) {
+    let per_task = TASK_BYTES / size_of::<[T; 3]>();
+    cpu.pool.for_each_chunk(pixels.as_chunks_mut::<3>().0, per_task, |task, pixels| {
+        let [red, green, blue] = [0, 1, 2].map(|plane| &planes[plane * stride + task * per_task..][..pixels.len()]);
+        cpu.isa.vectorize_into(
+            pixels,
+            #[inline(always)]
+            |pixels| {
+                for (pixel, ((&red, &green), &blue)) in pixels.iter_mut().zip(red.iter().zip(green).zip(blue)) {
+                    *pixel = [red, green, blue];
+                }
+            },
+        );
     });
 }
 

@@ -1,4 +1,4 @@
-//! The right side of a matrix product, packed once: as `f32`, as half floats, or quantized in blocks.
+//! The right side of a matrix product, packed once: as `f32`, as half floats, rounded, or quantized in blocks.
 
 use tegula_core::{DType, Layout, Result, bail, f16};
 use tegula_device::Array;
@@ -6,13 +6,17 @@ use tegula_graph::BlockRecords;
 use tegula_graph::op::Blocks;
 use tegula_simd::matmul::{self, Rhs};
 use tegula_simd::mixed_gemm::{self, Activations, BlockQuantized, Format};
-use tegula_simd::{Cpu, Epilogue, Matrix};
+use tegula_simd::{Cpu, Epilogue, Matrix, bf16};
 
+use crate::elementwise::cast;
 use crate::matmul::matrix;
 use crate::operands::{Dense, TASK_BYTES, aligned, compute};
 
 /// Marks packed weights that are stored in half precision or as quantized blocks.
 struct Compressed(Format, Activations);
+
+/// Marks packed weights whose products round both operands to `bf16`.
+pub struct Rounded;
 
 /// Multiplies by a matrix, packed or not.
 pub fn multiply(cpu: Cpu, a: Matrix<f32>, b: &Array, epilogue: Epilogue, out: &mut [f32]) {
@@ -28,6 +32,7 @@ pub fn multiply(cpu: Cpu, a: Matrix<f32>, b: &Array, epilogue: Epilogue, out: &m
                 out,
             );
         }
+        None if b.packing::<Rounded>().is_some() => bf16::matmul(cpu, a, b.elements(), cols, epilogue, out),
         None if b.is_packed() => matmul::matmul(cpu, a, Rhs::Packed { data: b.elements(), rows, cols }, epilogue, out),
         None => matmul::matmul(cpu, a, Rhs::Plain(matrix(b)), epilogue, out),
     }
@@ -45,6 +50,21 @@ pub fn pack(cpu: Cpu, weights: &Array) -> Result<Array> {
     let len = mixed_gemm::packed_len(cpu.isa, format, sizes[0], sizes[1]);
     Array::packed(dtype, sizes, Compressed(format, Activations::F32), len, |out| {
         mixed_gemm::pack_halves(cpu, matrix(&weights), out)
+    })
+}
+
+/// As [`pack`], but in `bf16` if that is quicker.
+pub fn pack_rounded(cpu: Cpu, weights: &Array) -> Result<Array> {
+    let sizes = weights.sizes();
+    if bf16::is_quicker(cpu.isa, sizes[0], sizes[1]) { round(cpu, weights, sizes) } else { pack(cpu, weights) }
+}
+
+/// Packs a matrix in `bf16`, as weights of the given sizes.
+pub fn round(cpu: Cpu, weights: &Array, sizes: &[usize]) -> Result<Array> {
+    let wide = cast(cpu, &*aligned(cpu, weights)?, DType::F32)?;
+    let len = bf16::packed_len(cpu.isa, wide.sizes()[0], wide.sizes()[1]);
+    Array::packed(weights.dtype(), sizes, Rounded, len * 4, |out| {
+        bf16::pack(cpu, matrix(&wide), bytemuck::cast_slice_mut(out))
     })
 }
 

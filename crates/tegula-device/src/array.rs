@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::fmt;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use bytemuck::Pod;
 use tegula_core::{DType, Element, Layout, Result, Scalar, TensorType, ensure, error, with_element};
@@ -21,6 +21,19 @@ pub struct Array {
     storage: Arc<Storage>,
     dtype: DType,
     layout: Layout,
+}
+
+/// An [`Array`] that does not keep its elements alive.
+pub struct WeakArray {
+    storage: Weak<Storage>,
+    dtype: DType,
+    layout: Layout,
+}
+
+impl WeakArray {
+    pub fn upgrade(&self) -> Option<Array> {
+        Some(Array { storage: self.storage.upgrade()?, dtype: self.dtype, layout: self.layout.clone() })
+    }
 }
 
 /// The bytes that a dense array takes, if they can be addressed.
@@ -144,6 +157,10 @@ impl Array {
         }
         let part = Box::new(FilePart::new(file.clone(), range));
         Ok(Array { storage: Arc::new(Storage::InFile(part)), dtype, layout })
+    }
+
+    pub fn downgrade(&self) -> WeakArray {
+        WeakArray { storage: Arc::downgrade(&self.storage), dtype: self.dtype, layout: self.layout.clone() }
     }
 
     /// Another view of the same storage.

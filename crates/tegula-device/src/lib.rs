@@ -13,7 +13,7 @@ mod storage;
 mod system_memory;
 mod watched_file;
 
-pub use array::Array;
+pub use array::{Array, WeakArray};
 pub use counters::Counters;
 pub use device::Device;
 pub use file_part::{FilePart, Keep};

@@ -3,6 +3,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use memmap2::{MmapOptions, MmapRaw};
 
@@ -10,6 +11,13 @@ use memmap2::{MmapOptions, MmapRaw};
 pub const PAGE: usize = 2 << 20;
 /// Spans start on a cache line, so that no vector load straddles two.
 pub const ALIGNMENT: usize = 64;
+
+/// Clearing a huge page takes about a tenth of this. It takes longer in a virtual machine whose host has taken free
+/// memory back, and supplies it again in small pages. The guest's small pages then come about twice as quickly, since
+/// many were never taken, and are as quick to use.
+const SLOW_FAULT: Duration = Duration::from_millis(1);
+/// After so many slow faults in a row, a mapping does without huge pages.
+const MAX_SLOW_FAULTS: u32 = 2;
 
 /// A run of pages, which cost nothing until they are written.
 pub struct Mapping {
@@ -19,6 +27,7 @@ pub struct Mapping {
     /// The ranges that no span covers: sorted, and never adjacent.
     free: Vec<Range<usize>>,
     pages: Vec<Page>,
+    slow_faults: u32,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -43,7 +52,7 @@ impl Mapping {
         let _ = map.advise(memmap2::Advice::HugePage);
         let start = map.as_ptr().addr().wrapping_neg() % PAGE;
         let free = Vec::from_iter(Some(start..start + pages * PAGE));
-        Ok(Mapping { map: Arc::new(map), start, free, pages: vec![Page::default(); pages] })
+        Ok(Mapping { map: Arc::new(map), start, free, pages: vec![Page::default(); pages], slow_faults: 0 })
     }
 
     /// Allocates at the lowest address that fits. That keeps the memory in use compact, and so in cache.
@@ -55,10 +64,33 @@ impl Mapping {
         if self.free[index].is_empty() {
             self.free.remove(index);
         }
-        for page in self.pages_under(&range) {
+        let mut span = Span { map: Arc::clone(&self.map), range };
+        self.try_huge_pages(&mut span);
+        for page in self.pages_under(&span.range) {
             *page = Page { spans: page.spans + 1, resident: true, recently_used: true };
         }
-        Some(Span { map: Arc::clone(&self.map), range })
+        Some(span)
+    }
+
+    /// Times the first faults of a new span, until one is quick.
+    fn try_huge_pages(&mut self, span: &mut Span) {
+        let (first, end) = (span.range.start - self.start, span.range.end - self.start);
+        for page in (first / PAGE..end.div_ceil(PAGE)).filter(|&page| !self.pages[page].resident) {
+            if self.slow_faults == MAX_SLOW_FAULTS {
+                return;
+            }
+            let started = Instant::now();
+            *std::hint::black_box(&mut span.bytes_mut()[(page * PAGE).saturating_sub(first)]) = 0;
+            if started.elapsed() < SLOW_FAULT {
+                self.slow_faults = 0;
+                return;
+            }
+            self.slow_faults += 1;
+            #[cfg(target_os = "linux")]
+            if self.slow_faults == MAX_SLOW_FAULTS {
+                let _ = self.map.advise(memmap2::Advice::NoHugePage);
+            }
+        }
     }
 
     pub fn owns(&self, span: &Span) -> bool {

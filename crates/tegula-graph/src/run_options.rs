@@ -134,6 +134,7 @@ fn multiply_adds(op: &Op, inputs: &[TensorType], result: &Array) -> Option<usize
     let product = |sizes: &[usize]| sizes.iter().product::<usize>();
     Some(match op {
         Op::MatMul(_) | Op::MatMulInteger(_) => result.numel() * first.last()?,
+        Op::ConvInteger(..) => result.numel() * second.first()?,
         Op::Conv(conv, _) if conv.0.transposed => product(&first) * product(&second[1..]),
         Op::Conv(..) => result.numel() * product(&second[1..]),
         Op::Attention(_) => (product(&first) + result.numel()) * second[2],

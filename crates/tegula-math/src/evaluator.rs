@@ -181,7 +181,7 @@ mod tests {
     fn functions() -> Vec<Function> {
         use {Binary::*, Unary::*};
         let unary = [Neg, Abs, Sign, Relu, Not, Floor, Ceil, RoundTiesEven, Sqrt, Rsqrt, Reciprocal, Exp, Expm1, Ln];
-        let more = [Log1p, Sin, Cos, Tanh, Erf, Sigmoid, Softplus, Gelu, GeluTanh, Silu, Cbrt, IsNan];
+        let more = [Log1p, Sin, Cos, Tanh, Erf, Sigmoid, Softplus, Gelu, GeluTanh, Silu, HardSwish, Cbrt, IsNan];
         let with_numbers = [LeakyRelu(Exact(0.1)), Clamp(Exact(-1.0), Exact(2.5))];
         let binary = [Add, Sub, Mul, Div, Rem, FloorDiv, Pow, Max, Min, Maximum, Minimum, And, Or, Xor, Shl, Shr];
         let rest = [ShiftLeft, ShiftRight, Equal, NotEqual, Less, LessOrEqual];

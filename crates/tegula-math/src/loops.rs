@@ -88,7 +88,7 @@ pub fn numbers(function: Unary) -> [f32; 2] {
 pub fn unary(isa: Isa, function: Unary, dtype: DType) -> Option<Compiled> {
     listed! { isa, (function, dtype), Unary;
         each f32: Neg Abs Relu Floor Ceil RoundTiesEven Sqrt Rsqrt Reciprocal Exp Expm1 Ln Log1p Sin Cos Tanh Erf;
-        each f32: Sigmoid Softplus Gelu GeluTanh Silu;
+        each f32: Sigmoid Softplus Gelu GeluTanh Silu HardSwish;
         each f64: Sqrt;
         once f64: Neg Abs;
         once i32: Neg Abs;

@@ -200,7 +200,8 @@ floats! {
     f32: {
         Exp => math::exp, Expm1 => math::exp_m1, Ln => math::ln, Log1p => math::ln_1p, Sin => math::sin,
         Cos => math::cos, Tanh => math::tanh, Erf => math::erf, Sigmoid => math::sigmoid, Softplus => math::softplus,
-        Gelu => math::gelu, GeluTanh => math::gelu_tanh, Silu => math::silu, Exp2 => f32::exp2, Log2 => f32::log2
+        Gelu => math::gelu, GeluTanh => math::gelu_tanh, Silu => math::silu, HardSwish => math::hard_swish,
+        Exp2 => f32::exp2, Log2 => f32::log2
     }
     f64: {}
 }
@@ -237,6 +238,7 @@ fn elementary(function: Unary, x: f64) -> f64 {
         Unary::Gelu => 0.5 * x * libm::erfc(-x * FRAC_1_SQRT_2),
         Unary::GeluTanh => x * sigmoid((8.0 / PI).sqrt() * (x + 0.044715 * x * x * x)),
         Unary::Silu => x * sigmoid(x),
+        Unary::HardSwish => x * ((x + 3.0).clamp(0.0, 6.0) / 6.0),
         Unary::Not | Unary::IsNan => x,
         Unary::Neg | Unary::Abs | Unary::Sign | Unary::Signum | Unary::Sqrt | Unary::Rsqrt => x.unary(function),
         Unary::Floor | Unary::Ceil | Unary::Round | Unary::RoundTiesEven | Unary::Trunc => x.unary(function),

@@ -107,6 +107,7 @@ functions! {
         Gelu = "gelu" on Floats,
         GeluTanh = "gelu_tanh" on Floats,
         Silu = "silu" on Floats,
+        HardSwish = "hardswish" on Floats,
         LeakyRelu(Exact<f64>) = "leaky_relu" on Floats,
         Clamp(Exact<f64>, Exact<f64>) = "clamp" on Floats,
         IsNan = "isnan" on Floats,
@@ -159,7 +160,7 @@ impl Unary {
     /// Whether a product or a convolution can apply it as it writes its result.
     pub fn is_activation(self) -> bool {
         use Unary::*;
-        matches!(self, Relu | LeakyRelu(_) | Clamp(..) | Gelu | GeluTanh | Silu | Sigmoid | Tanh)
+        matches!(self, Relu | LeakyRelu(_) | Clamp(..) | Gelu | GeluTanh | Silu | HardSwish | Sigmoid | Tanh)
     }
 }
 

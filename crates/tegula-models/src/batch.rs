@@ -1,54 +1,123 @@
-//! Groups token sequences of like length, so that little of the work is padding.
+//! Puts token sequences together for one run of a network: end to end, or padded to one length.
 
-use tegula_core::Result;
-use tegula_runtime::Tensor;
+use tegula_core::{DType, Result};
+use tegula_runtime::ops::{self, AttentionOptions};
+use tegula_runtime::{Tensor, TensorSpec, shape};
 
 use crate::files::Sequence;
 
 /// Enough rows to keep the matrix products at their best, and few enough for the activations to stay in cache. A text
-/// of over half this length runs alone, unpadded. That suits networks that switch method for long inputs.
+/// of over half this length is never padded. That suits networks that switch method for long inputs.
 const BATCH_TOKENS: usize = 1024;
 
-/// Rows of tokens, padded on the right to one length. Each tensor is `i64[batch, length]`.
+/// The tokens of some texts. Packed, they are one row. Otherwise each text has a row, padded on the right.
 #[derive(Clone)]
 pub struct Tokens {
+    /// `i64[rows, length]`, as are the types and the positions.
     pub ids: Tensor,
-    /// 1 for a token, and 0 for padding.
-    pub mask: Tensor,
+    /// Packed, `i64[texts + 1]`: where each text starts, and the last ends. Otherwise, 1 for a token and 0 for padding.
+    pub bounds: Tensor,
     /// Which text of a pair each token is from.
     pub types: Tensor,
+    pub positions: Tensor,
+}
+
+/// The token that pads a text.
+#[derive(Clone, Copy)]
+pub struct Padding {
+    pub id: u32,
+    /// As in RoBERTa: the position of padding is its id, and the other tokens count on from that.
+    pub starts_positions: bool,
 }
 
 impl Tokens {
-    /// What `transformers` and its exports call the tensors.
-    pub const NAMES: [&str; 3] = ["input_ids", "attention_mask", "token_type_ids"];
+    /// What `transformers` and its exports call the tensors of padded texts.
+    pub const NAMES: [&str; 4] = ["input_ids", "attention_mask", "token_type_ids", "position_ids"];
 
-    pub fn new(rows: &[&Sequence], length: usize, padding: u32) -> Result<Tokens> {
-        let column = |value: &dyn Fn(&Sequence, usize) -> Option<u32>, padding: u32| {
-            let cells = rows.iter().flat_map(|row| (0..length).map(move |at| value(row, at).unwrap_or(padding)));
-            Tensor::from_slice(&cells.map(i64::from).collect::<Vec<_>>(), [rows.len(), length])
-        };
-        Ok(Tokens {
-            ids: column(&|row, at| row.ids.get(at).copied(), padding)?,
-            mask: column(&|row, at| row.ids.get(at).map(|_| 1), 0)?,
-            types: column(&|row, at| row.types.get(at).copied(), 0)?,
-        })
+    /// Each text is padded to `length`, or with none they are packed. An empty one then gets one token of padding.
+    pub fn new(texts: &[&Sequence], length: Option<usize>, padding: Padding) -> Result<Tokens> {
+        let ([mut ids, mut mask, mut types, mut positions], mut starts) = ([const { vec![] }; 4], vec![0]);
+        for text in texts {
+            let mut counted = padding.id;
+            for at in 0..length.unwrap_or(text.ids.len().max(1)) {
+                let id = text.ids.get(at).copied().unwrap_or(padding.id);
+                counted += u32::from(id != padding.id);
+                ids.push(i64::from(id));
+                mask.push(i64::from(at < text.ids.len()));
+                types.push(text.types.get(at).copied().unwrap_or(0).into());
+                positions.push(match padding.starts_positions {
+                    true => if id == padding.id { id } else { counted }.into(),
+                    false => at as i64,
+                });
+            }
+            starts.push(ids.len() as i64);
+        }
+        let sizes = length.map_or([1, ids.len()], |length| [texts.len(), length]);
+        let [ids, mask, types, positions] =
+            [ids, mask, types, positions].map(|values| Tensor::from_slice(&values, sizes));
+        let bounds = if length.is_some() { mask? } else { Tensor::from_slice(&starts, [starts.len()])? };
+        Ok(Tokens { ids: ids?, bounds, types: types?, positions: positions? })
+    }
+
+    /// The inputs of a trace, in the order of [`into_list`](Self::into_list).
+    pub fn specs(are_packed: bool) -> [TensorSpec; 4] {
+        let rows = if are_packed { shape![1, "length"] } else { shape!["batch", "length"] };
+        let mut specs = Tokens::NAMES.map(|name| TensorSpec::new(name, DType::I64, rows.clone()));
+        if are_packed {
+            specs[1] = TensorSpec::new("starts", DType::I64, shape!["starts"]);
+        }
+        specs
+    }
+
+    pub fn from_list(list: &[Tensor]) -> Tokens {
+        let [ids, bounds, types, positions] = std::array::from_fn(|index| list[index].clone());
+        Tokens { ids, bounds, types, positions }
+    }
+
+    pub fn into_list(self) -> [Tensor; 4] {
+        [self.ids, self.bounds, self.types, self.positions]
+    }
+
+    fn are_packed(&self) -> bool {
+        self.bounds.rank() == 1
+    }
+
+    /// Lets each token see only the tokens of its own text.
+    pub fn attention(&self) -> Result<AttentionOptions> {
+        if self.are_packed() {
+            return Ok(AttentionOptions::default().packed(&self.bounds));
+        }
+        Ok(AttentionOptions::default().mask(&self.bounds.cast(DType::Bool)?.unsqueeze(1)?.unsqueeze(1)?))
+    }
+
+    /// `[texts, width]`: the state of each text's first token.
+    pub fn first_states(&self, states: &Tensor) -> Result<Tensor> {
+        if !self.are_packed() {
+            return ops::select(states, 1, 0);
+        }
+        // The minimum shows the compiler that this selects fewer rows than there are, so that it computes no others.
+        let texts = (self.bounds.dim(0)? - 1).minimum(states.dim(1)?);
+        ops::index_select(states, 1, &ops::narrow(&self.bounds, 0, 0, texts)?)?.squeeze(0)
     }
 }
 
-/// The positions of the sequences in each batch, the longest first. None is padded to more than `longest_padded`.
-pub fn group(sequences: &[Sequence], longest_padded: usize) -> Vec<Vec<usize>> {
+/// The positions of the sequences in each batch, the longest first. They are to be packed, unless there is a
+/// `longest_padded`, and none is then padded to more than that.
+pub fn group(sequences: &[Sequence], longest_padded: Option<usize>) -> Vec<Vec<usize>> {
     let length = |index: usize| sequences[index].ids.len();
     let mut order: Vec<usize> = (0..sequences.len()).collect();
     order.sort_by_key(|&index| std::cmp::Reverse(length(index)));
     let (mut batches, mut waiting) = (vec![], &order[..]);
     while let Some(&longest) = waiting.first() {
-        let longest = length(longest).max(1);
-        // A sequence joins if at most a quarter of its row would be padding.
-        let shortest = if longest > longest_padded { longest } else { (3 * longest).div_ceil(4) };
-        let fits = |index: &&usize| length(**index) >= shortest;
-        let (batch, rest) =
-            waiting.split_at(waiting.iter().take(BATCH_TOKENS / longest).take_while(fits).count().max(1));
+        let (longest, mut tokens) = (length(longest).max(1), 0);
+        let fits = |&&index: &&usize| {
+            tokens += if longest_padded.is_some() { longest } else { length(index).max(1) };
+            // A sequence joins if at most a quarter of its row would be padding.
+            let shortest =
+                longest_padded.map_or(0, |most| if longest > most { longest } else { (3 * longest).div_ceil(4) });
+            tokens <= BATCH_TOKENS && length(index) >= shortest
+        };
+        let (batch, rest) = waiting.split_at(waiting.iter().take_while(fits).count().max(1));
         batches.push(batch.to_vec());
         waiting = rest;
     }

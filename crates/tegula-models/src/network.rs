@@ -1,7 +1,7 @@
 //! A network that runs once for each input: one of our architectures, traced, or an ONNX export.
 
 use tegula_core::{DType, Error, Result, ensure};
-use tegula_runtime::{Model, Tensor, TensorSpec, shape, trace};
+use tegula_runtime::{Device, Model, Tensor, TensorSpec, shape, trace};
 
 use crate::LoadOptions;
 use crate::architectures::{self, Encoder};
@@ -10,13 +10,13 @@ use crate::export::Export;
 use crate::files::{Config, Folder, WeightFiles, Weights};
 
 const PIXELS: &str = "pixel_values";
-/// The input that some exports take after those of [`Tokens`].
-pub const POSITIONS: &str = "position_ids";
 
 pub struct Network {
     form: Form,
     /// What [`Network::run`] gives. Only an export has more than one to choose from.
     pub output: Output,
+    /// Whether it takes packed [`Tokens`].
+    pub packs: bool,
 }
 
 enum Form {
@@ -48,15 +48,27 @@ impl Output {
 
 impl Network {
     pub fn for_text(folder: &Folder, config: &Config, output: Output, options: &LoadOptions) -> Result<Network> {
-        let inputs = Tokens::NAMES.map(|name| TensorSpec::new(name, DType::I64, shape!["batch", "length"]));
         let forward = |encoder: &(dyn Encoder + 'static), weights: &Weights, inputs: &[Tensor]| {
-            let tokens = Tokens { ids: inputs[0].clone(), mask: inputs[1].clone(), types: inputs[2].clone() };
+            let tokens = Tokens::from_list(inputs);
             let states = encoder.states(weights, &tokens)?;
-            if output == Output::Logits { encoder.classify(weights, &states) } else { Ok(states) }
+            if output == Output::Logits {
+                encoder.classify(weights, &tokens.first_states(&states)?)
+            } else {
+                Ok(states)
+            }
         };
-        let names = [&Tokens::NAMES[..], &[POSITIONS]].concat();
-        let form = Form::load(folder, architectures::encoder(config), &inputs, &names, forward, options)?;
-        Network::new(folder, form, output)
+        // Only the CPU has a kernel for attention within packed texts.
+        let packs = options.chosen_device()? == Device::Cpu;
+        let form = Form::load(
+            folder,
+            architectures::encoder(config),
+            &Tokens::specs(packs),
+            &Tokens::NAMES,
+            forward,
+            options,
+        )?;
+        let packs = packs && matches!(form, Form::Traced(_));
+        Ok(Network { packs, ..Network::new(folder, form, output)? })
     }
 
     pub fn for_images(folder: &Folder, config: &Config, size: [u32; 2], options: &LoadOptions) -> Result<Network> {
@@ -72,7 +84,7 @@ impl Network {
     }
 
     fn new(folder: &Folder, form: Form, output: Output) -> Result<Network> {
-        let mut network = Network { form, output };
+        let mut network = Network { form, output, packs: false };
         if output == Output::TokenStates && !network.has(output) && network.has(Output::Embedding) {
             network.output = Output::Embedding;
         }
@@ -95,9 +107,10 @@ impl Network {
         self.export().map_or(output == self.output, |export| export.find(output).is_ok())
     }
 
-    /// The inputs are the pixels, or the tensors of [`Tokens`] and then the positions, if an export takes them.
+    /// The inputs are the pixels, or the tensors of [`Tokens`].
     pub fn run(&self, inputs: &[Tensor]) -> Result<Tensor> {
         let result = match &self.form {
+            Form::Traced(model) if self.packs => return Ok(model.run(inputs)?.remove(0)),
             Form::Traced(model) => model.run(inputs)?.remove(0),
             Form::Export(export) => export.run(inputs, self.output)?,
         };

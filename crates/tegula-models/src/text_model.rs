@@ -3,13 +3,12 @@
 use std::sync::OnceLock;
 
 use tegula_core::{DType, Result, ensure};
-use tegula_runtime::{Tensor, make_room, ops};
+use tegula_runtime::{Tensor, make_room, ops, shape};
 
 use crate::LoadOptions;
-use crate::architectures::positions_past_padding;
-use crate::batch::{self, Tokens};
+use crate::batch::{self, Padding, Tokens};
 use crate::files::{Config, Folder, Sequence, Tokenizer};
-use crate::network::{Network, Output, POSITIONS};
+use crate::network::{Network, Output};
 use crate::sentence_transformers::Settings;
 
 /// The texts whose tokens are held at once: enough to sort into batches of like length.
@@ -27,8 +26,7 @@ pub struct TextModel {
     network: Network,
     prompt: String,
     would_use_chat_template: bool,
-    padding: u32,
-    counts_from_padding: bool,
+    padding: Padding,
     max_length: usize,
     /// The most tokens that the network has positions for.
     length_limit: usize,
@@ -76,8 +74,7 @@ impl TextModel {
             tokenizer,
             network,
             prompt: settings.prompt()?,
-            padding,
-            counts_from_padding,
+            padding: Padding { id: padding, starts_positions: counts_from_padding },
             max_length,
             length_limit: limit.unwrap_or(usize::MAX),
             keeps_rows_apart: OnceLock::new(),
@@ -132,8 +129,7 @@ impl TextModel {
                 part.iter().map(|&(text, second)| self.sequence(text, second)).collect::<Result<Vec<_>>>()?;
             truncated.extend((first..).zip(&sequences).filter(|(_, it)| it.truncated).map(|(index, _)| index));
             for batch in self.batches(&sequences) {
-                let (output, mask) = self.run(&batch.iter().map(|&index| &sequences[index]).collect::<Vec<_>>())?;
-                let rows = finish(output, &mask)?;
+                let rows = self.finished(&batch.iter().map(|&index| &sequences[index]).collect::<Vec<_>>(), &finish)?;
                 let found = rows.sizes()?[1];
                 let width = *width.get_or_insert(found);
                 ensure!(
@@ -150,6 +146,24 @@ impl TextModel {
         Ok(Rows { values: Tensor::from_slice(&values, [texts.len(), width.unwrap_or(0)])?, truncated })
     }
 
+    fn finished(&self, texts: &[&Sequence], finish: impl Fn(Tensor, &Tensor) -> Result<Tensor>) -> Result<Tensor> {
+        let (output, bounds) = self.run(texts)?;
+        if !self.network.packs || self.network.output != Output::TokenStates {
+            return finish(output, &bounds);
+        }
+        // Packed texts of one length are a batch as they lie.
+        let (mut parts, mut start) = (vec![], 0);
+        for alike in texts.chunk_by(|a, b| a.ids.len() == b.ids.len()) {
+            let (count, length) = (alike.len(), alike[0].ids.len().max(1));
+            let states =
+                ops::narrow(&output, 1, start, count * length)?.reshape(shape![count, length, output.dim(2)?])?;
+            let mask = ops::full([count, length], !alike[0].ids.is_empty(), DType::I64.on(output.device()))?;
+            parts.push(finish(states, &mask)?);
+            start += count * length;
+        }
+        ops::cat(&parts, 0)
+    }
+
     fn sequence(&self, text: &str, second: Option<&str>) -> Result<Sequence> {
         match self.prompt.as_str() {
             "" => self.tokenizer.sequence(text, second),
@@ -159,7 +173,7 @@ impl TextModel {
 
     fn batches(&self, sequences: &[Sequence]) -> Vec<Vec<usize>> {
         let longest_padded = if self.network.export().is_some() { TRIAL_LENGTHS[0] } else { usize::MAX };
-        let batches = batch::group(sequences, longest_padded);
+        let batches = batch::group(sequences, (!self.network.packs).then_some(longest_padded));
         // An export that fails on a batch may still run on one text.
         let try_batch = || self.try_batch().unwrap_or(false);
         if batches.len() == sequences.len() || *self.keeps_rows_apart.get_or_init(try_batch) {
@@ -191,7 +205,7 @@ impl TextModel {
         Ok(error <= TRIAL_TOLERANCE.powi(2) * size)
     }
 
-    /// The network's output for a batch, and the mask. An export of fixed sizes is filled up with copies and padding.
+    /// The network's output for a batch, and its [bounds](Tokens::bounds). An export of fixed sizes is filled up with copies and padding.
     fn run(&self, rows: &[&Sequence]) -> Result<(Tensor, Tensor)> {
         let export = self.network.export();
         let fixed = |axis: usize| export.and_then(|export| export.fixed_size(axis));
@@ -199,18 +213,9 @@ impl TextModel {
         let count = fixed(0).unwrap_or(rows.len());
         make_room(count.saturating_mul(length).saturating_mul(size_of::<i64>()))?;
         let rows: Vec<_> = rows.iter().copied().cycle().take(count).collect();
-        let Tokens { ids, mask, types } = Tokens::new(&rows, length, self.padding)?;
-        let positions = export.filter(|export| export.takes(POSITIONS)).map(|_| self.positions(&ids)).transpose()?;
-        let inputs: Vec<_> = [ids, mask.clone(), types].into_iter().chain(positions).collect();
-        Ok((self.network.run(&inputs)?, mask))
-    }
-
-    /// The positions that the model counts for itself if it is given none.
-    fn positions(&self, ids: &Tensor) -> Result<Tensor> {
-        if self.counts_from_padding {
-            return positions_past_padding(ids, self.padding);
-        }
-        ops::arange(0, ids.dim(1)?, 1, DType::I64)?.broadcast_to(ids.shape())
+        let tokens = Tokens::new(&rows, (!self.network.packs).then_some(length), self.padding)?;
+        let bounds = tokens.bounds.clone();
+        Ok((self.network.run(&tokens.into_list())?, bounds))
     }
 }
 

@@ -38,7 +38,7 @@ impl LoadOptions {
         Self { threads, ..self }
     }
 
-    /// Lets a GPU compute the model's `f32` parts less precisely, and so faster.
+    /// Lets the device compute the model's `f32` parts less precisely, and so faster.
     pub fn precision(self, precision: Precision) -> Self {
         Self { precision, ..self }
     }

@@ -32,7 +32,7 @@ impl CompileOptions {
         Self { threads, ..self }
     }
 
-    /// Lets a GPU compute the model's `f32` parts less precisely, and so faster.
+    /// Lets the device compute the model's `f32` parts less precisely, and so faster.
     #[must_use]
     pub fn precision(self, precision: Precision) -> Self {
         Self { precision, ..self }
@@ -69,11 +69,14 @@ impl Model {
         let cpu = with_threads(options.threads, backend);
         options.precision.check(options.device)?;
         let graph = match (options.optimize, stream) {
-            (true, None) => rewrite::fold_constants(rewrite::run_passes(graph, tegula_cpu::PASSES), cpu)?,
+            (true, None) => {
+                rewrite::fold_constants(tegula_cpu::optimize(graph, options.precision == Precision::Bf16), cpu)?
+            }
             (true, Some(_)) => {
                 rewrite::fold_constants(gpu::lower_precision(gpu::fuse(graph, options.device), options.precision), cpu)?
             }
-            (false, _) => gpu::lower_precision(graph.clone(), options.precision),
+            (false, None) => graph.clone(),
+            (false, Some(_)) => gpu::lower_precision(graph.clone(), options.precision),
         };
         let mut plan = Plan::new(&graph);
         match stream {

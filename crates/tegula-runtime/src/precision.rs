@@ -4,7 +4,7 @@ use std::str::FromStr;
 use tegula_core::{DType, Error, Result, ensure, error};
 use tegula_device::Device;
 
-/// How precisely a GPU computes the `f32` parts of a model. The model's inputs and outputs keep their types, and
+/// How precisely a device computes the `f32` parts of a model. The model's inputs and outputs keep their types, and
 /// products are always summed in `f32`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -16,7 +16,8 @@ pub enum Precision {
     Tf32,
     /// Weights and activations are `f16`, which overflows past 65,504.
     F16,
-    /// Weights and activations are `bf16`, which has the range of `f32` and 7 bits of mantissa.
+    /// Weights and activations are `bf16`, which has the range of `f32` and 7 bits of mantissa. A CPU rounds only the
+    /// operands of products, and only where it has instructions that make those quicker.
     Bf16,
 }
 
@@ -24,7 +25,7 @@ const NAMES: [(&str, Precision); 4] =
     [("f32", Precision::F32), ("tf32", Precision::Tf32), ("f16", Precision::F16), ("bf16", Precision::Bf16)];
 
 impl Precision {
-    /// The type in which activations are stored.
+    /// The type in which a GPU stores activations.
     pub fn dtype(self) -> DType {
         match self {
             Precision::F32 | Precision::Tf32 => DType::F32,
@@ -36,8 +37,8 @@ impl Precision {
     /// Fails unless `device` offers it.
     #[doc(hidden)]
     pub fn check(self, device: Device) -> Result<()> {
-        let is_offered = self == Precision::F32 || device != Device::Cpu;
-        ensure!(is_offered, Unsupported, "the precision {self} needs a GPU: the CPU computes in f32");
+        let is_offered = matches!(self, Precision::F32 | Precision::Bf16) || device != Device::Cpu;
+        ensure!(is_offered, Unsupported, "the precision {self} needs a GPU: the CPU computes in f32 or bf16");
         Ok(())
     }
 }

@@ -1,8 +1,7 @@
 //! What a product goes through on its way out of the registers.
 
-use crate::matrix::blocks;
-use crate::vector::functions::{CHAINS, each_vector, gelu, vectors};
-use crate::vector::{Vector, compiled_for, vectorized};
+use crate::vector::functions::{CHAINS, each_vector, gated, gelu, vectors};
+use crate::vector::{MAX_LANES, Vector, compiled_for, vectorized};
 use crate::window::Window;
 use crate::{Isa, Matrix, math};
 
@@ -19,6 +18,7 @@ pub enum Activation {
     Gelu,
     GeluTanh,
     Silu,
+    HardSwish,
     Sigmoid,
     Tanh,
 }
@@ -49,6 +49,14 @@ impl<'a> Epilogue<'a> {
         self.residual.is_none() && !self.activation.is_separate()
     }
 
+    /// The part that [fits registers](Self::fits_registers), and any that needs a second pass.
+    pub(crate) fn split(self) -> (Self, Option<Self>) {
+        if self.fits_registers() {
+            return (self, None);
+        }
+        (Epilogue { bias: self.bias, ..Epilogue::default() }, Some(Epilogue { bias: None, ..self }))
+    }
+
     /// Panics unless there is a bias and a residual for all of `out`, if there are any.
     #[inline]
     pub(crate) fn check(&self, out: &Window) {
@@ -67,7 +75,7 @@ impl<'a> Epilogue<'a> {
     /// Finishes the products in `out`, for kernels that cannot do so in registers.
     pub(crate) fn apply(self, isa: Isa, mut out: Window) {
         vectorized!(isa, V => {
-            for row in 0..out.rows() {
+            for row in 0..if self.bias.or(self.residual).is_some() { out.rows() } else { 0 } {
                 let residual = self.residual.map(|residual| &residual[row * out.stride()..]);
                 let out = out.row(row);
                 for addend in [self.bias, residual] {
@@ -94,6 +102,13 @@ impl Activation {
         }
     }
 
+    /// Applies it if it only clamps.
+    #[inline(always)]
+    pub(crate) fn clamp<V: Vector, const N: usize>(self, x: [V; N]) -> [V; N] {
+        let Some((low, high)) = self.limits() else { return x };
+        vectors!(i < N => x[i].at_least(V::splat(low)).at_most(V::splat(high)))
+    }
+
     /// Whether kernels must [`apply`](Self::apply) it after they have stored their results.
     #[inline]
     pub(crate) fn is_separate(self) -> bool {
@@ -110,20 +125,20 @@ impl Activation {
                         each_vector!(V, (at, len) in row.len(), {
                             let values = &mut row[at..][..len];
                             let $x = V::load_or(values, 0.0);
-                            $y.store_some(values);
+                            ($y).store_some(values);
                         });
                     }
                 })
             };
         }
-        macro_rules! by_element {
-            ($function:path) => {
+        macro_rules! in_chains {
+            (|$x:ident| $y:expr) => {
                 compiled_for!(
                     V,
-                    in_long_runs::<V>(
+                    in_chains::<V>(
                         out,
                         #[inline(always)]
-                        |x| $function(x)
+                        |$x| $y
                     )
                 )
             };
@@ -134,66 +149,56 @@ impl Activation {
             Activation::Relu => Activation::Clamp(0.0, f32::INFINITY).apply::<V>(out),
             Activation::Clamp(low, high) => by_vector!(|x| x.at_least(V::splat(low)).at_most(V::splat(high))),
             Activation::LeakyRelu(slope) => by_vector!(|x| x.if_below(V::zero(), x * V::splat(slope), x)),
-            Activation::Gelu => compiled_for!(V, gelu_in_place::<V>(out)),
-            Activation::GeluTanh => by_element!(math::gelu_tanh),
-            Activation::Silu => by_element!(math::silu),
-            Activation::Sigmoid => by_element!(math::sigmoid),
-            Activation::Tanh => by_element!(math::tanh),
+            Activation::HardSwish => by_vector!(|x| {
+                x * ((x + V::splat(3.0)).at_least(V::zero()).at_most(V::splat(6.0)) * V::splat(1.0 / 6.0))
+            }),
+            Activation::Gelu => in_chains!(|x| gelu(x)),
+            Activation::GeluTanh => in_chains!(|x| {
+                let [linear, cubic] = [V::splat(math::GELU_TANH[0]), V::splat(math::GELU_TANH[1])];
+                gated(x, vectors!(i < CHAINS => x[i] * (x[i] * x[i]).mul_add(cubic, linear)))
+            }),
+            Activation::Silu => in_chains!(|x| gated(x, x)),
+            Activation::Sigmoid => in_chains!(|x| gated([V::splat(1.0); CHAINS], x)),
+            Activation::Tanh => in_chains!(|x| {
+                let mut lanes = [0.0; CHAINS * MAX_LANES];
+                (0..CHAINS).for_each(
+                    #[inline(always)]
+                    |i| x[i].store(&mut lanes[i * V::LANES..]),
+                );
+                for x in &mut lanes[..CHAINS * V::LANES] {
+                    *x = math::tanh(*x);
+                }
+                vectors!(i < CHAINS => V::load(&lanes[i * V::LANES..]))
+            }),
         }
     }
 }
 
-/// Applies `f` to each element. The rows of a register tile are gathered first, being too short for a vectorised loop.
+/// Applies a costly function to several vectors at a time: from one row, or from several where the rows run short.
 #[inline(always)]
-fn in_long_runs<V: Vector>(mut out: Window, f: impl Fn(f32) -> f32) {
-    const RUN: usize = 192;
-    let (cols, mut run) = (out.cols(), [0.0; RUN]);
-    let gathers = (1..=RUN / 3).contains(&cols) && cols.is_multiple_of(V::LANES);
-    for rows in blocks(0..out.rows(), if gathers { RUN / cols } else { 1 }) {
-        let values = if gathers {
-            for (index, row) in rows.clone().enumerate() {
-                copy_vectors::<V>(out.row(row), &mut run[index * cols..]);
+fn in_chains<V: Vector>(mut out: Window, f: impl Fn([V; CHAINS]) -> [V; CHAINS]) {
+    let (rows, cols) = (out.rows(), out.cols());
+    let whole = cols - cols % (CHAINS * V::LANES);
+    for row in 0..if whole > 0 { rows } else { 0 } {
+        for block in out.row(row).chunks_exact_mut(CHAINS * V::LANES) {
+            for (i, y) in f(vectors!(i < CHAINS => V::load(&block[i * V::LANES..]))).iter().enumerate() {
+                y.store(&mut block[i * V::LANES..]);
             }
-            &mut run[..rows.len() * cols]
-        } else {
-            out.row(rows.start)
-        };
-        for x in values {
-            *x = f(*x);
         }
-        if gathers {
-            for (index, row) in rows.enumerate() {
-                copy_vectors::<V>(&run[index * cols..][..cols], out.row(row));
+    }
+    // A short last group repeats its last vector.
+    let (count, mut next) = ((cols - whole).div_ceil(V::LANES) * rows, (0, whole));
+    for first in (0..count).step_by(CHAINS) {
+        let mut places = [next; CHAINS];
+        for (i, place) in places.iter_mut().enumerate() {
+            *place = next;
+            if first + i + 1 < count {
+                next = if next.1 + V::LANES < cols { (next.0, next.1 + V::LANES) } else { (next.0 + 1, whole) };
             }
         }
-    }
-}
-
-#[inline(always)]
-fn copy_vectors<V: Vector>(from: &[f32], to: &mut [f32]) {
-    for (from, to) in from.chunks_exact(V::LANES).zip(to.chunks_exact_mut(V::LANES)) {
-        V::load(from).pinned().store(to);
-    }
-}
-
-/// The one costly activation that is common, and so is written by hand.
-#[inline(always)]
-fn gelu_in_place<V: Vector>(mut out: Window) {
-    let mut done = 0;
-    // Rows too short to give each chain a vector are taken in pairs.
-    while out.cols() * 2 == CHAINS * V::LANES && done + 2 <= out.rows() {
-        let y = gelu(vectors!(i < CHAINS => V::load(&out.row(done + i % 2)[i / 2 * V::LANES..])));
-        y.iter().enumerate().for_each(|(i, y)| y.store(&mut out.row(done + i % 2)[i / 2 * V::LANES..]));
-        done += 2;
-    }
-    for row in done..out.rows() {
-        let mut blocks = out.row(row).chunks_exact_mut(CHAINS * V::LANES);
-        for block in &mut blocks {
-            let y = gelu(vectors!(i < CHAINS => V::load(&block[i * V::LANES..])));
-            y.iter().enumerate().for_each(|(i, y)| y.store(&mut block[i * V::LANES..]));
-        }
-        for rest in blocks.into_remainder().chunks_mut(V::LANES) {
-            gelu([V::load_or(rest, 0.0)])[0].store_some(rest);
+        let y = f(vectors!(i < CHAINS => V::load_masked(&out.row(places[i].0)[places[i].1..])));
+        for (y, (row, at)) in y.iter().zip(places) {
+            y.store_masked(&mut out.row(row)[at..]);
         }
     }
 }

@@ -9,7 +9,24 @@ use crate::vector::{Vector, dispatch};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Isa {
     level: Level,
+    units: Units,
 }
+
+/// The most that products of bytes and of `bf16` may use. They use less if the processor lacks it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) enum Units {
+    Base,
+    /// VNNI and AVX512-BF16, or Arm's dot products.
+    Dots,
+    /// AMX, or Arm's `i8mm`.
+    Matrices,
+    /// AMX's instructions as plain loops, to test its kernels on a processor without it.
+    EmulatedAmx,
+}
+
+/// What follows the name of a level in `TEGULA_ISA`.
+const SUFFIXES: [(&str, Units); 4] =
+    [("", Units::Matrices), ("-dots", Units::Dots), ("-base", Units::Base), ("-emulated-amx", Units::EmulatedAmx)];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Level {
@@ -65,7 +82,9 @@ impl Isa {
 
     fn named(name: &str) -> Result<Isa, String> {
         let available = Isa::available();
-        available.iter().copied().find(|isa| isa.name().eq_ignore_ascii_case(name)).ok_or_else(|| {
+        let variants = available.iter().flat_map(|&isa| SUFFIXES.map(|(suffix, units)| (suffix, Isa { units, ..isa })));
+        let is_named = |(suffix, isa): &(&str, Isa)| [isa.name(), suffix].concat().eq_ignore_ascii_case(name);
+        variants.into_iter().find(is_named).map(|(_, isa)| isa).ok_or_else(|| {
             let names: Vec<_> = available.iter().map(|isa| isa.name()).collect();
             format!("TEGULA_ISA is {name:?}, but this processor offers only {}", names.join(", "))
         })
@@ -87,7 +106,22 @@ impl Isa {
         #[cfg(target_arch = "aarch64")]
         levels.push(Level::Neon);
         levels.push(Level::Portable);
-        levels.into_iter().map(|level| Isa { level }).collect()
+        levels.into_iter().map(|level| Isa { level, units: Units::Matrices }).collect()
+    }
+
+    /// Itself with each limit on the instructions for 8-bit and `bf16` products, so that tests reach every kernel.
+    pub fn variants(self) -> impl Iterator<Item = Isa> {
+        let count = match self.name() {
+            "avx512" => 4,
+            "portable" => 1,
+            _ => 3,
+        };
+        SUFFIXES.into_iter().take(count).map(move |(_, units)| Isa { units, ..self })
+    }
+
+    #[inline(always)]
+    pub(crate) fn units(self) -> Units {
+        self.units
     }
 
     #[inline(always)]
@@ -228,6 +262,7 @@ mod tests {
         for isa in Isa::available() {
             assert_eq!(Isa::named(isa.name()), Ok(isa));
         }
+        assert_eq!(Isa::named("portable-base").map(Isa::units), Ok(Units::Base));
         let message = Isa::named("mmx").unwrap_err();
         assert!(message.contains("\"mmx\"") && message.contains("portable"), "{message}");
     }

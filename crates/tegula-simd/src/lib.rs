@@ -4,6 +4,7 @@
 //! every kernel takes. The whole interface is safe: a kernel panics if a slice is too short for its shape.
 
 pub mod attention;
+pub mod bf16;
 pub mod butterflies;
 mod cache;
 pub mod conv;

@@ -133,6 +133,12 @@ pub fn silu(x: f32) -> f32 {
     x * sigmoid(x)
 }
 
+/// x · clamp(x + 3, 0, 6) / 6, within 3 ULP.
+#[inline(always)]
+pub fn hard_swish(x: f32) -> f32 {
+    x * (if x < -3.0 { 0.0 } else { at_most(x + 3.0, 6.0) } * (1.0 / 6.0))
+}
+
 /// x · Φ(x), within 8 ULP, or 2e-7 for negative x.
 #[inline(always)]
 pub fn gelu(x: f32) -> f32 {

@@ -1,8 +1,7 @@
 //! Products of `f32` matrices.
 
-use crate::gemm::dots::{dots, is_narrow};
-use crate::gemm::grid::{Grid, Shape};
-use crate::gemm::micro::{Finish, Panel, Rows, multiply, panel_width};
+use crate::gemm::dots;
+use crate::gemm::micro::{self, Finish, Panel, Rows, panel_width};
 use crate::gemm::tiles::{MAX_PANEL, TILE_ROWS};
 use crate::gemm::{self, MAX_DEPTH, Packed, Strided, Weights};
 use crate::matrix::{blocks, copy};
@@ -64,9 +63,6 @@ pub fn matmul(cpu: Cpu, a: Matrix<f32>, b: Rhs, epilogue: Epilogue, out: &mut [f
         Rhs::Packed { data, .. } => {
             gemm::product(cpu, a, &Packed::new(cpu.isa, data, depth, cols), cols, epilogue, out)
         }
-        Rhs::Plain(b) if a.rows <= DOT_ROWS && depth >= MAX_LANES && a.has_rows() && b.row_stride == 1 => {
-            by_columns(cpu, a, b.transposed(), epilogue, out);
-        }
         Rhs::Plain(matrix) => {
             let weights = Strided { isa: cpu.isa, matrix, in_place: a.rows <= 2 * TILE_ROWS };
             gemm::product(cpu, a, &weights, cols, epilogue, out);
@@ -74,27 +70,20 @@ pub fn matmul(cpu: Cpu, a: Matrix<f32>, b: Rhs, epilogue: Epilogue, out: &mut [f
     }
 }
 
-/// Transposing a weight costs about as much as using it in this many dot products.
-const DOT_ROWS: usize = 4;
-
-/// The product of a few rows with columns that are slices too.
-fn by_columns(cpu: Cpu, a: Matrix<f32>, columns: Matrix<f32>, epilogue: Epilogue, out: &mut [f32]) {
-    let shape = Shape { count: 1, rows: a.rows, depth: a.cols, cols: columns.rows };
-    Grid::new(cpu, shape, DOT_ROWS, MAX_LANES).run_over(cpu, epilogue, out, &|rows, cols, epilogue, mut out| {
-        for block in blocks(0..cols.len(), MAX_LANES) {
-            let columns = Rows::Strided(columns.part(cols.start + block.start..cols.start + block.end, 0..a.cols));
-            for (index, row) in rows.clone().enumerate() {
-                dots(cpu.isa, columns, a.row(row), &mut out.row(index)[block.clone()]);
-            }
-        }
-        epilogue.apply(cpu.isa, out);
-    });
+/// Whether [`tile`] takes these columns one at a time, which needs enough rows to pay for copying each.
+fn takes_columns(isa: Isa, rows: usize, cols: usize) -> bool {
+    dots::is_narrow(isa, cols) && rows >= MAX_LANES
 }
 
 /// Whether [`tile`] makes each sum by one fused step after another, from zero, before it adds what `out` held.
 pub fn tile_adds_in_order(isa: Isa, [rows, depth, cols]: [usize; 3]) -> bool {
     let last_panel = (cols - 1) % panel_width(isa) + 1;
-    depth <= MAX_DEPTH && (depth < isa.lanes() || !is_narrow(isa, rows, last_panel))
+    depth <= MAX_DEPTH && (depth < isa.lanes() || !takes_columns(isa, rows, last_panel))
+}
+
+/// Whether [`tile`] gives the bits that [`matmul`] does.
+pub fn tile_matches_matmul(isa: Isa, sizes @ [_, depth, cols]: [usize; 3]) -> bool {
+    tile_adds_in_order(isa, sizes) && (depth < isa.lanes() || !dots::is_narrow(isa, cols))
 }
 
 /// Writes `a` times `b` to `out`, or adds it, on this thread and with little overhead: for operands in the cache.
@@ -105,13 +94,14 @@ pub fn tile(isa: Isa, a: Matrix<f32>, b: Matrix<f32>, out: &mut [f32], accumulat
         for cols in blocks(0..b.cols, panel_width(isa)) {
             let panel = Panel { data: b.part(0..b.rows, cols.clone()).data, stride: b.row_stride };
             let finish = Finish { accumulate, ..Finish::default() };
-            multiply(isa, Rows::Strided(a), panel, finish, &[], out.part(0..a.rows, cols));
+            micro::multiply(isa, Rows::Strided(a), panel, finish, &[], out.part(0..a.rows, cols));
         }
         return;
     }
     let weights = Strided { isa, matrix: b, in_place: true };
     scratch::with([b.rows.min(MAX_DEPTH) * MAX_PANEL], |[scratch]| {
         for cols in blocks(0..b.cols, panel_width(isa)) {
+            let multiply = if takes_columns(isa, a.rows, cols.len()) { dots::multiply } else { micro::multiply };
             for start in (0..b.rows.max(1)).step_by(MAX_DEPTH) {
                 let depth = start..b.rows.min(start + MAX_DEPTH);
                 let rows = Rows::Strided(a.part(0..a.rows, depth.clone()));

@@ -1,25 +1,26 @@
-//! Quantizes results to 8 bits, and dequantizes inputs, while they are in registers.
+//! Quantizes results to 8 bits while they are in registers, or in the first-level cache.
 
-use crate::Isa;
-use crate::gemm::tiles::{MAX_PANEL, MAX_VECTORS};
+use crate::cache::prefetch_to_write;
+use crate::gemm::tiles::{Correction, MAX_PANEL, TILE_ROWS};
 use crate::math::ROUNDER;
-use crate::vector::functions::vectors;
+use crate::vector::functions::{CHAINS, vectors};
 use crate::vector::{MAX_LANES, Vector, vectorized};
 use crate::window::Window;
+use crate::{Epilogue, Isa};
 
 /// Each byte `q` stands for `(q - zero) * scale`.
 #[derive(Clone, Copy, Debug)]
 pub struct QuantizedSlice<'a> {
     pub data: &'a [u8],
     pub scale: f32,
-    pub zero: f32,
+    pub zero: u8,
 }
 
 impl QuantizedSlice<'_> {
     /// Dequantizes the first `V::LANES` bytes.
     #[inline(always)]
-    pub(crate) fn dequantize<V: Vector>(self, bytes: &[u8]) -> V {
-        (V::widen_bytes(bytes).int_to_float() - V::splat(self.zero)) * V::splat(self.scale)
+    pub(crate) fn dequantize<V: Vector>(&self, bytes: &[u8]) -> V {
+        (V::widen_bytes(bytes).int_to_float() - V::splat(self.zero.into())) * V::splat(self.scale)
     }
 }
 
@@ -40,12 +41,16 @@ impl Requantizer<'_> {
         assert!(self.factors.len() == 1 && x.len() == out.len());
         vectorized!(isa, V => {
             let (requantizer, factor) = (self.in_registers::<V>(), self.factors_at(0));
-            for (x, out) in x.chunks_exact(V::LANES).zip(out.chunks_exact_mut(V::LANES)) {
-                requantizer.store(V::load(x), factor, out);
+            let len = CHAINS * V::LANES;
+            for (x, out) in x.chunks_exact(len).zip(out.chunks_exact_mut(len)) {
+                let y = vectors!(i < CHAINS => V::load(&x[i * V::LANES..]));
+                for (i, bytes) in requantizer.apply(y, factor).iter().enumerate() {
+                    bytes.store_low_bytes(&mut out[i * V::LANES..]);
+                }
             }
-            let done = x.len() / V::LANES * V::LANES;
-            if done < x.len() {
-                requantizer.store_few(V::load_or(&x[done..], 0.0), factor, &mut out[done..]);
+            let done = x.len() - x.len() % len;
+            for (x, out) in x[done..].chunks(V::LANES).zip(out[done..].chunks_mut(V::LANES)) {
+                store_some_bytes(requantizer.apply([V::load_or(x, 0.0)], factor)[0], out);
             }
         });
     }
@@ -56,25 +61,34 @@ impl Requantizer<'_> {
         if let &[factor] = self.factors { V::splat(factor) } else { V::load_or(&self.factors[col..], 0.0) }
     }
 
-    /// Quantizes rows of up to a panel's columns, from `first_col` on. The rows of `floats` are [`MAX_PANEL`] apart.
-    #[inline(always)]
-    pub(crate) fn quantize_panel<V: Vector>(&self, floats: &[f32], first_col: usize, mut out: Window<u8>) {
-        let (requantizer, cols) = (self.in_registers::<V>(), out.cols());
-        let factors = vectors!(i < MAX_VECTORS => self.factors_at(first_col + cols.min(i * V::LANES)));
-        let whole = cols / V::LANES;
-        for (row, floats) in floats.as_chunks::<MAX_PANEL>().0.iter().enumerate() {
-            let out = out.row(row);
-            for (i, &factors) in factors.iter().enumerate().take(whole) {
-                requantizer.store(V::load(&floats[i * V::LANES..]), factors, &mut out[i * V::LANES..]);
+    /// Takes the raw sums of an integer product through their correction and a bias and a clamp, to bytes. They are for
+    /// the columns from `first_col` on, and have whole tiles of rows.
+    pub(crate) fn finish(
+        &self,
+        isa: Isa,
+        sums: &[[f32; MAX_PANEL]],
+        (correction, epilogue): (Correction, Epilogue),
+        first_col: usize,
+        mut out: Window<u8>,
+    ) {
+        let (rows, cols, ahead) = (out.rows(), out.cols(), out.rows() * out.stride());
+        let tiles = &sums.as_chunks::<TILE_ROWS>().0[..rows.div_ceil(TILE_ROWS)];
+        vectorized!(isa, V => {
+            let requantizer = self.in_registers::<V>();
+            for row in 0..rows {
+                prefetch_to_write(out.row(row).as_ptr().wrapping_add(ahead));
             }
-            if whole * V::LANES < cols {
-                requantizer.store_few(
-                    V::load(&floats[whole * V::LANES..]),
-                    factors[whole],
-                    &mut out[whole * V::LANES..],
-                );
+            for col in (0..cols.min(MAX_PANEL)).step_by(V::LANES) {
+                let (factors, correction) = (self.factors_at::<V>(first_col + col), correction.of_columns::<V>(col));
+                let bias = V::load_or(epilogue.bias.map_or(&[], |bias| &bias[col..]), 0.0);
+                for (first, sums) in (0..).step_by(TILE_ROWS).zip(tiles) {
+                    let y = correction.apply(vectors!(r < TILE_ROWS => V::load(&sums[r][col..])), first);
+                    let y = epilogue.activation.clamp(vectors!(r < TILE_ROWS => y[r] + bias));
+                    let mut out = out.part(first..rows.min(first + TILE_ROWS), col..cols.min(col + V::LANES));
+                    store_rows(requantizer.apply(y, factors), &mut out);
+                }
             }
-        }
+        });
     }
 
     #[inline(always)]
@@ -83,7 +97,7 @@ impl Requantizer<'_> {
         VectorRequantizer {
             scale: (self.scale != 1.0).then_some(V::splat(self.scale)),
             limits: [V::splat(lowest - zero), V::splat(lowest + 255.0 - zero)],
-            for_nan: V::splat(-zero),
+            for_nan: (self.lowest != 0).then_some(V::splat(-zero)),
             offset: V::splat_int(i32::from(self.zero) - i32::from(self.lowest)),
         }
     }
@@ -94,25 +108,54 @@ impl Requantizer<'_> {
 pub(crate) struct VectorRequantizer<V> {
     scale: Option<V>,
     limits: [V; 2],
-    for_nan: V,
+    /// What NaN becomes, unless that is the lower limit.
+    for_nan: Option<V>,
     offset: V,
 }
 
 impl<V: Vector> VectorRequantizer<V> {
-    /// Writes a byte for each lane.
+    /// The lowest byte of each lane is a result. Several vectors at once hide each other's latency.
     #[inline(always)]
-    pub fn store(&self, y: V, factors: V, out: &mut [u8]) {
-        let steps = if let Some(scale) = self.scale { y * factors / scale } else { y * factors };
-        let steps = steps.at_least(self.limits[0]).at_most(self.limits[1]);
-        let steps = steps.if_below(V::splat(f32::INFINITY), steps, self.for_nan);
-        (steps + V::splat(ROUNDER)).int_add(self.offset).store_low_bytes(out);
+    pub fn apply<const N: usize>(&self, y: [V; N], factors: V) -> [V; N] {
+        let mut steps = vectors!(i < N => y[i] * factors);
+        if let Some(scale) = self.scale {
+            steps = vectors!(i < N => steps[i] / scale);
+        }
+        let [low, high] = self.limits;
+        steps = vectors!(i < N => steps[i].at_most(high));
+        if let Some(for_nan) = self.for_nan {
+            steps = vectors!(i < N => steps[i].if_below(V::splat(f32::INFINITY), steps[i], for_nan));
+        }
+        steps = vectors!(i < N => low.if_below(steps[i], steps[i], low));
+        vectors!(i < N => (steps[i] + V::splat(ROUNDER)).int_add(self.offset))
     }
+}
 
-    /// As [`store`](Self::store), where `out` is shorter than a vector.
-    #[inline(always)]
-    fn store_few(&self, y: V, factors: V, out: &mut [u8]) {
-        let mut bytes = [0; MAX_LANES];
-        self.store(y, factors, &mut bytes);
-        out.copy_from_slice(&bytes[..out.len()]);
+/// Stores the lowest bytes of a vector in each row that `out` has.
+#[inline(always)]
+pub(crate) fn store_rows<V: Vector, const N: usize>(rows: [V; N], out: &mut Window<u8>) {
+    if (out.rows(), out.cols()) == (N, V::LANES) {
+        return rows.iter().enumerate().for_each(
+            #[inline(always)]
+            |(row, lanes)| lanes.store_low_bytes(out.row(row)),
+        );
+    }
+    for (row, &lanes) in rows.iter().enumerate() {
+        if row < out.rows() {
+            store_some_bytes(lanes, out.row(row));
+        }
+    }
+}
+
+/// Stores the lowest byte of as many lanes as fit.
+#[inline(always)]
+pub(crate) fn store_some_bytes<V: Vector>(lanes: V, out: &mut [u8]) {
+    let mut bytes = [0; MAX_LANES];
+    lanes.store_low_bytes(&mut bytes);
+    // A length that is known needs no call, and half a vector is the usual rest.
+    match out.len() {
+        len if len == V::LANES => out.copy_from_slice(&bytes[..V::LANES]),
+        len if len == V::LANES / 2 => out.copy_from_slice(&bytes[..V::LANES / 2]),
+        len => out.copy_from_slice(&bytes[..len]),
     }
 }

@@ -190,3 +190,28 @@ fn the_environment_chooses_the_default_device_and_without_poison_empty_writes_no
     let report = String::from_utf8_lossy(&output.stdout);
     assert!(report.contains("1 passed"), "{report}");
 }
+
+#[test]
+fn models_share_equal_packed_weights_and_no_others() {
+    let _turn = turn();
+    let compile = |last: f32, threads: usize| {
+        let mut values = Vec::from_iter((0..MIB).map(|index| (index % 7) as f32));
+        values[MIB - 1] = last;
+        let weights = Tensor::from_slice(&values, [1024, 1024]).unwrap();
+        let graph = trace(&[TensorSpec::new("x", DType::F32, shape![1, 1024])], |x| Ok(vec![x[0].matmul(&weights)?]));
+        graph.unwrap().compile(CompileOptions::new(Device::Cpu).threads(threads)).unwrap()
+    };
+    let in_use = || Counters::read().pool_bytes_in_use as usize / MIB;
+    let before = in_use();
+    let (first, second) = (compile(0.0, 1), compile(0.0, 2));
+    assert_eq!(in_use() - before, 4);
+    let other = compile(100.0, 1);
+    assert_eq!(in_use() - before, 8);
+    drop(first);
+    let last = |model: &tegula::Model| {
+        model.run(&[ops::ones([1, 1024], DType::F32).unwrap()]).unwrap()[0].to_vec::<f32>().unwrap()[1023]
+    };
+    assert_eq!(last(&other) - last(&second), 100.0);
+    drop((second, other));
+    assert_eq!(in_use(), before);
+}

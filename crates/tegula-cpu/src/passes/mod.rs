@@ -2,34 +2,56 @@
 
 mod quantize;
 mod requantize;
+mod upsampling;
 
 use tegula_core::DType;
-use tegula_graph::op::Packing;
-use tegula_graph::rewrite::{ACTIVATIONS, ATTENTION, ELEMENTWISE, EPILOGUES, NORMS, Pass, Rewriter, SIMPLIFY};
-use tegula_graph::{NodeId, Op};
+use tegula_graph::op::{Attention, Packing, Recurrent};
+use tegula_graph::rewrite::{
+    ACTIVATIONS, ATTENTION, ELEMENTWISE, EPILOGUES, NORMS, Pass, Rewriter, run_passes, select_rows_early,
+};
+use tegula_graph::{Graph, NodeId, Op};
 
 use self::quantize::QUANTIZE;
 use self::requantize::REQUANTIZE;
+use self::upsampling::UPSAMPLING;
 
-pub const PASSES: &[Pass] =
-    &[ACTIVATIONS, NORMS, ATTENTION, SIMPLIFY, EPILOGUES, QUANTIZE, REQUANTIZE, &[pack_weights], ELEMENTWISE, &[align]];
+/// With `allows_bf16`, products may round their operands.
+pub fn optimize(graph: &Graph, allows_bf16: bool) -> Graph {
+    let graph = select_rows_early(&run_passes(graph, &[ACTIVATIONS, NORMS, ATTENTION]));
+    let packing: Pass = if allows_bf16 { &[pack_weights::<true>, round_attention] } else { &[pack_weights::<false>] };
+    run_passes(&graph, &[EPILOGUES, UPSAMPLING, QUANTIZE, REQUANTIZE, packing, ELEMENTWISE, &[align]])
+}
+
+/// Causal attention is left alone, since it is mostly decoding, in which rounding the cache again would cost time.
+fn round_attention(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
+    let Op::Attention(op @ Attention { causal: None, .. }) = r[id].op.clone() else { return None };
+    r.add(Op::Attention(Attention { allows_bf16: true, ..op }), &r[id].inputs.clone())
+}
 
 /// Constant folding then does the packing, once for all the ops that share the weights.
-fn pack_weights(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
+fn pack_weights<const ROUNDS: bool>(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
     let (op, mut inputs) = (r[id].op.clone(), r[id].inputs.clone());
     let weights = &r[*inputs.get(1)?];
-    let packing = match &op {
-        Op::MatMul(_) if weights.ty.rank() == 2 && crate::working_type(weights.ty.dtype) == DType::F32 => {
-            Packing::MatMul
-        }
-        Op::MatMulInteger(_) if weights.ty.rank() == 2 => Packing::MatMulInteger,
-        Op::Conv(conv, _) => Packing::Conv(conv.0.clone()),
-        _ => return None,
-    };
+    let packing =
+        match &op {
+            Op::MatMul(_) if weights.ty.rank() == 2 && crate::working_type(weights.ty.dtype) == DType::F32 => {
+                if ROUNDS { Packing::Rounded(None) } else { Packing::MatMul }
+            }
+            Op::ConvInteger(patches, _) if patches.kernel.len() > 3 => return None,
+            Op::MatMulInteger(_) | Op::ConvInteger(..) if weights.ty.rank() == 2 => Packing::MatMulInteger,
+            Op::Conv(conv, _) if ROUNDS => Packing::Rounded(Some(conv.0.clone())),
+            Op::Conv(conv, _) => Packing::Conv(conv.0.clone()),
+            Op::Recurrent(layer) => Packing::Recurrent(layer.cell),
+            _ => return None,
+        };
     if weights.is_packed() || weights.ty.shape.numel() == 0 || !weights.is_constant {
         return None;
     }
-    inputs[1] = r.add(Op::Pack(Box::new(packing)), &[inputs[1]])?;
+    let mut sources = vec![inputs[1]];
+    if let Op::Recurrent(_) = op {
+        sources.extend(inputs.drain(Recurrent::QUANTS..));
+    }
+    inputs[1] = r.add(Op::Pack(Box::new(packing)), &sources).filter(|&packed| r[packed].is_constant)?;
     r.add(op, &inputs)
 }
 

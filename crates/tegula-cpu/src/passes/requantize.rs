@@ -6,7 +6,7 @@ use tegula_graph::op::{Binary, Dequantizer, Exact, Quantizer, Requantize, Unary}
 use tegula_graph::rewrite::{Pass, Product, Rewriter};
 use tegula_graph::{NodeId, Op};
 
-pub const REQUANTIZE: Pass = &[requantize_in_layer];
+pub const REQUANTIZE: Pass = &[requantize_in_layer, pool_bytes];
 
 /// `quantize(layer)`, perhaps with a factor for each channel or a clamp between.
 fn requantize_in_layer(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
@@ -41,7 +41,7 @@ fn fuse(
     };
     product.epilogue.requantize = Some(Requantize { input: None, output });
     match &r[layer].op {
-        Op::MatMulInteger(_) => {}
+        Op::MatMulInteger(_) | Op::ConvInteger(..) => {}
         Op::Conv(conv, _) => {
             let (source, input) = dequantized(r, product.operands[0])?;
             product.operands[0] = source;
@@ -60,6 +60,21 @@ fn fuse(
     });
     let layer = product.rebuild(r)?;
     order.map_or(Some(layer), |order| r.add(Op::Permute(order), &[layer]))
+}
+
+/// `quantize(max_pool(dequantize(x)))`, where the two undo each other.
+fn pool_bytes(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
+    let (scale, zero) = match r[id].op {
+        Op::Quantize(to) => (to.scale.0, f32::from(to.zero) - f32::from(to.lowest())),
+        Op::Cast(DType::U8) => (1.0, 0.0),
+        _ => return None,
+    };
+    let pooled = &r[r[id].inputs[0]];
+    let Op::Pool(pool) = pooled.op.clone() else { return None };
+    let (bytes, from) = dequantized(r, pooled.inputs[0])?;
+    let are_inverses = (from.scale.0, from.zero.0) == (scale, zero) && scale.is_normal() && (scale * 256.0).is_finite();
+    (pool.0.max && scale > 0.0 && are_inverses && pooled.ty.dtype == DType::F32)
+        .then(|| r.add(Op::Pool(pool), &[bytes]))?
 }
 
 /// The `u8` tensor and its parameters, if the node dequantizes one.

@@ -143,6 +143,8 @@ impl Backend for Queue {
             Op::Softmax { .. } | Op::Norm(_) | Op::Attention(_) if dtype == DType::F64 => {
                 evaluate_decomposed(self, op, inputs)
             }
+            Op::ConvInteger(..) => evaluate_decomposed(self, op, inputs),
+            Op::Attention(attention) if attention.is_packed => evaluate_decomposed(self, op, inputs),
             Op::MatMul(epilogue) | Op::MatMulInteger(Some(epilogue)) | Op::Conv(_, epilogue)
                 if epilogue.requantize.is_some() =>
             {

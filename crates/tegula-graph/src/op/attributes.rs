@@ -125,6 +125,14 @@ pub struct Conv {
     pub transposed: bool,
 }
 
+/// What a filter of this size sees at each of its positions.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Patches {
+    pub kernel: Sizes,
+    pub window: Window,
+    pub padding: Padding,
+}
+
 /// Max pooling, or else sum pooling. Padding is ignored.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Pool {
@@ -183,6 +191,11 @@ impl Epilogue {
         Epilogue { allows_tf32: self.allows_tf32, ..Epilogue::default() }
     }
 
+    /// Whether it is at most a bias and a clamp, before any requantizing.
+    pub fn only_clamps(&self) -> bool {
+        !self.residual && matches!(self.activation, None | Some(Unary::Relu | Unary::Clamp(..)))
+    }
+
     /// The bias and the residual, which are the last of an op's inputs.
     pub fn operands<'a, T>(&self, inputs: &'a [T]) -> (Option<&'a T>, Option<&'a T>) {
         let mut rest = inputs.iter().rev();
@@ -197,6 +210,10 @@ pub enum Packing {
     MatMul,
     MatMulInteger,
     Conv(Conv),
+    /// The hidden weights of a recurrent layer, and then any quantized form of them.
+    Recurrent(super::Cell),
+    /// As `MatMul`, or as `Conv`, but the product may round both its operands to `bf16`.
+    Rounded(Option<Conv>),
     /// For a matrix product, quantized on the way. The result counts as `f32`.
     Quantize(Blocks),
     /// For a matrix product with this inner extent, from quants `u8[n, blocks, bytes]`, scales `f32[n, blocks]` and
@@ -232,12 +249,28 @@ pub struct Attention {
     /// score.
     pub replaces: bool,
     pub nan_policy: NanPolicy,
+    /// Whether the positions are several sequences, each of which attends only to itself. The last input is then
+    /// `i64[sequences + 1]`: where each starts, and the last ends. Only valid with [`NanPolicy::SkipMasked`].
+    pub is_packed: bool,
+    /// Whether the operands of both products may be rounded to `bf16`.
+    pub allows_bf16: bool,
 }
 
 impl Attention {
+    pub fn new(scale: f64, nan_policy: NanPolicy) -> Attention {
+        Attention {
+            scale: Exact(scale),
+            causal: None,
+            replaces: false,
+            nan_policy,
+            is_packed: false,
+            allows_bf16: false,
+        }
+    }
+
     /// The mask and the replacements, which follow the value.
     pub fn operands<'a, T>(&self, inputs: &'a [T]) -> (Option<&'a T>, Option<&'a T>) {
-        let mut rest = inputs.iter().skip(3).rev();
+        let mut rest = inputs.iter().skip(3).rev().skip(self.is_packed.into());
         let replacements = if self.replaces { rest.next() } else { None };
         (rest.next(), replacements)
     }

@@ -9,7 +9,7 @@ use tegula_device::Array;
 
 use super::Binary::{Add, And, Div, Equal, Less, LessOrEqual, Maximum, Minimum, Mul, NotEqual, Or, Sub};
 use super::Unary::{Abs, Clamp, Exp, IsNan, Log1p, Neg, RoundTiesEven, Sqrt};
-use super::{Attention, Binary, Epilogue, Exact, NanPolicy, Norm, Reduction, Unary};
+use super::{Attention, Binary, Epilogue, Exact, NanPolicy, Norm, Padding, Patches, Reduction, Unary};
 use crate::{Builder, Graph, NodeId, Op, family};
 
 const INFINITY: f64 = f64::INFINITY;
@@ -42,6 +42,9 @@ impl Op {
             Op::MatMulInteger(Some(epilogue)) => {
                 let sums = inputs[0].apply(Op::MatMulInteger(None), &inputs[1..4])?;
                 apply_epilogue(sums.cast(DType::F32)?.binary(Mul, inputs[4])?, -1, epilogue, inputs, 5)?
+            }
+            Op::ConvInteger(patches, epilogue) => {
+                im2col(patches, inputs[0], inputs[2])?.apply(Op::MatMulInteger(*epilogue), &inputs[1..])?
             }
             Op::MatMulInteger(None) => {
                 let centered = |at: usize| inputs[at].cast(DType::I32)?.binary(Sub, inputs[at + 2].cast(DType::I32)?);
@@ -102,6 +105,7 @@ fn normalize<'a>(norm: &Norm, inputs: &[Value<'a>]) -> Result<Value<'a>> {
 }
 
 fn attention<'a>(op: &Attention, inputs: &[Value<'a>]) -> Result<Value<'a>> {
+    let starts = inputs.last().filter(|_| op.is_packed);
     let inputs = inputs.iter().map(|x| x.widened()).collect::<Result<Vec<_>>>()?;
     let (query, (mask, replacements)) = (inputs[0], op.operands(&inputs));
     let [heads, queries, keys] = [(0, 1), (0, 2), (1, 2)].map(|(input, axis)| inputs[input].ty().shape[axis].clone());
@@ -132,6 +136,11 @@ fn attention<'a>(op: &Attention, inputs: &[Value<'a>]) -> Result<Value<'a>> {
     if let Some(mask) = mask {
         seen = seen.binary(And, mask.with(NotEqual, -INFINITY)?)?;
     }
+    if let Some(&starts) = starts {
+        let column = positions(&keys)?.reshape([&keys, &Dim::ONE].into())?;
+        let sequences = starts.binary(LessOrEqual, column)?.cast(DType::I32)?.reduce(Reduction::Sum)?;
+        seen = seen.binary(And, sequences.binary(Equal, sequences.reshape([&keys].into())?)?)?;
+    }
     let scores = seen.select(scores, query.like(-INFINITY))?;
     let weights = scores.reduce(Reduction::Max)?.with(Equal, -INFINITY)?.select(zero, softmax(scores)?)?;
     // 0 times a masked infinity or NaN would be NaN. So the product takes only finite values, and each infinity is added
@@ -143,6 +152,29 @@ fn attention<'a>(op: &Attention, inputs: &[Value<'a>]) -> Result<Value<'a>> {
         result = counts.with(Equal, 0)?.select(result, result.with(Add, infinity)?)?;
     }
     Ok(result)
+}
+
+/// Gathers the patches of `x`, which has its channels last.
+fn im2col<'a>(patches: &Patches, x: Value<'a>, zero: Value<'a>) -> Result<Value<'a>> {
+    let (Patches { kernel, window, padding }, result) = (patches, patches.shape(&x.ty().shape)?);
+    let (axes, none) = (kernel.len(), [Dim::ZERO]);
+    let [before, after] =
+        [&padding.before, &padding.after].map(|pads| pads.splice(axes..axes, &none).splice(0..0, &none));
+    let padded = x.apply(Op::Pad(Box::new(Padding { before, after })), &[zero])?;
+    let multiples = |count: Dim, step: usize, later_axes: usize| {
+        let shape = Shape::from(vec![Dim::ONE; 1 + later_axes]).with(0, &count);
+        x.add(Op::Iota(count), &[])?.with(Mul, step as f64)?.reshape(shape)
+    };
+    let (mut places, sizes) = (multiples(Dim::ONE, 0, 0)?, padded.ty().shape);
+    for (axis, later) in (0..axes).zip((0..axes).rev()) {
+        let corners = multiples(result[axis + 1].clone(), window.stride[axis], axes + later)?;
+        let within = multiples(kernel[axis].into(), window.dilation[axis], later)?;
+        places = places
+            .with(Mul, Shape::from(&sizes[1..=axes]).sizes()?[axis] as f64)?
+            .binary(Add, corners.binary(Add, within)?)?;
+    }
+    let pixels = padded.reshape(sizes.splice(1..axes + 1, &[sizes[1..=axes].iter().product()]))?;
+    pixels.apply(Op::Gather(1), &[places.reshape([places.ty().shape.numel()].into())?])?.reshape(result)
 }
 
 /// The product has its output channels along `channel_axis`, and the epilogue's own inputs start at `inputs[first]`.

@@ -21,7 +21,7 @@ macro_rules! family {
     };
     (arithmetic) => {
         Op::Reduce(..) | Op::ArgReduce { .. } | Op::Scan(..) | Op::ArgSort { .. } | Op::Progression(_)
-            | Op::ProgressionLen | Op::MatMul(_) | Op::MatMulInteger(_) | Op::Conv(..) | Op::Pool(_)
+            | Op::ProgressionLen | Op::MatMul(_) | Op::MatMulInteger(_) | Op::ConvInteger(..) | Op::Conv(..) | Op::Pool(_)
             | Op::Softmax { .. } | Op::Norm(_) | Op::Attention(_) | Op::DynamicQuantParams | Op::DynamicQuantize
             | Op::Recurrent(_) | Op::Fft { .. } | Op::Determinant | Op::Nms(_) | Op::RoiPooling(_)
             | Op::Resample { .. }

@@ -3,7 +3,7 @@
 
 use tegula_core::{DType, Dim, MAX_RANK, Result, Shape, TensorType, bail, ensure};
 
-use super::{Blocks, Conv, Epilogue, Op, Packing, Padding, Reduction, Window};
+use super::{Blocks, Conv, Epilogue, Op, Packing, Padding, Patches, Reduction, Window};
 
 /// The tables of a longer transform would take gigabytes.
 const MAX_FFT_POINTS: i64 = 1 << 24;
@@ -124,8 +124,10 @@ impl Op {
                 ensure!(dtype != DType::Bool, DTypeMismatch, "it takes numbers, not bool");
                 finished(TensorType::new(dtype, matmul(&a.shape, &b.shape)?), -1, epilogue, inputs)?
             }
-            Op::MatMulInteger(epilogue) => {
-                let shape = matmul(&x().shape, &inputs[1].shape)?;
+            Op::MatMulInteger(epilogue) | Op::ConvInteger(_, epilogue) => {
+                let rows =
+                    if let Op::ConvInteger(patches, _) = self { &patches.shape(&x().shape)? } else { &x().shape };
+                let shape = matmul(rows, &inputs[1].shape)?;
                 for per_column in inputs.get(4).into_iter().chain([&inputs[3]]) {
                     let fits = per_column.shape.may_broadcast_to(&shape[shape.len() - 1..].into());
                     ensure!(fits, ShapeMismatch, "{per_column} is neither one value nor one per column");
@@ -152,7 +154,19 @@ impl Op {
                 }
                 floats(x())?.clone()
             }
-            Op::Attention(_) => attention(x(), &inputs[1], &inputs[2], &inputs[3..])?,
+            Op::Attention(op) => {
+                let (masks, starts) = inputs[3..].split_at(inputs.len() - 3 - usize::from(op.is_packed));
+                let result = attention(x(), &inputs[1], &inputs[2], masks)?;
+                for starts in starts {
+                    ensure!(
+                        of_dtype(starts, DType::I64, "the starts")?.rank() == 1,
+                        ShapeMismatch,
+                        "the starts must be a vector"
+                    );
+                    agree(&x().shape[2..3], &inputs[1].shape[2..3], "the lengths of packed queries and keys")?;
+                }
+                result
+            }
             Op::DynamicQuantParams => like(of_dtype(x(), DType::F32, "the input")?, [2].into()),
 
             Op::Recurrent(recurrent) => recurrent.result_type(inputs)?,
@@ -347,6 +361,18 @@ impl Window {
                 (with_padding - reach) / self.stride[axis] + 1
             };
         }
+        Ok(shape)
+    }
+}
+
+impl Patches {
+    /// `[batch, .., taps * channels]`, for an input of `[batch, .., channels]`.
+    pub fn shape(&self, x: &Shape) -> Result<Shape> {
+        let [batch, pixels @ .., channels] = &x[..] else { bail!(ShapeMismatch, "it needs a batch and channels") };
+        let (channels_first, kernel) =
+            ([batch, channels].into_iter().chain(pixels).collect(), Shape::from(&self.kernel[..]));
+        let mut shape = self.window.result_shape(&channels_first, &kernel, &self.padding, false)?.splice(1..2, &[]);
+        shape.push(kernel.numel() * channels);
         Ok(shape)
     }
 }

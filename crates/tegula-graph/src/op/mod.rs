@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 pub use attributes::{
     Attention, Blocks, Constant, Conv, Dequantizer, Distribution, Epilogue, Exact, NanPolicy, Norm, Packing, Padding,
-    Pool, Quantizer, Reduction, Requantize, Window,
+    Patches, Pool, Quantizer, Reduction, Requantize, Window,
 };
 pub use custom::{Custom, CustomOp};
 pub use detection::{Nms, RoiPooling, RoiSampling};
@@ -124,6 +124,9 @@ pub enum Op {
     /// `u8[.., m, k]`, 8-bit `[.., k, n]`, their zero points `u8[]` and `i32[1 or n]`. Gives `i32`, or with an
     /// epilogue takes `f32[1 or n]` scales and the epilogue's inputs too, and gives `f32`.
     MatMulInteger(Option<Epilogue>),
+    /// As `MatMulInteger`, but it multiplies the patches of `u8[batch, .., channels]`, padded with its zero point, by
+    /// `[taps * channels, n]`. The result has its channels last too.
+    ConvInteger(Box<Patches>, Option<Epilogue>),
     /// `[batch, channels, ..]`, weights, then the epilogue's inputs.
     Conv(Box<(Conv, Padding)>, Epilogue),
     Pool(Box<(Pool, Padding)>),
@@ -137,7 +140,8 @@ pub enum Op {
     /// Over the last axis. Tensor, then scale and bias where present.
     Norm(Norm),
     /// Query, key and value as `[batch, heads, positions, width]`, then a mask to add to the scores and
-    /// replacements for them, where present. Those two may be `f32` beside a half-precision query.
+    /// replacements for them, where present. Those two may be `f32` beside a half-precision query. Packed sequences
+    /// have their starts last.
     Attention(Attention),
     /// The scale and zero point, as `f32[2]`, that map the input's range, with 0, onto `u8`.
     DynamicQuantParams,
@@ -176,6 +180,7 @@ macro_rules! visit_dims {
         match $op {
             Op::Pad(pad) => padding(pad),
             Op::Conv(conv, _) => padding(&$($mut)? conv.1),
+            Op::ConvInteger(patches, _) => padding(&$($mut)? patches.padding),
             Op::Pool(pool) => padding(&$($mut)? pool.1),
             Op::Empty(ty) | Op::Full(_, ty) | Op::Random(_, _, ty) => ty.shape.$iter().for_each($visit),
             Op::FullOf(shape) | Op::Reshape(shape) | Op::Broadcast(shape) | Op::SliceAssign { starts: shape, .. } => {
@@ -294,6 +299,7 @@ impl Op {
             Op::NonZero => "nonzero",
             Op::MatMul(_) => "matmul",
             Op::MatMulInteger(_) => "matmul_integer",
+            Op::ConvInteger(..) => "conv_integer",
             Op::Conv(conv, _) if conv.0.transposed => "conv_transpose",
             Op::Conv(..) => "conv",
             Op::Pool(_) => "pool",

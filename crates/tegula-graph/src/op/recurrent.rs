@@ -92,6 +92,9 @@ impl Recurrent {
     pub const PEEPHOLES: usize = 5;
     /// `i64[batch]`
     pub const LENGTHS: usize = 6;
+    /// Three more inputs may give the same weights as `u8` quants, and a scale and a zero point for each gate. A kernel
+    /// may then multiply by those, and round the hidden state to 8 bits for it.
+    pub const QUANTS: usize = 7;
 
     pub fn activations_of(&self, direction: usize) -> &[Activation] {
         let count = self.cell.default_activations().len();
@@ -124,6 +127,14 @@ impl Recurrent {
         }
         let lengths = of_dtype(&inputs[Self::LENGTHS], DType::I64, "the lengths")?;
         agree(&lengths.shape, std::slice::from_ref(batch), "the lengths and the batch")?;
+        for (given, dtype) in inputs[Self::QUANTS..].iter().zip([DType::U8, DType::F32, DType::F32]) {
+            let wanted = &inputs[if dtype == DType::U8 { Self::WEIGHTS } else { Self::BIAS }].shape;
+            agree(
+                &of_dtype(given, dtype, "each part of quantized weights")?.shape,
+                wanted,
+                "the shapes given and needed",
+            )?;
+        }
         Ok(TensorType::new(DType::F32, [directions, steps + 2, batch.clone(), hidden.clone()]))
     }
 }

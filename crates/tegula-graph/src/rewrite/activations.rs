@@ -6,7 +6,7 @@ use super::{Pass, Rewriter};
 use crate::op::{Binary, Exact, Unary};
 use crate::{NodeId, Op};
 
-pub const ACTIVATIONS: Pass = &[gelu, silu, clamp];
+pub const ACTIVATIONS: Pass = &[gelu, silu, hard_swish, clamp];
 
 /// Coefficients of 1, x, x² and x³.
 type Cubic = [f64; 4];
@@ -26,11 +26,15 @@ fn gelu(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
             _ => return None,
         };
         let found = cubic(r, r[curve].inputs[0], x, 6)?;
-        // Constants were rounded to f32 on their way into the file.
-        let matches = found.iter().zip(expected).all(|(found, expected)| (found - expected).abs() <= 3e-7 * expected);
+        let matches = are_close(&found, &expected);
         (matches && one == 1.0 && r.number(half)? == 0.5 && r.is_f32(x)).then_some((x, function))
     })?;
     r.add(Op::Unary(function), &[x])
+}
+
+/// Constants were rounded to f32 on their way into the file.
+fn are_close(found: &[f64], expected: &[f64]) -> bool {
+    found.iter().zip(expected).all(|(found, expected)| (found - expected).abs() <= 3e-7 * expected)
 }
 
 /// The node as a polynomial in `x`, looking at most `depth` ops deep.
@@ -59,6 +63,20 @@ fn cubic(r: &Rewriter, id: NodeId, x: NodeId, depth: usize) -> Option<Cubic> {
 fn silu(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
     let (x, _) = r.either_order(id, Binary::Mul).find(|&(x, gate)| r.unary(gate, Unary::Sigmoid) == Some(x))?;
     r.add(Op::Unary(Unary::Silu), &[x])
+}
+
+/// `x · clamp(x / 6 + ½, 0, 1)`, in which the division may come after the clamp or after the product.
+fn hard_swish(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
+    let unscaled = |id| r.scaled(id).unwrap_or((id, 1.0));
+    let (product, outer) = unscaled(id);
+    let (x, _) = r.either_order(product, Binary::Mul).find(|&(x, gate)| {
+        let (clamped, inner) = unscaled(gate);
+        let Op::Unary(Unary::Clamp(Exact(0.0), Exact(high))) = r[clamped].op else { return false };
+        let line = cubic(r, r[clamped].inputs[0], x, 2).filter(|_| r.is_f32(x) && high > 0.0);
+        let matches = |line: Cubic| are_close(&line.map(|coefficient| coefficient / high), &[0.5, 1.0 / 6.0, 0.0, 0.0]);
+        line.is_some_and(matches) && are_close(&[high * inner * outer], &[1.0])
+    })?;
+    r.add(Op::Unary(Unary::HardSwish), &[x])
 }
 
 fn clamp(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {

@@ -66,7 +66,7 @@ fn attention(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
     inputs[1] = view(r, Op::Permute([0, 1, 3, 2].into()), inputs[1])?;
     let scale = Exact(Some(scale * query_scale * key_scale).filter(|&scale| (scale as f32).is_normal())?);
     let nan_policy = if cleaned.is_some() { NanPolicy::ZeroWeights } else { NanPolicy::Propagate };
-    let attention = Attention { scale, causal: None, replaces: replacements.is_some(), nan_policy };
+    let attention = Attention { replaces: replacements.is_some(), ..Attention::new(scale.0, nan_policy) };
     let fused = r.add(Op::Attention(attention), &inputs)?;
     view(r, Op::Reshape(shape), fused)
 }

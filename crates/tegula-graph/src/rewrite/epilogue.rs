@@ -38,7 +38,9 @@ impl Product {
     pub fn of(r: &Rewriter, id: NodeId) -> Option<Product> {
         let node = Some(&r[id]).filter(|_| r.is_f32(id) && r.is_used_once(id))?;
         let (epilogue, channel_axis) = match node.op {
-            Op::MatMul(epilogue) | Op::MatMulInteger(Some(epilogue)) => (epilogue, node.ty.rank() - 1),
+            Op::MatMul(epilogue) | Op::MatMulInteger(Some(epilogue)) | Op::ConvInteger(_, Some(epilogue)) => {
+                (epilogue, node.ty.rank() - 1)
+            }
             Op::Conv(_, epilogue) => (epilogue, 1),
             _ => return None,
         };
@@ -54,7 +56,11 @@ impl Product {
 
     pub fn rebuild(mut self, r: &mut Rewriter) -> Option<NodeId> {
         let mut op = r[self.id].op.clone();
-        if let Op::MatMul(epilogue) | Op::MatMulInteger(Some(epilogue)) | Op::Conv(_, epilogue) = &mut op {
+        if let Op::MatMul(epilogue)
+        | Op::MatMulInteger(Some(epilogue))
+        | Op::ConvInteger(_, Some(epilogue))
+        | Op::Conv(_, epilogue) = &mut op
+        {
             *epilogue = Epilogue { bias: self.bias.is_some(), residual: self.residual.is_some(), ..self.epilogue };
         }
         self.operands.extend(self.bias.into_iter().chain(self.residual));
@@ -81,17 +87,25 @@ fn reshape_rows_first(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
 /// Fuses the cast to `f32` into an integer GEMM.
 fn cast_integer_product(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
     let product = *r[id].inputs.first()?;
-    let (Op::Cast(DType::F32), Op::MatMulInteger(None)) = (&r[id].op, &r[product].op) else { return None };
+    let op = match (&r[id].op, &r[product].op) {
+        (Op::Cast(DType::F32), Op::MatMulInteger(None)) => Op::MatMulInteger(Some(Epilogue::default())),
+        (Op::Cast(DType::F32), Op::ConvInteger(patches, None)) => {
+            Op::ConvInteger(patches.clone(), Some(Epilogue::default()))
+        }
+        _ => return None,
+    };
     let mut inputs = r.is_used_once(product).then(|| r[product].inputs.clone())?;
     inputs.push(r.constant(Array::from_slice(&[1_f32], &[1]).ok()?));
-    r.add(Op::MatMulInteger(Some(Epilogue::default())), &inputs)
+    r.add(op, &inputs)
 }
 
 /// `f32(integer product) · scales`.
 fn scale_integer_product(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
     r.either_order(id, Binary::Mul).find_map(|(product, scales)| {
         let mut product = Product::affine(r, product).filter(|product| product.bias.is_none())?;
-        let (Op::MatMulInteger(_), Some(1.0)) = (&r[product.id].op, r.number(*product.operands.last()?)) else {
+        let (Op::MatMulInteger(_) | Op::ConvInteger(..), Some(1.0)) =
+            (&r[product.id].op, r.number(*product.operands.last()?))
+        else {
             return None;
         };
         *product.operands.last_mut()? = r.one_or_vector_along(scales, product.id, product.channel_axis)?;
@@ -144,7 +158,8 @@ fn bias_or_residual(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
 /// Extents such as `len` and `min(len, 512)` cannot be proved equal, though in a run they nearly always are.
 fn spread_rows(r: &mut Rewriter, product: &Product, sum: NodeId) -> Option<NodeId> {
     let (rows, own, whole) = (product.operands[0], &r[product.id].ty.shape, &r[sum].ty.shape);
-    let is_linear = !matches!(r[product.id].op, Op::Conv(..)) && r[product.operands[1]].ty.rank() == 2;
+    let is_linear =
+        !matches!(r[product.id].op, Op::Conv(..) | Op::ConvInteger(..)) && r[product.operands[1]].ty.rank() == 2;
     let likely_equal = own.iter().zip(whole.iter()).all(|(own, whole)| own == whole || own.as_i64().is_none());
     let fits = is_linear && likely_equal && own.len() == whole.len() && own.last() == whole.last();
     let shape = fits.then(|| whole.with(whole.len() - 1, &r[rows].ty.shape[whole.len() - 1]))?;

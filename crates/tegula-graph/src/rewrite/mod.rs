@@ -11,6 +11,7 @@ mod epilogue;
 mod fold;
 mod matching;
 mod norm;
+mod rows;
 mod simplify;
 
 use std::ops::Index;
@@ -21,6 +22,7 @@ pub use elementwise::ELEMENTWISE;
 pub use epilogue::{EPILOGUES, Product};
 pub use fold::fold_constants;
 pub use norm::NORMS;
+pub use rows::select_rows_early;
 pub use simplify::SIMPLIFY;
 use smallvec::SmallVec;
 use tegula_device::Array;

@@ -1,10 +1,10 @@
 //! BERT, and RoBERTa and XLM-RoBERTa, which differ from it only in their positions and their classifier.
 
-use tegula_core::{DType, Result};
-use tegula_runtime::{Tensor, ops};
+use tegula_core::Result;
+use tegula_runtime::Tensor;
 
 use super::Encoder;
-use super::layers::{Activation, activation, positions, self_attention, without_padding};
+use super::layers::{Activation, activation, self_attention};
 use crate::batch::Tokens;
 use crate::files::{Config, Weights};
 
@@ -20,7 +20,6 @@ pub struct Bert {
     heads: usize,
     activation: Activation,
     epsilon: f64,
-    padding: u32,
     /// With one type of token, a tokenizer's second type has no row.
     has_types: bool,
 }
@@ -36,7 +35,6 @@ impl Bert {
             heads: config.size_or("num_attention_heads", 12)?,
             activation: activation(config, "hidden_act", "gelu")?,
             epsilon: config.or("layer_norm_eps", 1e-12)?,
-            padding: config.or("pad_token_id", 1)?,
             has_types: config.size_or("type_vocab_size", 2)? > 1,
         })
     }
@@ -47,12 +45,8 @@ impl Bert {
 
     fn embed(&self, w: &Weights, tokens: &Tokens) -> Result<Tensor> {
         let types = if self.has_types { tokens.types.clone() } else { Tensor::scalar(0_i64) };
-        let positions = match self.flavor {
-            Flavor::Bert => positions(0, tokens.ids.dim(1)?)?,
-            Flavor::Roberta => positions_past_padding(&tokens.ids, self.padding)?,
-        };
         let x = (w.at("word_embeddings").embedding(&tokens.ids)? + w.at("token_type_embeddings").embedding(&types)?)?;
-        w.at("LayerNorm").layer_norm(&(x + w.at("position_embeddings").embedding(&positions)?)?, self.epsilon)
+        w.at("LayerNorm").layer_norm(&(x + w.at("position_embeddings").embedding(&tokens.positions)?)?, self.epsilon)
     }
 
     /// Ends each half of a layer: projects, adds the half's input, and normalises.
@@ -61,15 +55,9 @@ impl Bert {
     }
 }
 
-/// RoBERTa's positions: padding has its own number, and the other tokens count on from it.
-pub fn positions_past_padding(ids: &Tensor, padding: u32) -> Result<Tensor> {
-    let counts = ops::ne(ids, padding)?.cast(DType::I64)?;
-    (ops::cumsum(&counts, 1)? * counts)? + padding
-}
-
 impl Encoder for Bert {
     fn states(&self, weights: &Weights, tokens: &Tokens) -> Result<Tensor> {
-        let (w, options) = (self.base(weights), without_padding(&tokens.mask)?);
+        let (w, options) = (self.base(weights), tokens.attention()?);
         let mut x = self.embed(&w.at("embeddings"), tokens)?;
         for layer in 0..self.layers {
             let w = w.at("encoder.layer").at(layer);
@@ -82,11 +70,11 @@ impl Encoder for Bert {
         Ok(x)
     }
 
-    fn classify(&self, w: &Weights, states: &Tensor) -> Result<Tensor> {
+    fn classify(&self, w: &Weights, first: &Tensor) -> Result<Tensor> {
         let (pooler, classifier) = match self.flavor {
             Flavor::Bert => (self.base(w).at("pooler.dense"), w.at("classifier")),
             Flavor::Roberta => (w.at("classifier.dense"), w.at("classifier.out_proj")),
         };
-        classifier.linear(&pooler.linear(&ops::select(states, 1, 0)?)?.tanh()?)
+        classifier.linear(&pooler.linear(first)?.tanh()?)
     }
 }

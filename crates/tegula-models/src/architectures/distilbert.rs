@@ -1,10 +1,10 @@
 //! DistilBERT: BERT's layers under other names, with no token types.
 
 use tegula_core::Result;
-use tegula_runtime::{Tensor, ops};
+use tegula_runtime::Tensor;
 
 use super::Encoder;
-use super::layers::{Activation, activation, positions, self_attention, without_padding};
+use super::layers::{Activation, activation, self_attention};
 use crate::batch::Tokens;
 use crate::files::{Config, Weights};
 
@@ -30,9 +30,9 @@ impl DistilBert {
 
 impl Encoder for DistilBert {
     fn states(&self, weights: &Weights, tokens: &Tokens) -> Result<Tensor> {
-        let (w, options) = (weights.base("distilbert"), without_padding(&tokens.mask)?);
+        let (w, options) = (weights.base("distilbert"), tokens.attention()?);
         let words = w.at("embeddings.word_embeddings").embedding(&tokens.ids)?;
-        let places = w.at("embeddings.position_embeddings").embedding(&positions(0, tokens.ids.dim(1)?)?)?;
+        let places = w.at("embeddings.position_embeddings").embedding(&tokens.positions)?;
         let mut x = w.at("embeddings.LayerNorm").layer_norm(&(words + places)?, EPSILON)?;
         for layer in 0..self.layers {
             let w = w.at("transformer.layer").at(layer);
@@ -44,7 +44,7 @@ impl Encoder for DistilBert {
         Ok(x)
     }
 
-    fn classify(&self, w: &Weights, states: &Tensor) -> Result<Tensor> {
-        w.at("classifier").linear(&w.at("pre_classifier").linear(&ops::select(states, 1, 0)?)?.relu()?)
+    fn classify(&self, w: &Weights, first: &Tensor) -> Result<Tensor> {
+        w.at("classifier").linear(&w.at("pre_classifier").linear(first)?.relu()?)
     }
 }

@@ -44,8 +44,3 @@ pub fn self_attention(
     let [query, key, value] = projections.map(|name| split_heads(&weights.at(name).linear(x)?, heads));
     merge_heads(&ops::attention(&query?, &key?, &value?, options)?)
 }
-
-/// Hides the keys where a `[batch, length]` mask is 0.
-pub fn without_padding(mask: &Tensor) -> Result<AttentionOptions> {
-    Ok(AttentionOptions::default().mask(&mask.cast(DType::Bool)?.unsqueeze(1)?.unsqueeze(1)?))
-}

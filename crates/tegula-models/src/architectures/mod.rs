@@ -17,16 +17,15 @@ use serde_json::Value;
 use tegula_core::{Error, Result, error};
 use tegula_runtime::Tensor;
 
-pub use self::bert::positions_past_padding;
 use crate::batch::Tokens;
 use crate::files::{Config, Weights};
 
 /// An encoder, which reads a whole text at once.
 pub trait Encoder {
-    /// `f32[batch, length, width]`.
+    /// `f32[rows, length, width]`.
     fn states(&self, weights: &Weights, tokens: &Tokens) -> Result<Tensor>;
-    /// The logits of each text, from its states.
-    fn classify(&self, weights: &Weights, states: &Tensor) -> Result<Tensor>;
+    /// The logits of each text, from the state of its first token.
+    fn classify(&self, weights: &Weights, first: &Tensor) -> Result<Tensor>;
 }
 
 /// Labels images.

@@ -110,3 +110,17 @@ fn long_texts_and_pairs_are_cut_to_the_positions_there_are() {
         assert_eq!(answers.iter().map(|answer| answer.truncated).collect::<Vec<_>>(), [true, false, true, true]);
     }
 }
+
+#[test]
+fn a_text_has_the_same_logits_in_any_company() {
+    for name in ["bert", "roberta", "distilbert"] {
+        let classifier = load(&Tiny::new(name));
+        let texts = Vec::from_iter((0..40).map(|count| "a bc ".repeat(count * 7 % 11)));
+        let inputs = Vec::from_iter(texts.iter().map(|text| Input::Text(text)));
+        let logits =
+            |answer: &tegula_models::Classification| Vec::from_iter(answer.labels.iter().map(|label| label.logit));
+        for (input, answer) in inputs.iter().zip(classifier.classify(&inputs).unwrap()) {
+            assert_eq!(logits(&answer), logits(&classifier.classify(&[*input]).unwrap()[0]), "{input:?} by {name}");
+        }
+    }
+}

@@ -43,7 +43,7 @@ fn a_text_has_the_same_vector_in_any_company() {
     for pooling in [Pooling::Mean, Pooling::Cls, Pooling::Max, Pooling::Last] {
         embedder.set_pooling(pooling);
         for (text, vector) in texts.iter().zip(vectors(&embedder, &texts).chunks(32)).step_by(7) {
-            assert!(relative_error(vector, &vectors(&embedder, &[text])) < 1e-5, "{pooling:?} of {text:?}");
+            assert_eq!(vector, vectors(&embedder, &[text]), "{pooling:?} of {text:?}");
         }
     }
     assert_eq!(embedder.embed(&[""; 0]).unwrap().vectors.sizes().unwrap(), [0, 32]);

@@ -1,5 +1,5 @@
 use serde_json::{Value, json};
-use tegula_models::{Finish, GenerateOptions, Generation, Generator, LoadOptions};
+use tegula_models::{Finish, GenerateOptions, Generation, Generator, LoadOptions, Quantization};
 use tegula_runtime::Counters;
 
 use crate::references::{PROMPT, relative_error};
@@ -180,5 +180,23 @@ fn no_logit_depends_on_a_later_token_or_on_a_slot_of_the_cache_that_is_not_its_o
         let alone: Vec<f32> = generator.logits(&prompt[..len]).unwrap().to_vec().unwrap();
         let followed: Vec<f32> = generator.logits(&[&prompt[..len], &[0; 5]].concat()).unwrap().to_vec().unwrap();
         assert!(relative_error(&followed[..alone.len()], &alone) < 1e-5, "{len}");
+    }
+}
+
+#[test]
+fn logits_have_the_same_bits_however_a_text_is_cut() {
+    for (name, quantization) in [("llama", None), ("llama", Some(Quantization::Int4)), ("gpt2", None)] {
+        let (tiny, options) = (endless(name), LoadOptions::default());
+        let options = quantization.map_or(options.clone(), |quantization| options.quantize(quantization));
+        let [one, three] =
+            [1, 3].map(|threads| Generator::load(tiny.path(), &options.clone().threads(threads)).unwrap());
+        let mut tokens = one.tokenize(&PROMPT.repeat(14)).unwrap();
+        tokens.truncate(one.context_length());
+        let whole = three.logits(&tokens).unwrap().to_vec::<f32>().unwrap();
+        // Texts of just over 512 tokens end in a chunk as short as a step of decoding.
+        for len in [1, 2, 9, 130, 513, 515].into_iter().filter(|&len| len <= tokens.len()) {
+            let own = one.logits(&tokens[..len]).unwrap().to_vec::<f32>().unwrap();
+            assert!(own == whole[..own.len()], "{len} tokens of {name} with {quantization:?}");
+        }
     }
 }

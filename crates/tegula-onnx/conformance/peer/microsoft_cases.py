@@ -188,6 +188,12 @@ def eight_bit() -> Cases:
     yield case(
         "DynamicQuantizeLSTM", inputs, {"hidden_size": 6, "direction": "bidirectional"}, outputs=3, tolerance=1e-2
     )
+    # From this size on, we round the state too.
+    parameters = [uniform(0.001, 0.002, 2, 512), np.full((2, 512), 121, np.uint8)] * 2
+    inputs = [Free(steps), codes(2, 5, 512), codes(2, 128, 512), normal(2, 1024), *[None] * 4, *parameters]
+    yield case(
+        "DynamicQuantizeLSTM", inputs, {"hidden_size": 128, "direction": "bidirectional"}, outputs=3, tolerance=1e-2
+    )
 
 
 def quantized_encoder() -> Cases:

@@ -13,7 +13,7 @@ pub const OPERATORS: &[Operator] = &[
     one("HardSigmoid", 1, |call| {
         widened(call.input(0)?, |x| hard_sigmoid(x, call.float_or("alpha", 0.2)?, call.float_or("beta", 0.5)?))
     }),
-    one("HardSwish", 14, |call| widened(call.input(0)?, |x| ops::mul(x, hard_sigmoid(x, 1.0 / 6.0, 0.5)?))),
+    one("HardSwish", 14, |call| ops::hardswish(call.input(0)?)),
     one("Hardmax", 1, |call| along_rows(call, hardmax)),
     one("LeakyRelu", 1, |call| ops::leaky_relu(call.input(0)?, call.float_or("alpha", 0.01)?.into())),
     one("LogSoftmax", 1, |call| along_rows(call, ops::log_softmax)),

@@ -10,21 +10,26 @@ use super::{Call, Operator, many};
 pub const OPERATORS: &[Operator] = &[
     many("GRU", 7, |call| {
         let cell = Cell::Gru { linear_before_reset: call.flag_or("linear_before_reset", false)?, reset_first: false };
-        recur(call, cell, call.input(1)?, call.input(2)?)
+        recur(call, cell, [call.input(1)?, call.input(2)?], vec![])
     })
     .note("Not f64"),
-    many("LSTM", 7, |call| lstm(call, call.input(1)?, call.input(2)?)).note("Not f64"),
-    many("RNN", 7, |call| recur(call, Cell::Elman, call.input(1)?, call.input(2)?)).note("Not f64"),
+    many("LSTM", 7, |call| lstm(call, [call.input(1)?, call.input(2)?], vec![])).note("Not f64"),
+    many("RNN", 7, |call| recur(call, Cell::Elman, [call.input(1)?, call.input(2)?], vec![])).note("Not f64"),
 ];
 
 /// An LSTM with the given weights, and the other inputs and the attributes of `call`.
-pub fn lstm(call: &Call, input_weights: &Tensor, hidden_weights: &Tensor) -> Result<Vec<Tensor>> {
+pub fn lstm(call: &Call, weights: [&Tensor; 2], quantized: Vec<Tensor>) -> Result<Vec<Tensor>> {
     // ONNX's order is input, output, forget and cell.
     let cell = Cell::Lstm { coupled: call.flag_or("input_forget", false)?, order: [0, 2, 3, 1] };
-    recur(call, cell, input_weights, hidden_weights)
+    recur(call, cell, weights, quantized)
 }
 
-fn recur(call: &Call, cell: Cell, input_weights: &Tensor, hidden_weights: &Tensor) -> Result<Vec<Tensor>> {
+fn recur(
+    call: &Call,
+    cell: Cell,
+    [input_weights, hidden_weights]: [&Tensor; 2],
+    quantized: Vec<Tensor>,
+) -> Result<Vec<Tensor>> {
     let reversed: &[bool] = call
         .choice("direction", &[("forward", &[false][..]), ("reverse", &[true]), ("bidirectional", &[false, true])])?;
     let batch_first = call.flag_or("layout", false)?;
@@ -47,6 +52,7 @@ fn recur(call: &Call, cell: Cell, input_weights: &Tensor, hidden_weights: &Tenso
         hidden_state: call.optional(5)?.map(swapped).transpose()?,
         cell_state: call.optional(6)?.map(swapped).transpose()?,
         peepholes: call.optional(7)?.cloned(),
+        quantized,
     };
     let activations = activations(call, cell.default_activations(), reversed.len())?;
     let clip = call.float("clip")?.filter(|clip| *clip >= 0.0).map(Exact);

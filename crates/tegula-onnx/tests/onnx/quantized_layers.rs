@@ -67,7 +67,8 @@ fn cases() -> Vec<Case> {
         case(padded(), &[2, 5, 6, 7], &[19, 5, 3, 2], Some(-4), 19, true),
         case(node("y = Conv(x, w)").with("dilations", vec![2]), &[1, 4, 9], &[3, 4, 3], None, 3, true),
         case(padded(), &[1, 6, 5, 4], &[6, 6, 3, 3], Some(1), 6, false),
-        case(padded(), &[1, 3, 5, 4], &[6, 3, 3, 3], Some(0), 6, false),
+        case(padded(), &[1, 3, 5, 4], &[6, 3, 3, 3], Some(0), 6, true),
+        case(padded().with("group", 2), &[1, 32, 5, 4], &[6, 16, 3, 3], Some(0), 6, true),
         case(padded().with("group", 2), &[1, 8, 5, 4], &[6, 4, 3, 3], Some(0), 6, false),
         case(gemm().with("alpha", 0.5).with("beta", 3.0), &[3, 7], &[7, 5], Some(1), 5, true),
         case(gemm().with("transB", 1), &[3, 7], &[7, 7], Some(0), 7, true),
@@ -90,7 +91,7 @@ fn a_layer_takes_integers_where_its_scales_allow_and_gives_the_same() {
         for (signed, has_zeros) in [(false, true), (true, true), (true, false)] {
             let [direct, hidden] = [false, true].map(|hidden| case.graph(signed, has_zeros, hidden));
             let takes_integers =
-                |main: &GraphProto| summary(main.clone()).fused_operators.contains_key("matmul_integer");
+                |main: &GraphProto| summary(main.clone()).fused_operators.keys().any(|op| op.ends_with("_integer"));
             assert_eq!([takes_integers(&direct), takes_integers(&hidden)], [case.on_integers, false], "{case:?}");
             let [actual, expected] = [direct, hidden].map(|main| main.load().unwrap().run(&inputs).unwrap());
             actual.iter().zip(&expected).for_each(|(actual, expected)| assert_close(actual, expected, &case));

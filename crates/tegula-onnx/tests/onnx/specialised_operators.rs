@@ -161,6 +161,13 @@ fn integer_convolution_is_exact_where_a_float_would_round() {
 }
 
 #[test]
+fn integer_convolution_takes_four_spatial_axes() {
+    let x = tensor(&Vec::from_iter(0..48_u8), &[1, 2, 3, 2, 2, 2]);
+    let sums = apply(node("y = ConvInteger(x, w)"), &[x, tensor(&[1_u8; 32], &[1, 2, 2, 2, 2, 2])]).unwrap();
+    assert_eq!(elements::<i32>(&sums[0]), [(0..16).chain(24..40).sum::<i32>(), (8..24).chain(32..48).sum()]);
+}
+
+#[test]
 fn an_implicit_einsum_puts_capitals_first() {
     let product = apply(node("y = Einsum(a, b)").with("equation", "a, B"), &[vector(&[1, 2]), vector(&[1, 10, 100])]);
     assert_eq!(elements::<i32>(&product.unwrap()[0]), [1, 2, 10, 20, 100, 200]);

@@ -2,7 +2,7 @@
 
 use tegula_core::{DType, Dim, Result};
 use tegula_graph::Op;
-use tegula_graph::op::{self, Exact, NanPolicy};
+use tegula_graph::op::{self, NanPolicy};
 
 use super::{cast, div, sqrt, unsqueeze, where_};
 use crate::Tensor;
@@ -14,6 +14,7 @@ pub struct AttentionOptions {
     mask: Option<Tensor>,
     scale: Option<f64>,
     causal: Option<Dim>,
+    starts: Option<Tensor>,
 }
 
 impl AttentionOptions {
@@ -34,6 +35,14 @@ impl AttentionOptions {
     #[must_use]
     pub fn causal(self, past: impl Into<Dim>) -> Self {
         Self { causal: Some(past.into()), ..self }
+    }
+
+    /// The positions hold several sequences, each of which sees only itself. `starts` is `i64[sequences + 1]`: where
+    /// each starts, and the last ends.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn packed(self, starts: &Tensor) -> Self {
+        Self { starts: Some(starts.clone()), ..self }
     }
 }
 
@@ -61,10 +70,9 @@ pub fn attention(query: &Tensor, key: &Tensor, value: &Tensor, options: &Attenti
     };
     let mask = options.mask.as_ref().map(additive).transpose()?;
     let op = Op::Attention(op::Attention {
-        scale: Exact(scale),
         causal: options.causal.clone(),
-        replaces: false,
-        nan_policy: NanPolicy::SkipMasked,
+        is_packed: options.starts.is_some(),
+        ..op::Attention::new(scale, NanPolicy::SkipMasked)
     });
-    apply(op, &Vec::from_iter([&query, key, value].into_iter().chain(&mask)))
+    apply(op, &Vec::from_iter([&query, key, value].into_iter().chain(&mask).chain(&options.starts)))
 }

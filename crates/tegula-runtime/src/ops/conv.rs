@@ -172,6 +172,9 @@ fn pooled(x: &Tensor, pool: &Pool, padding: Padding) -> Result<Tensor> {
     if has_kernel(x) {
         return apply(op, &[x]);
     }
+    if pool.max && matches!(x.dtype(), DType::U8 | DType::I8) && x.rank() <= 5 {
+        return apply(op, &[&x.cast(DType::F32)?])?.cast(x.dtype());
+    }
     let shape = op.infer(&[x.tensor_type()])?.shape;
     let fill = if !pool.max || x.dtype() == DType::Bool { 0.0 } else { f64::NEG_INFINITY };
     let start = super::full(shape![], fill, x.dtype().on(x.device()))?;

@@ -94,6 +94,7 @@ unary_ops! {
     gelu on_floats Gelu "`x` times the normal distribution's mass below `x`.",
     gelu_tanh on_floats GeluTanh "The approximation of [`gelu`] by `tanh`.",
     silu on_floats Silu "`x * sigmoid(x)`.",
+    hardswish on_floats HardSwish "`x * hardsigmoid(x)`.",
     isnan on_floats IsNan "Whether each element is NaN.",
 }
 
@@ -110,11 +111,6 @@ pub fn elu(x: &Tensor, alpha: f64) -> Result<Tensor> {
 /// `x / 6 + 1 / 2`, clamped to `[0, 1]`.
 pub fn hardsigmoid(x: &Tensor) -> Result<Tensor> {
     widened(x, |x| div(clamp(&add(x, 3)?, 0, 6)?, 6))
-}
-
-/// `x * hardsigmoid(x)`.
-pub fn hardswish(x: &Tensor) -> Result<Tensor> {
-    widened(x, |x| mul(x, hardsigmoid(x)?))
 }
 
 /// `x * x`.

@@ -43,28 +43,32 @@ pub fn det(x: &Tensor) -> Result<Tensor> {
 /// A zero point is one value, or one for each row of `a` or column of `b`.
 #[doc(hidden)]
 pub fn matmul_integer(a: &Tensor, b: &Tensor, a_zero: Option<&Tensor>, b_zero: Option<&Tensor>) -> Result<Tensor> {
-    let zero_point = |x: &Tensor, zero: Option<&Tensor>| {
-        let dtype = x.dtype();
-        ensure!(
-            matches!(dtype, DType::U8 | DType::I8),
-            DTypeMismatch,
-            "matmul_integer: it takes u8 or i8, not {dtype}"
-        );
-        let zero = zero.map_or_else(|| cast(&Tensor::scalar(0_u8), dtype), |zero| Ok(zero.clone()))?;
-        ensure!(zero.dtype() == dtype, DTypeMismatch, "matmul_integer: a zero point of {dtype} is {}", zero.dtype());
-        Ok(zero)
-    };
     let (a_zero, b_zero) = (zero_point(a, a_zero)?, cast(&zero_point(b, b_zero)?, DType::I32)?);
     let one_a_zero = a_zero.shape().numel() == 1;
     if one_a_zero && a.rank() >= 2 && b.rank() >= 2 && b_zero.rank() <= 1 {
-        let (a_zero, b_zero) = (reshape(&unsigned(&a_zero)?, shape![])?, reshape(&b_zero, [b_zero.shape().numel()])?);
-        return apply(Op::MatMulInteger(None), &[&unsigned(a)?, b, &a_zero, &b_zero]);
+        return integer_product(Op::MatMulInteger(None), [a, b, &a_zero, &b_zero]);
     }
     let a_zero = if a_zero.rank() == 1 && !one_a_zero { unsqueeze(&a_zero, 1)? } else { a_zero };
     matmul(&sub(cast(a, DType::I32)?, a_zero)?, &sub(cast(b, DType::I32)?, b_zero)?)
 }
 
+/// The zero point of an 8-bit tensor, which is 0 unless it is given.
+pub(crate) fn zero_point(x: &Tensor, zero: Option<&Tensor>) -> Result<Tensor> {
+    let dtype = x.dtype();
+    ensure!(matches!(dtype, DType::U8 | DType::I8), DTypeMismatch, "matmul_integer: it takes u8 or i8, not {dtype}");
+    let zero = zero.map_or_else(|| cast(&Tensor::scalar(0_u8), dtype), |zero| Ok(zero.clone()))?;
+    ensure!(zero.dtype() == dtype, DTypeMismatch, "matmul_integer: a zero point of {dtype} is {}", zero.dtype());
+    Ok(zero)
+}
+
+/// Applies `MatMulInteger` or `ConvInteger`, with the operands and their zero points in the types that those take.
+pub(crate) fn integer_product(op: Op, [a, b, a_zero, b_zero]: [&Tensor; 4]) -> Result<Tensor> {
+    let b_zero = reshape(&cast(b_zero, DType::I32)?, [b_zero.shape().numel()])?;
+    apply(op, &[&unsigned(a)?, b, &reshape(&unsigned(a_zero)?, shape![])?, &b_zero])
+}
+
 /// An `i8` tensor plus 128, as `u8`, or any other as it is. Doing that to values and their zero point changes nothing.
-pub(crate) fn unsigned(x: &Tensor) -> Result<Tensor> {
+#[doc(hidden)]
+pub fn unsigned(x: &Tensor) -> Result<Tensor> {
     if x.dtype() == DType::I8 { xor(bitcast(x, DType::U8)?, 0x80) } else { Ok(x.clone()) }
 }

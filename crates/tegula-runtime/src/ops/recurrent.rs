@@ -139,6 +139,7 @@ fn network(
             hidden_state: hidden_state?,
             cell_state: cell_state?,
             peepholes: None,
+            quantized: vec![],
             lengths: options.lengths.clone(),
         };
         let [output, last @ ..] = recurrent_layer(op.clone(), &x, inputs)?;
@@ -174,6 +175,8 @@ pub struct RecurrentInputs {
     pub cell_state: Option<Tensor>,
     pub peepholes: Option<Tensor>,
     pub lengths: Option<Tensor>,
+    /// Nothing, or the inputs from [`Recurrent::QUANTS`] on.
+    pub quantized: Vec<Tensor>,
 }
 
 /// One layer with any cell, over `[steps, batch, inputs]`. Gives `[directions, steps, batch, hidden]`, and the last
@@ -211,6 +214,7 @@ pub fn recurrent_layer(op: Recurrent, x: &Tensor, inputs: RecurrentInputs) -> Re
         &operand("the peepholes", inputs.peepholes, &[&directions, &(&hidden * 3)])?.contiguous()?,
         &lengths,
     ];
+    let operands = Vec::from_iter(operands.into_iter().chain(&inputs.quantized));
     let states = apply(Op::Recurrent(Box::new(op)), &operands)?.cast(x.dtype())?;
     Ok([narrow(&states, 1, 0, &steps)?, select(&states, 1, &steps)?, select(&states, 1, steps + 1)?])
 }

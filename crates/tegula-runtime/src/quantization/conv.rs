@@ -1,18 +1,17 @@
-//! Convolution of 8-bit integers, as im2col and an integer GEMM.
+//! Convolution of 8-bit integers, with exact sums.
 
 use tegula_core::{DType, Dim, Result, Shape, TensorType};
 use tegula_graph::Op;
-use tegula_graph::op::{self, Conv, Epilogue, Padding};
+use tegula_graph::op::{Conv, Epilogue, Patches};
 
 use super::affine::Granularity;
-use crate::ops::{self, PadMode, Window, with_trailing_axes};
-use crate::{Tensor, shape};
+use crate::Tensor;
+use crate::ops::{self, Window};
 
 /// A sum of this many products of two 8-bit integers, less their zero points, is exact in `f32`.
 const EXACT_DEPTH: i64 = (1 << f32::MANTISSA_DIGITS) / (255 * 255);
-/// With fewer channels, im2col costs more than the 8-bit GEMM saves. Nor does the CPU take Winograd's method for so
-/// few, which would not be exact.
-const FEW_CHANNELS: i64 = 4;
+/// Groups of fewer channels would leave most of the 8-bit GEMM's lanes empty.
+const FEW_CHANNELS: i64 = 16;
 
 /// The arguments of [`ops::conv`], for 8-bit operands.
 pub struct IntegerConv<'a> {
@@ -53,7 +52,7 @@ impl IntegerConv<'_> {
 
     pub(super) fn is_quicker_in_f32(&self) -> bool {
         let channels = self.weights.shape().get(1).and_then(Dim::as_i64);
-        self.groups > 1 || channels.is_some_and(|channels| channels < FEW_CHANNELS)
+        self.groups > 1 && channels.is_some_and(|channels| channels < FEW_CHANNELS)
     }
 
     fn in_f32(&self, bias: Option<&Tensor>) -> Result<Tensor> {
@@ -69,29 +68,28 @@ impl IntegerConv<'_> {
         // The float op's shape rule checks the operands too.
         let conv = Box::new((Conv { window: window.clone(), groups, transposed: false }, padding.clone()));
         let types = [x, weights].map(|operand| TensorType::new(DType::F32, operand.shape()));
-        let result = Op::Conv(conv, Epilogue::default()).infer(&types)?.shape;
+        Op::Conv(conv, Epilogue::default()).infer(&types)?;
 
-        let kernel = Shape::from(&weights.shape()[2..]);
-        let (filters, channels, taps) = (weights.dim(0)?, weights.dim(1)?, kernel.numel());
-        let (x, zero) = unsigned(&ops::shaped("the input", x, x.shape().with(1, &channels * groups))?, zero)?;
-        let pixels = result.splice(1..2, &[]);
-        let for_each_pixel = |count: &Dim| [&pixels[..], std::slice::from_ref(count)].concat();
-        let patches = im2col(&x, zero.as_ref(), &kernel, &window, &padding, &result[2..].into())?;
-        let columns = weights.flatten(2, -1)?.transpose(1, 2)?;
-        let columns = columns.reshape(shape![groups, &filters / groups, self.depth()])?.transpose(1, 2)?;
-        if groups == 1 {
-            let rows = patches.reshape(for_each_pixel(&self.depth()))?;
-            return ops::matmul_integer(&rows, &columns.squeeze(0)?, zero.as_ref(), weight_zeros);
-        }
-        let rows = patches.reshape(shape![pixels.numel(), taps, groups, channels])?;
-        let by_group = |zeros: &Tensor| match zeros.shape().numel() == 1 {
-            true => zeros.reshape(shape![]),
-            false => zeros.broadcast_to([&filters])?.reshape(columns.shape().with(1, 1)),
+        let (kernel, filters) = (Shape::from(&weights.shape()[2..]).sizes()?, weights.dim(0)?);
+        let is_unpadded = padding.before.iter().chain(padding.after.iter()).all(|count| *count == 0);
+        let op = match is_unpadded && kernel.iter().chain(&window.stride).all(|&size| size == 1) {
+            true => Op::MatMulInteger(None),
+            false => Op::ConvInteger(Box::new(Patches { kernel, window, padding }), None),
         };
-        let (rows, weight_zeros) =
-            (rows.permute([2, 0, 1, 3])?.flatten(2, 3)?, weight_zeros.map(by_group).transpose()?);
-        let product = ops::matmul_integer(&rows, &columns, zero.as_ref(), weight_zeros.as_ref())?;
-        product.transpose(0, 1)?.reshape(for_each_pixel(&filters))
+        let (zero, weight_zeros) = (ops::zero_point(x, zero)?, ops::zero_point(weights, weight_zeros)?);
+        // Before any view, the conversion cancels that of the layer before.
+        let x =
+            channels_last(&ops::shaped("the input", &ops::unsigned(x)?, x.shape().with(1, weights.dim(1)? * groups))?)?;
+        let columns = channels_last(weights)?.flatten(1, -1)?.transpose(0, 1)?;
+        if groups == 1 {
+            return ops::integer_product(op, [&x, &columns, &zero, &weight_zeros]);
+        }
+        let weight_zeros = weight_zeros.reshape([weight_zeros.shape().numel()])?.broadcast_to([&filters])?;
+        let group_sums = |group: usize| {
+            let own = |all: &Tensor| ops::narrow(all, -1, all.dim(-1)? / groups * group, all.dim(-1)? / groups);
+            ops::integer_product(op.clone(), [&own(&x)?, &own(&columns)?, &zero, &own(&weight_zeros)?])
+        };
+        ops::cat(&(0..groups).map(group_sums).collect::<Result<Vec<_>>>()?, -1)
     }
 }
 
@@ -113,40 +111,6 @@ fn channels_first(x: &Tensor) -> Result<Tensor> {
     x.permute([0, last].into_iter().chain(1..last).collect::<Vec<_>>())
 }
 
-/// The integer GEMM takes `u8`, and there are fewer elements to convert before im2col repeats them.
-fn unsigned(x: &Tensor, zero: Option<&Tensor>) -> Result<(Tensor, Option<Tensor>)> {
-    let zero = zero.map(|zero| zero.reshape(shape![])).transpose()?;
-    if x.dtype() != DType::I8 || zero.as_ref().is_some_and(|zero| zero.dtype() != DType::I8) {
-        return Ok((x.clone(), zero));
-    }
-    Ok((ops::unsigned(x)?, Some(ops::unsigned(&zero.unwrap_or(Tensor::scalar(0_i8)))?)))
-}
-
-/// What the window sees at each of its `positions`, as `[batch, positions, taps, channels]`.
-fn im2col(
-    x: &Tensor,
-    zero: Option<&Tensor>,
-    kernel: &Shape,
-    op::Window { stride, dilation }: &op::Window,
-    Padding { before, after }: &Padding,
-    positions: &Shape,
-) -> Result<Tensor> {
-    let axes = kernel.len();
-    let channels_last = x.permute([0].into_iter().chain(2..axes as i64 + 2).chain([1]).collect::<Vec<_>>())?;
-    let is_unpadded = before.iter().chain(after.iter()).all(|count| *count == 0);
-    if is_unpadded && kernel.numel() == 1 && stride.iter().all(|&stride| stride == 1) {
-        return channels_last.flatten(1, -2)?.unsqueeze(2);
-    }
-    let [before, after] = [before, after].map(|pads| pads.splice(axes..axes, &[0.into()]));
-    let padded = ops::pad(&channels_last, before, after, PadMode::Constant(zero.map_or(0.into(), Into::into)))?;
-    let multiples = |count: &Dim, step: usize, trailing_axes| {
-        with_trailing_axes(&ops::mul(ops::iota(count)?, step as i64)?, trailing_axes)
-    };
-    let mut places = Tensor::scalar(0_i64);
-    for (axis, later) in (0..axes).zip((0..axes).rev()) {
-        let corners = multiples(&positions[axis], stride[axis], axes + later)?;
-        let within = multiples(&kernel[axis], dilation[axis], later)?;
-        places = ops::add(ops::mul(places, padded.dim(axis as i64 + 1)?)?, ops::add(corners, within)?)?;
-    }
-    ops::index_select(&padded.flatten(1, -2)?, 1, &places.reshape([positions.numel(), kernel.numel()])?)
+fn channels_last(x: &Tensor) -> Result<Tensor> {
+    x.permute([0].into_iter().chain(2..x.rank() as i64).chain([1]).collect::<Vec<_>>())
 }

@@ -159,7 +159,8 @@ impl Bench<'_> {
         self.case(&name, rows * depth * cols, depth * cols, || {
             let (a, epilogue) =
                 (Matrix::row_major(&a, rows, depth), Epilogue { bias: Some(&bias), residual: None, activation });
-            let product = int8::Product { a, a_zero: 128, packed: weights.next(), cols, b_zero: &[0] };
+            let product =
+                int8::Product { a: int8::Left::Matrix(a), a_zero: 128, packed: weights.next(), cols, b_zero: &[0] };
             int8::matmul_scaled(cpu, &product, &[1e-5], epilogue, &mut out);
         });
     }
@@ -224,6 +225,8 @@ impl Bench<'_> {
             scale: 1.0,
             causal: None,
             nan_policy: NanPolicy::Propagate,
+            starts: None,
+            allows_bf16: false,
         };
         let name = format!("attention {heads} heads {queries}x{keys}x{width}");
         self.case(&name, 2 * heads * queries * keys * width, 8 * heads * keys * width, || {

@@ -1,38 +1,44 @@
 //! Attention with too few queries to fill a vector, as in decoding. It vectorises across keys instead.
 
-use super::Task;
-use crate::gemm::dots::dots;
+use super::{KEYS, SLACK, Task};
 use crate::gemm::micro::{Finish, Rows, multiply, panel_width};
 use crate::gemm::tiles::MAX_PANEL;
 use crate::gemm::{Strided, Weights};
 use crate::matrix::blocks;
-use crate::vector::functions::{exponentials, greatest};
+use crate::vector::functions::{exp, exponentials, greatest};
 use crate::vector::{MAX_LANES, Vector, vectorized};
 use crate::window::Window;
 use crate::{Isa, Matrix, scratch};
 
-/// The keys in a block: enough to amortise the horizontal reductions, and few enough to stay in the cache for all
-/// queries.
-const KEYS: usize = 256;
-
-/// The rows of the queries and keys must be contiguous, and there may be at most `MAX_LANES` queries.
+/// There may be at most `MAX_LANES` queries.
 pub(super) fn attend(isa: Isa, task: &Task, mut out: Window) {
-    let (queries, value_width) = (task.query.rows, task.value.cols);
+    let (queries, width, value_width) = (task.query.rows, task.query.cols, task.value.cols);
     let (mut peaks, mut sums) = ([f32::MIN; MAX_LANES], [0.0; MAX_LANES]);
     (0..queries).for_each(|query| out.row(query).fill(0.0));
-    let values = Strided { isa, matrix: task.value, in_place: true };
-    scratch::with([queries * KEYS, KEYS, KEYS * MAX_PANEL], |[weights, scores, panel]| {
+    let [key, value] = [task.key.transposed(), task.value].map(|matrix| Strided { isa, matrix, in_place: true });
+    let lens = [queries * width, queries * KEYS, queries * KEYS, KEYS.max(width) * MAX_PANEL];
+    scratch::with(lens, |[scaled, scores, weights, panel]| {
+        for (query, scaled) in scaled.chunks_mut(width.max(1)).enumerate() {
+            task.query.copy_row(query, scaled);
+            scaled.iter_mut().for_each(|value| *value *= task.scale);
+        }
         for keys in blocks(task.visible(queries - 1, 0..task.key.rows), KEYS) {
-            for (query, weights) in weights.chunks_mut(keys.len()).take(queries).enumerate() {
+            for part in blocks(keys.clone(), panel_width(isa)) {
+                // Transposing has too little arithmetic to hide the wait for memory.
+                task.key.part(part.end..task.key.rows.min(part.end + part.len()), 0..width).prefetch();
+                task.value.part(part.clone(), 0..value_width).prefetch();
+                let (a, panel) = (Matrix::row_major(scaled, queries, width), key.panel(0..width, part.clone(), panel));
+                let scores = Window::new(&mut scores[part.start - keys.start..], queries, part.len(), KEYS);
+                multiply(isa, Rows::Strided(a), panel, Finish::default(), &[], scores);
+            }
+            for (query, (scores, weights)) in scores.chunks_mut(KEYS).zip(weights.chunks_mut(KEYS)).enumerate() {
                 let seen = task.visible(query, keys.clone());
                 let (scores, (weights, unseen)) = (&mut scores[..seen.len()], weights.split_at_mut(seen.len()));
                 unseen.fill(0.0);
-                dots(isa, Rows::Strided(task.key.part(seen.clone(), 0..task.key.cols)), task.query.row(query), scores);
                 let [mask, replacements] =
                     [task.mask, task.replacements].map(|x| x.map(|x| x.part(query..query + 1, seen.clone())));
                 let (peak, sum, out) = (&mut peaks[query], &mut sums[query], out.row(query));
                 vectorized!(isa, V => {
-                    scores.iter_mut().for_each(|score| *score *= task.scale);
                     match mask {
                         Some(mask) if mask.has_rows() => scores.iter_mut().zip(mask.row(0)).for_each(|(a, b)| *a += b),
                         Some(mask) => scores.iter_mut().enumerate().for_each(|(key, score)| *score += mask.at(0, key)),
@@ -44,16 +50,18 @@ pub(super) fn attend(isa: Isa, task: &Task, mut out: Window) {
                         Some(by) => scores.iter_mut().enumerate().for_each(|(key, a)| *a = replaced(*a, by.at(0, key))),
                         None => {}
                     }
-                    let old_peak = std::mem::replace(peak, peak.max(greatest::<V>(scores)));
-                    let decay = crate::math::exp(old_peak - *peak);
-                    *sum = *sum * decay + exponentials::<V>(scores, *peak, weights);
+                    let (old_peak, greatest) = (*peak, greatest::<V>(scores));
+                    *peak = if greatest - old_peak < SLACK { old_peak } else { greatest };
+                    let decay = exp([V::splat(old_peak - *peak)])[0].first();
+                    exponentials::<V>(scores, *peak, weights);
+                    *sum = *sum * decay + weights.iter().fold(0.0, |sum, weight| sum + weight);
                     out.iter_mut().for_each(|value| *value *= decay);
                 });
             }
-            let weights = Rows::Strided(Matrix::row_major(weights, queries, keys.len()));
+            let weights = Rows::Strided(Matrix::row_major(weights, queries, KEYS).part(0..queries, 0..keys.len()));
+            let finish = Finish { accumulate: keys.start > 0, ..Finish::default() };
             for cols in blocks(0..value_width, panel_width(isa)) {
-                let (panel, finish) =
-                    (values.panel(keys.clone(), cols.clone(), panel), Finish { accumulate: true, ..Finish::default() });
+                let panel = value.panel(keys.clone(), cols.clone(), panel);
                 multiply(isa, weights, panel, finish, &[], out.part(0..queries, cols));
             }
         }

@@ -6,11 +6,12 @@
 
 use std::ops::Range;
 
-use super::Task;
+use super::{KEYS, SLACK, Task};
+use crate::gemm::DEPTH_UNIT;
 use crate::gemm::grid::share;
-use crate::gemm::micro::{Finish, Panel, Rows, multiply, panel_width};
-use crate::gemm::tiles::{MAX_PANEL, TILE_ROWS};
-use crate::matrix::{blocks, copy, even_block};
+use crate::gemm::micro::{Finish, Kernel, Panel, Rows, multiply, panel_width};
+use crate::gemm::tiles::MAX_PANEL;
+use crate::matrix::{blocks, copy};
 use crate::vector::functions::{CHAINS, exp, vectors};
 use crate::vector::{MAX_LANES, Vector, compiled_for, dispatch, vectorized};
 use crate::window::Window;
@@ -18,10 +19,6 @@ use crate::{Isa, Matrix, scratch};
 
 /// The most queries in a task, which all use a block of keys while it is in the cache.
 pub(super) const MAX_QUERIES: usize = 256;
-/// The scores of this many keys, for one panel of queries, roughly fill the L1 cache.
-const MAX_KEYS: usize = 132;
-/// The running maximum is updated only when a score exceeds it by this much, so the outputs seldom need rescaling.
-const SLACK: f32 = 4.0;
 
 /// The running state of the online softmax for a panel of queries, with one column for each query.
 struct State<'a> {
@@ -35,6 +32,13 @@ struct State<'a> {
     is_empty: bool,
 }
 
+/// A block of keys and their values, in `f32` or as words of `bf16`.
+#[derive(Clone, Copy)]
+struct Block<'a> {
+    key: Matrix<'a, f32>,
+    value: Matrix<'a, f32>,
+}
+
 pub(super) fn attend(isa: Isa, task: &Task, mut out: Window) {
     let (queries, width, value_width, lanes) = (task.query.rows, task.query.cols, task.value.cols, isa.lanes());
     let (padded, count) = (queries.next_multiple_of(lanes), queries.div_ceil(panel_width(isa)));
@@ -42,8 +46,10 @@ pub(super) fn attend(isa: Isa, task: &Task, mut out: Window) {
         let rows = share(queries, lanes, index, count);
         (rows.clone(), rows.len().next_multiple_of(lanes))
     });
-    let lens = [padded * width, padded * value_width, padded, padded, MAX_KEYS * MAX_PANEL];
-    scratch::with(lens, |[scaled, outputs, peaks, sums, scores]| {
+    let words = task.rounding.map_or(0, |_| width.next_multiple_of(DEPTH_UNIT) / 2);
+    let rounded = task.rounding.map_or(0, |_| (padded + KEYS) * words + KEYS / 2 * value_width);
+    let lens = [padded * width, padded * value_width, padded, padded, 3 * KEYS / 2 * MAX_PANEL, rounded];
+    scratch::with(lens, |[scaled, outputs, peaks, sums, scores, rounded]| {
         for (rows, cols) in panels.clone() {
             let to = Window::row_major(&mut scaled[rows.start * width..], width, cols);
             copy(isa, task.query.part(rows, 0..width).transposed(), to);
@@ -56,11 +62,23 @@ pub(super) fn attend(isa: Isa, task: &Task, mut out: Window) {
                 peaks.fill(f32::MIN);
             },
         );
+        let (query_words, rounded) = rounded.split_at_mut(padded * words);
+        let (key_words, value_words) = rounded.split_at_mut(KEYS * words);
+        for (unit, (rows, cols)) in task.rounding.iter().cycle().zip(panels.clone()) {
+            let to = Window::row_major(&mut query_words[rows.start * words..], words, cols);
+            unit.pair_rows(Matrix::row_major(&scaled[rows.start * width..], width, cols), to);
+        }
+        let (scaled, depth) = if task.rounding.is_some() { (&*query_words, words) } else { (&*scaled, width) };
         let seen = task.visible(queries - 1, 0..task.key.rows).end;
-        for keys in blocks(0..seen, even_block(seen, MAX_KEYS).next_multiple_of(TILE_ROWS)) {
+        for keys in blocks(0..seen, KEYS) {
+            let [mut key, mut value] = [task.key, task.value].map(|x| x.part(keys.clone(), 0..x.cols));
             // Prefetch: the micro-kernel reads a few short rows at a time, and would stall on each.
-            for operand in [task.key, task.value] {
-                operand.part(keys.clone(), 0..operand.cols).prefetch();
+            key.prefetch();
+            value.prefetch();
+            if let Some(unit) = task.rounding {
+                key = unit.round_rows(Rows::Strided(key), key.rows, key_words);
+                unit.pair_rows(value, Window::row_major(value_words, keys.len().div_ceil(2), value_width));
+                value = Matrix::row_major(value_words, keys.len().div_ceil(2), value_width);
             }
             for (rows, cols) in panels.clone() {
                 let state = State {
@@ -69,9 +87,9 @@ pub(super) fn attend(isa: Isa, task: &Task, mut out: Window) {
                     outputs: &mut outputs[rows.start * value_width..][..cols * value_width],
                     is_empty: keys.start == 0,
                 };
-                let (queries, keys) = (&scaled[rows.start * width..], task.visible(rows.end - 1, keys.clone()));
+                let (queries, keys) = (&scaled[rows.start * depth..], task.visible(rows.end - 1, keys.clone()));
                 if !keys.is_empty() {
-                    absorb(isa, task, rows, queries, keys, state, scores);
+                    absorb(isa, task, (rows, queries), (keys, Block { key, value }), state, scores);
                 }
             }
         }
@@ -96,20 +114,21 @@ pub(super) fn attend(isa: Isa, task: &Task, mut out: Window) {
 fn absorb(
     isa: Isa,
     task: &Task,
-    rows: Range<usize>,
-    queries: &[f32],
-    keys: Range<usize>,
+    (rows, queries): (Range<usize>, &[f32]),
+    (keys, Block { key, value }): (Range<usize>, Block),
     mut state: State,
     scores: &mut [f32],
 ) {
-    let cols = state.peaks.len();
+    let (cols, multiply) = (state.peaks.len(), task.rounding.map_or(multiply as Kernel, |unit| unit.multiply));
+    let (scores, words) = scores.split_at_mut(KEYS * MAX_PANEL);
     let scores = &mut scores[..keys.len().next_multiple_of(CHAINS) * cols];
     scores[keys.len() * cols..].fill(f32::NEG_INFINITY);
-    if let Some(mask) = task.mask {
-        copy(isa, mask.part(rows.clone(), keys.clone()).transposed(), Window::row_major(scores, keys.len(), cols));
+    let mask = task.mask.map(|mask| mask.part(rows.clone(), keys.clone())).filter(|&mask| !is_all_zeros(isa, mask));
+    if let Some(mask) = mask {
+        copy(isa, mask.transposed(), Window::row_major(scores, keys.len(), cols));
     }
-    let key_rows = Rows::Strided(task.key.part(keys.clone(), 0..task.key.cols));
-    let finish = Finish { accumulate: task.mask.is_some(), ..Finish::default() };
+    let key_rows = Rows::Strided(key.part(0..keys.len(), 0..key.cols));
+    let finish = Finish { accumulate: mask.is_some(), ..Finish::default() };
     multiply(
         isa,
         key_rows,
@@ -131,10 +150,25 @@ fn absorb(
         3 => weigh::<V, 3, 6>(scores, &mut state),
         _ => weigh::<V, 4, 4>(scores, &mut state),
     });
-    let values = task.value.part(keys, 0..task.value.cols).transposed();
+    let (mut weights, mut depth) = (&*scores, keys.len());
+    if let Some(unit) = task.rounding {
+        unit.pair_rows(Matrix::row_major(scores, depth, cols), Window::row_major(words, depth.div_ceil(2), cols));
+        (weights, depth) = (words, depth.div_ceil(2));
+    }
+    let values = value.part(0..depth, 0..value.cols).transposed();
     let (finish, outputs) =
         (Finish { accumulate: !state.is_empty, ..finish }, Window::row_major(state.outputs, values.rows, cols));
-    multiply(isa, Rows::Strided(values), Panel { data: scores, stride: cols }, finish, &[], outputs);
+    multiply(isa, Rows::Strided(values), Panel { data: weights, stride: cols }, finish, &[], outputs);
+}
+
+/// Most blocks of most masks are, and finding that out costs less than transposing them.
+fn is_all_zeros(isa: Isa, mask: Matrix<f32>) -> bool {
+    let rows = if mask.row_stride == 0 { 1 } else { mask.rows };
+    mask.has_rows()
+        && isa.vectorize(
+            #[inline(always)]
+            || (0..rows).all(|row| mask.row(row).iter().fold(0, |bits, value| bits | value.to_bits()) << 1 == 0),
+        )
 }
 
 /// Puts each replacement that is below +∞ in the place of its score. A row of scores has `cols` columns.

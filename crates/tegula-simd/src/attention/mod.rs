@@ -1,5 +1,8 @@
 //! Scaled dot-product attention in the style of FlashAttention: one block of keys at a time, so that the scores stay in
 //! the cache.
+//!
+//! Both kernels take the same steps in the same order, over blocks that start at the same keys. So a query's result has
+//! the same bits whatever the other queries, and however many hidden keys follow those that it sees.
 
 mod few;
 mod many;
@@ -10,8 +13,12 @@ use std::ops::Range;
 use crate::gemm::grid::share;
 use crate::gemm::micro::panel_width;
 use crate::window::Output;
-use crate::{Cpu, Matrix};
+use crate::{Cpu, Matrix, bf16};
 
+/// The keys in a block. Their scores for one panel of queries roughly fill the L1 cache.
+const KEYS: usize = 128;
+/// The running maximum is updated only when a score exceeds it by this much, so the outputs seldom need rescaling.
+const SLACK: f32 = 4.0;
 /// The least work worth a second thread, in multiplications.
 const THREAD_WORK: usize = 1 << 15;
 
@@ -50,6 +57,11 @@ pub struct Attention<'a> {
     /// Query `i` sees key `j` only if `j <= i + causal`. It goes with [`NanPolicy::SkipMasked`].
     pub causal: Option<isize>,
     pub nan_policy: NanPolicy,
+    /// Splits the positions into sequences, each of which attends only to itself: where each starts, and the last ends.
+    /// There must be as many keys as queries.
+    pub starts: Option<&'a [usize]>,
+    /// Whether the operands of both products may be rounded to `bf16`.
+    pub allows_bf16: bool,
 }
 
 /// How masked keys are treated, and rows whose softmax is undefined.
@@ -63,7 +75,7 @@ pub enum NanPolicy {
     SkipMasked,
 }
 
-/// Some of the queries of one head.
+/// Some of the queries that share a head of keys.
 struct Task<'a> {
     query: Matrix<'a, f32>,
     key: Matrix<'a, f32>,
@@ -71,21 +83,25 @@ struct Task<'a> {
     mask: Option<Matrix<'a, f32>>,
     replacements: Option<Matrix<'a, f32>>,
     scale: f32,
-    /// Query `i` of these sees the keys below `i + horizon`.
+    /// Query `i` of these sees the keys below `i * advance + horizon`.
     horizon: isize,
+    /// 1, or 0 if the queries are one position of several heads.
+    advance: usize,
     nan_policy: NanPolicy,
+    rounding: Option<bf16::Unit>,
 }
 
 impl Task<'_> {
     /// Those of `keys` that `query` sees.
     fn visible(&self, query: usize, keys: Range<usize>) -> Range<usize> {
-        keys.start..(self.horizon + query as isize).clamp(keys.start as isize, keys.end as isize) as usize
+        keys.start
+            ..(self.horizon + (query * self.advance) as isize).clamp(keys.start as isize, keys.end as isize) as usize
     }
 
     /// Whether the key and its value are left out for this query.
     fn hides(&self, query: usize, key: usize) -> bool {
         let is_masked = || self.mask.is_some_and(|mask| mask.at(query, key) == f32::NEG_INFINITY);
-        key as isize >= self.horizon + query as isize || self.nan_policy == NanPolicy::SkipMasked && is_masked()
+        self.visible(query, key..key + 1).is_empty() || self.nan_policy == NanPolicy::SkipMasked && is_masked()
     }
 
     /// What to multiply a row by when its weights have this sum.
@@ -99,7 +115,8 @@ impl Task<'_> {
 /// Writes `[batch, queries, heads, value width]`. With no keys at all, that is zeros.
 #[allow(unsafe_code)]
 pub fn attention<'a>(cpu: Cpu, attention: &Attention<'a>, out: &mut [f32]) {
-    let Attention { query, key, value, mask, replacements, scale, causal, nan_policy } = *attention;
+    let Attention { query, key, value, mask, replacements, scale, causal, nan_policy, starts, allows_bf16 } =
+        *attention;
     let ([batch, heads, queries, width], keys, value_width) = (query.shape, key.shape[2], value.shape[3]);
     assert_eq!(out.len(), batch * queries * heads * value_width, "the output has the wrong length");
     if out.is_empty() || keys == 0 {
@@ -108,40 +125,71 @@ pub fn attention<'a>(cpu: Cpu, attention: &Attention<'a>, out: &mut [f32]) {
     let serves = |other: Heads, rows, cols| {
         other.shape == [batch, other.shape[1], rows, cols] && heads.is_multiple_of(other.shape[1])
     };
-    let masks_fit = [mask, replacements].into_iter().flatten().all(|mask| serves(mask, queries, keys));
+    let masks_fit = [mask, replacements]
+        .into_iter()
+        .flatten()
+        .all(|mask| serves(mask, queries, keys) && [1, heads].contains(&mask.shape[1]));
     assert!(serves(key, keys, width) && serves(value, keys, value_width) && masks_fit, "the shapes do not agree");
 
-    let (lanes, threads) = (cpu.isa.lanes(), cpu.pool.threads());
-    let is_few = queries * 2 <= lanes && query.strides[3] == 1 && key.strides[3] == 1;
-    let panels = queries.div_ceil(panel_width(cpu.isa));
-    // Long blocks read the keys fewer times, but every thread needs several.
-    let blocks = queries.div_ceil(many::MAX_QUERIES).max((4 * threads - 3).div_ceil(batch * heads)).min(panels);
+    let whole = [0, queries];
+    let (bounds, lanes, threads) = (starts.unwrap_or(&whole), cpu.isa.lanes(), cpu.pool.threads());
+    let is_split = bounds.first() == Some(&0) && bounds.last() == Some(&queries) && bounds.is_sorted();
+    assert!(is_split && (starts.is_none() || keys == queries), "the sequences do not fill the positions");
+
+    let has_rows = [query, key, value].iter().all(|x| x.strides[3] == 1);
+    let rounding = (allows_bf16 && has_rows).then(|| bf16::Unit::of(cpu.isa)).flatten().filter(|unit| !unit.is_amx);
+    let is_few = |queries: usize| queries * 2 <= lanes && rounding.is_none();
+    // In decoding, heads that share their keys take them together, as long as every thread has work.
+    let shared = if queries == 1 && key.shape[1] == value.shape[1] { heads / key.shape[1] } else { 1 };
+    let fits = |&count: &usize| shared.is_multiple_of(count) && is_few(count) && batch * heads / count >= threads;
+    let together = (2..=shared).rfind(fits).unwrap_or(1);
+    // Long blocks of queries read the keys fewer times, but every thread needs several.
+    let fewest = (4 * threads - 3).div_ceil(batch * heads * (bounds.len() - 1));
+    let blocks = Vec::from_iter(bounds.windows(2).flat_map(|bounds| {
+        let (start, len) = (bounds[0], bounds[1] - bounds[0]);
+        let count = len.div_ceil(many::MAX_QUERIES).max(fewest).min(len.div_ceil(panel_width(cpu.isa)));
+        let seen = if starts.is_some() { start..start + len } else { 0..keys };
+        let rows = (0..count).map(move |index| share(len, lanes, index, count));
+        rows.map(move |rows| (start + rows.start..start + rows.end, seen.clone()))
+    }));
     let horizon = causal.map_or(keys as isize, |causal| causal.clamp(-(queries as isize), keys as isize) + 1);
-    let attend = if is_few { few::attend } else { many::attend };
-    let out = Output::new(out);
+    let (out, groups) = (Output::new(out), heads / together);
     let task = |task: usize| {
-        let (image, head, rows) =
-            (task / blocks / heads, task / blocks % heads, share(queries, lanes, task % blocks, blocks));
-        let per_score = |x: Heads<'a>| x.matrix(image, head, heads).part(rows.clone(), 0..keys);
-        let task = Task {
-            query: query.matrix(image, head, heads).part(rows.clone(), 0..width),
-            key: key.matrix(image, head, heads),
-            value: value.matrix(image, head, heads),
-            mask: mask.map(per_score),
-            replacements: replacements.map(per_score),
-            scale,
-            horizon: horizon + rows.start as isize,
-            nan_policy,
+        // Threads split sequences, whose rows they have just written, and otherwise heads.
+        let (image, task) = (task / blocks.len() / groups, task % (blocks.len() * groups));
+        let (block, group) = match starts {
+            Some(_) => (task / groups, task % groups),
+            None => (task % blocks.len(), task / blocks.len()),
         };
+        let ((rows, seen), head) = (&blocks[block], group * together);
+        let per_query = |x: Heads<'a>, cols: Range<usize>| {
+            let part = x.matrix(image, head, heads).part(rows.clone(), cols);
+            let row_stride = if x.shape[1] == 1 { 0 } else { x.strides[1] };
+            if together > 1 { Matrix { rows: together, row_stride, ..part } } else { part }
+        };
+        let task = Task {
+            query: per_query(query, 0..width),
+            key: key.matrix(image, head, heads).part(seen.clone(), 0..width),
+            value: value.matrix(image, head, heads).part(seen.clone(), 0..value_width),
+            mask: mask.map(|mask| per_query(mask, seen.clone())),
+            replacements: replacements.map(|replacements| per_query(replacements, seen.clone())),
+            scale,
+            horizon: horizon + rows.start as isize - seen.start as isize,
+            advance: usize::from(together == 1),
+            nan_policy,
+            rounding,
+        };
+        let (count, stride) = (task.query.rows, if together > 1 { value_width } else { heads * value_width });
+        let attend = if is_few(count) { few::attend } else { many::attend };
         let offset = ((image * queries + rows.start) * heads + head) * value_width;
-        // SAFETY: each task has other queries or another head.
-        let mut out = unsafe { out.window(offset, rows.len(), value_width, heads * value_width) };
-        attend(cpu.isa, &task, out.part(0..rows.len(), 0..value_width));
-        if nonfinite::is_needed(cpu.isa, out.part(0..rows.len(), 0..value_width)) {
+        // SAFETY: each task has other queries or other heads.
+        let mut out = unsafe { out.window(offset, count, value_width, stride) };
+        attend(cpu.isa, &task, out.part(0..count, 0..value_width));
+        if nonfinite::is_needed(cpu.isa, out.part(0..count, 0..value_width)) {
             nonfinite::repair(cpu.isa, &task, attend, out);
         }
     };
-    let tasks = batch * heads * blocks;
+    let tasks = batch * groups * blocks.len();
     let work = (batch * heads * queries).saturating_mul(keys * (width + value_width));
     if work < THREAD_WORK { (0..tasks).for_each(task) } else { cpu.pool.run(tasks, task) }
 }

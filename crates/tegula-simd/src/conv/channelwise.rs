@@ -42,7 +42,7 @@ pub(crate) fn run(cpu: Cpu, geometry: Geometry, x: &[f32], combine: Combine, epi
                     let (a, start) = (Rows::Table(&table, row), (first == 0).then_some(blank[0]));
                     let all = out.part(0..out.rows(), 0..cols.len());
                     let epilogue = if runs.taps.end == taps { epilogue } else { Epilogue::default() };
-                    let (in_registers, afterwards) = split(epilogue);
+                    let (in_registers, afterwards) = epilogue.split();
                     let ends = Ends { start, epilogue: in_registers };
                     match combine {
                         Combine::Weighted(weights) => {
@@ -60,14 +60,6 @@ pub(crate) fn run(cpu: Cpu, geometry: Geometry, x: &[f32], combine: Combine, epi
             }
         }
     });
-}
-
-/// Splits an epilogue into the part that [`Ends`] applies in registers, and any that needs a second pass.
-fn split(epilogue: Epilogue) -> (Epilogue, Option<Epilogue>) {
-    if epilogue.fits_registers() {
-        return (epilogue, None);
-    }
-    (Epilogue { bias: epilogue.bias, ..Epilogue::default() }, Some(Epilogue { bias: None, ..epilogue }))
 }
 
 /// The initial value of a window's accumulator, and what is applied to it at the end.
@@ -146,10 +138,7 @@ unsafe fn pixels<V: Vector, const R: usize>(
             let bias = V::load_or(&bias[at..][..len], 0.0);
             sums = vectors!(r < R => sums[r] + bias);
         }
-        if let Some((low, high)) = epilogue.activation.limits() {
-            sums = vectors!(r < R => sums[r].at_least(V::splat(low)).at_most(V::splat(high)));
-        }
-        for (r, sum) in sums.iter().enumerate() {
+        for (r, sum) in epilogue.activation.clamp(sums).iter().enumerate() {
             sum.store_some(&mut out.row(row + r)[at..][..len]);
         }
     });

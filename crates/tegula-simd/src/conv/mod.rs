@@ -7,16 +7,16 @@
 
 pub(crate) mod channelwise;
 mod dense;
+mod depthwise;
 mod packing;
-mod quantized;
 pub(crate) mod sweep;
 mod winograd;
 
 use self::channelwise::Combine;
+pub use self::depthwise::takes as has_quantized_kernel;
 use self::sweep::Geometry;
 use crate::gemm::{self, Packed};
-use crate::vector::MAX_LANES;
-use crate::{Cpu, Epilogue, Isa, Matrix, QuantizedSlice, Requantizer};
+use crate::{Cpu, Epilogue, Isa, Matrix, QuantizedSlice, Requantizer, bf16};
 
 /// The parameters of a convolution that do not depend on the input's size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,8 +39,14 @@ pub struct Extents {
     pub pad_before: [usize; 3],
 }
 
+impl Extents {
+    fn is_plane(&self) -> bool {
+        [self.input[0], self.output[0], self.pad_before[0]] == [1, 1, 0]
+    }
+}
+
 impl Filter {
-    fn taps(&self) -> usize {
+    pub(crate) fn taps(&self) -> usize {
         self.kernel.iter().product()
     }
 
@@ -85,22 +91,69 @@ pub fn conv(
     if !geometry.has_output(x, out) {
         return;
     }
-    let is_pointwise = filter.kernel == [1; 3] && filter.stride == [1; 3] && filter.groups == 1;
-    if is_pointwise && extents.pad_before == [0; 3] && extents.input == extents.output {
-        let (depth, cols) = filter.group_channels();
-        let pixels = Matrix::row_major(x, out.len() / cols, depth);
-        return gemm::product(cpu, pixels, &Packed::new(cpu.isa, packed, depth, cols), cols, epilogue, out);
+    if let Some(pixels) = as_product(filter, extents, x) {
+        let cols = filter.out_channels;
+        return gemm::product(cpu, pixels, &Packed::new(cpu.isa, packed, pixels.cols, cols), cols, epilogue, out);
     }
-    let (packed, gains) = packed.split_at(packing::len(cpu.isa, filter));
-    let plan = winograd::Plan::choose(cpu.isa.lanes(), filter, extents)
-        .filter(|plan| winograd::Gains::new(filter, gains).are_accurate(cpu, plan, extents, x));
-    if !plan.is_some_and(|plan| plan.run(cpu, filter, extents, x, packed, epilogue, out)) {
-        sweep_filter(cpu, geometry, x, packed, epilogue, out);
+    if depthwise::takes(filter) && extents.is_plane() {
+        return depthwise::Layer { filter, extents, x, weights: packed, epilogue, coding: depthwise::Floats }
+            .run(cpu, out);
+    }
+    let (weights, gains) = packed.split_at(packing::len(cpu.isa, filter));
+    let plan = winograd::Plan::choose(cpu.isa.lanes(), filter, extents);
+    if let Some((plan, gains)) = plan.and_then(|plan| Some((plan, winograd::Gains::new(filter, gains)?))) {
+        if gains.are_accurate(cpu, &plan, extents, x) && plan.run(cpu, filter, extents, x, weights, epilogue, out) {
+            return;
+        }
+        // The other images must get the method that they would get alone.
+        if extents.batch > 1 {
+            let (one, len) = (Extents { batch: 1, ..*extents }, out.len() / extents.batch);
+            let pixels = extents.input.iter().product::<usize>() * filter.in_channels;
+            for (image, out) in out.chunks_mut(len).enumerate() {
+                conv(cpu, filter, &one, &x[image * pixels..][..pixels], packed, epilogue.at(image * len, 0), out);
+            }
+            return;
+        }
+    }
+    sweep_filter(cpu, geometry, x, weights, epilogue, out);
+}
+
+/// The pixels as rows, if the convolution only multiplies each by a matrix.
+fn as_product<'a>(filter: &Filter, extents: &Extents, x: &'a [f32]) -> Option<Matrix<'a, f32>> {
+    let is_pointwise = filter.kernel == [1; 3] && filter.stride == [1; 3] && filter.groups == 1;
+    let is_product = is_pointwise && extents.pad_before == [0; 3] && extents.input == extents.output;
+    is_product
+        .then(|| Matrix::row_major(x, extents.batch * extents.input.iter().product::<usize>(), filter.in_channels))
+}
+
+/// Whether [`conv_bf16`] takes this filter, and is quicker than [`conv`]. Winograd's method gains more than all but AMX.
+pub fn is_quicker_in_bf16(isa: Isa, filter: &Filter) -> bool {
+    let has_whole_runs = filter.groups == 1 && filter.in_channels.is_multiple_of(gemm::DEPTH_UNIT);
+    let beats_winograd = !winograd::suits(isa.lanes(), filter) || bf16::Unit::of(isa).is_some_and(|unit| unit.is_amx);
+    has_whole_runs && beats_winograd && bf16::is_quicker(isa, filter.taps() * filter.in_channels, filter.out_channels)
+}
+
+/// As [`conv`], with both operands rounded. `packed` is what [`bf16::pack`] made of `[taps * in_channels, out_channels]`.
+pub fn conv_bf16(
+    cpu: Cpu,
+    filter: &Filter,
+    extents: &Extents,
+    x: &[f32],
+    packed: &[f32],
+    epilogue: Epilogue,
+    out: &mut [f32],
+) {
+    assert!(filter.groups == 1 && filter.in_channels.is_multiple_of(gemm::DEPTH_UNIT));
+    let geometry = Geometry { filter, extents, transposed: false };
+    match as_product(filter, extents, x) {
+        _ if !geometry.has_output(x, out) => {}
+        Some(pixels) => bf16::matmul(cpu, pixels, packed, filter.out_channels, epilogue, out),
+        None => dense::run(cpu, geometry, x, (packed, true), epilogue, out),
     }
 }
 
-/// As [`conv`] with quantized input and output, for a 2-D depthwise filter of at least 16 channels. The epilogue is at
-/// most a bias and a clamp.
+/// As [`conv`] with quantized input and output, on one plane, for a filter that [`has_quantized_kernel`]. The epilogue is
+/// at most a bias and a clamp.
 #[expect(clippy::too_many_arguments)]
 pub fn conv_quantized(
     cpu: Cpu,
@@ -112,12 +165,10 @@ pub fn conv_quantized(
     requantizer: Requantizer,
     out: &mut [u8],
 ) {
-    assert!(
-        filter.is_depthwise() && filter.taps() > 0 && [filter.kernel[0], extents.input[0], extents.output[0]] == [1; 3]
-    );
-    assert!(filter.groups >= MAX_LANES && epilogue.fits_registers());
+    assert!(depthwise::takes(filter) && extents.is_plane() && epilogue.fits_registers());
     if (Geometry { filter, extents, transposed: false }).has_output(x.data, out) {
-        quantized::Layer { filter, extents, x, weights: packed, epilogue, requantizer }.run(cpu, out);
+        let coding = depthwise::Bytes { input: x, requantizer };
+        depthwise::Layer { filter, extents, x: x.data, weights: packed, epilogue, coding }.run(cpu, out);
     }
 }
 
@@ -151,6 +202,6 @@ fn sweep_filter(cpu: Cpu, geometry: Geometry, x: &[f32], packed: &[f32], epilogu
     if geometry.filter.is_depthwise() {
         channelwise::run(cpu, geometry, x, Combine::Weighted(packed), epilogue, out);
     } else {
-        dense::run(cpu, geometry, x, packed, epilogue, out);
+        dense::run(cpu, geometry, x, (packed, false), epilogue, out);
     }
 }

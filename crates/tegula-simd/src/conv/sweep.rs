@@ -40,13 +40,13 @@ pub(super) struct Taps {
 
 /// A pass of a filter over the input: all of a convolution, or one phase of a transposed one. Its rows are its
 /// output pixels.
-pub(super) struct Sweep<'a> {
+pub(crate) struct Sweep<'a> {
     geometry: Geometry<'a>,
     axes: [Axis; 3],
 }
 
 /// The part of the input that a table lists, for each row.
-pub(super) struct Runs {
+pub(crate) struct Runs {
     /// In packed order.
     pub taps: Range<usize>,
     /// How many taps along the width are merged into one run: 1, or all of them.
@@ -110,7 +110,7 @@ impl<'a> Geometry<'a> {
         }
     }
 
-    fn sweep(self, phase: usize) -> Sweep<'a> {
+    pub fn sweep(self, phase: usize) -> Sweep<'a> {
         let phase = unravel(phase, self.phases());
         Sweep { geometry: self, axes: std::array::from_fn(|axis| self.axis(axis, phase[axis])) }
     }
@@ -183,6 +183,55 @@ impl Sweep<'_> {
             })
         })
     }
+
+    /// Builds the indirection table for `runs` of `all` these rows. A run that is all padding points to `blank`. One that is partly padding
+    /// is assembled in `spare`, which must have room for them all.
+    pub fn table<'x, T: Copy>(
+        &self,
+        all: Range<usize>,
+        x: &'x [T],
+        runs: &Runs,
+        blank: &'x [T],
+        mut spare: &'x mut [T],
+    ) -> Table<'x, T> {
+        let Sweep { geometry: Geometry { filter, extents, .. }, axes } = self;
+        let (channels, run_len) = (filter.in_channels, runs.values.len());
+        let (line_len, step) = (extents.input[2] * channels, axes[2].stride * channels);
+        let mut table = Table::new(all.len(), runs.taps.len() / runs.merged, run_len, blank);
+        for (rows, image, position) in self.lines(all.clone()) {
+            let rows = rows.start - all.start..rows.end - all.start;
+            for (run, tap) in runs.taps.clone().step_by(runs.merged).enumerate() {
+                let tap = unravel(tap, axes.map(|axis| axis.taps.len));
+                let [d, h, w] = std::array::from_fn(|i| {
+                    axes[i].first + (position[i] * axes[i].stride + tap[i] * axes[i].dilation) as isize
+                });
+                if d as usize >= extents.input[0] || h as usize >= extents.input[1] {
+                    continue;
+                }
+                let line = (image * extents.input[0] + d as usize) * extents.input[1] + h as usize;
+                let line = &x[line * line_len..][..line_len];
+                let start =
+                    |row: usize| w * channels as isize + (runs.values.start + (row - rows.start) * step) as isize;
+                let mut is_inside = |row: usize| {
+                    let (start, end) = (start(row), start(row) + run_len as isize);
+                    let [from, to] = [start, end].map(|at| at.clamp(0, line_len as isize));
+                    if from < to && to - from < run_len as isize {
+                        let made = spare.split_off_mut(..run_len).expect("there is room for every run");
+                        made.copy_from_slice(&blank[..run_len]);
+                        made[(from - start) as usize..(to - start) as usize]
+                            .copy_from_slice(&line[from as usize..to as usize]);
+                        table.set(run, row..row + 1, made, 0);
+                    }
+                    to - from == run_len as isize
+                };
+                if let Some(first) = rows.clone().find(|&row| is_inside(row)) {
+                    let last = (first + 1..rows.end).rfind(|&row| is_inside(row)).unwrap_or(first);
+                    table.set(run, first..last + 1, &line[start(first) as usize..], step);
+                }
+            }
+        }
+        table
+    }
 }
 
 /// A task's part of the output.
@@ -206,46 +255,19 @@ impl Block<'_> {
         self.cols.clone()
     }
 
-    /// Builds the indirection table for `runs`. A run that is all padding points to `blank`. One that is partly padding
-    /// is assembled in `spare`, which must have room for them all.
-    pub fn table<'x>(&self, x: &'x [f32], runs: &Runs, blank: &'x [f32], mut spare: &'x mut [f32]) -> Table<'x> {
-        let Sweep { geometry: Geometry { filter, extents, .. }, axes } = &self.sweep;
-        let (channels, run_len) = (filter.in_channels, runs.values.len());
-        let (line_len, step) = (extents.input[2] * channels, axes[2].stride * channels);
-        let mut table = Table::new(self.rows(), runs.taps.len() / runs.merged, run_len, blank);
-        for (rows, image, position) in self.sweep.lines(self.rows.clone()) {
-            let rows = rows.start - self.rows.start..rows.end - self.rows.start;
-            for (run, tap) in runs.taps.clone().step_by(runs.merged).enumerate() {
-                let tap = unravel(tap, axes.map(|axis| axis.taps.len));
-                let [d, h, w] = std::array::from_fn(|i| {
-                    axes[i].first + (position[i] * axes[i].stride + tap[i] * axes[i].dilation) as isize
-                });
-                if d as usize >= extents.input[0] || h as usize >= extents.input[1] {
-                    continue;
-                }
-                let line = (image * extents.input[0] + d as usize) * extents.input[1] + h as usize;
-                let line = &x[line * line_len..][..line_len];
-                let start =
-                    |row: usize| w * channels as isize + (runs.values.start + (row - rows.start) * step) as isize;
-                let mut is_inside = |row: usize| {
-                    let (start, end) = (start(row), start(row) + run_len as isize);
-                    let [from, to] = [start, end].map(|at| at.clamp(0, line_len as isize));
-                    if from < to && to - from < run_len as isize {
-                        let made = spare.split_off_mut(..run_len).expect("there is room for every run");
-                        made.fill(0.0);
-                        made[(from - start) as usize..(to - start) as usize]
-                            .copy_from_slice(&line[from as usize..to as usize]);
-                        table.set(run, row..row + 1, made, 0);
-                    }
-                    to - from == run_len as isize
-                };
-                if let Some(first) = rows.clone().find(|&row| is_inside(row)) {
-                    let last = (first + 1..rows.end).rfind(|&row| is_inside(row)).unwrap_or(first);
-                    table.set(run, first..last + 1, &line[start(first) as usize..], step);
-                }
-            }
-        }
-        table
+    /// About the part of `x` that the next block will be the first to read.
+    pub fn next_inputs<'x>(&self, x: &'x [f32]) -> &'x [f32] {
+        let Geometry { filter, extents, .. } = self.sweep.geometry;
+        let (per_row, lines) =
+            (x.len() / self.sweep.rows(), (filter.kernel[1] - 1) * filter.dilation[1] + filter.stride[1] - 1);
+        let lead = lines.saturating_sub(extents.pad_before[1]).saturating_mul(extents.input[2] * filter.in_channels);
+        let rest = x.get((self.rows.end * per_row).saturating_add(lead)..).unwrap_or_default();
+        &rest[..rest.len().min(self.rows.len() * per_row)]
+    }
+
+    /// See [`Sweep::table`].
+    pub fn table<'x>(&self, x: &'x [f32], runs: &Runs, blank: &'x [f32], spare: &'x mut [f32]) -> Table<'x> {
+        self.sweep.table(self.rows.clone(), x, runs, blank, spare)
     }
 
     /// Calls `f` with each stretch of evenly spaced rows: its first row, and its epilogue and output for `cols`.

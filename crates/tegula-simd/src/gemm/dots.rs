@@ -1,7 +1,7 @@
 //! Matrix-vector products (GEMV). There are no columns to fill the lanes with, so these vectorise along the depth.
 #![allow(unsafe_code)]
 
-use super::micro::{Finish, Panel, Rows, Starts};
+use super::micro::{self, Finish, Panel, Rows, Starts};
 use crate::matrix::blocks;
 use crate::vector::functions::each_vector;
 use crate::vector::{MAX_LANES, Vector, dispatch, vectorized};
@@ -65,38 +65,28 @@ unsafe fn lane_sums<V: Vector, const R: usize>(a: &Starts, row: usize, x: &[f32]
     sums
 }
 
-/// Whether the micro-kernel would waste three quarters of its lanes, and there are enough rows to pay for copying each
-/// column.
+/// Whether the micro-kernel would waste three quarters of its lanes.
 #[inline]
-pub(crate) fn is_narrow(isa: Isa, rows: usize, cols: usize) -> bool {
-    cols * 4 <= isa.lanes() && rows >= MAX_LANES
+pub(crate) fn is_narrow(isa: Isa, cols: usize) -> bool {
+    cols * 4 <= isa.lanes()
 }
 
-/// Whether to use GEMV: `out` is narrow, and there is depth to fill the lanes with.
-#[inline]
-pub(super) fn suits(isa: Isa, a: Rows, out: &Window) -> bool {
-    is_narrow(isa, out.rows(), out.cols()) && {
-        let a = a.starts(0);
-        a.step == 1 && a.run_len >= isa.lanes() && a.runs * a.run_len <= MAX_DEPTH
-    }
-}
-
-/// As [`micro::multiply`](super::micro::multiply), a column at a time.
+/// As [`micro::multiply`], but a column at a time if there is depth to fill the lanes with. It then adds in another
+/// order.
 #[inline(never)]
-pub(super) fn multiply(isa: Isa, a: Rows, b: Panel, finish: Finish, mut out: Window) {
+pub(crate) fn multiply(isa: Isa, a: Rows, b: Panel, finish: Finish, upcoming: *const [u8], mut out: Window) {
     const BLOCK_ROWS: usize = 256;
-    let Starts { runs, run_len, .. } = a.starts(0);
+    let Starts { runs, run_len, step, .. } = a.starts(0);
+    if step != 1 || run_len < isa.lanes() || runs * run_len > MAX_DEPTH {
+        return micro::multiply(isa, a, b, finish, upcoming, out);
+    }
     let Finish { accumulate, epilogue: Epilogue { bias, residual, activation } } = finish;
     scratch::with([runs * run_len, BLOCK_ROWS], |[column, sums]| {
         for col in 0..out.cols() {
             column.iter_mut().enumerate().for_each(|(k, weight)| *weight = b.data[k * b.stride + col]);
             let bias = bias.map_or(0.0, |bias| bias[col]);
             for rows in blocks(0..out.rows(), BLOCK_ROWS) {
-                let part = match a {
-                    Rows::Strided(a) => Rows::Strided(a.part(rows.clone(), 0..a.cols)),
-                    Rows::Table(table, first) => Rows::Table(table, first + rows.start),
-                };
-                dots(isa, part, column, &mut sums[..rows.len()]);
+                dots(isa, a.skip(rows.start), column, &mut sums[..rows.len()]);
                 for (row, sum) in rows.zip(&*sums) {
                     let residual = residual.map_or(0.0, |residual| residual[row * out.stride() + col]);
                     let value = &mut out.row(row)[col];

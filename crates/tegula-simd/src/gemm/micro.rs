@@ -3,10 +3,10 @@
 
 use std::ptr::null;
 
-use super::dots;
 use super::table::Table;
-use super::tiles::{self, Float, Operands};
-use crate::vector::{Vector, dispatch};
+use super::tiles::{self, Correction, Float, MAX_PANEL, Operands};
+use crate::vector::functions::each_vector;
+use crate::vector::{Vector, dispatch, vectorized};
 use crate::window::Window;
 use crate::{Epilogue, Isa, Matrix};
 
@@ -24,7 +24,25 @@ pub(crate) enum Rows<'a> {
     Table(&'a Table<'a>, usize),
 }
 
-impl Rows<'_> {
+impl<'a> Rows<'a> {
+    /// A run of a row, whose values must be adjacent.
+    #[inline(always)]
+    pub fn run(self, run: usize, row: usize) -> &'a [f32] {
+        match self {
+            Rows::Strided(a) => a.part(row..row + 1, 0..a.cols).row(0),
+            Rows::Table(table, first) => table.run(run, first + row),
+        }
+    }
+
+    /// The rows from `first` on.
+    #[inline]
+    pub fn skip(self, first: usize) -> Self {
+        match self {
+            Rows::Strided(a) => Rows::Strided(a.part(first..a.rows, 0..a.cols)),
+            Rows::Table(table, before) => Rows::Table(table, before + first),
+        }
+    }
+
     /// Panics unless there are this many rows.
     #[inline(always)]
     pub fn starts(self, rows: usize) -> Starts {
@@ -38,14 +56,7 @@ impl Rows<'_> {
             Rows::Table(table, first) => {
                 assert!(first <= table.rows() && rows <= table.rows() - first);
                 let (pitch, runs, run_len) = (table.rows(), table.runs(), table.run_len());
-                Starts {
-                    table: table.starts().as_ptr().wrapping_add(first),
-                    first: null(),
-                    pitch,
-                    runs,
-                    run_len,
-                    step: 1,
-                }
+                Starts { table: table.starts().wrapping_add(first), first: null(), pitch, runs, run_len, step: 1 }
             }
         }
     }
@@ -97,12 +108,41 @@ pub(crate) struct Finish<'a> {
     pub epilogue: Epilogue<'a>,
 }
 
-/// Writes `a` times `b` to `out`, which sets the number of rows and columns, and meanwhile prefetches `upcoming`.
-pub(crate) fn multiply(isa: Isa, a: Rows, b: Panel, finish: Finish, upcoming: *const [u8], out: Window) {
-    if dots::suits(isa, a, &out) {
-        return dots::multiply(isa, a, b, finish, out);
+impl Finish<'_> {
+    /// Does to sums in memory what the micro-kernel does to those in its registers. They have a row for each of `out`.
+    pub fn store(self, isa: Isa, sums: &[[f32; MAX_PANEL]], correction: Option<Correction>, mut out: Window) {
+        let Epilogue { bias, residual, activation } = self.epilogue;
+        vectorized!(isa, V => {
+            for (row, sums) in sums[..out.rows()].iter().enumerate() {
+                let residual = residual.map(|residual| &residual[row * out.stride()..]);
+                let out = out.row(row);
+                each_vector!(V, (at, len) in out.len(), {
+                    let (mut sum, out) = (V::load(&sums[at..]), &mut out[at..][..len]);
+                    if let Some(correction) = &correction {
+                        [sum] = correction.of_columns::<V>(at).apply([sum], row);
+                    }
+                    if let Some(bias) = bias {
+                        sum = sum + V::load_or(&bias[at..][..len], 0.0);
+                    }
+                    if self.accumulate {
+                        sum = sum + V::load_or(out, 0.0);
+                    } else if let Some(residual) = residual {
+                        sum = sum + V::load_or(&residual[at..][..len], 0.0);
+                    }
+                    sum.store_some(out);
+                });
+            }
+            activation.apply::<V>(out);
+        });
     }
-    let (b, b_stride) = (bytemuck::cast_slice(b.data), b.stride.saturating_mul(size_of::<f32>()));
-    let operands = Operands { a, b, b_stride, correction: None, finish, upcoming };
-    dispatch!(isa, V => tiles::multiply::<Float<V>>(operands, out));
+}
+
+/// A function like [`multiply`].
+pub(crate) type Kernel = fn(Isa, Rows, Panel, Finish, *const [u8], Window);
+
+/// Writes `a` times `b` to `out`, which sets the number of rows and columns, and meanwhile prefetches `upcoming`.
+///
+/// Each sum is one multiply-add after another, from zero. The bias comes next, and then the residual.
+pub(crate) fn multiply(isa: Isa, a: Rows, b: Panel, finish: Finish, upcoming: *const [u8], out: Window) {
+    dispatch!(isa, V => tiles::multiply::<Float<V>>(Operands::new(a, b, finish, upcoming), out));
 }

@@ -3,7 +3,12 @@
 //!
 //! A task multiplies a block of rows by a few panels, one block of depth at a time. The rows and the panel stay in the
 //! L2 cache, while the next panel is prefetched.
+//!
+//! The blocks of depth, and the order of the sums within each, depend only on the right operand. So a row's result has
+//! the same bits whatever the other rows and the threads.
 
+#[cfg(target_arch = "x86_64")]
+pub(crate) mod amx;
 pub(crate) mod dots;
 pub(crate) mod grid;
 pub(crate) mod micro;
@@ -13,22 +18,22 @@ pub(crate) mod tiles;
 use std::ops::Range;
 
 use self::grid::{Grid, Shape};
-use self::micro::{Finish, Panel, Rows, multiply, panel_width};
+use self::micro::{Finish, Kernel, Panel, Rows, multiply, panel_width};
 use self::tiles::{MAX_PANEL, TILE_ROWS};
 use crate::matrix::{blocks, copy, even_block};
 use crate::window::Window;
-use crate::{Cpu, Epilogue, Isa, Matrix, scratch};
+use crate::{Cpu, Epilogue, Isa, Matrix, bf16, scratch};
 
 /// The most depth in a block. With `MAX_ROWS`, the rows and two panels take 3/4 of a 1 MiB second-level cache.
 pub(crate) const MAX_DEPTH: usize = 512;
 /// The most rows in a block.
 pub(crate) const MAX_ROWS: usize = 264;
-/// With few rows, much of the time is spent waiting for the first block, which is not prefetched. So blocks are
-/// shallower.
-const FEW_ROWS: usize = 4 * TILE_ROWS;
-const FEW_ROWS_DEPTH: usize = 192;
-/// Blocks of depth are multiples of this, and so whole cache lines of a row.
-const DEPTH_UNIT: usize = 16;
+/// With up to this many rows, the time goes to reading the weights. So each panel is read from end to end.
+const FEW_ROWS: usize = 6 * TILE_ROWS;
+/// So few weights stay in the second-level cache from one task to the next. It is then the rows that need prefetching.
+pub(crate) const CACHED_WEIGHTS: usize = 64 << 10;
+/// Blocks of depth are multiples of this, and so whole cache lines of a row, even in 16 bits.
+pub(crate) const DEPTH_UNIT: usize = 32;
 
 /// A right operand.
 pub(crate) trait Weights: Sync {
@@ -43,6 +48,29 @@ pub(crate) trait Weights: Sync {
     /// The most rows in a block: by default, enough to amortise packing its panels.
     fn max_rows(&self) -> usize {
         MAX_ROWS
+    }
+
+    /// Multiplies by a panel as it is stored, if there are too few rows to repay unpacking it, and says whether it did.
+    /// It gives the bits that [`multiply`] would.
+    fn multiply_stored(&self, _: Matrix<f32>, _: Part, _: Finish, _upcoming: &[u8], _: Window) -> bool {
+        false
+    }
+
+    /// What multiplies the panels, if they hold pairs of `bf16`.
+    fn rounding(&self) -> Option<bf16::Unit> {
+        None
+    }
+}
+
+/// The depth and the first column of a panel.
+pub(crate) type Part = (Range<usize>, usize);
+
+/// The micro-kernel for weights of `cols` columns in all.
+pub(crate) fn kernel(isa: Isa, weights: &dyn Weights, cols: usize) -> Kernel {
+    match weights.rounding() {
+        Some(unit) => unit.multiply,
+        None if dots::is_narrow(isa, cols) => dots::multiply,
+        None => multiply,
     }
 }
 
@@ -114,30 +142,37 @@ pub(crate) struct Pass<'a> {
     pub weights: &'a dyn Weights,
     pub cols: Range<usize>,
     pub depth: Range<usize>,
-    /// The depth of the whole product.
-    pub total_depth: usize,
+    /// The depth and the columns of the whole product.
+    pub total: [usize; 2],
+    /// If present, they are prefetched in place of weights, a part with each panel.
+    pub next_rows: Option<&'a [u8]>,
 }
 
 impl Pass<'_> {
-    /// Calls `f` with the columns of each panel, the panel, and the weights to prefetch meanwhile.
-    pub fn for_each_panel(&self, scratch: &mut [f32], mut f: impl FnMut(Range<usize>, Panel, &[u8])) {
-        let Pass { weights, depth, .. } = self;
+    /// Calls `f` with the columns of each panel, and the memory to prefetch meanwhile.
+    pub fn for_each_panel(&self, mut f: impl FnMut(Range<usize>, &[u8])) {
+        let Pass { weights, depth, total: [total_depth, total_cols], .. } = self;
         for cols in blocks(self.cols.clone(), panel_width(self.isa)) {
-            let upcoming = if cols.end < self.cols.end {
+            let upcoming = if let Some(rows) = self.next_rows {
+                let done = |col: usize| depth.start * total_cols + depth.len() * col;
+                let [from, to] =
+                    [cols.start, cols.end].map(|col| rows.len() * done(col) / (total_depth * total_cols).max(1));
+                &rows[from..to]
+            } else if cols.end < self.cols.end {
                 weights.source(depth.clone(), cols.end)
-            } else if depth.end < self.total_depth {
-                weights.source(depth.end..self.total_depth.min(depth.end + depth.len()), self.cols.start)
+            } else if depth.end < *total_depth {
+                weights.source(depth.end..(depth.end + depth.len()).min(*total_depth), self.cols.start)
             } else {
                 // This thread's next task most likely goes on from here.
                 weights.source(0..depth.len(), cols.end)
             };
-            f(cols.clone(), weights.panel(depth.clone(), cols, scratch), upcoming);
+            f(cols, upcoming);
         }
     }
 
     /// This pass's part of `epilogue`: the first pass adds the bias and residual, and the last applies the activation.
     pub fn finish<'e>(&self, epilogue: Epilogue<'e>) -> Finish<'e> {
-        let activation = if self.depth.end == self.total_depth { epilogue.activation } else { Default::default() };
+        let activation = if self.depth.end == self.total[0] { epilogue.activation } else { Default::default() };
         let addends = if self.depth.start == 0 { epilogue } else { Epilogue::default() };
         Finish { accumulate: self.depth.start > 0, epilogue: Epilogue { activation, ..addends } }
     }
@@ -154,33 +189,63 @@ pub(crate) fn product(
 ) {
     let shape = Shape { count: 1, rows: a.rows, depth: a.cols, cols };
     let grid = Grid::new(cpu, shape, weights.max_rows(), panel_width(cpu.isa));
-    grid.run_over(cpu, epilogue, out, &|rows, cols, epilogue, out| {
-        block(cpu.isa, a.part(rows, 0..a.cols), weights, cols.start, epilogue, out);
+    grid.run_over(cpu, epilogue, out, &|rows, own, epilogue, out| {
+        let is_streamed = a.cols * cols <= CACHED_WEIGHTS && a.row_stride == a.cols && a.has_rows();
+        let next = a.data.get(rows.end * a.cols..(rows.end + rows.len()) * a.cols).filter(|_| is_streamed);
+        let task = Task { weights, first_col: own.start, all_cols: cols, next_rows: next.map(bytemuck::cast_slice) };
+        block(cpu.isa, a.part(rows, 0..a.cols), task, epilogue, out);
     });
 }
 
-/// One task of a [`product`], whose columns start at `first_col`.
-fn block(isa: Isa, a: Matrix<f32>, weights: &dyn Weights, first_col: usize, epilogue: Epilogue, mut out: Window) {
-    let step =
-        even_block(a.cols, if (TILE_ROWS + 1..=FEW_ROWS).contains(&a.rows) { FEW_ROWS_DEPTH } else { MAX_DEPTH })
-            .next_multiple_of(DEPTH_UNIT);
+/// One task of a [`product`].
+struct Task<'a> {
+    weights: &'a dyn Weights,
+    first_col: usize,
+    all_cols: usize,
+    next_rows: Option<&'a [u8]>,
+}
+
+fn block(isa: Isa, a: Matrix<f32>, task: Task, epilogue: Epilogue, mut out: Window) {
+    let Task { weights, first_col, all_cols, next_rows } = task;
+    let (rounding, is_narrow) = (weights.rounding(), dots::is_narrow(isa, all_cols));
+    let step = even_block(a.cols, if rounding.is_some() { 2 * MAX_DEPTH } else { MAX_DEPTH });
+    let (step, multiply) = (step.next_multiple_of(DEPTH_UNIT), kernel(isa, weights, all_cols));
     // A row that is not contiguous touches a new cache line at each step, so such rows are copied if they will be
-    // reused.
-    let copies = !a.has_rows() && a.rows > TILE_ROWS && out.cols() > panel_width(isa);
-    scratch::with([step * MAX_PANEL, if copies { a.rows * step } else { 0 }], |[panel, copied]| {
-        for start in (0..a.cols.max(1)).step_by(step) {
-            let depth = start..a.cols.min(start + step);
-            let mut rows = a.part(0..a.rows, depth.clone());
-            if copies {
-                copy(isa, rows, Window::row_major(copied, rows.rows, rows.cols));
-                rows = Matrix::row_major(copied, rows.rows, rows.cols);
+    // reused. The other kernels take no such rows.
+    let is_reused = a.rows > TILE_ROWS && out.cols() > panel_width(isa);
+    let copies = !a.has_rows() && (is_reused || is_narrow || rounding.is_some());
+    let strip = if a.rows <= FEW_ROWS && !copies && rounding.is_none() { panel_width(isa) } else { out.cols() };
+    let lens = [step * MAX_PANEL, usize::from(copies) * a.rows * step, rounding.map_or(0, |_| a.rows * step / 2)];
+    scratch::with(lens, |[panel, copied, rounded]| {
+        for cols in blocks(first_col..first_col + out.cols(), strip) {
+            for start in (0..a.cols.max(1)).step_by(step) {
+                let depth = start..a.cols.min(start + step);
+                let mut rows = a.part(0..a.rows, depth.clone());
+                if copies {
+                    copy(isa, rows, Window::row_major(copied, rows.rows, rows.cols));
+                    rows = Matrix::row_major(copied, rows.rows, rows.cols);
+                }
+                if let Some(unit) = rounding {
+                    rows = unit.round_rows(Rows::Strided(rows), rows.rows, rounded);
+                }
+                let pass = Pass {
+                    isa,
+                    weights,
+                    cols: cols.clone(),
+                    depth: depth.clone(),
+                    total: [a.cols, all_cols],
+                    next_rows,
+                };
+                pass.for_each_panel(|cols, upcoming| {
+                    let within = cols.start - first_col..cols.end - first_col;
+                    let finish = pass.finish(epilogue.at(within.start, within.start));
+                    let (part, own) = ((depth.clone(), cols.start), out.part(0..a.rows, within.clone()));
+                    if is_narrow || !weights.multiply_stored(rows, part, finish, upcoming, own) {
+                        let (panel, own) = (weights.panel(depth.clone(), cols, panel), out.part(0..a.rows, within));
+                        multiply(isa, Rows::Strided(rows), panel, finish, upcoming, own);
+                    }
+                });
             }
-            let pass = Pass { isa, weights, cols: first_col..first_col + out.cols(), depth, total_depth: a.cols };
-            pass.for_each_panel(panel, |cols, panel, upcoming| {
-                let cols = cols.start - first_col..cols.end - first_col;
-                let finish = pass.finish(epilogue.at(cols.start, cols.start));
-                multiply(isa, Rows::Strided(rows), panel, finish, upcoming, out.part(0..a.rows, cols));
-            });
         }
     });
 }

@@ -7,24 +7,42 @@
 
 use std::marker::PhantomData;
 use std::ptr::null;
+use std::slice::{from_raw_parts, from_raw_parts_mut};
 
-use super::micro::{Finish, Rows, Starts};
-use crate::Activation;
+use bytemuck::cast_slice;
+
+use super::micro::{Finish, Panel, Rows, Starts};
 use crate::cache::{FETCH_DISTANCE, LINE, fetch_lines, prefetch, prefetch_far, prefetch_to_write};
 use crate::matrix::spans;
+use crate::vector::functions::vectors;
 use crate::vector::{MAX_LANES, Vector, compiled_for};
 use crate::window::Window;
+use crate::{Activation, Isa};
 
 pub(crate) const TILE_ROWS: usize = 6;
 pub(crate) const MAX_VECTORS: usize = 4;
 pub(crate) const MAX_PANEL: usize = MAX_VECTORS * MAX_LANES;
 
+/// Evaluates `$body` for each vector of a tile, given its row and its first column.
+macro_rules! each {
+    (($sum:ident, $r:pat, $col:pat) in $sums:ident, $body:expr) => {
+        for r in 0..R {
+            for c in 0..C {
+                let ($sum, $r, $col) = (&mut $sums[r][c], r, c * V::LANES);
+                $body;
+            }
+        }
+    };
+}
+
 /// The multiply-accumulate of one step, in floats or integers. Integers are carried as the bits of `f32` vectors.
-pub(crate) trait Dot: 'static {
+pub(crate) trait Dot: Sized + 'static {
     type V: Vector;
     /// The bytes of weights that a step reads for each column.
     const WEIGHT_BYTES: usize = 4;
     const INTEGER: bool = true;
+    /// The steps that an instruction takes at once. Their values must be adjacent.
+    const STEPS: usize = 1;
 
     /// As [`Vector::enter`], with any further instructions that `step` needs.
     #[inline(always)]
@@ -41,6 +59,16 @@ pub(crate) trait Dot: 'static {
     }
 
     fn step(values: Self::V, weights: Self::V, sums: Self::V) -> Self::V;
+
+    /// The sums of the tile that starts at `row`.
+    ///
+    /// # Safety
+    /// As for [`tiles`].
+    #[inline(always)]
+    unsafe fn sums<const R: usize, const C: usize>(job: &mut Job, row: usize) -> [[Self::V; C]; R] {
+        // SAFETY: by the caller's promise.
+        unsafe { sums::<Self, R, C>(job, row) }
+    }
 }
 
 pub(crate) struct Float<V>(PhantomData<V>);
@@ -65,6 +93,68 @@ pub(crate) struct Correction<'a> {
     pub scales: Option<&'a [f32; MAX_PANEL]>,
 }
 
+impl<'a> Correction<'a> {
+    /// For the rows from `first` on.
+    pub fn skip(self, first: usize) -> Self {
+        Correction { row_terms: self.row_terms.map(|(row_sums, factors)| (&row_sums[first..], factors)), ..self }
+    }
+
+    #[inline(always)]
+    pub fn of_columns<V: Vector>(&self, first: usize) -> VectorCorrection<'a, V> {
+        let mut own =
+            VectorCorrection { offsets: V::load(cast_slice(&self.offsets[first..])), row_terms: None, scales: None };
+        if let Some((row_sums, factors)) = self.row_terms {
+            own.row_terms = Some((row_sums, V::load(cast_slice(&factors[first..]))));
+        }
+        if let Some(scales) = self.scales {
+            own.scales = Some(V::load(&scales[first..]));
+        }
+        own
+    }
+
+    /// Corrects the tile that starts at `row`.
+    #[inline(always)]
+    fn apply<V: Vector, const R: usize, const C: usize>(&self, mut sums: [[V; C]; R], row: usize) -> [[V; C]; R] {
+        each!((sum, _, col) in sums, *sum = sum.int_add(V::load(cast_slice(&self.offsets[col..]))));
+        if let Some((row_sums, factors)) = self.row_terms {
+            let (row_sums, factors): (_, &[f32]) = (&row_sums[row..][..R], cast_slice(factors));
+            each!((sum, r, col) in sums, *sum = sum.int_add(V::splat_int(row_sums[r]).int_mul(V::load(&factors[col..]))));
+        }
+        if let Some(scales) = self.scales {
+            each!((sum, _, col) in sums, *sum = sum.int_to_float() * V::load(&scales[col..]));
+        }
+        sums
+    }
+}
+
+/// The [`Correction`] of one vector of columns.
+pub(crate) struct VectorCorrection<'a, V> {
+    offsets: V,
+    row_terms: Option<(&'a [i32], V)>,
+    scales: Option<V>,
+}
+
+impl<V: Vector> VectorCorrection<'_, V> {
+    /// Corrects the rows from `first` on. Any past the last are left with arbitrary values.
+    #[inline(always)]
+    pub fn apply<const R: usize>(&self, sums: [V; R], first: usize) -> [V; R] {
+        let mut sums = vectors!(r < R => sums[r].int_add(self.offsets));
+        if let Some((row_sums, factors)) = self.row_terms {
+            sums = vectors!(r < R => sums[r].int_add(V::splat_int(*row_sums.get(first + r).unwrap_or(&0)).int_mul(factors)));
+        }
+        if let Some(scales) = self.scales { vectors!(r < R => sums[r].int_to_float() * scales) } else { sums }
+    }
+}
+
+/// Steps that are taken again, with the parts of their weights that would have saturated.
+#[derive(Clone, Copy, Default)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+pub(crate) struct Excess<'a> {
+    pub steps: &'a [[u8; 4]],
+    /// A row like the panel's for each of the steps.
+    pub weights: &'a [u8],
+}
+
 /// The operands of a product of some rows with one panel.
 #[derive(Clone, Copy)]
 pub(crate) struct Operands<'a> {
@@ -72,17 +162,32 @@ pub(crate) struct Operands<'a> {
     pub b: &'a [u8],
     /// In bytes.
     pub b_stride: usize,
+    pub excess: Excess<'a>,
     pub correction: Option<Correction<'a>>,
     pub finish: Finish<'a>,
     /// Memory to prefetch, a little at each step, so that the next weights arrive while the arithmetic goes on.
     pub upcoming: *const [u8],
 }
 
+impl<'a> Operands<'a> {
+    /// For a product of floats.
+    #[inline(always)]
+    pub fn new(a: Rows<'a>, b: Panel<'a>, finish: Finish<'a>, upcoming: *const [u8]) -> Self {
+        let (b, b_stride) = (cast_slice(b.data), b.stride.saturating_mul(size_of::<f32>()));
+        Operands { a, b, b_stride, excess: Excess::default(), correction: None, finish, upcoming }
+    }
+}
+
+/// A micro-kernel, such as [`multiply`].
+pub(crate) type Multiply = fn(Isa, Operands, Window);
+
 /// The operands, once checked.
-struct Job<'a> {
-    a: Starts,
-    b: *const u8,
-    b_stride: usize,
+pub(crate) struct Job<'a> {
+    pub a: Starts,
+    pub b: *const u8,
+    pub b_stride: usize,
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+    pub excess: Excess<'a>,
     correction: Option<Correction<'a>>,
     upcoming: *const u8,
     /// The bytes that each tile prefetches, and the bytes that it prefetches in each step until it has them all.
@@ -100,7 +205,7 @@ struct Job<'a> {
 /// Writes the product to `out`, which sets the number of rows and columns.
 #[inline(always)]
 pub(crate) fn multiply<D: Dot>(operands: Operands, mut out: Window) {
-    let Operands { a, b, b_stride, correction, finish: Finish { accumulate, epilogue }, upcoming } = operands;
+    let Operands { a, b, b_stride, excess, correction, finish: Finish { accumulate, epilogue }, upcoming } = operands;
     let (rows, cols) = (out.rows(), out.cols());
     if rows == 0 || cols == 0 {
         return;
@@ -110,6 +215,7 @@ pub(crate) fn multiply<D: Dot>(operands: Operands, mut out: Window) {
     assert!(
         vectors <= D::V::TILE_VECTORS && spans(steps, vectors * D::V::LANES * D::WEIGHT_BYTES, b_stride, 1, b.len())
     );
+    assert!(D::STEPS == 1 || a.step == 1 && a.run_len.is_multiple_of(D::STEPS));
     epilogue.check(&out);
     let start = out.as_mut_ptr();
     // A single tile is limited by memory bandwidth, so it prefetches its own weights instead of the next panel's.
@@ -122,6 +228,7 @@ pub(crate) fn multiply<D: Dot>(operands: Operands, mut out: Window) {
         a,
         b: b.as_ptr(),
         b_stride,
+        excess,
         correction,
         upcoming,
         upcoming_share,
@@ -163,15 +270,25 @@ const fn kernels<D: Dot>() -> [[Kernel; MAX_VECTORS]; TILE_ROWS] {
 unsafe fn tiles<D: Dot, const R: usize, const C: usize>(job: &mut Job, first: usize, count: usize) {
     if const { C <= D::V::TILE_VECTORS } {
         compiled_for!(D, {
+            let mut activated = first;
             for tile in 0..count {
                 let row = first + tile * R;
                 // SAFETY: by the caller's promise.
-                let mut sums = unsafe { sums::<D, R, C>(job, row) };
-                if const { D::INTEGER } {
-                    sums = correct(sums, job, row);
+                let mut sums = unsafe { D::sums::<R, C>(job, row) };
+                if const { D::INTEGER }
+                    && let Some(correction) = &job.correction
+                {
+                    sums = correction.apply(sums, row);
                 }
                 // SAFETY: as above.
                 unsafe { store(sums, job, row) };
+                // Narrow tiles wait for one another, so that an activation has enough vectors to overlap.
+                let waiting = row + R - activated;
+                if job.activation.is_separate() && (waiting * C >= TILE_ROWS * MAX_VECTORS || tile + 1 == count) {
+                    // SAFETY: as above.
+                    job.activation.apply::<D::V>(unsafe { job.window(activated, waiting) });
+                    activated += waiting;
+                }
             }
         });
     }
@@ -180,7 +297,7 @@ unsafe fn tiles<D: Dot, const R: usize, const C: usize>(job: &mut Job, first: us
 /// # Safety
 /// As for [`tiles`].
 #[inline(always)]
-unsafe fn sums<D: Dot, const R: usize, const C: usize>(job: &mut Job, row: usize) -> [[D::V; C]; R] {
+pub(crate) unsafe fn sums<D: Dot, const R: usize, const C: usize>(job: &mut Job, row: usize) -> [[D::V; C]; R] {
     let mut offset = row * job.out_stride;
     for _ in 0..R {
         fetch_lines(job.out.wrapping_add(offset), C * D::V::LANES, prefetch_to_write);
@@ -233,62 +350,46 @@ fn fetch_step(start: *const u8, len: usize, most: usize) {
     }
 }
 
-/// Evaluates `$body` for each vector of a tile, given its row and its first column.
-macro_rules! each {
-    (($sum:ident, $r:pat, $col:pat) in $sums:ident, $body:expr) => {
-        for r in 0..R {
-            for c in 0..C {
-                let ($sum, $r, $col) = (&mut $sums[r][c], r, c * V::LANES);
-                $body;
-            }
-        }
-    };
-}
-
-#[inline(always)]
-fn correct<V: Vector, const R: usize, const C: usize>(mut sums: [[V; C]; R], job: &Job, row: usize) -> [[V; C]; R] {
-    let Some(Correction { offsets, row_terms, scales }) = job.correction else { return sums };
-    let offsets: &[f32; MAX_PANEL] = bytemuck::cast_ref(offsets);
-    each!((sum, _, col) in sums, *sum = sum.int_add(V::load(&offsets[col..])));
-    if let Some((row_sums, factors)) = row_terms {
-        let (row_sums, factors): (_, &[f32; MAX_PANEL]) = (&row_sums[row..][..R], bytemuck::cast_ref(factors));
-        each!((sum, r, col) in sums, *sum = sum.int_add(V::splat_int(row_sums[r]).int_mul(V::load(&factors[col..]))));
-    }
-    if let Some(scales) = scales {
-        each!((sum, _, col) in sums, *sum = sum.int_to_float() * V::load(&scales[col..]));
-    }
-    sums
-}
-
 /// # Safety
 /// As for [`tiles`].
 #[inline(always)]
 unsafe fn store<V: Vector, const R: usize, const C: usize>(mut sums: [[V; C]; R], job: &Job, row: usize) {
     let (offset, stride) = (row * job.out_stride, job.out_stride);
-    if job.cols < C * V::LANES {
+    if !V::HAS_MASKS && job.cols < C * V::LANES {
         let mut spilled = [[V::zero(); C]; R];
         each!((sum, r, col) in sums, spilled[r][col / V::LANES] = *sum);
         // SAFETY: by the caller's promise.
         return unsafe { store_ragged(spilled.as_flattened(), job, row) };
     }
+    // Only the last vector of a row may be short.
+    let (last, out) = (if V::HAS_MASKS { (C - 1) * V::LANES } else { usize::MAX }, job.out);
+    let last_len = job.cols.wrapping_sub(last);
+    macro_rules! read {
+        ($row:expr, $col:ident) => {
+            if $col == last {
+                V::load_masked(from_raw_parts($row.add($col), last_len))
+            } else {
+                V::read($row.add($col))
+            }
+        };
+    }
     if !job.bias.is_null() {
-        // SAFETY: there is a bias for each column, and the columns fill their vectors.
-        each!((sum, _, col) in sums, *sum = *sum + unsafe { V::read(job.bias.add(col)) });
+        // SAFETY: there is a bias for each column.
+        each!((sum, _, col) in sums, *sum = *sum + unsafe { read!(job.bias, col) });
     }
     if !job.addend.is_null() {
+        let addend = job.addend.wrapping_add(offset);
         // SAFETY: the addend is laid out as the output, in which the whole tile lies.
-        each!((sum, r, col) in sums, *sum = *sum + unsafe { V::read(job.addend.add(offset + r * stride + col)) });
+        each!((sum, r, col) in sums, *sum = *sum + unsafe { read!(addend.add(r * stride), col) });
     }
     if let Some((low, high)) = job.activation.limits() {
         each!((sum, _, _) in sums, *sum = sum.at_least(V::splat(low)).at_most(V::splat(high)));
     }
-    let out = job.out;
     // SAFETY: the whole tile lies in the output.
-    each!((sum, r, col) in sums, unsafe { sum.write(out.add(offset + r * stride + col)) });
-    if job.activation.is_separate() {
-        // SAFETY: as above.
-        job.activation.apply::<V>(unsafe { job.window(row, R) });
-    }
+    each!((sum, r, col) in sums, unsafe {
+        let out = out.add(offset + r * stride + col);
+        if col == last { sum.store_masked(from_raw_parts_mut(out, last_len)) } else { sum.write(out) }
+    });
 }
 
 /// As [`store`], for a tile whose last vector is not full.
@@ -306,16 +407,17 @@ unsafe fn store_ragged<V: Vector>(sums: &[V], job: &Job, first: usize) {
                 for (addend, offset) in [(job.bias, col), (job.addend, offset + col)] {
                     if !addend.is_null() {
                         // SAFETY: this is the rest of a row of the bias or of the addend.
-                        sum = sum + V::load_or(unsafe { std::slice::from_raw_parts(addend.add(offset), len) }, 0.0);
+                        sum = sum + V::load_or(unsafe { from_raw_parts(addend.add(offset), len) }, 0.0);
                     }
                 }
+                if let Some((low, high)) = job.activation.limits() {
+                    sum = sum.at_least(V::splat(low)).at_most(V::splat(high));
+                }
                 // SAFETY: this is the rest of a row of the output, and the addend is no longer borrowed.
-                sum.store_some(unsafe { std::slice::from_raw_parts_mut(job.out.add(offset + col), len) });
+                sum.store_some(unsafe { from_raw_parts_mut(job.out.add(offset + col), len) });
             }
         }
     });
-    // SAFETY: by the caller's promise.
-    job.activation.apply::<V>(unsafe { job.window(first, sums.len() / vectors) });
 }
 
 impl Job<'_> {

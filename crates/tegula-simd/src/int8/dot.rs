@@ -1,4 +1,4 @@
-//! Multiplying bytes on each instruction set. None of these saturates.
+//! Multiplying bytes on each instruction set. No sum saturates.
 #![allow(unsafe_code)]
 
 #[cfg(target_arch = "aarch64")]
@@ -7,12 +7,14 @@ use std::arch::aarch64::*;
 use std::arch::x86_64::*;
 
 use crate::gemm::tiles::Dot;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+use crate::gemm::tiles::{self, Job};
 use crate::vector::Vector;
 use crate::vector::portable::Portable;
 #[cfg(target_arch = "x86_64")]
-use crate::vector::{avx2::Avx2, avx512::Avx512, proven};
+use crate::vector::{avx2::Avx2, avx512::Avx512, enter_with, proven};
 #[cfg(target_arch = "aarch64")]
-use crate::vector::{neon::Neon, proven};
+use crate::vector::{enter_with, neon::Neon, neon::instruction, proven};
 
 /// A step takes `WEIGHT_BYTES` weights for each column, and as many unsigned values, widened to fill four bytes.
 pub(crate) trait ByteDot: Dot {
@@ -52,12 +54,16 @@ macro_rules! dispatch_bytes {
     ($isa:expr, $D:ident => $body:expr) => {
         match $isa.level() {
             #[cfg(target_arch = "x86_64")]
-            $crate::isa::Level::Avx512 if is_x86_feature_detected!("avx512vnni") => {
+            $crate::isa::Level::Avx512
+                if $isa.units() > $crate::isa::Units::Base && is_x86_feature_detected!("avx512vnni") =>
+            {
                 type $D = $crate::int8::dot::Vnni512;
                 $body
             }
             #[cfg(target_arch = "x86_64")]
-            $crate::isa::Level::Avx2 if is_x86_feature_detected!("avxvnni") => {
+            $crate::isa::Level::Avx2
+                if $isa.units() > $crate::isa::Units::Base && is_x86_feature_detected!("avxvnni") =>
+            {
                 type $D = $crate::int8::dot::Vnni256;
                 $body
             }
@@ -67,7 +73,9 @@ macro_rules! dispatch_bytes {
                 $body
             }
             #[cfg(target_arch = "aarch64")]
-            $crate::isa::Level::Neon if std::arch::is_aarch64_feature_detected!("dotprod") => {
+            $crate::isa::Level::Neon
+                if $isa.units() > $crate::isa::Units::Base && std::arch::is_aarch64_feature_detected!("dotprod") =>
+            {
                 type $D = $crate::int8::dot::Udot;
                 $body
             }
@@ -79,21 +87,6 @@ macro_rules! dispatch_bytes {
     };
 }
 pub(crate) use dispatch_bytes;
-
-/// Defines [`Dot::enter`].
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-macro_rules! enter_with {
-    ($features:literal) => {
-        #[inline(always)]
-        fn enter<R>(f: impl FnOnce() -> R) -> R {
-            #[target_feature(enable = $features)]
-            fn with<R>(f: impl FnOnce() -> R) -> R {
-                f()
-            }
-            proven!(with(f))
-        }
-    };
-}
 
 #[cfg(target_arch = "x86_64")]
 pub(crate) struct Vnni512;
@@ -129,7 +122,46 @@ impl Dot for Vnni256 {
     }
 }
 
-/// Widens to 16 bits, since the byte multiply of AVX2 saturates.
+/// The byte multiply of AVX2, which adds pairs of products in 16 bits. That cannot saturate if the two weights sum to
+/// at most 128 either way. Packing moves the others to the panel's [`Excess`](tiles::Excess).
+#[cfg(target_arch = "x86_64")]
+pub(crate) struct Maddubs;
+
+#[cfg(target_arch = "x86_64")]
+impl ByteDot for Maddubs {}
+
+#[cfg(target_arch = "x86_64")]
+impl Dot for Maddubs {
+    type V = Avx2;
+
+    #[inline(always)]
+    fn step(values: Avx2, weights: Avx2, sums: Avx2) -> Avx2 {
+        let pairs = Avx2::from_bits(proven!(_mm256_maddubs_epi16(values.bits(), weights.bits())));
+        Pairs::step(pairs, Avx2::splat_int(0x0001_0001), sums).pinned()
+    }
+
+    #[inline(always)]
+    unsafe fn sums<const R: usize, const C: usize>(job: &mut Job, row: usize) -> [[Avx2; C]; R] {
+        // SAFETY: by the caller's promise.
+        let mut sums = unsafe { tiles::sums::<Self, R, C>(job, row) };
+        for (index, &step) in job.excess.steps.iter().enumerate() {
+            let (step, weights) = (u32::from_ne_bytes(step) as usize, &job.excess.weights[index * job.b_stride..]);
+            assert!(step < job.a.runs * job.a.run_len);
+            // SAFETY: the run and the rows are the job's.
+            let a = unsafe { job.a.of::<R>(step / job.a.run_len, row) };
+            for (a, sums) in a.iter().zip(&mut sums) {
+                // SAFETY: this is a value of the run.
+                let values = Avx2::splat(unsafe { *a.add(step % job.a.run_len * job.a.step) });
+                for (c, sum) in sums.iter_mut().enumerate() {
+                    *sum = Self::step(values, Avx2::load_bytes(&weights[c * size_of::<Avx2>()..]), *sum);
+                }
+            }
+        }
+        sums
+    }
+}
+
+/// Widens to 16 bits, for weights of which too many would saturate [`Maddubs`].
 #[cfg(target_arch = "x86_64")]
 pub(crate) struct Pairs;
 
@@ -195,6 +227,7 @@ impl ByteDot for Udot {
 
     #[inline(always)]
     fn mixed<const BITS: u32>(quants: Neon, values: Neon, sums: Neon) -> Neon {
+        instruction!("dotprod": sdot, "{:v}.4s, {:v}.16b, {:v}.16b");
         Neon::from_bits(proven!(sdot(sums.bits(), veorq_u32(quants.bits(), vdupq_n_u32(0x8080_8080)), values.bits())))
     }
 }
@@ -206,32 +239,65 @@ impl Dot for Udot {
 
     #[inline(always)]
     fn step(values: Neon, weights: Neon, sums: Neon) -> Neon {
+        instruction!("dotprod": udot, "{:v}.4s, {:v}.16b, {:v}.16b");
         Neon::from_bits(proven!(udot(sums.bits(), values.bits(), weights.bits())))
     }
 }
 
-/// The intrinsics for these are not yet stable.
+/// Multiplies two rows by two columns in each instruction, eight bytes deep. A vector of its weights holds those two
+/// columns.
 #[cfg(target_arch = "aarch64")]
-macro_rules! dot_instructions {
-    ($($name:ident),*) => {$(
-        #[inline]
-        #[target_feature(enable = "dotprod")]
-        fn $name(mut sums: uint32x4_t, a: uint32x4_t, b: uint32x4_t) -> uint32x4_t {
-            // SAFETY: it touches only these registers.
-            unsafe {
-                std::arch::asm!(
-                    concat!(stringify!($name), " {:v}.4s, {:v}.16b, {:v}.16b"),
-                    inout(vreg) sums, in(vreg) a, in(vreg) b,
-                    options(pure, nomem, nostack, preserves_flags),
-                );
-            }
-            sums
-        }
-    )*};
-}
+pub(crate) struct Usmmla;
 
 #[cfg(target_arch = "aarch64")]
-dot_instructions!(udot, sdot);
+impl ByteDot for Usmmla {}
+
+#[cfg(target_arch = "aarch64")]
+impl Dot for Usmmla {
+    type V = Neon;
+    const STEPS: usize = 2;
+    enter_with!("i8mm");
+
+    #[inline(always)]
+    fn step(values: Neon, weights: Neon, sums: Neon) -> Neon {
+        instruction!("i8mm": usmmla, "{:v}.4s, {:v}.16b, {:v}.16b");
+        Neon::from_bits(proven!(usmmla(sums.bits(), values.bits(), weights.bits())))
+    }
+
+    #[inline(always)]
+    unsafe fn sums<const R: usize, const C: usize>(job: &mut Job, row: usize) -> [[Neon; C]; R] {
+        let (mut squares, mut b) = ([[[Neon::zero(); 2]; C]; tiles::TILE_ROWS / 2], job.b);
+        for run in 0..job.a.runs {
+            // SAFETY: the run and the rows are the job's.
+            let a = unsafe { job.a.of::<R>(run, row) };
+            for at in (0..job.a.run_len).step_by(2) {
+                for (pair, squares) in squares[..R.div_ceil(2)].iter_mut().enumerate() {
+                    // An odd last row is paired with itself.
+                    let (upper, lower) = (a[2 * pair], a[(2 * pair + 1).min(R - 1)]);
+                    // SAFETY: a run has an even number of adjacent words.
+                    let values =
+                        unsafe { vcombine_u32(vld1_u32(upper.add(at).cast()), vld1_u32(lower.add(at).cast())) };
+                    for (index, square) in squares.as_flattened_mut().iter_mut().enumerate() {
+                        // SAFETY: the two steps have `2 * C` vectors of weights.
+                        let weights = unsafe { Self::weights(b.add(index * size_of::<Neon>())) };
+                        *square = Self::step(Neon::from_bits(values), weights, *square);
+                    }
+                }
+                b = b.wrapping_add(2 * job.b_stride);
+            }
+        }
+        let mut sums = [[Neon::zero(); C]; R];
+        for (r, sums) in sums.iter_mut().enumerate() {
+            for (sum, [left, right]) in sums.iter_mut().zip(squares[r / 2]) {
+                *sum = Neon::from_bits(proven!(match r % 2 {
+                    0 => vcombine_u32(vget_low_u32(left.bits()), vget_low_u32(right.bits())),
+                    _ => vcombine_u32(vget_high_u32(left.bits()), vget_high_u32(right.bits())),
+                }));
+            }
+        }
+        sums
+    }
+}
 
 pub(crate) struct Singles;
 

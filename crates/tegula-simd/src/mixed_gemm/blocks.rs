@@ -6,11 +6,16 @@
 use std::ops::Range;
 
 use super::{BlockQuantized, Blocks, Format, Packed};
-use crate::gemm::Weights;
-use crate::gemm::micro::{Panel, panel_width};
-use crate::gemm::tiles::MAX_VECTORS;
+use crate::cache::fetch_ahead;
+use crate::gemm::micro::{Finish, Panel, panel_width};
+use crate::gemm::tiles::{MAX_PANEL, MAX_VECTORS};
+use crate::gemm::{MAX_DEPTH, Part, Weights};
 use crate::vector::{Vector, compiled_for, dispatch};
-use crate::{Cpu, Isa};
+use crate::window::Window;
+use crate::{Cpu, Isa, Matrix};
+
+/// Beyond this many rows it is quicker to widen each panel once.
+const FEW_ROWS: usize = 2;
 
 #[derive(Clone, Copy)]
 pub(super) struct Layout {
@@ -160,14 +165,14 @@ fn place(bits: u32, index: u32) -> u32 {
 
 /// Quant `index` of each word, divided by its [`place_factor`]. Leaving it in place saves a shift.
 #[inline(always)]
-pub(super) fn quant<V: Vector, const BITS: u32>(words: V, index: u32) -> V {
+fn quant<V: Vector, const BITS: u32>(words: V, index: u32) -> V {
     let (shift, mask) = (place(BITS, index), (1 << BITS) - 1);
     // The last would reach the sign.
     if shift + BITS == 32 { words.bit_field(shift, mask) } else { words.bit_field(0, mask << shift) }.int_to_float()
 }
 
 #[inline(always)]
-pub(super) fn place_factor(bits: u32, index: u32) -> f32 {
+fn place_factor(bits: u32, index: u32) -> f32 {
     if (index + 1) * bits == 32 { 1.0 } else { 1.0 / (1u32 << place(bits, index)) as f32 }
 }
 
@@ -203,31 +208,93 @@ impl Weights for BlockPanels<'_> {
         let [start, end] = [depth.start, depth.end].map(|row| row * self.layout.block_bytes() / self.layout.blocks.len);
         self.bytes(col).get(start..end).unwrap_or_default()
     }
+
+    fn multiply_stored(&self, a: Matrix<f32>, (depth, col): Part, finish: Finish, _: &[u8], out: Window) -> bool {
+        if a.rows > FEW_ROWS {
+            return false;
+        }
+        let row =
+            dispatch!(self.isa, V => if self.layout.bits == 8 { multiply_row::<V, 8> } else { multiply_row::<V, 4> });
+        let (mut values, mut sums) = ([0.0; MAX_DEPTH], [[0.0; MAX_PANEL]; FEW_ROWS]);
+        for (index, sums) in sums[..a.rows].iter_mut().enumerate() {
+            a.copy_row(index, &mut values);
+            row(self.layout, self.bytes(col), depth.clone(), &values, sums);
+        }
+        finish.store(self.isa, &sums, None, out);
+        true
+    }
 }
 
-/// Writes the rows `depth` of a panel, and any more that share a word with the last. The first must begin a word.
-fn widen<V: Vector, const BITS: u32>(layout: Layout, panel: &[u8], depth: Range<usize>, out: &mut [f32]) {
-    compiled_for!(V, {
-        let (width, per_word, len) = (V::TILE_VECTORS * V::LANES, (32 / BITS) as usize, layout.blocks.len);
-        let mut outs = out.chunks_exact_mut(per_word * width).take(depth.len().div_ceil(per_word));
-        let mut skip = depth.start % len / per_word;
-        for block in panel.chunks_exact(layout.block_bytes()).take(depth.end.div_ceil(len)).skip(depth.start / len) {
-            let mut headers = [(V::zero(), V::zero()); MAX_VECTORS];
-            for (c, header) in headers[..V::TILE_VECTORS].iter_mut().enumerate() {
-                let (scales, zeros) = layout.header::<V>(block, c);
-                *header = (scales, V::zero() - zeros);
-            }
-            for (words, out) in layout.words(block).chunks_exact(4 * width).skip(skip).zip(&mut outs) {
+/// Widens the rows `depth` of a panel, and any more that share a word with the last. The first must begin a word.
+/// `visit` is given each vector of weights, with its row among these and its place in the row.
+#[inline(always)]
+fn for_each_vector<V: Vector, const BITS: u32>(
+    layout: Layout,
+    panel: &[u8],
+    depth: Range<usize>,
+    mut visit: impl FnMut(usize, usize, V),
+) {
+    let (width, per_word, len) = (V::TILE_VECTORS * V::LANES, (32 / BITS) as usize, layout.blocks.len);
+    let (mut skip, mut row) = (depth.start % len / per_word, 0);
+    for block in panel.chunks_exact(layout.block_bytes()).take(depth.end.div_ceil(len)).skip(depth.start / len) {
+        let mut headers = [(V::zero(), V::zero()); MAX_VECTORS];
+        for (c, header) in headers[..V::TILE_VECTORS].iter_mut().enumerate() {
+            let (scales, zeros) = layout.header::<V>(block, c);
+            *header = (scales, V::zero() - zeros);
+        }
+        fetch_ahead(&block[..1]);
+        for words in layout
+            .words(block)
+            .chunks_exact(4 * width)
+            .skip(skip)
+            .take(depth.len().saturating_sub(row).div_ceil(per_word))
+        {
+            fetch_ahead(words);
+            for index in 0..32 / BITS {
                 for (c, &(scales, offsets)) in headers[..V::TILE_VECTORS].iter().enumerate() {
-                    let words = V::load_bytes(&words[4 * c * V::LANES..]);
-                    for index in 0..32 / BITS {
-                        let centered =
-                            quant::<V, BITS>(words, index).mul_add(V::splat(place_factor(BITS, index)), offsets);
-                        (centered * scales).store(&mut out[index as usize * width + c * V::LANES..]);
-                    }
+                    let quants = quant::<V, BITS>(V::load_bytes(&words[4 * c * V::LANES..]), index);
+                    visit(
+                        row + index as usize,
+                        c,
+                        quants.mul_add(V::splat(place_factor(BITS, index)), offsets) * scales,
+                    );
                 }
             }
-            skip = 0;
+            row += per_word;
         }
+        skip = 0;
+    }
+}
+
+fn widen<V: Vector, const BITS: u32>(layout: Layout, panel: &[u8], depth: Range<usize>, out: &mut [f32]) {
+    compiled_for!(V, {
+        for_each_vector::<V, BITS>(
+            layout,
+            panel,
+            depth,
+            #[inline(always)]
+            |row, c, weights| weights.store(&mut out[(row * V::TILE_VECTORS + c) * V::LANES..]),
+        )
+    });
+}
+
+/// `values` has zeros past the depth.
+fn multiply_row<V: Vector, const BITS: u32>(
+    layout: Layout,
+    panel: &[u8],
+    depth: Range<usize>,
+    values: &[f32; MAX_DEPTH],
+    out: &mut [f32; MAX_PANEL],
+) {
+    compiled_for!(V, {
+        let mut sums = [V::zero(); MAX_VECTORS];
+        for_each_vector::<V, BITS>(
+            layout,
+            panel,
+            depth,
+            #[inline(always)]
+            |row, c, weights| sums[c] = V::splat(values[row % MAX_DEPTH]).mul_add(weights, sums[c]),
+        );
+        sums.iter().zip(out.chunks_exact_mut(V::LANES)).for_each(|(sum, out)| sum.store(out));
     });
 }

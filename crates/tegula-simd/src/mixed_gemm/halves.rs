@@ -4,14 +4,13 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use super::{Format, Packed};
-use crate::gemm::grid::{Grid, Shape};
 use crate::gemm::micro::{Finish, Panel, Rows, panel_width};
 use crate::gemm::tiles::{self, Dot, MAX_PANEL, Operands, TILE_ROWS};
-use crate::gemm::{self, Weights};
+use crate::gemm::{self, Part, Weights};
 use crate::matrix::{blocks, copy};
 use crate::vector::{Vector, dispatch, vectorized};
 use crate::window::Window;
-use crate::{Cpu, Epilogue, Isa, Matrix};
+use crate::{Cpu, Isa, Matrix};
 
 /// Up to this many rows, widening the weights again in each tile is quicker than storing them.
 const FEW_ROWS: usize = 6 * TILE_ROWS;
@@ -89,6 +88,26 @@ impl Weights for HalfPanels<'_> {
         let [start, end] = [depth.start, depth.end].map(|row| 2 * (col * self.b.rows + row * self.stride(col)));
         self.b.data.get(start..end).unwrap_or_default()
     }
+
+    fn multiply_stored(&self, a: Matrix<f32>, (depth, col): Part, finish: Finish, next: &[u8], out: Window) -> bool {
+        let (b, b_stride) = (self.source(depth, col), 2 * self.stride(col));
+        let operands = Operands {
+            a: Rows::Strided(a),
+            b,
+            b_stride,
+            excess: Default::default(),
+            correction: None,
+            finish,
+            upcoming: next,
+        };
+        if a.rows <= FEW_ROWS {
+            dispatch!(self.isa, V => match self.b.format {
+                Format::BF16 => tiles::multiply::<Widening<V, true>>(operands, out),
+                _ => tiles::multiply::<Widening<V, false>>(operands, out),
+            });
+        }
+        a.rows <= FEW_ROWS
+    }
 }
 
 struct Widening<V, const IS_BF16: bool>(PhantomData<V>);
@@ -109,30 +128,4 @@ impl<V: Vector, const IS_BF16: bool> Dot for Widening<V, IS_BF16> {
     fn step(values: V, weights: V, sums: V) -> V {
         values.mul_add(weights, sums)
     }
-}
-
-pub(super) fn matmul(cpu: Cpu, a: Matrix<f32>, weights: HalfPanels, epilogue: Epilogue, out: &mut [f32]) {
-    let (b, width) = (weights.b, panel_width(cpu.isa));
-    if a.rows > FEW_ROWS {
-        return gemm::product(cpu, a, &weights, b.cols, epilogue, out);
-    }
-    let grid = Grid::new(cpu, Shape { count: 1, rows: a.rows, depth: a.cols, cols: b.cols }, FEW_ROWS, width);
-    grid.run_over(cpu, epilogue, out, &|rows, cols, epilogue, mut out| {
-        for within in blocks(0..cols.len(), width) {
-            let col = cols.start + within.start;
-            let operands = Operands {
-                a: Rows::Strided(a.part(rows.clone(), 0..a.cols)),
-                b: weights.source(0..b.rows, col),
-                b_stride: 2 * weights.stride(col),
-                correction: None,
-                finish: Finish { accumulate: false, epilogue: epilogue.at(within.start, within.start) },
-                upcoming: weights.source(0..b.rows, col + width),
-            };
-            let out = out.part(0..rows.len(), within);
-            dispatch!(cpu.isa, V => match b.format {
-                Format::BF16 => tiles::multiply::<Widening<V, true>>(operands, out),
-                _ => tiles::multiply::<Widening<V, false>>(operands, out),
-            });
-        }
-    });
 }

@@ -8,7 +8,6 @@
 mod blocks;
 mod halves;
 mod quantized;
-mod single;
 
 use self::blocks::BlockPanels;
 use self::halves::HalfPanels;
@@ -112,12 +111,10 @@ pub fn matmul(cpu: Cpu, a: Matrix<f32>, b: Packed, activations: Activations, epi
         return;
     }
     let Some(weights) = BlockPanels::new(cpu.isa, b) else {
-        return halves::matmul(cpu, a, HalfPanels::new(cpu.isa, b), epilogue, out);
+        return gemm::product(cpu, a, &HalfPanels::new(cpu.isa, b), b.cols, epilogue, out);
     };
     if activations == Activations::Int8 && a.cols > 0 && quantized::is_quick(cpu.isa) {
         quantized::matmul(cpu, a, &weights, epilogue, out);
-    } else if a.rows <= single::MAX_ROWS && a.cols > 0 {
-        single::matmul(cpu, a, &weights, epilogue, out);
     } else {
         gemm::product(cpu, a, &weights, b.cols, epilogue, out);
     }

@@ -31,6 +31,7 @@ impl Avx512 {
 impl Vector for Avx512 {
     const LANES: usize = 16;
     const TILE_VECTORS: usize = 4;
+    const HAS_MASKS: bool = true;
 
     #[inline(always)]
     fn enter<R>(f: impl FnOnce() -> R) -> R {
@@ -167,10 +168,28 @@ impl Vector for Avx512 {
 
     #[inline(always)]
     fn store_some(self, to: &mut [f32]) {
-        if to.len() >= Self::LANES {
-            return self.store(to);
-        }
+        if to.len() >= Self::LANES { self.store(to) } else { self.store_masked(to) }
+    }
+
+    #[inline(always)]
+    fn load_masked(from: &[f32]) -> Self {
+        // SAFETY: as in `load_or`.
+        Self(unsafe { _mm512_maskz_loadu_ps(mask(from.len()), from.as_ptr()) })
+    }
+
+    #[inline(always)]
+    fn store_masked(self, to: &mut [f32]) {
         // SAFETY: lanes outside the mask, and so outside the slice, are not written.
         unsafe { _mm512_mask_storeu_ps(to.as_mut_ptr(), mask(to.len()), self.0) }
+    }
+
+    #[inline(always)]
+    fn widen_bytes(from: &[u8]) -> Self {
+        Self::from_bits(proven!(_mm512_cvtepu8_epi32(bytemuck::pod_read_unaligned(&from[..Self::LANES]))))
+    }
+
+    #[inline(always)]
+    fn store_low_bytes(self, to: &mut [u8]) {
+        to[..Self::LANES].copy_from_slice(bytemuck::bytes_of(&proven!(_mm512_cvtepi32_epi8(self.bits()))));
     }
 }

@@ -34,7 +34,7 @@ fn polynomial<V: Vector, const N: usize, const TERMS: usize>(x: [V; N], coeffici
     sum
 }
 
-/// 2^(x * factor), where the exponent is between -127.5, which gives 0, and 127.
+/// 2^(x * factor), where the exponent is between -127.5, which gives 0, and 128.5, which gives ∞.
 #[inline(always)]
 fn exp2<V: Vector, const N: usize>(x: [V; N], factor: f32) -> [V; N] {
     let rounded = vectors!(i < N => x[i].mul_add(V::splat(factor), V::splat(EXPONENT_ROUNDER)).pinned());
@@ -59,6 +59,14 @@ pub(crate) fn gelu<V: Vector, const N: usize>(x: [V; N]) -> [V; N] {
     // Past the limit, what is left of the tail would count beside a huge factor.
     let weight = vectors!(i < N => distance[i].if_below(V::splat(GELU_LIMIT), V::zero() - distance[i], V::zero()));
     vectors!(i < N => weight[i].mul_add(tail[i], positive[i]))
+}
+
+/// `x * sigmoid(gate)`, within 5 ULP plus what rounding the gate does. It is 0 once the sigmoid is under about 1e-38.
+#[inline(always)]
+pub(crate) fn gated<V: Vector, const N: usize>(x: [V; N], gate: [V; N]) -> [V; N] {
+    // At this limit the power is infinite.
+    let powers = exp2(vectors!(i < N => gate[i].at_least(V::splat(-88.8)).at_most(V::splat(88.0))), -LOG2_E);
+    vectors!(i < N => x[i] / (powers[i] + V::splat(1.0)))
 }
 
 /// Folds `row` into one vector, in four independent chains. Missing lanes read as `fill`.

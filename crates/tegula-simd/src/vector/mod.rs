@@ -29,6 +29,21 @@ macro_rules! proven {
     }};
 }
 
+/// Defines [`Dot::enter`](crate::gemm::tiles::Dot::enter).
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+macro_rules! enter_with {
+    ($features:literal) => {
+        #[inline(always)]
+        fn enter<R>(f: impl FnOnce() -> R) -> R {
+            #[target_feature(enable = $features)]
+            fn with<R>(f: impl FnOnce() -> R) -> R {
+                f()
+            }
+            proven!(with(f))
+        }
+    };
+}
+
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod avx2;
 #[cfg(target_arch = "x86_64")]
@@ -83,9 +98,9 @@ macro_rules! vectorized {
     };
 }
 
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-pub(crate) use proven;
 pub(crate) use {compiled_for, dispatch, vectorized};
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+pub(crate) use {enter_with, proven};
 
 /// The most lanes that any vector has.
 pub(crate) const MAX_LANES: usize = 16;
@@ -96,6 +111,9 @@ pub(crate) trait Vector:
     const LANES: usize;
     /// The width of a register tile in vectors: six rows of it, and one to multiply by, must fit the registers.
     const TILE_VECTORS: usize;
+
+    /// Whether [`load_masked`](Self::load_masked) and its twin cost no more than whole loads and stores.
+    const HAS_MASKS: bool = false;
 
     /// Calls `f` out of line, with these instructions enabled.
     fn enter<R>(f: impl FnOnce() -> R) -> R;
@@ -194,6 +212,17 @@ pub(crate) trait Vector:
         let mut lanes = [0.0; MAX_LANES];
         self.store(&mut lanes);
         to.copy_from_slice(&lanes[..to.len()]);
+    }
+
+    /// As [`load_or`](Self::load_or) with zeros, but with no branch if it can.
+    #[inline(always)]
+    fn load_masked(from: &[f32]) -> Self {
+        Self::load_or(from, 0.0)
+    }
+
+    #[inline(always)]
+    fn store_masked(self, to: &mut [f32]) {
+        self.store_some(to);
     }
 
     /// The first `LANES` bytes, as integers.

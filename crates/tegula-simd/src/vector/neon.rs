@@ -138,3 +138,23 @@ impl Vector for Neon {
         proven!(vaddvq_f32(self.0))
     }
 }
+
+/// Defines a function for an instruction that adds to its first operand, and whose intrinsic is not yet stable.
+macro_rules! instruction {
+    ($feature:literal: $name:ident, $operands:literal) => {
+        #[inline]
+        #[target_feature(enable = $feature)]
+        fn $name(mut sums: uint32x4_t, a: uint32x4_t, b: uint32x4_t) -> uint32x4_t {
+            // SAFETY: it touches only these registers.
+            unsafe {
+                std::arch::asm!(
+                    concat!(stringify!($name), " ", $operands),
+                    inout(vreg) sums, in(vreg) a, in(vreg) b,
+                    options(pure, nomem, nostack, preserves_flags),
+                );
+            }
+            sums
+        }
+    };
+}
+pub(crate) use instruction;

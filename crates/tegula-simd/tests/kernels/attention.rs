@@ -39,7 +39,7 @@ fn rows(x: Heads, batch: usize, head: usize, heads: usize) -> Vec<Vec<f64>> {
     (0..x.shape[2]).map(row).collect()
 }
 
-fn reference(a: &Attention) -> Vec<f64> {
+pub fn reference(a: &Attention) -> Vec<f64> {
     let ([batch, heads, queries, _], width) = (a.query.shape, a.value.shape[3]);
     let mut out = vec![0.0; batch * queries * heads * width];
     for (image, head) in (0..batch * heads).map(|index| (index / heads, index % heads)) {
@@ -49,7 +49,8 @@ fn reference(a: &Attention) -> Vec<f64> {
             let added = |j: usize| mask.as_ref().map_or(0.0, |mask| mask[i][j]);
             let is_seen = |&j: &usize| {
                 let is_late = a.causal.is_some_and(|causal| j as isize > causal.saturating_add(i as isize));
-                a.nan_policy != NanPolicy::SkipMasked || !is_late && added(j) != f64::NEG_INFINITY
+                let is_apart = a.starts.is_some_and(|starts| starts.iter().any(|&start| (start <= i) != (start <= j)));
+                a.nan_policy != NanPolicy::SkipMasked || !is_late && !is_apart && added(j) != f64::NEG_INFINITY
             };
             let score = |j: usize| {
                 let dot: f64 = query[i].iter().zip(&key[j]).map(|(q, k)| q * k).sum();
@@ -92,6 +93,8 @@ fn check(rng: &mut Rng, queries: usize, keys: usize, [width, value_width]: [usiz
     let nan_policy =
         pick(rng, &[NanPolicy::Propagate, NanPolicy::ZeroWeights, NanPolicy::SkipMasked, NanPolicy::SkipMasked]);
     let offset = keys as isize - queries as isize;
+    let cuts = (queries == keys && nan_policy == NanPolicy::SkipMasked).then(|| [(); 2].map(|()| rng.usize(..=keys)));
+    let starts = cuts.map(|[a, b]| vec![0, a.min(b), a.max(b), keys]);
     let problem = Attention {
         query: query.view(),
         key: key.view(),
@@ -102,6 +105,8 @@ fn check(rng: &mut Rng, queries: usize, keys: usize, [width, value_width]: [usiz
         causal: pick(rng, &[None, Some(0), Some(offset), Some(offset), Some(-2), Some(isize::MAX)])
             .filter(|_| nan_policy == NanPolicy::SkipMasked),
         nan_policy,
+        starts: starts.as_deref(),
+        allows_bf16: false,
     };
     let exact = reference(&problem);
     for_each_cpu(|cpu| {
@@ -125,23 +130,34 @@ fn small_attention_matches_the_reference() {
 #[test]
 fn attention_over_several_blocks_matches_the_reference() {
     let rng = &mut Rng::with_seed(2);
-    for (queries, keys) in [(1, 600), (2, 513), (65, 300), (270, 140)] {
+    for (queries, keys) in [(1, 600), (2, 513), (65, 300), (270, 140), (20, 20), (150, 150)] {
         for _ in 0..6 {
             check(rng, queries, keys, [8, 6]);
         }
     }
 }
 
-fn dense(data: &[f32], rows: usize) -> Heads<'_> {
+pub fn dense(data: &[f32], rows: usize) -> Heads<'_> {
     let cols = data.len() / rows;
     Heads { data, shape: [1, 1, rows, cols], strides: [0, 0, cols, 1] }
 }
 
-fn unmasked<'a>(query: Heads<'a>, key: Heads<'a>, value: Heads<'a>, nan_policy: NanPolicy) -> Attention<'a> {
-    Attention { query, key, value, mask: None, replacements: None, scale: 0.25, causal: None, nan_policy }
+pub fn unmasked<'a>(query: Heads<'a>, key: Heads<'a>, value: Heads<'a>, nan_policy: NanPolicy) -> Attention<'a> {
+    Attention {
+        query,
+        key,
+        value,
+        mask: None,
+        replacements: None,
+        scale: 0.25,
+        causal: None,
+        nan_policy,
+        starts: None,
+        allows_bf16: false,
+    }
 }
 
-fn results(cpu: Cpu, problem: &Attention) -> Vec<f32> {
+pub fn results(cpu: Cpu, problem: &Attention) -> Vec<f32> {
     let mut out = vec![7.0; problem.query.shape[2] * problem.value.shape[3]];
     attention(cpu, problem, &mut out);
     out

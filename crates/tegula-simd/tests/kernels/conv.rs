@@ -4,7 +4,7 @@ use tegula_simd::{Epilogue, pool};
 
 use crate::support::*;
 
-fn volume(size: [usize; 3]) -> usize {
+pub fn volume(size: [usize; 3]) -> usize {
     size.iter().product()
 }
 
@@ -13,7 +13,7 @@ fn unravel(index: usize, [_, h, w]: [usize; 3]) -> [usize; 3] {
 }
 
 /// Each input pixel, output pixel and tap that meet.
-fn meetings(filter: &Filter, extents: &Extents, transposed: bool) -> Vec<[usize; 3]> {
+pub fn meetings(filter: &Filter, extents: &Extents, transposed: bool) -> Vec<[usize; 3]> {
     let (near, far) = if transposed { (extents.input, extents.output) } else { (extents.output, extents.input) };
     let mut meetings = Vec::new();
     for pixel in 0..extents.batch * volume(near) {
@@ -80,7 +80,7 @@ fn check_with(rng: &mut Rng, filter: Filter, extents: Extents, transposed: bool,
 }
 
 /// Of any rank, with windows that hang over both ends.
-fn random_shapes(rng: &mut Rng, [in_channels, out_channels, groups]: [usize; 3]) -> (Filter, Extents) {
+pub fn random_shapes(rng: &mut Rng, [in_channels, out_channels, groups]: [usize; 3]) -> (Filter, Extents) {
     let rank = rng.usize(1..=3);
     let mut along =
         |unused, choices: &[usize]| std::array::from_fn(|i| if i + rank < 3 { unused } else { pick(rng, choices) });
@@ -107,7 +107,7 @@ fn random_convolutions_match_the_reference() {
 }
 
 /// A two-dimensional layer, padded to keep its size but for the stride.
-fn layer(
+pub fn layer(
     channels: [usize; 3],
     size: [usize; 2],
     kernel: [usize; 2],
@@ -136,6 +136,9 @@ fn layers_of_several_blocks_match_the_reference() {
         ([16, 5, 1], [10, 10], [9, 9], 1),
         ([300, 300, 300], [15, 15], [3, 3], 1),
         ([20, 20, 20], [11, 12], [9, 9], 1),
+        ([24, 24, 24], [5, 130], [3, 3], 2),
+        ([17, 17, 17], [2, 61], [5, 5], 1),
+        ([32, 32, 32], [9, 15], [7, 7], 1),
     ];
     for (channels, size, kernel, stride) in layers {
         for transposed in [false, true] {
@@ -166,6 +169,9 @@ fn layers_that_suit_winograd_match_the_reference() {
         ([80, 144, 1], [12, 11], [3, 3]),
         ([16, 80, 1], [1, 900], [1, 5]),
         ([80, 32, 1], [3, 250], [1, 7]),
+        ([24, 70, 1], [24, 20], [3, 3]),
+        ([40, 27, 1], [15, 19], [3, 3]),
+        ([24, 24, 1], [1, 1300], [1, 7]),
     ] {
         let (filter, extents) = layer(channels, size, kernel, 1, false);
         check(rng, filter, extents, false);
@@ -283,7 +289,16 @@ fn pooling_matches_the_reference_and_keeps_nan() {
                 }
             }
         }
+        let (bytes, mut greatest_bytes) = (Vec::from_iter(x.iter().map(|x| (x.to_bits() >> 8) as u8)), vec![0; len]);
+        for [from, to, _] in meetings(&filter, &extents, false) {
+            for (channel, greatest) in greatest_bytes[to * channels..][..channels].iter_mut().enumerate() {
+                *greatest = bytes[from * channels + channel].max(*greatest);
+            }
+        }
         for_each_cpu(|cpu| {
+            let mut out = vec![7; len];
+            pool::max_bytes(cpu, &filter, &extents, &bytes, &mut out);
+            assert_eq!(out, greatest_bytes, "{:?}", (cpu, filter, extents));
             let mut out = vec![7.0; len];
             pool::max(cpu, &filter, &extents, &x, &mut out);
             assert_close(&out, &greatest, 0.0, (cpu, filter, extents));

@@ -1,9 +1,11 @@
 //! Every kernel against a plain reference. One binary, since linking costs more than running.
 
 mod attention;
+mod bf16;
 mod conv;
 mod formula;
 mod int8;
+mod invariance;
 mod math;
 mod matmul;
 mod mixed_gemm;

@@ -15,6 +15,16 @@ pub fn for_each_cpu(mut f: impl FnMut(Cpu)) {
     });
 }
 
+/// As [`for_each_cpu`], and with each choice of instructions for bytes and for `bf16`. The lesser ones get three threads.
+pub fn for_each_variant(mut f: impl FnMut(Cpu)) {
+    for_each_cpu(|cpu| {
+        cpu.isa
+            .variants()
+            .take(if cpu.pool.threads() > 1 { usize::MAX } else { 1 })
+            .for_each(|isa| f(Cpu { isa, ..cpu }))
+    });
+}
+
 /// Uniform between -1 and 1.
 pub fn random(rng: &mut Rng, len: usize) -> Vec<f32> {
     (0..len).map(|_| rng.f32() * 2.0 - 1.0).collect()
@@ -107,8 +117,19 @@ pub struct OwnedEpilogue {
 impl OwnedEpilogue {
     pub fn random(rng: &mut Rng, rows: usize, cols: usize) -> Self {
         use Activation::*;
-        let activations =
-            [Identity, Identity, Relu, LeakyRelu(0.1), Clamp(-0.5, 2.0), Gelu, GeluTanh, Silu, Sigmoid, Tanh];
+        let activations = [
+            Identity,
+            Identity,
+            Relu,
+            LeakyRelu(0.1),
+            Clamp(-0.5, 2.0),
+            Gelu,
+            GeluTanh,
+            Silu,
+            HardSwish,
+            Sigmoid,
+            Tanh,
+        ];
         OwnedEpilogue {
             bias: rng.bool().then(|| random(rng, cols)),
             residual: rng.bool().then(|| random(rng, rows * cols)),
@@ -140,6 +161,7 @@ fn activate(activation: Activation, x: f64) -> f64 {
         Activation::Gelu => 0.5 * x * (1.0 + libm::erf(x * FRAC_1_SQRT_2)),
         Activation::GeluTanh => 0.5 * x * (1.0 + (FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3))).tanh()),
         Activation::Silu => x / (1.0 + (-x).exp()),
+        Activation::HardSwish => x * (x + 3.0).clamp(0.0, 6.0) / 6.0,
         Activation::Sigmoid => 1.0 / (1.0 + (-x).exp()),
         Activation::Tanh => x.tanh(),
     }

@@ -83,6 +83,7 @@ fn unary(function: Unary, x: Value, y: Value) -> Option<Value> {
             let gate = x.unary(Sigmoid);
             gate + y * (one - gate)
         }
+        HardSwish => x.lt(-3).choose(x.like(0), x.gt(3).choose(one, x / 3 + 0.5)),
         LeakyRelu(slope) => x.lt(0).choose(x.like(slope.0), one),
         Sign | Signum | Floor | Ceil | Round | RoundTiesEven | Trunc | Not | IsNan => return None,
         Neg | Abs | Relu | Clamp(..) => unreachable!("{function:?} needs no product"),

@@ -66,6 +66,7 @@ fn unary(function: Unary) -> Option<Formula> {
         Gelu => of(|x| x * 0.5 * ((x * FRAC_1_SQRT_2).unary(Erf) + 1)),
         GeluTanh => of(|x| x * ((x + x * x * x * 0.044715) * (8.0 / PI).sqrt()).unary(Sigmoid)),
         Silu => of(|x| x * x.unary(Sigmoid)),
+        HardSwish => of(|x| x * ((x + 3).max(0).min(6) / 6)),
         LeakyRelu(slope) => of(move |x| x.lt(0).choose(x * slope.0, x)),
         Clamp(low, high) => of(move |x| x.max(low.0).min(high.0)),
     }

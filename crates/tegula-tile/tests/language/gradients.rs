@@ -94,6 +94,7 @@ fn each_scalar_function_has_its_slope() {
         Erf,
         Sigmoid,
         Softplus,
+        HardSwish,
         Gelu,
         GeluTanh,
         Silu,

@@ -105,7 +105,7 @@ fn angles_that_a_product_makes_of_positions_are_not_rounded() {
 }
 
 #[test]
-fn the_cpu_refuses_a_lower_precision() {
+fn the_cpu_refuses_a_precision_that_it_lacks() {
     let refusal = block().unwrap().compile(CompileOptions::new(Device::Cpu).precision(Precision::F16)).unwrap_err();
     assert!(refusal.to_string().contains("the precision f16 needs a GPU"), "{refusal}");
 }

@@ -4,7 +4,7 @@ use fastrand::Rng;
 use tegula::{DType, Device, Result, Tensor, ops, shape};
 use tegula_graph::Op;
 use tegula_graph::op::{
-    Attention, Binary, Conv, Dequantizer, Epilogue, Exact, Instruction, NanPolicy, Norm, Padding, Quantizer,
+    Attention, Binary, Conv, Dequantizer, Epilogue, Exact, Instruction, NanPolicy, Norm, Padding, Patches, Quantizer,
     Requantize, Unary, Window,
 };
 use tegula_runtime::apply;
@@ -86,8 +86,10 @@ fn attention() -> Result<()> {
         let nan_policy = [NanPolicy::Propagate, NanPolicy::ZeroWeights, NanPolicy::SkipMasked][round % 3];
         let ((dtype, tolerance), skips) = (float(round / 3), nan_policy == NanPolicy::SkipMasked);
         let (queries, keys, shared_heads) = (rng.usize(1..12), rng.usize(1..8), 1 << rng.usize(0..3));
+        let is_packed = skips && round % 2 == 0;
+        let queries = if is_packed { keys } else { queries };
         let causal = (skips && rng.bool()).then(|| rng.i64(-2..4).into());
-        let op = Attention { scale: Exact(0.3), causal, replaces: !skips && rng.bool(), nan_policy };
+        let op = Attention { causal, replaces: !skips && rng.bool(), is_packed, ..Attention::new(0.3, nan_policy) };
         let mut inputs = vec![];
         for sizes in [[2, 4, queries, 16], [2, shared_heads, keys, 16], [2, shared_heads, keys, 16]] {
             let x = random(rng, &sizes);
@@ -102,6 +104,7 @@ fn attention() -> Result<()> {
                 DType::F32
             })?);
         }
+        inputs.extend(is_packed.then(|| vector(&[0, rng.i64(0..=keys as i64), keys as i64])));
         check(Op::Attention(op), &inputs, tolerance);
     }
     Ok(())
@@ -165,6 +168,43 @@ fn quantization() -> Result<()> {
     check(Op::DynamicQuantParams, &[tensor(&[0_f32; 4], &[4])], 0.0);
     let zeros = [tensor(&[7_u8], &[]), vector(&[3])];
     check(Op::MatMulInteger(None), &[[bytes(rng, &[5, 33])?, bytes(rng, &[33, 18])?], zeros].concat(), 0.0);
+    Ok(())
+}
+
+#[test]
+fn integer_convolutions() -> Result<()> {
+    let rng = &mut Rng::with_seed(6);
+    for round in rounds(24) {
+        let (axes, channels) = (1 + round % 4, [3, 8][round / 4 % 2]);
+        let mut each = |most: usize| Vec::from_iter((0..axes).map(|_| rng.usize(1..=most)));
+        let (kernel, window) = (each(3), Window { stride: each(2)[..].into(), dilation: each(2)[..].into() });
+        let [before, after] = [(); 2].map(|()| each(3).into_iter().map(|count| count as i64 - 2).collect());
+        let weights = whole(rng, &[kernel.iter().product::<usize>() * channels, 5], 127)?.cast(DType::I8)?;
+        let x = bytes(rng, &[&[2], &[7; 4][..axes], &[channels]].concat())?;
+        let patches = Patches { kernel: kernel[..].into(), window, padding: Padding { before, after } };
+        check(
+            Op::ConvInteger(Box::new(patches), None),
+            &[x, weights, tensor(&[9_u8], &[]), vector(&[rng.i32(0..2)])],
+            0.0,
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn a_quantized_sum() -> Result<()> {
+    let rng = &mut Rng::with_seed(7);
+    let step = |op, operands: &[usize], dtype| Instruction { op, operands: operands.into(), dtype };
+    let dequantize = |input, zero| {
+        step(Op::Dequantize(Dequantizer { scale: Exact(input as f32 + 0.5), zero: Exact(zero) }), &[input], DType::F32)
+    };
+    for zero in [9.0, -3.5] {
+        let sum = step(Op::Binary(Binary::Add), &[3, 2], DType::F32);
+        let program =
+            [dequantize(1, zero), dequantize(0, 100.0), sum, step(Op::Quantize(quantizer(rng)), &[4], DType::U8)];
+        let [a, b] = [(); 2].map(|()| bytes(rng, &[37, 5])?.contiguous()?.transpose(0, 1));
+        check(Op::Map(program.into()), &[a?, b?], 0.0);
+    }
     Ok(())
 }
 

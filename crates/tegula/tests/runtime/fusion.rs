@@ -29,6 +29,11 @@ fn activations() {
     let curve = |x: &Tensor| ((x + (ops::pow(x, 3)? * 0.044715)?)? * 0.797_884_560_8)?.tanh();
     assert_eq!(fused(|x, _| (x * 0.5)? * (curve(x)? + 1)?), "gelu_tanh");
     assert_eq!(fused(|x, _| x.sigmoid()? * x), "silu");
+    let gate = |x: &Tensor, shift: f64| ops::clamp(&(x + shift)?, 0, 6);
+    assert_eq!(fused(|x, _| (x * gate(x, 3.0)?)? / 6), "hardswish");
+    assert_eq!(fused(|x, _| x * ops::clamp(&((x * (1.0 / 6.0))? + 0.5)?, 0, 1)?), "hardswish");
+    assert_eq!(fused(|x, _| (x * gate(x, 2.0)?)? / 6), "fused_elementwise");
+    assert_eq!(fused(|x, _| (x * gate(x, 3.0)?)? / 5), "fused_elementwise");
     assert_eq!(fused(|x, _| ops::clamp(x, 0, 0.5)), "clamp");
     assert_eq!(fused(|x, _| ops::clamp(x, 0.5, 0)), "fused_elementwise");
 }
@@ -150,4 +155,20 @@ fn quantize_and_dequantize() {
     }
     // A zero point that is not whole makes the cast round again.
     assert_eq!(fused(|x, _| (ops::round(&(x * 9)?)? + 0.5)?.cast(DType::I8)), "fused_elementwise");
+}
+
+#[test]
+fn a_narrow_upsampling_is_one_product() {
+    let upsampled = |outputs: usize, stride: usize| {
+        fused(|x, rng| {
+            let (weights, bias) = (random(rng, &[4, outputs, 2, 3]), random(rng, &[outputs]));
+            let image = x.reshape(shape![x.dim(0)?, x.dim(1)?, 4, 4])?.permute([0, 3, 1, 2])?;
+            ops::conv_transpose(&image, &weights, Some(&bias), &Window::default().stride([2, stride]), 1)?.sigmoid()
+        })
+    };
+    assert_eq!([upsampled(9, 3), upsampled(1, 2)], ["conv_transpose"; 2]);
+    assert_eq!(
+        [upsampled(1, 3), upsampled(3, 3)],
+        [if device() == Device::Cpu { "conv" } else { "conv_transpose" }; 2]
+    );
 }

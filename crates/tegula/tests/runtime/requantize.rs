@@ -70,3 +70,17 @@ fn a_depthwise_convolution_reads_and_writes_bytes() {
     assert_takes("conv", DType::U8, 16, rounded_first(1.0));
     assert_takes("conv dequantize_linear fused_elementwise", DType::U8, 16, rounded_first(0.25));
 }
+
+#[test]
+fn max_pooling_keeps_bytes_if_they_keep_their_meaning() {
+    let pool = |x: &Tensor| ops::max_pool(x, [3, 3], &Window::default().padding([1, 1]).stride([2, 2]));
+    let layer = |scale: f32, zero: i32| {
+        move |x: &Tensor, _: &mut Rng| quantize(&pool(&((x.cast(DType::F32)? - zero)? * scale)?)?, x.dtype())
+    };
+    assert_takes("pool", DType::U8, 70, |x, _| pool(x));
+    assert_takes("pool", DType::U8, 5, layer(4.0, 21));
+    assert_takes("pool xor", DType::I8, 16, layer(4.0, 21));
+    for other in [layer(2.0, 21), layer(4.0, 20)] {
+        assert_takes("dequantize_linear pool quantize_linear", DType::U8, 16, other);
+    }
+}

@@ -128,6 +128,7 @@ pub fn formula(function: Unary, x: &str) -> Option<String> {
         Unary::LeakyRelu(slope) => format!("{x} < 0 ? {x} * {} : {x}", number(slope.0)),
         Unary::Sigmoid => format!("sigmoid({x})"),
         Unary::Silu => format!("{x} * sigmoid({x})"),
+        Unary::HardSwish => format!("{x} * (minimum(maximum({x} + 3, 0), 6) / 6)"),
         Unary::Tanh => format!("tanhf({x})"),
         Unary::Gelu => format!("gelu({x})"),
         Unary::GeluTanh => format!("gelu_tanh({x})"),

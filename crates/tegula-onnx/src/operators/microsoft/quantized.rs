@@ -8,16 +8,20 @@ use tegula_runtime::{Tensor, ops};
 use super::{MICROSOFT, plus_optional, refuse};
 use crate::operators::activation::on_rows;
 use crate::operators::pooling::average;
-use crate::operators::quantization::{per_axis, requantized};
+use crate::operators::quantization::requantized;
 use crate::operators::recurrent::lstm;
 use crate::operators::{Call, Operator, as_scalar, axes_from, many, one};
 
 pub const OPERATORS: &[Operator] = &[
     many("DynamicQuantizeLSTM", 1, |call| {
-        lstm(call, &recurrent_weights(call, 1, 8)?, &recurrent_weights(call, 2, 10)?)
+        let (input, hidden) = (recurrent_weights(call, 1, 8)?, recurrent_weights(call, 2, 10)?);
+        let floats = |[quants, scales, zeros]: &[Tensor; 3]| {
+            ops::mul(ops::sub(quants.cast(DType::F32)?, zeros.unsqueeze(2)?)?, scales.unsqueeze(2)?)
+        };
+        lstm(call, [&floats(&input)?, &floats(&hidden)?], hidden.into())
     })
     .in_domain(MICROSOFT)
-    .note("Only the weights are quantized"),
+    .note("Only the hidden state of a large layer is quantized"),
     one("DynamicQuantizeMatMul", 1, |call| {
         let (quantized, scale, zero) = ops::dynamic_quantize(call.input(0)?)?;
         let product = ops::matmul_integer(&quantized, call.input(1)?, Some(&zero), call.optional(3)?)?;
@@ -92,12 +96,16 @@ fn concat(call: &Call) -> Result<Tensor> {
     requantized(&ops::div(joined, as_scalar(call.input(0)?)?)?, Some(zero), zero.dtype())
 }
 
-/// Integers of `[directions, inputs, gates]`, with a scale for each direction or each gate, as a standard LSTM's weights.
-fn recurrent_weights(call: &Call, index: usize, scale: usize) -> Result<Tensor> {
-    let quantized = call.input(index)?.transpose(1, 2)?.cast(DType::F32)?;
-    let spread = |index| match call.input(index)? {
-        each_gate if each_gate.rank() == 2 => each_gate.unsqueeze(2),
-        each_direction => per_axis(each_direction, 0, &quantized),
+/// From integers of `[directions, inputs, gates]`, with a scale for each direction or each gate. Gives `u8` quants in the
+/// order of a standard LSTM's weights, and their scales and zero points as `f32[directions, gates]`.
+fn recurrent_weights(call: &Call, index: usize, scale: usize) -> Result<[Tensor; 3]> {
+    let (quants, zeros) = (call.input(index)?, call.input(scale + 1)?);
+    let is_bytes = matches!(quants.dtype(), DType::U8 | DType::I8) && zeros.dtype() == quants.dtype();
+    ensure!(is_bytes, DTypeMismatch, "the weights and their zero points must both be u8 or i8");
+    let [directions, _, gates] = quants.dims()?;
+    let spread = |given: &Tensor| {
+        let given = if given.rank() == 2 { given.clone() } else { given.reshape([-1, 1])? };
+        given.cast(DType::F32)?.broadcast_to([&directions, &gates])
     };
-    ops::mul(ops::sub(&quantized, spread(scale + 1)?)?, spread(scale)?)
+    Ok([ops::unsigned(quants)?.transpose(1, 2)?, spread(call.input(scale)?)?, spread(&ops::unsigned(zeros)?)?])
 }

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::{Plan, suits};
 use crate::cache::{FETCH_DISTANCE, prefetch};
 use crate::conv::{Extents, Filter};
-use crate::vector::functions::fold;
+use crate::vector::functions::{each_vector, fold};
 use crate::vector::{Vector, vectorized};
 use crate::{Cpu, Isa};
 
@@ -73,16 +73,14 @@ impl<'a> Gains<'a> {
         outputs().for_each(|output| clear_ignored(isa, output, common_channels, taps));
     }
 
-    pub fn new(filter: &'a Filter, measured: &'a [f32]) -> Self {
+    /// `None` for a filter that no input makes accurate.
+    pub fn new(filter: &'a Filter, measured: &'a [f32]) -> Option<Self> {
         let (channels, rest) = measured.split_at(filter.in_channels);
         let (common_channels, taps) = rest[..filter.in_channels + filter.taps()].split_at(filter.in_channels);
-        Gains { filter, channels, common_channels, taps }
+        taps.iter().any(|&tap| tap > 0.0).then_some(Gains { filter, channels, common_channels, taps })
     }
 
     pub fn are_accurate(&self, cpu: Cpu, plan: &Plan, extents: &Extents, x: &[f32]) -> bool {
-        if !self.taps.iter().any(|&tap| tap > 0.0) {
-            return false;
-        }
         let sizes = pixel_sizes(cpu, x, self.channels);
         let common = (self.common_channels != self.channels).then(|| pixel_sizes(cpu, x, self.common_channels));
         let sizes = [&sizes, common.as_ref().unwrap_or(&sizes)];
@@ -173,10 +171,10 @@ fn pixel_sizes(cpu: Cpu, x: &[f32], gains: &[f32]) -> Vec<f32> {
         vectorized!(cpu.isa, V => {
             for (size, pixel) in sizes.iter_mut().zip(x[task * per_task * gains.len()..].chunks_exact(gains.len())) {
                 let mut sum = V::zero();
-                for (values, gains) in pixel.chunks_exact(V::LANES).zip(gains.chunks_exact(V::LANES)) {
-                    prefetch(values.as_ptr().wrapping_byte_add(FETCH_DISTANCE));
-                    sum = V::load(values).abs().mul_add(V::load(gains), sum);
-                }
+                each_vector!(V, (at, len) in gains.len(), {
+                    prefetch(pixel.as_ptr().wrapping_add(at).wrapping_byte_add(FETCH_DISTANCE));
+                    sum = V::load_or(&pixel[at..][..len], 0.0).abs().mul_add(V::load_or(&gains[at..][..len], 0.0), sum);
+                });
                 *size = sum.sum();
             }
         });
@@ -208,6 +206,6 @@ mod tests {
         let mut gains = vec![0.0; Gains::len(cpu.isa.lanes(), &filter)];
         Gains::measure(cpu.isa, &filter, &weights, &mut gains);
         let plan = Plan::choose(cpu.isa.lanes(), &filter, &extents).unwrap();
-        assert!(Gains::new(&filter, &gains).are_accurate(cpu, &plan, &extents, &x));
+        assert!(Gains::new(&filter, &gains).unwrap().are_accurate(cpu, &plan, &extents, &x));
     }
 }

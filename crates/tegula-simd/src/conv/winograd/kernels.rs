@@ -4,11 +4,12 @@
 
 use super::transform;
 use crate::Epilogue;
+use crate::vector::functions::each_vector;
 use crate::vector::{Vector, compiled_for};
 use crate::window::Window;
 
 /// Transforms `N` pixels, each of which is a combination of `K` pixels above one another. Row `i` of `out` is the
-/// plane of point `i`, and its columns fill whole vectors.
+/// plane of point `i`, and its columns fill at least a vector.
 #[inline(always)]
 pub(super) fn input<V: Vector, const N: usize, const K: usize>(
     pixels: &[[&[f32]; N]; K],
@@ -36,8 +37,9 @@ fn transform_all<V: Vector, const IN: usize, const OUT: usize, const K: usize>(
     transform: impl Fn([V; IN]) -> [V; OUT],
 ) {
     let (len, plane, factors) = (out.cols(), out.stride(), &factors[..K]);
-    assert!(out.rows() == OUT && from.as_flattened().iter().all(|values| values.len() >= len));
-    for at in (0..len / V::LANES).map(|vector| vector * V::LANES) {
+    assert!(out.rows() == OUT && len >= V::LANES && from.as_flattened().iter().all(|values| values.len() >= len));
+    // A last vector that would be short overlaps the one before it.
+    for at in (0..len).step_by(V::LANES).map(|at| at.min(len - V::LANES)) {
         let mut values = [V::zero(); IN];
         for (i, value) in values.iter_mut().enumerate() {
             for k in 0..K {
@@ -77,13 +79,13 @@ pub(super) fn output<V: Vector, const N: usize, const M: usize>(
     cols: usize,
     lines: &mut [Option<Line>],
 ) -> V {
-    assert!(plane.saturating_mul(N - 1).saturating_add(cols) <= products.len());
+    assert!(plane.saturating_mul(N - 1).saturating_add(cols.next_multiple_of(V::LANES)) <= products.len());
     for Line { out, epilogue, .. } in lines.iter().flatten() {
         assert!(out.cols() == cols);
         epilogue.check(out);
     }
     let mut check = V::zero();
-    for at in (0..cols / V::LANES).map(|vector| vector * V::LANES) {
+    each_vector!(V, (at, len) in cols, {
         let mut values = [V::zero(); N];
         for (point, value) in values.iter_mut().enumerate() {
             // SAFETY: the planes were checked above.
@@ -95,22 +97,22 @@ pub(super) fn output<V: Vector, const N: usize, const M: usize>(
         for Line { out, factor, epilogue, accumulate } in lines.iter_mut().flatten() {
             let (start, limits) = (out.as_mut_ptr(), epilogue.activation.limits());
             let addend = if *accumulate { Some(start.cast_const()) } else { epilogue.residual.map(<[f32]>::as_ptr) };
-            let bias = if let Some(bias) = epilogue.bias { V::load(&bias[at..]) } else { V::zero() };
+            let bias = if let Some(bias) = epilogue.bias { V::load_or(&bias[at..][..len], 0.0) } else { V::zero() };
             for (pixel, value) in values.iter().enumerate() {
                 if pixel < out.rows() {
                     let (offset, mut value) = (pixel * out.stride() + at, value.mul_add(V::splat(*factor), bias));
                     if let Some(addend) = addend {
                         // SAFETY: the addend is laid out as the window, in which this vector lies.
-                        value = value + unsafe { V::read(addend.add(offset)) };
+                        value = value + unsafe { V::load_or(std::slice::from_raw_parts(addend.add(offset), len), 0.0) };
                     }
                     if let Some((low, high)) = limits {
                         value = value.at_least(V::splat(low)).at_most(V::splat(high));
                     }
                     // SAFETY: as above.
-                    unsafe { value.write(start.add(offset)) };
+                    value.store_some(unsafe { std::slice::from_raw_parts_mut(start.add(offset), len) });
                 }
             }
         }
-    }
+    });
     check
 }

@@ -71,9 +71,9 @@ static TALL: LazyLock<[Term; 6]> = LazyLock::new(|| {
 });
 
 /// Whether Winograd's method applies to a filter. `Plan::choose` decides whether it pays for a given input size.
-fn suits(lanes: usize, filter: &Filter) -> bool {
+pub(super) fn suits(lanes: usize, filter: &Filter) -> bool {
     let Filter { in_channels: inputs, out_channels: outputs, kernel: [depth, height, width], .. } = *filter;
-    let fills_lanes = (1..=MAX_RUN).contains(&inputs) && inputs.is_multiple_of(lanes) && outputs.is_multiple_of(lanes);
+    let fills_lanes = (lanes..=MAX_RUN).contains(&inputs) && outputs >= lanes;
     fills_lanes && filter.groups == 1 && filter.stride == [1; 3] && depth == 1 && height > 0 && width >= 3
 }
 
@@ -97,11 +97,11 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    /// The best plan, unless the direct method would be about as quick.
+    /// The best plan, unless the direct method would be about as quick. The method does not depend on the batch.
     pub fn choose(lanes: usize, filter: &Filter, extents: &Extents) -> Option<Plan> {
         let (Filter { in_channels: inputs, out_channels: outputs, kernel, dilation, .. }, size) =
             (*filter, extents.output);
-        if !suits(lanes, filter) || extents.input[0] != 1 || size[0] != 1 || extents.pad_before[0] != 0 {
+        if !suits(lanes, filter) || !extents.is_plane() {
             return None;
         }
         let forms = [(&TALL[..], 6, 3), (&FLAT, 10, 3), (&FLAT, 10, 5), (&FLAT, 10, 7)];
@@ -116,7 +116,7 @@ impl Plan {
             let tiles = extents.batch * counts[0] * counts[1];
             let filters = points * chunks * inputs * outputs.min(MAX_PANEL);
             let streams = terms.len() == 1 && tiles > task_tiles && filters <= KEPT_FILTERS;
-            (points * chunks * inputs * tiles.min(task_tiles) <= MAX_TASK_VALUES).then_some(Plan {
+            (points * chunks * inputs * task_tiles <= MAX_TASK_VALUES).then_some(Plan {
                 terms,
                 points,
                 taps,
@@ -128,9 +128,10 @@ impl Plan {
                 streams,
             })
         });
-        let direct = (extents.batch * size[1] * size[2] * filter.taps()) as f32;
+        let direct = (size[1] * size[2] * filter.taps()) as f32;
         let cost = |plan: &Plan| {
-            let tiles = (plan.tiles + FILTER_TILES * plan.tiles.div_ceil(plan.task_tiles)) as f32;
+            let tiles = plan.counts[0] * plan.counts[1];
+            let tiles = (tiles + FILTER_TILES * tiles.div_ceil(plan.task_tiles)) as f32;
             let transforms = TRANSFORM_CHANNELS as f32 * (1.0 / inputs as f32 + 1.0 / outputs.min(MAX_PANEL) as f32);
             tiles * (plan.terms.len() * plan.points * plan.chunks) as f32 * (1.0 + transforms)
         };
@@ -198,6 +199,6 @@ mod tests {
         assert_eq!(plan(32, [1, 200], [1, 3]), Some(([1, 8], false)));
         assert_eq!(plan(16, [1, 900], [1, 5]), Some(([1, 6], true)));
         assert_eq!(plan(512, [7, 7], [3, 3]), None, "too few tiles to repay transforming the filters");
-        assert_eq!(plan(24, [56, 56], [3, 3]), None, "the channels do not fill vectors");
+        assert_eq!(plan(12, [56, 56], [3, 3]), None, "the channels do not fill a vector");
     }
 }

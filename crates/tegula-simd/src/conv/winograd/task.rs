@@ -80,11 +80,14 @@ impl Task<'_> {
     pub fn run<V: Vector, const N: usize, const R: usize, const M: usize, const LINES: usize, const HEIGHT: usize>(
         &self,
     ) -> bool {
-        let (plan, inputs, width) =
-            (self.plan, self.filter.in_channels, self.cols.len().min(V::TILE_VECTORS * V::LANES));
-        let (depth, step) = (plan.chunks * inputs, even_block(inputs, BLOCK_WEIGHTS / width));
+        let padded = |cols: usize| cols.next_multiple_of(V::LANES);
+        let (plan, inputs, panel) = (self.plan, self.filter.in_channels, V::TILE_VECTORS * V::LANES);
+        let width = padded(self.cols.len()).min(panel);
+        // The blocks of depth set the order of the sums, so they do not depend on this task's columns.
+        let step = even_block(inputs, BLOCK_WEIGHTS / padded(self.filter.out_channels).min(panel));
+        let depth = plan.chunks * inputs;
         let block = if plan.streams { STREAM_TILES } else { self.tiles.len() };
-        let filters = if plan.streams { depth * self.cols.len() } else { BLOCK_WEIGHTS };
+        let filters = if plan.streams { depth * padded(self.cols.len()) } else { BLOCK_WEIGHTS };
         let planes = [block * depth, filters, block * width].map(|len| len + SKEW);
         // The products for one term of one panel.
         let calls = plan.chunks * inputs.div_ceil(step) * N;
@@ -101,11 +104,12 @@ impl Task<'_> {
                         Window::new(pixels, N, rows * depth, planes[0]),
                     );
                     for cols in blocks(self.cols.clone(), width) {
-                        let mut next_filters = self.next_filters(cols.clone(), index, calls);
+                        let (mut next_filters, stride) =
+                            (self.next_filters(cols.clone(), index, calls), padded(cols.len()));
                         for (chunk, channels) in
                             (0..plan.chunks).flat_map(|chunk| repeat(chunk).zip(blocks(0..inputs, step)))
                         {
-                            let (filters, len) = (&mut filters[kept..], channels.len() * cols.len());
+                            let (filters, len) = (&mut filters[kept..], channels.len() * stride);
                             kept += if plan.streams { len } else { 0 };
                             if tiles.start == self.tiles.start {
                                 let taps = self.taps::<R, HEIGHT>(chunk, channels.clone(), cols.clone());
@@ -120,8 +124,8 @@ impl Task<'_> {
                             for point in 0..N {
                                 let a = Matrix::row_major(&pixels[point * planes[0]..], rows, depth)
                                     .part(0..rows, within.clone());
-                                let b = Panel { data: &filters[point * planes[1]..], stride: cols.len() };
-                                let out = Window::row_major(&mut products[point * planes[2]..], rows, cols.len());
+                                let b = Panel { data: &filters[point * planes[1]..], stride };
+                                let out = Window::row_major(&mut products[point * planes[2]..], rows, stride);
                                 let upcoming = streams.as_mut().map_or_else(|| next_filters.next(), Iterator::next);
                                 multiply(self.isa, Rows::Strided(a), b, finish, upcoming.unwrap_or(&[]), out);
                             }
@@ -266,8 +270,13 @@ impl Task<'_> {
                         });
                     }
                 }
-                check =
-                    check + kernels::output::<V, N, M>(&products[tile * cols.len()..], plane, cols.len(), &mut lines);
+                check = check
+                    + kernels::output::<V, N, M>(
+                        &products[tile * cols.len().next_multiple_of(V::LANES)..],
+                        plane,
+                        cols.len(),
+                        &mut lines,
+                    );
                 if activation.is_separate() {
                     lines.into_iter().flatten().for_each(|line| activation.apply::<V>(line.out));
                 }
