@@ -1,10 +1,7 @@
-"""Times `tegula generate` beside llama.cpp on SmolLM2-135M, and prints a Markdown table.
+"""Times `tegula generate` on SmolLM2-135M, and prints a Markdown table.
 
-    cargo build --release
-    python benchmarks/generate.py --llama-cpp FOLDER
-
-FOLDER holds `llama-bench` and `llama-quantize`. Needs `gguf`, `huggingface_hub`, `safetensors` and `torch`.
-The first run also writes the model in llama.cpp's formats, under `target/`.
+With `--llama-cpp FOLDER`, where `llama-bench` and `llama-quantize` are, it times llama.cpp too. The first such run
+writes the model in llama.cpp's formats, under `target/`.
 """
 
 import argparse
@@ -73,12 +70,16 @@ def gguf_file(tools: Path, kind: str) -> Path:
     return path
 
 
+def weight_counts() -> dict[str, int]:
+    with safe_open(hf_hub_download(MODEL, "model.safetensors"), "np") as file:
+        return {name: int(np.prod(file.get_slice(name).get_shape())) for name in file.offset_keys()}
+
+
 def our_size(layer_bits: float, output_bits: float) -> float:
     """The bytes of weights that each token reads."""
-    with safe_open(hf_hub_download(MODEL, "model.safetensors"), "np") as file:
-        shapes = {name: file.get_slice(name).get_shape() for name in file.offset_keys()}
-    bits = {name: output_bits if "embed" in name else 32 if "norm" in name else layer_bits for name in shapes}
-    return sum(int(np.prod(shape)) * bits[name] for name, shape in shapes.items()) / 8
+    counts = weight_counts()
+    bits = {name: output_bits if "embed" in name else 32 if "norm" in name else layer_bits for name in counts}
+    return sum(count * bits[name] for name, count in counts.items()) / 8
 
 
 def read_bandwidth(threads: int) -> float:
@@ -114,37 +115,33 @@ def time_theirs(tools: Path, kind: str, threads: int) -> dict[str, float]:
     return {
         "their prefill": max(run["avg_ts"] for run in runs if run["n_prompt"]),
         "their decode": max(run["avg_ts"] for run in runs if run["n_gen"]),
-        "their bytes": runs[0]["model_size"],
-        "weights": runs[0]["model_n_params"],
+        "their bits": 8 * runs[0]["model_size"] / runs[0]["model_n_params"],
     }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--llama-cpp", type=Path, required=True, metavar="FOLDER")
+    parser.add_argument("--llama-cpp", type=Path, metavar="FOLDER")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3, help="each figure is the median of so many")
     arguments = parser.parse_args()
     tools, threads = arguments.llama_cpp, arguments.threads
 
+    subprocess.run(["cargo", "build", "--release"], cwd=TARGET.parent, check=True)
     bandwidth = read_bandwidth(threads)
     print(f"Tokens a second on {threads} threads. Memory reads at {bandwidth / 1e9:.0f} GB/s.\n")
-    print("| Weights | Bits a weight | Decode | Ratio | Bandwidth allows | Prefill | Ratio | First token |")
-    print("|---" * 8 + "|")
+    print("| Weights | Bits per weight | Decode | Bandwidth limit | Prefill | First token |\n|---" + "|--:" * 5 + "|")
     for name, kind, *bits in FORMATS:
-        rounds = [time_ours(name, threads) | time_theirs(tools, kind, threads) for _ in range(arguments.rounds)]
-        m, size = {key: statistics.median(each[key] for each in rounds) for key in rounds[0]}, our_size(*bits)
-        cells = [
-            f"{name} / {kind}",
-            f"{8 * size / m['weights']:.1f} / {8 * m['their bytes'] / m['weights']:.1f}",
-            f"{m['decode']:.0f} / {m['their decode']:.0f}",
-            f"{m['decode'] / m['their decode']:.2f}",
-            f"{bandwidth / size:.0f}",
-            f"{m['prefill']:.0f} / {m['their prefill']:.0f}",
-            f"{m['prefill'] / m['their prefill']:.2f}",
-            f"{m['first']:.2f} s",
+        rounds = [
+            time_ours(name, threads) | (time_theirs(tools, kind, threads) if tools else {})
+            for _ in range(arguments.rounds)
         ]
-        print(f"| {' | '.join(cells)} |", flush=True)
+        m, size = {key: statistics.median(each[key] for each in rounds) for key in rounds[0]}, our_size(*bits)
+        speeds = f"{m['decode']:.0f} | {bandwidth / size:.0f} | {m['prefill']:.0f} | {m['first']:.2f} s"
+        print(f"| {name} | {8 * size / sum(weight_counts().values()):.1f} | {speeds} |", flush=True)
+        if tools:
+            speeds = f"{m['their decode']:.0f} | | {m['their prefill']:.0f} |"
+            print(f"| llama.cpp, {kind} | {m['their bits']:.1f} | {speeds} |")
 
 
 if __name__ == "__main__":

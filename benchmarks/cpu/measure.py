@@ -19,8 +19,11 @@ from .peer import milliseconds, session_runner
 TEGULA = "tegula"
 PEERS = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
 ROOT = Path(__file__).resolve().parents[2]
-#: The time that one process spends on warm runs, unless three take longer.
+#: The time that one process spends on warm runs, unless the fewest take longer.
 WARM_MS = 300
+FEWEST_RUNS = 10
+#: On the relative L2 error in bf16, against ONNX Runtime in f32. It only catches nonsense: the table gives the error.
+BF16_TOLERANCE = 0.5
 
 Figures: TypeAlias = dict[str, float]
 
@@ -31,6 +34,10 @@ class Comparison:
 
     rounds: list[dict[str, float]]
 
+    @property
+    def peers(self) -> list[str]:
+        return [peer for peer in PEERS if peer in self.rounds[0]]
+
     def median(self, engine: str) -> float:
         return statistics.median(figures[engine] for figures in self.rounds)
 
@@ -39,15 +46,27 @@ class Comparison:
 
     def lead(self) -> float:
         """Over the better peer."""
-        return min(self.lead_over(peer) for peer in self.rounds[0] if peer != TEGULA)
+        return min(self.lead_over(peer) for peer in self.peers)
+
+
+@dataclass(frozen=True)
+class Setup:
+    binary: Path
+    peers: list[str]
+    threads: int
+    rounds: int
+    precision: str
+
+    def command(self, verb: str, case: Case) -> list[object]:
+        flags = ["--device", "cpu", "--threads", self.threads, "--precision", self.precision]
+        return [self.binary, verb, case.model, "--data", case.folder, *flags]
 
 
 @dataclass(frozen=True)
 class Row:
-    name: str
+    case: Case
     error: float
     warm: Comparison
-    one_thread: Comparison
     cold: Comparison
     memory: Comparison
 
@@ -65,42 +84,43 @@ def _in_turns(engines: Sequence[str], rounds: int, command: Callable[[str], list
     return [{engine: json.loads(_run(*command(engine))) for engine in order} for order in orders]
 
 
-def _check(binary: Path, case: Case, threads: int) -> tuple[float, float]:
+def _check(setup: Setup, case: Case) -> tuple[float, float]:
     """Stops unless our outputs are ONNX Runtime's. Gives the worst relative L2 error, and the time of its run."""
-    run, inputs = session_runner(onnxruntime, str(case.model), threads), case.inputs()
+    run, inputs = session_runner(onnxruntime, str(case.model), setup.threads), case.inputs()
+    tolerance = case.tolerance if setup.precision == "f32" else BF16_TOLERANCE
     expected, errors = run(inputs), []
     with tempfile.TemporaryDirectory() as scratch:
-        _run(binary, "run", case.model, "--data", case.folder, "--threads", threads, "--device", "cpu", "-o", scratch)
+        _run(*setup.command("run", case), "-o", scratch)
         for k, theirs in enumerate(expected):
             ours = np.load(Path(scratch, f"output_{k}.npy"))
             if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
                 sys.exit(f"{case.name}: output {k} is {ours.dtype}{ours.shape}, not {theirs.dtype}{theirs.shape}")
             exact = theirs.astype(np.float64)
             errors.append(float(np.linalg.norm(ours - exact) / (np.linalg.norm(exact) or 1)))
-            if not errors[-1] <= case.tolerance:
-                sys.exit(f"{case.name}: output {k} has a relative L2 error of {errors[-1]:.2g}, over {case.tolerance}")
+            if not errors[-1] <= tolerance:
+                sys.exit(f"{case.name}: output {k} has a relative L2 error of {errors[-1]:.2g}, over {tolerance}")
     return max(errors), milliseconds(lambda: run(inputs))
 
 
-def measure(binary: Path, case: Case, peers: list[str], threads: int, rounds: int) -> Row:
-    error, expected_ms = _check(binary, case, threads)
+def measure(setup: Setup, case: Case) -> Row:
+    error, expected_ms = _check(setup, case)
 
-    def time(count: int, rounds: int) -> list[dict[str, Figures]]:
-        runs = max(3, round(WARM_MS / (expected_ms * threads / count)))
-        flags = ["--data", case.folder, "--device", "cpu", "--threads", count, "--runs", runs, "--json"]
-        ours = [binary, "bench", case.model, *flags]
-        theirs = [sys.executable, "-m", f"{__package__}.peer"]
-        return _in_turns(
-            [TEGULA, *peers], rounds, lambda it: ours if it == TEGULA else [*theirs, it, case.folder, count, runs]
-        )
+    def command(engine: str, runs: int = max(FEWEST_RUNS, round(WARM_MS / expected_ms))) -> list[object]:
+        if engine == TEGULA:
+            return [*setup.command("bench", case), "--runs", runs, "--json"]
+        return [sys.executable, "-m", f"{__package__}.peer", engine, case.folder, setup.threads, runs, setup.precision]
 
-    def total(results: list[dict[str, Figures]], *keys: str) -> Comparison:
-        return Comparison([{name: sum(it[key] for key in keys) for name, it in turn.items()} for turn in results])
+    def can_run(peer: str) -> bool:
+        return not subprocess.run(list(map(str, command(peer, 1))), cwd=ROOT, capture_output=True).returncode
 
-    # One thread takes twice as long, and varies less.
-    many, one = time(threads, rounds), time(1, max(1, rounds - 1))
-    cold, memory = total(many, "load_ms", "first_run_ms"), total(many, "peak_rss_mb")
-    return Row(case.name, error, total(many, "median_ms"), total(one, "median_ms"), cold, memory)
+    # OpenVINO lacks some of ONNX Runtime's operators.
+    peers = [peer for peer in setup.peers if peer == "onnxruntime" or len(setup.peers) == 1 or can_run(peer)]
+    turns = _in_turns([TEGULA, *peers], setup.rounds, command)
+
+    def total(*keys: str) -> Comparison:
+        return Comparison([{name: sum(it[key] for key in keys) for name, it in turn.items()} for turn in turns])
+
+    return Row(case, error, total("median_ms"), total("load_ms", "first_run_ms"), total("peak_rss_mb"))
 
 
 def measure_serving(model: Path, threads: int, rounds: int) -> dict[str, Figures]:

@@ -7,6 +7,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -24,9 +25,9 @@ def session_runner(runtime: Any, model: str | bytes, threads: int) -> Runner:
     return lambda inputs: session.run(None, dict(zip(names, inputs, strict=True)))
 
 
-def openvino_runner(openvino: Any, model: str, threads: int) -> Runner:
+def openvino_runner(openvino: Any, model: str, threads: int, precision: str) -> Runner:
     # Left alone, it computes in bf16 where the processor can.
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
+    settings = {"INFERENCE_PRECISION_HINT": precision, "PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
     request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
     return lambda inputs: request.infer(inputs, share_inputs=True, share_outputs=True)
 
@@ -44,11 +45,12 @@ def _peak_resident_mib() -> float:
     return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 2**10
 
 
-def main(peer: str, folder: str, threads: str, runs: str) -> None:
+def main(peer: str, folder: str, threads: str, runs: str, precision: str) -> None:
     case, runtime = Case(Path(folder)), __import__(peer)
     inputs = [values.copy() for values in case.inputs()]
     before, start = _peak_resident_mib(), time.perf_counter()
-    run = (openvino_runner if peer == "openvino" else session_runner)(runtime, str(case.model), int(threads))
+    load = partial(openvino_runner, precision=precision) if peer == "openvino" else session_runner
+    run = load(runtime, str(case.model), int(threads))
     load_ms = (time.perf_counter() - start) * 1e3
     first, _, *warm = (milliseconds(lambda: run(inputs)) for _ in range(2 + int(runs)))
     figures = {"load_ms": load_ms, "first_run_ms": first, "median_ms": statistics.median(warm)}

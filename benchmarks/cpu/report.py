@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Callable, Iterable
 from xml.sax.saxutils import escape
 
-from .measure import PEERS, TEGULA, Comparison, Figures, Row
+from .measure import PEERS, TEGULA, Figures, Row
 
 _SERVING = {
     "changing": "Time when the length changes on every call, over the same lengths repeated",
@@ -23,30 +23,27 @@ def _table(titles: list[str], rows: Iterable[list[str]]) -> str:
 
 
 def _figure(value: float) -> str:
-    return f"{value:.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
+    return f"{value:.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.{2 + (value < 1)}f}"
 
 
-def tables(rows: list[Row], peers: list[str], threads: int) -> str:
-    sections: dict[str, Callable[[Row], Comparison]] = {
-        f"Warm run, {threads} threads, ms": lambda row: row.warm,
-        "Warm run, 1 thread, ms": lambda row: row.one_thread,
-        f"Load and first run, {threads} threads, ms": lambda row: row.cold,
-        "Peak memory, MiB": lambda row: row.memory,
-    }
-    parts = []
-    for title, pick in sections.items():
-        leads = [pick(row).lead() for row in rows]
-        lines = [
-            [row.name, *(_figure(pick(row).median(engine)) for engine in [TEGULA, *peers]), f"{lead:.2f}"]
-            for row, lead in zip(rows, leads, strict=True)
-        ]
-        lines.append(["Geometric mean", *[""] * (1 + len(peers)), f"**{statistics.geometric_mean(leads):.2f}**"])
-        parts.append(_table([title, "Tegula", *(PEERS[peer] for peer in peers), "Better peer / Tegula"], lines))
-    parts.append(
-        "A peer's memory is its peak less that of Python with the peer imported. Tegula's is its whole process."
-    )
-    errors = ([row.name, f"{row.error:.1e}"] for row in rows)
-    return "\n\n".join([*parts, _table(["Outputs", "Relative L2 error against ONNX Runtime"], errors)])
+def _mean(rows: list[Row], ratio: Callable[[Row], float]) -> str:
+    """Each model has one vote, however many inputs it has."""
+    models = {row.case.model for row in rows}
+    votes = (statistics.geometric_mean(ratio(row) for row in rows if row.case.model == it) for it in models)
+    return f"**{statistics.geometric_mean(votes):.2f}**"
+
+
+def table(rows: list[Row], peers: list[str]) -> str:
+    def cells(row: Row) -> list[str]:
+        times = (_figure(row.warm.median(it)) if it in row.warm.rounds[0] else "fails" for it in [TEGULA, *peers])
+        memory = " / ".join(_figure(row.memory.median(it)) for it in [TEGULA, peers[0]])
+        return [row.case.name, *times, f"{row.warm.lead():.2f}", f"{row.cold.lead():.2f}", memory, f"{row.error:.0e}"]
+
+    times = [f"{name}, ms" for name in ["Tegula", *(PEERS[peer] for peer in peers)]]
+    titles = ["Model and input", *times, "Warm", "Cold", f"Peak MiB, Tegula / {PEERS[peers[0]]}", "Error"]
+    means = [_mean(rows, lambda row: row.warm.lead()), _mean(rows, lambda row: row.cold.lead())]
+    memory = _mean(rows, lambda row: 1 / row.memory.lead_over(peers[0]))
+    return _table(titles, [*map(cells, rows), ["Geometric mean", *[""] * len(times), *means, memory, ""]])
 
 
 def serving_table(model: str, figures: dict[str, Figures]) -> str:
@@ -58,10 +55,10 @@ def serving_table(model: str, figures: dict[str, Figures]) -> str:
 
 def chart(rows: list[Row], peers: list[str], threads: int) -> str:
     """A bar for each row and peer, which grows from 1 on a logarithmic axis, so that a loss looks as large as a win."""
-    left, width, top, bar = 170, 520, 64, 12
+    left, width, top, bar = 210, 520, 64, 12
     pitch = bar * len(peers) + 10
     bottom = top + pitch * len(rows)
-    doublings = [math.log2(row.warm.lead_over(peer)) for row in rows for peer in peers]
+    doublings = [math.log2(row.warm.lead_over(peer)) for row in rows for peer in row.warm.peers]
     low, high = math.floor(min(*doublings, -0.5) - 0.2), math.ceil(max(*doublings, 0.5) + 0.2)
 
     def x(ratio: float) -> float:
@@ -80,8 +77,8 @@ def chart(rows: list[Row], peers: list[str], threads: int) -> str:
         shapes.append(label(x(tick), bottom + 16, f"{tick:g}", "middle"))
     for position, row in enumerate(rows):
         y = top + pitch * position
-        shapes.append(label(left - 10, y + pitch // 2 - 1, row.name, "end"))
-        for n, lead in enumerate(row.warm.lead_over(peer) for peer in peers):
+        shapes.append(label(left - 10, y + pitch // 2 - 1, row.case.name, "end"))
+        for n, lead in ((peers.index(peer), row.warm.lead_over(peer)) for peer in row.warm.peers):
             shapes.append(f'<path d="M{x(1)} {y + bar * n}H{x(lead)}v{bar - 1}H{x(1)}z" fill="{_COLORS[n]}"/>')
             offset, anchor = (4, "start") if lead >= 1 else (-4, "end")
             shapes.append(label(round(x(lead) + offset, 1), y + bar * n + 10, f"{lead:.2f}", anchor))

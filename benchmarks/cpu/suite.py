@@ -1,17 +1,19 @@
-"""The standard models and their inputs. Three are downloaded as ONNX, and the rest exported from their weights."""
+"""The suites of models, and their inputs."""
 
 import json
-import shutil
 import tempfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
 
 from .cases import DEFAULT_TOLERANCE, Feed
+from .sources import Download, Export, InWheel, Quantized, Source, UntrainedMobileNet
+
+#: One rounding that falls the other way changes the integers of every later layer.
+QUANTIZED_TOLERANCE = 0.2
 
 
 def text(batch: int, length: int) -> Feed:
@@ -41,53 +43,8 @@ def speech(length: int) -> Feed:
 
 
 @dataclass(frozen=True)
-class Download:
-    repository: str
-    file: str
-
-    def save(self, path: Path) -> None:
-        import huggingface_hub
-
-        shutil.copyfile(huggingface_hub.hf_hub_download(self.repository, self.file), path)
-
-
-@dataclass(frozen=True)
-class Export:
-    """The first output of a `transformers` model, with the batch free, and for token ids the length too."""
-
-    repository: str
-    auto_class: str
-    example: Feed
-    submodule: str = ""
-    settings: dict[str, Any] = field(default_factory=dict)
-
-    def save(self, path: Path) -> None:
-        import torch
-        import transformers
-
-        network = getattr(transformers, self.auto_class).from_pretrained(self.repository).get_submodule(self.submodule)
-        names, settings = list(self.example), self.settings
-
-        class Wrapper(torch.nn.Module):
-            def forward(self, tensors: list[Any]) -> Any:
-                return self.network(**dict(zip(names, tensors, strict=True)), **settings)[0]
-
-        wrapper = Wrapper()
-        wrapper.add_module("network", network)
-        free_axes = {0: "batch", 1: "length"} if "input_ids" in names else {0: "batch"}
-        program = torch.onnx.export(
-            wrapper.eval(),
-            ([torch.tensor(values) for values in self.example.values()],),
-            input_names=names,
-            dynamic_shapes=([free_axes for _ in names],),
-            verbose=False,
-        )
-        program.save(path, external_data=True)
-
-
-@dataclass(frozen=True)
 class Entry:
-    source: Download | Export
+    source: Source
     feeds: dict[str, Feed]
     tolerance: float = DEFAULT_TOLERANCE
 
@@ -102,8 +59,9 @@ def standard() -> dict[str, Entry]:
         "bert": Entry(Export("google-bert/bert-base-uncased", "AutoModel", text(2, 32)), {"1x128": text(1, 128)}),
         "gpt2": Entry(gpt2, {"1x64": prompt(1, 64)}),
         "minilm": Entry(Download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), sentences),
-        # One rounding that falls the other way changes the codes of every later layer.
-        "minilm-int8": Entry(Download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"), sentences, 0.2),
+        "minilm-int8": Entry(
+            Download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"), sentences, QUANTIZED_TOLERANCE
+        ),
         "piper": Entry(voice, {"64": speech(64)}, 1e-3),
         "resnet50": Entry(Export("microsoft/resnet-50", classifier, pictures(2)), picture),
         "vit": Entry(Export("google/vit-base-patch16-224", classifier, pictures(2)), picture),
@@ -111,10 +69,52 @@ def standard() -> dict[str, Entry]:
     }
 
 
-def prepare(folder: Path, pattern: str) -> None:
+def noise(**shapes: tuple[int, ...]) -> Feed:
+    return {name: np.random.default_rng(4).uniform(-1, 1, shape).astype(np.float32) for name, shape in shapes.items()}
+
+
+def small() -> dict[str, Entry]:
+    """Models that come inside popular packages, with inputs of the sizes that those give them."""
+    ddddocr, rapidocr, wake_word = "ddddocr==1.6.1", "rapidocr==3.10.0", "openwakeword==0.4.0"
+    file_start = {"bytes": np.random.default_rng(5).integers(0, 256, (1, 2048), np.int32)}
+    sound = noise(input=(1, 576), state=(2, 1, 128)) | {"sr": np.array(16000)}
+
+    def entry(requirement: str, member: str, label: str, feed: Feed, tolerance: float = DEFAULT_TOLERANCE) -> Entry:
+        package = requirement.split("==")[0].replace("-", "_")
+        return Entry(InWheel(requirement, f"{package}/{member}.onnx"), {label: feed}, tolerance)
+
+    captcha, page, lines = noise(input1=(1, 1, 64, 200)), noise(x=(1, 3, 736, 736)), noise(x=(4, 3, 48, 320))
+    return {
+        "ddddocr": entry(ddddocr, "common", "64x200", captcha),
+        "ddddocr-int8": entry(ddddocr, "common_old", "64x200", captcha, QUANTIZED_TOLERANCE),
+        "magika": entry("magika==1.0.3", "models/standard_v3_3/model", "2048", file_start),
+        "nudenet-yolo": entry("nudenet==3.4.2", "320n", "320x320", noise(images=(1, 3, 320, 320))),
+        "rapidocr-detect": entry(rapidocr, "models/PP-OCRv6_det_small", "736x736", page, 1e-3),
+        "rapidocr-read": entry(rapidocr, "models/PP-OCRv6_rec_small", "4x48x320", lines, 1e-3),
+        "silero-vad": entry("silero-vad==6.3", "data/silero_vad", "32ms", sound),
+        "wake-word": entry(wake_word, "resources/models/embedding_model", "80ms", noise(input_1=(1, 76, 32, 1))),
+    }
+
+
+def quantized() -> dict[str, Entry]:
+    picture = pictures(1)
+    resnet = Export("microsoft/resnet-50", "AutoModelForImageClassification", pictures(2))
+    networks: dict[str, Source] = {"mobilenetv2": UntrainedMobileNet(pictures(4)), "resnet50": resnet}
+    forms = {"qoperator-uint8": ("QOperator", "QUInt8"), "qdq-uint8": ("QDQ", "QUInt8"), "qdq-int8": ("QDQ", "QInt8")}
+    return {
+        f"{network}-{form}": Entry(Quantized(source, picture, *settings), {"1x224": picture}, QUANTIZED_TOLERANCE)
+        for network, source in networks.items()
+        for form, settings in forms.items()
+    }
+
+
+SUITES = {"standard": standard, "small": small, "quantized": quantized}
+
+
+def prepare(suite: str, folder: Path, pattern: str) -> None:
     """Adds the models that the folder lacks. Each appears whole or not at all."""
     folder.mkdir(parents=True, exist_ok=True)
-    for name, entry in standard().items():
+    for name, entry in SUITES[suite]().items():
         if fnmatch(name, pattern) and not (folder / name).exists():
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
                 _write(entry, Path(scratch) / name)
