@@ -2,6 +2,7 @@
 
 mod quantize;
 mod requantize;
+mod unit_axis;
 mod upsampling;
 
 use tegula_core::DType;
@@ -13,13 +14,14 @@ use tegula_graph::{Graph, NodeId, Op};
 
 use self::quantize::QUANTIZE;
 use self::requantize::REQUANTIZE;
+use self::unit_axis::UNIT_AXIS;
 use self::upsampling::UPSAMPLING;
 
 /// With `allows_bf16`, products may round their operands.
 pub fn optimize(graph: &Graph, allows_bf16: bool) -> Graph {
     let graph = select_rows_early(&run_passes(graph, &[ACTIVATIONS, NORMS, ATTENTION]));
     let packing: Pass = if allows_bf16 { &[pack_weights::<true>, round_attention] } else { &[pack_weights::<false>] };
-    run_passes(&graph, &[EPILOGUES, UPSAMPLING, QUANTIZE, REQUANTIZE, packing, ELEMENTWISE, &[align]])
+    run_passes(&graph, &[EPILOGUES, UPSAMPLING, QUANTIZE, REQUANTIZE, UNIT_AXIS, packing, ELEMENTWISE, &[align]])
 }
 
 /// Causal attention is left alone, since it is mostly decoding, in which rounding the cache again would cost time.

@@ -172,3 +172,19 @@ fn a_narrow_upsampling_is_one_product() {
         [if device() == Device::Cpu { "conv" } else { "conv_transpose" }; 2]
     );
 }
+
+#[test]
+fn a_convolution_drops_a_last_axis_of_one() {
+    for (side_padding, rank) in [(0, 3), (1, 4)] {
+        let spec = TensorSpec::new("x", DType::F32, shape!["batch", 16, "len", 1]);
+        let runs = [[1, 3], [2, 200]].map(|[batch, len]| vec![random(&mut Rng::with_seed(1), &[batch, 16, len, 1])]);
+        let model = check_all_ways(&[spec], &runs, &|inputs| {
+            let (rng, window) = (&mut Rng::with_seed(2), Window::default().padding([2, side_padding]).stride([1, 3]));
+            let weights = (random(rng, &[16, 16, 5, 1]) * 0.1)?;
+            Ok(vec![ops::conv(&inputs[0], &weights, Some(&random(rng, &[16])), &window, 1)?.relu()?])
+        });
+        let graph = model.graph().to_string();
+        let conv = graph.lines().find(|line| line.contains("= conv")).unwrap();
+        assert!(device() != Device::Cpu || conv.contains(", 1] =") == (rank == 4), "{graph}");
+    }
+}
