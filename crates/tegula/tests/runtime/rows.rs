@@ -10,7 +10,10 @@ use crate::support::{check_all_ways, device, random, tensor, vector};
 pub fn layer(x: &Tensor, options: &AttentionOptions) -> Result<Tensor> {
     let (rng, [batch, len, _]) = (&mut Rng::with_seed(2), x.dims()?);
     let mut linear = |x: &Tensor, width| {
-        ops::linear(x, &random(rng, &[width, x.dim(-1)?.as_i64().unwrap() as usize]), Some(&random(rng, &[width])))
+        // Scaled as a real layer's are, so that values stay near 1.
+        let depth = x.dim(-1)?.as_i64().unwrap() as usize;
+        let weights = (random(rng, &[width, depth]) / (depth as f64).sqrt())?;
+        ops::linear(x, &weights, Some(&random(rng, &[width])))
     };
     let [query, key, value] = [(); 3].map(|()| linear(x, 16)?.reshape(shape![&batch, &len, 2, 8])?.transpose(1, 2));
     let attended = ops::attention(&query?, &key?, &value?, options)?.transpose(1, 2)?.flatten(2, 3)?;
