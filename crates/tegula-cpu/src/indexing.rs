@@ -8,9 +8,9 @@ use tegula_graph::op::Reduction;
 use tegula_simd::Cpu;
 
 use crate::elementwise::evaluate;
-use crate::files;
 use crate::operands::{Dense, TASK_BYTES, compute, with_width};
 use crate::strided::read_range;
+use crate::{files, weights};
 
 /// Indices that all lie on an axis.
 struct Indices<'a> {
@@ -39,6 +39,10 @@ impl<'a> Indices<'a> {
 pub fn gather(cpu: Cpu, x: &Array, axis: usize, indices: &Array, sizes: &[usize]) -> Result<Array> {
     let (layout, count) = (x.layout(), indices.numel());
     let indices = Indices::check(cpu, indices, layout.sizes[axis])?;
+    if x.is_packed() {
+        ensure!(axis == 1, Internal, "only whole columns can be taken from packed weights");
+        return weights::columns(cpu, x, &Vec::from_iter(indices.positions_from(0)), sizes);
+    }
     let outer = layout.sub_axes(0..axis).coalesce();
     let row = Layout { offset: 0, ..layout.sub_axes(axis + 1..layout.rank()).coalesce() };
     let (row_len, stride) = (row.numel(), layout.strides[axis]);

@@ -10,7 +10,7 @@ use tegula_simd::{Cpu, Epilogue, Matrix, bf16};
 
 use crate::elementwise::cast;
 use crate::matmul::matrix;
-use crate::operands::{Dense, TASK_BYTES, aligned, compute};
+use crate::operands::{Dense, TASK_BYTES, aligned, compute, with_axis_last};
 
 /// Marks packed weights that are stored in half precision or as quantized blocks.
 struct Compressed(Format, Activations);
@@ -36,6 +36,16 @@ pub fn multiply(cpu: Cpu, a: Matrix<f32>, b: &Array, epilogue: Epilogue, out: &m
         None if b.is_packed() => matmul::matmul(cpu, a, Rhs::Packed { data: b.elements(), rows, cols }, epilogue, out),
         None => matmul::matmul(cpu, a, Rhs::Plain(matrix(b)), epilogue, out),
     }
+}
+
+/// Widens some columns of compressed weights. The first of `sizes` is their length.
+pub fn columns(cpu: Cpu, weights: &Array, columns: &[usize], sizes: &[usize]) -> Result<Array> {
+    let Some(&Compressed(format, _)) = weights.packing() else { bail!(Internal, "the weights are not compressed") };
+    let (rows, cols) = (weights.sizes()[0], weights.sizes()[1]);
+    let packed = mixed_gemm::Packed { format, data: weights.bytes(), rows, cols };
+    compute(DType::F32, Layout::dense(sizes, &with_axis_last(sizes.len(), 0)), |out| {
+        cpu.pool.for_each_chunk(out, rows, |index, out| mixed_gemm::column(cpu.isa, packed, columns[index], out));
+    })
 }
 
 pub fn pack(cpu: Cpu, weights: &Array) -> Result<Array> {

@@ -7,7 +7,8 @@ use tegula_graph::Op;
 use tegula_graph::op::Reduction;
 
 use super::call::Call;
-use super::memory::{out_of_range, resident};
+use super::memory::{as_quantized, out_of_range, resident};
+use super::quantized::{Quantized, Reader};
 use super::strided::{Axes, Lines, axis_last, bits};
 use super::{Queue, cuda, elementwise, movement, reduce, sort};
 use tegula_tile::builder::{Variable, repeat_while, when};
@@ -49,10 +50,30 @@ fn positions(queue: &Queue, op: &str, indices: &Array, extent: usize) -> Result<
 
 pub fn gather(queue: &Queue, x: &Array, axis: usize, indices: &Array, sizes: &[usize]) -> Result<Array> {
     let positions = positions(queue, "index_select", indices, x.sizes()[axis])?;
+    if let Some(weights) = as_quantized(x) {
+        return quantized_columns(queue, weights, &positions, sizes);
+    }
     let (strides, taken) = (&x.layout().strides, indices.sizes().len());
     let of_x = [&strides[..axis], &vec![0; taken], &strides[axis + 1..]].concat();
     let of_positions = [&vec![0; axis][..], &positions.layout().strides, &vec![0; sizes.len() - axis - taken]].concat();
     pick(queue, x, axis, &positions, sizes, [of_x.into(), of_positions.into()])
+}
+
+/// Widens the columns at `positions`. The first of `sizes` is their length.
+fn quantized_columns(queue: &Queue, weights: &Quantized, positions: &Array, sizes: &[usize]) -> Result<Array> {
+    let order = Vec::from_iter((1..sizes.len()).chain([0]));
+    let (mut call, out) = (Call::new(queue), queue.empty(DType::F32, sizes)?.view(Layout::dense(sizes, &order)));
+    if out.numel() == 0 {
+        return queue.pass_checks_on(&[resident(positions)], resident(&out)).map(|()| out);
+    }
+    let (axes, len) =
+        (Axes::new(&mut call, &[&Layout { offset: 0, ..positions.layout().clone() }])?, call.int(sizes[0])?);
+    let kernel = (Reader::new(&mut call, weights)?, call.read(positions)?, axes, len, call.write(&out)?);
+    call.each("quantized_columns", out.numel(), kernel, |(weights, positions, axes, len, out), number| {
+        let (column, row) = number.div_rem(len.get());
+        out.set(number, weights.get(row, positions.get(axes.offsets(column)[0])));
+    })?;
+    Ok(out)
 }
 
 pub fn gather_elements(queue: &Queue, x: &Array, axis: usize, indices: &Array) -> Result<Array> {

@@ -4,6 +4,7 @@ use tegula_core::{DType, Dim, Result, ensure};
 use tegula_graph::Op;
 use tegula_graph::op::{Blocks, Packing};
 
+use super::gguf;
 use crate::dispatch::apply;
 use crate::ops::{self, Granularity, add, cast, matmul, transpose};
 use crate::{Tensor, shape};
@@ -34,6 +35,16 @@ impl QuantizedWeights {
             [scales].into_iter().chain(zero_points).map(|x| cast(x, DType::F32)).collect::<Result<Vec<_>>>()?;
         apply(Op::Pack(Box::new(packing)), &[quants].into_iter().chain(&floats).collect::<Vec<_>>()).map(Self)
     }
+
+    /// Takes the weights of a GGUF file. `blocks` is `u8[out, bytes of a row]`.
+    #[doc(hidden)]
+    pub fn from_gguf(blocks: &Tensor, format: &'static gguf::Format) -> Result<Self> {
+        let [out, bytes] = blocks.dims().map_err(|error| error.context("from_gguf"))?;
+        let is_whole = &bytes % format.block_bytes() == 0;
+        ensure!(is_whole, InvalidData, "a row of {bytes} bytes is not whole blocks of {}", format.block_bytes());
+        let shape = [out, bytes / format.block_bytes() * format.block_len()].into();
+        transpose(&format.dequantize(&blocks.flatten(0, 1)?, &shape)?, 0, 1).map(Self)
+    }
 }
 
 /// Rounds a float weight `[out, in]` to 8 or 4 bits, with one `f16` scale for each `block` weights of a row.
@@ -49,6 +60,13 @@ pub fn linear_quantized(x: &Tensor, weight: &QuantizedWeights, bias: Option<&Ten
     ensure!(x.dtype().is_float(), DTypeMismatch, "linear_quantized: it takes floats, not {}", x.dtype());
     let product = matmul(&cast(x, DType::F32)?, &weight.0)?;
     cast(&bias.map_or(Ok(product.clone()), |bias| add(&product, cast(bias, DType::F32)?))?, x.dtype())
+}
+
+/// As [`embedding`](ops::embedding), in `f32`. So a model that ties its embeddings to its output layer holds them once.
+#[doc(hidden)]
+pub fn embedding_quantized(indices: &Tensor, table: &QuantizedWeights) -> Result<Tensor> {
+    let columns = ops::index_select(&table.0, 1, indices)?;
+    ops::permute(&columns, &Vec::from_iter((1..=indices.rank() as i64).chain([0]))[..])
 }
 
 /// The zero point of unsigned quants that come without one: 8 for 4 bits, and 128 for 8.

@@ -63,6 +63,16 @@ impl Format {
         FORMATS.iter().find(|format| format.name == name)
     }
 
+    /// The weights in a block.
+    pub fn block_len(&self) -> usize {
+        self.block_len
+    }
+
+    /// The bytes that a block takes.
+    pub fn block_bytes(&self) -> usize {
+        self.block_bytes
+    }
+
     /// The `f32` tensor of this shape that a vector of bytes holds. Each of its rows is whole blocks.
     pub fn dequantize(&self, bytes: &Tensor, shape: &Shape) -> Result<Tensor> {
         let (len, count) = (self.block_len, shape.numel() / self.block_len);

@@ -12,6 +12,7 @@ mod kernels;
 mod maths;
 mod ops;
 mod programs;
+mod quantized;
 mod recurrent;
 mod requantize;
 mod resize;

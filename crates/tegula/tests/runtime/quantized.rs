@@ -1,0 +1,78 @@
+//! Weights in the formats of GGUF files, against their dequantization in plain ops.
+
+use fastrand::Rng;
+use tegula::ops::{self, QuantizedWeights};
+use tegula::{CompileOptions, DType, Result, Tensor, TensorSpec, default_device, f16, shape, trace};
+use tegula_runtime::quantization::gguf::Format;
+
+use crate::support::{assert_close, random, tensor};
+
+/// Each format, and where its blocks have half floats.
+const FORMATS: [(&str, &[usize]); 11] = [
+    ("q4_0", &[0]),
+    ("q4_1", &[0, 2]),
+    ("q5_0", &[0]),
+    ("q5_1", &[0, 2]),
+    ("q8_0", &[0]),
+    ("iq4_nl", &[0]),
+    ("q2_k", &[80, 82]),
+    ("q3_k", &[108]),
+    ("q4_k", &[0, 2]),
+    ("q5_k", &[0, 2]),
+    ("q6_k", &[208]),
+];
+const OUT: usize = 37;
+const IN: usize = 512;
+
+/// Random blocks, and their weights as `f32[OUT, IN]`.
+fn random_blocks(rng: &mut Rng, format: &Format, halves: &[usize]) -> Result<(Tensor, Tensor)> {
+    let row_bytes = IN / format.block_len() * format.block_bytes();
+    let mut bytes = Vec::from_iter((0..OUT * row_bytes).map(|_| rng.u8(..)));
+    for block in bytes.chunks_mut(format.block_bytes()) {
+        for &at in halves {
+            let scale = (rng.f32() - 0.5) / format.block_bytes() as f32 / 4.0;
+            block[at..at + 2].copy_from_slice(&f16::from_f32(scale).to_le_bytes());
+        }
+    }
+    let blocks = tensor(&bytes, &[OUT, row_bytes]);
+    Ok((blocks.clone(), format.dequantize(&blocks.flatten(0, 1)?, &[OUT, IN].into())?))
+}
+
+#[test]
+fn gguf_weights_multiply_and_embed_as_their_floats_do() -> Result<()> {
+    let rng = &mut Rng::with_seed(1);
+    for (name, halves) in FORMATS {
+        let format = Format::named(name).unwrap();
+        let (blocks, floats) = random_blocks(rng, format, halves)?;
+        let weights = QuantizedWeights::from_gguf(&blocks, format)?;
+        // Rounding to 8 bits loses nothing of these.
+        let x = ops::sign(&random(rng, &[5, IN]))?;
+        assert_close(&ops::linear_quantized(&x, &weights, None)?, &ops::linear(&x, &floats, None)?, 1e-3, name);
+
+        let spec = TensorSpec::new("tokens", DType::I64, shape![2, "count"]);
+        let model = trace(&[spec], |x| Ok(vec![ops::embedding_quantized(&x[0], &weights)?]))?
+            .compile(CompileOptions::new(default_device()?))?;
+        let tokens = tensor(&[36_i64, 0, 17, -2, 16, 17], &[2, 3]);
+        assert_close(&model.run(std::slice::from_ref(&tokens))?[0], &ops::embedding(&tokens, &floats)?, 1e-5, name);
+    }
+    Ok(())
+}
+
+#[test]
+fn embeddings_are_the_rows_that_a_product_sees() -> Result<()> {
+    let (floats, tokens) = (random(&mut Rng::with_seed(2), &[OUT, 72]), tensor(&[3_i64, 36, 20], &[3]));
+    for bits in [4, 8] {
+        let weights = ops::quantize_blocks(&floats, bits, 32)?;
+        let seen = ops::linear_quantized(&ops::eye(72, 72, DType::F32)?, &weights, None)?.transpose(0, 1)?;
+        assert_close(&ops::embedding_quantized(&tokens, &weights)?, &ops::embedding(&tokens, &seen)?, 1e-5, "rows");
+        let outside = ops::embedding_quantized(&tensor(&[OUT as i64], &[1]), &weights);
+        assert!(outside.and_then(|rows| rows.to_vec::<f32>()).unwrap_err().to_string().contains("out of range"));
+    }
+    Ok(())
+}
+
+#[test]
+fn rows_that_are_not_whole_blocks_are_refused() {
+    let refused = QuantizedWeights::from_gguf(&tensor(&[0_u8; 70], &[2, 35]), Format::named("q8_0").unwrap());
+    assert!(refused.unwrap_err().to_string().contains("a row of 35 bytes is not whole blocks of 34"));
+}
