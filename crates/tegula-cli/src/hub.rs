@@ -34,8 +34,10 @@ impl Hub {
 
     /// The hub repository that `model` names, or `None` if it is an existing path or can only be a path.
     pub fn repository(&self, model: &Path) -> Result<Option<Repository>> {
-        let is_file_name = model.extension().is_some_and(|extension| extension == "onnx" || extension == "safetensors");
-        let name = model.to_str().filter(|name| name.contains('/') && !is_file_name && !model.exists());
+        let has_extension = model.extension().is_some_and(|it| it == "onnx" || it == "safetensors" || it == "gguf");
+        // The tag after a name may be a file's name.
+        let name = model.to_str().filter(|name| name.contains('/') && (!has_extension || name.contains(':')));
+        let name = name.filter(|_| !model.exists());
         let Some(mut repository) = name.and_then(|name| Repository::new(name).ok()) else {
             ensure!(self.revision.is_none(), "--revision is for a model on the hub, and {} is a path", model.display());
             return Ok(None);

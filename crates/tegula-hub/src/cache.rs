@@ -68,7 +68,7 @@ impl Cache {
         if path.is_file() {
             return Entry::Present(path);
         }
-        if let Some(listing) = fs::read(self.listing(commit)).ok().and_then(|text| Listing::parse(&text)) {
+        if let Some(listing) = self.listing(commit) {
             return if listing.has(file) { Entry::Missing } else { Entry::Absent };
         }
         match fs::metadata(self.absence(commit, file)).ok().filter(|record| record.is_file()) {
@@ -78,6 +78,28 @@ impl Cache {
             None if self.visit(commit).exists() => Entry::Missing,
             None => Entry::Unasked,
         }
+    }
+
+    pub fn listing(&self, commit: &str) -> Option<Listing> {
+        Listing::parse(&fs::read(self.tree(commit)).ok()?)
+    }
+
+    /// A commit's files if they were ever listed, and otherwise those that have been downloaded.
+    pub fn files(&self, commit: &str) -> Vec<String> {
+        if let Some(listing) = self.listing(commit) {
+            return listing.files();
+        }
+        let (mut files, mut folders) = (vec![], vec![String::new()]);
+        while let Some(folder) = folders.pop() {
+            for entry in fs::read_dir(self.file(commit, &folder)).into_iter().flatten().flatten() {
+                let path = format!("{folder}{}", entry.file_name().display());
+                match entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    true => folders.push(path + "/"),
+                    false => files.push(path),
+                }
+            }
+        }
+        files
     }
 
     pub fn set_absent(&self, commit: &str, file: &str) -> io::Result<()> {
@@ -90,7 +112,7 @@ impl Cache {
     }
 
     pub fn set_listing(&self, commit: &str, listing: &Listing) -> io::Result<()> {
-        write(&self.listing(commit), &listing.to_json())
+        write(&self.tree(commit), &listing.to_json())
     }
 
     pub fn file(&self, commit: &str, file: &str) -> PathBuf {
@@ -105,7 +127,7 @@ impl Cache {
         self.folder.join(".no_exist").join(commit).join(file)
     }
 
-    fn listing(&self, commit: &str) -> PathBuf {
+    fn tree(&self, commit: &str) -> PathBuf {
         self.folder.join("trees").join(format!("{commit}.json"))
     }
 

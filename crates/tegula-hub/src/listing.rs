@@ -43,6 +43,10 @@ impl Listing {
         self.0.contains_key(file)
     }
 
+    pub fn files(&self) -> Vec<String> {
+        self.0.keys().cloned().collect()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

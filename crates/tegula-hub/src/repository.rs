@@ -19,6 +19,16 @@ const ONNX_FILES: [&str; 2] = ["model.onnx", "onnx/model.onnx"];
 
 type Reporter = Arc<dyn Fn(Download) + Send + Sync>;
 
+/// What a file is looked up for.
+#[derive(Clone, Copy, PartialEq)]
+enum Need {
+    Primary,
+    /// See [`Repository::secondary_file`].
+    Secondary,
+    /// The same, but it is not downloaded.
+    Existence,
+}
+
 /// A model on the Hugging Face hub. All the files that one `Repository` returns come from the same commit.
 ///
 /// It follows the environment variables of Python's `huggingface_hub`, such as `HF_HOME`, `HF_TOKEN`, `HF_ENDPOINT` and
@@ -26,6 +36,7 @@ type Reporter = Arc<dyn Fn(Download) + Send + Sync>;
 #[derive(Clone)]
 pub struct Repository {
     name: String,
+    tag: Option<String>,
     revision: Option<String>,
     commit: OnceLock<String>,
     offline: bool,
@@ -39,10 +50,13 @@ pub struct Repository {
 }
 
 impl Repository {
-    /// The model called `owner/name`. Nothing is fetched yet.
+    /// The model called `owner/name`. Nothing is fetched yet. A tag after the name, as in `owner/name:Q4_K_M`, tells a
+    /// generator which of the model's GGUF files to load.
     pub fn new(name: &str) -> Result<Repository> {
+        let tagged = name.split_once(':').filter(|(name, tag)| name.contains('/') && descends(tag));
         Ok(Repository {
-            name: checked_name(name)?,
+            name: checked_name(tagged.map_or(name, |(name, _)| name))?,
+            tag: tagged.map(|(_, tag)| tag.to_owned()),
             revision: None,
             commit: OnceLock::new(),
             offline: environment::is_offline(),
@@ -100,6 +114,7 @@ impl Repository {
 
     /// The path of an ONNX file, by default `model.onnx` or `onnx/model.onnx`. Its external data is fetched too.
     pub fn onnx_file(&self, file: Option<&str>) -> Result<PathBuf> {
+        ensure!(self.tag.is_none(), InvalidArgument, "{self}: a tag chooses a GGUF file, and this needs an ONNX file");
         let (file, path) = match file {
             Some(file) => (file, self.file(file)?),
             None => match self.secondary_file(ONNX_FILES[0])? {
@@ -120,14 +135,79 @@ impl Repository {
     /// As [`Repository::file`], with `None` for one that the model is known to lack.
     #[doc(hidden)]
     pub fn optional_file(&self, file: &str) -> Result<Option<PathBuf>> {
-        self.find(file, false)
+        self.find(file, Need::Primary)
     }
 
     /// As [`Repository::optional_file`], for a file that Python or Tegula 0.1 may never have requested. In a cache that
     /// they filled, it counts as absent while the hub is unreachable, so that the model still loads offline.
     #[doc(hidden)]
     pub fn secondary_file(&self, file: &str) -> Result<Option<PathBuf>> {
-        self.find(file, true)
+        self.find(file, Need::Secondary)
+    }
+
+    /// What followed the name and a colon.
+    #[doc(hidden)]
+    pub fn tag(&self) -> Option<&str> {
+        self.tag.as_deref()
+    }
+
+    /// Whether the model has one of these files, or may have, for all that an offline cache knows. None is downloaded.
+    #[doc(hidden)]
+    pub fn may_have_any(&self, files: &[&str]) -> Result<bool> {
+        let cache = Cache::new(&self.cache, &self.name);
+        if let Some(commit) = self.pinned_commit(&cache, self.checked_revision()?) {
+            let settles = |file: &&str| match cache.entry(commit, file) {
+                Entry::Present(_) => true,
+                Entry::Missing => self.offline,
+                Entry::Absent | Entry::Unconfirmed | Entry::Unasked => false,
+            };
+            if files.iter().any(settles) {
+                return Ok(true);
+            }
+        } else if self.offline {
+            return Ok(true);
+        }
+        for file in files {
+            if self.find(file, Need::Existence)?.is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// The paths of the model's files. If the hub cannot be asked and never listed them, those that are in the cache.
+    #[doc(hidden)]
+    pub fn files(&self) -> Result<Vec<String>> {
+        self.list(&Cache::new(&self.cache, &self.name)).map_err(|error| error.context(self))
+    }
+
+    fn list(&self, cache: &Cache) -> Result<Vec<String>> {
+        let revision = self.checked_revision()?;
+        let pinned = self.pinned_commit(cache, revision);
+        if let Some(listing) = pinned.and_then(|commit| cache.listing(commit)) {
+            return Ok(listing.files());
+        }
+        let commit = pinned.map(str::to_owned).or_else(|| cache.commit(revision));
+        let cached = commit.as_ref().map_or(vec![], |commit| cache.files(commit));
+        if cached.is_empty() && self.offline {
+            bail!(Unavailable, "it is not in the cache, and downloads are off; load the model once with them on");
+        }
+        if cached.is_empty() || !(self.offline || self.outage.get().is_some()) {
+            let mut retries = if cached.is_empty() { Retries::ALL } else { Retries::NONE };
+            let asked = pinned.unwrap_or(revision);
+            match self.server()?.list(asked, &mut retries) {
+                Ok((commit, listing)) => {
+                    self.pin(&commit)?;
+                    // The records only save requests, so a read-only cache does without them.
+                    let _ = cache.set_listing(&commit, &listing).and_then(|()| cache.set_commit(asked, &commit));
+                    return Ok(listing.files());
+                }
+                Err(error) if cached.is_empty() || error.status() == Status::Interrupted => return Err(error),
+                Err(_) => drop(self.outage.set(())),
+            }
+        }
+        let _ = commit.map(|commit| self.commit.set(commit));
+        Ok(cached)
     }
 
     /// The error for a file that [`Repository::optional_file`] did not find.
@@ -142,20 +222,25 @@ impl Repository {
     /// Another repository, with the same hub, cache and settings.
     #[doc(hidden)]
     pub fn neighbor(&self, name: &str) -> Result<Repository> {
-        Ok(Self { name: checked_name(name)?, revision: None, commit: OnceLock::new(), ..self.clone() })
+        Ok(Self { name: checked_name(name)?, tag: None, revision: None, commit: OnceLock::new(), ..self.clone() })
     }
 
-    fn find(&self, file: &str, is_secondary: bool) -> Result<Option<PathBuf>> {
+    fn find(&self, file: &str, need: Need) -> Result<Option<PathBuf>> {
         let cache = Cache::new(&self.cache, &self.name);
-        self.look_up(&cache, file, is_secondary).map_err(|error| match error.status() {
+        self.look_up(&cache, file, need).map_err(|error| match error.status() {
             Status::Io => error.context(cache.folder.display()),
             _ => error.context(self),
         })
     }
 
-    fn look_up(&self, cache: &Cache, file: &str, is_secondary: bool) -> Result<Option<PathBuf>> {
+    fn checked_revision(&self) -> Result<&str> {
         let revision = self.revision.as_deref().unwrap_or(DEFAULT_BRANCH);
         ensure!(descends(revision), InvalidArgument, "{revision:?} is not a revision");
+        Ok(revision)
+    }
+
+    fn look_up(&self, cache: &Cache, file: &str, need: Need) -> Result<Option<PathBuf>> {
+        let revision = self.checked_revision()?;
         ensure!(descends(file), InvalidArgument, "{file:?} is not a path within the model");
         let pinned = self.pinned_commit(cache, revision);
         let commit = pinned.map(str::to_owned).or_else(|| cache.commit(revision));
@@ -164,7 +249,7 @@ impl Repository {
         let cached = match &entry {
             Entry::Present(path) => Some(path.clone()),
             Entry::Absent | Entry::Unconfirmed => None,
-            Entry::Unasked if is_secondary => None,
+            Entry::Unasked if need != Need::Primary => None,
             Entry::Unasked | Entry::Missing if self.offline => {
                 bail!(
                     Unavailable,
@@ -174,7 +259,7 @@ impl Repository {
             Entry::Unasked | Entry::Missing => {
                 let server = self.server()?;
                 let answer = self.ask(cache, &server, asked, file, Retries::ALL)?;
-                return self.accept(cache, &server, asked, file, answer);
+                return self.accept(cache, &server, asked, file, need, answer);
             }
         };
         if self.offline || (pinned.is_some() && (is_certain || self.outage.get().is_some())) {
@@ -188,7 +273,7 @@ impl Repository {
             // The request failed, but the hub's file list shows that the file exists.
             Err(error) if matches!(latest(), Some(Entry::Missing)) => return Err(error),
             Err(_) => {}
-            Ok(answer) => match self.accept(cache, &server, asked, file, answer) {
+            Ok(answer) => match self.accept(cache, &server, asked, file, need, answer) {
                 // The cache is read-only, and so stays as another program left it.
                 Err(_) if pinned.is_some() && matches!(latest(), Some(Entry::Unasked)) => {}
                 outcome => return outcome,
@@ -216,9 +301,13 @@ impl Repository {
             }
             _ => return Ok(answer),
         };
-        let pinned = self.commit.get_or_init(|| commit.clone());
+        self.pin(commit).map(|()| answer)
+    }
+
+    fn pin(&self, commit: &str) -> Result<()> {
+        let pinned = self.commit.get_or_init(|| commit.to_owned());
         ensure!(pinned == commit, Unavailable, "the hub answered for commit {commit}, and not {pinned}; try again");
-        Ok(answer)
+        Ok(())
     }
 
     /// Brings the cache in line with the hub's answer.
@@ -228,6 +317,7 @@ impl Repository {
         server: &Server,
         asked: &str,
         file: &str,
+        need: Need,
         answer: Answer,
     ) -> Result<Option<PathBuf>> {
         let remote = match answer {
@@ -242,7 +332,7 @@ impl Repository {
         let Remote { commit, etag, size, .. } = &*remote;
         let (path, blob, recorded) = (cache.file(commit, file), cache.blob(etag), cache.set_commit(asked, commit));
         cache.set_existing(commit, file);
-        if path.is_file() {
+        if path.is_file() || need == Need::Existence {
             return Ok(Some(path));
         }
         recorded?;
@@ -289,10 +379,9 @@ fn descends(path: &str) -> bool {
 
 impl fmt::Display for Repository {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.revision {
-            Some(revision) => write!(f, "{} at {revision}", self.name),
-            None => f.write_str(&self.name),
-        }
+        f.write_str(&self.name)?;
+        self.tag.iter().try_for_each(|tag| write!(f, ":{tag}"))?;
+        self.revision.iter().try_for_each(|revision| write!(f, " at {revision}"))
     }
 }
 

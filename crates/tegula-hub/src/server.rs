@@ -106,7 +106,7 @@ impl Server<'_> {
     }
 
     /// The commit that a revision stands for, and its files.
-    fn list(&self, revision: &str, retries: &mut Retries) -> Result<(String, Listing)> {
+    pub fn list(&self, revision: &str, retries: &mut Retries) -> Result<(String, Listing)> {
         let api = |route: &str, revision: &str| self.url(&["api", "models"], &[route, revision]);
         let commit = match crate::is_hash(revision) {
             true => revision.to_owned(),
@@ -200,6 +200,7 @@ impl Server<'_> {
             (Some("RepoNotFound"), _) | (_, 401) => {
                 error!(NotFound, "{server} has no public model of this name; if it is private, {remedy}")
             }
+            (Some("RevisionNotFound"), _) => error!(NotFound, "the model has no such revision"),
             (None, 403) => error!(
                 Unavailable,
                 "{server} refuses access ({status}); check the name, and if the model is gated, {remedy}"

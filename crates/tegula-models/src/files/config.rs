@@ -23,6 +23,15 @@ impl Config {
         }
     }
 
+    pub fn new(name: String, value: Value) -> Config {
+        Config { name, value }
+    }
+
+    /// What errors call the file.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     pub fn empty(name: String) -> Config {
         Config { name, value: Value::Null }
     }

@@ -1,7 +1,10 @@
 //! The files of a model: where they are, and its settings, weights and tokenizer.
 
 mod config;
+mod gguf;
+mod safetensors;
 mod source;
+mod stored;
 mod tokenizer;
 mod weights;
 

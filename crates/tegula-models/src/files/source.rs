@@ -10,6 +10,7 @@ use tegula_core::{Error, Result, bail, ensure, error};
 use tegula_hub::Repository;
 
 use super::Config;
+use super::gguf::{self, Gguf, choice};
 
 const SAFETENSORS_FILES: [&str; 2] = ["model.safetensors", "model.safetensors.index.json"];
 const ONNX_FILES: [&str; 2] = ["model.onnx", "onnx/model.onnx"];
@@ -24,7 +25,8 @@ const EMBEDDING_FILES: &[&str] = &[MODULES, "sentence_bert_config.json", "config
 const GENERATION_FILES: &[&str] = &["generation_config.json", "chat_template.jinja"];
 
 /// Where a model is. A path or a hub `Repository` converts to it, and so does a string: a path if there is one of
-/// that name, and otherwise a name on the hub.
+/// that name, and otherwise a name on the hub. A name may end in a tag, as `owner/name:Q4_K_M` does, which chooses
+/// one of its GGUF files.
 #[derive(Clone, Debug)]
 pub struct Source {
     place: Place,
@@ -41,7 +43,7 @@ enum Place {
 }
 
 impl Source {
-    /// The file of weights to use, such as `onnx/model_quantized.onnx`. By default, safetensors, and otherwise ONNX.
+    /// The file of weights to use, such as `onnx/model_quantized.onnx`. By default, safetensors, and otherwise ONNX or GGUF.
     #[must_use]
     pub fn file(self, file: impl Into<String>) -> Self {
         Self { file: Some(file.into()), ..self }
@@ -54,12 +56,20 @@ impl Source {
     }
 
     pub(crate) fn open(self) -> Result<Folder> {
+        let mut folder = self.locate()?;
+        if let Some(file) = folder.choose_gguf()? {
+            folder.form = Form::GgufNamed(file);
+        }
+        Ok(folder)
+    }
+
+    fn locate(self) -> Result<Folder> {
         let Source { place, file, offline } = self;
         let path = match place {
             #[cfg(feature = "hub")]
             Place::Hub(repository) => return Ok(Folder::on_hub(*repository, file, offline)),
             #[cfg(feature = "hub")]
-            Place::PathOrName(name) if !Path::new(&name).exists() && Repository::new(&name).is_ok() => {
+            Place::PathOrName(name) if is_on_hub(&name) => {
                 return Ok(Folder::on_hub(Repository::new(&name)?, file, offline));
             }
             Place::PathOrName(path) => PathBuf::from(path),
@@ -71,6 +81,10 @@ impl Source {
             (path, file)
         } else {
             ensure!(file.is_none(), InvalidArgument, "{} is itself a file, so no other can be chosen", path.display());
+            if let Some(name) = path.file_name().and_then(|name| name.to_str()).filter(|_| gguf::is_gguf(&path)) {
+                let folder = Folder::new(Location::Disk(path.with_file_name("")), None, offline);
+                return Ok(Folder { form: Form::GgufNamed(name.to_owned()), ..folder });
+            }
             // Exports often lie one folder below the settings.
             let folder = absolute.ancestors().skip(1).take(2).find(|folder| folder.join("config.json").is_file());
             let folder =
@@ -88,6 +102,12 @@ impl Source {
             None => Folder::new(Location::Disk(folder), weights, offline),
         })
     }
+}
+
+#[cfg(feature = "hub")]
+fn is_on_hub(name: &str) -> bool {
+    let is_file_name = choice::has_extension(name) && !name.contains(':');
+    !is_file_name && !Path::new(name).exists() && Repository::new(name).is_ok()
 }
 
 fn slashed(path: &Path) -> String {
@@ -118,6 +138,7 @@ sources! {
 /// A model's files, each fetched when it is first asked for.
 pub struct Folder {
     location: Location,
+    form: Form,
     weights: Option<String>,
     #[cfg_attr(not(feature = "hub"), allow(dead_code))]
     offline: bool,
@@ -131,6 +152,15 @@ enum Location {
     Hub(Box<Repository>),
 }
 
+enum Form {
+    /// Settings, tokenizer and weights have files of their own.
+    Transformers,
+    /// A GGUF file, which is not fetched unless the task can use it.
+    GgufNamed(String),
+    /// It has all that the model needs, so the files beside it do not count.
+    Gguf(String, Box<Gguf>),
+}
+
 pub enum WeightFiles {
     Safetensors(Vec<PathBuf>),
     Onnx(PathBuf),
@@ -138,7 +168,7 @@ pub enum WeightFiles {
 
 impl Folder {
     fn new(location: Location, weights: Option<String>, offline: bool) -> Folder {
-        Folder { location, weights, offline, task_files: &[] }
+        Folder { location, form: Form::Transformers, weights, offline, task_files: &[] }
     }
 
     #[cfg(feature = "hub")]
@@ -151,6 +181,7 @@ impl Folder {
     pub fn find(&self, file: &str) -> Result<Option<PathBuf>> {
         let file = self.within(file)?;
         match &self.location {
+            _ if self.gguf().is_some() => Ok(None),
             Location::Disk(folder) => {
                 let path = folder.join(&file);
                 // A link that has lost its target, or a file that cannot be reached, is not an absent one.
@@ -181,12 +212,70 @@ impl Folder {
 
     /// The same model, to be read as sentence-transformers would. Fails if there is no such model.
     pub fn for_embedding(self) -> Result<Folder> {
+        self.refuse_gguf()?;
         self.file("config.json").map(|_| Folder { task_files: EMBEDDING_FILES, ..self })
     }
 
     /// The same model, to be read as a generator would.
-    pub fn for_generating(self) -> Folder {
-        Folder { task_files: GENERATION_FILES, ..self }
+    pub fn for_generating(self) -> Result<Folder> {
+        let Form::GgufNamed(file) = &self.form else { return Ok(Folder { task_files: GENERATION_FILES, ..self }) };
+        let parts = choice::parts(file).iter().map(|part| self.file(part)).collect::<Result<Vec<_>>>()?;
+        Ok(Folder { form: Form::Gguf(file.clone(), Box::new(Gguf::open(&parts, self.to_string())?)), ..self })
+    }
+
+    /// Whether the model is in GGUF files, and so can only generate.
+    pub fn is_gguf(&self) -> bool {
+        !matches!(self.form, Form::Transformers)
+    }
+
+    pub(super) fn gguf(&self) -> Option<&Gguf> {
+        if let Form::Gguf(_, gguf) = &self.form { Some(gguf) } else { None }
+    }
+
+    fn refuse_gguf(&self) -> Result<()> {
+        ensure!(
+            !self.is_gguf(),
+            Unsupported,
+            "{self}: GGUF files are read only for generating text; this task needs the model's safetensors or ONNX"
+        );
+        Ok(())
+    }
+
+    /// The GGUF file that was asked for, or the usual one of a model that has its weights in no other form.
+    fn choose_gguf(&self) -> Result<Option<String>> {
+        let other_forms = [SAFETENSORS_FILES, ONNX_FILES].concat();
+        match (&self.location, &self.weights) {
+            _ if self.is_gguf() => Ok(None),
+            #[cfg(feature = "hub")]
+            (Location::Hub(repository), file) if repository.tag().is_some() => {
+                ensure!(file.is_none(), InvalidArgument, "{self}: a tag chooses the file, so no other can be chosen");
+                let (files, tag) = (repository.files()?, repository.tag().unwrap_or_default());
+                Ok(Some(choice::tagged(&choice::models(&files), tag).map_err(|error| error.context(self))?.to_owned()))
+            }
+            (_, Some(file)) => Ok(choice::has_extension(file).then(|| file.clone())),
+            (Location::Disk(folder), None) => {
+                if other_forms.iter().any(|file| folder.join(file).symlink_metadata().is_ok()) {
+                    return Ok(None);
+                }
+                let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+                let files = Vec::from_iter(entries.filter_map(|entry| entry.file_name().into_string().ok()));
+                let file = choice::usual_in_folder(&choice::models(&files)).map_err(|error| error.context(self))?;
+                Ok(file.map(str::to_owned))
+            }
+            #[cfg(feature = "hub")]
+            (Location::Hub(repository), None) => {
+                if repository.may_have_any(&other_forms)? {
+                    return Ok(None);
+                }
+                match repository.files() {
+                    Ok(files) => Ok(choice::usual(&choice::models(&files)).map(str::to_owned)),
+                    Err(error) if error.status() == tegula_core::Status::Interrupted => Err(error),
+                    // Not every mirror lists files. What such a model lacks is the more useful error.
+                    Err(_) if self.find("config.json")?.is_some() => Ok(None),
+                    Err(error) => Err(Error::new(error.code(), format!("{}; {error}", self.missing("config.json")))),
+                }
+            }
+        }
     }
 
     pub fn missing(&self, file: &str) -> Error {
@@ -211,6 +300,10 @@ impl Folder {
 
     /// `config.json`, if it is in the form that `transformers` writes.
     pub fn model_config(&self) -> Result<Config> {
+        if let Some(gguf) = self.gguf() {
+            return Ok(gguf.config.clone());
+        }
+        self.refuse_gguf()?;
         let config = self.config("config.json")?;
         config.only("configuration_files", serde_json::json!([]))?;
         ensure!(
@@ -273,7 +366,7 @@ impl Folder {
             Some(file) if file.ends_with(".safetensors") || file.ends_with(".safetensors.index.json") => {
                 return self.safetensors(file);
             }
-            Some(file) => bail!(Unsupported, "{self}: {file} is neither a .safetensors nor an .onnx file"),
+            Some(file) => bail!(Unsupported, "{self}: {file} is neither a .safetensors, an .onnx nor a .gguf file"),
             None => match self.first_of(&SAFETENSORS_FILES)? {
                 Some(file) => Some(self.safetensors(file)?),
                 None => self.onnx()?,
@@ -319,10 +412,11 @@ impl Folder {
 
 impl fmt::Display for Folder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.location {
-            Location::Disk(folder) => folder.display().fmt(f),
+        match (&self.location, &self.form) {
+            (Location::Disk(folder), Form::Transformers) => folder.display().fmt(f),
+            (Location::Disk(folder), Form::GgufNamed(file) | Form::Gguf(file, _)) => folder.join(file).display().fmt(f),
             #[cfg(feature = "hub")]
-            Location::Hub(repository) => repository.fmt(f),
+            (Location::Hub(repository), _) => repository.fmt(f),
         }
     }
 }

@@ -1,25 +1,19 @@
-//! Safetensors weights by name, and the layers that are made of them.
+//! A model's weights by name, and the layers that are made of them.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::ops::Range;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use safetensors::Dtype;
-use safetensors::tensor::{Metadata, TensorInfo};
 use tegula_core::{DType, Result, bail, ensure, error};
-use tegula_runtime::ops::{self, Window};
-use tegula_runtime::{Keep, Tensor, WatchedFile, make_room, set_trace_label};
+use tegula_runtime::ops::{self, QuantizedWeights, Window};
+use tegula_runtime::{Keep, Tensor, set_trace_label};
 
+use super::stored::{Encoding, Stored};
+use super::{Folder, WeightFiles, safetensors};
 use crate::Quantization;
 
-/// A safetensors file starts with the length of its header.
-const LENGTH_BYTES: usize = 8;
-/// The format allows no longer a header.
-const MAX_HEADER_BYTES: usize = 100_000_000;
-/// Two bytes of JSON, such as `0,`, take up to this many times as much while they are parsed.
-const HEADER_GROWTH: usize = 32;
 /// The block size: how many weights share a scale.
 const BLOCK: usize = 32;
 
@@ -27,31 +21,53 @@ const BLOCK: usize = 32;
 #[derive(Clone)]
 pub struct Weights {
     stored: Rc<BTreeMap<String, Stored>>,
+    /// The quantized embedding tables by their prefixes, so that an output layer which is tied to one shares it.
+    tables: Rc<RefCell<BTreeMap<String, QuantizedWeights>>>,
     prefix: String,
     quantization: Option<Quantization>,
     biased: bool,
 }
 
-struct Stored {
-    file: WatchedFile,
-    range: Range<usize>,
-    info: TensorInfo,
-}
-
 impl Weights {
-    /// Opens the files. Nothing is read but their headers.
+    /// Opens safetensors files. Nothing is read but their headers.
     pub fn open(paths: &[PathBuf], quantization: Option<Quantization>) -> Result<Weights> {
-        let mut stored = BTreeMap::new();
-        for path in paths {
-            let file = WatchedFile::open(path)?;
-            let (header, data_start) = read_header(&file, path.display())?;
-            let entry = |info: &TensorInfo| {
-                let (start, end) = info.data_offsets;
-                Stored { file: file.clone(), range: data_start + start..data_start + end, info: info.clone() }
-            };
-            stored.extend(header.tensors().into_iter().map(|(name, info)| (name, entry(info))));
+        Ok(Weights::new(Rc::new(safetensors::open(paths)?), quantization))
+    }
+
+    /// The weights of a language model, from its GGUF files or its safetensors.
+    pub fn for_generating(folder: &Folder, quantization: Option<Quantization>) -> Result<Weights> {
+        if let Some(gguf) = folder.gguf() {
+            let is_quantized = gguf.weights.values().any(|weight| weight.encoding.format().is_some());
+            ensure!(
+                !is_quantized || quantization.is_none(),
+                InvalidArgument,
+                "{folder} is quantized already, and cannot be quantized again"
+            );
+            return Ok(Weights::new(Rc::clone(&gguf.weights), quantization));
         }
-        Ok(Weights { stored: Rc::new(stored), prefix: String::new(), quantization, biased: true })
+        match folder.weights()? {
+            WeightFiles::Safetensors(paths) => Weights::open(&paths, quantization),
+            WeightFiles::Onnx(_) => {
+                bail!(Unsupported, "{folder}: generating needs safetensors or GGUF, not an ONNX export")
+            }
+        }
+    }
+
+    fn new(stored: Rc<BTreeMap<String, Stored>>, quantization: Option<Quantization>) -> Weights {
+        Weights { stored, tables: Rc::default(), prefix: String::new(), quantization, biased: true }
+    }
+
+    /// Whether most of the weights have fewer than 32 bits, in the file or once they are loaded.
+    pub fn is_narrow(&self) -> bool {
+        let count = |is_wide: bool| -> usize {
+            let weights =
+                self.stored.values().filter(|it| matches!(it.encoding, Encoding::Float(DType::F32)) == is_wide);
+            weights
+                .filter(|it| !matches!(it.encoding, Encoding::Other(_)))
+                .map(|it| it.shape.iter().product::<usize>())
+                .sum()
+        };
+        self.quantization.is_some() || count(false) > count(true)
     }
 
     /// The weights of a submodule.
@@ -78,20 +94,24 @@ impl Weights {
         Weights { quantization: self.quantization.map(|_| Quantization::Int8), ..self.clone() }
     }
 
-    /// A tensor in its stored type, which may stay in the file until it is packed. What is traced next carries this
-    /// module's name.
+    /// A tensor in its stored type, which may stay in the file until it is packed. One in quantized blocks becomes
+    /// `f32`, which the layers below avoid. What is traced next carries this module's name.
     pub fn stored(&self, name: &str) -> Result<Tensor> {
-        let Some(Stored { file, range, info }) = self.find(name) else {
-            bail!(InvalidData, "the weights have no {}{name}", self.prefix)
-        };
-        let dtype = match info.dtype {
-            Dtype::F32 => DType::F32,
-            Dtype::F16 => DType::F16,
-            Dtype::BF16 => DType::BF16,
-            other => bail!(Unsupported, "the weight {}{name} is {other}, not F32, F16 or BF16", self.prefix),
-        };
+        self.entry(name)?.floats().map_err(|error| error.context(format_args!("the weight {}{name}", self.prefix)))
+    }
+
+    fn entry(&self, name: &str) -> Result<&Stored> {
         set_trace_label(Some(self.prefix.trim_end_matches('.').into()));
-        Tensor::from_file(file, range.clone(), dtype, &info.shape)
+        self.find(name).ok_or_else(|| error!(InvalidData, "the weights have no {}{name}", self.prefix))
+    }
+
+    /// The module's weight, if the file has it in quantized blocks.
+    fn in_blocks(&self) -> Result<Option<QuantizedWeights>> {
+        let weight = self.entry("weight")?;
+        if let Some(table) = self.tables.borrow().get(&self.prefix) {
+            return Ok(Some(table.clone()));
+        }
+        weight.encoding.format().map(|format| QuantizedWeights::from_gguf(&weight.blocks()?, format)).transpose()
     }
 
     pub fn float(&self, name: &str) -> Result<Tensor> {
@@ -123,36 +143,64 @@ impl Weights {
     }
 
     pub fn embedding(&self, indices: &Tensor) -> Result<Tensor> {
-        self.named(ops::embedding(indices, &self.stored("weight")?))?.cast(DType::F32)
+        let Some(table) = self.in_blocks()? else {
+            return self.named(ops::embedding(indices, &self.stored("weight")?))?.cast(DType::F32);
+        };
+        self.tables.borrow_mut().insert(self.prefix.clone(), table.clone());
+        self.named(ops::embedding_quantized(indices, &table))
     }
 
     pub fn linear(&self, x: &Tensor) -> Result<Tensor> {
-        self.project(x, &self.stored("weight")?, self.bias()?)
+        match self.in_blocks()? {
+            Some(weight) => self.named(ops::linear_quantized(x, &weight, self.bias()?.as_ref())),
+            None => self.project(x, &self.stored("weight")?, self.bias()?),
+        }
     }
 
-    /// A linear layer whose weight is stored as `[in, out]`.
+    /// A linear layer whose weight is `[in, out]`, unless it is in blocks.
     pub fn transposed_linear(&self, x: &Tensor) -> Result<Tensor> {
+        if self.entry("weight")?.encoding.format().is_some() {
+            return self.linear(x);
+        }
         self.project(x, &self.stored("weight")?.transpose(0, 1)?, self.bias()?)
     }
 
-    /// The linear layers of these submodules as one product, with their outputs side by side.
+    /// The linear layers of these submodules, with their outputs side by side. Neighbours that are stored alike become
+    /// one product.
     pub fn joined_linears(&self, names: &[&str], x: &Tensor) -> Result<Tensor> {
         let layers: Vec<_> = names.iter().map(|name| self.at(name)).collect();
-        let join = |name: &str| {
-            let parts = layers.iter().map(|layer| layer.stored(name)).collect::<Result<Vec<_>>>()?;
-            self.named(ops::cat(&parts, 0))
+        let mut outputs =
+            layers.chunk_by(Weights::is_like).map(|alike| self.join(alike, x)).collect::<Result<Vec<_>>>()?;
+        if outputs.len() == 1 { Ok(outputs.remove(0)) } else { ops::cat(&outputs, -1) }
+    }
+
+    fn is_like(&self, other: &Weights) -> bool {
+        let weights = self.find("weight").zip(other.find("weight"));
+        weights.is_some_and(|(ours, theirs)| ours.encoding.is_same(&theirs.encoding))
+    }
+
+    fn join(&self, layers: &[Weights], x: &Tensor) -> Result<Tensor> {
+        let join = |part: &dyn Fn(&Weights) -> Result<Tensor>| {
+            self.named(ops::cat(&layers.iter().map(part).collect::<Result<Vec<_>>>()?, 0))
         };
         let has_bias = layers.iter().any(|layer| layer.has("bias"));
-        self.project(x, &join("weight")?, has_bias.then(|| join("bias")?.cast(DType::F32)).transpose()?)
+        let bias = has_bias.then(|| join(&|layer| layer.float("bias"))).transpose()?;
+        let Some(format) = layers[0].entry("weight")?.encoding.format() else {
+            return self.project(x, &join(&|layer| layer.stored("weight"))?, bias);
+        };
+        let weight = QuantizedWeights::from_gguf(&join(&|layer| layer.entry("weight")?.blocks())?, format)?;
+        self.named(ops::linear_quantized(x, &weight, bias.as_ref()))
     }
 
     /// Two linear layers of one width. Joining them costs a copy at load, which pays only for quantized weights: those
     /// are read so quickly that the fixed cost of a GEMM matters.
     pub fn twin_linears(&self, names: [&str; 2], x: &Tensor) -> Result<[Tensor; 2]> {
-        if self.quantization.is_none() {
-            return Ok([self.at(names[0]).linear(x)?, self.at(names[1]).linear(x)?]);
+        let [first, second] = names.map(|name| self.at(name));
+        let is_quantized = self.quantization.is_some() || first.entry("weight")?.encoding.format().is_some();
+        if !is_quantized || !first.is_like(&second) {
+            return Ok([first.linear(x)?, second.linear(x)?]);
         }
-        let halves = ops::chunk(&self.joined_linears(&names, x)?, -1, 2)?;
+        let halves = ops::chunk(&self.join(&[first, second], x)?, -1, 2)?;
         Ok([halves[0].clone(), halves[1].clone()])
     }
 
@@ -183,24 +231,4 @@ impl Weights {
         let [mean, variance, weight, bias] = ["running_mean", "running_var", "weight", "bias"].map(|n| self.float(n));
         self.named(ops::batch_norm(x, &mean?, &variance?, Some(&weight?), Some(&bias?), epsilon))
     }
-}
-
-/// The header, and where the data starts.
-fn read_header(file: &WatchedFile, path: impl Display) -> Result<(Metadata, usize)> {
-    const LFS_POINTER: &[u8] = b"version https://git-lfs";
-    let head = file.read(0..LFS_POINTER.len())?;
-    ensure!(head != LFS_POINTER, InvalidData, "{path} is a Git LFS pointer, not the weights: run `git lfs pull`");
-    let damaged =
-        |cause: &dyn Display| error!(InvalidData, "{path} is cut short, or is not a safetensors file ({cause})");
-    let len = head.first_chunk().and_then(|&len| usize::try_from(u64::from_le_bytes(len)).ok());
-    let len = len.filter(|&len| len <= MAX_HEADER_BYTES && LENGTH_BYTES + len <= file.size());
-    let data_start = LENGTH_BYTES + len.ok_or_else(|| damaged(&"it has no whole header"))?;
-    make_room(data_start * HEADER_GROWTH).map_err(|error| error.context(&path))?;
-    let header: Metadata =
-        serde_json::from_slice(&file.read(LENGTH_BYTES..data_start)?).map_err(|cause| damaged(&cause))?;
-    let (promised, found) = (header.data_len(), file.size() - data_start);
-    if promised != found {
-        return Err(damaged(&format_args!("its header promises {promised} bytes of data, and it has {found}")));
-    }
-    Ok((header, data_start))
 }

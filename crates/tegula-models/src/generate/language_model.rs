@@ -1,11 +1,11 @@
 //! A decoder, traced once for prompts and single tokens alike, and the cache that it runs on.
 
-use tegula_core::{DType, Result, bail, ensure};
+use tegula_core::{DType, Result, ensure};
 use tegula_runtime::{Device, Model, RunOptions, Tensor, TensorSpec, ops, shape, trace};
 
 use crate::LoadOptions;
 use crate::architectures::{Cache, CacheShape, Decoder, Rounding};
-use crate::files::{Folder, WeightFiles, Weights};
+use crate::files::{Folder, Weights};
 
 /// A long prompt goes through in parts of this many tokens, which bounds the memory of its activations.
 const PREFILL_TOKENS: usize = 512;
@@ -30,10 +30,7 @@ impl LanguageModel {
     pub fn load(folder: &Folder, decoder: &dyn Decoder, options: &LoadOptions) -> Result<LanguageModel> {
         let shape @ CacheShape { layers, heads, head_width } = decoder.cache_shape();
         ensure!(layers <= MAX_LAYERS, Unsupported, "{folder}: {layers} layers are too many");
-        let WeightFiles::Safetensors(paths) = folder.weights()? else {
-            bail!(Unsupported, "{folder}: generating needs the model's safetensors, not an ONNX export")
-        };
-        let weights = Weights::open(&paths, options.quantization)?;
+        let weights = Weights::for_generating(folder, options.quantization)?;
         let (device, cache_type) = (options.chosen_device()?, options.precision.dtype());
         let mut inputs = vec![
             TensorSpec::new("tokens", DType::I64, shape![2, "count"]),

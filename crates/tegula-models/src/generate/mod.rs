@@ -33,7 +33,7 @@ pub struct Generator {
 impl Generator {
     /// Loads a model, with the settings in its `generation_config.json`.
     pub fn load(source: impl Into<Source>, options: &LoadOptions) -> Result<Generator> {
-        let folder = source.into().open()?.for_generating();
+        let folder = source.into().open()?.for_generating()?;
         let config = folder.model_config()?;
         let decoder = crate::architectures::decoder(&config)?;
         let settings = Settings::load(&folder, &config)?;

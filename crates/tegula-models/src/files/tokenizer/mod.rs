@@ -7,7 +7,7 @@ mod window;
 
 use std::fmt::Display;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value, from_value, json};
 use tegula_core::{Error, Result, ensure, error};
 use tegula_runtime::make_room;
 use tokenizers::models::wordpiece::WordPiece;
@@ -16,6 +16,7 @@ use tokenizers::{AddedToken, Encoding, ModelWrapper, PostProcessor, TruncationDi
 use self::added::AddedTokens;
 use self::class::Class;
 use self::window::Window;
+use super::gguf::Vocabulary;
 use super::{Config, Folder, read_text};
 
 /// What tokenizing takes at its peak for each byte of text. About 80 were measured, on prose.
@@ -42,7 +43,18 @@ pub struct Sequence {
 
 impl Tokenizer {
     pub fn load(folder: &Folder) -> Result<Tokenizer> {
-        Tokenizer::load_with(folder, &folder.model_config()?, &Config::empty(String::new()), false)
+        match folder.gguf() {
+            Some(gguf) => Tokenizer::of_gguf(folder, &gguf.vocabulary()?),
+            None => Tokenizer::load_with(folder, &folder.model_config()?, &Config::empty(String::new()), false),
+        }
+    }
+
+    fn of_gguf(folder: &Folder, vocabulary: &Vocabulary) -> Result<Tokenizer> {
+        let mut inner = with_steps(vocabulary.model()?.into(), &mut vocabulary.steps()?).map_err(failed)?;
+        inner.add_tokens(vocabulary.added_tokens()?).map_err(failed)?;
+        let (config, none) = (vocabulary.settings()?, Config::empty(String::new()));
+        let added = AddedTokens::read(folder, Class::Plain, &config, &none, &none)?;
+        Ok(Tokenizer { inner, added, limit: usize::MAX, cut_side: Default::default(), gives_types: false, config })
     }
 
     /// `overrides` take precedence over the tokenizer's own settings. `lowercase` lowers all but the special tokens.
@@ -202,7 +214,6 @@ fn read_vocabulary(folder: &Folder, config: &Config, model: &Config) -> Result<(
 
 /// Leaves out the file's padding and truncation, which are only what its last user had set.
 fn assemble(mut file: Value) -> tokenizers::Result<tokenizers::Tokenizer> {
-    use serde_json::from_value;
     let mut model = file["model"].take();
     // Naming the kind spares two copies of the vocabulary.
     let kind = model.as_object_mut().and_then(|keys| keys.remove("type"));
@@ -214,6 +225,11 @@ fn assemble(mut file: Value) -> tokenizers::Result<tokenizers::Tokenizer> {
         Some(kind) => return Err(format!("there is no model of the type {kind:?}").into()),
         None => from_value(model)?,
     };
+    with_steps(model, &mut file)
+}
+
+/// A model with the steps and the added tokens of a `tokenizer.json`.
+fn with_steps(model: ModelWrapper, file: &mut Value) -> tokenizers::Result<tokenizers::Tokenizer> {
     let mut tokenizer: tokenizers::Tokenizer = tokenizers::TokenizerBuilder::new()
         .with_model(model)
         .with_normalizer(from_value::<Option<tokenizers::NormalizerWrapper>>(file["normalizer"].take())?)
