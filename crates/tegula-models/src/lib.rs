@@ -19,7 +19,9 @@ mod text_model;
 pub use classify::{Classification, Classifier, Input, Label};
 pub use embed::{Embedder, Embeddings, Pooling};
 pub use files::Source;
-pub use generate::{Conversation, Finish, GenerateOptions, Generation, Generator, Message};
+pub use generate::{
+    Conversation, Finish, GenerateOptions, Generation, Generator, Logprob, Message, TokenLogprobs, ToolCall, ToolChoice,
+};
 pub use options::{LoadOptions, Quantization};
 
 macro_rules! opaque_debug {

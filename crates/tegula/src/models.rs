@@ -17,5 +17,5 @@
 
 pub use tegula_models::{
     Classification, Classifier, Conversation, Embedder, Embeddings, Finish, GenerateOptions, Generation, Generator,
-    Input, Label, LoadOptions, Message, Pooling, Quantization, Source,
+    Input, Label, LoadOptions, Logprob, Message, Pooling, Quantization, Source, TokenLogprobs, ToolCall, ToolChoice,
 };

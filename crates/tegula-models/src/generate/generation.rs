@@ -2,22 +2,24 @@ use std::time::{Duration, Instant};
 
 use tegula_core::{Result, ensure};
 
+use super::chooser::Chooser;
+use super::grammar::{Grammar, Schemas};
 use super::language_model::Context;
-use super::processors::{Progress, guide};
-use super::sampler::Sampler;
-use super::stop_strings::StopStrings;
-use super::text_stream::TextStream;
-use super::{GenerateOptions, Generator};
+use super::processors::Progress;
+use super::tools::Tools;
+use super::transcript::Transcript;
+use super::{GenerateOptions, Generator, TokenLogprobs, ToolCall};
 
-/// A text as it is generated: an iterator over its pieces, each of whole characters.
+/// A text as it is generated: an iterator over its pieces, each of whole characters, and none empty.
+///
+/// [`token_ids`](Self::token_ids), [`logprobs`](Self::logprobs) and [`tool_calls`](Self::tool_calls) only ever grow, and
+/// do so during `next()`. To stream one, take its new entries after each `next()`, also after the one that gives `None`.
 pub struct Generation<'a> {
     generator: &'a Generator,
     /// Absent once the text has ended or failed.
     contexts: Option<Contexts<'a>>,
-    sampler: Sampler,
-    text: TextStream<'a>,
-    stop_tokens: Vec<u32>,
-    stop_strings: StopStrings,
+    chooser: Chooser<'a>,
+    transcript: Transcript<'a>,
     /// The prompt's tokens, then the new ones.
     tokens: Vec<u32>,
     prompt_len: usize,
@@ -37,7 +39,7 @@ struct Contexts<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Finish {
-    /// The model gave a stop token or a stop string.
+    /// The model gave a stop token or a stop string, or completed its JSON.
     Stop,
     /// It reached [`GenerateOptions::max_tokens`], or the model's own limit.
     MaxTokens,
@@ -45,6 +47,8 @@ pub enum Finish {
     ContextLimit,
     /// It took longer than the `max_time` in the model's settings.
     MaxTime,
+    /// It stopped after making [`Generation::tool_calls`].
+    ToolCalls,
 }
 
 impl<'a> Generation<'a> {
@@ -53,6 +57,7 @@ impl<'a> Generation<'a> {
         generator: &'a Generator,
         prompt: Vec<u32>,
         continues: bool,
+        tools: Option<Tools>,
         options: &GenerateOptions,
     ) -> Result<Self> {
         let (prompt_len, limit) = (prompt.len(), generator.context_length());
@@ -62,17 +67,14 @@ impl<'a> Generation<'a> {
             InvalidArgument,
             "the prompt has {prompt_len} tokens, which leaves no room in the model's context of {limit}"
         );
-        let Generator { model, tokenizer, settings, .. } = generator;
-        let stop_strings = [&settings.stop_strings[..], &options.stop].concat();
-        // Special tokens leave no text in which to find them.
-        let special = stop_strings.iter().filter_map(|text| tokenizer.silent_token(text));
+        generator.check_tokens(&prompt)?;
+        let Generator { model, settings, .. } = generator;
+        let grammar = grammar(generator, options, tools.as_ref())?;
         Ok(Generation {
             generator,
             contexts: Some(Contexts { prompted: model.start(), unprompted: model.start() }),
-            sampler: Sampler::new(settings.sampling, options)?,
-            text: TextStream::after(if continues { &prompt } else { &[] }, tokenizer)?,
-            stop_tokens: settings.stop_tokens.iter().copied().chain(special).collect(),
-            stop_strings: StopStrings::new(stop_strings)?,
+            chooser: Chooser::new(generator, options, grammar, continues)?,
+            transcript: Transcript::new(generator, if continues { &prompt } else { &[] }, options, tools)?,
             tokens: prompt,
             prompt_len,
             max_tokens: settings.max_tokens(options, prompt_len)?,
@@ -90,6 +92,17 @@ impl<'a> Generation<'a> {
     /// The new tokens so far. Those of a stop token or a stop string are among them, but are not part of the text.
     pub fn token_ids(&self) -> &[u32] {
         &self.tokens[self.prompt_len..]
+    }
+
+    /// If [`GenerateOptions::logprobs`] asked for them, an entry for each of [`token_ids`](Self::token_ids) but a stop
+    /// token. They may be ahead of the text, which is held back while it may be a stop string or a call.
+    pub fn logprobs(&self) -> &[TokenLogprobs] {
+        self.chooser.logprobs()
+    }
+
+    /// If [`GenerateOptions::tool_choice`] is set, the calls that are complete. A call that a limit cuts short is text.
+    pub fn tool_calls(&self) -> &[ToolCall] {
+        self.transcript.tool_calls()
     }
 
     /// Why the text ended, once it has.
@@ -113,18 +126,15 @@ impl<'a> Generation<'a> {
         let prediction = contexts.prompted.follow(tokens, settings.use_cache)?;
         let is_last = new_count + 1 == self.max_tokens.min(self.generator.context_length() - prompt_len);
         let progress = Progress { tokens, prompt_len, is_last };
-        let is_plain = self.sampler.is_greedy() && settings.guidance_scale.is_none();
-        let likeliest = if is_plain && settings.processors.are_idle(progress) { prediction.likeliest()? } else { None };
-        let token = match likeliest {
+        let is_plain = settings.guidance_scale.is_none() && self.chooser.takes_likeliest(progress);
+        let token = match if is_plain { prediction.likeliest()? } else { None } {
             Some(token) => token,
             None => {
-                let mut logits = prediction.logits.to_vec()?;
-                if let Some(scale) = settings.guidance_scale {
+                let guidance = settings.guidance_scale.map(|scale| -> Result<_> {
                     let unprompted = contexts.unprompted.follow(&tokens[prompt_len - 1..], settings.use_cache)?;
-                    guide(&mut logits, &unprompted.logits.to_vec()?, scale);
-                }
-                settings.processors.apply(&mut logits, progress);
-                self.sampler.choose(&logits)?
+                    Ok((unprompted.logits.to_vec()?, scale))
+                });
+                self.chooser.choose(prediction.logits.to_vec()?, guidance.transpose()?, progress)?
             }
         };
         self.tokens.push(token);
@@ -150,21 +160,34 @@ impl<'a> Generation<'a> {
                 break finish;
             }
             let token = self.choose_token(&mut contexts)?;
-            if self.stop_tokens.contains(&token) {
+            if self.chooser.is_stop(token) {
                 break Finish::Stop;
             }
-            piece = self.stop_strings.pass(&self.text.push(token)?);
-            if self.stop_strings.found() {
+            piece = self.transcript.push(token)?;
+            if !self.chooser.advance(token)? || self.transcript.has_ended() {
                 break Finish::Stop;
             } else if !piece.is_empty() {
                 self.contexts = Some(contexts);
                 return Ok(Some(piece));
             }
         };
-        piece += &self.stop_strings.pass_last(&self.text.rest()?);
-        self.finish = Some(if self.stop_strings.found() { Finish::Stop } else { finish });
+        piece += &self.transcript.rest()?;
+        self.finish = Some(match finish == Finish::Stop || self.transcript.has_ended() {
+            true if self.tool_calls().is_empty() => Finish::Stop,
+            true => Finish::ToolCalls,
+            false => finish,
+        });
         Ok(Some(piece).filter(|piece| !piece.is_empty()))
     }
+}
+
+/// What the text is held to, if anything.
+fn grammar(generator: &Generator, options: &GenerateOptions, tools: Option<&Tools>) -> Result<Option<Grammar>> {
+    let mut schemas = Schemas::default();
+    let answer = options.json_schema.clone().map(|schema| schemas.expression(&*schema?)).transpose()?;
+    let with_calls = tools.map_or(Ok(None), |tools| tools.grammar(answer.as_deref(), &mut schemas))?;
+    let source = with_calls.or(answer.map(|answer| (answer, String::new())));
+    source.map(|(start, rules)| generator.grammars.compile(&generator.tokenizer, &start, &rules)).transpose()
 }
 
 impl Iterator for Generation<'_> {

@@ -1,24 +1,35 @@
 //! Text generation.
 
 mod chat;
+mod chooser;
 mod generation;
+mod grammar;
 mod language_model;
+mod logits;
+mod logprobs;
 mod options;
 mod processors;
 mod sampler;
 mod settings;
+mod spelling;
 mod stop_strings;
 mod text_stream;
+mod tools;
+mod transcript;
 
 pub use chat::{Conversation, Message};
 pub use generation::{Finish, Generation};
+pub use logprobs::{Logprob, TokenLogprobs};
 pub use options::GenerateOptions;
 use tegula_core::{Result, ensure};
 use tegula_runtime::Tensor;
+pub use tools::{ToolCall, ToolChoice};
 
 use self::chat::ChatTemplates;
+use self::grammar::Grammars;
 use self::language_model::LanguageModel;
 use self::settings::Settings;
+use self::tools::Tools;
 use crate::files::Tokenizer;
 use crate::{LoadOptions, Source};
 
@@ -28,6 +39,7 @@ pub struct Generator {
     tokenizer: Tokenizer,
     templates: ChatTemplates,
     settings: Settings,
+    grammars: Grammars,
 }
 
 impl Generator {
@@ -40,7 +52,7 @@ impl Generator {
         let tokenizer = Tokenizer::load(&folder)?;
         let templates = ChatTemplates::load(&folder, &tokenizer)?;
         let model = LanguageModel::load(&folder, &*decoder, options)?;
-        Ok(Generator { model, tokenizer, templates, settings })
+        Ok(Generator { model, tokenizer, templates, settings, grammars: Grammars::default() })
     }
 
     /// The most tokens that a prompt and its continuation may have together.
@@ -62,8 +74,16 @@ impl Generator {
     /// Answers a conversation that may also have tools, calls to them and their results, or anything else that the
     /// model's chat template reads.
     pub fn reply(&self, conversation: &Conversation, options: &GenerateOptions) -> Result<Generation<'_>> {
-        let prompt = self.tokenizer.encode(&self.render(conversation)?, false)?;
-        Generation::new(self, prompt.get_ids().to_vec(), conversation.continues_final_message(), options)
+        let (text, tools) = match &options.tool_choice {
+            Some(choice) => {
+                let template = self.templates.for_tools();
+                let (fitted, tools) = Tools::prepare(conversation, choice, options, template, &self.tokenizer)?;
+                (self.render(&fitted)?, tools)
+            }
+            None => (self.render(conversation)?, None),
+        };
+        let prompt = self.tokenizer.encode(&text, false)?.get_ids().to_vec();
+        Generation::new(self, prompt, conversation.continues_final_message(), tools, options)
     }
 
     /// The prompt that the model's chat template makes of a conversation.
@@ -73,7 +93,14 @@ impl Generator {
 
     /// Continues a text as it stands.
     pub fn complete(&self, text: &str, options: &GenerateOptions) -> Result<Generation<'_>> {
-        Generation::new(self, self.tokenize(text)?, true, options)
+        self.complete_tokens(&self.tokenize(text)?, options)
+    }
+
+    /// Continues a text that is given as tokens. No special token is added to them.
+    pub fn complete_tokens(&self, tokens: &[u32], options: &GenerateOptions) -> Result<Generation<'_>> {
+        let needs_call = matches!(options.tool_choice, Some(ToolChoice::Required | ToolChoice::Named(_)));
+        ensure!(!needs_call, InvalidArgument, "tool_choice needs a conversation with tools");
+        Generation::new(self, tokens.to_vec(), true, None, options)
     }
 
     /// The tokens of a text, as [`Generator::complete`] gives them to the model.
@@ -86,5 +113,16 @@ impl Generator {
         let (count, limit) = (tokens.len(), self.context_length());
         ensure!((1..=limit).contains(&count), InvalidArgument, "the model takes 1 to {limit} tokens, not {count}");
         Ok(self.model.start().advance(tokens, count)?.logits)
+    }
+
+    fn check_tokens<'a>(&self, tokens: impl IntoIterator<Item = &'a u32>) -> Result<()> {
+        for &token in tokens {
+            let is_known = match self.settings.vocabulary_size {
+                Some(size) => (token as usize) < size,
+                None => self.tokenizer.inner().id_to_token(token).is_some(),
+            };
+            ensure!(is_known, InvalidArgument, "the token {token} is not in the model's vocabulary");
+        }
+        Ok(())
     }
 }

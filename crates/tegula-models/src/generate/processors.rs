@@ -2,19 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use tegula_core::Result;
+use tegula_core::{Result, ensure};
 
+use super::GenerateOptions;
 use super::settings::{count, token_ids};
 use crate::files::Config;
 
 const BANNED: f32 = f32::NEG_INFINITY;
 
-/// Each is named after its key in `generation_config.json`.
+/// Each is named after its key in `generation_config.json`, or in OpenAI's requests.
+#[derive(Clone)]
 pub struct Processors {
     eos: Vec<u32>,
     sequence_bias: BTreeMap<Vec<u32>, f32>,
     encoder_repetition_penalty: Option<f32>,
     repetition_penalty: Option<f32>,
+    frequency_penalty: f32,
+    presence_penalty: f32,
     no_repeat_ngram_size: Option<usize>,
     encoder_no_repeat_ngram_size: Option<usize>,
     bad_words: Vec<Vec<u32>>,
@@ -54,6 +58,8 @@ impl Processors {
             sequence_bias: config.or("sequence_bias", Vec::new())?.into_iter().collect(),
             encoder_repetition_penalty: penalty("encoder_repetition_penalty")?,
             repetition_penalty: penalty("repetition_penalty")?,
+            frequency_penalty: 0.0,
+            presence_penalty: 0.0,
             no_repeat_ngram_size: count(config, "no_repeat_ngram_size")?,
             encoder_no_repeat_ngram_size: count(config, "encoder_no_repeat_ngram_size")?,
             bad_words,
@@ -68,6 +74,25 @@ impl Processors {
         })
     }
 
+    /// The model's own, with what a caller asks for.
+    pub fn with(&self, options: &GenerateOptions) -> Result<Processors> {
+        let &GenerateOptions { frequency_penalty, presence_penalty, .. } = options;
+        for (name, penalty) in [("frequency_penalty", frequency_penalty), ("presence_penalty", presence_penalty)] {
+            ensure!(penalty.abs() <= 2.0, InvalidArgument, "{name} must be from -2 to 2, not {penalty}");
+        }
+        let mut processors = Processors { frequency_penalty, presence_penalty, ..self.clone() };
+        if let Some(penalty) = options.repetition_penalty {
+            let is_usable = (0.01..=100.0).contains(&penalty);
+            ensure!(is_usable, InvalidArgument, "repetition_penalty must be from 0.01 to 100, not {penalty}");
+            processors.repetition_penalty = (penalty != 1.0).then_some(penalty);
+        }
+        for (&token, &bias) in &options.logit_bias {
+            ensure!(bias.abs() <= 100.0, InvalidArgument, "a logit_bias must be from -100 to 100, not {bias}");
+            *processors.sequence_bias.entry(vec![token]).or_default() += bias;
+        }
+        Ok(processors)
+    }
+
     /// Whether [`apply`](Self::apply) is sure to change no logit.
     pub fn are_idle(&self, progress: Progress) -> bool {
         // Naming every field makes a new one fail to compile here.
@@ -76,6 +101,8 @@ impl Processors {
             sequence_bias,
             encoder_repetition_penalty: None,
             repetition_penalty: None,
+            frequency_penalty: 0.0,
+            presence_penalty: 0.0,
             no_repeat_ngram_size: None,
             encoder_no_repeat_ngram_size: None,
             bad_words,
@@ -114,6 +141,10 @@ impl Processors {
         }
         if let Some(penalty) = self.repetition_penalty {
             penalize(logits, tokens, penalty);
+        }
+        if self.frequency_penalty != 0.0 || self.presence_penalty != 0.0 {
+            change(logits, &tokens[prompt_len..], |logit| logit - self.presence_penalty);
+            tokens[prompt_len..].iter().for_each(|&token| logits[token as usize] -= self.frequency_penalty);
         }
         for (size, seen) in [(self.no_repeat_ngram_size, tokens), (self.encoder_no_repeat_ngram_size, prompt)] {
             let ngrams = size.into_iter().flat_map(|size| seen.windows(size));

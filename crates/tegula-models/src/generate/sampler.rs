@@ -2,14 +2,12 @@
 
 use std::cmp::Ordering;
 
-use tegula_core::{Result, bail, ensure};
+use tegula_core::{Result, ensure};
 
 use super::GenerateOptions;
+use super::logits::{self, Logits, NEGLIGIBLE};
 use crate::files::Config;
 
-/// Tokens this far below the best, in natural logarithms, are left out of sampling: even a million of them weigh
-/// less than the rounding of its own weight.
-const NEGLIGIBLE: f32 = 32.0;
 /// What `transformers` takes for a model that sets no `top_k`.
 const DEFAULT_TOP_K: usize = 50;
 /// `top_h` looks at no more tokens than this in `transformers`.
@@ -39,7 +37,7 @@ impl Sampling {
             top_h: config.get("top_h")?,
             top_k: config.get::<f64>("top_k")?.map_or(DEFAULT_TOP_K, |count| count as usize),
             top_p: config.or("top_p", 1.0_f32)?.min(1.0),
-            min_p: config.or("min_p", 0.0)?,
+            min_p: config.or("min_p", 0.0_f32)?.clamp(0.0, 1.0),
             typical_p: config.or("typical_p", 1.0)?,
             epsilon_cutoff: cutoff("epsilon_cutoff")?,
             eta_cutoff: cutoff("eta_cutoff")?,
@@ -62,11 +60,13 @@ impl Sampler {
         let is_usable = temperature.is_finite() && temperature >= 0.0;
         ensure!(is_usable, InvalidArgument, "the temperature must be 0 or more, not {temperature}");
         ensure!((0.0..=1.0).contains(&top_p), InvalidArgument, "top-p must be from 0 to 1, not {top_p}");
-        let is_asked_for = options.temperature.or(options.top_p).is_some() || options.top_k.is_some();
+        let (top_k, min_p) = (options.top_k.unwrap_or(model.top_k), options.min_p.unwrap_or(model.min_p));
+        ensure!((0.0..=1.0).contains(&min_p), InvalidArgument, "min-p must be from 0 to 1, not {min_p}");
+        let is_asked_for = options.temperature.or(options.top_p).or(options.min_p).is_some() || options.top_k.is_some();
         let do_sample = temperature > 0.0 && (model.do_sample || is_asked_for);
         Ok(Sampler {
-            settings: Sampling { do_sample, temperature, top_k: options.top_k.unwrap_or(model.top_k), top_p, ..model },
-            random: options.seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed),
+            settings: Sampling { do_sample, temperature, top_k, top_p, min_p, ..model },
+            random: options.random(),
         })
     }
 
@@ -75,36 +75,61 @@ impl Sampler {
         !self.settings.do_sample
     }
 
-    pub fn choose(&mut self, logits: &[f32]) -> Result<u32> {
-        let best = greatest(logits);
-        let token = logits.iter().position(|&logit| logit == best).filter(|_| best.is_finite());
-        let Some(token) = token else {
-            bail!(InvalidData, "the model's logits are not finite numbers, or its settings ban every token")
-        };
+    /// Absent if the greatest logit is not a finite number.
+    pub fn choose(&mut self, logits: &[f32]) -> Option<u32> {
+        let logits = Logits::new(logits);
+        let likeliest = logits.likeliest()?;
         if self.is_greedy() {
-            return Ok(token as u32);
+            return Some(likeliest);
         }
-        let candidates = self.settings.candidates(logits, best);
-        Ok(candidates[reaching(&candidates, self.random.f64() * sum(&candidates))].1)
+        let share = self.random.f64();
+        if self.settings.keeps_all() {
+            return Some(logits::draw(&logits.probabilities(self.settings.temperature), share).unwrap_or(likeliest));
+        }
+        let candidates = self.settings.candidates(&logits);
+        Some(candidates[reaching(&candidates, share * sum(&candidates))].1)
     }
 }
 
 impl Sampling {
+    fn keeps_all(&self) -> bool {
+        let has_no_cutoff = self.top_h.or(self.epsilon_cutoff).or(self.eta_cutoff).is_none();
+        has_no_cutoff && self.top_k == 0 && self.top_p >= 1.0 && self.min_p <= 0.0 && self.typical_p >= 1.0
+    }
+
+    /// A few more tokens than the first rule keeps, found without listing all. Then the share of the weight that they
+    /// have, among the tokens that the rules are to see.
+    fn shortlist(&self, logits: &Logits) -> (Vec<Candidate>, f64) {
+        let count = if self.top_h.is_some() { TOP_H_CANDIDATES } else { self.top_k };
+        if count > 0 {
+            let relative = |(logit, token)| ((logit - logits.greatest) / self.temperature, token);
+            let mut left = Vec::from_iter(logits.around_top(count).map(relative).filter(|it| it.0 > -NEGLIGIBLE));
+            keep_likeliest(&mut left, count);
+            left.iter_mut().for_each(|(weight, _)| *weight = weight.exp());
+            return (left, 1.0);
+        }
+        let probabilities = logits.probabilities(self.temperature);
+        let probabilities = Logits::new(&probabilities);
+        let best = probabilities.greatest;
+        // Those below the first bound weigh less together than top-p cuts off.
+        let least = ((1.0 - self.top_p) / probabilities.len() as f32).max(best * self.min_p);
+        let left = probabilities.at_least(least.clamp(f32::MIN_POSITIVE, best));
+        let left = Vec::from_iter(left.map(|(probability, token)| (probability / best, token)));
+        let share = sum(&left) * f64::from(best);
+        (left, share)
+    }
+
     /// Each rule sees what the one before left, in the order of `transformers`, and leaves at least one token.
-    fn candidates(&self, logits: &[f32], best: f32) -> Vec<Candidate> {
-        let relative = logits.iter().map(|logit| (logit - best) / self.temperature).zip(0..);
-        let mut left: Vec<Candidate> = relative.filter(|(logit, _)| *logit > -NEGLIGIBLE).collect();
-        // Cutting first spares most of the exponentials.
-        keep_likeliest(&mut left, if self.top_h.is_some() { TOP_H_CANDIDATES } else { self.top_k });
-        left.iter_mut().for_each(|(weight, _)| *weight = weight.exp());
+    fn candidates(&self, logits: &Logits) -> Vec<Candidate> {
+        let (mut left, listed_share) = self.shortlist(logits);
         if let Some(share) = self.top_h {
             keep_entropy(&mut left, share);
             keep_likeliest(&mut left, self.top_k);
         }
         if self.top_p < 1.0 {
-            keep_mass(&mut left, self.top_p.into());
+            keep_mass(&mut left, (f64::from(self.top_p) / listed_share).min(1.0));
         }
-        left.retain(|&(weight, _)| weight >= self.min_p.min(1.0));
+        left.retain(|&(weight, _)| weight >= self.min_p);
         if self.typical_p < 1.0 {
             keep_typical(&mut left, self.typical_p);
         }
@@ -178,14 +203,6 @@ fn entropy_term(probability: f64) -> f64 {
     -probability * probability.ln()
 }
 
-/// Keeps several running maxima, which the compiler turns into one vector.
-fn greatest(values: &[f32]) -> f32 {
-    let greater = |a: f32, b: f32| if b > a { b } else { a };
-    let (chunks, rest) = values.as_chunks::<16>();
-    let lanes = chunks.iter().fold([f32::NEG_INFINITY; 16], |a, b| std::array::from_fn(|i| greater(a[i], b[i])));
-    lanes.iter().chain(rest).copied().fold(f32::NEG_INFINITY, greater)
-}
-
 fn sum(candidates: &[Candidate]) -> f64 {
     candidates.iter().map(|&(weight, _)| f64::from(weight)).sum()
 }
@@ -244,16 +261,35 @@ mod tests {
     }
 
     #[test]
+    fn shortlists_leave_the_tokens_that_sorting_all_of_them_does() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for (top_k, top_p, min_p) in [(1, 1.0, 0.0), (7, 0.9, 0.0), (90, 1.0, 0.1), (0, 0.8, 0.0), (0, 0.5, 0.02)] {
+            let logits = Vec::from_iter((0..3001).map(|_| 20.0 * random.f32() * random.f32()));
+            let mut all = Vec::from_iter(logits.iter().map(|logit| (logit / 0.7).exp()).zip(0..));
+            all.sort_by(likeliest_first);
+            all.truncate(if top_k > 0 { top_k } else { usize::MAX });
+            all.truncate(reaching(&all, f64::from(top_p) * sum(&all)) + 1);
+            let least = all[0].0 * min_p;
+            all.retain(|&(weight, _)| weight >= least);
+
+            let mut kept =
+                Sampling { temperature: 0.7, top_k, top_p, min_p, ..PLAIN }.candidates(&Logits::new(&logits));
+            kept.sort_by(likeliest_first);
+            assert!(kept.iter().map(|it| it.1).eq(all.iter().map(|it| it.1)), "{top_k} {top_p} {min_p}");
+        }
+    }
+
+    #[test]
     fn top_k_keeps_ties() {
-        let candidates = Sampling { top_k: 2, ..PLAIN }.candidates(&[1.0, 2.0, 0.0, 1.0], 2.0);
+        let candidates = Sampling { top_k: 2, ..PLAIN }.candidates(&Logits::new(&[1.0, 2.0, 0.0, 1.0]));
         assert_eq!(Vec::from_iter(candidates.iter().map(|&(_, token)| token)), [1, 0, 3]);
     }
 
     #[test]
-    fn logits_that_are_not_numbers_are_an_error() {
+    fn logits_that_are_not_numbers_give_no_token() {
         let mut sampler = Sampler::new(PLAIN, &GenerateOptions::default()).unwrap();
         for logits in [vec![], vec![f32::NAN; 20], vec![0.0, f32::INFINITY]] {
-            assert!(sampler.choose(&logits).is_err());
+            assert!(sampler.choose(&logits).is_none());
         }
     }
 }

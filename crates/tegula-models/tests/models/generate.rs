@@ -108,7 +108,7 @@ fn a_stop_string_ends_the_text_and_is_not_in_it() {
     assert_eq!(outcome(&tiny, &[]), ("b|c".into(), 5, Finish::Stop));
 }
 
-fn special(id: u32, content: &str) -> Value {
+pub fn special(id: u32, content: &str) -> Value {
     let plain = ["single_word", "lstrip", "rstrip", "normalized"].map(|flag| (flag, json!(false)));
     [("id", json!(id)), ("content", json!(content)), ("special", json!(true))].into_iter().chain(plain).collect()
 }

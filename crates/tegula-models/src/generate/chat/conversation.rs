@@ -106,6 +106,17 @@ impl Conversation {
         self.continues
     }
 
+    /// The messages and the tools, as JSON.
+    pub(crate) fn to_json(&self) -> Result<[Vec<serde_json::Value>; 2]> {
+        let tools = self.variables.get("tools").and_then(|tools| tools.try_iter().ok()).into_iter().flatten();
+        let json = |value| serde_json::to_value(value).map_err(|cause| error!(InvalidArgument, "not JSON: {cause}"));
+        Ok([self.messages.iter().cloned().map(json).collect::<Result<_>>()?, tools.map(json).collect::<Result<_>>()?])
+    }
+
+    pub(crate) fn with_messages(&self, messages: Vec<serde_json::Value>) -> Conversation {
+        Conversation { variables: self.variables.clone(), continues: self.continues, ..Conversation::new(messages) }
+    }
+
     pub(super) fn has_tools(&self) -> bool {
         self.variables.get("tools").is_some_and(|tools| !tools.is_none())
     }

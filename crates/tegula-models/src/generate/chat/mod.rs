@@ -53,6 +53,11 @@ impl ChatTemplates {
         self.default.is_none() && self.tool_use.is_none()
     }
 
+    /// The source of the template that gets a conversation with tools.
+    pub fn for_tools(&self) -> &str {
+        self.tool_use.as_ref().or(self.default.as_ref()).map_or("", String::as_str)
+    }
+
     /// The conversation as the model was trained to see it, up to where it is to go on.
     pub fn render(&self, conversation: &Conversation) -> Result<String> {
         let for_tools = self.tool_use.as_ref().filter(|_| conversation.has_tools());

@@ -1,0 +1,88 @@
+//! From a model's logits to the next token, by all the settings, options and grammars that bear on it.
+
+use tegula_core::{Result, bail};
+
+use super::grammar::Grammar;
+use super::logprobs::{Logprobs, TokenLogprobs};
+use super::processors::{Processors, Progress, guide};
+use super::sampler::Sampler;
+use super::{GenerateOptions, Generator};
+
+pub struct Chooser<'a> {
+    processors: Processors,
+    sampler: Sampler,
+    grammar: Option<Grammar>,
+    logprobs: Option<Logprobs<'a>>,
+    stop_tokens: Vec<u32>,
+}
+
+/// The logits without the prompt, and how far to push away from them.
+pub type Guidance = (Vec<f32>, f32);
+
+impl<'a> Chooser<'a> {
+    pub fn new(
+        generator: &'a Generator,
+        options: &GenerateOptions,
+        grammar: Option<Grammar>,
+        continues: bool,
+    ) -> Result<Self> {
+        let Generator { tokenizer, settings, .. } = generator;
+        generator.check_tokens(options.logit_bias.keys()).map_err(|error| error.context("logit_bias"))?;
+        // Special tokens leave no text in which to find them.
+        let special = settings.stop_strings.iter().chain(&options.stop).filter_map(|text| tokenizer.silent_token(text));
+        let own = settings.stop_tokens.iter().copied().filter(|_| !options.ignore_eos);
+        Ok(Chooser {
+            processors: settings.processors.with(options)?,
+            sampler: Sampler::new(settings.sampling, options)?,
+            grammar,
+            logprobs: options.logprobs.map(|count| Logprobs::new(tokenizer, count, continues)).transpose()?,
+            stop_tokens: own.chain(special).collect(),
+        })
+    }
+
+    pub fn logprobs(&self) -> &[TokenLogprobs] {
+        self.logprobs.as_ref().map_or(&[], |logprobs| &logprobs.positions)
+    }
+
+    /// Whether it would take the likeliest token, and needs no logits besides.
+    pub fn takes_likeliest(&self, progress: Progress) -> bool {
+        let is_plain = self.grammar.is_none() && self.logprobs.is_none();
+        is_plain && self.sampler.is_greedy() && self.processors.are_idle(progress)
+    }
+
+    pub fn choose(&mut self, mut logits: Vec<f32>, guidance: Option<Guidance>, progress: Progress) -> Result<u32> {
+        let own = if self.grammar.is_some() || self.logprobs.is_some() { logits.clone() } else { vec![] };
+        if let Some((unprompted, scale)) = guidance {
+            guide(&mut logits, &unprompted, scale);
+        }
+        self.processors.apply(&mut logits, progress);
+        // The grammar comes before the model's settings, if they ban all that it allows.
+        let Some(token) = self.sample(logits).or_else(|| self.grammar.is_some().then(|| self.sample(own.clone()))?)
+        else {
+            bail!(InvalidData, "the model's logits are not finite numbers, or its settings ban every token")
+        };
+        if !self.is_stop(token)
+            && let Some(logprobs) = &mut self.logprobs
+        {
+            logprobs.record(&own, token);
+        }
+        Ok(token)
+    }
+
+    fn sample(&mut self, mut logits: Vec<f32>) -> Option<u32> {
+        if let Some(grammar) = &self.grammar {
+            grammar.restrict(&mut logits, &self.stop_tokens);
+        }
+        self.sampler.choose(&logits)
+    }
+
+    /// Whether the token that was just chosen ends the text, and is no part of it.
+    pub fn is_stop(&self, token: u32) -> bool {
+        self.stop_tokens.contains(&token) && self.grammar.as_ref().is_none_or(Grammar::may_end)
+    }
+
+    /// Adds a token to the text, and says whether the grammar has room for more.
+    pub fn advance(&mut self, token: u32) -> Result<bool> {
+        self.grammar.as_mut().map_or(Ok(true), |grammar| grammar.advance(token).map(|()| !grammar.must_end()))
+    }
+}
