@@ -13,6 +13,7 @@ mod matmul;
 mod movement;
 mod operands;
 mod packing;
+mod paged;
 mod passes;
 mod progression;
 mod random;
@@ -135,6 +136,7 @@ impl Backend for CpuBackend {
         if any_in_file(inputs) {
             return self.with_fetched(inputs, |inputs| self.update(op, target, inputs));
         }
+        let dtype = target.dtype();
         let (layout, bytes) = target.writable().expect("the target is not shared");
         let (cpu, values) = (self.cpu(), inputs[inputs.len() - 1]);
         match op {
@@ -145,11 +147,7 @@ impl Backend for CpuBackend {
                     |region: Layout, axis| region.slice(axis, starts[axis], values.sizes()[axis], steps[axis]);
                 strided::copy(cpu, values, &(0..layout.rank()).fold(layout.clone(), narrowed), bytes);
             }
-            Op::WriteAt(axis) => {
-                let (len, start) = (values.sizes()[*axis], inputs[0].scalar_at(inputs[0].layout().offset).to::<i64>());
-                let start = (start.max(0) as usize).min(layout.sizes[*axis] - len);
-                strided::copy(cpu, values, &layout.slice(*axis, start, len, 1), bytes);
-            }
+            Op::WritePages => paged::write(cpu, dtype, (layout, bytes), inputs)?,
             Op::Scatter(axis, reduction) => {
                 indexing::scatter(cpu, (layout, bytes), *axis, inputs[0], values, *reduction)?
             }
@@ -208,6 +206,7 @@ fn lacks_kernel(op: &Op, inputs: &[&Array]) -> bool {
 fn arithmetic(cpu: Cpu, op: &Op, inputs: &[&Array], dtype: DType, sizes: &[usize]) -> Result<Array> {
     let wanted = |x: &Array| match op {
         Op::MatMulInteger(_) | Op::ConvInteger(..) | Op::Conv(_, Epilogue { requantize: Some(_), .. }) => x.dtype(),
+        Op::PagedAttention(_) => x.dtype(),
         Op::Recurrent(_) if x.dtype() == DType::U8 => DType::U8,
         Op::Pool(pool) if x.dtype() == DType::U8 && pool.0.max => DType::U8,
         _ if x.is_packed() => x.dtype(),
@@ -232,6 +231,7 @@ fn arithmetic(cpu: Cpu, op: &Op, inputs: &[&Array], dtype: DType, sizes: &[usize
         Op::Softmax { log } => rows::softmax(cpu, x, *log),
         Op::Norm(norm) => rows::normalize(cpu, norm, inputs),
         Op::Attention(attention) => rows::attention(cpu, attention, inputs, sizes),
+        Op::PagedAttention(attention) => paged::attend(cpu, attention, inputs),
         Op::DynamicQuantParams => int8::dynamic_quant_params(cpu, x),
         Op::DynamicQuantize => int8::dynamic_quantize(cpu, x, inputs[1]),
         Op::Progression(_) => progression::progression(cpu, inputs, dtype),

@@ -26,7 +26,7 @@ pub fn normalize(cpu: Cpu, norm: &Norm, inputs: &[&Array]) -> Result<Array> {
 }
 
 /// `x`, broadcast to `shape`.
-fn heads(x: &Array, shape: [usize; 4]) -> Heads<'_> {
+pub fn heads(x: &Array, shape: [usize; 4]) -> Heads<'_> {
     let strides = x.layout().broadcast(&shape).strides;
     Heads { data: from_first(x), shape, strides: std::array::from_fn(|axis| strides[axis]) }
 }

@@ -20,7 +20,8 @@ pub use classify::{Classification, Classifier, Input, Label};
 pub use embed::{Embedder, Embeddings, Pooling};
 pub use files::Source;
 pub use generate::{
-    Conversation, Finish, GenerateOptions, Generation, Generator, Logprob, Message, TokenLogprobs, ToolCall, ToolChoice,
+    Conversation, EngineUsage, Finish, GenerateOptions, Generation, Generator, Logprob, Message, Stopper,
+    TokenLogprobs, ToolCall, ToolChoice,
 };
 pub use options::{LoadOptions, Quantization};
 
@@ -34,4 +35,4 @@ macro_rules! opaque_debug {
     )*};
 }
 
-opaque_debug!(Classifier, Embedder, Generator, Generation<'_>);
+opaque_debug!(Classifier, Embedder, Generator, Generation<'_>, Stopper);

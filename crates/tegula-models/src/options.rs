@@ -8,6 +8,8 @@ pub struct LoadOptions {
     threads: usize,
     pub(crate) precision: Precision,
     pub(crate) quantization: Option<Quantization>,
+    pub(crate) cache_size: Option<usize>,
+    pub(crate) full_cache: bool,
 }
 
 /// A quantized format for the weights of linear layers: blocks of 32 that share a 16-bit scale.
@@ -43,6 +45,19 @@ impl LoadOptions {
     #[must_use]
     pub fn quantize(self, quantization: Quantization) -> Self {
         Self { quantization: Some(quantization), ..self }
+    }
+
+    /// Limits a language model's KV cache to this many bytes, all of which may then keep prefixes. By default it grows as
+    /// far as the memory limit allows.
+    #[must_use]
+    pub fn cache_size(self, bytes: usize) -> Self {
+        Self { cache_size: Some(bytes), ..self }
+    }
+
+    /// Keeps a language model's KV cache in `f32`. By default it is `f16`, unless the weights are `f32`.
+    #[must_use]
+    pub fn full_cache(self, full_cache: bool) -> Self {
+        Self { full_cache, ..self }
     }
 
     pub(crate) fn chosen_device(&self) -> Result<Device> {

@@ -9,6 +9,7 @@ mod launch;
 mod model;
 mod operand;
 pub mod ops;
+pub mod paged;
 mod placement;
 mod precision;
 pub mod quantization;
@@ -28,7 +29,7 @@ pub use placement::{Placement, Target};
 pub use precision::Precision;
 pub use settings::{
     DeviceInfo, check_device, cpu_fallbacks, default_device, devices, make_room, set_cpu_fallback, set_default_device,
-    set_memory_limit, set_threads, synchronize, threads, trim, with_cpu_fallback, with_threads,
+    set_memory_limit, set_threads, spare_memory, synchronize, threads, trim, with_cpu_fallback, with_threads,
 };
 pub use spatial::{Bvh, Mesh};
 pub use stream::{Event, Stream};

@@ -86,12 +86,19 @@ pub(crate) fn backend() -> &'static CpuBackend {
 pub fn set_memory_limit(device: Device, bytes: Option<usize>) -> Result<()> {
     match gpu::open(device)? {
         Some(gpu) => {
-            gpu.has_memory_limit.store(bytes.is_some(), Relaxed);
+            *gpu.memory_limit.lock() = bytes;
             gpu.driver.set_memory_limit(bytes);
         }
         None => pool::set_limit(bytes),
     }
     Ok(())
+}
+
+/// How many more bytes of tensors fit under a device's limit.
+pub fn spare_memory(device: Device) -> Result<usize> {
+    let Some(gpu) = gpu::open(device)? else { return Ok(pool::limit().saturating_sub(pool::bytes_in_use())) };
+    let limit = gpu.memory_limit.lock().or(gpu.driver.memory().map(|bytes| bytes as usize));
+    Ok(limit.unwrap_or_else(pool::limit).saturating_sub(gpu.driver.pool_bytes()[0]))
 }
 
 /// Fails with `Status::OutOfMemory` unless this many bytes fit under the CPU's limit, beside its tensors. Ask before

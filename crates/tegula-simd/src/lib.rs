@@ -18,6 +18,7 @@ pub mod math;
 pub mod matmul;
 mod matrix;
 pub mod mixed_gemm;
+pub mod paged;
 pub mod pool;
 mod requantize;
 pub mod rows;

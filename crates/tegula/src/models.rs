@@ -16,6 +16,7 @@
 //! ```
 
 pub use tegula_models::{
-    Classification, Classifier, Conversation, Embedder, Embeddings, Finish, GenerateOptions, Generation, Generator,
-    Input, Label, LoadOptions, Logprob, Message, Pooling, Quantization, Source, TokenLogprobs, ToolCall, ToolChoice,
+    Classification, Classifier, Conversation, Embedder, Embeddings, EngineUsage, Finish, GenerateOptions, Generation,
+    Generator, Input, Label, LoadOptions, Logprob, Message, Pooling, Quantization, Source, Stopper, TokenLogprobs,
+    ToolCall, ToolChoice,
 };

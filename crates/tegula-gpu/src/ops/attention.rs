@@ -2,7 +2,7 @@
 
 use tegula_core::{DType, Result};
 use tegula_device::Array;
-use tegula_graph::op::{Attention, NanPolicy};
+use tegula_graph::op::{Attention, NanPolicy, Unary};
 
 use super::call::{Call, Given, Memory};
 use super::{Queue, cuda, working_type};
@@ -70,6 +70,8 @@ struct Kernel {
     past: Given,
     /// The factor on the queries, if any, and that on their products with the keys.
     scales: (Option<Given>, Given),
+    /// A score becomes `cap * tanh(score / cap)`.
+    soft_cap: Option<Given>,
     /// A power of two that is at most one over the number of keys.
     shrink: Given,
     /// The result for a query that sees nothing.
@@ -77,12 +79,18 @@ struct Kernel {
 }
 
 /// The result has the heads of each position side by side in memory, as the projection after it wants them.
-pub fn attention(queue: &Queue, op: &Attention, inputs: &[&Array], sizes: &[usize]) -> Result<Array> {
+pub fn attention(
+    queue: &Queue,
+    op: &Attention,
+    soft_cap: Option<f64>,
+    inputs: &[&Array],
+    sizes: &[usize],
+) -> Result<Array> {
     let ([batch, heads, queries, value_width], dtype) = ([0, 1, 2, 3].map(|axis| sizes[axis]), inputs[0].dtype());
     let (keys, width) = (inputs[1].sizes()[2], inputs[1].sizes()[3]);
     let out = queue.empty(dtype, &[batch, queries, heads, value_width])?;
     let out = out.view(out.layout().permute(&[0, 2, 1, 3]));
-    if cuda::attention(queue, op, inputs, &out)? {
+    if soft_cap.is_none() && cuda::attention(queue, op, inputs, &out)? {
         return Ok(out);
     }
     let mut call = Call::new(queue);
@@ -115,6 +123,7 @@ pub fn attention(queue: &Queue, op: &Attention, inputs: &[&Array], sizes: &[usiz
             scales_first.then(|| call.scalar(scale, wide)),
             call.scalar(if scales_first { 1.0 } else { scale }, wide),
         ),
+        soft_cap: soft_cap.map(|cap| call.scalar(cap, wide)),
         shrink: call.scalar((keys.next_power_of_two() as f64).recip(), wide),
         unseen: call.scalar(if op.nan_policy == NanPolicy::Propagate && keys > 0 { f64::NAN } else { 0.0 }, wide),
     };
@@ -235,6 +244,7 @@ fn scores(kernel: &Kernel, first_query: Value, first_key: Value, dtype: DType) -
     map([products], |number, [product]| {
         let (row, col) = number.div_rem(TILE as i32);
         let (at, scaled) = ([first_query + row, first_key + col], product * late.get());
+        let scaled = kernel.soft_cap.map_or(scaled, |cap| (scaled / cap.get()).unary(Unary::Tanh) * cap.get());
         let masked = kernel.mask.as_ref().map_or(scaled, |mask| scaled + kernel.per_score(mask, at));
         let replacement = kernel.replacements.as_ref().map(|replacements| kernel.per_score(replacements, at));
         let score = replacement.map_or(masked, |by| by.lt(f64::INFINITY).choose(by, masked));

@@ -151,18 +151,6 @@ pub fn scatter(
     })
 }
 
-pub fn write_at(queue: &Queue, target: &Array, axis: usize, start: &Array, values: &Array) -> Result<()> {
-    let (mut call, len) = (Call::new(queue), values.sizes()[axis]);
-    let axes = Axes::new(&mut call, &[values.layout(), &target.layout().slice(axis, 0, len, 1)])?;
-    let place = [call.int(target.sizes()[axis] - len)?, call.int(target.layout().strides[axis])?];
-    let kernel = (call.read(&bits(values))?, call.read(start)?, place, axes, call.write(&bits(target))?);
-    call.each("write_at", values.numel(), kernel, |(values, start, [latest, step], axes, target), number| {
-        let start = start.get(number.like(0)).max(0).min(latest.get().cast(DType::I64)).cast(DType::I32);
-        let offsets = axes.offsets(number);
-        target.set(offsets[1] + start * step.get(), values.get(offsets[0]));
-    })
-}
-
 pub fn nonzero(queue: &Queue, mask: &Array) -> Result<Array> {
     let (counts, mut total) = (running_counts(queue, mask)?, Array::empty(DType::I32, &[])?);
     Count::ReadBack.record();

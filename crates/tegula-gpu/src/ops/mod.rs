@@ -13,6 +13,7 @@ mod library;
 mod matmul;
 mod memory;
 mod movement;
+mod paged;
 mod pieces;
 mod pinned;
 mod product;
@@ -173,7 +174,8 @@ impl Backend for Queue {
             Op::Pool(pool) => conv::pool(self, &pool.0, &pool.1, inputs[0], &empty()?),
             Op::Softmax { log } => write(&|out| rows::softmax(self, inputs[0], *log, out)),
             Op::Norm(norm) => write(&|out| rows::normalize(self, norm, inputs, out)),
-            Op::Attention(attention) => attention::attention(self, attention, inputs, sizes),
+            Op::Attention(attention) => attention::attention(self, attention, None, inputs, sizes),
+            Op::PagedAttention(attention) => paged::attend(self, attention, inputs),
             Op::DynamicQuantParams => write(&|out| reduce::dynamic_quant_params(self, inputs[0], out)),
             Op::DynamicQuantize => write(&|out| elementwise::dynamic_quantize(self, inputs[0], inputs[1], out)),
             Op::Progression(_) => write(&|out| progression::progression(self, inputs, out)),
@@ -199,7 +201,7 @@ impl Backend for Queue {
                 }
                 movement::fill(self, values, &target.view(region))
             }
-            Op::WriteAt(axis) => indexing::write_at(self, target, *axis, inputs[0], values),
+            Op::WritePages => paged::write(self, target, inputs),
             Op::Scatter(axis, reduction) => indexing::scatter(self, target, *axis, inputs[0], values, *reduction),
             family!(structure | view | elementwise | movement | arithmetic) => {
                 bail!(Internal, "it does not write in place")

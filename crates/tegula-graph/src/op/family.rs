@@ -10,7 +10,7 @@ macro_rules! family {
         Op::Reshape(_) | Op::Permute(_) | Op::Broadcast(_) | Op::Slice { .. } | Op::Bitcast(_) | Op::Contiguous
             | Op::NameValues(_) | Op::NameExtents(_)
     };
-    (in_place) => { Op::Fill | Op::SliceAssign { .. } | Op::WriteAt(_) | Op::Scatter(..) };
+    (in_place) => { Op::Fill | Op::SliceAssign { .. } | Op::WritePages | Op::Scatter(..) };
     (elementwise) => {
         Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Cast(_) | Op::Quantize(_) | Op::Dequantize(_) | Op::Map(_)
     };
@@ -24,7 +24,7 @@ macro_rules! family {
             | Op::ProgressionLen | Op::MatMul(_) | Op::MatMulInteger(_) | Op::ConvInteger(..) | Op::Conv(..) | Op::Pool(_)
             | Op::Softmax { .. } | Op::Norm(_) | Op::Attention(_) | Op::DynamicQuantParams | Op::DynamicQuantize
             | Op::Recurrent(_) | Op::Fft { .. } | Op::Determinant | Op::Nms(_) | Op::RoiPooling(_)
-            | Op::Resample { .. }
+            | Op::Resample { .. } | Op::PagedAttention(_)
     };
     ($($family:ident)|+) => { $($crate::family!($family))|+ };
 }

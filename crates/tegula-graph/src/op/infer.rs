@@ -3,7 +3,7 @@
 
 use tegula_core::{DType, Dim, MAX_RANK, Result, Shape, TensorType, bail, ensure};
 
-use super::{Blocks, Conv, Epilogue, Op, Packing, Padding, Patches, Reduction, Window};
+use super::{Blocks, Conv, Epilogue, Op, Packing, Padding, Patches, Reduction, Window, paged};
 
 /// The tables of a longer transform would take gigabytes.
 const MAX_FFT_POINTS: i64 = 1 << 24;
@@ -93,15 +93,7 @@ impl Op {
                 }
                 target.clone()
             }
-            Op::WriteAt(axis) => {
-                let (target, start, values) = (x(), &inputs[1], &inputs[2]);
-                same_dtype(target, values)?;
-                agree(&of_dtype(start, DType::I64, "the start")?.shape, &[], "the start's shape and a scalar's")?;
-                ensure!(values.rank() == target.rank(), ShapeMismatch, "the ranks differ");
-                agree(&target.shape.with(*axis, 1), &values.shape.with(*axis, 1), "the other axes")?;
-                within(&target.shape[*axis], &Dim::ZERO, &values.shape[*axis], 1)?;
-                target.clone()
-            }
+            Op::WritePages => paged::written_type(inputs)?,
 
             Op::Reduce(reduction, axes) => {
                 let x = if *reduction == Reduction::Mean { floats(x())? } else { x() };
@@ -171,6 +163,7 @@ impl Op {
 
             Op::Recurrent(recurrent) => recurrent.result_type(inputs)?,
             Op::Fft { .. } => fft(x(), inputs.get(1))?,
+            Op::PagedAttention(attention) => attention.result_type(inputs)?,
             Op::Determinant => match &floats(x())?.shape[..] {
                 [batch @ .., rows, columns] if rows.may_equal(columns) => like(x(), batch.into()),
                 _ => bail!(ShapeMismatch, "it takes square matrices"),

@@ -7,6 +7,7 @@ mod detection;
 mod elementwise;
 mod family;
 mod infer;
+mod paged;
 mod recurrent;
 mod seed;
 mod view;
@@ -20,6 +21,7 @@ pub use attributes::{
 pub use custom::{Custom, CustomOp};
 pub use detection::{Nms, RoiPooling, RoiSampling};
 pub use elementwise::Instruction;
+pub use paged::{PAGE, PagedAttention, slot_len};
 pub use recurrent::{Activation, Cell, Recurrent};
 pub use seed::{Draws, Seed};
 use tegula_core::{DType, Dim, Error, Scalar, Shape, Sizes, Symbol, TensorType};
@@ -95,8 +97,8 @@ pub enum Op {
         starts: Shape,
         steps: Sizes,
     },
-    /// Target, a 0-D start, and values that span all its other axes. The start is clamped, so that they fit.
-    WriteAt(usize),
+    /// A paged KV cache, `i64[tokens]` slots, and the keys and the values for them as `[1, heads, tokens, width]`.
+    WritePages,
     /// Target, indices, values. Values with one destination are combined, or else the last wins.
     Scatter(usize, Option<Reduction>),
 
@@ -143,6 +145,7 @@ pub enum Op {
     /// replacements for them, where present. Those two may be `f32` beside a half-precision query. Packed sequences
     /// have their starts last.
     Attention(Attention),
+    PagedAttention(PagedAttention),
     /// The scale and zero point, as `f32[2]`, that map the input's range, with 0, onto `u8`.
     DynamicQuantParams,
     /// Tensor, scale and zero point as `f32[2]`. Gives `u8`.
@@ -189,13 +192,13 @@ macro_rules! visit_dims {
             Op::Iota(dim) | Op::ArgSort { count: dim, .. } | Op::Attention(Attention { causal: Some(dim), .. }) => {
                 $visit(dim);
             }
-            Op::Nms(Nms { limit, .. }) => $visit(limit),
+            Op::Nms(Nms { limit: dim, .. }) | Op::PagedAttention(PagedAttention { run: dim, .. }) => $visit(dim),
             Op::Resample { unchanged, .. } => unchanged.$iter().for_each($visit),
             Op::Slice { start, len, .. } => [start, len].into_iter().for_each($visit),
             Op::Dims(dims, _) | Op::Custom(Custom { dims, .. }) => $shared(dims).$iter().for_each($visit),
             family!(elementwise) | Op::Input(_) | Op::Constant(_) | Op::Output(_) | Op::Pack(_) | Op::NonZero => {}
             Op::NameValues(_) | Op::NameExtents(_) | Op::Permute(_) | Op::Bitcast(_) | Op::Contiguous => {}
-            Op::Concat(_) | Op::Gather(_) | Op::GatherElements(_) | Op::Fill | Op::WriteAt(_) | Op::Scatter(..) => {}
+            Op::Concat(_) | Op::Gather(_) | Op::GatherElements(_) | Op::Fill | Op::WritePages | Op::Scatter(..) => {}
             Op::Reduce(..) | Op::ArgReduce { .. } | Op::Scan(..) | Op::Progression(_) | Op::ProgressionLen => {}
             Op::MatMul(_) | Op::MatMulInteger(_) | Op::DynamicQuantParams | Op::DynamicQuantize => {}
             Op::Softmax { .. } | Op::Norm(_) | Op::Attention(Attention { causal: None, .. }) => {}
@@ -289,7 +292,7 @@ impl Op {
             Op::GatherElements(_) => "gather",
             Op::Fill => "fill_",
             Op::SliceAssign { .. } => "slice_assign_",
-            Op::WriteAt(_) => "write_at_",
+            Op::WritePages => "write_pages_",
             Op::Scatter(..) => "scatter",
             Op::Reduce(reduction, _) => reduction.name(),
             Op::ArgReduce { greatest: true, .. } => "argmax",
@@ -309,6 +312,7 @@ impl Op {
             Op::Norm(Norm { centered: true, .. }) => "layer_norm",
             Op::Norm(_) => "rms_norm",
             Op::Attention(_) => "attention",
+            Op::PagedAttention(_) => "paged_attention",
             Op::DynamicQuantParams => "quantization_range",
             Op::DynamicQuantize => "quantize",
             Op::Recurrent(recurrent) => match recurrent.cell {

@@ -6,7 +6,7 @@ use tegula_runtime::{Tensor, ops};
 use super::layers::{Activation, activation, split_heads};
 use super::vocabulary::Vocabulary;
 use super::window::Windows;
-use super::{Cache, CacheShape, Decoder};
+use super::{Cache, CacheShape, Decoder, Scoring};
 use crate::files::{Config, Weights};
 
 pub struct Gpt2 {
@@ -42,7 +42,13 @@ impl Gpt2 {
         let parts = ops::chunk(&w.at("c_attn").transposed_linear(x)?, -1, 3)?;
         let [query, key, value] = [0, 1, 2].map(|part| split_heads(&parts[part], self.shape.heads));
         let scale = if self.scale_by_layer { self.scale / (layer + 1) as f64 } else { self.scale };
-        w.at("c_proj").transposed_linear(&cache.attend(layer, [query?, key?, value?], scale, self.windows.at(layer))?)
+        let scoring = Scoring { scale, soft_cap: None };
+        w.at("c_proj").transposed_linear(&cache.attend(
+            layer,
+            [query?, key?, value?],
+            scoring,
+            self.windows.at(layer),
+        )?)
     }
 }
 
@@ -61,7 +67,7 @@ impl Decoder for Gpt2 {
 
     fn states(&self, weights: &Weights, tokens: &Tensor, cache: &mut Cache) -> Result<Tensor> {
         let w = weights.base("transformer");
-        let places = w.at("wpe").embedding(&cache.positions(tokens.dim(1)?)?)?;
+        let places = w.at("wpe").embedding(&cache.positions)?;
         let mut x = (self.vocabulary.embed(weights, tokens)? + places)?;
         for layer in 0..self.shape.layers {
             let w = w.at("h").at(layer);

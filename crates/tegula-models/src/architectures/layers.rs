@@ -1,6 +1,6 @@
 //! What several networks share.
 
-use tegula_core::{DType, Dim, Result};
+use tegula_core::Result;
 use tegula_runtime::ops::{self, AttentionOptions};
 use tegula_runtime::{Tensor, shape};
 
@@ -16,11 +16,6 @@ pub fn activation(config: &Config, key: &str, default: &str) -> Result<Activatio
         "silu" | "swish" => ops::silu,
         _ => return Err(config.unsupported(key)),
     })
-}
-
-/// `i64[count]`, counting from `first`.
-pub fn positions(first: impl Into<Dim>, count: Dim) -> Result<Tensor> {
-    ops::arange(0, count, 1, DType::I64)? + first.into()
 }
 
 /// `[batch, length, heads · width]` as `[batch, heads, length, width]`.

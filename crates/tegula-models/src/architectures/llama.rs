@@ -7,7 +7,7 @@ use super::layers::{Activation, activation, split_heads};
 use super::rotary::{Rotary, Rotation};
 use super::vocabulary::Vocabulary;
 use super::window::Windows;
-use super::{Cache, CacheShape, Decoder};
+use super::{Cache, CacheShape, Decoder, Scoring};
 use crate::files::{Config, Weights};
 
 pub struct Llama {
@@ -73,8 +73,8 @@ impl Llama {
         };
         let (query, key) = query_and_key(&ops::rotary_embedding(&unrotated?, &rotation.cos, &rotation.sin, false)?)?;
         let value = ops::narrow(&heads, 1, queries + keys, keys)?;
-        let scale = (self.shape.head_width as f64).powf(-0.5);
-        let attended = cache.attend(layer, [query, key, value], scale, self.windows.at(layer))?;
+        let scoring = Scoring { scale: (self.shape.head_width as f64).powf(-0.5), soft_cap: None };
+        let attended = cache.attend(layer, [query, key, value], scoring, self.windows.at(layer))?;
         w.at("o_proj").biased(self.output_bias).linear(&attended)
     }
 
@@ -99,7 +99,7 @@ impl Decoder for Llama {
 
     fn states(&self, weights: &Weights, tokens: &Tensor, cache: &mut Cache) -> Result<Tensor> {
         let w = weights.base("model");
-        let rotation = self.rotary.at(&cache.positions(tokens.dim(1)?)?, &cache.exact(&cache.end)?)?;
+        let rotation = self.rotary.at(&cache.positions, &cache.lengths)?;
         let mut x = self.vocabulary.embed(weights, tokens)?;
         for layer in 0..self.shape.layers {
             let w = w.at("layers").at(layer);

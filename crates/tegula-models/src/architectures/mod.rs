@@ -12,7 +12,7 @@ mod vit;
 mod vocabulary;
 mod window;
 
-pub use cache::{Cache, CacheShape, Rounding};
+pub use cache::{Cache, CacheShape, Scoring};
 use serde_json::Value;
 use tegula_core::{Error, Result, error};
 use tegula_runtime::Tensor;
@@ -41,7 +41,7 @@ pub trait Decoder {
     fn context_length(&self) -> usize;
     /// The length up to which a text gives the same logits whether it is read at once or a token at a time.
     fn steady_length(&self) -> usize;
-    /// `f32[1, count, width]`, for the `i64[1, count]` tokens that follow those in the cache.
+    /// `f32[1, count, width]`, for `i64[1, count]` tokens, which `cache` places in their sequences.
     fn states(&self, weights: &Weights, tokens: &Tensor, cache: &mut Cache) -> Result<Tensor>;
     /// The logits of the token after each state.
     fn logits(&self, weights: &Weights, states: &Tensor) -> Result<Tensor>;

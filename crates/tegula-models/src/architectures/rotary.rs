@@ -143,7 +143,7 @@ impl Rotary {
         Ok(())
     }
 
-    /// `f32[pairs]`, for a text whose length is `i64[1]`.
+    /// What broadcasts to `f32[count, pairs]`, for texts whose lengths are `i64[count, 1]`.
     fn frequencies(&self, length: &Tensor) -> Result<Tensor> {
         let pairs = self.frequencies.len();
         let steady = Tensor::from_slice(&self.frequencies, [pairs])?;
@@ -162,9 +162,9 @@ impl Rotary {
         }
     }
 
-    /// The rotation for each of `i64[count]` positions, in a text of this length.
-    pub fn at(&self, positions: &Tensor, length: &Tensor) -> Result<Rotation> {
-        let angles = (positions.cast(DType::F32)?.unsqueeze(1)? * self.frequencies(length)?)?;
+    /// The rotation for each of `i64[count]` positions, each in a text of its own length.
+    pub fn at(&self, positions: &Tensor, lengths: &Tensor) -> Result<Rotation> {
+        let angles = (positions.cast(DType::F32)?.unsqueeze(1)? * self.frequencies(&lengths.unsqueeze(1)?)?)?;
         let (cos, sin) = ((ops::cos(&angles)? * self.magnitude)?, (ops::sin(&angles)? * self.magnitude)?);
         Ok(Rotation { cos, sin })
     }

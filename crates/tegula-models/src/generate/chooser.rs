@@ -27,7 +27,7 @@ impl<'a> Chooser<'a> {
         continues: bool,
     ) -> Result<Self> {
         let Generator { tokenizer, settings, .. } = generator;
-        generator.check_tokens(options.logit_bias.keys()).map_err(|error| error.context("logit_bias"))?;
+        generator.engine.check_tokens(options.logit_bias.keys()).map_err(|error| error.context("logit_bias"))?;
         // Special tokens leave no text in which to find them.
         let special = settings.stop_strings.iter().chain(&options.stop).filter_map(|text| tokenizer.silent_token(text));
         let own = settings.stop_tokens.iter().copied().filter(|_| !options.ignore_eos);

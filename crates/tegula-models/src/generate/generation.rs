@@ -3,8 +3,8 @@ use std::time::{Duration, Instant};
 use tegula_core::{Result, ensure};
 
 use super::chooser::Chooser;
+use super::engine::{Context, Stopper};
 use super::grammar::{Grammar, Schemas};
-use super::language_model::Context;
 use super::processors::Progress;
 use super::tools::Tools;
 use super::transcript::Transcript;
@@ -23,6 +23,7 @@ pub struct Generation<'a> {
     /// The prompt's tokens, then the new ones.
     tokens: Vec<u32>,
     prompt_len: usize,
+    cached_tokens: usize,
     max_tokens: usize,
     finish: Option<Finish>,
     prefill_time: Duration,
@@ -67,16 +68,17 @@ impl<'a> Generation<'a> {
             InvalidArgument,
             "the prompt has {prompt_len} tokens, which leaves no room in the model's context of {limit}"
         );
-        generator.check_tokens(&prompt)?;
-        let Generator { model, settings, .. } = generator;
+        generator.engine.check_tokens(&prompt)?;
+        let Generator { engine, settings, .. } = generator;
         let grammar = grammar(generator, options, tools.as_ref())?;
         Ok(Generation {
             generator,
-            contexts: Some(Contexts { prompted: model.start(), unprompted: model.start() }),
+            contexts: Some(Contexts { prompted: engine.start(), unprompted: engine.start() }),
             chooser: Chooser::new(generator, options, grammar, continues)?,
             transcript: Transcript::new(generator, if continues { &prompt } else { &[] }, options, tools)?,
             tokens: prompt,
             prompt_len,
+            cached_tokens: 0,
             max_tokens: settings.max_tokens(options, prompt_len)?,
             finish: None,
             prefill_time: Duration::ZERO,
@@ -87,6 +89,16 @@ impl<'a> Generation<'a> {
     /// The tokens of the prompt, with any chat template.
     pub fn prompt_token_ids(&self) -> &[u32] {
         &self.tokens[..self.prompt_len]
+    }
+
+    /// How many of the prompt's tokens were found in the cache, once there is a new token.
+    pub fn cached_tokens(&self) -> usize {
+        self.cached_tokens
+    }
+
+    /// A handle by which another thread can end it.
+    pub fn stopper(&self) -> Stopper {
+        Stopper::of(&Vec::from_iter(self.contexts.iter().flat_map(|both| [&both.prompted, &both.unprompted])))
     }
 
     /// The new tokens so far. Those of a stop token or a stop string are among them, but are not part of the text.
@@ -127,7 +139,7 @@ impl<'a> Generation<'a> {
         let is_last = new_count + 1 == self.max_tokens.min(self.generator.context_length() - prompt_len);
         let progress = Progress { tokens, prompt_len, is_last };
         let is_plain = settings.guidance_scale.is_none() && self.chooser.takes_likeliest(progress);
-        let token = match if is_plain { prediction.likeliest()? } else { None } {
+        let token = match if is_plain { prediction.likeliest } else { None } {
             Some(token) => token,
             None => {
                 let guidance = settings.guidance_scale.map(|scale| -> Result<_> {
@@ -138,6 +150,7 @@ impl<'a> Generation<'a> {
             }
         };
         self.tokens.push(token);
+        self.cached_tokens = prediction.cached_tokens;
         *if new_count == 0 { &mut self.prefill_time } else { &mut self.decode_time } += start.elapsed();
         Ok(token)
     }

@@ -1,148 +1,178 @@
-//! A decoder, traced once for prompts and single tokens alike, and the cache that it runs on.
+//! A decoder, traced once for any mix of prompts and single tokens, and the cache that it runs on.
 
 use tegula_core::{DType, Result, ensure};
-use tegula_runtime::{Device, Model, RunOptions, Tensor, TensorSpec, ops, shape, trace};
+use tegula_runtime::paged::{PAGE, Paging, cache_shape};
+use tegula_runtime::{Device, Model, Precision, RunOptions, Tensor, TensorSpec, ops, shape, spare_memory, trace};
 
 use crate::LoadOptions;
-use crate::architectures::{Cache, CacheShape, Decoder, Rounding};
+use crate::architectures::{Cache, CacheShape, Decoder};
 use crate::files::{Folder, Weights};
 
-/// A long prompt goes through in parts of this many tokens, which bounds the memory of its activations.
-const PREFILL_TOKENS: usize = 512;
-const FIRST_CAPACITY: usize = 256;
 /// On a GPU, this many steps in a row have the same extents, and so share one recording.
 const STEPS_ALIKE: usize = 256;
 const MAX_LAYERS: usize = 4096;
+/// The fields of a [`PackedToken`].
+const FIELDS: usize = 6;
 
 pub struct LanguageModel {
     model: Model,
     device: Device,
     shape: CacheShape,
     cache_type: DType,
+    pub vocabulary: usize,
     pub context_length: usize,
-    steady_length: usize,
+    /// See [`Decoder::steady_length`].
+    pub steady_length: usize,
+}
+
+/// The work of one run.
+#[derive(Default)]
+pub struct Step {
+    /// Those of one sequence come together, and in order.
+    pub tokens: Vec<PackedToken>,
+    /// The pages of each sequence.
+    pub tables: Vec<Vec<usize>>,
+    /// The tokens for which logits are wanted.
+    pub scored: Vec<usize>,
+}
+
+pub struct PackedToken {
+    pub token: u32,
+    pub sequence: usize,
+    pub position: usize,
+    /// See [`Cache::starts`].
+    pub start: usize,
+    pub length: usize,
+}
+
+/// The logits of a step, which are still on the model's device.
+pub struct Logits {
+    /// `f32[scored, vocabulary]`.
+    pub rows: Tensor,
+    /// For each row the likeliest token, if a GPU has found it. That spares reading all of them.
+    pub likeliest: Vec<Option<u32>>,
+}
+
+/// The pages of all layers.
+#[derive(Default)]
+pub struct PagedCache {
+    entries: Vec<Tensor>,
+    pages: usize,
 }
 
 impl LanguageModel {
-    /// The graph takes the new tokens above their positions, five counts, and the cache. The counts are the three of
-    /// [`Cache`], the slack of its [`Rounding`], and for how many of the last tokens it is to give logits. It gives the
-    /// cache back, then the logits, and on a GPU the likeliest token for each of their rows.
+    /// The graph takes the numbers of a [`Step`] in one row, which a GPU uploads at once, then five counts that say
+    /// where each part ends, and the cache. It gives the cache back, then the logits, and on a GPU the likeliest token
+    /// for each of their rows.
     pub fn load(folder: &Folder, decoder: &dyn Decoder, options: &LoadOptions) -> Result<LanguageModel> {
         let shape @ CacheShape { layers, heads, head_width } = decoder.cache_shape();
         ensure!(layers <= MAX_LAYERS, Unsupported, "{folder}: {layers} layers are too many");
         let weights = Weights::for_generating(folder, options.quantization)?;
-        let (device, cache_type) = (options.chosen_device()?, options.precision.dtype());
+        let device = options.chosen_device()?;
+        let cache_type = cache_type(&weights, device, options);
         let mut inputs = vec![
-            TensorSpec::new("tokens", DType::I64, shape![2, "count"]),
+            TensorSpec::new("step", DType::I32, shape![1, "numbers"]),
             TensorSpec::new("counts", DType::I64, shape![5]),
         ];
         let entry =
-            |index| TensorSpec::new(format!("cache{index}"), cache_type, shape![1, heads, "capacity", head_width]);
-        inputs.extend((0..2 * layers).map(entry));
+            |layer| TensorSpec::new(format!("cache{layer}"), cache_type, cache_shape(heads, "slots", head_width));
+        inputs.extend((0..layers).map(entry));
 
         let graph = trace(&inputs, |inputs| {
-            let counts = inputs[1].to_dims()?;
-            let [past, start, end, slack, scored] = std::array::from_fn(|index| counts[index].maximum(0));
-            let (tokens, positions) =
-                (ops::narrow(&inputs[0], 0, 0, 1)?, ops::narrow(&inputs[0], 0, 1, 1)?.squeeze(0)?);
-            let rounding = (device != Device::Cpu).then_some(Rounding { slack, positions });
-            let mut cache = Cache { past, start, end, rounding, entries: inputs[2..].to_vec() };
-            let states = decoder.states(&weights, &tokens, &mut cache)?;
-            let last = ops::narrow(&states, 1, states.dim(1)? - &scored, scored)?.squeeze(0)?;
-            let logits = decoder.logits(&weights, &last)?;
-            let likeliest = cache.rounding.map(|_| likeliest(&logits)).transpose()?;
+            let (numbers, counts) = (inputs[0].cast(DType::I64)?.squeeze(0)?, inputs[1].to_dims()?);
+            let [count, sequences, pages, scored, run] = std::array::from_fn(|index| counts[index].maximum(0));
+            let field = |index: usize| ops::narrow(&numbers, 0, &count * index, &count);
+            let (table_start, table_len) = (&count * FIELDS, &sequences * &pages);
+            let table = ops::narrow(&numbers, 0, &table_start, &table_len)?.reshape([sequences, pages])?;
+            let paging = Paging { table, sequences: field(1)?, positions: field(2)?, slots: field(3)?, run };
+            let (positions, starts, lengths) = (field(2)?, field(4)?, field(5)?);
+            let mut cache = Cache { positions, starts, lengths, paging, entries: inputs[2..].to_vec() };
+            let states = decoder.states(&weights, &field(0)?.unsqueeze(0)?, &mut cache)?;
+            let scored = ops::narrow(&numbers, 0, table_start + table_len, scored)?;
+            let logits = decoder.logits(&weights, &ops::index_select(&states, 1, &scored)?.squeeze(0)?)?;
+            let likeliest = (device != Device::Cpu).then(|| likeliest(&logits)).transpose()?;
             Ok(cache.entries.into_iter().chain([logits]).chain(likeliest).collect())
         });
-        let model = graph.map_err(|error| error.context(folder))?.compile(options.for_graph()?)?;
+        let graph = graph.map_err(|error| error.context(folder))?;
+        let vocabulary = graph.outputs()[layers].shape[1].as_i64().unwrap_or(0) as usize;
         let (context_length, steady_length) = (decoder.context_length(), decoder.steady_length());
-        Ok(LanguageModel { model, device, shape, cache_type, context_length, steady_length })
+        let model = graph.compile(options.for_graph()?)?;
+        Ok(LanguageModel { model, device, shape, cache_type, vocabulary, context_length, steady_length })
     }
 
-    pub fn start(&self) -> Context<'_> {
-        Context { model: self, cache: vec![], len: 0, capacity: 0 }
+    /// Whether a step may hold runs of several lengths. A GPU attends to equal runs as one batch.
+    pub fn mixes_runs(&self) -> bool {
+        self.device == Device::Cpu
+    }
+
+    /// The bytes of one page in all layers.
+    pub fn page_bytes(&self) -> usize {
+        let entry = cache_shape(self.shape.heads, PAGE, self.shape.head_width).numel().as_i64();
+        (self.shape.layers * self.cache_type.size()).saturating_mul(entry.map_or(usize::MAX, |len| len as usize))
+    }
+
+    /// The most pages that fit under the memory limit. A quarter of the room is left for activations, and for the old
+    /// copy of a layer while the cache grows.
+    pub fn pages_that_fit(&self, cache: &PagedCache) -> usize {
+        (spare_memory(self.device).unwrap_or(0) / self.page_bytes() + cache.pages) / 4 * 3
+    }
+
+    /// Gives the cache this many pages, and runs a step. After an error, the cache is lost.
+    pub fn run(&self, step: &Step, cache: &mut PagedCache, pages: usize) -> Result<Logits> {
+        let entries = self.grown(std::mem::take(cache), pages)?;
+        // The run gets the only handles to the cache, and so writes to it in place.
+        let inputs = self.inputs(step)?.into_iter().chain(entries).collect();
+        let mut entries = self.model.run_with(inputs, &RunOptions::default())?;
+        let likeliest = entries.pop_if(|_| self.device != Device::Cpu).map(|tokens| tokens.to_vec::<i64>());
+        let likeliest = likeliest.transpose()?.into_iter().flatten().map(|token| token.try_into().ok()).collect();
+        let rows = entries.remove(self.shape.layers);
+        *cache = PagedCache { entries, pages };
+        Ok(Logits { rows, likeliest })
+    }
+
+    fn inputs(&self, Step { tokens, tables, scored }: &Step) -> Result<[Tensor; 2]> {
+        let last = tokens.iter().map(|token| token.position).max().unwrap_or(0);
+        let (pages, run) = match self.mixes_runs() {
+            true => (last / PAGE + 1, 1),
+            false => ((last + 1).next_multiple_of(STEPS_ALIKE) / PAGE, tokens.len() / tables.len()),
+        };
+        let fields = |&PackedToken { token, sequence, position, start, length }: &PackedToken| {
+            let slot = tables[sequence][position / PAGE] * PAGE + position % PAGE;
+            [token as usize, sequence, position, slot, start, length]
+        };
+        let rows = Vec::from_iter(tokens.iter().map(fields));
+        let columns = (0..FIELDS).flat_map(|field| rows.iter().map(move |row| row[field]));
+        let table = tables.iter().flat_map(|own| own.iter().copied().chain(std::iter::repeat(0)).take(pages));
+        let numbers = Vec::from_iter(columns.chain(table).chain(scored.iter().copied()).map(|number| number as i32));
+        let counts = [tokens.len(), tables.len(), pages, scored.len(), run].map(|count| count as i64);
+        Ok([Tensor::from_slice(&numbers, [1, numbers.len()])?, Tensor::from_slice(&counts, [5])?])
+    }
+
+    fn grown(&self, cache: PagedCache, pages: usize) -> Result<Vec<Tensor>> {
+        if cache.pages == pages {
+            return Ok(cache.entries);
+        }
+        let (CacheShape { layers, heads, head_width }, mut old) = (self.shape, cache.entries.into_iter());
+        let grow = |_| {
+            let mut entry = ops::empty(cache_shape(heads, pages * PAGE, head_width), self.cache_type.on(self.device))?;
+            old.next().map_or(Ok(()), |old| ops::slice_assign_(&mut entry, [0; 3], &old)).map(|()| entry)
+        };
+        (0..layers).map(grow).collect()
+    }
+}
+
+/// Keys and values are no more precise than the weights that make them, so narrow weights get a narrow cache.
+fn cache_type(weights: &Weights, device: Device, options: &LoadOptions) -> DType {
+    match options.precision {
+        _ if options.full_cache => DType::F32,
+        Precision::Bf16 if device != Device::Cpu => DType::BF16,
+        Precision::Bf16 | Precision::F16 => DType::F16,
+        _ if weights.is_narrow() => DType::F16,
+        _ => DType::F32,
     }
 }
 
 /// The first token with the greatest logit in each row, or -1 unless that logit is a finite number.
 fn likeliest(logits: &Tensor) -> Result<Tensor> {
     ops::where_(&ops::isfinite(&ops::amax(logits, 1, false)?)?, &logits.argmax(1, false)?, -1)
-}
-
-/// What a model makes of the tokens that it has read. It is still on the model's device.
-pub struct Prediction {
-    /// `f32[scored, vocabulary]`.
-    pub logits: Tensor,
-    likeliest: Option<Tensor>,
-}
-
-impl Prediction {
-    /// For one row of logits, the likeliest token, if a GPU has found it. That spares reading all of them.
-    pub fn likeliest(&self) -> Result<Option<u32>> {
-        Ok(self.likeliest.as_ref().map(Tensor::item::<i64>).transpose()?.and_then(|token| token.try_into().ok()))
-    }
-}
-
-/// The tokens that a model has read so far. After an error it must not be used again.
-pub struct Context<'a> {
-    model: &'a LanguageModel,
-    cache: Vec<Tensor>,
-    len: usize,
-    capacity: usize,
-}
-
-impl Context<'_> {
-    /// What follows a text, of which it has read the beginning. Without `use_cache` it reads the whole text again, but
-    /// only where that gives other logits.
-    pub fn follow(&mut self, text: &[u32], use_cache: bool) -> Result<Prediction> {
-        if !use_cache && text.len() > self.model.steady_length {
-            self.len = 0;
-        }
-        self.advance(&text[self.len..], 1)
-    }
-
-    /// Reads more tokens, and predicts what follows each of the last `scored`.
-    pub fn advance(&mut self, tokens: &[u32], scored: usize) -> Result<Prediction> {
-        let (start, end) = (self.len, self.len + tokens.len());
-        self.reserve(end)?;
-        let is_on_gpu = self.model.device != Device::Cpu;
-        let (excess, slack) = match is_on_gpu && tokens.len() == 1 {
-            true => (end.next_multiple_of(STEPS_ALIKE).min(self.capacity) - end, STEPS_ALIKE - 1),
-            false => (0, 0),
-        };
-        let (first_scored, mut logits, mut likeliest) = (end - scored, vec![], None);
-        for part in tokens.chunks(PREFILL_TOKENS) {
-            let positions = (self.len..self.len + part.len()).map(|position| position as i64);
-            let ids = Vec::from_iter(part.iter().copied().map(i64::from).chain(positions));
-            let scored = (self.len + part.len()).saturating_sub(first_scored).min(part.len());
-            let counts = [self.len + excess, start + excess, end + excess, slack, scored].map(|count| count as i64);
-            let mut inputs = vec![Tensor::from_slice(&ids, [2, part.len()])?, Tensor::from_slice(&counts, [5])?];
-            // The run gets the only handles to the cache, and so writes to it in place.
-            inputs.append(&mut self.cache);
-            self.cache = self.model.model.run_with(inputs, &RunOptions::default())?;
-            likeliest = self.cache.pop_if(|_| is_on_gpu);
-            logits.extend(self.cache.pop());
-            self.len += part.len();
-        }
-        let logits = if logits.len() == 1 { logits.remove(0) } else { ops::cat(&logits, 0)? };
-        Ok(Prediction { logits, likeliest })
-    }
-
-    /// The cache doubles as it fills, since a whole context can take many times the memory of the weights.
-    fn reserve(&mut self, len: usize) -> Result<()> {
-        if len <= self.capacity {
-            return Ok(());
-        }
-        let CacheShape { layers, heads, head_width } = self.model.shape;
-        self.capacity = (2 * len).max(FIRST_CAPACITY).min(self.model.context_length);
-        let mut old = std::mem::take(&mut self.cache).into_iter();
-        for _ in 0..2 * layers {
-            let mut entry =
-                ops::empty([1, heads, self.capacity, head_width], self.model.cache_type.on(self.model.device))?;
-            if let Some(old) = old.next() {
-                ops::slice_assign_(&mut entry, [0; 4], &ops::narrow(&old, 2, 0, self.len)?)?;
-            }
-            self.cache.push(entry);
-        }
-        Ok(())
-    }
 }

@@ -2,6 +2,7 @@
 
 mod chat;
 mod chooser;
+mod engine;
 mod generation;
 mod grammar;
 mod language_model;
@@ -18,6 +19,7 @@ mod tools;
 mod transcript;
 
 pub use chat::{Conversation, Message};
+pub use engine::{EngineUsage, Stopper};
 pub use generation::{Finish, Generation};
 pub use logprobs::{Logprob, TokenLogprobs};
 pub use options::GenerateOptions;
@@ -26,6 +28,7 @@ use tegula_runtime::Tensor;
 pub use tools::{ToolCall, ToolChoice};
 
 use self::chat::ChatTemplates;
+use self::engine::Engine;
 use self::grammar::Grammars;
 use self::language_model::LanguageModel;
 use self::settings::Settings;
@@ -33,9 +36,10 @@ use self::tools::Tools;
 use crate::files::Tokenizer;
 use crate::{LoadOptions, Source};
 
-/// A language model that continues a text or answers a chat. Any number of threads may generate from it at once.
+/// A language model that continues a text or answers a chat. Any number of threads may generate from it at once,
+/// and their tokens are then batched together.
 pub struct Generator {
-    model: LanguageModel,
+    engine: Engine,
     tokenizer: Tokenizer,
     templates: ChatTemplates,
     settings: Settings,
@@ -51,13 +55,18 @@ impl Generator {
         let settings = Settings::load(&folder, &config)?;
         let tokenizer = Tokenizer::load(&folder)?;
         let templates = ChatTemplates::load(&folder, &tokenizer)?;
-        let model = LanguageModel::load(&folder, &*decoder, options)?;
-        Ok(Generator { model, tokenizer, templates, settings, grammars: Grammars::default() })
+        let engine = Engine::new(LanguageModel::load(&folder, &*decoder, options)?, options.cache_size)?;
+        Ok(Generator { engine, tokenizer, templates, settings, grammars: Grammars::default() })
     }
 
     /// The most tokens that a prompt and its continuation may have together.
     pub fn context_length(&self) -> usize {
-        self.model.context_length
+        self.engine.context_length()
+    }
+
+    /// The texts that are running and waiting, the state of the cache, and the tokens so far.
+    pub fn usage(&self) -> EngineUsage {
+        self.engine.usage()
     }
 
     /// Whether the model has a chat template, without which [`Generator::chat`] fails.
@@ -112,17 +121,7 @@ impl Generator {
     pub fn logits(&self, tokens: &[u32]) -> Result<Tensor> {
         let (count, limit) = (tokens.len(), self.context_length());
         ensure!((1..=limit).contains(&count), InvalidArgument, "the model takes 1 to {limit} tokens, not {count}");
-        Ok(self.model.start().advance(tokens, count)?.logits)
-    }
-
-    fn check_tokens<'a>(&self, tokens: impl IntoIterator<Item = &'a u32>) -> Result<()> {
-        for &token in tokens {
-            let is_known = match self.settings.vocabulary_size {
-                Some(size) => (token as usize) < size,
-                None => self.tokenizer.inner().id_to_token(token).is_some(),
-            };
-            ensure!(is_known, InvalidArgument, "the token {token} is not in the model's vocabulary");
-        }
-        Ok(())
+        self.engine.check_tokens(tokens)?;
+        Ok(self.engine.start().advance(tokens, count)?.logits)
     }
 }

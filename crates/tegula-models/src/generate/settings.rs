@@ -19,8 +19,6 @@ pub struct Settings {
     /// How far to push the logits away from those that the model gives without the prompt.
     pub guidance_scale: Option<f32>,
     pub use_cache: bool,
-    /// How many tokens the model has logits for.
-    pub vocabulary_size: Option<usize>,
     pub stop_tokens: Vec<u32>,
     pub stop_strings: Vec<String>,
     pub max_time: Option<Duration>,
@@ -31,7 +29,6 @@ pub struct Settings {
 impl Settings {
     /// Older models have no such file, and keep these keys in their `config`. The two are never mixed.
     pub fn load(folder: &Folder, config: &Config) -> Result<Settings> {
-        let vocabulary_size = count(config, "vocab_size")?;
         let config = if folder.find(FILE)?.is_some() { &folder.config(FILE)? } else { config };
         let (sampling, stop_tokens) = (Sampling::read(config)?, token_ids(config, "eos_token_id")?);
         refuse_other_methods(config, &sampling)?;
@@ -41,7 +38,6 @@ impl Settings {
             sampling,
             guidance_scale: config.get("guidance_scale")?.filter(|&scale| scale != 1.0),
             use_cache: config.or("use_cache", true)?,
-            vocabulary_size,
             stop_tokens,
             stop_strings: one_or_many(config, "stop_strings")?,
             max_time: seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds.max(0.0)).ok()),

@@ -16,7 +16,7 @@ pub fn finished(generation: tegula_core::Result<Generation>) -> (Vec<String>, Ve
     (pieces, generation.token_ids().to_vec(), generation.finish().unwrap())
 }
 
-fn endless(name: &str) -> Tiny {
+pub fn endless(name: &str) -> Tiny {
     Tiny::new(name).with("config.json", json!({"eos_token_id": null}))
 }
 

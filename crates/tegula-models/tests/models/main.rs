@@ -1,6 +1,7 @@
 mod chat;
 mod classify;
 mod embed;
+mod engine;
 mod exports;
 mod files;
 mod generate;

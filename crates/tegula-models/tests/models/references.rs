@@ -97,7 +97,7 @@ fn quantized_weights_agree() {
         let halves = tiny::safetensors(&weights, "F16", |value| f16::from_f32(value).to_le_bytes());
         for file in [halves, tiny::safetensors(&weights, "BF16", |value| bf16::from_f32(value).to_le_bytes())] {
             tiny.write("model.safetensors", file);
-            assert_agrees(name, "logits", &logits(&tiny, &LoadOptions::default()));
+            assert_agrees(name, "logits", &logits(&tiny, &LoadOptions::default().full_cache(true)));
         }
     }
 }

@@ -64,6 +64,7 @@ fn takes(graph: &Graph, node: &Node, position: usize, is_masked: bool) -> Takes 
         }
         // A mask may hold numbers that no 16-bit type has.
         Op::Attention(_) if position >= 3 => Takes::F32,
+        Op::PagedAttention(_) if position == 0 && node.ty.dtype == DType::F32 => Takes::Half,
         Op::MatMul(_) if graph[node.inputs[position]].is_packed() => Takes::F32,
         Op::MatMul(_) | Op::Conv(..) | Op::Attention(_) => Takes::Half,
         Op::Bitcast(_) => Takes::F32,

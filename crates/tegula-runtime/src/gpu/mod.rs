@@ -10,7 +10,6 @@ mod repeats;
 mod siblings;
 
 use std::sync::LazyLock;
-use std::sync::atomic::AtomicBool;
 
 pub use autocast::lower_precision;
 pub use offload::{Offload, fuse};
@@ -27,7 +26,7 @@ use crate::Stream;
 pub struct Gpu {
     pub driver: &'static dyn GpuDevice,
     pub default_stream: Stream,
-    pub has_memory_limit: AtomicBool,
+    pub memory_limit: Mutex<Option<usize>>,
 }
 
 /// `None` for the CPU. Fails, saying what is missing, if the device is absent.
@@ -44,7 +43,7 @@ fn open_once(device: Device) -> Result<&'static Gpu> {
     }
     let driver = load_driver(device)?;
     let gpu =
-        Gpu { driver, default_stream: Stream::with_driver(device, Some(driver))?, has_memory_limit: false.into() };
+        Gpu { driver, default_stream: Stream::with_driver(device, Some(driver))?, memory_limit: Mutex::default() };
     counters::watch_gpu_pool(Box::new(|| driver.pool_bytes()));
     Ok(open.entry(device).or_insert(Box::leak(Box::new(gpu))))
 }

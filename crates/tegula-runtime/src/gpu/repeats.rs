@@ -1,7 +1,6 @@
 //! Runs a plan on a GPU, and replays the kernels of runs that are like earlier ones. On CUDA a replay is one graph.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use tegula_core::{DType, Layout, Result, Sizes};
@@ -94,7 +93,7 @@ impl Repeats {
         let may_repeat = !options.is_profiled() && inputs.len() == self.overwritten.len();
         if may_repeat && let Some(mut history) = self.history.try_lock() {
             let keys = inputs.iter_mut().zip(&self.overwritten).map(|(x, &written)| Key::of(x, written, gpu));
-            let is_limited = super::open(gpu.device)?.is_some_and(|gpu| gpu.has_memory_limit.load(Relaxed));
+            let is_limited = super::open(gpu.device)?.is_some_and(|gpu| gpu.memory_limit.lock().is_some());
             let remembered = if is_limited { 0 } else { REMEMBERED_RUNS };
             let (kind, has_room) = history.count(gpu, keys.collect::<Result<_>>()?, remembered);
             if let Some(replay) = &kind.replay {

@@ -132,14 +132,6 @@ pub fn slice_assign_(target: &mut Tensor, starts: impl Into<Extents>, values: &T
     apply_in_place(op, target, &[&cast(values, target.dtype())?])
 }
 
-/// Writes `values` into `target` along one axis, from a 0-D `start` on, which is clamped so that they fit. Unlike an
-/// extent, that start may be known only to a GPU.
-#[doc(hidden)]
-pub fn write_at_(target: &mut Tensor, axis: i64, start: &Tensor, values: &Tensor) -> Result<()> {
-    let op = Op::WriteAt(target.shape().axis(axis).map_err(|error| error.context("write_at_"))?);
-    apply_in_place(op, target, &[start, &cast(values, target.dtype())?])
-}
-
 /// The coordinates of the non-zero elements in row-major order, as `i64[count, rank]`.
 pub fn nonzero(x: &Tensor) -> Result<Tensor> {
     apply(Op::NonZero, &[&cast(x, DType::Bool)?])

@@ -32,7 +32,7 @@ pub struct Heads<'a> {
 
 impl<'a> Heads<'a> {
     /// The matrix that serves query head `head` of `heads`.
-    fn matrix(&self, batch: usize, head: usize, heads: usize) -> Matrix<'a, f32> {
+    pub(crate) fn matrix(&self, batch: usize, head: usize, heads: usize) -> Matrix<'a, f32> {
         let ([_, own_heads, rows, cols], [batch_stride, head_stride, row_stride, col_stride]) =
             (self.shape, self.strides);
         let start = batch * batch_stride + head / (heads / own_heads) * head_stride;

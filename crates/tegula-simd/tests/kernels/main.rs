@@ -9,6 +9,7 @@ mod invariance;
 mod math;
 mod matmul;
 mod mixed_gemm;
+mod paged;
 mod requantize;
 mod rows;
 mod support;

@@ -78,8 +78,8 @@ fn a_replay_updates_an_input_in_place_only_while_nothing_else_holds_it() {
     on_each_gpu(|gpu| {
         let specs = [TensorSpec::new("log", DType::F32, shape![8]), TensorSpec::new("at", DType::I64, shape![1, 1])];
         let graph = trace(&specs, |t| {
-            let (mut log, at) = (t[0].clone(), t[1].reshape(shape![])?);
-            ops::write_at_(&mut log, 0, &at, &(at.cast(DType::F32)?.unsqueeze(0)? + 10.0)?)?;
+            let (mut log, at) = (t[0].clone(), t[1].reshape(shape![1])?);
+            ops::scatter_(&mut log, 0, &ops::clamp(&at, 0, 7)?, &(at.cast(DType::F32)? + 10.0)?, None)?;
             Ok(vec![log])
         })?;
         for device in [gpu, Device::Cpu] {

@@ -1,0 +1,255 @@
+//! Continuous batching: each step of the model has tokens of all the texts that are being generated.
+//!
+//! The engine has no thread of its own. A thread that needs logits submits its tokens, and if no step is under way it
+//! runs the next one, for everybody. Each thread then chooses its own token. So one request costs no hand-over, and a
+//! slow sampler or reader holds up only itself.
+
+mod pages;
+mod scheduler;
+mod sequence;
+
+use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
+use std::thread::ThreadId;
+use std::time::{Duration, Instant};
+
+use tegula_core::{Result, ensure, error};
+use tegula_runtime::Tensor;
+use tegula_runtime::paged::PAGE;
+
+use self::pages::Bounds;
+use self::scheduler::{Id, PATIENCE, Scheduler};
+use super::language_model::{LanguageModel, PagedCache};
+
+/// Unless the user sizes the cache, it grows to no more than this just to keep prefixes.
+const PREFIX_BYTES: usize = 512 << 20;
+/// A step waits for the sequences of the one before to come back, but for no more than that one's time over this.
+const GRACE_DIVISOR: u32 = 4;
+
+pub struct Engine {
+    model: LanguageModel,
+    /// The user's limit on the cache.
+    max_pages: Option<usize>,
+    shared: Arc<Shared>,
+}
+
+#[derive(Default)]
+struct Shared {
+    state: Mutex<State>,
+    /// Wakes the threads that wait for their logits.
+    stepped: Condvar,
+    /// Wakes the thread that is to run the next step.
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    scheduler: Scheduler,
+    /// The thread that runs a step has it meanwhile.
+    cache: PagedCache,
+    is_driven: bool,
+    /// The thread that last gave tokens to each sequence, and whether the next step waits for more of them.
+    callers: HashMap<Id, (ThreadId, bool)>,
+    waits_until: Option<Instant>,
+}
+
+/// What a [`Generator`](super::Generator) is doing, and has done since it was loaded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct EngineUsage {
+    /// The texts that have pages of the cache.
+    pub running: usize,
+    /// The texts that wait for their turn, or for pages.
+    pub waiting: usize,
+    /// The pages that the cache has grown to.
+    pub pages: usize,
+    /// Those that running texts hold.
+    pub pages_in_use: usize,
+    /// Those that no text holds, and that keep a prefix until they are needed.
+    pub pages_cached: usize,
+    /// The tokens in a page.
+    pub page_tokens: usize,
+    /// The tokens of all prompts.
+    pub prompt_tokens: u64,
+    /// Those of them that were found in the cache.
+    pub cached_tokens: u64,
+    /// The tokens that it has predicted.
+    pub decoded_tokens: u64,
+    /// How often a text has lost its pages to another, and has had to be read again.
+    pub preemptions: u64,
+}
+
+/// What a model makes of the tokens that it has read.
+pub struct Prediction {
+    /// `f32[scored, vocabulary]`, still on the model's device.
+    pub logits: Tensor,
+    /// The likeliest token in the last row, if a GPU has found it. That spares reading the logits.
+    pub likeliest: Option<u32>,
+    /// The tokens of the prompt that were found in the cache.
+    pub cached_tokens: usize,
+}
+
+/// Ends a [`Generation`](super::Generation) from any thread.
+#[derive(Clone)]
+pub struct Stopper {
+    shared: Weak<Shared>,
+    ids: Vec<Id>,
+}
+
+impl Stopper {
+    pub(super) fn of(contexts: &[&Context]) -> Stopper {
+        let shared = contexts.first().map(|context| Arc::downgrade(&context.engine.shared)).unwrap_or_default();
+        Stopper { shared, ids: contexts.iter().map(|context| context.id).collect() }
+    }
+
+    /// Frees its pages at once. If it has not ended, it then gives an error of `Status::Interrupted`.
+    pub fn stop(&self) {
+        if let Some(shared) = self.shared.upgrade() {
+            self.ids.iter().for_each(|&id| shared.remove(id));
+        }
+    }
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn remove(&self, id: Id) {
+        let mut state = self.lock();
+        if state.scheduler.is_pending(id) {
+            self.stepped.notify_all();
+        }
+        state.scheduler.remove(id);
+        state.callers.remove(&id);
+        self.changed.notify_one();
+    }
+
+    fn await_change<'a>(&self, state: MutexGuard<'a, State>, at_most: Duration) -> MutexGuard<'a, State> {
+        self.changed.wait_timeout(state, at_most).unwrap_or_else(PoisonError::into_inner).0
+    }
+}
+
+impl State {
+    /// How much longer the next step should wait for sequences that are choosing their tokens.
+    fn grace(&self) -> Option<Duration> {
+        let is_awaited = self.callers.values().any(|&(_, is_awaited)| is_awaited);
+        self.waits_until.filter(|_| is_awaited)?.checked_duration_since(Instant::now())
+    }
+}
+
+impl Engine {
+    pub fn new(model: LanguageModel, cache_bytes: Option<usize>) -> Result<Engine> {
+        let (page_bytes, max_pages) = (model.page_bytes(), cache_bytes.map(|bytes| bytes / model.page_bytes()));
+        ensure!(max_pages != Some(0), InvalidArgument, "the cache's size is less than one page, of {page_bytes} bytes");
+        Ok(Engine { model, max_pages, shared: Arc::default() })
+    }
+
+    pub fn context_length(&self) -> usize {
+        self.max_pages.map_or(usize::MAX, |pages| pages.saturating_mul(PAGE)).min(self.model.context_length)
+    }
+
+    pub fn check_tokens<'a>(&self, tokens: impl IntoIterator<Item = &'a u32>) -> Result<()> {
+        tokens.into_iter().try_for_each(|&token| {
+            let is_known = (token as usize) < self.model.vocabulary;
+            ensure!(is_known, InvalidArgument, "the token {token} is not in the model's vocabulary");
+            Ok(())
+        })
+    }
+
+    pub fn usage(&self) -> EngineUsage {
+        self.shared.lock().scheduler.usage()
+    }
+
+    pub fn start(&self) -> Context<'_> {
+        Context { engine: self, id: self.shared.lock().scheduler.add(self.model.steady_length), len: 0 }
+    }
+
+    fn predict(&self, id: Id, tokens: &[u32], scored: usize) -> Result<Prediction> {
+        let (shared, caller) = (&*self.shared, std::thread::current().id());
+        let mut state = shared.lock();
+        state.scheduler.submit(id, tokens, scored)?;
+        // While it waits here, this thread cannot come back for any other sequence.
+        state.callers.values_mut().for_each(|(own, is_awaited)| *is_awaited &= *own != caller);
+        state.callers.insert(id, (caller, false));
+        if state.is_driven && state.grace().is_none() {
+            shared.changed.notify_one();
+        }
+        loop {
+            if let Some(outcome) = state.scheduler.collect(id) {
+                return outcome;
+            } else if state.is_driven {
+                state = shared.stepped.wait(state).unwrap_or_else(PoisonError::into_inner);
+            } else {
+                state.is_driven = true;
+                state = self.step(state);
+                state.is_driven = false;
+                shared.stepped.notify_all();
+            }
+        }
+    }
+
+    fn step<'a>(&'a self, mut state: MutexGuard<'a, State>) -> MutexGuard<'a, State> {
+        while let Some(grace) = state.grace() {
+            state = self.shared.await_change(state, grace);
+        }
+        let at_most = self.model.pages_that_fit(&state.cache).min(self.max_pages.unwrap_or(usize::MAX));
+        let for_prefixes = self.max_pages.unwrap_or(PREFIX_BYTES / self.model.page_bytes());
+        state.scheduler.pages.bounds = Bounds { for_prefixes, at_most };
+        let (before, batch) = (state.scheduler.pending(), state.scheduler.plan(self.model.mixes_runs()));
+        if batch.step.tokens.is_empty() {
+            // Unless one was refused, the pages are held by sequences that may yet come back, leave or stall.
+            return if state.scheduler.pending() == before { self.shared.await_change(state, PATIENCE) } else { state };
+        }
+        let (mut cache, pages, start) = (std::mem::take(&mut state.cache), state.scheduler.pages.len(), Instant::now());
+        drop(state);
+        // Were a panic to pass, the other threads would wait for ever.
+        let outcome = catch_unwind(AssertUnwindSafe(|| self.model.run(&batch.step, &mut cache, pages)));
+        let outcome = outcome.unwrap_or_else(|_| Err(error!(Internal, "a step of the model panicked")));
+
+        let mut state = self.shared.lock();
+        let State { scheduler, callers, .. } = &mut *state;
+        callers.values_mut().for_each(|(_, is_awaited)| *is_awaited = false);
+        match outcome {
+            Ok(logits) => scheduler.complete(batch, &logits).into_iter().for_each(|id| {
+                callers.entry(id).and_modify(|(_, is_awaited)| *is_awaited = true);
+            }),
+            Err(error) => scheduler.fail(batch, error),
+        }
+        (state.cache, state.waits_until) = (cache, Some(Instant::now() + start.elapsed() / GRACE_DIVISOR));
+        state
+    }
+}
+
+/// The tokens that a model has read so far. After an error it must not be used again.
+pub struct Context<'a> {
+    engine: &'a Engine,
+    id: Id,
+    len: usize,
+}
+
+impl Context<'_> {
+    /// What follows a text, of which it has read the beginning. Without `use_cache` it reads the whole text again, but
+    /// only where that gives other logits.
+    pub fn follow(&mut self, text: &[u32], use_cache: bool) -> Result<Prediction> {
+        let steady_length = self.engine.model.steady_length;
+        if !use_cache && text.len() > steady_length {
+            self.engine.shared.lock().scheduler.restart(self.id, steady_length);
+            self.len = 0;
+        }
+        self.advance(&text[self.len..], 1)
+    }
+
+    /// Reads more tokens, and predicts what follows each of the last `scored`, of which there must be one or more.
+    pub fn advance(&mut self, tokens: &[u32], scored: usize) -> Result<Prediction> {
+        self.len += tokens.len();
+        self.engine.predict(self.id, tokens, scored)
+    }
+}
+
+impl Drop for Context<'_> {
+    fn drop(&mut self) {
+        self.engine.shared.remove(self.id);
+    }
+}

@@ -1,0 +1,279 @@
+//! Decides which tokens go into each step, and which sequences get pages. Older sequences come first in both.
+
+use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use tegula_core::{Error, Result, error};
+use tegula_runtime::paged::PAGE;
+use tegula_runtime::{Tensor, ops};
+
+use super::pages::Pages;
+use super::sequence::Sequence;
+use super::{EngineUsage, Prediction};
+use crate::generate::language_model::{Logits, Step};
+
+/// The most tokens in a step, which bounds the memory of its activations.
+const STEP_TOKENS: usize = 512;
+/// The most tokens of prompts in a step for which others wait. Products are near their best with this many rows.
+const CHUNK_TOKENS: usize = 256;
+/// A sequence that has asked for nothing for this long loses its pages to any that needs them.
+pub const PATIENCE: Duration = Duration::from_millis(250);
+
+/// Numbers the sequences in the order of their creation.
+pub type Id = u64;
+
+struct Request {
+    sequence: Sequence,
+    state: State,
+    /// The logits so far of the tokens that it was last given.
+    logits: Vec<Tensor>,
+    /// The tokens that it found in the cache, before its first prediction.
+    cached_tokens: usize,
+    has_predicted: bool,
+    /// It was in a step that failed, and so runs alone until it is known not to be the cause.
+    is_suspect: bool,
+}
+
+enum State {
+    Pending,
+    /// Since when, and the outcome until it is collected.
+    Idle(Instant, Option<Result<Prediction>>),
+}
+
+/// A step, and for each of its sequences the number of tokens and the rows of the logits.
+#[derive(Default)]
+pub struct Batch {
+    pub step: Step,
+    members: Vec<(Id, usize, Range<usize>)>,
+}
+
+#[derive(Default)]
+pub struct Scheduler {
+    pub pages: Pages,
+    requests: BTreeMap<Id, Request>,
+    next_id: Id,
+    totals: EngineUsage,
+    /// Whether the last step had tokens of a prompt.
+    read_prompt: bool,
+}
+
+impl Request {
+    fn new(steady_length: usize) -> Request {
+        let (sequence, state) = (Sequence::new(steady_length), State::Idle(Instant::now(), None));
+        Request { sequence, state, logits: vec![], cached_tokens: 0, has_predicted: false, is_suspect: false }
+    }
+
+    fn is_pending(&self) -> bool {
+        matches!(self.state, State::Pending)
+    }
+
+    fn conclude(&mut self, outcome: Result<Prediction>) {
+        (self.state, self.is_suspect) = (State::Idle(Instant::now(), Some(outcome)), false);
+    }
+}
+
+pub fn stopped() -> Error {
+    error!(Cancelled, "the generation was stopped")
+}
+
+impl Scheduler {
+    pub fn add(&mut self, steady_length: usize) -> Id {
+        self.next_id += 1;
+        self.requests.insert(self.next_id, Request::new(steady_length));
+        self.next_id
+    }
+
+    /// Its pages may be in a step that is running. They are not given out before the next is planned.
+    pub fn remove(&mut self, id: Id) {
+        self.requests.remove(&id).iter_mut().for_each(|request| request.sequence.release(&mut self.pages));
+    }
+
+    /// Forgets a sequence's tokens.
+    pub fn restart(&mut self, id: Id, steady_length: usize) {
+        if let Some(request) = self.requests.get_mut(&id) {
+            std::mem::replace(&mut request.sequence, Sequence::new(steady_length)).release(&mut self.pages);
+        }
+    }
+
+    pub fn submit(&mut self, id: Id, tokens: &[u32], scored: usize) -> Result<()> {
+        let request = self.requests.get_mut(&id).ok_or_else(stopped)?;
+        request.sequence.extend(tokens, scored);
+        request.state = State::Pending;
+        Ok(())
+    }
+
+    pub fn collect(&mut self, id: Id) -> Option<Result<Prediction>> {
+        match self.requests.get_mut(&id).map(|request| &mut request.state) {
+            None => Some(Err(stopped())),
+            Some(State::Pending) => None,
+            Some(State::Idle(_, outcome)) => outcome.take(),
+        }
+    }
+
+    pub fn is_pending(&self, id: Id) -> bool {
+        self.requests.get(&id).is_some_and(Request::is_pending)
+    }
+
+    pub fn pending(&self) -> usize {
+        self.requests.values().filter(|request| request.is_pending()).count()
+    }
+
+    pub fn usage(&self) -> EngineUsage {
+        let count = |test: fn(&Request) -> bool| self.requests.values().filter(|request| test(request)).count();
+        EngineUsage {
+            running: count(|request| request.sequence.has_pages()),
+            waiting: count(|request| request.is_pending() && !request.sequence.has_pages()),
+            pages: self.pages.len(),
+            pages_in_use: self.pages.in_use(),
+            pages_cached: self.pages.cached(),
+            page_tokens: PAGE,
+            ..self.totals
+        }
+    }
+
+    /// The next step, which is empty if no sequence can go on. Unless it `mixes_runs`, a step is either single tokens
+    /// or a chunk of one prompt, and the two kinds take turns.
+    pub fn plan(&mut self, mixes_runs: bool) -> Batch {
+        let has_suspects = self.requests.values().any(|request| request.is_pending() && request.is_suspect);
+        let takes_part = |request: &Request| request.is_pending() && request.is_suspect == has_suspects;
+        let pending = self.requests.iter().filter(|(_, request)| takes_part(request)).map(|(&id, _)| id);
+        let mut pending = Vec::from_iter(pending.take(if has_suspects { 1 } else { usize::MAX }));
+        let is_decoding = |request: &Request| request.sequence.has_pages() && request.sequence.unread() == 1;
+
+        // Pages are settled first, since a sequence may lose its own to an older one.
+        for &id in &pending {
+            if self.requests[&id].sequence.has_pages() {
+                self.grow(id);
+            }
+        }
+        pending.retain(|id| self.requests[id].is_pending());
+        let (mut decoding, prompts): (Vec<_>, Vec<_>) = pending.iter().partition(|id| is_decoding(&self.requests[id]));
+        let is_short = |id: &Id| self.requests[id].sequence.missing_pages() > 0;
+        let admits = !decoding.iter().any(is_short);
+        decoding.retain(|id| !is_short(id));
+        decoding.truncate(STEP_TOKENS);
+
+        let mut batch = Batch::default();
+        if mixes_runs || decoding.is_empty() || !self.read_prompt {
+            let budget = if decoding.is_empty() { STEP_TOKENS } else { CHUNK_TOKENS.min(STEP_TOKENS - decoding.len()) };
+            self.add_prompts(&mut batch, &prompts, budget, admits, if mixes_runs { usize::MAX } else { 1 });
+        }
+        self.read_prompt = !batch.members.is_empty();
+        if mixes_runs || !self.read_prompt {
+            decoding.into_iter().for_each(|id| self.join(&mut batch, id, 1));
+        }
+        batch
+    }
+
+    fn join(&self, batch: &mut Batch, id: Id, count: usize) {
+        batch.members.push((id, count, self.requests[&id].sequence.join(&mut batch.step, count)));
+    }
+
+    /// Once a prompt finds no room, no later one is admitted, so that short ones cannot starve a long one.
+    fn add_prompts(&mut self, batch: &mut Batch, prompts: &[Id], budget: usize, mut admits: bool, most: usize) {
+        let mut under_way = HashSet::new();
+        for &id in prompts {
+            let request = self.requests.get_mut(&id).expect("it is pending");
+            let is_admitted = request.sequence.has_pages();
+            if batch.step.tokens.len() == budget || batch.members.len() == most || !(is_admitted || admits) {
+                continue;
+            }
+            let reused = request.sequence.reuse(&mut self.pages);
+            if !is_admitted && !self.admit(id) {
+                admits = !self.is_pending(id);
+                continue;
+            }
+            let request = self.requests.get_mut(&id).expect("it is pending");
+            if !request.has_predicted {
+                request.cached_tokens = (request.cached_tokens + reused).min(request.sequence.len() - 1);
+            }
+            // If an earlier prompt is about to fill the same page, this one will share it in the next step.
+            let is_first = request.sequence.next_prefix(&self.pages).is_none_or(|prefix| under_way.insert(prefix));
+            if is_first && request.sequence.missing_pages() == 0 {
+                let count = request.sequence.unread().min(budget - batch.step.tokens.len());
+                self.join(batch, id, count);
+            }
+        }
+    }
+
+    /// Gives a sequence the pages for all its tokens, or leaves it with none.
+    fn admit(&mut self, id: Id) -> bool {
+        let fits = self.find_pages(id, |_| false);
+        if !fits {
+            self.requests.get_mut(&id).expect("it is pending").sequence.release(&mut self.pages);
+        }
+        fits
+    }
+
+    fn grow(&mut self, id: Id) {
+        self.find_pages(id, |other| other > id);
+    }
+
+    /// Takes pages from those that are free or cached, then from stalled sequences, then from the youngest that must
+    /// `yield_to` this one. If it has all the pages and still lacks some, it fails.
+    fn find_pages(&mut self, id: Id, yield_to: impl Fn(Id) -> bool) -> bool {
+        while self.pages.available() < self.requests[&id].sequence.missing_pages() {
+            let others = || self.requests.iter().rev().filter(|(other, it)| **other != id && it.sequence.has_pages());
+            let is_stalled = |request: &Request| matches!(request.state, State::Idle(at, _) if at.elapsed() > PATIENCE);
+            let victim =
+                others().find(|(_, it)| is_stalled(it)).or_else(|| others().find(|(other, _)| yield_to(**other)));
+            let Some(victim) = victim.map(|(&victim, _)| victim) else {
+                if others().next().is_none() {
+                    self.refuse(id);
+                }
+                return false;
+            };
+            self.requests.get_mut(&victim).expect("it was just found").sequence.release(&mut self.pages);
+            self.totals.preemptions += 1;
+        }
+        self.requests.get_mut(&id).expect("it is pending").sequence.take_pages(&mut self.pages);
+        true
+    }
+
+    fn refuse(&mut self, id: Id) {
+        let request = self.requests.get_mut(&id).expect("it is pending");
+        request.sequence.release(&mut self.pages);
+        let (needed, room) = (request.sequence.len(), self.pages.available() * PAGE);
+        let error = error!(OutOfMemory, "the text has {needed} tokens, and the memory limit has room to cache {room}");
+        request.conclude(Err(error));
+    }
+
+    /// Hands out the logits of a step, and gives the sequences that now have all of theirs.
+    pub fn complete(&mut self, batch: Batch, logits: &Logits) -> Vec<Id> {
+        let mut concluded = vec![];
+        for (id, count, rows) in batch.members {
+            let Some(request) = self.requests.get_mut(&id) else { continue };
+            request.sequence.advance(count, &mut self.pages);
+            let own = ops::narrow(&logits.rows, 0, rows.start, rows.len()).expect("the step has scored them");
+            request.logits.extend((!rows.is_empty()).then_some(own));
+            if request.sequence.unread() > 0 {
+                continue;
+            }
+            if !std::mem::replace(&mut request.has_predicted, true) {
+                self.totals.prompt_tokens += request.sequence.len() as u64;
+                self.totals.cached_tokens += request.cached_tokens as u64;
+            }
+            self.totals.decoded_tokens += 1;
+            let (mut parts, cached_tokens) = (std::mem::take(&mut request.logits), request.cached_tokens);
+            let likeliest = logits.likeliest.get(rows.end - 1).copied().flatten();
+            let joined = if parts.len() == 1 { Ok(parts.remove(0)) } else { ops::cat(&parts, 0) };
+            request.conclude(joined.map(|logits| Prediction { logits, likeliest, cached_tokens }));
+            concluded.push(id);
+        }
+        concluded
+    }
+
+    /// A step that fails takes the cache with it, so every sequence is read again. Only one that fails alone is to blame.
+    pub fn fail(&mut self, batch: Batch, error: Error) {
+        self.requests.values_mut().for_each(|request| request.sequence.release(&mut self.pages));
+        self.pages = Pages::default();
+        for (id, ..) in &batch.members {
+            match self.requests.get_mut(id) {
+                Some(request) if request.is_suspect => request.conclude(Err(error.clone())),
+                Some(request) => request.is_suspect = true,
+                None => {}
+            }
+        }
+    }
+}
