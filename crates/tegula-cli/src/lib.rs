@@ -20,6 +20,8 @@ mod npy;
 mod print;
 mod reader;
 mod run;
+#[cfg(feature = "serve")]
+mod serve;
 mod source;
 #[cfg(feature = "models")]
 mod task;
@@ -55,6 +57,9 @@ enum Verb {
     /// Label images or texts
     #[cfg(feature = "models")]
     Classify(classify::Classify),
+    /// Serve models over HTTP, to OpenAI's and Triton's clients
+    #[cfg(feature = "serve")]
+    Serve(serve::Serve),
     /// Run an ONNX model once and show its outputs
     Run(run::Run),
     /// Time an ONNX model
@@ -74,6 +79,8 @@ impl Command {
             Verb::Generate(verb) => verb.execute(self.json),
             #[cfg(feature = "models")]
             Verb::Classify(verb) => verb.execute(self.json),
+            #[cfg(feature = "serve")]
+            Verb::Serve(verb) => verb.execute(self.json),
             Verb::Run(verb) => verb.execute(self.json),
             Verb::Bench(verb) => verb.execute(self.json),
             Verb::Inspect(verb) => verb.execute(self.json),

@@ -1,4 +1,4 @@
-//! What `embed`, `classify` and `generate` share: choosing a model and loading it.
+//! What `embed`, `classify`, `generate` and `serve` share: choosing a model and loading it.
 
 use std::path::{Path, PathBuf};
 
@@ -16,6 +16,13 @@ pub struct Task {
     #[arg(long)]
     model: Option<PathBuf>,
 
+    #[command(flatten)]
+    loading: Loading,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Model")]
+pub struct Loading {
     /// The file of weights within the model [default: its safetensors, or else its ONNX]
     #[arg(long)]
     file: Option<String>,
@@ -38,30 +45,42 @@ enum Bits {
 }
 
 impl Task {
-    pub fn quantizes(&self) -> bool {
-        self.quantize.is_some()
-    }
-
     /// Loads the chosen model, or else the default one.
     pub fn load<T>(&self, default: &str, load: fn(Source, &LoadOptions) -> tegula::Result<T>) -> Result<T> {
-        let mut options = LoadOptions::default().device(self.compute.apply()?).precision(self.compute.precision);
-        options = match self.quantize {
+        let options = self.loading.options()?;
+        Ok(load(self.loading.source(self.model.as_deref().unwrap_or(Path::new(default)))?, &options)?)
+    }
+
+    pub fn quantizes(&self) -> bool {
+        self.loading.quantize.is_some()
+    }
+}
+
+impl Loading {
+    pub fn options(&self) -> Result<LoadOptions> {
+        let options = LoadOptions::default().device(self.compute.apply()?).precision(self.compute.precision);
+        Ok(match self.quantize {
             None => options,
             Some(Bits::Int8) => options.quantize(Quantization::Int8),
             Some(Bits::Int4) => options.quantize(Quantization::Int4),
-        };
-        let model = self.model.as_deref().unwrap_or(Path::new(default));
+        })
+    }
+
+    pub fn source(&self, model: &Path) -> Result<Source> {
         let is_bare_name = model.parent() == Some(Path::new("")) && !model.exists();
         ensure!(
             !is_bare_name,
             "{}: there is no such file or folder, and a name on the hub is owner/name",
             model.display()
         );
-        let mut source = self.hub.source(model)?;
-        if let Some(file) = &self.file {
-            source = source.file(file);
-        }
-        Ok(load(source, &options)?)
+        Ok(self.file.iter().fold(self.hub.source(model)?, Source::file))
+    }
+
+    /// For a model that is one ONNX file.
+    #[cfg(feature = "serve")]
+    pub fn onnx_options(&self) -> Result<tegula::onnx::LoadOptions> {
+        ensure!(self.file.is_none() && self.quantize.is_none(), "--file and --quantize are not for an ONNX file");
+        Ok(tegula::onnx::LoadOptions::default().device(self.compute.apply()?).precision(self.compute.precision))
     }
 }
 

@@ -14,6 +14,7 @@ mod generate;
 mod network;
 mod options;
 mod sentence_transformers;
+mod task;
 mod text_model;
 
 pub use classify::{Classification, Classifier, Input, Label};
@@ -24,6 +25,7 @@ pub use generate::{
     TokenLogprobs, ToolCall, ToolChoice,
 };
 pub use options::{LoadOptions, Quantization};
+pub use task::Task;
 
 macro_rules! opaque_debug {
     ($($kind:ty),*) => {$(

@@ -40,6 +40,7 @@ pub struct Rows {
     pub values: Tensor,
     /// The positions of the texts that were cut.
     pub truncated: Vec<usize>,
+    pub token_counts: Vec<usize>,
 }
 
 impl TextModel {
@@ -123,11 +124,12 @@ impl TextModel {
         texts: &[(&str, Option<&str>)],
         finish: impl Fn(Tensor, &Tensor) -> Result<Tensor>,
     ) -> Result<Rows> {
-        let (mut values, mut width, mut truncated) = (vec![], None, vec![]);
+        let (mut values, mut width, mut truncated, mut token_counts) = (vec![], None, vec![], vec![]);
         for (first, part) in (0..).step_by(PART_TEXTS).zip(texts.chunks(PART_TEXTS)) {
             let sequences =
                 part.iter().map(|&(text, second)| self.sequence(text, second)).collect::<Result<Vec<_>>>()?;
             truncated.extend((first..).zip(&sequences).filter(|(_, it)| it.truncated).map(|(index, _)| index));
+            token_counts.extend(sequences.iter().map(|it| it.ids.len()));
             for batch in self.batches(&sequences) {
                 let rows = self.finished(&batch.iter().map(|&index| &sequences[index]).collect::<Vec<_>>(), &finish)?;
                 let found = rows.sizes()?[1];
@@ -143,7 +145,7 @@ impl TextModel {
                 }
             }
         }
-        Ok(Rows { values: Tensor::from_slice(&values, [texts.len(), width.unwrap_or(0)])?, truncated })
+        Ok(Rows { values: Tensor::from_slice(&values, [texts.len(), width.unwrap_or(0)])?, truncated, token_counts })
     }
 
     fn finished(&self, texts: &[&Sequence], finish: impl Fn(Tensor, &Tensor) -> Result<Tensor>) -> Result<Tensor> {

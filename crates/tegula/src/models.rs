@@ -17,6 +17,6 @@
 
 pub use tegula_models::{
     Classification, Classifier, Conversation, Embedder, Embeddings, EngineUsage, Finish, GenerateOptions, Generation,
-    Generator, Input, Label, LoadOptions, Logprob, Message, Pooling, Quantization, Source, Stopper, TokenLogprobs,
-    ToolCall, ToolChoice,
+    Generator, Input, Label, LoadOptions, Logprob, Message, Pooling, Quantization, Source, Stopper, Task,
+    TokenLogprobs, ToolCall, ToolChoice,
 };

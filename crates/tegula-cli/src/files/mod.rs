@@ -3,7 +3,7 @@
 mod leftovers;
 mod nameless;
 #[cfg(unix)]
-mod signals;
+pub mod signals;
 
 use std::fs::{self, File};
 use std::io::{self, Seek, Write};

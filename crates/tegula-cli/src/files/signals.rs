@@ -38,7 +38,7 @@ fn listen(received: &Arc<AtomicUsize>, tidy_up: fn()) -> io::Result<()> {
 }
 
 /// As under `nohup`, or in a script's background job.
-fn is_ignored(signal: c_int) -> bool {
+pub fn is_ignored(signal: c_int) -> bool {
     // SAFETY: zeros are a valid `sigaction`, and with no new action the call only writes the present one to it.
     unsafe {
         let mut present: libc::sigaction = mem::zeroed();

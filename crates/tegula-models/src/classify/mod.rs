@@ -6,8 +6,8 @@ mod scoring;
 
 use std::collections::BTreeMap;
 
-use tegula_core::{Result, bail, error};
-use tegula_runtime::Tensor;
+use tegula_core::{Result, bail, ensure, error};
+use tegula_runtime::{Tensor, ops};
 
 use self::preprocessor::Preprocessor;
 use self::scoring::Scoring;
@@ -16,6 +16,9 @@ use crate::network::{Network, Output};
 use crate::sentence_transformers::Settings;
 use crate::text_model::TextModel;
 use crate::{LoadOptions, Source};
+
+/// The images that share one reading of the weights.
+const BATCH_IMAGES: usize = 8;
 
 /// Scores the labels of a text or image classifier, or the relevance of a pair of texts by a reranker.
 pub struct Classifier {
@@ -49,6 +52,8 @@ pub struct Classification {
     pub labels: Vec<Label>,
     /// Whether a text was cut to the model's length.
     pub truncated: bool,
+    /// How many tokens the model read, special ones included. For an image, 0.
+    pub token_count: usize,
 }
 
 /// A label, and how well it fits.
@@ -91,9 +96,7 @@ impl Classifier {
     pub fn classify(&self, inputs: &[Input]) -> Result<Vec<Classification>> {
         match &self.reader {
             Reader::Text(model) => self.classify_texts(model, inputs),
-            Reader::Image(preprocessor, network) => {
-                inputs.iter().map(|input| self.classify_image(preprocessor, network, input)).collect()
-            }
+            Reader::Image(preprocessor, network) => self.classify_images(preprocessor, network, inputs),
         }
     }
 
@@ -109,26 +112,42 @@ impl Classifier {
         let rows = model.rows(&texts.collect::<Result<Vec<_>>>()?, |logits, _| Ok(logits))?;
         let mut answers = self.ranked(&rows.values)?;
         rows.truncated.iter().for_each(|&index| answers[index].truncated = true);
+        answers.iter_mut().zip(rows.token_counts).for_each(|(answer, count)| answer.token_count = count);
         Ok(answers)
     }
 
-    fn classify_image(&self, preprocessor: &Preprocessor, network: &Network, input: &Input) -> Result<Classification> {
-        let Input::Image(file) = input else { bail!(InvalidArgument, "the model classifies images, not texts") };
-        let pixels = preprocessor.pixels(image::decode(file)?)?;
-        let answer = self.ranked(&network.run(&[pixels])?)?.pop();
-        answer.ok_or_else(|| error!(Unsupported, "the model gives no scores"))
+    fn classify_images(
+        &self,
+        preprocessor: &Preprocessor,
+        network: &Network,
+        inputs: &[Input],
+    ) -> Result<Vec<Classification>> {
+        let pixels = |input: &Input| match input {
+            Input::Image(file) => preprocessor.pixels(image::decode(file)?),
+            _ => bail!(InvalidArgument, "the model classifies images, not texts"),
+        };
+        let mut answers = vec![];
+        // An export may take only one image, or let the images of a batch affect each other.
+        for batch in inputs.chunks(if network.export().is_some() { 1 } else { BATCH_IMAGES }) {
+            let images = batch.iter().map(pixels).collect::<Result<Vec<_>>>()?;
+            let images = if let [only] = &images[..] { only.clone() } else { ops::cat(&images, 0)? };
+            answers.extend(self.ranked(&network.run(&[images])?)?);
+        }
+        Ok(answers)
     }
 
     /// An answer for each row of logits.
     fn ranked(&self, logits: &Tensor) -> Result<Vec<Classification>> {
-        let count = logits.sizes()?[1].max(1);
+        let sizes = logits.sizes()?;
+        ensure!(sizes[0] == 0 || sizes[1] > 0, Unsupported, "the model gives no scores");
+        let count = sizes[1].max(1);
         let (scores, logits) = (self.scoring.apply(logits)?.to_vec::<f32>()?, logits.to_vec::<f32>()?);
         let name = |index| self.labels.get(&index).cloned().unwrap_or_else(|| format!("LABEL_{index}"));
         let answer = |(scores, logits): (&[f32], &[f32])| {
             let label = |index| Label { name: name(index), score: scores[index], logit: logits[index] };
             let mut labels: Vec<_> = (0..count).map(label).collect();
             labels.sort_by(|a, b| b.score.total_cmp(&a.score).then(b.logit.total_cmp(&a.logit)));
-            Classification { labels, truncated: false }
+            Classification { labels, truncated: false, token_count: 0 }
         };
         Ok(scores.chunks(count).zip(logits.chunks(count)).map(answer).collect())
     }

@@ -10,7 +10,7 @@ use tegula_runtime::{Tensor, ops};
 use self::pipeline::Pipeline;
 use crate::network::{Network, Output};
 use crate::sentence_transformers::{MODULES, Settings};
-use crate::text_model::TextModel;
+use crate::text_model::{Rows, TextModel};
 use crate::{LoadOptions, Source};
 
 /// Turns texts into vectors that lie close together if the texts mean much the same.
@@ -27,6 +27,8 @@ pub struct Embeddings {
     pub vectors: Tensor,
     /// The positions of the texts that were cut to [`Embedder::max_length`].
     pub truncated: Vec<usize>,
+    /// How many tokens of each text the model read, special ones included.
+    pub token_counts: Vec<usize>,
 }
 
 impl Embedder {
@@ -74,8 +76,10 @@ impl Embedder {
     fn embed_all(&self, texts: &[(&str, Option<&str>)]) -> Result<Embeddings> {
         // With no texts, an empty one shows how wide the vectors are.
         let shown = if texts.is_empty() { &[("", None)] } else { texts };
-        let mut rows = self.model.rows(shown, |output, mask| self.pipeline.finish(output, mask))?;
-        rows.truncated.truncate(texts.len());
-        Ok(Embeddings { vectors: ops::narrow(&rows.values, 0, 0, texts.len())?, truncated: rows.truncated })
+        let Rows { values, mut truncated, mut token_counts } =
+            self.model.rows(shown, |output, mask| self.pipeline.finish(output, mask))?;
+        truncated.truncate(texts.len());
+        token_counts.truncate(texts.len());
+        Ok(Embeddings { vectors: ops::narrow(&values, 0, 0, texts.len())?, truncated, token_counts })
     }
 }

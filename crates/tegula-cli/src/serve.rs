@@ -1,0 +1,216 @@
+//! `tegula serve`.
+
+use std::env::{self, VarError};
+use std::io::{self, Write};
+use std::panic;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use bytesize::ByteSize;
+use clap::Args;
+use serde_json::json;
+use tegula::models::{Classifier, Embedder, Generator, LoadOptions, Task};
+use tegula::onnx;
+use tegula_serve::{Limits, Model, Server, Settings};
+
+use crate::print;
+use crate::task::Loading;
+
+const KEY_VARIABLE: &str = "TEGULA_API_KEY";
+/// For the models' files, and for connections that are being refused.
+const SPARE_DESCRIPTORS: u64 = 512;
+
+#[derive(Args)]
+pub struct Serve {
+    /// A Hugging Face name (owner/name), a folder, or a .gguf or .onnx file. NAME=MODEL serves it under another name
+    #[arg(required = true, value_name = "MODEL")]
+    models: Vec<String>,
+
+    /// The address to listen on. Any but loopback needs a key
+    #[arg(long, default_value = "127.0.0.1")]
+    host: String,
+
+    /// The port to listen on; 0 takes any that is free
+    #[arg(long, default_value_t = 8000)]
+    port: u16,
+
+    /// The key that requests must have [default: $TEGULA_API_KEY]
+    #[arg(long, value_name = "KEY")]
+    api_key: Option<String>,
+
+    /// Let the web pages of this origin call the server, or all for *; may be given several times
+    #[arg(long, value_name = "ORIGIN")]
+    allow_origin: Vec<String>,
+
+    /// On loopback, also answer to this name in the Host header, as behind a proxy; may be given several times
+    #[arg(long, value_name = "NAME")]
+    allow_host: Vec<String>,
+
+    #[command(flatten)]
+    limits: LimitFlags,
+
+    #[command(flatten)]
+    loading: Loading,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Limits")]
+struct LimitFlags {
+    /// The largest body of a request. All bodies together may take eight times this
+    #[arg(long, value_name = "SIZE", default_value_t = ByteSize(Limits::DEFAULT.body_bytes as u64))]
+    max_body: ByteSize,
+
+    /// For each model, the most requests that run or wait
+    #[arg(long, value_name = "N", default_value_t = Limits::DEFAULT.queue as u16, value_parser = positive())]
+    max_queue: u16,
+
+    /// For each language model, the most memory for its KV cache [default: what the memory limit leaves]
+    #[arg(long, value_name = "SIZE")]
+    cache_size: Option<ByteSize>,
+
+    /// The most open connections
+    #[arg(long, value_name = "N", default_value_t = Limits::DEFAULT.connections as u16, value_parser = positive())]
+    max_connections: u16,
+
+    /// How long a client may be idle, or keep the server waiting
+    #[arg(long, value_name = "SECONDS", default_value_t = Limits::DEFAULT.patience.as_secs() as u16, value_parser = positive())]
+    client_timeout: u16,
+}
+
+fn positive() -> impl clap::builder::TypedValueParser<Value = u16> {
+    clap::value_parser!(u16).range(1..)
+}
+
+fn bytes(size: ByteSize) -> usize {
+    size.0.try_into().unwrap_or(usize::MAX)
+}
+
+impl LimitFlags {
+    fn limits(&self) -> Limits {
+        // Many systems let a process open only 256 or 1,024 files until it asks for more.
+        let _ = rlimit::increase_nofile_limit(u64::from(self.max_connections) + SPARE_DESCRIPTORS);
+        Limits {
+            body_bytes: bytes(self.max_body),
+            queue: self.max_queue.into(),
+            connections: self.max_connections.into(),
+            patience: Duration::from_secs(self.client_timeout.into()),
+        }
+    }
+}
+
+impl Serve {
+    pub fn execute(self, json: bool) -> Result<()> {
+        let named = Vec::from_iter(self.models.iter().map(|argument| name_and_model(argument)));
+        for (index, (name, _)) in named.iter().enumerate() {
+            ensure!(named[..index].iter().all(|(other, _)| other != name), "two models have the name {name:?}");
+        }
+        // A port that is taken shows before any model is fetched.
+        let server = Server::start(self.settings()?);
+        let server = server.with_context(|| format!("cannot listen on {}:{}", self.host, self.port))?;
+        let models = named.iter().map(|&(name, model)| Ok((name.to_owned(), self.load(model)?)));
+        let models = models.collect::<Result<Vec<_>>>()?;
+        let tasks = Vec::from_iter(models.iter().map(|(name, model)| (name.clone(), model.task())));
+
+        // The message of a panic may quote a prompt.
+        panic::set_hook(Box::new(|panic| {
+            let place = panic.location().map(ToString::to_string).unwrap_or_default();
+            print::notice("error", format_args!("a request ran into a bug at {place}"));
+        }));
+        let wait_for_signal = signals::catch()?;
+        server.offer(models)?;
+        announce(&format!("http://{}", server.address()), &tasks, json)?;
+        wait_for_signal();
+        print::notice("note", "letting running requests finish; another signal ends them at once");
+        server.shut_down();
+        Ok(())
+    }
+
+    fn settings(&self) -> Result<Settings> {
+        let api_key = match (&self.api_key, env::var(KEY_VARIABLE)) {
+            (Some(key), _) => Some(key.clone()),
+            (None, Ok(key)) => Some(key).filter(|key| !key.is_empty()),
+            (None, Err(VarError::NotPresent)) => None,
+            (None, Err(VarError::NotUnicode(_))) => bail!("{KEY_VARIABLE} is not valid text"),
+        };
+        let (origins, host_names) = (self.allow_origin.clone(), self.allow_host.clone());
+        Ok(Settings {
+            host: self.host.clone(),
+            port: self.port,
+            api_key,
+            origins,
+            host_names,
+            limits: self.limits.limits(),
+        })
+    }
+
+    fn load(&self, model: &Path) -> Result<Model> {
+        if model.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx")) && !model.is_dir() {
+            return Ok(Model::Tensors(onnx::Model::load(model, &self.loading.onnx_options()?)?.into()));
+        }
+        let options =
+            self.limits.cache_size.map(bytes).into_iter().fold(self.loading.options()?, LoadOptions::cache_size);
+        let source = self.loading.source(model)?;
+        Ok(match Task::of(source.clone())? {
+            Task::Generate => Model::Generate(Generator::load(source, &options)?.into()),
+            Task::Embed => Model::Embed(Embedder::load(source, &options)?.into()),
+            Task::Rerank => Model::Rerank(Classifier::load(source, &options)?.into()),
+            Task::Classify => Model::Classify(Classifier::load(source, &options)?.into()),
+            task => bail!("{}: the task {task:?} is not served", model.display()),
+        })
+    }
+}
+
+/// A path that has `=` in it is still a path.
+fn name_and_model(argument: &str) -> (&str, &Path) {
+    let renamed = argument.split_once('=').filter(|(name, _)| !name.is_empty() && !Path::new(argument).exists());
+    let (name, model) = renamed.unwrap_or((argument, argument));
+    (name, Path::new(model))
+}
+
+fn announce(url: &str, tasks: &[(String, &str)], json: bool) -> io::Result<()> {
+    if json {
+        let models = Vec::from_iter(tasks.iter().map(|(name, task)| json!({"name": name, "task": task})));
+        print::line(json!({"url": url, "models": models}))?;
+    } else {
+        print::table([print::Align::Left; 2], tasks.iter().map(|(name, task)| [task.to_string(), name.clone()]))?;
+        print::line(format_args!("Serving at {url}"))?;
+    }
+    io::stdout().flush()
+}
+
+#[cfg(unix)]
+mod signals {
+    use std::sync::Arc;
+    use std::sync::atomic::AtomicBool;
+
+    use signal_hook::consts::{SIGINT, SIGTERM};
+    use signal_hook::flag;
+    use signal_hook::iterator::Signals;
+
+    use crate::files::signals::is_ignored;
+
+    /// Gives a function that waits for the first SIGTERM or Ctrl-C. The second ends the process as usual.
+    pub fn catch() -> std::io::Result<impl FnOnce()> {
+        let caught = Vec::from_iter([SIGINT, SIGTERM].into_iter().filter(|&signal| !is_ignored(signal)));
+        let has_had_one = Arc::new(AtomicBool::new(false));
+        for &signal in &caught {
+            flag::register_conditional_default(signal, has_had_one.clone())?;
+            flag::register(signal, has_had_one.clone())?;
+        }
+        let mut signals = Signals::new(caught)?;
+        Ok(move || _ = signals.forever().next())
+    }
+}
+
+#[cfg(not(unix))]
+mod signals {
+    /// Ctrl-C ends the process at once.
+    pub fn catch() -> std::io::Result<impl FnOnce()> {
+        Ok(|| {
+            loop {
+                std::thread::park();
+            }
+        })
+    }
+}

@@ -1,0 +1,137 @@
+//! Computes the inputs of all requests that are waiting in one run.
+//!
+//! No request is held back for others to join it: those that arrive during a run make up the next.
+
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::{io, thread};
+
+use tokio::sync::oneshot;
+
+use crate::error::{Error, Result};
+use crate::metrics::ModelMetrics;
+
+pub struct Batcher<I, O> {
+    parts: Sender<Part<I, O>>,
+    batch_size: usize,
+}
+
+/// Some of the inputs of one request.
+struct Part<I, O> {
+    inputs: Vec<I>,
+    answer: oneshot::Sender<Result<Vec<O>>>,
+}
+
+impl<I: Send + 'static, O: Send + 'static> Batcher<I, O> {
+    /// `run` gives an output for each input. A batch takes no further part once it has `batch_size` of them.
+    pub fn start(
+        batch_size: usize,
+        metrics: &ModelMetrics,
+        run: impl Fn(&[&I]) -> tegula::Result<Vec<O>> + Send + 'static,
+    ) -> io::Result<Self> {
+        let ((parts, waiting), metrics) = (mpsc::channel(), metrics.clone());
+        thread::Builder::new().name("tegula-batches".into()).stack_size(crate::STACK_BYTES).spawn(move || {
+            while let Some(batch) = next_batch(&waiting, batch_size) {
+                compute(batch, &run, &metrics);
+            }
+        })?;
+        Ok(Batcher { parts, batch_size })
+    }
+
+    /// A long request goes to the back of the queue after each part. So it holds up no other for long, and it stops
+    /// soon after its client has left.
+    pub async fn run(&self, inputs: Vec<I>) -> Result<Vec<O>> {
+        let (mut outputs, mut inputs) = (Vec::with_capacity(inputs.len()), inputs.into_iter());
+        while inputs.len() > 0 {
+            let (answer, answered) = oneshot::channel();
+            let part = Part { inputs: inputs.by_ref().take(self.batch_size).collect(), answer };
+            self.parts.send(part).map_err(|_| Error::panicked())?;
+            outputs.extend(answered.await.map_err(|_| Error::panicked())??);
+        }
+        Ok(outputs)
+    }
+}
+
+fn next_batch<I, O>(waiting: &Receiver<Part<I, O>>, batch_size: usize) -> Option<Vec<Part<I, O>>> {
+    let is_wanted = |part: &Part<I, O>| !part.answer.is_closed();
+    let mut batch = vec![waiting.iter().find(is_wanted)?];
+    let mut size = batch[0].inputs.len();
+    while size < batch_size
+        && let Some(part) = waiting.try_iter().find(is_wanted)
+    {
+        size += part.inputs.len();
+        batch.push(part);
+    }
+    Some(batch)
+}
+
+/// A batch that fails is halved, until the failure is down to the requests that cause it.
+fn compute<I, O>(mut batch: Vec<Part<I, O>>, run: &impl Fn(&[&I]) -> tegula::Result<Vec<O>>, metrics: &ModelMetrics) {
+    let inputs = Vec::from_iter(batch.iter().flat_map(|part| &part.inputs));
+    metrics.requests_running.set(batch.len() as i64);
+    let result = panic::catch_unwind(AssertUnwindSafe(|| Ok(run(&inputs)?))).unwrap_or_else(|_| Err(Error::panicked()));
+    metrics.requests_running.set(0);
+    match result {
+        Ok(outputs) => {
+            metrics.batches.inc();
+            metrics.inputs.inc_by(outputs.len() as u64);
+            let mut outputs = outputs.into_iter();
+            for Part { inputs, answer } in batch {
+                let _ = answer.send(Ok(outputs.by_ref().take(inputs.len()).collect()));
+            }
+        }
+        Err(error) if batch.len() == 1 => _ = batch.remove(0).answer.send(Err(error)),
+        Err(_) => {
+            let second_half = batch.split_off(batch.len() / 2);
+            compute(batch, run, metrics);
+            compute(second_half, run, metrics);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Mutex;
+
+    use super::*;
+    use crate::metrics::Metrics;
+
+    /// Queues the requests, of which the clients of `abandoned` leave, and then computes them. 0 is a bad input, and 1
+    /// causes a panic. Gives each request's outputs or status, and the inputs of each run.
+    fn doubled(requests: &[&[u8]], abandoned: &[usize]) -> (Vec<Result<Vec<u8>, u16>>, Vec<Vec<u8>>) {
+        let (runs, (parts, waiting), mut answers) = (Mutex::new(vec![]), mpsc::channel(), vec![]);
+        for (index, inputs) in requests.iter().enumerate() {
+            let (answer, answered) = oneshot::channel();
+            parts.send(Part { inputs: inputs.to_vec(), answer }).unwrap();
+            answers.extend((!abandoned.contains(&index)).then_some(answered));
+        }
+        drop(parts);
+        let double = |&&input: &&u8| match input {
+            0 => Err(tegula::Error::invalid_argument("zero")),
+            1 => panic!("one"),
+            _ => Ok(2 * input),
+        };
+        let run = |inputs: &[&u8]| {
+            runs.lock().unwrap().push(inputs.iter().map(|&&input| input).collect());
+            inputs.iter().map(double).collect()
+        };
+        while let Some(batch) = next_batch(&waiting, 4) {
+            compute(batch, &run, &Metrics::new().of_model(""));
+        }
+        let answers = answers.into_iter().map(|answer| answer.blocking_recv().unwrap());
+        (answers.map(|answer| answer.map_err(|error| error.status.as_u16())).collect(), runs.into_inner().unwrap())
+    }
+
+    #[test]
+    fn requests_that_wait_together_share_a_run() {
+        let (answers, runs) = doubled(&[&[2, 3], &[9], &[4], &[5], &[6]], &[1]);
+        assert_eq!(answers, [Ok(vec![4, 6]), Ok(vec![8]), Ok(vec![10]), Ok(vec![12])]);
+        assert_eq!(runs, [vec![2, 3, 4, 5], vec![6]]);
+    }
+
+    #[test]
+    fn a_bad_input_or_a_panic_fails_only_its_own_request() {
+        let (answers, _) = doubled(&[&[2], &[0], &[1], &[3]], &[]);
+        assert_eq!(answers, [Ok(vec![4]), Err(400), Err(500), Ok(vec![6])]);
+    }
+}

@@ -1,0 +1,47 @@
+//! How much a client may ask for. The table in `docs/serving.md` states each of these.
+
+use std::time::Duration;
+
+/// The limits that an operator can change.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub body_bytes: usize,
+    /// For each model, the requests that run or wait. Each text that is to be generated counts as one.
+    pub queue: usize,
+    pub connections: usize,
+    /// How long a client may keep the server waiting.
+    pub patience: Duration,
+}
+
+impl Limits {
+    pub const DEFAULT: Limits =
+        Limits { body_bytes: 64 << 20, queue: 1024, connections: 4096, patience: Duration::from_secs(30) };
+
+    /// For requests, what is parsed from them, and answers that have yet to be sent.
+    pub(crate) fn bytes_of_all_bodies(&self) -> usize {
+        self.body_bytes.saturating_mul(8)
+    }
+}
+
+pub const HEADER_BYTES: usize = 64 << 10;
+/// The bytes a second that a body must average, once the server's patience is used up.
+pub const SLOWEST_UPLOAD: f64 = 16_384.0;
+
+/// The texts, documents or images of a request. OpenAI takes half as many.
+pub const INPUTS: usize = 4096;
+/// A query is tokenized again for each document.
+pub const QUERY_BYTES: usize = 64 << 10;
+
+/// The texts that one request has generated: `n` for each prompt.
+pub const CHOICES: usize = 128;
+pub const STOP_STRINGS: usize = 64;
+pub const STOP_STRING_BYTES: usize = 1024;
+pub const TOP_LOGPROBS: usize = 20;
+pub const TOOLS: usize = 512;
+pub const MESSAGES: usize = 16_384;
+
+/// A longer prompt is refused without being tokenized, which takes a hundred times its size. Prose has about 4 bytes
+/// to a token.
+pub fn prompt_bytes(context_length: usize) -> usize {
+    context_length.saturating_mul(16).max(64 << 10)
+}

@@ -1,0 +1,158 @@
+//! KServe's Open Inference Protocol for ONNX models, with Triton's extension for binary tensors.
+
+mod data;
+mod metadata;
+mod request;
+
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::Response;
+use serde::Serialize;
+use serde_json::json;
+use tegula::onnx::{Model, Value};
+use tegula::{Cancellation, RunOptions};
+use tokio::sync::Semaphore;
+
+use self::data::Data;
+pub use self::metadata::{describe_model, describe_server, index};
+use self::request::{Request, Wanted};
+use crate::Shared;
+use crate::error::{Error, Result};
+use crate::http::{self, Body, Reservation, Tail};
+use crate::models::{Models, Served, Worker};
+use crate::work::{self, OnDrop};
+
+/// The length of the JSON at the start of a body, if tensors follow it.
+const JSON_LENGTH: &str = "inference-header-content-length";
+/// Each model has just one.
+const VERSION: &str = "1";
+
+pub struct Runner {
+    model: Box<Model>,
+    /// More runs at once than there are threads would end no sooner, and each would hold its memory.
+    turns: Semaphore,
+}
+
+impl Runner {
+    pub fn new(model: Box<Model>) -> Runner {
+        Runner { model, turns: Semaphore::new(tegula::threads()) }
+    }
+}
+
+/// The model that `NAME` or `NAME/versions/VERSION` stands for.
+fn find<'a>(models: &'a Models, path: &str) -> Result<&'a Served> {
+    models.named(path).or_else(|error| match path.rsplit_once("/versions/") {
+        Some((name, VERSION)) => models.named(name),
+        Some((_, version)) => {
+            Err(Error::new(StatusCode::NOT_FOUND, format_args!("a model has only version {VERSION}, not {version:?}")))
+        }
+        None => Err(error),
+    })
+}
+
+fn runner(served: &Served) -> Result<&Runner> {
+    if let Worker::Tensors(runner) = &served.worker { Ok(runner) } else { Err(served.unable("tensors")) }
+}
+
+pub async fn infer(
+    State(shared): State<&'static Shared>,
+    Tail(path): Tail,
+    headers: HeaderMap,
+    mut body: Body,
+) -> Result<Response> {
+    let Some(path) = path.strip_suffix("/infer") else {
+        return Err(Error::new(StatusCode::METHOD_NOT_ALLOWED, "only a model's /infer takes a POST"));
+    };
+    let served = find(shared.models()?, path)?;
+    let (Runner { model, turns }, metrics) = (runner(served)?, &served.metrics);
+    let json_length = headers.get(JSON_LENGTH).map_or(Some(body.bytes.len()), |it| it.to_str().ok()?.parse().ok());
+    let json_length = json_length.filter(|&length| length <= body.bytes.len()).ok_or_else(|| {
+        Error::bad_request("Inference-Header-Content-Length must be a number of bytes, and no more than the body has")
+    })?;
+
+    let place = served.queue.enter(1)?;
+    let turn = turns.acquire().await;
+    let cancellation = Cancellation::default();
+    let options = RunOptions::default().cancellation(&cancellation);
+    let _cancel = OnDrop(move || cancellation.cancel());
+    work::blocking(move || {
+        metrics.requests_running.inc();
+        let _running = (place, turn, OnDrop(|| _ = metrics.requests_running.dec()));
+        body.reserve_to_parse(json_length, data::PARSED_VALUE_BYTES)?;
+        let (json, binary) = body.bytes.split_at(json_length);
+        let mut request = Request::parse(json)?;
+        let (wanted, inputs) = (request.wanted(model)?, request.take_inputs(binary, model)?);
+        drop(body.bytes);
+        let inputs = Vec::from_iter(inputs.iter().map(|(name, value)| (name.as_str(), value.clone())));
+        let outputs = model.run_named(&inputs, &options)?;
+        let response = respond(served, request.id, &wanted, &outputs, body.held)?;
+        metrics.inputs.inc();
+        metrics.batches.inc();
+        metrics.request_seconds.observe(body.arrival.elapsed().as_secs_f64());
+        Ok(response)
+    })
+    .await
+}
+
+#[derive(Serialize)]
+struct Answer<'a> {
+    model_name: &'a str,
+    model_version: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<String>,
+    outputs: Vec<Output<'a>>,
+}
+
+#[derive(Serialize)]
+struct Output<'a> {
+    name: &'a str,
+    datatype: &'a str,
+    shape: Vec<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    parameters: Option<serde_json::Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    data: Option<Data>,
+}
+
+fn respond(
+    served: &Served,
+    id: Option<String>,
+    wanted: &[Wanted],
+    values: &[Value],
+    mut held: Reservation,
+) -> Result<Response> {
+    let (mut outputs, mut binary) = (vec![], vec![]);
+    held.resize(0)?;
+    for &Wanted { name, position, is_binary } in wanted {
+        let tensor = match &values[position] {
+            Value::Tensor(tensor) | Value::Codes(_, tensor) => tensor,
+            Value::None => continue,
+            other => {
+                let why = format!("{name:?} is {other}, and the protocol has only tensors: ask for the others by name");
+                return Err(Error::invalid("outputs", why));
+            }
+        };
+        // A broadcast tensor may be far larger than the memory that it takes.
+        let (dtype, shape) = (tensor.dtype(), tensor.sizes()?);
+        let element_bytes = if is_binary { 2 * dtype.size() } else { data::WRITTEN_VALUE_BYTES };
+        held.grow(shape.iter().fold(element_bytes, |bytes, &size| bytes.saturating_mul(size)))?;
+        let mut output = Output { name, datatype: data::name_of(dtype), shape, parameters: None, data: None };
+        if is_binary {
+            let bytes = tensor.to_bytes()?;
+            output.parameters = Some(json!({"binary_data_size": bytes.len()}));
+            binary.push(bytes);
+        } else {
+            output.data = Some(Data::of(tensor)?);
+        }
+        outputs.push(output);
+    }
+    let mut bytes = http::to_json(&Answer { model_name: &served.name, model_version: VERSION, id, outputs });
+    if binary.is_empty() {
+        return http::large(http::JSON, bytes, held);
+    }
+    let json_length = bytes.len();
+    binary.into_iter().for_each(|tensor| bytes.extend(tensor));
+    let mut response = http::large("application/octet-stream", bytes, held)?;
+    response.headers_mut().insert(JSON_LENGTH, json_length.into());
+    Ok(response)
+}

@@ -1,0 +1,149 @@
+//! A request to `/infer`.
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use tegula::onnx::{Model, Value};
+use tegula::{DType, Tensor};
+
+use super::data::{self, Elements};
+use super::metadata::tensor_type;
+use crate::error::{Error, Result};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Request {
+    pub id: Option<String>,
+    parameters: Option<Parameters>,
+    inputs: Vec<Input>,
+    outputs: Option<Vec<Output>>,
+    /// KServe's client repeats in these what the path says.
+    #[serde(rename = "model_name")]
+    _model_name: Option<IgnoredAny>,
+    #[serde(rename = "model_version")]
+    _model_version: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Input {
+    name: String,
+    shape: Vec<usize>,
+    datatype: String,
+    parameters: Option<Parameters>,
+    data: Option<Elements>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Output {
+    name: String,
+    parameters: Option<Parameters>,
+}
+
+/// The protocol lets clients add parameters of their own, which mean nothing to an ONNX model. These are Triton's.
+#[derive(Clone, Copy, Default, Deserialize)]
+struct Parameters {
+    binary_data_output: Option<bool>,
+    binary_data: Option<bool>,
+    binary_data_size: Option<usize>,
+    classification: Option<usize>,
+    sequence_id: Option<IgnoredAny>,
+    shared_memory_region: Option<IgnoredAny>,
+}
+
+/// An output that the answer is to have.
+pub struct Wanted<'a> {
+    pub name: &'a str,
+    pub position: usize,
+    pub is_binary: bool,
+}
+
+fn supported(parameters: Option<Parameters>) -> Result<Parameters> {
+    match parameters.unwrap_or_default() {
+        Parameters { classification: Some(1..), .. } => Err(Error::unsupported("classification")),
+        Parameters { sequence_id: Some(_), .. } => Err(Error::unsupported("sequence_id")),
+        Parameters { shared_memory_region: Some(_), .. } => Err(Error::unsupported("shared_memory_region")),
+        parameters => Ok(parameters),
+    }
+}
+
+impl Request {
+    pub fn parse(json: &[u8]) -> Result<Request> {
+        serde_json::from_slice(json).map_err(|cause| Error::bad_request(format_args!("the request is wrong: {cause}")))
+    }
+
+    /// The outputs that the request names, or else all.
+    pub fn wanted<'a>(&self, model: &'a Model) -> Result<Vec<Wanted<'a>>> {
+        let is_binary = supported(self.parameters)?.binary_data_output.unwrap_or(false);
+        let all = || (0..).zip(model.outputs()).map(|(position, it)| Wanted { name: &it.name, position, is_binary });
+        let Some(named @ [_, ..]) = self.outputs.as_deref() else { return Ok(all().collect()) };
+        let mut wanted: Vec<Wanted> = vec![];
+        for Output { name, parameters } in named {
+            let Some(output) = all().find(|output| output.name == name) else {
+                let names = Vec::from_iter(all().map(|output| format!("{:?}", output.name))).join(", ");
+                return Err(Error::bad_request(format_args!("the model has no output {name:?}; it gives {names}")));
+            };
+            if wanted.iter().any(|earlier| earlier.name == name) {
+                return Err(Error::bad_request(format_args!("the output {name:?} is asked for twice")));
+            }
+            wanted.push(Wanted { is_binary: supported(*parameters)?.binary_data.unwrap_or(is_binary), ..output });
+        }
+        Ok(wanted)
+    }
+
+    /// `binary` is what follows the JSON: the bytes of each input that has a `binary_data_size`, in order.
+    pub fn take_inputs(&mut self, mut binary: &[u8], model: &Model) -> Result<Vec<(String, Value)>> {
+        let declared = || model.inputs().iter().chain(model.overridable_inputs());
+        let (given, most) = (self.inputs.len(), declared().count());
+        if given > most {
+            return Err(Error::bad_request(format_args!("the request has {given} inputs, and the model only {most}")));
+        }
+        let mut values = vec![];
+        for input in self.inputs.drain(..) {
+            let within =
+                |error: Error| Error::new(error.status, format_args!("input {:?}: {}", input.name, error.message));
+            let tensor = input.tensor(&mut binary).map_err(within)?;
+            let element = declared().find(|it| it.name == input.name).and_then(|it| tensor_type(&it.value_type));
+            let value = match element {
+                // The protocol has no names for 8-bit floats and narrower types, so their bits travel as bytes.
+                Some((element, _)) if element.dtype().is_none() && tensor.dtype() == DType::U8 => {
+                    Value::Codes(element, tensor)
+                }
+                _ => tensor.into(),
+            };
+            values.push((input.name, value));
+        }
+        if !binary.is_empty() {
+            return Err(Error::bad_request(format_args!("the body ends in {} bytes that no input has", binary.len())));
+        }
+        Ok(values)
+    }
+}
+
+impl Input {
+    fn tensor(&self, binary: &mut &[u8]) -> Result<Tensor> {
+        let (dtype, shape) = (data::dtype_of(&self.datatype)?, &self.shape[..]);
+        // Even an empty tensor has strides, which are products of its other sizes.
+        let bytes = shape.iter().try_fold(dtype.size(), |bytes, &size| bytes.checked_mul(size.max(1)));
+        if bytes.is_none_or(|bytes| bytes > isize::MAX as usize) {
+            return Err(Error::bad_request("its shape is too large"));
+        }
+        let count: usize = shape.iter().product();
+        let check = |given: usize, needed: usize, unit: &str| match given == needed {
+            true => Ok(()),
+            false => Err(Error::bad_request(format_args!("the shape {shape:?} needs {needed} {unit}, not {given}"))),
+        };
+        match (&self.data, supported(self.parameters)?.binary_data_size) {
+            (Some(elements), None) => {
+                check(elements.count(), count, "values")?;
+                elements.tensor(dtype, shape)
+            }
+            (None, Some(size)) => {
+                check(size, count * dtype.size(), "bytes")?;
+                let bytes = binary.split_off(..size).ok_or_else(|| Error::bad_request("the body ends within it"))?;
+                Ok(Tensor::from_bytes(bytes, shape, dtype)?)
+            }
+            _ => Err(Error::bad_request("it must have either data or a binary_data_size")),
+        }
+    }
+}

@@ -1,0 +1,117 @@
+"""Tiny models with random weights, in the shapes that tegula-models' own tests use."""
+
+import json
+import string
+import struct
+import zlib
+from pathlib import Path
+
+import numpy as np
+import onnx.parser
+from safetensors.numpy import save_file
+
+REFERENCES = json.loads((Path(__file__).parents[2] / "tegula-models/tests/models/references.json").read_text())
+# Long enough that a request which fills it is still running when a test ends it.
+CONTEXT = 1 << 17
+END_OF_TEXT = 257
+# The length of the encoders, with [CLS] and [SEP]. Each letter between spaces is a token.
+ENCODER_TOKENS = 24
+CHAT_TEMPLATE = (
+    "{{ preamble | default('') }}"
+    "{% for message in messages %}{{ message.role }}: {{ message.content }}\n{% endfor %}"
+    "{% if add_generation_prompt %}assistant:{% endif %}"
+)
+DATATYPES = {
+    "BOOL": "bool",
+    **{f"{sign}INT{bits}": f"{sign.lower()}int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)},
+    "FP16": "float16",
+    "BF16": "bfloat16",
+    "FP32": "float",
+    "FP64": "double",
+}
+GRAPHS = {
+    "product": """(float[rows, 2] a, float[2, columns] b) => (float[rows, columns] product, float[rows, 2] negated) {
+        product = MatMul(a, b)
+        negated = Neg(a)
+    }""",
+    "identity": "({}) => ({}) {{ {} }}".format(
+        ", ".join(f"{element}[n] {name}" for name, element in DATATYPES.items()),
+        ", ".join(f"{element}[n] {name}_out" for name, element in DATATYPES.items()),
+        " ".join(f"{name}_out = Identity({name})" for name in DATATYPES),
+    ),
+    "zeros": "(int64[1] shape) => (float[n] zeros) { zeros = ConstantOfShape(shape) }",
+    "unusual": """(float8e4m3fn[n] x) => (float[n] wide, seq(float[]) pieces) {
+        wide = Cast<to = 1>(x)
+        pieces = SplitToSequence(wide)
+    }""",
+    "endless": """(float x) => (float y) {
+        y = Loop<body = turn (int64 count, bool go, float old) => (bool go, float new) { new = Neg(old) }>(, , x)
+    }""",
+}
+
+
+def write_all(folder):
+    """Gives each model's path by its name."""
+    paths = {
+        "chat": language_model(folder / "chat", chat_template=CHAT_TEMPLATE),
+        "base": language_model(folder / "base", context=64),
+        "embed": encoder(folder / "embed", architectures=["BertModel"]),
+        "rerank": encoder(folder / "rerank", labels=["relevant"]),
+        "classify": encoder(folder / "classify", labels=["sad", "calm", "<b>glad</b>"]),
+        "vision": network(folder / "vision", "vit"),
+    }
+    write_json(paths["vision"] / "preprocessor_config.json", image_processor_type="ViTImageProcessor", size=32)
+    for name, graph in GRAPHS.items():
+        paths[name] = folder / f"{name}.onnx"
+        onnx.save(onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> {name} {graph}'), paths[name])
+    return paths
+
+
+def write_json(path, **settings):
+    path.write_text(json.dumps(settings))
+
+
+def network(folder, kind, shapes=None, **changes):
+    folder.mkdir()
+    write_json(folder / "config.json", **REFERENCES[kind]["config"] | changes)
+    random, weights = np.random.default_rng(0), {}
+    for name, shape in (REFERENCES[kind]["shapes"] | (shapes or {})).items():
+        is_scale = len(shape) == 1 and name.endswith("weight")
+        weights[name] = (random.uniform(-0.3, 0.3, shape) + is_scale).astype(np.float32)
+    save_file(weights, folder / "model.safetensors")
+    return folder
+
+
+def encoder(folder, labels=("no", "yes"), **changes):
+    shapes = {"classifier.weight": [len(labels), 32], "classifier.bias": [len(labels)]}
+    network(folder, "bert", shapes, id2label=dict(enumerate(labels)), label2id=None, **changes)
+    (folder / "vocab.txt").write_text(
+        "\n".join(["[CLS]", "[PAD]", "[SEP]", "[UNK]", "[MASK]", *string.ascii_lowercase])
+    )
+    write_json(folder / "tokenizer_config.json", pad_token="[PAD]")
+    return folder
+
+
+def language_model(folder, context=CONTEXT, **tokenizer_config):
+    """Each byte is the token of its own number."""
+    network(folder, "llama", max_position_embeddings=context)
+    printable = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+    others = [byte for byte in range(256) if byte not in printable]
+    vocabulary = {chr(byte): byte for byte in printable} | {chr(256 + at): byte for at, byte in enumerate(others)}
+    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
+    specials = [{"id": 256 + at, "content": text, "special": True, **flags} for at, text in enumerate(["<s>", "</s>"])]
+    steps = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
+    model = {"type": "BPE", "vocab": vocabulary, "merges": []}
+    write_json(folder / "tokenizer.json", added_tokens=specials, pre_tokenizer=steps, decoder=steps, model=model)
+    write_json(folder / "tokenizer_config.json", **tokenizer_config)
+    return folder
+
+
+def png(seed, side=16):
+    def chunk(kind, data):
+        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+    rows = np.random.default_rng(seed).integers(0, 256, (side, 1 + 3 * side), np.uint8)
+    rows[:, 0] = 0
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0))
+    return b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(rows.tobytes())) + chunk(b"IEND", b"")
