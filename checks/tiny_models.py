@@ -32,6 +32,13 @@ def rope(kind: str, **settings: float) -> dict[str, Any]:
     return {"rope_parameters": {"rope_type": kind, "rope_theta": 100.0, **settings}}
 
 
+# The windows are shorter than the prompt.
+WINDOWED = LLAMA | {"sliding_window": 7, "pad_token_id": None}
+GEMMA = WINDOWED | {"head_dim": 16, "query_pre_attn_scalar": 12}
+# As on the hub, the model that also sees images has the default heads, which are far wider than the rest.
+GEMMA_TEXT = TOKENS | {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "sliding_window": 7}
+GEMMA_VISION = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 0, "num_attention_heads": 1}
+MIXTURE = {"head_dim": 16, "moe_intermediate_size": 32, "num_experts": 6, "num_experts_per_tok": 3}
 STRETCH = {"factor": 4.0, "original_max_position_embeddings": 32}
 MODELS: dict[str, tuple[str, dict[str, Any]]] = {
     "bert": ("BertForSequenceClassification", COMMON | TEXT),
@@ -62,6 +69,18 @@ MODELS: dict[str, tuple[str, dict[str, Any]]] = {
         "Qwen3ForCausalLM",
         LLAMA | rope("yarn", **STRETCH) | {"head_dim": 16, "max_position_embeddings": 128},
     ),
+    "mistral": ("MistralForCausalLM", WINDOWED),
+    "gemma2": ("Gemma2ForCausalLM", GEMMA | {"attn_logit_softcapping": 3.0, "final_logit_softcapping": 4.0}),
+    "gemma3_text": ("Gemma3ForCausalLM", GEMMA | {"num_hidden_layers": 6, "sliding_window": 6}),
+    "gemma3": (
+        "Gemma3ForConditionalGeneration",
+        {
+            "text_config": GEMMA_TEXT | {"sliding_window_pattern": 2},
+            "vision_config": GEMMA_VISION | {"image_size": SIDE, "patch_size": 2, "vision_use_head": False},
+        },
+    ),
+    "phi3": ("Phi3ForCausalLM", WINDOWED),
+    "qwen3_moe": ("Qwen3MoeForCausalLM", LLAMA | MIXTURE | {"norm_topk_prob": True}),
 }
 
 

@@ -34,7 +34,7 @@ impl Gpt2 {
             scale: if config.or("scale_attn_weights", true)? { (head_width as f64).powf(-0.5) } else { 1.0 },
             scale_by_layer: config.or("scale_attn_by_inverse_layer_idx", false)?,
             windows: Windows::of_cache(config, layers)?,
-            vocabulary: Vocabulary::new(config, ("transformer", "wte"), true)?,
+            vocabulary: Vocabulary::new(config, |w| [w.base("transformer").at("wte"), w.at("lm_head")], true)?,
         })
     }
 

@@ -18,6 +18,22 @@ pub fn activation(config: &Config, key: &str, default: &str) -> Result<Activatio
     })
 }
 
+#[derive(Clone, Copy)]
+pub struct RmsNorm {
+    pub epsilon: f64,
+    /// Whether its weights are stored less 1, as Gemma's are.
+    pub is_offset: bool,
+}
+
+impl RmsNorm {
+    pub fn apply(self, w: &Weights, x: &Tensor) -> Result<Tensor> {
+        match self.is_offset {
+            true => ops::rms_norm(x, -1, Some(&(w.float("weight")? + 1.0)?), self.epsilon),
+            false => w.rms_norm(x, self.epsilon),
+        }
+    }
+}
+
 /// `[batch, length, heads · width]` as `[batch, heads, length, width]`.
 pub fn split_heads(x: &Tensor, heads: usize) -> Result<Tensor> {
     let [batch, length, all] = x.dims()?;

@@ -1,13 +1,20 @@
 //! The networks, one file each. A network reads its settings, then says what it computes from named weights.
 
+mod attention;
 mod bert;
 mod cache;
 mod distilbert;
+mod feed_forward;
+mod gemma;
 mod gpt2;
 mod layers;
 mod llama;
+mod mixture;
+mod phi3;
+mod qwen;
 mod resnet;
 mod rotary;
+mod transformer;
 mod vit;
 mod vocabulary;
 mod window;
@@ -49,7 +56,19 @@ pub trait Decoder {
 
 const ENCODERS: &[&str] = &["bert", "distilbert", "roberta", "xlm-roberta"];
 const VISION: &[&str] = &["resnet", "vit"];
-const DECODERS: &[&str] = &["gpt2", "llama", "qwen2", "qwen3"];
+const DECODERS: &[&str] = &[
+    "gemma2",
+    "gemma3",
+    "gemma3_text",
+    "gpt2",
+    "llama",
+    "ministral",
+    "mistral",
+    "phi3",
+    "qwen2",
+    "qwen3",
+    "qwen3_moe",
+];
 
 pub fn encoder(config: &Config) -> Result<Box<dyn Encoder>> {
     Ok(match model_type(config)? {
@@ -70,22 +89,35 @@ pub fn vision(config: &Config) -> Result<Box<dyn Vision>> {
 }
 
 pub fn decoder(config: &Config) -> Result<Box<dyn Decoder>> {
-    config.only("per_layer_config", serde_json::json!({}))?;
     Ok(match model_type(config)? {
+        "gemma2" => Box::new(gemma::gemma2(config)?),
+        "gemma3" => Box::new(gemma::gemma3(config)?),
+        "gemma3_text" => Box::new(gemma::gemma3_text(config)?),
         "gpt2" => Box::new(gpt2::Gpt2::new(config)?),
-        "llama" | "qwen2" | "qwen3" => Box::new(llama::Llama::new(config)?),
+        "llama" => Box::new(llama::llama(config)?),
+        "ministral" | "mistral" => Box::new(llama::mistral(config)?),
+        "phi3" => Box::new(phi3::phi3(config)?),
+        "qwen2" => Box::new(qwen::qwen2(config)?),
+        "qwen3" => Box::new(qwen::qwen3(config)?),
+        "qwen3_moe" => Box::new(qwen::qwen3_moe(config)?),
         _ => return Err(unsupported(config, "language models that generate", DECODERS)),
     })
 }
 
 /// The kind of network, once the options that none of ours implements are ruled out.
 fn model_type(config: &Config) -> Result<&str> {
+    refuse_unimplemented(config)?;
+    config.text("model_type", "")
+}
+
+fn refuse_unimplemented(config: &Config) -> Result<()> {
     config.only("quantization_config", Value::Null)?;
-    config.only("auto_map", serde_json::json!({}))?;
+    if !phi3::has_usual_code(config) {
+        config.only("auto_map", serde_json::json!({}))?;
+    }
     config.only("pruned_heads", serde_json::json!({}))?;
     config.only("add_cross_attention", false)?;
-    config.only("per_layer_config", serde_json::json!({}))?;
-    config.text("model_type", "")
+    config.only("per_layer_config", serde_json::json!({}))
 }
 
 fn unsupported(config: &Config, kind: &str, supported: &[&str]) -> Error {

@@ -8,6 +8,9 @@ use tegula_runtime::{Tensor, ops};
 use crate::files::Config;
 
 const MAX_HEAD_WIDTH: usize = 1 << 16;
+/// The share of each head that rotates.
+pub const PARTIAL: &str = "partial_rotary_factor";
+const TRAINED: &str = "original_max_position_embeddings";
 
 pub struct Rotary {
     pub context_length: usize,
@@ -28,43 +31,55 @@ enum Beyond {
 }
 
 impl Rotary {
-    /// `usual_length` is the architecture's default for `max_position_embeddings`.
-    pub fn new(config: &Config, head_width: usize, usual_length: usize) -> Result<Rotary> {
-        if !head_width.is_multiple_of(2) || head_width > MAX_HEAD_WIDTH {
-            return Err(config.invalid(format_args!("heads of width {head_width} cannot be rotated")));
-        }
+    /// The settings of a model with one kind of rotation, from wherever its config has them.
+    pub fn parameters(config: &Config) -> Result<Config> {
         let is_older = config.has("rope_scaling") && *config.raw("rope_scaling") != serde_json::json!({});
         let place = if is_older { "rope_scaling" } else { "rope_parameters" };
-        let scaling = &config.section(place);
+        let mut scaling = config.section(place);
         let is_flat =
             config.raw(place).is_object() && !scaling.has("full_attention") && !scaling.has("sliding_attention");
         if config.has(place) && !is_flat {
             return Err(config.unsupported(place));
         }
-        let holder = |key, first, second| if Config::has(first, key) { first } else { second };
+        for key in ["rope_theta", PARTIAL, TRAINED] {
+            if config.has(key) && (key == TRAINED || !scaling.has(key)) {
+                scaling.set(key, config.raw(key).clone());
+            }
+        }
+        Ok(scaling)
+    }
 
-        let base: f64 = holder("rope_theta", scaling, config).or("rope_theta", 10_000.0)?;
+    /// The key that names the way of stretching.
+    pub fn kind_key(scaling: &Config) -> &'static str {
+        if scaling.has("rope_type") { "rope_type" } else { "type" }
+    }
+
+    /// Rotates the first `head_width` channels of each head. `scaling` is as from [`Rotary::parameters`].
+    pub fn new(config: &Config, scaling: &Config, head_width: usize) -> Result<Rotary> {
+        if !head_width.is_multiple_of(2) || head_width > MAX_HEAD_WIDTH {
+            return Err(config.invalid(format_args!("heads of width {head_width} cannot be rotated")));
+        }
+        let base: f64 = scaling.or("rope_theta", 10_000.0)?;
         // In `f32`, as in training, since the rounding of a frequency matters at large positions.
         let frequency = |pair: usize| (base as f32).powf((2 * pair) as f32 / head_width as f32).recip();
         let mut rotary = Rotary {
-            context_length: config.size_or("max_position_embeddings", usual_length)?,
+            context_length: config.size("max_position_embeddings")?,
             frequencies: (0..head_width / 2).map(frequency).collect(),
             magnitude: 1.0,
             steady_length: usize::MAX,
             beyond: Beyond::Same,
         };
-        let (trained, partial) = ("original_max_position_embeddings", "partial_rotary_factor");
-        let trained_length = holder(trained, config, scaling).size_or(trained, rotary.context_length)?;
-        let kind_key = if scaling.has("rope_type") { "rope_type" } else { "type" };
+        let trained_length = scaling.size_or(TRAINED, rotary.context_length)?;
+        let kind_key = Rotary::kind_key(scaling);
         let kind = scaling.text(kind_key, "default")?;
-        // In `transformers`, these architectures ignore it when they are not scaled, and fail with it when they are.
+        // In `transformers`, most architectures ignore it when they are not scaled, and fail with it when they are.
         if !matches!(kind, "default" | "proportional") {
-            holder(partial, scaling, config).only(partial, 1)?;
+            scaling.only(PARTIAL, 1)?;
         }
         match kind {
             "default" => {}
             "linear" => rotary.slow_down(scaling.need("factor")?, |_, _| 1.0),
-            "proportional" => rotary.proportional(scaling, holder(partial, scaling, config).or(partial, 1.0)?)?,
+            "proportional" => rotary.proportional(scaling, scaling.or(PARTIAL, 1.0)?)?,
             "dynamic" => rotary.dynamic(scaling.need("factor")?),
             "llama3" => rotary.llama3(scaling, trained_length as f64)?,
             "yarn" => rotary.yarn(scaling, base, trained_length as f64)?,

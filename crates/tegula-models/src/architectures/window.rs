@@ -15,29 +15,43 @@ pub enum Window {
     Cached(usize),
 }
 
+impl Window {
+    /// A sliding window of `sliding_window` tokens, if that is set.
+    pub fn sliding(config: &Config) -> Result<Window> {
+        Ok(size(config)?.map_or(Window::Full, Window::Sliding))
+    }
+}
+
+fn size(config: &Config) -> Result<Option<usize>> {
+    config.has("sliding_window").then(|| config.size("sliding_window")).transpose()
+}
+
 pub struct Windows {
     /// The window of the sliding-window layers.
     window: Window,
-    /// Which layers slide, or else from which one on they all do.
-    listed: Option<Vec<bool>>,
-    first_sliding: usize,
+    slides: Slides,
 }
+
+/// Whether a layer is one of those.
+type Slides = Box<dyn Fn(usize) -> bool>;
 
 impl Windows {
     /// For an architecture whose masks have no window.
     pub fn of_cache(config: &Config, layers: usize) -> Result<Windows> {
-        let size = config.has("sliding_window").then(|| config.size("sliding_window")).transpose()?;
-        Windows::new(config, layers, size.map_or(Window::Full, Window::Cached), 0)
+        Windows::new(config, layers, size(config)?.map_or(Window::Full, Window::Cached), Box::new(|_| true))
     }
 
-    /// For Qwen, whose later layers slide.
-    pub fn of_qwen(config: &Config, layers: usize) -> Result<Windows> {
-        let slides = config.or("use_sliding_window", false)? && !config.is_null("sliding_window");
-        let window = if slides { Window::Sliding(config.size_or("sliding_window", 4096)?) } else { Window::Full };
-        Windows::new(config, layers, window, config.or("max_window_layers", 28)?)
+    /// The layers that `layer_types` says slide have the window, or without that key those that `usually` do.
+    pub fn by_layer(config: &Config, window: Window, usually: impl Fn(usize) -> bool + 'static) -> Result<Windows> {
+        Windows::new(config, config.size("num_hidden_layers")?, window, Box::new(usually))
     }
 
-    fn new(config: &Config, layers: usize, window: Window, first_sliding: usize) -> Result<Windows> {
+    /// For an architecture that has one mask for all its layers, whatever `layer_types` says.
+    pub fn uniform(config: &Config, window: Window) -> Result<Windows> {
+        Ok(Windows { slides: Box::new(|_| true), ..Windows::by_layer(config, window, |_| true)? })
+    }
+
+    fn new(config: &Config, layers: usize, window: Window, usually: Slides) -> Result<Windows> {
         config.only("is_causal", true)?;
         for key in ["attention_chunk_size", "kv_sharing_modes"] {
             config.only(key, Value::Null)?;
@@ -52,12 +66,11 @@ impl Windows {
         if listed.as_ref().is_some_and(|listed| listed.len() != layers) {
             return Err(config.invalid(format_args!("layer_types must have an entry for each of the {layers} layers")));
         }
-        Ok(Windows { window, listed, first_sliding })
+        Ok(Windows { window, slides: listed.map_or(usually, |listed| Box::new(move |layer| listed[layer])) })
     }
 
     pub fn at(&self, layer: usize) -> Window {
-        let slides = self.listed.as_ref().map_or(layer >= self.first_sliding, |listed| listed[layer]);
-        if slides { self.window } else { Window::Full }
+        if (self.slides)(layer) { self.window } else { Window::Full }
     }
 
     /// See [`Decoder::steady_length`](super::Decoder::steady_length).

@@ -83,7 +83,7 @@ fn an_option_that_is_not_implemented_is_named() {
 
 #[test]
 fn no_wrong_size_in_the_settings_is_a_panic() {
-    for name in ["bert", "distilbert", "gpt2", "qwen3-yarn", "vit", "resnet"] {
+    for name in ["bert", "distilbert", "gpt2", "phi3", "qwen3-yarn", "qwen3_moe", "vit", "resnet"] {
         let config = tiny::REFERENCES[name]["config"].as_object().unwrap();
         let tiny = Tiny::new(name);
         for key in config.keys().filter(|key| config[*key].is_u64()) {

@@ -1,5 +1,6 @@
 mod chat;
 mod classify;
+mod decoders;
 mod embed;
 mod engine;
 mod exports;

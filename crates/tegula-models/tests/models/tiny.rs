@@ -19,7 +19,7 @@ impl Tiny {
         let (tiny, config) = (Tiny(TempDir::new().unwrap()), &REFERENCES[name]["config"]);
         tiny.write("config.json", config.to_string());
         tiny.write("model.safetensors", safetensors(&weights(name), "F32", f32::to_le_bytes));
-        match config["vocab_size"].as_u64() {
+        match config.get("text_config").unwrap_or(config)["vocab_size"].as_u64() {
             None => {
                 tiny.write("preprocessor_config.json", r#"{"image_processor_type": "ViTImageProcessor", "size": 32}"#)
             }
@@ -29,6 +29,10 @@ impl Tiny {
                 tiny.write("tokenizer_config.json", r#"{"pad_token": "[PAD]"}"#);
             }
             Some(_) => tiny.write("tokenizer.json", byte_tokenizer().to_string()),
+        }
+        // Gemma's own class would not read the bytes.
+        if name.starts_with("gemma") {
+            tiny.write("tokenizer_config.json", r#"{"tokenizer_class": "TokenizersBackend"}"#);
         }
         tiny
     }
