@@ -7,6 +7,7 @@ mod determinant;
 mod elementwise;
 mod fft;
 mod files;
+mod grouped;
 mod indexing;
 mod int8;
 mod matmul;
@@ -33,7 +34,7 @@ use std::sync::OnceLock;
 
 use tegula_core::{DType, Layout, Result, Sizes, TensorType, bail};
 use tegula_device::{Array, FilePart, Keep};
-use tegula_graph::op::{Custom, Epilogue};
+use tegula_graph::op::{Custom, Epilogue, Group};
 use tegula_graph::{Backend, BlockRecords, Op, evaluate_decomposed, family};
 use tegula_simd::{Cpu, Isa, ThreadPool};
 
@@ -122,6 +123,7 @@ impl Backend for CpuBackend {
             Op::Reduce(reduction, _) if inputs[0].numel() == 0 => {
                 movement::full(cpu, reduction.of_nothing(dtype), dtype, sizes)
             }
+            Op::GroupedMatMul if !grouped::has_kernel(inputs) => Group::multiply_each(self, inputs),
             family!(arithmetic) if lacks_kernel(op, inputs) => evaluate_decomposed(self, op, inputs),
             family!(arithmetic) => arithmetic(cpu, op, inputs, dtype, sizes),
             family!(structure | view | in_place) => bail!(Internal, "it is not run by a kernel"),
@@ -224,6 +226,7 @@ fn arithmetic(cpu: Cpu, op: &Op, inputs: &[&Array], dtype: DType, sizes: &[usize
         Op::Scan(reduction, axis) => reduce::scan(cpu, x, *reduction, *axis),
         Op::ArgSort { axis, descending, .. } => reduce::arg_sort(cpu, x, *axis, *descending, sizes[*axis]),
         Op::MatMul(epilogue) => matmul::matmul(cpu, inputs, epilogue, sizes),
+        Op::GroupedMatMul => grouped::matmul(cpu, inputs, sizes),
         Op::MatMulInteger(epilogue) => int8::matmul(cpu, None, inputs, epilogue.as_ref(), sizes),
         Op::ConvInteger(patches, epilogue) => int8::matmul(cpu, Some(patches), inputs, epilogue.as_ref(), sizes),
         Op::Conv(conv, epilogue) => conv::conv(cpu, &conv.0, &conv.1, inputs, epilogue, sizes),

@@ -20,7 +20,10 @@ use self::upsampling::UPSAMPLING;
 /// With `allows_bf16`, products may round their operands.
 pub fn optimize(graph: &Graph, allows_bf16: bool) -> Graph {
     let graph = select_rows_early(&run_passes(graph, &[ACTIVATIONS, NORMS, ATTENTION]));
-    let packing: Pass = if allows_bf16 { &[pack_weights::<true>, round_attention] } else { &[pack_weights::<false>] };
+    let packing: Pass = match allows_bf16 {
+        true => &[pack_weights::<true>, pack_groups::<true>, round_attention],
+        false => &[pack_weights::<false>, pack_groups::<false>],
+    };
     run_passes(&graph, &[EPILOGUES, UPSAMPLING, QUANTIZE, REQUANTIZE, UNIT_AXIS, packing, ELEMENTWISE, &[align]])
 }
 
@@ -55,6 +58,17 @@ fn pack_weights<const ROUNDS: bool>(r: &mut Rewriter, id: NodeId) -> Option<Node
     }
     inputs[1] = r.add(Op::Pack(Box::new(packing)), &sources).filter(|&packed| r[packed].is_constant)?;
     r.add(op, &inputs)
+}
+
+fn pack_groups<const ROUNDS: bool>(r: &mut Rewriter, id: NodeId) -> Option<NodeId> {
+    let (Op::GroupedMatMul, mut inputs) = (&r[id].op, r[id].inputs.clone()) else { return None };
+    let packing = Op::Pack(Box::new(if ROUNDS { Packing::Rounded(None) } else { Packing::MatMul }));
+    for matrix in &mut inputs[2..] {
+        if r[*matrix].is_constant && !r[*matrix].is_packed() && r[*matrix].ty.shape.numel() != 0 {
+            *matrix = r.add(packing.clone(), &[*matrix])?;
+        }
+    }
+    (inputs != r[id].inputs).then(|| r.add(Op::GroupedMatMul, &inputs))?
 }
 
 /// Weights from a file may be misaligned. Those that are not packed get an aligned copy once, and not on each run.

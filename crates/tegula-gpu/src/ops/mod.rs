@@ -185,6 +185,7 @@ impl Backend for Queue {
             Op::Nms(nms) => write(&|out| suppression::suppress(self, nms, inputs, out)),
             Op::RoiPooling(pooling) => write(&|out| regions::pool(self, pooling, inputs[0], inputs[1], out)),
             Op::Resample { axes, unchanged } => resample::resample(self, inputs, axes, unchanged),
+            Op::GroupedMatMul => bail!(Internal, "the host cuts it into ordinary products"),
             Op::Dims(..) | Op::ProgressionLen | Op::Pack(_) => bail!(Internal, "the host computes it"),
             family!(structure | view | in_place) => bail!(Internal, "it is not run by a kernel"),
         }

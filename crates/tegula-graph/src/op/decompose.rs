@@ -76,7 +76,7 @@ impl Op {
             Op::Reduce(..) | Op::ArgReduce { .. } | Op::Scan(..) | Op::ArgSort { .. } => return Ok(None),
             Op::MatMul(_) | Op::Conv(..) | Op::Pool(_) | Op::Recurrent(_) | Op::Resample { .. } => return Ok(None),
             Op::Progression(_) | Op::ProgressionLen | Op::Fft { .. } | Op::Determinant => return Ok(None),
-            Op::PagedAttention(_) => return Ok(None),
+            Op::PagedAttention(_) | Op::GroupedMatMul => return Ok(None),
             Op::Nms(_) | Op::RoiPooling(_) => return Ok(None),
         };
         Ok(Some(builder.take().finish(vec![result.id])))

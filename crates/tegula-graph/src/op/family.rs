@@ -24,7 +24,7 @@ macro_rules! family {
             | Op::ProgressionLen | Op::MatMul(_) | Op::MatMulInteger(_) | Op::ConvInteger(..) | Op::Conv(..) | Op::Pool(_)
             | Op::Softmax { .. } | Op::Norm(_) | Op::Attention(_) | Op::DynamicQuantParams | Op::DynamicQuantize
             | Op::Recurrent(_) | Op::Fft { .. } | Op::Determinant | Op::Nms(_) | Op::RoiPooling(_)
-            | Op::Resample { .. } | Op::PagedAttention(_)
+            | Op::Resample { .. } | Op::PagedAttention(_) | Op::GroupedMatMul
     };
     ($($family:ident)|+) => { $($crate::family!($family))|+ };
 }

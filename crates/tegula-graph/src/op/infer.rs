@@ -116,6 +116,7 @@ impl Op {
                 ensure!(dtype != DType::Bool, DTypeMismatch, "it takes numbers, not bool");
                 finished(TensorType::new(dtype, matmul(&a.shape, &b.shape)?), -1, epilogue, inputs)?
             }
+            Op::GroupedMatMul => super::grouped::result_type(inputs)?,
             Op::MatMulInteger(epilogue) | Op::ConvInteger(_, epilogue) => {
                 let rows =
                     if let Op::ConvInteger(patches, _) = self { &patches.shape(&x().shape)? } else { &x().shape };

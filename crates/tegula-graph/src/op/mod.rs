@@ -6,6 +6,7 @@ mod decompose;
 mod detection;
 mod elementwise;
 mod family;
+mod grouped;
 mod infer;
 mod paged;
 mod recurrent;
@@ -21,6 +22,7 @@ pub use attributes::{
 pub use custom::{Custom, CustomOp};
 pub use detection::{Nms, RoiPooling, RoiSampling};
 pub use elementwise::Instruction;
+pub use grouped::Group;
 pub use paged::{PAGE, PagedAttention, slot_len};
 pub use recurrent::{Activation, Cell, Recurrent};
 pub use seed::{Draws, Seed};
@@ -123,6 +125,9 @@ pub enum Op {
     /// `[.., m, k]`, `[.., k, n]`, then the epilogue's inputs. One side may be `f32` and the other half precision, and
     /// the result has the left side's type.
     MatMul(Epilogue),
+    /// `f32[m, k]`, `i64[m]`, then matrices `[k, n]` of `f32` or half precision. Each row is multiplied by the matrix
+    /// that its index chooses. It is quickest if equal indices are neighbours.
+    GroupedMatMul,
     /// `u8[.., m, k]`, 8-bit `[.., k, n]`, their zero points `u8[]` and `i32[1 or n]`. Gives `i32`, or with an
     /// epilogue takes `f32[1 or n]` scales and the epilogue's inputs too, and gives `f32`.
     MatMulInteger(Option<Epilogue>),
@@ -202,7 +207,7 @@ macro_rules! visit_dims {
             Op::Reduce(..) | Op::ArgReduce { .. } | Op::Scan(..) | Op::Progression(_) | Op::ProgressionLen => {}
             Op::MatMul(_) | Op::MatMulInteger(_) | Op::DynamicQuantParams | Op::DynamicQuantize => {}
             Op::Softmax { .. } | Op::Norm(_) | Op::Attention(Attention { causal: None, .. }) => {}
-            Op::Recurrent(_) | Op::Fft { .. } | Op::Determinant | Op::RoiPooling(_) => {}
+            Op::Recurrent(_) | Op::Fft { .. } | Op::Determinant | Op::RoiPooling(_) | Op::GroupedMatMul => {}
         }
     }};
 }
@@ -301,6 +306,7 @@ impl Op {
             Op::ArgSort { .. } => "sort",
             Op::NonZero => "nonzero",
             Op::MatMul(_) => "matmul",
+            Op::GroupedMatMul => "grouped_matmul",
             Op::MatMulInteger(_) => "matmul_integer",
             Op::ConvInteger(..) => "conv_integer",
             Op::Conv(conv, _) if conv.0.transposed => "conv_transpose",

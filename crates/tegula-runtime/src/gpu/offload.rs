@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use tegula_core::{Code, DType, Layout, Result, TensorType};
 use tegula_device::counters::Count;
 use tegula_device::{Array, Device};
-use tegula_graph::op::Custom;
+use tegula_graph::op::{Custom, Group};
 use tegula_graph::rewrite::{
     ACTIVATIONS, ATTENTION, ELEMENTWISE, EPILOGUES, NORMS, Pass, Rewriter, SIMPLIFY, run_passes,
 };
@@ -132,6 +132,9 @@ impl Backend for Offload {
         let works_on_sizes = !inputs.is_empty() && inputs.iter().all(|x| are_host_sizes(x)) && may_be_sizes(result);
         if works_on_sizes || matches!(op, Op::Dims(..) | Op::ProgressionLen | Op::Pack(_)) {
             return on_cpu();
+        }
+        if matches!(op, Op::GroupedMatMul) && result.shape.numel() != 0 {
+            return Group::multiply_each(self, inputs);
         }
         let unpacked = inputs.iter().map(|&x| if x.is_packed() { self.upload(x) } else { Ok(x.clone()) });
         let unpacked = unpacked.collect::<Result<Vec<_>>>()?;

@@ -33,6 +33,13 @@ pub fn linear(x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tens
     bias.map_or(Ok(product.clone()), |bias| add(&product, cast(bias, product.dtype())?))
 }
 
+/// Multiplies each row of `f32[rows, in]` by the one of the `[in, out]` matrices that `i64[rows]` chooses for it. The
+/// other matrices are not read. It is quickest if the rows are sorted by their choices.
+#[doc(hidden)]
+pub fn grouped_matmul(x: &Tensor, choices: &Tensor, matrices: &[Tensor]) -> Result<Tensor> {
+    apply(Op::GroupedMatMul, &Vec::from_iter([x, choices].into_iter().chain(matrices)))
+}
+
 /// The determinant of each square matrix in the last two axes. Integers become `f32` first.
 pub fn det(x: &Tensor) -> Result<Tensor> {
     widened(x, |x| apply(Op::Determinant, &[x]))
