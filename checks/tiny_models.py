@@ -81,7 +81,10 @@ MODELS: dict[str, tuple[str, dict[str, Any]]] = {
     ),
     "phi3": ("Phi3ForCausalLM", WINDOWED),
     "qwen3_moe": ("Qwen3MoeForCausalLM", LLAMA | MIXTURE | {"norm_topk_prob": True}),
+    "qwen3_moe-stacked": ("Qwen3MoeForCausalLM", LLAMA | MIXTURE),
 }
+# These are saved as `transformers` holds them in memory, and not converted back to the layout of their first release.
+UNCONVERTED = {"qwen3_moe-stacked"}
 
 
 def noise(name: str, count: int) -> torch.Tensor:
@@ -123,10 +126,10 @@ def answers(model: Any) -> dict[str, Any]:
     return {"embeddings": numbers(torch.cat(states)), "scores": numbers(model(**pair).logits.softmax(-1))}
 
 
-def record(class_name: str, settings: dict[str, Any]) -> dict[str, Any]:
+def record(class_name: str, settings: dict[str, Any], converts: bool) -> dict[str, Any]:
     kind = getattr(transformers, class_name)
     with tempfile.TemporaryDirectory() as folder:
-        kind(kind.config_class(**settings)).save_pretrained(folder)
+        kind(kind.config_class(**settings)).save_pretrained(folder, save_original_format=converts)
         file = f"{folder}/model.safetensors"
         weights = {name: weight(name, old.shape) for name, old in load_file(file).items() if old.is_floating_point()}
         save_file(weights, file)
@@ -139,7 +142,8 @@ def main() -> None:
     torch.set_grad_enabled(False)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    lines = [f'"{name}": {json.dumps(record(*model), separators=(",", ":"))}' for name, model in MODELS.items()]
+    records = {name: record(*model, name not in UNCONVERTED) for name, model in MODELS.items()}
+    lines = [f'"{name}": {json.dumps(it, separators=(",", ":"))}' for name, it in records.items()]
     REFERENCES.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 

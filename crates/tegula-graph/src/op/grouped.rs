@@ -18,7 +18,8 @@ pub struct Group<'a> {
 impl<'a> Group<'a> {
     /// Cuts the rows into groups. `choices` is on the host.
     pub fn all(choices: &Array, matrices: &[&'a Array]) -> Result<Vec<Group<'a>>> {
-        let (choices, count) = (Vec::from_iter(choices.scalars().map(|choice| choice.to::<i64>())), matrices.len() as i64);
+        let (choices, count) =
+            (Vec::from_iter(choices.scalars().map(|choice| choice.to::<i64>())), matrices.len() as i64);
         let mut end = 0;
         let group = |equal: &[i64]| {
             let choice = equal[0];

@@ -3,7 +3,6 @@
 use tegula_core::{Result, ensure};
 use tegula_runtime::{Tensor, ops};
 
-use super::feed_forward::FeedForward;
 use super::layers::Activation;
 use crate::files::Weights;
 
@@ -34,11 +33,15 @@ impl Mixture {
     }
 
     pub fn apply(&self, w: &Weights, x: &Tensor, activation: Activation) -> Result<Tensor> {
-        let ((experts, shares), network) =
-            (self.route(w, x)?, FeedForward { activation, is_fused: false, bias: false });
-        (0..self.experts).try_fold(Tensor::scalar(0_f32), |sum, expert| {
-            let share = ops::sum(&ops::where_(&ops::eq(&experts, expert as i64)?, &shares, 0)?, -1, true)?;
-            (network.apply(&w.at("experts").at(expert), x)? * share)? + sum
-        })
+        let (tokens, (experts, shares)) = (x.squeeze(0)?, self.route(w, x)?);
+        // There is a row for each choice of each token. Sorted by expert, the rows of each make one product.
+        let (experts, order) = ops::sort(&experts.flatten(0, -1)?, 0, false)?;
+        let rows = ops::index_select(&tokens, 0, &ops::floor_divide(&order, self.chosen as i64)?)?;
+        let [gate, up, down] = w.at("experts").experts(self.experts)?;
+        let project = |rows: &Tensor, matrices: &[Tensor]| ops::grouped_matmul(rows, &experts, matrices);
+        let results = project(&(activation(&project(&rows, &gate)?)? * project(&rows, &up)?)?, &down)?;
+        // A token's results are summed in the order of its own choices, whatever the other tokens chose.
+        let places = ops::argsort(&order, 0, false)?.reshape(shares.shape())?;
+        ops::sum(&(ops::index_select(&results, 0, &places)? * shares.unsqueeze(-1)?)?, 2, false)
     }
 }

@@ -1,5 +1,7 @@
 //! A model's weights by name, and the layers that are made of them.
 
+mod experts;
+
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fmt::Display;

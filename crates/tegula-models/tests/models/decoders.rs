@@ -1,11 +1,11 @@
 //! Each way to write a decoder's config and weights, against `transformers`. `checks/tiny_decoders.py` records the cases.
 
 use serde_json::{Value, json};
-use tegula_core::Status;
-use tegula_models::{GenerateOptions, Generator, LoadOptions};
+use tegula_core::{Status, bf16};
+use tegula_models::{GenerateOptions, Generator, LoadOptions, Quantization};
 
 use crate::generate::{finished, load};
-use crate::references::{PROMPT, relative_error};
+use crate::references::{PROMPT, assert_agrees, logits, relative_error};
 use crate::tiny::{self, REFERENCES, Tiny, Weight};
 
 fn write(tiny: &Tiny, weights: &[Weight]) {
@@ -81,5 +81,42 @@ fn a_wrong_count_of_experts_is_an_error_at_load() {
         let tiny = Tiny::new("qwen3_moe").with("config.json", json!({key: count}));
         let error = Generator::load(tiny.path(), &LoadOptions::default()).unwrap_err();
         assert!(error.to_string().contains(named), "{error}");
+    }
+}
+
+#[test]
+fn stacks_of_experts_that_do_not_fit_together_are_an_error() {
+    let (tiny, mut weights) = (Tiny::new("qwen3_moe-stacked"), tiny::weights("qwen3_moe-stacked"));
+    weights.iter_mut().find(|(name, ..)| name.ends_with("experts.gate_up_proj")).unwrap().1.swap(1, 2);
+    write(&tiny, &weights);
+    let error = Generator::load(tiny.path(), &LoadOptions::default()).unwrap_err();
+    assert!(error.to_string().contains("layers.0.mlp.experts.gate_up_proj"), "{error}");
+}
+
+#[test]
+fn experts_may_be_narrow_or_quantized() {
+    for name in ["qwen3_moe", "qwen3_moe-stacked"] {
+        let (tiny, options) = (Tiny::new(name), LoadOptions::default().full_cache(true));
+        let halves = tiny::safetensors(&tiny::weights(name), "BF16", |value| bf16::from_f32(value).to_le_bytes());
+        tiny.write("model.safetensors", halves);
+        let exact = logits(&tiny, &options);
+        assert_agrees(name, "logits", &exact);
+        // With every expert chosen, rounding cannot change a choice.
+        let tiny = tiny.with("config.json", json!({"num_experts_per_tok": 6}));
+        let error = |bits| relative_error(&logits(&tiny, &options.clone().quantize(bits)), &logits(&tiny, &options));
+        let [int8, int4] = [Quantization::Int8, Quantization::Int4].map(error);
+        assert!(0.0 < int8 && int8 < 0.03 && 0.03 < int4 && int4 < 0.4, "{name}: {int8}, {int4}");
+    }
+}
+
+#[test]
+fn a_tokens_logits_do_not_depend_on_the_experts_of_later_tokens() {
+    let (tiny, options) = (Tiny::new("qwen3_moe"), LoadOptions::default().device(tegula_runtime::Device::Cpu));
+    for options in [options.clone(), options.quantize(Quantization::Int4)] {
+        let generator = Generator::load(tiny.path(), &options).unwrap();
+        let tokens = generator.tokenize(PROMPT).unwrap();
+        let logits = |count: usize| generator.logits(&tokens[..count]).unwrap().to_vec::<f32>().unwrap();
+        let all = logits(tokens.len());
+        assert!([1, 2, 9].into_iter().all(|count| all.starts_with(&logits(count))));
     }
 }

@@ -36,6 +36,12 @@ impl QuantizedWeights {
         apply(Op::Pack(Box::new(packing)), &[quants].into_iter().chain(&floats).collect::<Vec<_>>()).map(Self)
     }
 
+    /// The weights as `[in, out]`, which only a product can read.
+    #[doc(hidden)]
+    pub fn into_matrix(self) -> Tensor {
+        self.0
+    }
+
     /// Takes the weights of a GGUF file. `blocks` is `u8[out, bytes of a row]`.
     #[doc(hidden)]
     pub fn from_gguf(blocks: &Tensor, format: &'static gguf::Format) -> Result<Self> {
