@@ -15,11 +15,13 @@ fn gemma(name: &str) -> Model {
 /// As deep as the largest.
 fn deep_gemma(name: &str, layers: usize, run: usize) -> Model {
     let kinds = (1..=layers).map(|number| if number % run == 0 { "full_attention" } else { "sliding_attention" });
-    let changes = json!({"num_hidden_layers": layers, "layer_types": Vec::from_iter(kinds), "query_pre_attn_scalar": 8});
+    let changes =
+        json!({"num_hidden_layers": layers, "layer_types": Vec::from_iter(kinds), "query_pre_attn_scalar": 8});
     let mut shapes = json!({});
     for (name, shape) in tiny::REFERENCES[name]["shapes"].as_object().unwrap() {
         if name.contains("layers.0.") || !name.contains("layers.") {
-            (0..layers).for_each(|layer| shapes[name.replace("layers.0.", &format!("layers.{layer}."))] = shape.clone());
+            (0..layers)
+                .for_each(|layer| shapes[name.replace("layers.0.", &format!("layers.{layer}."))] = shape.clone());
         }
     }
     Model { weights: tiny::weights_of(&shapes), ..Model::named(name).with(changes) }
@@ -31,12 +33,14 @@ fn long_phi(trained_length: usize, share: f64) -> Model {
         "rope_type": "longrope", "rope_theta": 100.0, "partial_rotary_factor": share,
         "short_factor": &[1.0, 1.5, 2.0, 2.5][..pairs], "long_factor": &[2.0, 3.0, 5.0, 8.0][..pairs],
     });
-    let changes = json!({"rope_parameters": rope, "original_max_position_embeddings": trained_length, "sliding_window": null});
+    let changes =
+        json!({"rope_parameters": rope, "original_max_position_embeddings": trained_length, "sliding_window": null});
     Model::named("phi3").with(changes)
 }
 
 pub fn models() -> Vec<(&'static str, Model)> {
-    let plain = ["gpt2", "llama", "llama-linear", "llama3", "mistral", "phi3", "qwen2", "qwen3", "qwen3-yarn", "qwen3_moe"];
+    let plain =
+        ["gpt2", "llama", "llama-linear", "llama3", "mistral", "phi3", "qwen2", "qwen3", "qwen3-yarn", "qwen3_moe"];
     let stretched = json!({"rope_parameters": {
         "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 500.0},
         "sliding_attention": {"rope_type": "default", "rope_theta": 20.0},
@@ -75,7 +79,11 @@ fn a_file_may_say_which_layers_slide() {
     let kinds = ["sliding_attention", "sliding_attention", "full_attention"].repeat(2);
     let model = gemma("gemma3_text").with(json!({"layer_types": kinds}));
     for pattern in [json!(3), json!([true, true, false].repeat(2))] {
-        assert_same("a pattern", &model.gguf().with(json!({"gemma3.attention.sliding_window_pattern": pattern})), &model);
+        assert_same(
+            "a pattern",
+            &model.gguf().with(json!({"gemma3.attention.sliding_window_pattern": pattern})),
+            &model,
+        );
     }
     let model = model.with(json!({"layer_types": vec!["full_attention"; 6]}));
     assert_same("no window", &model.gguf().with(json!({"gemma3.attention.sliding_window": null})), &model);
@@ -86,7 +94,8 @@ fn projections_may_come_joined() {
     let model = Model::named("llama-linear");
     let mut gguf = model.gguf();
     for name in ["blk.1.attn_*.weight", "blk.1.attn_*.bias"] {
-        let mut take = |part| gguf.tensors.extract_if(.., |tensor| tensor.name == name.replace('*', part)).next().unwrap();
+        let mut take =
+            |part| gguf.tensors.extract_if(.., |tensor| tensor.name == name.replace('*', part)).next().unwrap();
         let [mut joined, keys, values] = ["q", "k", "v"].map(&mut take);
         joined.shape[0] += keys.shape[0] + values.shape[0];
         joined.bytes.extend([keys.bytes, values.bytes].concat());
@@ -127,7 +136,10 @@ fn what_would_change_the_output_is_refused_by_name() {
 #[test]
 fn tensors_must_fit_the_metadata() {
     let mut gguf = Model::named("llama").gguf();
-    assert_fails(gguf.clone().with(json!({"llama.attention.head_count_kv": 4})).load(), "blk.0.attn_k.weight is [16, 32]");
+    assert_fails(
+        gguf.clone().with(json!({"llama.attention.head_count_kv": 4})).load(),
+        "blk.0.attn_k.weight is [16, 32]",
+    );
     assert_fails(gguf.clone().with(json!({"llama.block_count": null})).load(), "it has no llama.block_count");
     gguf.tensors.retain(|tensor| tensor.name != "blk.1.ffn_up.weight");
     assert_fails(gguf.load(), "it has no tensor blk.1.ffn_up.weight");

@@ -58,7 +58,8 @@ fn a_file_needs_no_extension_and_none_beside_it_counts() {
 #[test]
 fn the_parts_of_a_split_model_are_joined() {
     let (folder, model) = (TempDir::new().unwrap(), Model::named("llama"));
-    let (parts, path) = (model.gguf().split(3), |number: usize| folder.path().join(format!("m-0000{number}-of-00003.gguf")));
+    let (parts, path) =
+        (model.gguf().split(3), |number: usize| folder.path().join(format!("m-0000{number}-of-00003.gguf")));
     (1..=3).for_each(|number| fs::write(path(number), parts[number - 1].bytes()).unwrap());
     for source in [folder.path().to_owned(), path(1), path(2)] {
         assert_close("split", &load(source).unwrap(), &model.original(), 1e-5);

@@ -97,7 +97,8 @@ impl Model {
 
     /// With these tensors, which are converted already, but have their first names.
     pub fn gguf_of(&self, tensors: Vec<Tensor>) -> Gguf {
-        let mut gguf = Gguf::default().with(json!({"general.architecture": self.architecture()})).with(byte_vocabulary());
+        let mut gguf =
+            Gguf::default().with(json!({"general.architecture": self.architecture()})).with(byte_vocabulary());
         let mut tensors = tensors;
         tensors.sort_by(|a, b| a.name.cmp(&b.name));
         for mut tensor in tensors {
@@ -131,7 +132,9 @@ impl Model {
     pub fn row_order(&self, name: &str, rows: usize) -> Vec<usize> {
         let is_rotated = self.architecture() == "llama" && (name.contains("q_proj") || name.contains("k_proj"));
         let (width, half) = (self.head_width(), self.head_width() / 2);
-        (0..rows).map(|row| if is_rotated { row / width * width + row % width / 2 + row % 2 * half } else { row }).collect()
+        (0..rows)
+            .map(|row| if is_rotated { row / width * width + row % width / 2 + row % 2 * half } else { row })
+            .collect()
     }
 
     pub fn is_transposed(&self, name: &str) -> bool {

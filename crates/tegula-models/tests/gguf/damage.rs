@@ -121,7 +121,30 @@ fn a_file_that_is_cut_anywhere_says_so() {
 }
 
 fn odd_value(rng: &mut Rng) -> Value {
-    let odd = json!([0, 1, 2, 3, 7, 16, 33, 257, 65536, u32::MAX, -1, 0.0, 1e-30, 0.5, 1e30, -2.5, true, "", "yarn", [], [1, 2], null]);
+    let odd = json!([
+        0,
+        1,
+        2,
+        3,
+        7,
+        16,
+        33,
+        257,
+        65536,
+        u32::MAX,
+        -1,
+        0.0,
+        1e-30,
+        0.5,
+        1e30,
+        -2.5,
+        true,
+        "",
+        "yarn",
+        [],
+        [1, 2],
+        null
+    ]);
     rng.choice(odd.as_array().unwrap()).unwrap().clone()
 }
 

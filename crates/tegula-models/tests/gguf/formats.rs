@@ -43,7 +43,9 @@ fn random_blocks((name, _, place, offset): Layout, [rows, inputs]: [usize; 2], s
     let mut scaled = |scale: f32, rows: usize| {
         let fields = [scale].into_iter().chain(offset.map(|times| times * scale));
         let fields = Vec::from_iter(fields.flat_map(|field| f16::from_f32(field).to_le_bytes()));
-        bytes.chunks_mut(format.block_bytes()).for_each(|block| block[place..][..fields.len()].copy_from_slice(&fields));
+        bytes
+            .chunks_mut(format.block_bytes())
+            .for_each(|block| block[place..][..fields.len()].copy_from_slice(&fields));
         let used = &bytes[..rows * inputs / format.block_len() * format.block_bytes()];
         let blocks = tegula_runtime::Tensor::from_slice(used, [used.len()]).unwrap();
         format.dequantize(&blocks, &[rows, inputs].into()).unwrap().to_vec::<f32>().unwrap()
@@ -56,9 +58,13 @@ fn random_blocks((name, _, place, offset): Layout, [rows, inputs]: [usize; 2], s
 /// A tiny model with one layer, which is eight times as wide so that a row is a whole block of any format.
 fn widened(name: &str) -> Model {
     let (mut model, mut shapes) = (Model::named(name), json!({}));
-    for (name, shape, _) in model.weights.iter().filter(|(name, ..)| !name.contains("layers.1") && !name.contains("h.1")) {
-        let is_count = |axis| axis == 0 && ["embed", "wte", "wpe", "lm_head", "mlp.gate."].iter().any(|it| name.contains(it));
-        shapes[name] = shape.iter().enumerate().map(|(axis, size)| if is_count(axis) { *size } else { 8 * size }).collect();
+    for (name, shape, _) in
+        model.weights.iter().filter(|(name, ..)| !name.contains("layers.1") && !name.contains("h.1"))
+    {
+        let is_count =
+            |axis| axis == 0 && ["embed", "wte", "wpe", "lm_head", "mlp.gate."].iter().any(|it| name.contains(it));
+        shapes[name] =
+            shape.iter().enumerate().map(|(axis, size)| if is_count(axis) { *size } else { 8 * size }).collect();
     }
     for (key, value) in model.config.as_object_mut().unwrap() {
         match key.as_str() {
@@ -118,7 +124,8 @@ fn formats_may_be_mixed_in_any_architecture() {
         let twin = twin.with(json!({"num_experts_per_tok": experts}));
         assert_close(name, &gguf.load().unwrap(), &twin.original(), INPUT_ROUNDING);
     }
-    let (gguf, twin) = quantized("llama", |name| (!name.contains("k_proj") && !name.contains("gate")).then_some("q8_0"));
+    let (gguf, twin) =
+        quantized("llama", |name| (!name.contains("k_proj") && !name.contains("gate")).then_some("q8_0"));
     assert_close("floats between blocks", &gguf.load().unwrap(), &twin.original(), INPUT_ROUNDING);
 }
 
@@ -155,6 +162,9 @@ fn only_floats_are_quantized_at_load() {
 fn another_type_is_refused_with_its_tensor() {
     for (code, name) in [(23, "IQ4_XS"), (16, "IQ2_XXS"), (26, "I32"), (4, "number 4")] {
         let gguf = Model::named("llama").gguf().with_tensor("blk.1.ffn_up.weight", |tensor| tensor.type_code = code);
-        assert_fails(gguf.load(), &format!("the tensor blk.1.ffn_up.weight: its type is {name}, which is not supported"));
+        assert_fails(
+            gguf.load(),
+            &format!("the tensor blk.1.ffn_up.weight: its type is {name}, which is not supported"),
+        );
     }
 }

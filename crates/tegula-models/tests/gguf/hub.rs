@@ -23,16 +23,19 @@ fn tagged(hub: &Hub, tag: &str) -> tegula_hub::Repository {
 
 /// The files whose contents were asked for since this was last called.
 fn downloads(hub: &Hub) -> Vec<String> {
-    let paths = hub.requests().into_iter().filter_map(|it| Some(it.split_once("/contents/")?.1.split(' ').next()?.to_owned()));
+    let paths =
+        hub.requests().into_iter().filter_map(|it| Some(it.split_once("/contents/")?.1.split(' ').next()?.to_owned()));
     paths.map(|path| path.split_once('/').unwrap().1.to_owned()).collect()
 }
 
 #[test]
 fn a_tag_chooses_one_file() {
-    let hub = hub(&["m-BF16.gguf", "mmproj-F16.gguf", "m.f16.gguf", "m-Q4_K_M.gguf", "m-Q4_K.gguf", "m-UD-Q4_K_XL.gguf"]);
+    let hub =
+        hub(&["m-BF16.gguf", "mmproj-F16.gguf", "m.f16.gguf", "m-Q4_K_M.gguf", "m-Q4_K.gguf", "m-UD-Q4_K_XL.gguf"]);
     assert_eq!(mark(tagged(&hub, "F16")).unwrap(), 102);
     assert_eq!(downloads(&hub), ["m.f16.gguf"]);
-    for (tag, expected) in [("q4_k_m", 103), ("Q4_K", 104), ("UD-Q4_K_XL", 105), ("Q4_K_XL", 105), ("m-BF16.gguf", 100)] {
+    for (tag, expected) in [("q4_k_m", 103), ("Q4_K", 104), ("UD-Q4_K_XL", 105), ("Q4_K_XL", 105), ("m-BF16.gguf", 100)]
+    {
         assert_eq!(mark(tagged(&hub, tag)).unwrap(), expected, "{tag}");
     }
     assert_eq!(mark(Source::from(hub.model()).file("m-Q4_K.gguf")).unwrap(), 104);

@@ -23,9 +23,11 @@ impl Vocabulary {
     /// Byte-level BPE, with a token for each merge.
     fn of_bytes(pre: &str, merges: &[&str], added: &[(&str, i32)]) -> Vocabulary {
         let normal = byte_tokens().into_iter().chain(merges.iter().map(|merge| merge.replace(' ', "")));
-        let added = [("<s>", CONTROL), ("<stop>", CONTROL)].iter().chain(added).map(|&(text, kind)| (text.into(), kind));
+        let added =
+            [("<s>", CONTROL), ("<stop>", CONTROL)].iter().chain(added).map(|&(text, kind)| (text.into(), kind));
         let bos = 256 + merges.len();
-        let settings = json!({"model": "gpt2", "pre": pre, "merges": merges, "bos_token_id": bos, "eos_token_id": bos + 1});
+        let settings =
+            json!({"model": "gpt2", "pre": pre, "merges": merges, "bos_token_id": bos, "eos_token_id": bos + 1});
         Vocabulary { tokens: normal.map(|text| (text, NORMAL)).chain(added).collect(), settings }
     }
 
@@ -71,7 +73,8 @@ impl Vocabulary {
         let (texts, kinds): (Vec<_>, Vec<_>) = self.tokens.iter().cloned().unzip();
         let settings = self.settings.as_object().unwrap().iter();
         let settings = settings.map(|(key, value)| (format!("tokenizer.ggml.{key}"), value.clone())).collect();
-        gguf.with(Value::Object(settings)).with(json!({"tokenizer.ggml.tokens": texts, "tokenizer.ggml.token_type": kinds}))
+        gguf.with(Value::Object(settings))
+            .with(json!({"tokenizer.ggml.tokens": texts, "tokenizer.ggml.token_type": kinds}))
     }
 
     /// The tokens of each text, with `/` between them.
