@@ -61,15 +61,15 @@ impl Weights {
 
     /// Whether most of the weights have fewer than 32 bits, in the file or once they are loaded.
     pub fn is_narrow(&self) -> bool {
-        let count = |is_wide: bool| -> usize {
-            let weights =
-                self.stored.values().filter(|it| matches!(it.encoding, Encoding::Float(DType::F32)) == is_wide);
-            weights
-                .filter(|it| !matches!(it.encoding, Encoding::Other(_)))
-                .map(|it| it.shape.iter().product::<usize>())
-                .sum()
-        };
-        self.quantization.is_some() || count(false) > count(true)
+        let (mut narrow, mut wide) = (0, 0);
+        for Stored { encoding, shape, .. } in self.stored.values() {
+            match encoding {
+                Encoding::Float(DType::F32) => wide += shape.iter().product::<usize>(),
+                Encoding::Float(_) | Encoding::Blocks(_) => narrow += shape.iter().product::<usize>(),
+                Encoding::Other(_) => {}
+            }
+        }
+        self.quantization.is_some() || narrow > wide
     }
 
     /// The weights of a submodule.

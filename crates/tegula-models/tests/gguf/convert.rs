@@ -96,10 +96,9 @@ impl Model {
     }
 
     /// With these tensors, which are converted already, but have their first names.
-    pub fn gguf_of(&self, tensors: Vec<Tensor>) -> Gguf {
+    pub fn gguf_of(&self, mut tensors: Vec<Tensor>) -> Gguf {
         let mut gguf =
             Gguf::default().with(json!({"general.architecture": self.architecture()})).with(byte_vocabulary());
-        let mut tensors = tensors;
         tensors.sort_by(|a, b| a.name.cmp(&b.name));
         for mut tensor in tensors {
             match tensor.name.split_once("experts.").map(|(_, rest)| rest.split_once('.').unwrap().0) {

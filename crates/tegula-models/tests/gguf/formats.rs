@@ -9,7 +9,7 @@ use crate::convert::{Model, transposed};
 use crate::writer::{Gguf, Tensor};
 use crate::{assert_close, assert_fails, tiny};
 
-/// What rounding the inputs of products to 8 bits costs. Rows in the wrong order cost ten times as much.
+/// What rounding the inputs of products to 8 bits costs.
 const INPUT_ROUNDING: f32 = 0.03;
 /// What a cache of 16 bits costs.
 const CACHE_ROUNDING: f32 = 2e-3;

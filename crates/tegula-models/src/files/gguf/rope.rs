@@ -17,7 +17,7 @@ pub fn parameters(keys: &Keys, sizes: &Sizes, may_be_partial: bool, tensors: &mu
         if !may_be_partial || channels > sizes.head_width {
             return Err(keys.unsupported("rope.dimension_count"));
         }
-        // The share is multiplied out again and rounded down, which must not lose a channel.
+        // The share is multiplied out again and rounded down. A quarter more keeps that from losing a channel.
         parameters["partial_rotary_factor"] = ((channels as f64 + 0.25) / sizes.head_width as f64).into();
     }
     keys.ignore(&["rope.scaling.finetuned"]);
