@@ -31,7 +31,7 @@ fn heads(data: &[f32], heads: usize, width: usize) -> Heads<'_> {
 impl Case {
     fn random(rng: &mut Rng) -> Case {
         let lens = Vec::from_iter((0..pick(rng, &[1, 1, 3])).map(|_| {
-            let len = pick(rng, &[1, 31, 32, 33, 100, 256, 257, 530]);
+            let len = pick(rng, &[1_usize, 31, 32, 33, 100, 256, 257, 530]);
             (len, pick(rng, &[1, 1, 2, 5, 19]).min(len))
         }));
         let pages = lens.iter().map(|(len, _)| len.div_ceil(PAGE)).sum::<usize>() + 1;

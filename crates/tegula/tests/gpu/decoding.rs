@@ -28,8 +28,8 @@ fn generate(generator: &Generator, prompt: &str, count: usize) -> Result<Vec<u32
 fn a_step_is_one_upload_one_replay_and_one_read() {
     on_each_gpu(|gpu| {
         let tiny = endless("llama");
-        let generator = load(&tiny, gpu)?;
         let work = |count| {
+            let generator = load(&tiny, gpu)?;
             let pick =
                 |counters: tegula::Counters| [counters.kernel_launches, counters.staged_copies, counters.host_waits];
             counted(pick, || generate(&generator, "Tiles", count))
@@ -64,6 +64,23 @@ fn a_decoder_in_16_bits_is_close_to_one_in_32() {
         let narrow = values(&Generator::load(tiny.path(), &options)?.logits(&tokens)?)?;
         let error = crate::precision::relative_error(&narrow, &values(&load(&tiny, Device::Cpu)?.logits(&tokens)?)?);
         assert!(1e-5 < error && error < 1e-2, "{error}");
+        Ok(())
+    });
+}
+
+#[test]
+fn texts_that_share_steps_and_pages_get_the_tokens_of_the_cpu() {
+    on_each_gpu(|gpu| {
+        let tiny = endless("llama");
+        let (on_gpu, on_cpu) = (load(&tiny, gpu)?, load(&tiny, Device::Cpu)?);
+        let prompts = [0, 2, 2, 3].map(|count| format!("{}{count}", "Tiles keep the rain out. ".repeat(count)));
+        let together = std::thread::scope(|scope| {
+            prompts.each_ref().map(|prompt| scope.spawn(|| generate(&on_gpu, prompt, 16))).map(|it| it.join().unwrap())
+        });
+        for (prompt, tokens) in prompts.iter().zip(together) {
+            assert_eq!(tokens?, generate(&on_cpu, prompt, 16)?);
+        }
+        assert!(on_gpu.usage().cached_tokens > 0);
         Ok(())
     });
 }
