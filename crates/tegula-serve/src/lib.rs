@@ -111,3 +111,29 @@ impl Server {
         let _ = self.thread.join();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Write};
+    use std::net::TcpStream;
+
+    use super::*;
+
+    #[test]
+    fn a_server_is_alive_before_it_is_ready() {
+        let (host, limits) = ("127.0.0.1".to_owned(), Limits::DEFAULT);
+        let settings = Settings { host, port: 0, api_key: None, origins: vec![], host_names: vec![], limits };
+        let server = Server::start(settings).unwrap();
+        let status = |path: &str| {
+            let (mut stream, mut answer) = (TcpStream::connect(server.address()).unwrap(), String::new());
+            write!(stream, "GET {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n").unwrap();
+            stream.read_to_string(&mut answer).unwrap();
+            answer.split(' ').nth(1).unwrap().parse::<u16>().unwrap()
+        };
+        let paths = ["/v2/health/live", "/v2/health/ready", "/health", "/v1/models"];
+        assert_eq!(paths.map(status), [200, 503, 503, 503]);
+        server.offer(vec![]).unwrap();
+        assert_eq!(paths.map(status), [200; 4]);
+        server.shut_down();
+    }
+}

@@ -80,9 +80,7 @@ impl Metrics {
     }
 
     pub fn of_model(&self, name: &str) -> ModelMetrics {
-        // The library writes a label's value as it stands.
-        let escaped = name.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-        self.families.labeled(&vec![("model", escaped)])
+        self.families.labeled(&vec![("model", name.to_owned())])
     }
 
     /// `route` is one of a fixed few, so that no client can add to the metrics without end.

@@ -97,7 +97,7 @@ def test_a_damaged_image_fails_only_its_own_request(server):
 def test_requests_that_wait_together_share_a_batch(server):
     inputs, batches = (server.metric(name, "embed") for name in ("inputs_total", "batches_total"))
     # The first request keeps the model busy for 32 batches, while the others arrive.
-    bodies = [{"input": [TOO_LONG] * 4096}] + [{"input": "a"}] * 100
+    bodies = [{"input": ["a " * 20] * 4096}] + [{"input": "a"}] * 100
     for connection in [server.send("/v1/embeddings", body) for body in bodies]:
         with connection:
             assert connection.recv(12) == b"HTTP/1.1 200"

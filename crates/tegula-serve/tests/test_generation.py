@@ -10,7 +10,10 @@ import openai
 import pydantic
 import pytest
 import tiny
-from harness import verb
+from harness import command, verb
+
+# The package calls the legacy route deprecated.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")
 
 HELLO = [{"role": "user", "content": "Hello"}]
 HELLO_PROMPT = "user: Hello\nassistant:"
@@ -48,6 +51,17 @@ def test_models_are_listed_with_their_tasks(client):
     with pytest.raises(openai.NotFoundError) as refusal:
         client.models.retrieve("owner/absent")
     assert refusal.value.code == "model_not_found"
+
+
+def test_the_task_follows_from_more_than_the_class(serve, tmp_path):
+    pooled = tiny.encoder(tmp_path / "pooled", architectures=["BertForCausalLM"])
+    (pooled / "modules.json").write_text('[{"path": "", "type": "sentence_transformers.models.Transformer"}]')
+    nameless = tiny.network(tmp_path / "nameless", "vit", architectures=None)
+    tiny.write_json(nameless / "preprocessor_config.json", image_processor_type="ViTImageProcessor", size=32)
+    with serve([], pooled, nameless) as server:
+        assert [model["task"] for model in server.ask("/v1/models").json["data"]] == ["embed", "classify"]
+    tagger = tiny.encoder(tmp_path / "tagger", architectures=["BertForTokenClassification"])
+    assert "BertForTokenClassification" in command("serve", tagger, "--port=0").stderr
 
 
 @pytest.mark.parametrize(

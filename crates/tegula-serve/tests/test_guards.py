@@ -43,8 +43,9 @@ def test_the_key_guards_all_but_the_page_and_the_probes(serve, flags, environmen
         for given in ("Bearer sesam", "Bearer sesame!", "Bearer SESAME", "Bearer", "Basic sesame", "sesame"):
             assert server.ask(*EMBED, {"Authorization": given}).status == 401
         assert openai.OpenAI(base_url=f"{server.url}/v1", api_key="sesame").embeddings.create(model="embed", input="a")
-        with pytest.raises(openai.AuthenticationError, match="invalid_api_key"):
+        with pytest.raises(openai.AuthenticationError) as refusal:
             openai.OpenAI(base_url=f"{server.url}/v1", api_key="wrong").models.list()
+        assert refusal.value.code == "invalid_api_key"
 
 
 @pytest.mark.parametrize("path", ["/", "/health", "/v1/models", "/v2", "/absent"])

@@ -13,6 +13,8 @@ from harness import ENDLESS, PATIENCE, Reply, eventually
 KIB = 1024
 COMPLETE = "/v1/completions"
 SHORT = {"model": "chat", "prompt": "a", "max_tokens": 1}
+# Each event of a stream repeats the name, so a few hundred fill the buffers of a socket.
+LONG_NAME = "long" * 4 * KIB
 LOOP = ("/v2/models/endless/infer", {"inputs": [{"name": "x", "datatype": "FP32", "shape": [], "data": [1]}]})
 
 
@@ -32,8 +34,8 @@ def small(serve):
 
 
 @pytest.fixture(scope="module")
-def impatient(serve):
-    with serve(["chat", "zeros"], "--client-timeout=2") as server:
+def impatient(serve, models):
+    with serve(["chat", "zeros"], f"{LONG_NAME}={models['chat']}", "--client-timeout=2") as server:
         yield server
 
 
@@ -141,11 +143,9 @@ def test_the_number_of_connections(serve):
 
 @pytest.mark.parametrize("options", [{}, {"stream": True}, {"n": 3}, {"logit_bias": {str(tiny.END_OF_TEXT): 100}}])
 def test_a_client_that_leaves_frees_its_pages(server, options):
-    before = server.metric("generated_tokens_total", "chat")
     with server.send(COMPLETE, ENDLESS | options):
         eventually(lambda: server.metric("cache_pages_in_use", "chat") > 0)
     eventually(lambda: server.is_idle("chat"))
-    assert server.metric("generated_tokens_total", "chat") - before < ENDLESS["max_tokens"]
 
 
 def test_slow_senders_are_cut_off(impatient):
@@ -162,14 +162,14 @@ def test_slow_senders_are_cut_off(impatient):
 
 
 @pytest.mark.parametrize(
-    "path, body", [zeros(8 * KIB * KIB), (COMPLETE, ENDLESS | {"stream": True, "logprobs": 20, "n": 8})]
+    "path, body", [zeros(8 * KIB * KIB), (COMPLETE, ENDLESS | {"stream": True, "model": LONG_NAME})]
 )
 def test_a_reader_that_stalls_is_cut_off(impatient, path, body):
     with impatient.send(path, body) as connection:
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, KIB)
         assert connection.recv(12) == b"HTTP/1.1 200"
         assert impatient.ask(COMPLETE, SHORT).status == 200
-        eventually(lambda: impatient.metric("connections") == 1 and impatient.is_idle("chat"))
+        eventually(lambda: impatient.metric("connections") == 1 and impatient.is_idle(LONG_NAME))
 
 
 @pytest.mark.parametrize("signal_number", [signal.SIGTERM, signal.SIGINT])

@@ -79,6 +79,13 @@ def test_every_datatype_keeps_its_extremes(client, binary):
         np.testing.assert_array_equal(result.as_numpy(f"{datatype}_out"), extremes(datatype), strict=True)
 
 
+def test_doubles_keep_every_bit_in_json(client):
+    doubles = np.random.default_rng(0).normal(size=1000) * 10.0 ** np.linspace(-300, 300, 1000)
+    inputs = [tensor(datatype, extremes(datatype)) for datatype in tiny.DATATYPES if datatype != "FP64"]
+    result = client.infer("identity", [*inputs, tensor("FP64", doubles, binary=False)])
+    np.testing.assert_array_equal(result.as_numpy("FP64_out"), doubles)
+
+
 def test_numbers_that_json_lacks(client, server):
     a = np.array([[np.inf, -np.inf], [np.nan, 1]], np.float32)
     result = client.infer(
@@ -132,7 +139,8 @@ def test_the_client_is_told_why(client, options, named):
     "changes, binary, named",
     [
         ({"data": [1]}, b"", "needs 2 values"),
-        ({"data": [1, "two"]}, b"", "two"),
+        ({"data": [1, "2"]}, b"", "value 1 is no FP32"),
+        ({"data": [{"a": [1, 2]}]}, b"", "value 0 is no FP32"),
         ({"datatype": "INT8", "data": [1, 128]}, b"", "value 1 is no INT8"),
         ({"datatype": "INT8", "data": [1.5, 1]}, b"", "value 0 is no INT8"),
         ({"datatype": "BYTES"}, b"", "BYTES"),

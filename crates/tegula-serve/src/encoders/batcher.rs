@@ -11,9 +11,24 @@ use tokio::sync::oneshot;
 use crate::error::{Error, Result};
 use crate::metrics::ModelMetrics;
 
+/// A batch takes no more once it has this much work: some 4,000 tokens, which fill the products several times over.
+const BATCH_WORK: usize = 16 << 10;
+/// So a batch has from 8 inputs to 128. A model reads only the start of a long text.
+const LEAST_WORK: usize = BATCH_WORK / 128;
+const MOST_WORK: usize = BATCH_WORK / 8;
+
+/// An input of a batch.
+pub trait Work: Send + 'static {
+    /// The bytes of text that would take as long to compute.
+    fn bytes(&self) -> usize;
+}
+
+fn work(input: &impl Work) -> usize {
+    input.bytes().clamp(LEAST_WORK, MOST_WORK)
+}
+
 pub struct Batcher<I, O> {
     parts: Sender<Part<I, O>>,
-    batch_size: usize,
 }
 
 /// Some of the inputs of one request.
@@ -22,20 +37,19 @@ struct Part<I, O> {
     answer: oneshot::Sender<Result<Vec<O>>>,
 }
 
-impl<I: Send + 'static, O: Send + 'static> Batcher<I, O> {
-    /// `run` gives an output for each input. A batch takes no further part once it has `batch_size` of them.
+impl<I: Work, O: Send + 'static> Batcher<I, O> {
+    /// `run` gives an output for each input.
     pub fn start(
-        batch_size: usize,
         metrics: &ModelMetrics,
         run: impl Fn(&[&I]) -> tegula::Result<Vec<O>> + Send + 'static,
     ) -> io::Result<Self> {
         let ((parts, waiting), metrics) = (mpsc::channel(), metrics.clone());
         thread::Builder::new().name("tegula-batches".into()).stack_size(crate::STACK_BYTES).spawn(move || {
-            while let Some(batch) = next_batch(&waiting, batch_size) {
+            while let Some(batch) = next_batch(&waiting) {
                 compute(batch, &run, &metrics);
             }
         })?;
-        Ok(Batcher { parts, batch_size })
+        Ok(Batcher { parts })
     }
 
     /// A long request goes to the back of the queue after each part. So it holds up no other for long, and it stops
@@ -44,7 +58,7 @@ impl<I: Send + 'static, O: Send + 'static> Batcher<I, O> {
         let (mut outputs, mut inputs) = (Vec::with_capacity(inputs.len()), inputs.into_iter());
         while inputs.len() > 0 {
             let (answer, answered) = oneshot::channel();
-            let part = Part { inputs: inputs.by_ref().take(self.batch_size).collect(), answer };
+            let part = Part { inputs: one_batch(&mut inputs, work), answer };
             self.parts.send(part).map_err(|_| Error::panicked())?;
             outputs.extend(answered.await.map_err(|_| Error::panicked())??);
         }
@@ -52,17 +66,23 @@ impl<I: Send + 'static, O: Send + 'static> Batcher<I, O> {
     }
 }
 
-fn next_batch<I, O>(waiting: &Receiver<Part<I, O>>, batch_size: usize) -> Option<Vec<Part<I, O>>> {
-    let is_wanted = |part: &Part<I, O>| !part.answer.is_closed();
-    let mut batch = vec![waiting.iter().find(is_wanted)?];
-    let mut size = batch[0].inputs.len();
-    while size < batch_size
-        && let Some(part) = waiting.try_iter().find(is_wanted)
+/// Takes items until they are work enough for a batch.
+fn one_batch<T>(mut items: impl Iterator<Item = T>, work: impl Fn(&T) -> usize) -> Vec<T> {
+    let (mut batch, mut total) = (vec![], 0);
+    while total < BATCH_WORK
+        && let Some(item) = items.next()
     {
-        size += part.inputs.len();
-        batch.push(part);
+        total += work(&item);
+        batch.push(item);
     }
-    Some(batch)
+    batch
+}
+
+/// Waits for a part whose client is still there, and adds others that are waiting.
+fn next_batch<I: Work, O>(waiting: &Receiver<Part<I, O>>) -> Option<Vec<Part<I, O>>> {
+    let is_wanted = |part: &Part<I, O>| !part.answer.is_closed();
+    let parts = [waiting.iter().find(is_wanted)?].into_iter().chain(waiting.try_iter().filter(is_wanted));
+    Some(one_batch(parts, |part| part.inputs.iter().map(work).sum()))
 }
 
 /// A batch that fails is halved, until the failure is down to the requests that cause it.
@@ -96,6 +116,12 @@ mod tests {
     use super::*;
     use crate::metrics::Metrics;
 
+    impl Work for u8 {
+        fn bytes(&self) -> usize {
+            usize::MAX
+        }
+    }
+
     /// Queues the requests, of which the clients of `abandoned` leave, and then computes them. 0 is a bad input, and 1
     /// causes a panic. Gives each request's outputs or status, and the inputs of each run.
     fn doubled(requests: &[&[u8]], abandoned: &[usize]) -> (Vec<Result<Vec<u8>, u16>>, Vec<Vec<u8>>) {
@@ -115,7 +141,7 @@ mod tests {
             runs.lock().unwrap().push(inputs.iter().map(|&&input| input).collect());
             inputs.iter().map(double).collect()
         };
-        while let Some(batch) = next_batch(&waiting, 4) {
+        while let Some(batch) = next_batch(&waiting) {
             compute(batch, &run, &Metrics::new().of_model(""));
         }
         let answers = answers.into_iter().map(|answer| answer.blocking_recv().unwrap());
@@ -124,9 +150,9 @@ mod tests {
 
     #[test]
     fn requests_that_wait_together_share_a_run() {
-        let (answers, runs) = doubled(&[&[2, 3], &[9], &[4], &[5], &[6]], &[1]);
-        assert_eq!(answers, [Ok(vec![4, 6]), Ok(vec![8]), Ok(vec![10]), Ok(vec![12])]);
-        assert_eq!(runs, [vec![2, 3, 4, 5], vec![6]]);
+        let (answers, runs) = doubled(&[&[2, 3], &[9], &[4; 5], &[5], &[6]], &[1]);
+        assert_eq!(answers, [Ok(vec![4, 6]), Ok(vec![8; 5]), Ok(vec![10]), Ok(vec![12])]);
+        assert_eq!(runs, [vec![2, 3, 4, 4, 4, 4, 4, 5], vec![6]]);
     }
 
     #[test]

@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde_json::Value;
 use tegula::models::{Classifier, Input, Label};
 
-use super::{BATCH_TEXTS, Batcher, Job, Reading, Summary};
+use super::{Batcher, Job, Reading, Summary, Work};
 use crate::error::{Error, Result};
 use crate::fields::{self, Fields};
 use crate::http::{self, Body};
@@ -21,7 +21,6 @@ use crate::{Shared, limits};
 
 /// As for `tegula classify`.
 const DEFAULT_TOP: usize = 5;
-const BATCH_IMAGES: usize = 8;
 
 pub struct Classifying {
     pub(super) batcher: Batcher<Item, Reading<Vec<Label>>>,
@@ -40,6 +39,16 @@ pub(super) enum Content {
     Image(Vec<u8>),
 }
 
+impl Work for Item {
+    fn bytes(&self) -> usize {
+        match &self.content {
+            Content::Text(text) => text.len(),
+            Content::Pair(first, second) => first.len() + second.len(),
+            Content::Image(_) => usize::MAX,
+        }
+    }
+}
+
 impl Content {
     fn as_input(&self) -> Input<'_> {
         match self {
@@ -53,8 +62,7 @@ impl Content {
 impl Classifying {
     pub fn start(classifier: Classifier, metrics: &ModelMetrics) -> io::Result<Classifying> {
         let takes_images = classifier.takes_images();
-        let batch_size = if takes_images { BATCH_IMAGES } else { BATCH_TEXTS };
-        let batcher = Batcher::start(batch_size, metrics, move |items: &[&Item]| {
+        let batcher = Batcher::start(metrics, move |items: &[&Item]| {
             let answers = classifier.classify(&Vec::from_iter(items.iter().map(|item| item.content.as_input())))?;
             let readings = answers.iter().zip(items).map(|(answer, item)| Reading {
                 output: answer.labels.iter().take(item.top).cloned().collect(),

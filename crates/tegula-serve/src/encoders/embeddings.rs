@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tegula::models::Embedder;
 
-use super::{BATCH_TEXTS, Batcher, Job, Reading, Summary};
+use super::{Batcher, Job, Reading, Summary, Work};
 use crate::error::{Error, Result};
 use crate::fields::{self, Fields};
 use crate::http::{self, Body};
@@ -26,11 +26,17 @@ pub struct Embedding {
     pub max_length: usize,
 }
 
+impl Work for String {
+    fn bytes(&self) -> usize {
+        self.len()
+    }
+}
+
 impl Embedding {
     pub fn start(embedder: Embedder, metrics: &ModelMetrics) -> io::Result<Embedding> {
         let sizes = embedder.embed(&[""; 0]).and_then(|none| none.vectors.sizes()).map_err(io::Error::other)?;
         let (width, max_length) = (sizes[1], embedder.max_length());
-        let batcher = Batcher::start(BATCH_TEXTS, metrics, move |texts: &[&String]| {
+        let batcher = Batcher::start(metrics, move |texts: &[&String]| {
             let embeddings = embedder.embed(texts)?;
             let values = embeddings.vectors.to_vec::<f32>()?;
             let reading = |index: usize| Reading {
@@ -76,8 +82,10 @@ enum Encoded {
 pub async fn embed(State(shared): State<&'static Shared>, body: Body) -> Result<Response> {
     let (models, arrival) = (shared.models()?, body.arrival);
     let read = move |mut request: Fields| {
-        let able = |worker| if let &Worker::Embed(ref embedding) = worker { Some(embedding) } else { None };
-        let (served, embedding) = models.choose(&mut request, "embed", able)?;
+        let (served, embedding) = models.choose(&mut request, "embed", |worker| match worker {
+            Worker::Embed(embedding) => Some(embedding),
+            _ => None,
+        })?;
         let texts = request.need_list("input", limits::INPUTS, text)?;
         let encoding = request.get("encoding_format")?.unwrap_or(Encoding::Float);
         let width = request.within("dimensions", 1..=embedding.width)?.unwrap_or(embedding.width);

@@ -10,7 +10,7 @@ use std::time::Instant;
 use axum::response::Response;
 use serde::Serialize;
 
-use self::batcher::Batcher;
+use self::batcher::{Batcher, Work};
 pub use self::classifications::{Classifying, classify};
 pub use self::embeddings::{Embedding, embed};
 pub use self::rerank::rerank;
@@ -19,9 +19,6 @@ use crate::fields::Fields;
 use crate::http::{self, Reservation};
 use crate::models::Served;
 use crate::work;
-
-/// Even short texts then fill the products, and long ones keep the next batch waiting for only a few seconds.
-const BATCH_TEXTS: usize = 128;
 
 /// What is common to the requests of these routes, once they are read.
 struct Job<I: 'static, O: 'static> {
@@ -53,7 +50,7 @@ struct Usage {
     total_tokens: usize,
 }
 
-impl<I: Send, O: Send> Job<I, O> {
+impl<I: Work, O: Send> Job<I, O> {
     /// Takes the last parameters of a request.
     fn new(
         served: &'static Served,

@@ -82,7 +82,9 @@ fn message(name: &str, value: Value) -> Result<Value> {
     if !calls.is_empty() {
         message["tool_calls"] = calls.into();
     }
-    // A client may send an answer back with all that it has added to it. No template reads those keys.
+    // Clients send messages back with all that they have added to them. Only these would mean anything to a model.
+    given.allow("prefix", false)?;
+    given.allow("images", json!([]))?;
     given.allow("audio", ())?;
     given.allow("function_call", ())?;
     Ok(message)

@@ -2,16 +2,16 @@
 //!
 //! JSON has no numbers that are not finite. They are the strings `"NaN"`, `"inf"` and `"-inf"`, which NumPy reads.
 
-use std::fmt;
+use std::str::FromStr;
 
-use serde::de::{self, DeserializeSeed, SeqAccess, Unexpected, Visitor};
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Serialize, Serializer};
+use serde_json::value::RawValue;
 use tegula::{DType, Element, Tensor, bf16, f16};
 
 use crate::error::{Error, Result};
 
 /// What an element takes while it is read, and while it is written with its text.
-pub const PARSED_VALUE_BYTES: usize = 32;
+pub const PARSED_VALUE_BYTES: usize = 16;
 pub const WRITTEN_VALUE_BYTES: usize = 32;
 
 const DATATYPES: [(&str, DType); 13] = [
@@ -41,141 +41,57 @@ pub fn dtype_of(name: &str) -> Result<DType> {
     })
 }
 
-/// The `data` of an input, flat or nested. Its `datatype` may come after it, so each value is kept as it was written.
-pub struct Elements(Vec<Literal>);
-
-#[derive(Clone, Copy)]
-enum Literal {
-    Bool(bool),
-    Signed(i64),
-    Unsigned(u64),
-    Float(f64),
-}
-
-impl Elements {
-    pub fn count(&self) -> usize {
-        self.0.len()
-    }
-
-    pub fn tensor(&self, dtype: DType, shape: &[usize]) -> Result<Tensor> {
-        match dtype {
-            DType::Bool => self.converted(shape, Literal::boolean),
-            DType::U8 => self.converted(shape, Literal::integer::<u8>),
-            DType::U16 => self.converted(shape, Literal::integer::<u16>),
-            DType::U32 => self.converted(shape, Literal::integer::<u32>),
-            DType::U64 => self.converted(shape, Literal::integer::<u64>),
-            DType::I8 => self.converted(shape, Literal::integer::<i8>),
-            DType::I16 => self.converted(shape, Literal::integer::<i16>),
-            DType::I32 => self.converted(shape, Literal::integer::<i32>),
-            DType::I64 => self.converted(shape, Literal::integer::<i64>),
-            DType::F16 => self.converted(shape, |it| it.float().map(f16::from_f64)),
-            DType::BF16 => self.converted(shape, |it| it.float().map(bf16::from_f64)),
-            DType::F32 => self.converted(shape, |it| it.float().map(|value| value as f32)),
-            _ => self.converted(shape, Literal::float),
-        }
-    }
-
-    fn converted<T: Element>(&self, shape: &[usize], convert: fn(Literal) -> Option<T>) -> Result<Tensor> {
-        let values = self.0.iter().enumerate().map(|(index, &literal)| {
-            convert(literal).ok_or_else(|| Error::bad_request(format!("value {index} is no {}", name_of(T::DTYPE))))
-        });
-        Ok(Tensor::from_slice(&values.collect::<Result<Vec<T>>>()?, shape)?)
+/// The `data` of an input, flat or nested. Each number goes straight from its digits to its type, and so is rounded
+/// correctly, which `serde_json` does not promise.
+pub fn tensor(data: &RawValue, dtype: DType, shape: &[usize]) -> Result<Tensor> {
+    match dtype {
+        DType::Bool => parsed(data, shape, boolean),
+        DType::U8 => parsed(data, shape, integer::<u8>),
+        DType::U16 => parsed(data, shape, integer::<u16>),
+        DType::U32 => parsed(data, shape, integer::<u32>),
+        DType::U64 => parsed(data, shape, integer::<u64>),
+        DType::I8 => parsed(data, shape, integer::<i8>),
+        DType::I16 => parsed(data, shape, integer::<i16>),
+        DType::I32 => parsed(data, shape, integer::<i32>),
+        DType::I64 => parsed(data, shape, integer::<i64>),
+        DType::F16 => parsed(data, shape, |literal| float(literal).map(f16::from_f64)),
+        DType::BF16 => parsed(data, shape, |literal| float(literal).map(bf16::from_f64)),
+        DType::F32 => parsed(data, shape, float::<f32>),
+        _ => parsed(data, shape, float::<f64>),
     }
 }
 
-impl Literal {
-    fn boolean(self) -> Option<bool> {
-        match self {
-            Literal::Bool(value) => Some(value),
-            Literal::Unsigned(value @ (0 | 1)) => Some(value == 1),
-            _ => None,
-        }
+fn parsed<T: Element>(data: &RawValue, shape: &[usize], parse: fn(&str) -> Option<T>) -> Result<Tensor> {
+    // The text is valid JSON, and no piece of an object or of another string passes for a value.
+    let literals = data.get().split(['[', ',', ']']).map(str::trim_ascii).filter(|literal| !literal.is_empty());
+    let values = literals.enumerate().map(|(index, literal)| {
+        let datatype = || name_of(T::DTYPE);
+        parse(literal).ok_or_else(|| Error::bad_request(format_args!("value {index} is no {}: {literal}", datatype())))
+    });
+    let values = values.collect::<Result<Vec<T>>>()?;
+    let (given, needed) = (values.len(), shape.iter().product::<usize>());
+    if given != needed {
+        return Err(Error::bad_request(format_args!("the shape {shape:?} needs {needed} values, not {given}")));
     }
+    Ok(Tensor::from_slice(&values, shape)?)
+}
 
-    /// Nothing is rounded or wrapped.
-    fn integer<T: TryFrom<i64> + TryFrom<u64>>(self) -> Option<T> {
-        const EXACT_BELOW: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
-        match self {
-            Literal::Signed(value) => value.try_into().ok(),
-            Literal::Unsigned(value) => value.try_into().ok(),
-            Literal::Float(value) if value.fract() == 0.0 && value.abs() < EXACT_BELOW => {
-                (value as i64).try_into().ok()
-            }
-            _ => None,
-        }
-    }
-
-    fn float(self) -> Option<f64> {
-        match self {
-            Literal::Signed(value) => Some(value as f64),
-            Literal::Unsigned(value) => Some(value as f64),
-            Literal::Float(value) => Some(value),
-            Literal::Bool(_) => None,
-        }
+fn boolean(literal: &str) -> Option<bool> {
+    match literal {
+        "true" | "1" => Some(true),
+        "false" | "0" => Some(false),
+        _ => None,
     }
 }
 
-impl<'de> Deserialize<'de> for Elements {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Elements, D::Error> {
-        let mut literals = vec![];
-        Flatten(&mut literals).deserialize(deserializer).map(|()| Elements(literals))
-    }
+/// Nothing is rounded or wrapped.
+fn integer<T: FromStr>(literal: &str) -> Option<T> {
+    literal.strip_suffix(".0").unwrap_or(literal).parse().ok()
 }
 
-/// Appends a value, or all those within a list.
-struct Flatten<'a>(&'a mut Vec<Literal>);
-
-impl Flatten<'_> {
-    fn push<E>(self, literal: Literal) -> Result<(), E> {
-        self.0.push(literal);
-        Ok(())
-    }
-}
-
-impl<'de> DeserializeSeed<'de> for Flatten<'_> {
-    type Value = ();
-
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
-        deserializer.deserialize_any(self)
-    }
-}
-
-impl<'de> Visitor<'de> for Flatten<'_> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("numbers or booleans as data")
-    }
-
-    fn visit_bool<E>(self, value: bool) -> Result<(), E> {
-        self.push(Literal::Bool(value))
-    }
-
-    fn visit_i64<E>(self, value: i64) -> Result<(), E> {
-        self.push(Literal::Signed(value))
-    }
-
-    fn visit_u64<E>(self, value: u64) -> Result<(), E> {
-        self.push(Literal::Unsigned(value))
-    }
-
-    fn visit_f64<E>(self, value: f64) -> Result<(), E> {
-        self.push(Literal::Float(value))
-    }
-
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<(), E> {
-        match text {
-            "NaN" => self.visit_f64(f64::NAN),
-            "inf" => self.visit_f64(f64::INFINITY),
-            "-inf" => self.visit_f64(f64::NEG_INFINITY),
-            _ => Err(E::invalid_type(Unexpected::Str(text), &self)),
-        }
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
-        while list.next_element_seed(Flatten(self.0))?.is_some() {}
-        Ok(())
-    }
+fn float<T: FromStr>(literal: &str) -> Option<T> {
+    let is_name = matches!(literal, r#""NaN""# | r#""inf""# | r#""-inf""#);
+    if is_name { literal.trim_matches('"') } else { literal }.parse().ok()
 }
 
 /// The `data` of an output, in row-major order.

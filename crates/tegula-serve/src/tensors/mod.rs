@@ -82,10 +82,11 @@ pub async fn infer(
         let (json, binary) = body.bytes.split_at(json_length);
         let mut request = Request::parse(json)?;
         let (wanted, inputs) = (request.wanted(model)?, request.take_inputs(binary, model)?);
+        let id = request.id;
         drop(body.bytes);
         let inputs = Vec::from_iter(inputs.iter().map(|(name, value)| (name.as_str(), value.clone())));
         let outputs = model.run_named(&inputs, &options)?;
-        let response = respond(served, request.id, &wanted, &outputs, body.held)?;
+        let response = respond(served, id, &wanted, &outputs, body.held)?;
         metrics.inputs.inc();
         metrics.batches.inc();
         metrics.request_seconds.observe(body.arrival.elapsed().as_secs_f64());

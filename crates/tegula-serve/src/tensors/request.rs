@@ -2,19 +2,24 @@
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
 use tegula::onnx::{Model, Value};
 use tegula::{DType, Tensor};
 
-use super::data::{self, Elements};
+use super::data;
 use super::metadata::tensor_type;
 use crate::error::{Error, Result};
 
+/// As for any tensor.
+const MAX_RANK: usize = 32;
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Request {
+pub struct Request<'a> {
     pub id: Option<String>,
     parameters: Option<Parameters>,
-    inputs: Vec<Input>,
+    #[serde(borrow)]
+    inputs: Vec<Input<'a>>,
     outputs: Option<Vec<Output>>,
     /// KServe's client repeats in these what the path says.
     #[serde(rename = "model_name")]
@@ -25,12 +30,13 @@ pub struct Request {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Input {
+struct Input<'a> {
     name: String,
     shape: Vec<usize>,
     datatype: String,
     parameters: Option<Parameters>,
-    data: Option<Elements>,
+    #[serde(borrow)]
+    data: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -67,8 +73,8 @@ fn supported(parameters: Option<Parameters>) -> Result<Parameters> {
     }
 }
 
-impl Request {
-    pub fn parse(json: &[u8]) -> Result<Request> {
+impl Request<'_> {
+    pub fn parse(json: &[u8]) -> Result<Request<'_>> {
         serde_json::from_slice(json).map_err(|cause| Error::bad_request(format_args!("the request is wrong: {cause}")))
     }
 
@@ -120,26 +126,26 @@ impl Request {
     }
 }
 
-impl Input {
+impl Input<'_> {
     fn tensor(&self, binary: &mut &[u8]) -> Result<Tensor> {
         let (dtype, shape) = (data::dtype_of(&self.datatype)?, &self.shape[..]);
+        if shape.len() > MAX_RANK {
+            return Err(Error::bad_request(format_args!("it has {} axes, and the limit is {MAX_RANK}", shape.len())));
+        }
         // Even an empty tensor has strides, which are products of its other sizes.
         let bytes = shape.iter().try_fold(dtype.size(), |bytes, &size| bytes.checked_mul(size.max(1)));
         if bytes.is_none_or(|bytes| bytes > isize::MAX as usize) {
             return Err(Error::bad_request("its shape is too large"));
         }
-        let count: usize = shape.iter().product();
-        let check = |given: usize, needed: usize, unit: &str| match given == needed {
-            true => Ok(()),
-            false => Err(Error::bad_request(format_args!("the shape {shape:?} needs {needed} {unit}, not {given}"))),
-        };
-        match (&self.data, supported(self.parameters)?.binary_data_size) {
-            (Some(elements), None) => {
-                check(elements.count(), count, "values")?;
-                elements.tensor(dtype, shape)
-            }
+        match (self.data, supported(self.parameters)?.binary_data_size) {
+            (Some(data), None) => data::tensor(data, dtype, shape),
             (None, Some(size)) => {
-                check(size, count * dtype.size(), "bytes")?;
+                let needed = shape.iter().product::<usize>() * dtype.size();
+                if size != needed {
+                    return Err(Error::bad_request(format_args!(
+                        "the shape {shape:?} needs {needed} bytes, not {size}"
+                    )));
+                }
                 let bytes = binary.split_off(..size).ok_or_else(|| Error::bad_request("the body ends within it"))?;
                 Ok(Tensor::from_bytes(bytes, shape, dtype)?)
             }
