@@ -7,6 +7,7 @@ mod detection;
 mod differential;
 mod fusion;
 mod gradients;
+mod grouped;
 mod invariance;
 mod kernels;
 mod maths;
