@@ -17,6 +17,7 @@ mod packing;
 mod paged;
 mod passes;
 mod progression;
+mod quantizing;
 mod random;
 mod recurrent;
 mod reduce;

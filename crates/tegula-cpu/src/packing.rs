@@ -6,7 +6,7 @@ use tegula_graph::op::Packing;
 use tegula_simd::Cpu;
 
 use crate::operands::compute;
-use crate::{conv, int8, recurrent, sharing, weights};
+use crate::{conv, int8, quantizing, recurrent, sharing, weights};
 
 const MOST_PAGES_AHEAD: usize = 16;
 
@@ -14,7 +14,9 @@ pub fn pack(cpu: Cpu, packing: &Packing, inputs: &[&Array], sizes: &[usize]) -> 
     clear_pages_ahead(cpu, inputs[0].numel().saturating_mul(inputs[0].dtype().size()));
     let packed = match packing {
         Packing::MatMul => weights::pack(cpu, inputs[0]),
-        Packing::Quantize(blocks) => weights::quantize(cpu, blocks, inputs[0]),
+        Packing::Quantize(blocks) => quantizing::quantize(cpu, blocks, inputs[0]),
+        Packing::Levels => quantizing::quantize_to_levels(cpu, inputs[0]),
+        Packing::Gguf(format) => weights::pack_gguf(cpu, *format, inputs[0], sizes),
         Packing::Prequantized(blocks, _) => weights::pack_quantized(cpu, blocks, inputs, sizes),
         Packing::MatMulInteger => int8::pack(cpu, inputs[0]),
         Packing::Conv(conv) => conv::pack(cpu, conv, inputs[0]),

@@ -5,7 +5,7 @@ use tegula_device::Array;
 use tegula_graph::BlockRecords;
 use tegula_graph::op::Blocks;
 use tegula_simd::matmul::{self, Rhs};
-use tegula_simd::mixed_gemm::{self, Activations, BlockQuantized, Format};
+use tegula_simd::mixed_gemm::{self, Activations, BlockQuantized, Format, Gguf};
 use tegula_simd::{Cpu, Epilogue, Matrix, bf16};
 
 use crate::elementwise::cast;
@@ -79,10 +79,9 @@ pub fn round(cpu: Cpu, weights: &Array, sizes: &[usize]) -> Result<Array> {
 }
 
 pub fn unpack(cpu: Cpu, weights: &Array) -> Result<BlockRecords> {
-    let (format, bits, len) = match weights.packing() {
-        Some(&Compressed(format @ Format::Int8(blocks), _)) => (format, 8, blocks.len),
-        Some(&Compressed(format @ Format::Int4(blocks), _)) => (format, 4, blocks.len),
-        _ => bail!(Internal, "only weights that are quantized in blocks can be unpacked"),
+    let format = weights.packing().map(|&Compressed(format, _)| format);
+    let Some((format, [bits, len])) = format.zip(format.and_then(mixed_gemm::record_form)) else {
+        bail!(Internal, "only weights that are quantized in blocks can be unpacked")
     };
     let (rows, cols) = (weights.sizes()[0], weights.sizes()[1]);
     let layout = Layout::contiguous(&[cols, rows.div_ceil(len), 2 + len * bits / 32]);
@@ -99,8 +98,14 @@ pub fn pack_quantized(cpu: Cpu, blocks: &Blocks, inputs: &[&Array], sizes: &[usi
         scales: dense[1].values(),
         zero_points: dense.get(2).map(Dense::values),
     };
-    let format =
-        if blocks.bits == 4 { Format::Int4 } else { Format::Int8 }(mixed_gemm::Blocks::exact(blocks.len, &quants));
+    let exact = mixed_gemm::Blocks::exact(blocks.len, &quants);
+    // The kernels for these two formats are the quicker.
+    let fits_gguf = exact == mixed_gemm::Blocks { len: 32, half_scales: true, zero_points: false };
+    if fits_gguf && sizes[0].is_multiple_of(32) && blocks.rounds_activations && mixed_gemm::gains_by_rounding(cpu.isa) {
+        let gguf = if blocks.bits == 4 { Gguf::Q4_0 } else { Gguf::Q8_0 };
+        return pack_gguf(cpu, gguf, &as_gguf(cpu, gguf, quants)?, sizes);
+    }
+    let format = if blocks.bits == 4 { Format::Int4(exact) } else { Format::Int8(exact) };
     let label = Compressed(format, if blocks.rounds_activations { Activations::Int8 } else { Activations::F32 });
     let len = mixed_gemm::packed_len(cpu.isa, format, sizes[0], sizes[1]);
     Array::packed(DType::F32, sizes, label, len, |out| {
@@ -108,57 +113,31 @@ pub fn pack_quantized(cpu: Cpu, blocks: &Blocks, inputs: &[&Array], sizes: &[usi
     })
 }
 
-/// Quantizes each column of `weights` in blocks, symmetrically, and packs the result.
-pub fn quantize(cpu: Cpu, blocks: &Blocks, weights: &Array) -> Result<Array> {
-    let (dtype, rows, cols) = (weights.dtype(), weights.sizes()[0], weights.sizes()[1]);
-    let (columns, count) = (Dense::in_order(cpu, weights, &[1, 0])?, rows.div_ceil(blocks.len));
-    let (quant_bytes, column_bytes) = (blocks.len * blocks.bits / 8, rows * dtype.size());
-    // Each block's scale lies in front of its quants, so that one pass writes both.
-    let record = 4 + quant_bytes;
-    let records = compute(DType::U8, Layout::contiguous(&[cols, count, record]), |out: &mut [u8]| {
-        let per_task = TASK_BYTES.div_ceil(column_bytes.max(1));
-        cpu.pool.for_each_chunk(out, per_task * count * record, |task, out| {
-            let mut wide = vec![0_f32; count * blocks.len];
-            for (out, col) in out.chunks_exact_mut(count * record).zip(task * per_task..) {
-                let column = &columns.bytes()[col * column_bytes..][..column_bytes];
-                tegula_math::cast(cpu.isa, dtype, DType::F32, column, bytemuck::cast_slice_mut(&mut wide[..rows]));
-                cpu.isa.vectorize(
-                    #[inline(always)]
-                    || {
-                        for (block, out) in wide.chunks_exact(blocks.len).zip(out.chunks_exact_mut(record)) {
-                            let (scale, quants) = out.split_at_mut(4);
-                            scale.copy_from_slice(&quantize_block(block, blocks.bits, quants).to_ne_bytes());
-                        }
-                    },
-                );
-            }
-        });
-    })?;
-    let quants = records.view(records.layout().slice(2, 4, quant_bytes, 1));
-    let strides = [count * record / 4, record / 4][..].into();
-    let scales = records.reinterpret(DType::F32, Layout { sizes: [cols, count][..].into(), strides, offset: 0 });
-    pack_quantized(cpu, blocks, &[&quants, &scales], weights.sizes())
+/// Packs the blocks of a GGUF file as weights of the given sizes.
+pub fn pack_gguf(cpu: Cpu, gguf: Gguf, blocks: &Array, sizes: &[usize]) -> Result<Array> {
+    let (blocks, format) = (Dense::row_major(cpu, blocks)?, Format::Gguf(gguf));
+    let len = mixed_gemm::packed_len(cpu.isa, format, sizes[0], sizes[1]);
+    Array::packed(DType::F32, sizes, Compressed(format, Activations::Int8), len, |out| {
+        mixed_gemm::pack_gguf(cpu, gguf, sizes[0], sizes[1], blocks.bytes(), out)
+    })
 }
 
-/// Writes the quants and gives the scale. As in Q4_0, the weight of greatest magnitude maps to the lowest quant, since
-/// there is one more level below the zero point than above it.
-#[inline(always)]
-fn quantize_block(block: &[f32], bits: usize, quants: &mut [u8]) -> f32 {
-    let middle = f32::from(1_u8 << (bits - 1));
-    // Rotating the sign to the lowest bit lets an integer maximum find the greatest magnitude, with its sign.
-    let extreme =
-        f32::from_bits(block.iter().fold(0, |most, weight| weight.to_bits().rotate_left(1).max(most)).rotate_right(1));
-    let exact = extreme / -middle;
-    // Kernels store scales as `f16` if all of them can be.
-    let scale = Some(f16::from_f32(exact).to_f32()).filter(|scale| scale.is_finite()).unwrap_or(exact);
-    let inverse = if scale == 0.0 { 0.0 } else { scale.recip() };
-    // Adding 2²³ leaves a small number, rounded, in the low bits.
-    let quant =
-        |weight: f32| ((weight * inverse + middle).clamp(0.0, 2.0 * middle - 1.0) + 8_388_608.0).to_bits() as u8;
-    if bits == 8 {
-        quants.iter_mut().zip(block).for_each(|(out, &weight)| *out = quant(weight));
-    } else {
-        quants.iter_mut().zip(block.as_chunks().0).for_each(|(out, &[low, high])| *out = quant(low) | quant(high) << 4);
-    }
-    scale
+/// Rewrites quants in blocks of 32, with half scales and no zero points, as `Q4_0` or `Q8_0`.
+fn as_gguf(cpu: Cpu, gguf: Gguf, BlockQuantized { quants, scales, .. }: BlockQuantized) -> Result<Array> {
+    let (bytes, per_task) = (gguf.block_bytes(), TASK_BYTES / gguf.block_bytes());
+    compute(DType::U8, Layout::contiguous(&[scales.len(), bytes]), |out: &mut [u8]| {
+        cpu.pool.for_each_chunk(out, per_task * bytes, |task, out| {
+            for (block, index) in out.chunks_exact_mut(bytes).zip(task * per_task..) {
+                let ((scale, out), quants) = (block.split_at_mut(2), &quants[index * (bytes - 2)..][..bytes - 2]);
+                scale.copy_from_slice(&f16::from_f32(scales[index]).to_le_bytes());
+                if gguf == Gguf::Q8_0 {
+                    out.iter_mut().zip(quants).for_each(|(out, quant)| *out = quant ^ 0x80);
+                } else {
+                    for (out, (low, high)) in out.as_chunks_mut().0.iter_mut().zip(quants.iter().zip(&quants[8..])) {
+                        *out = [low & 15 | high << 4, low >> 4 | high & 0xf0];
+                    }
+                }
+            }
+        });
+    })
 }

@@ -137,6 +137,7 @@ impl Form {
         match weight_files(folder, &architecture)? {
             WeightFiles::Safetensors(paths) => {
                 let (architecture, weights) = (architecture?, Weights::open(&paths, options.quantization)?);
+                let weights = weights.for_device(options.chosen_device()?);
                 let graph = trace(inputs, |inputs| Ok(vec![forward(&architecture, &weights, inputs)?]));
                 graph.map_err(|error| error.context(folder))?.compile(options.for_graph()?).map(Form::Traced)
             }

@@ -2,6 +2,7 @@ use std::hash::{Hash, Hasher};
 
 use tegula_core::{DType, Scalar, Shape, Sizes};
 use tegula_device::Array;
+use tegula_simd::mixed_gemm::Gguf;
 pub use tegula_tile::ir::Exact;
 
 use super::{Binary, Unary};
@@ -219,6 +220,10 @@ pub enum Packing {
     /// For a matrix product with this inner extent, from quants `u8[n, blocks, bytes]`, scales `f32[n, blocks]` and
     /// optionally zero points like them. The result counts as `f32[k, n]`.
     Prequantized(Blocks, usize),
+    /// As `Quantize`, to 16 uneven levels in blocks of 32. Weights that those do not suit get 4 bits in even steps.
+    Levels,
+    /// For a matrix product, from the blocks of a GGUF file, `u8[n, bytes]`. The result counts as `f32[k, n]`.
+    Gguf(Gguf),
 }
 
 /// Integer weights with a scale for each `len` of them along the inner axis.

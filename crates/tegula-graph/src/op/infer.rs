@@ -295,9 +295,15 @@ fn matmul(a: &Shape, b: &Shape) -> Result<Shape> {
 }
 
 fn packed(packing: &Packing, x: &TensorType, per_block: &[TensorType]) -> Result<TensorType> {
-    let (Packing::Quantize(Blocks { bits, len, .. }) | Packing::Prequantized(Blocks { bits, len, .. }, _)) = *packing
-    else {
-        return Ok(x.clone());
+    let Blocks { bits, len, .. } = match *packing {
+        Packing::Quantize(blocks) | Packing::Prequantized(blocks, _) => blocks,
+        Packing::Levels => return Ok(TensorType::new(DType::F32, &floats(x)?.shape)),
+        Packing::Gguf(format) => {
+            let shape = &of_dtype(x, DType::U8, "blocks")?.shape;
+            let inner = &shape[1] / format.block_bytes() * format.block_len();
+            return Ok(TensorType::new(DType::F32, [inner, shape[0].clone()]));
+        }
+        _ => return Ok(x.clone()),
     };
     ensure!(bits == 4 || bits == 8, Unsupported, "weights can have 4 or 8 bits, not {bits}");
     let valid = len.is_multiple_of(8) && (8..=1 << 16).contains(&len);

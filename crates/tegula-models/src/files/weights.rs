@@ -10,7 +10,7 @@ use std::rc::Rc;
 
 use tegula_core::{DType, Result, bail, ensure, error};
 use tegula_runtime::ops::{self, QuantizedWeights, Window};
-use tegula_runtime::{Keep, Tensor, set_trace_label};
+use tegula_runtime::{Device, Keep, Tensor, set_trace_label};
 
 use super::stored::{Encoding, Stored};
 use super::{Folder, WeightFiles, safetensors};
@@ -27,6 +27,7 @@ pub struct Weights {
     tables: Rc<RefCell<BTreeMap<String, QuantizedWeights>>>,
     prefix: String,
     quantization: Option<Quantization>,
+    device: Device,
     biased: bool,
 }
 
@@ -56,7 +57,19 @@ impl Weights {
     }
 
     fn new(stored: Rc<BTreeMap<String, Stored>>, quantization: Option<Quantization>) -> Weights {
-        Weights { stored, tables: Rc::default(), prefix: String::new(), quantization, biased: true }
+        Weights {
+            stored,
+            tables: Rc::default(),
+            prefix: String::new(),
+            quantization,
+            device: Device::Cpu,
+            biased: true,
+        }
+    }
+
+    /// The same weights, quantized in the way that suits `device`.
+    pub fn for_device(self, device: Device) -> Weights {
+        Weights { device, ..self }
     }
 
     /// Whether most of the weights have fewer than 32 bits, in the file or once they are loaded.
@@ -207,12 +220,21 @@ impl Weights {
     }
 
     fn project(&self, x: &Tensor, weight: &Tensor, bias: Option<Tensor>) -> Result<Tensor> {
-        let quantized = |bits| ops::linear_quantized(x, &ops::quantize_blocks(weight, bits, BLOCK)?, bias.as_ref());
         self.named(match self.quantization {
             None => ops::linear(x, weight, bias.as_ref()),
-            Some(Quantization::Int8) => quantized(8),
-            Some(Quantization::Int4) => quantized(4),
+            Some(bits) => {
+                self.quantize(weight, bits).and_then(|weight| ops::linear_quantized(x, &weight, bias.as_ref()))
+            }
         })
+    }
+
+    fn quantize(&self, weight: &Tensor, bits: Quantization) -> Result<QuantizedWeights> {
+        match bits {
+            Quantization::Int8 => ops::quantize_blocks(weight, 8, BLOCK),
+            Quantization::Int4 if self.device == Device::Cpu => ops::quantize_levels(weight),
+            // A GPU has no kernels for uneven levels, and would hold them in 8 bits.
+            Quantization::Int4 => ops::quantize_blocks(weight, 4, BLOCK),
+        }
     }
 
     pub fn conv(&self, x: &Tensor, window: &Window) -> Result<Tensor> {

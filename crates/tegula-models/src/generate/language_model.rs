@@ -67,8 +67,8 @@ impl LanguageModel {
     pub fn load(folder: &Folder, decoder: &dyn Decoder, options: &LoadOptions) -> Result<LanguageModel> {
         let shape @ CacheShape { layers, heads, head_width } = decoder.cache_shape();
         ensure!(layers <= MAX_LAYERS, Unsupported, "{folder}: {layers} layers are too many");
-        let weights = Weights::for_generating(folder, options.quantization)?;
         let device = options.chosen_device()?;
+        let weights = Weights::for_generating(folder, options.quantization)?.for_device(device);
         let cache_type = cache_type(&weights, device, options);
         let mut inputs = vec![
             TensorSpec::new("step", DType::I32, shape![1, "numbers"]),

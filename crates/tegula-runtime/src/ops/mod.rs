@@ -52,4 +52,6 @@ pub use unique::*;
 pub use window::Window;
 
 pub use crate::quantization::affine::*;
-pub use crate::quantization::blockwise::{QuantizedWeights, embedding_quantized, linear_quantized, quantize_blocks};
+pub use crate::quantization::blockwise::{
+    QuantizedWeights, embedding_quantized, linear_quantized, quantize_blocks, quantize_levels,
+};

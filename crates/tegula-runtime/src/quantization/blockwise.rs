@@ -42,12 +42,16 @@ impl QuantizedWeights {
         self.0
     }
 
-    /// Takes the weights of a GGUF file. `blocks` is `u8[out, bytes of a row]`.
+    /// Takes the weights of a GGUF file. `blocks` is `u8[out, bytes of a row]`. On the CPU they stay as small, and
+    /// [`linear_quantized`] rounds its input to 8 bits in blocks of 32 or 16. MXFP4 has no kernels, and becomes `f32`.
     #[doc(hidden)]
     pub fn from_gguf(blocks: &Tensor, format: &'static gguf::Format) -> Result<Self> {
         let [out, bytes] = blocks.dims().map_err(|error| error.context("from_gguf"))?;
         let is_whole = &bytes % format.block_bytes() == 0;
         ensure!(is_whole, InvalidData, "a row of {bytes} bytes is not whole blocks of {}", format.block_bytes());
+        if let Some(format) = format.with_kernels() {
+            return apply(Op::Pack(Box::new(Packing::Gguf(format))), &[blocks]).map(Self);
+        }
         let shape = [out, bytes / format.block_bytes() * format.block_len()].into();
         transpose(&format.dequantize(&blocks.flatten(0, 1)?, &shape)?, 0, 1).map(Self)
     }
@@ -59,6 +63,14 @@ pub fn quantize_blocks(weight: &Tensor, bits: usize, block: usize) -> Result<Qua
     ensure!(weight.rank() == 2, ShapeMismatch, "quantize_blocks: the weight must be [out, in], not {}", weight.shape());
     let packing = Packing::Quantize(Blocks { bits, len: block, rounds_activations: true });
     apply(Op::Pack(Box::new(packing)), &[&transpose(weight, 0, 1)?]).map(QuantizedWeights)
+}
+
+/// As [`quantize_blocks`] with 4 bits in blocks of 32, but it loses less: its 16 levels lie closer near 0, as weights do,
+/// and it searches for each block's scale. It suits the CPU, since a GPU holds such weights in 8 bits.
+#[doc(hidden)]
+pub fn quantize_levels(weight: &Tensor) -> Result<QuantizedWeights> {
+    ensure!(weight.rank() == 2, ShapeMismatch, "quantize_levels: the weight must be [out, in], not {}", weight.shape());
+    apply(Op::Pack(Box::new(Packing::Levels)), &[&transpose(weight, 0, 1)?]).map(QuantizedWeights)
 }
 
 /// As [`linear`](ops::linear). It computes in `f32`, and gives the type of `x`.

@@ -1,6 +1,7 @@
 //! The block formats of GGUF files. Their names and layouts are those of ggml.
 
 use tegula_core::{DType, Result, Shape, ensure};
+use tegula_simd::mixed_gemm::Gguf;
 
 use crate::{Tensor, ops, shape};
 
@@ -71,6 +72,11 @@ impl Format {
     /// The bytes that a block takes.
     pub fn block_bytes(&self) -> usize {
         self.block_bytes
+    }
+
+    /// The same format, if the CPU can multiply it as it is.
+    pub(super) fn with_kernels(&self) -> Option<Gguf> {
+        Gguf::named(self.name)
     }
 
     /// The `f32` tensor of this shape that a vector of bytes holds. Each of its rows is whole blocks.

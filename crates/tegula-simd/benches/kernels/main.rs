@@ -9,7 +9,7 @@ mod timing;
 use tegula_simd::attention::{Attention, Heads, NanPolicy, attention};
 use tegula_simd::conv::{self, Extents, Filter};
 use tegula_simd::matmul::{self, Rhs};
-use tegula_simd::mixed_gemm::Format;
+use tegula_simd::mixed_gemm::{Format, Gguf};
 use tegula_simd::{Activation, Cpu, Epilogue, Isa, Matrix, ThreadPool, int8, mixed_gemm, pool, rows};
 use timing::{Buffer, Cold, random, random_bytes, report};
 
@@ -45,7 +45,17 @@ fn main() {
         bench.int8([rows, 384, 1536], Activation::Gelu);
         bench.int8([rows, 1536, 384], Activation::Identity);
     }
-    for shape in [[1, 576, 576], [1, 576, 1536], [1, 2048, 8192], [4, 576, 1536], [16, 576, 1536], [512, 576, 1536]] {
+    for shape in [
+        [1, 576, 576],
+        [1, 576, 3072],
+        [1, 2048, 8192],
+        [2, 2048, 2048],
+        [8, 2048, 2048],
+        [32, 2048, 2048],
+        [512, 576, 1536],
+        [512, 2048, 2048],
+        [512, 8192, 512],
+    ] {
         bench.mixed_gemm(shape);
     }
     for shape in [
@@ -83,9 +93,16 @@ fn main() {
     bench.rows(128, 384);
     bench.rows(1500, 1500);
     bench.packing(768, 3072);
+    Gguf::ALL.into_iter().for_each(|format| bench.gguf_packing(format, 2048, 2048));
     for size in [8, 16, 32, 64] {
         bench.tile(size);
     }
+}
+
+/// Blocks of this many weights, in which any two bytes are an ordinary half float.
+fn gguf_blocks(format: Gguf, weights: usize) -> Buffer<u8> {
+    let mut rng = fastrand::Rng::with_seed(0);
+    Buffer::from_fn(weights / format.block_len() * format.block_bytes(), || rng.u8(0x10..0x30))
 }
 
 impl Bench<'_> {
@@ -172,7 +189,11 @@ impl Bench<'_> {
         let formats = [("f16", Format::F16), ("bf16", Format::BF16), ("int8", int8), ("int4", int4)];
         let cases =
             formats.map(|format| (format, F32)).into_iter().chain(formats[2..].iter().map(|&format| (format, Int8)));
-        for ((label, format), activations) in cases {
+        let gguf = Gguf::ALL.into_iter().filter(|format| depth.is_multiple_of(format.block_len()));
+        let cases = cases.map(|((label, format), activations)| (label.to_owned(), format, activations));
+        for (label, format, activations) in
+            cases.chain(gguf.map(|format| (format!("{format:?}"), Format::Gguf(format), Int8)))
+        {
             let name = format!("mixed_gemm {rows}x{depth}x{cols} {label} by {activations:?}");
             if !self.wants(&name) {
                 continue;
@@ -183,6 +204,9 @@ impl Bench<'_> {
                 Format::F16 | Format::BF16 => {
                     let halves = Buffer::from_fn(depth * cols, || fastrand::u16(0x3800..0x3c00));
                     mixed_gemm::pack_halves(cpu, Matrix::row_major(&halves, cols, depth).transposed(), out);
+                }
+                Format::Gguf(format) => {
+                    mixed_gemm::pack_gguf(cpu, format, depth, cols, &gguf_blocks(format, depth * cols), out)
                 }
                 _ => {
                     let quants = random_bytes(depth * cols / if format == int4 { 2 } else { 1 });
@@ -204,6 +228,17 @@ impl Bench<'_> {
                     Epilogue::default(),
                     &mut out,
                 );
+            });
+        }
+    }
+
+    fn gguf_packing(&self, format: Gguf, depth: usize, cols: usize) {
+        let name = format!("pack_gguf {depth}x{cols} {format:?}");
+        if self.wants(&name) {
+            let blocks = gguf_blocks(format, depth * cols);
+            let mut out = Buffer::new(mixed_gemm::packed_len(self.cpu.isa, Format::Gguf(format), depth, cols));
+            self.case(&name, 0, blocks.len(), || {
+                mixed_gemm::pack_gguf(self.cpu, format, depth, cols, &blocks, &mut out)
             });
         }
     }

@@ -71,6 +71,11 @@ impl Grid {
         Grid { col_blocks: self.cols.div_ceil(self.panel), ..self }
     }
 
+    /// With about this many blocks of columns, and as many for each thread.
+    pub fn with_col_blocks(self, blocks: usize) -> Grid {
+        Grid { col_blocks: ((blocks / self.threads).max(1) * self.threads).min(self.cols.div_ceil(self.panel)), ..self }
+    }
+
     /// Calls `f` with the batch index, rows and columns of each task. No two overlap.
     pub fn run(&self, cpu: Cpu, f: &(dyn Fn(usize, Range<usize>, Range<usize>) + Sync)) {
         let tasks = self.row_blocks * self.count * self.col_blocks;

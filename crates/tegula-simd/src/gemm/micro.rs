@@ -1,6 +1,7 @@
 //! The `f32` micro-kernel's interface: multiplies some rows by one panel.
 #![allow(unsafe_code)]
 
+use std::ops::Range;
 use std::ptr::null;
 
 use super::table::Table;
@@ -108,7 +109,15 @@ pub(crate) struct Finish<'a> {
     pub epilogue: Epilogue<'a>,
 }
 
-impl Finish<'_> {
+impl<'a> Finish<'a> {
+    /// The part of `epilogue` for one block of the `total` depth: the first adds the bias and residual, and the last
+    /// applies the activation.
+    pub fn of_block(epilogue: Epilogue<'a>, depth: &Range<usize>, total: usize) -> Self {
+        let activation = if depth.end == total { epilogue.activation } else { Default::default() };
+        let addends = if depth.start == 0 { epilogue } else { Epilogue::default() };
+        Finish { accumulate: depth.start > 0, epilogue: Epilogue { activation, ..addends } }
+    }
+
     /// Does to sums in memory what the micro-kernel does to those in its registers. They have a row for each of `out`.
     pub fn store(self, isa: Isa, sums: &[[f32; MAX_PANEL]], correction: Option<Correction>, mut out: Window) {
         let Epilogue { bias, residual, activation } = self.epilogue;

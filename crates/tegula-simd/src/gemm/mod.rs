@@ -170,11 +170,9 @@ impl Pass<'_> {
         }
     }
 
-    /// This pass's part of `epilogue`: the first pass adds the bias and residual, and the last applies the activation.
+    /// This pass's part of `epilogue`.
     pub fn finish<'e>(&self, epilogue: Epilogue<'e>) -> Finish<'e> {
-        let activation = if self.depth.end == self.total[0] { epilogue.activation } else { Default::default() };
-        let addends = if self.depth.start == 0 { epilogue } else { Epilogue::default() };
-        Finish { accumulate: self.depth.start > 0, epilogue: Epilogue { activation, ..addends } }
+        Finish::of_block(epilogue, &self.depth, self.total[0])
     }
 }
 
@@ -197,6 +195,11 @@ pub(crate) fn product(
     });
 }
 
+/// The length of the blocks that `depth` is cut into.
+pub(crate) fn depth_step(depth: usize, most: usize) -> usize {
+    even_block(depth, most).next_multiple_of(DEPTH_UNIT)
+}
+
 /// One task of a [`product`].
 struct Task<'a> {
     weights: &'a dyn Weights,
@@ -208,8 +211,8 @@ struct Task<'a> {
 fn block(isa: Isa, a: Matrix<f32>, task: Task, epilogue: Epilogue, mut out: Window) {
     let Task { weights, first_col, all_cols, next_rows } = task;
     let (rounding, is_narrow) = (weights.rounding(), dots::is_narrow(isa, all_cols));
-    let step = even_block(a.cols, if rounding.is_some() { 2 * MAX_DEPTH } else { MAX_DEPTH });
-    let (step, multiply) = (step.next_multiple_of(DEPTH_UNIT), kernel(isa, weights, all_cols));
+    let step = depth_step(a.cols, if rounding.is_some() { 2 * MAX_DEPTH } else { MAX_DEPTH });
+    let multiply = kernel(isa, weights, all_cols);
     // A row that is not contiguous touches a new cache line at each step, so such rows are copied if they will be
     // reused. The other kernels take no such rows.
     let is_reused = a.rows > TILE_ROWS && out.cols() > panel_width(isa);

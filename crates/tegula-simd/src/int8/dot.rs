@@ -20,30 +20,42 @@ use crate::vector::{enter_with, neon::Neon, neon::instruction, proven};
 pub(crate) trait ByteDot: Dot {
     /// Whether the weights are `i8`, or else `u8`.
     const SIGNED: bool = true;
-    /// Whether [`mixed`](Self::mixed) is worth using.
+    /// Whether [`mixed`](Self::mixed) is quicker than widening the quants to floats.
     const HAS_MIXED: bool = true;
 
-    /// What `mixed` takes from each quant first.
+    /// What must be taken from each unsigned quant of `bits` bits, before `mixed` gets it: 0 or 128.
     #[inline(always)]
-    fn mixed_center<const BITS: u32>() -> u8 {
+    fn mixed_center(_bits: u32) -> u8 {
         0
+    }
+
+    /// Each byte less the [`mixed_center`](Self::mixed_center).
+    #[inline(always)]
+    fn centered(bits: u32, quants: Self::V) -> Self::V {
+        if Self::mixed_center(bits) == 0 { quants } else { quants.flip_bits(0x8080_8080) }
     }
 
     /// How many steps of `mixed` a sum can hold.
     #[inline(always)]
-    fn mixed_steps<const BITS: u32>() -> usize {
+    fn mixed_steps(_bits: u32) -> usize {
         1 << 14
     }
 
-    /// Adds to each lane of `sums` four products of unsigned `quants` and `values` from -127 to 127.
+    /// A lane of sums that holds these two: one for the first two products of each step, and one for the others.
     #[inline(always)]
-    fn mixed<const BITS: u32>(quants: Self::V, values: Self::V, sums: Self::V) -> Self::V {
+    fn mixed_start(_bits: u32, [first, second]: [i32; 2]) -> i32 {
+        first.wrapping_add(second)
+    }
+
+    /// Adds to each lane of `sums` four products of [centered](Self::centered) `quants` and `values` from -127 to 127.
+    #[inline(always)]
+    fn mixed(_bits: u32, quants: Self::V, values: Self::V, sums: Self::V) -> Self::V {
         Self::step(quants, values, sums)
     }
 
     /// The sums that `mixed` has made, as an `i32` in each lane.
     #[inline(always)]
-    fn mixed_total<const BITS: u32>(sums: Self::V) -> Self::V {
+    fn mixed_total(_bits: u32, sums: Self::V) -> Self::V {
         sums
     }
 }
@@ -168,31 +180,35 @@ pub(crate) struct Pairs;
 #[cfg(target_arch = "x86_64")]
 impl ByteDot for Pairs {
     #[inline(always)]
-    fn mixed_center<const BITS: u32>() -> u8 {
-        if BITS == 8 { 128 } else { 0 }
+    fn mixed_center(bits: u32) -> u8 {
+        if bits == 8 { 128 } else { 0 }
     }
 
     #[inline(always)]
-    fn mixed_steps<const BITS: u32>() -> usize {
-        if BITS == 8 { 1 << 14 } else { i16::MAX as usize / (2 * 15 * 127) }
+    fn mixed_steps(bits: u32) -> usize {
+        if bits == 8 { 1 << 14 } else { i16::MAX as usize / (2 * ((1 << bits) - 1) * 127) }
     }
 
     #[inline(always)]
-    fn mixed<const BITS: u32>(quants: Avx2, values: Avx2, sums: Avx2) -> Avx2 {
+    fn mixed_start(bits: u32, [first, second]: [i32; 2]) -> i32 {
+        if bits == 8 { first.wrapping_add(second) } else { first & 0xffff | second << 16 }
+    }
+
+    #[inline(always)]
+    fn mixed(bits: u32, quants: Avx2, values: Avx2, sums: Avx2) -> Avx2 {
         let (quants, values) = (quants.bits(), values.bits());
-        if BITS == 4 {
+        if bits < 8 {
             let pairs = proven!(_mm256_maddubs_epi16(quants, values));
             return Avx2::from_bits(proven!(_mm256_add_epi16(sums.bits(), pairs))).pinned();
         }
-        // With its sign moved to the value, a centred quant is at most 128, and a pair of products fits 16 bits.
-        let quants = proven!(_mm256_xor_si256(quants, _mm256_set1_epi8(i8::MIN)));
+        // With its sign moved to the value, a centered quant is at most 128, and a pair of products fits 16 bits.
         let pairs = proven!(_mm256_maddubs_epi16(_mm256_abs_epi8(quants), _mm256_sign_epi8(values, quants)));
         Self::step(Avx2::from_bits(pairs), Avx2::splat_int(0x0001_0001), sums).pinned()
     }
 
     #[inline(always)]
-    fn mixed_total<const BITS: u32>(sums: Avx2) -> Avx2 {
-        if BITS == 4 { Self::step(sums, Avx2::splat_int(0x0001_0001), Avx2::zero()) } else { sums }
+    fn mixed_total(bits: u32, sums: Avx2) -> Avx2 {
+        if bits < 8 { Self::step(sums, Avx2::splat_int(0x0001_0001), Avx2::zero()) } else { sums }
     }
 }
 
@@ -221,14 +237,14 @@ impl ByteDot for Udot {
     const SIGNED: bool = false;
 
     #[inline(always)]
-    fn mixed_center<const BITS: u32>() -> u8 {
-        128
+    fn mixed_center(bits: u32) -> u8 {
+        if bits == 8 { 128 } else { 0 }
     }
 
     #[inline(always)]
-    fn mixed<const BITS: u32>(quants: Neon, values: Neon, sums: Neon) -> Neon {
+    fn mixed(_bits: u32, quants: Neon, values: Neon, sums: Neon) -> Neon {
         instruction!("dotprod": sdot, "{:v}.4s, {:v}.16b, {:v}.16b");
-        Neon::from_bits(proven!(sdot(sums.bits(), veorq_u32(quants.bits(), vdupq_n_u32(0x8080_8080)), values.bits())))
+        Neon::from_bits(proven!(sdot(sums.bits(), quants.bits(), values.bits())))
     }
 }
 
@@ -303,6 +319,15 @@ pub(crate) struct Singles;
 
 impl ByteDot for Singles {
     const HAS_MIXED: bool = false;
+
+    #[inline]
+    fn mixed(_bits: u32, quants: Portable, values: Portable, sums: Portable) -> Portable {
+        // A product of bytes fits 16 bits, at which even plain instruction sets multiply vectors.
+        let (quants, values): ([u8; 16], [i8; 16]) = (bytemuck::cast(quants.lanes()), bytemuck::cast(values.lanes()));
+        let product = |at: usize| i32::from(i16::from(quants[at]) * i16::from(values[at]));
+        let lane = |at: usize| product(at) + product(at + 1) + product(at + 2) + product(at + 3);
+        sums.int_add(Portable::from_fn(|index| f32::from_bits(lane(4 * index) as u32)))
+    }
 }
 
 impl Dot for Singles {

@@ -27,10 +27,10 @@ pub(super) struct Layout {
 }
 
 impl Layout {
-    /// None for half floats.
+    /// None for the other formats.
     pub fn new(isa: Isa, format: Format, rows: usize) -> Option<Layout> {
         let (bits, blocks) = match format {
-            Format::F16 | Format::BF16 => return None,
+            Format::F16 | Format::BF16 | Format::Gguf(_) => return None,
             Format::Int8(blocks) => (8, blocks),
             Format::Int4(blocks) => (4, blocks),
         };
@@ -179,15 +179,14 @@ fn place_factor(bits: u32, index: u32) -> f32 {
 pub(super) struct BlockPanels<'a> {
     isa: Isa,
     pub layout: Layout,
-    pub cols: usize,
     data: &'a [u8],
 }
 
 impl<'a> BlockPanels<'a> {
-    /// None for half floats.
+    /// None for the other formats.
     pub fn new(isa: Isa, b: Packed<'a>) -> Option<Self> {
         let layout = Layout::new(isa, b.format, b.rows)?;
-        Some(BlockPanels { isa, layout, cols: b.cols, data: &b.data[..layout.len(b.cols)] })
+        Some(BlockPanels { isa, layout, data: &b.data[..layout.len(b.cols)] })
     }
 
     /// The panel that starts at `col`, or nothing past the end.

@@ -3,14 +3,16 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
+use super::streams::{self, STREAMS};
 use super::{Format, Packed};
+use crate::gemm::grid::{Grid, Shape};
 use crate::gemm::micro::{Finish, Panel, Rows, panel_width};
-use crate::gemm::tiles::{self, Dot, MAX_PANEL, Operands, TILE_ROWS};
-use crate::gemm::{self, Part, Weights};
+use crate::gemm::tiles::{self, Dot, MAX_PANEL, MAX_VECTORS, Operands, TILE_ROWS};
+use crate::gemm::{self, MAX_DEPTH, Part, Weights};
 use crate::matrix::{blocks, copy};
-use crate::vector::{Vector, dispatch, vectorized};
+use crate::vector::{Vector, compiled_for, dispatch, vectorized};
 use crate::window::Window;
-use crate::{Cpu, Isa, Matrix};
+use crate::{Cpu, Epilogue, Isa, Matrix};
 
 /// Up to this many rows, widening the weights again in each tile is quicker than storing them.
 const FEW_ROWS: usize = 6 * TILE_ROWS;
@@ -67,6 +69,43 @@ impl<'a> HalfPanels<'a> {
         HalfPanels { isa, b: Packed { data: &b.data[..len(isa, b.rows, b.cols)], ..b } }
     }
 
+    pub fn multiply(&self, cpu: Cpu, a: Matrix<f32>, epilogue: Epilogue, out: &mut [f32]) {
+        let (Packed { rows: depth, cols, .. }, width) = (self.b, panel_width(self.isa));
+        if a.rows > 1 || !a.has_rows() || depth == 0 || cols < STREAMS * width {
+            return gemm::product(cpu, a, self, cols, epilogue, out);
+        }
+        let grid = streams::grid(Grid::new(cpu, Shape { count: 1, rows: 1, depth, cols }, 1, width), self.b.data.len());
+        grid.run_over(cpu, epilogue, out, &|_, cols, epilogue, out| self.multiply_row(a, cols, epilogue, out));
+    }
+
+    /// It gives the bits that [`gemm::product`] would.
+    fn multiply_row(&self, a: Matrix<f32>, cols: Range<usize>, epilogue: Epilogue, mut out: Window) {
+        let (isa, width, is_bf16) = (self.isa, panel_width(self.isa), self.b.format == Format::BF16);
+        let (whole, step) = (cols.len() / width, gemm::depth_step(a.cols, MAX_DEPTH));
+        let kernel = dispatch!(isa, V => if is_bf16 { row_sums::<V, true> } else { row_sums::<V, false> });
+        let finish = |col: usize, depth: &Range<usize>| Finish::of_block(epilogue.at(col, col), depth, a.cols);
+        let mut sums = [[0.0; MAX_PANEL]; STREAMS];
+        for set in streams::sets(whole) {
+            // A short set repeats its last panel.
+            let starts: [usize; STREAMS] = std::array::from_fn(|stream| set.panel(stream.min(set.len - 1)) * width);
+            for depth in blocks(0..a.cols, step) {
+                kernel(
+                    &a.row(0)[depth.clone()],
+                    starts.map(|col| self.source(depth.clone(), cols.start + col)),
+                    &mut sums,
+                );
+                for (stream, &col) in starts[..set.len].iter().enumerate() {
+                    finish(col, &depth).store(isa, &sums[stream..], None, out.part(0..1, col..col + width));
+                }
+            }
+        }
+        let rest = whole * width..cols.len();
+        for depth in blocks(0..a.cols, step).filter(|_| !rest.is_empty()) {
+            let (a, finish) = (a.part(0..1, depth.clone()), finish(rest.start, &depth));
+            self.multiply_stored(a, (depth, cols.start + rest.start), finish, &[], out.part(0..1, rest.clone()));
+        }
+    }
+
     /// The columns of the panel that starts at `col`, with its padding.
     fn stride(&self, col: usize) -> usize {
         self.b.cols.saturating_sub(col).min(panel_width(self.isa)).next_multiple_of(self.isa.lanes())
@@ -108,6 +147,34 @@ impl Weights for HalfPanels<'_> {
         }
         a.rows <= FEW_ROWS
     }
+}
+
+/// Multiplies `values` by as many rows of each of several whole panels.
+#[allow(unsafe_code)]
+fn row_sums<V: Vector, const IS_BF16: bool>(
+    values: &[f32],
+    panels: [&[u8]; STREAMS],
+    out: &mut [[f32; MAX_PANEL]; STREAMS],
+) {
+    compiled_for!(V, {
+        let (row_bytes, mut sums) = (2 * V::TILE_VECTORS * V::LANES, [[V::zero(); MAX_VECTORS]; STREAMS]);
+        assert!(panels.iter().all(|panel| panel.len() / row_bytes >= values.len()));
+        for (row, &value) in values.iter().enumerate() {
+            for (panel, sums) in panels.iter().zip(&mut sums) {
+                // SAFETY: each panel has a row for each value.
+                let halves = unsafe { panel.get_unchecked(row * row_bytes..(row + 1) * row_bytes) };
+                streams::fetch_ahead(halves);
+                for (c, sum) in sums[..V::TILE_VECTORS].iter_mut().enumerate() {
+                    *sum = V::splat(value).mul_add(V::load_halves::<IS_BF16>(&halves[2 * c * V::LANES..]), *sum);
+                }
+            }
+        }
+        for (sums, out) in sums.iter().zip(out) {
+            for (c, sum) in sums[..V::TILE_VECTORS].iter().enumerate() {
+                sum.store(&mut out[c * V::LANES..]);
+            }
+        }
+    });
 }
 
 struct Widening<V, const IS_BF16: bool>(PhantomData<V>);

@@ -1,19 +1,25 @@
 //! GEMM of `f32` activations with weights that stay in `f16`, `bf16` or block-quantized integers.
 //!
-//! As in llama.cpp, a *quant* is the 4- or 8-bit integer that is stored for one weight.
+//! As in llama.cpp, a *quant* is the small integer that is stored for one weight.
 //!
 //! With few rows the time goes to reading the weights, so they are widened in registers. With many, each panel is
 //! widened once into the cache, and the `f32` tiles do the rest.
 
 mod blocks;
+mod gguf;
 mod halves;
 mod quantized;
+mod rounded;
+mod streams;
 
 use self::blocks::BlockPanels;
+pub use self::gguf::{Gguf, quantize_to_levels};
 use self::halves::HalfPanels;
+pub use self::quantized::gains_by_rounding;
 use crate::gemm::micro::panel_width;
 use crate::gemm::tiles::MAX_PANEL;
 use crate::gemm::{self, MAX_DEPTH, Weights};
+use crate::window::Window;
 use crate::{Cpu, Epilogue, Isa, Matrix, scratch};
 
 /// How the weights are stored.
@@ -25,6 +31,8 @@ pub enum Format {
     Int8(Blocks),
     /// Likewise, with quants from 0 to 15.
     Int4(Blocks),
+    /// A column is whole blocks of this format. Its products always round their rows, as [`Activations::Int8`] allows.
+    Gguf(Gguf),
 }
 
 /// How a column is cut into blocks, each with its own scale.
@@ -61,7 +69,7 @@ pub struct BlockQuantized<'a> {
     pub zero_points: Option<&'a [f32]>,
 }
 
-/// What [`pack_halves`] or [`pack_quantized`] wrote, for the same instruction set.
+/// What [`pack_halves`], [`pack_quantized`] or [`pack_gguf`] wrote, for the same instruction set.
 #[derive(Clone, Copy, Debug)]
 pub struct Packed<'a> {
     pub format: Format,
@@ -81,6 +89,9 @@ pub enum Activations {
 
 /// How many bytes a matrix takes when packed.
 pub fn packed_len(isa: Isa, format: Format, rows: usize, cols: usize) -> usize {
+    if let Format::Gguf(format) = format {
+        return gguf::Panels::new(isa, format, rows).len(cols);
+    }
     match blocks::Layout::new(isa, format, rows) {
         Some(layout) => layout.len(cols),
         None => halves::len(isa, rows, cols),
@@ -92,14 +103,32 @@ pub fn pack_halves(cpu: Cpu, b: Matrix<u16>, out: &mut [u8]) {
     halves::pack(cpu, b, out);
 }
 
-/// Lays out integer weights. Panics if `format` is not one for integers, or disagrees about zero points.
+/// Lays out integer weights. Panics if `format` is not `Int8` or `Int4`, or disagrees about zero points.
 pub fn pack_quantized(cpu: Cpu, format: Format, rows: usize, cols: usize, quants: BlockQuantized, out: &mut [u8]) {
-    blocks::Layout::new(cpu.isa, format, rows).expect("half floats have no quants").pack(cpu, cols, quants, out);
+    blocks::Layout::new(cpu.isa, format, rows).expect("the format is another").pack(cpu, cols, quants, out);
+}
+
+/// Lays out the blocks of a GGUF file, where the columns lie one after another.
+pub fn pack_gguf(cpu: Cpu, format: Gguf, rows: usize, cols: usize, blocks: &[u8], out: &mut [u8]) {
+    gguf::Panels::new(cpu.isa, format, rows).pack(cpu, cols, blocks, out);
+}
+
+/// The bits in a quant and the quants in a block, of a format's [`records`]. Half floats have none.
+pub fn record_form(format: Format) -> Option<[usize; 2]> {
+    match format {
+        Format::F16 | Format::BF16 => None,
+        Format::Int8(blocks) => Some([8, blocks.len]),
+        Format::Int4(blocks) => Some([4, blocks.len]),
+        Format::Gguf(format) => Some(format.record_form()),
+    }
 }
 
 /// Writes integer weights in an order that suits any processor. For each block of each column: the bits of its scale
 /// and of its zero point as `f32`, then its quants, from the low end of each word up.
 pub fn records(cpu: Cpu, b: Packed, out: &mut [u32]) {
+    if let Format::Gguf(format) = b.format {
+        return gguf::Panels::new(cpu.isa, format, b.rows).records(cpu, b.data, out);
+    }
     blocks::Layout::new(cpu.isa, b.format, b.rows).expect("half floats have no quants").unpack(cpu, b.data, out);
 }
 
@@ -110,10 +139,16 @@ pub fn matmul(cpu: Cpu, a: Matrix<f32>, b: Packed, activations: Activations, epi
     if out.is_empty() {
         return;
     }
+    if let Format::Gguf(format) = b.format {
+        return match a.cols {
+            0 => epilogue.apply_to_zeros(cpu.isa, Window::row_major(out, a.rows, b.cols)),
+            _ => gguf::matmul(cpu, a, format, b, epilogue, out),
+        };
+    }
     let Some(weights) = BlockPanels::new(cpu.isa, b) else {
-        return gemm::product(cpu, a, &HalfPanels::new(cpu.isa, b), b.cols, epilogue, out);
+        return HalfPanels::new(cpu.isa, b).multiply(cpu, a, epilogue, out);
     };
-    if activations == Activations::Int8 && a.cols > 0 && quantized::is_quick(cpu.isa) {
+    if activations == Activations::Int8 && a.cols > 0 && gains_by_rounding(cpu.isa) {
         quantized::matmul(cpu, a, &weights, epilogue, out);
     } else {
         gemm::product(cpu, a, &weights, b.cols, epilogue, out);
@@ -123,6 +158,9 @@ pub fn matmul(cpu: Cpu, a: Matrix<f32>, b: Packed, activations: Activations, epi
 /// Widens one column of `b`: the embedding of a token, where a model ties that to its output weights.
 pub fn column(isa: Isa, b: Packed, col: usize, out: &mut [f32]) {
     assert!(col < b.cols && out.len() == b.rows, "there is no such column, or the output has the wrong length");
+    if let Format::Gguf(format) = b.format {
+        return gguf::Panels::new(isa, format, b.rows).column(b.data, col, out);
+    }
     let integers = BlockPanels::new(isa, b);
     let weights: &dyn Weights = match &integers {
         Some(weights) => weights,

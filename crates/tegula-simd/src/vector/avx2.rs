@@ -114,6 +114,16 @@ impl Vector for Avx2 {
     }
 
     #[inline(always)]
+    fn flip_bits(self, mask: u32) -> Self {
+        Self::from_bits(proven!(_mm256_xor_si256(self.bits(), _mm256_set1_epi32(mask as i32))))
+    }
+
+    #[inline(always)]
+    fn look_up(self, table: [u8; 16]) -> Self {
+        Self::from_bits(proven!(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(bytemuck::cast(table)), self.bits())))
+    }
+
+    #[inline(always)]
     unsafe fn read_halves<const IS_BF16: bool>(from: *const u8) -> Self {
         // SAFETY: by the caller's promise.
         let halves = unsafe { _mm_loadu_si128(from.cast()) };
@@ -122,6 +132,13 @@ impl Vector for Avx2 {
         } else {
             Self(proven!(_mm256_cvtph_ps(halves)))
         }
+    }
+
+    #[inline(always)]
+    fn store_low_bytes(self, to: &mut [u8]) {
+        let words = proven!(_mm256_shuffle_epi8(self.bits(), _mm256_set1_epi32(0x0c08_0400)));
+        let both = proven!(_mm_unpacklo_epi32(_mm256_castsi256_si128(words), _mm256_extracti128_si256::<1>(words)));
+        to[..8].copy_from_slice(&proven!(_mm_cvtsi128_si64(both)).to_ne_bytes());
     }
 
     #[inline(always)]

@@ -125,6 +125,16 @@ impl Vector for Avx512 {
     }
 
     #[inline(always)]
+    fn flip_bits(self, mask: u32) -> Self {
+        Self::from_bits(proven!(_mm512_xor_si512(self.bits(), _mm512_set1_epi32(mask as i32))))
+    }
+
+    #[inline(always)]
+    fn look_up(self, table: [u8; 16]) -> Self {
+        Self::from_bits(proven!(_mm512_shuffle_epi8(_mm512_broadcast_i32x4(bytemuck::cast(table)), self.bits())))
+    }
+
+    #[inline(always)]
     unsafe fn read_halves<const IS_BF16: bool>(from: *const u8) -> Self {
         // SAFETY: by the caller's promise.
         let halves = unsafe { _mm256_loadu_si256(from.cast()) };

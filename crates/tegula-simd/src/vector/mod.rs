@@ -148,6 +148,10 @@ pub(crate) trait Vector:
     fn int_to_float(self) -> Self;
     /// `(self >> shift) & mask`, with zeros shifted in.
     fn bit_field(self, shift: u32, mask: u32) -> Self;
+    /// `self ^ mask`.
+    fn flip_bits(self, mask: u32) -> Self;
+    /// Replaces each byte, which is under 16, by that entry of `table`.
+    fn look_up(self, table: [u8; 16]) -> Self;
 
     /// Widens `LANES` half floats, which are `bf16` if `IS_BF16` and otherwise `f16`.
     ///

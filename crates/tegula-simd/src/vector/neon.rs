@@ -118,6 +118,18 @@ impl Vector for Neon {
     }
 
     #[inline(always)]
+    fn flip_bits(self, mask: u32) -> Self {
+        Self::from_bits(proven!(veorq_u32(self.bits(), vdupq_n_u32(mask))))
+    }
+
+    #[inline(always)]
+    fn look_up(self, table: [u8; 16]) -> Self {
+        // SAFETY: the table has the 16 bytes that are loaded.
+        let table = unsafe { vld1q_u8(table.as_ptr()) };
+        Self(proven!(vreinterpretq_f32_u8(vqtbl1q_u8(table, vreinterpretq_u8_f32(self.0)))))
+    }
+
+    #[inline(always)]
     unsafe fn read_halves<const IS_BF16: bool>(from: *const u8) -> Self {
         // SAFETY: by the caller's promise.
         let halves = unsafe { from.cast::<uint16x4_t>().read_unaligned() };

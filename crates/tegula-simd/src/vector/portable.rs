@@ -13,6 +13,11 @@ impl Portable {
     pub fn from_fn(lane: impl Fn(usize) -> f32) -> Self {
         Self([lane(0), lane(1), lane(2), lane(3)])
     }
+
+    #[inline(always)]
+    pub fn lanes(self) -> [f32; 4] {
+        self.0
+    }
 }
 
 macro_rules! lane_by_lane {
@@ -117,6 +122,16 @@ impl Vector for Portable {
     #[inline]
     fn bit_field(self, shift: u32, mask: u32) -> Self {
         Self::from_fn(|i| f32::from_bits(self.0[i].to_bits() >> shift & mask))
+    }
+
+    #[inline]
+    fn flip_bits(self, mask: u32) -> Self {
+        Self::from_fn(|i| f32::from_bits(self.0[i].to_bits() ^ mask))
+    }
+
+    #[inline]
+    fn look_up(self, table: [u8; 16]) -> Self {
+        Self(bytemuck::cast(bytemuck::cast::<_, [u8; 16]>(self.0).map(|index| table[usize::from(index % 16)])))
     }
 
     #[inline]

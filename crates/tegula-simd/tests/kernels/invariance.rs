@@ -4,10 +4,11 @@ use fastrand::Rng;
 use tegula_simd::attention::{Attention, Heads, NanPolicy, attention};
 use tegula_simd::conv::{self, Extents};
 use tegula_simd::matmul::{self, Rhs};
-use tegula_simd::mixed_gemm::{self, Activations, BlockQuantized, Blocks, Format, Packed};
+use tegula_simd::mixed_gemm::{self, Activations, BlockQuantized, Blocks, Format, Gguf, Packed};
 use tegula_simd::{Cpu, Epilogue, Matrix, ThreadPool, bf16};
 
 use crate::conv::{layer, volume};
+use crate::gguf;
 use crate::support::*;
 
 type Multiply<'a> = dyn Fn(Cpu, Matrix<f32>, Epilogue, &mut [f32]) + 'a;
@@ -27,7 +28,7 @@ fn check(cpu: Cpu, rows: usize, case: impl std::fmt::Debug, compute: impl Fn(Cpu
 #[test]
 fn products() {
     let (rng, rows) = (&mut Rng::with_seed(1), 53);
-    for (depth, cols) in [(32, 1), (64, 3), (608, 2), (1120, 67), (96, 130), (544, 24)] {
+    for (depth, cols) in [(32, 1), (64, 3), (608, 2), (1120, 67), (96, 130), (544, 24), (544, 290)] {
         let (a, b, epilogue) =
             (random(rng, rows * depth), random(rng, depth * cols), OwnedEpilogue::random(rng, rows, cols));
         let (b, halves) = (
@@ -68,6 +69,24 @@ fn products() {
                 let b = Packed { format, data: &data, rows: depth, cols };
                 check("mixed", &|cpu, a, epilogue, out| mixed_gemm::matmul(cpu, a, b, activations, epilogue, out));
             }
+        });
+    }
+}
+
+#[test]
+fn products_with_gguf_weights() {
+    let (rng, rows, depth, cols) = (&mut Rng::with_seed(4), 23, 1280, 35);
+    for format in Gguf::ALL {
+        let (a, weights) = (random(rng, rows * depth), gguf::Weights::random(rng, format, depth, cols));
+        for_each_variant(|cpu| {
+            weights.packed(cpu, |b| {
+                check(cpu, rows, format, |cpu, rows| {
+                    let a = Matrix::row_major(&a[rows.start * depth..], rows.len(), depth);
+                    let mut out = unwritten(rows.len() * cols);
+                    mixed_gemm::matmul(cpu, a, b, Activations::Int8, Epilogue::default(), &mut out);
+                    out
+                });
+            });
         });
     }
 }

@@ -4,6 +4,7 @@ mod attention;
 mod bf16;
 mod conv;
 mod formula;
+mod gguf;
 mod int8;
 mod invariance;
 mod math;

@@ -4,8 +4,7 @@ use tegula_core::{Result, ensure};
 use tegula_runtime::ops::{self, QuantizedWeights};
 use tegula_runtime::{Tensor, set_trace_label};
 
-use super::{BLOCK, Weights};
-use crate::Quantization;
+use super::Weights;
 
 impl Weights {
     /// The gate, up and down projections of `count` experts, as the matrices that [`ops::grouped_matmul`] takes. Each
@@ -47,11 +46,9 @@ impl Weights {
     }
 
     fn as_matrix(&self, weight: &Tensor) -> Result<Tensor> {
-        let quantized = |bits| ops::quantize_blocks(weight, bits, BLOCK).map(QuantizedWeights::into_matrix);
         self.named(match self.quantization {
             None => weight.transpose(0, 1),
-            Some(Quantization::Int8) => quantized(8),
-            Some(Quantization::Int4) => quantized(4),
+            Some(bits) => self.quantize(weight, bits).map(QuantizedWeights::into_matrix),
         })
     }
 }

@@ -1,0 +1,18 @@
+//! The block formats of GGUF files, packed as small as they are there, and multiplied by rows that are rounded to bytes.
+//!
+//! Each format is one [`Form`](form::Form), for which the same kernels are compiled. A lane holds a column, so nothing is
+//! summed across lanes, and one instruction decodes the scales of a whole vector of columns.
+//!
+//! A single row multiplies the quants as it unpacks them. For more, a part of a panel is unpacked to bytes in the
+//! first-level cache. Both take the same steps for each group of weights, and so give the same bits.
+
+mod file;
+mod form;
+mod kernels;
+mod packing;
+mod quantize;
+
+pub use self::form::Gguf;
+pub(super) use self::kernels::matmul;
+pub(super) use self::packing::Panels;
+pub use self::quantize::quantize_to_levels;
