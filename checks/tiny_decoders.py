@@ -94,6 +94,8 @@ CASES = [
     case("phi3", rope_parameters={"rope_type": "default", "rope_theta": 20.0, "partial_rotary_factor": 0.75}),
     case("phi3", layer_types=[FULL, FULL], **WINDOW),
     longrope("longrope", 64),
+    # The text grows past the trained length, and is then read again.
+    longrope("longrope", len(PROMPT) + 2),
     longrope("su", 16),
     longrope("yarn", 32, sliding_window=9),
     longrope("longrope", 32, 3, partial_rotary_factor=0.75, auto_map=PHI_CODE),

@@ -48,6 +48,10 @@ pub trait Decoder {
     fn context_length(&self) -> usize;
     /// The length up to which a text gives the same logits whether it is read at once or a token at a time.
     fn steady_length(&self) -> usize;
+    /// Whether a text that grows past that length is read again, once, so that all its keys are rotated alike.
+    fn rereads(&self) -> bool {
+        false
+    }
     /// `f32[1, count, width]`, for `i64[1, count]` tokens, which `cache` places in their sequences.
     fn states(&self, weights: &Weights, tokens: &Tensor, cache: &mut Cache) -> Result<Tensor>;
     /// The logits of the token after each state.

@@ -20,7 +20,7 @@ pub fn phi3(config: &Config) -> Result<Transformer> {
     let (windows, rotary) =
         (Windows::uniform(config, Window::sliding(config)?)?, rotary(config, attention.head_width)?);
     let mut model = Transformer::with(config, attention, windows, rotary)?;
-    model.feed_forward.is_fused = true;
+    (model.feed_forward.is_fused, model.rereads) = (true, true);
     Ok(model)
 }
 

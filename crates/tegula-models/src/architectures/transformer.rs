@@ -25,6 +25,8 @@ pub struct Transformer {
     pub rotary: Rotary,
     /// For the sliding-window layers, if they have their own.
     pub sliding_rotary: Option<Rotary>,
+    /// See [`Decoder::rereads`].
+    pub rereads: bool,
     pub feed_forward: FeedForward,
     pub mixture: Option<Mixture>,
     pub vocabulary: Vocabulary,
@@ -58,6 +60,7 @@ impl Transformer {
             windows,
             rotary,
             sliding_rotary: None,
+            rereads: false,
             feed_forward: FeedForward::new(config)?,
             mixture: None,
             vocabulary: Vocabulary::new(config, tables, false)?,
@@ -102,6 +105,10 @@ impl Decoder for Transformer {
 
     fn steady_length(&self) -> usize {
         self.rotaries().map(|rotary| rotary.steady_length).fold(self.windows.steady_length(), usize::min)
+    }
+
+    fn rereads(&self) -> bool {
+        self.rereads
     }
 
     fn states(&self, weights: &Weights, tokens: &Tensor, cache: &mut Cache) -> Result<Tensor> {

@@ -23,6 +23,8 @@ pub struct LanguageModel {
     pub context_length: usize,
     /// See [`Decoder::steady_length`].
     pub steady_length: usize,
+    /// See [`Decoder::rereads`].
+    pub rereads: bool,
 }
 
 /// The work of one run.
@@ -95,9 +97,10 @@ impl LanguageModel {
         });
         let graph = graph.map_err(|error| error.context(folder))?;
         let vocabulary = graph.outputs()[layers].shape[1].as_i64().unwrap_or(0) as usize;
-        let (context_length, steady_length) = (decoder.context_length(), decoder.steady_length());
+        let (context_length, steady_length, rereads) =
+            (decoder.context_length(), decoder.steady_length(), decoder.rereads());
         let model = graph.compile(options.for_graph()?)?;
-        Ok(LanguageModel { model, device, shape, cache_type, vocabulary, context_length, steady_length })
+        Ok(LanguageModel { model, device, shape, cache_type, vocabulary, context_length, steady_length, rereads })
     }
 
     /// Whether a step may hold runs of several lengths. A GPU attends to equal runs as one batch.

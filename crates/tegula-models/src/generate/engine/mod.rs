@@ -234,7 +234,8 @@ impl Context<'_> {
     /// only where that gives other logits.
     pub fn follow(&mut self, text: &[u32], use_cache: bool) -> Result<Prediction> {
         let steady_length = self.engine.model.steady_length;
-        if !use_cache && text.len() > steady_length {
+        let is_stale = self.engine.model.rereads && (1..=steady_length).contains(&self.len);
+        if (is_stale || !use_cache) && text.len() > steady_length {
             self.engine.shared.lock().scheduler.restart(self.id, steady_length);
             self.len = 0;
         }
