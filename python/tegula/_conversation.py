@@ -19,7 +19,7 @@ class Conversation:
             [{"role": "user", "content": messages}] if isinstance(messages, str) else messages, "messages"
         )
         lists = {name: _dicts(it, name) for name, it in [("tools", tools), ("documents", documents)] if it is not None}
-        named = _plain(variables or {}, "chat_template_kwargs") | lists
+        named = plain(variables or {}, "chat_template_kwargs") | lists
         self.variables = [(str(name), value) for name, value in named.items()]
         self.continues = continues
 
@@ -27,14 +27,14 @@ class Conversation:
 def _dicts(items: object, name: str) -> list[dict[Any, Any]]:
     if not isinstance(items, Iterable) or isinstance(items, str | bytes | Mapping):
         raise TypeError(f"{name} must be a list of dicts, not {type(items).__name__}")
-    plain = [_plain(item, f"{name}[{index}]") for index, item in enumerate(items)]
-    for index, item in enumerate(plain):
+    dicts = [plain(item, f"{name}[{index}]") for index, item in enumerate(items)]
+    for index, item in enumerate(dicts):
         if not isinstance(item, dict):
             raise TypeError(f"{name}[{index}] must be a dict, not {type(item).__name__}")
-    return plain
+    return dicts
 
 
-def _plain(value: Any, place: str) -> Any:
+def plain(value: Any, place: str) -> Any:
     """As in `transformers`, dataclasses and Pydantic models count as dicts."""
     if isinstance(value, np.generic):
         value = value.item()
@@ -43,12 +43,12 @@ def _plain(value: Any, place: str) -> Any:
     if isinstance(value, str | int | float | None):
         return value
     if isinstance(value, list | tuple):
-        items = [_plain(item, f"{place}[{index}]") for index, item in enumerate(value)]
+        items = [plain(item, f"{place}[{index}]") for index, item in enumerate(value)]
         return items if isinstance(value, list) else tuple(items)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     elif callable(getattr(value, "model_dump", None)):
         value = value.model_dump()
     if not isinstance(value, Mapping):
-        raise TypeError(f"{place} is of type {type(value).__name__}, but a chat template takes only what JSON can hold")
-    return {_plain(key, place): _plain(item, f"{place}[{key!r}]") for key, item in value.items()}
+        raise TypeError(f"{place} is of type {type(value).__name__}, which JSON cannot hold")
+    return {plain(key, place): plain(item, f"{place}[{key!r}]") for key, item in value.items()}

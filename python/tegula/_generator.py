@@ -1,61 +1,28 @@
 """`tegula.models.Generator`."""
 
-import dataclasses
-import numbers
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypedDict, Unpack
+from collections.abc import Iterable, Mapping
+from typing import Any, Unpack, overload
 
 from . import _native
 from ._conversation import Conversation
+from ._generation_options import ChatOptions, Options, Sampling, token_id
 from ._loading import _Loading, _LoadOptions, _Path
 from ._native import Generation
 
-
-class _Sampling(TypedDict, total=False):
-    max_tokens: int | None
-    stop: str | Sequence[str] | None
-    temperature: float | None
-    top_k: int | None
-    top_p: float | None
-    seed: int | None
-
-
-@dataclasses.dataclass
-class _Options:
-    """A `_Sampling` that has been checked."""
-
-    stop: list[str]
-    max_tokens: int | None = None
-    temperature: float | None = None
-    top_k: int | None = None
-    top_p: float | None = None
-    seed: int | None = None
-
-
-def _checked(sampling: _Sampling) -> _Options:
-    given: dict[str, Any] = {name: value for name, value in sampling.items() if value is not None}
-    if unknown := sorted(sampling.keys() - _Sampling.__annotations__.keys()):
-        raise TypeError(
-            f"there is no option {unknown[0]!r}; those of generating are {', '.join(_Sampling.__annotations__)}"
-        )
-    stop = given.pop("stop", [])
-    stop = list(stop) if isinstance(stop, Iterable) and not isinstance(stop, str) else [stop]
-    if not all(isinstance(text, str) for text in stop):
-        raise TypeError(f"stop must be a string or a list of strings, not {sampling['stop']!r}")
-    for name, value in given.items():
-        is_count = name not in ("temperature", "top_p")
-        if not isinstance(value, numbers.Integral if is_count else numbers.Real):
-            raise TypeError(f"{name} must be {'an integer' if is_count else 'a number'}, not {value!r}")
-        if is_count and not 0 <= int(given[name]) < 2**64:
-            raise ValueError(f"{name} must be from 0 to 2**64 - 1, not {value}")
-    return _Options(stop, **given)
+_Messages = str | Iterable[Mapping[str, Any]]
 
 
 class Generator:
     """A language model that answers a chat or continues a text. Any number of threads may use it at once.
 
-    Its methods take `max_tokens`, `stop` (strings that end the text), `temperature` (0 is greedy), `top_k`, `top_p` and
-    `seed`. What is not given comes from the model's `generation_config.json`.
+    `chat` and `complete` take these options. What is not given comes from the model's `generation_config.json`.
+
+    - Ending: `max_tokens`, `stop` (strings that end the text), `ignore_eos`.
+    - Sampling: `temperature` (0 is greedy), `top_k`, `top_p`, `min_p`, `seed`.
+    - Logits: `frequency_penalty`, `presence_penalty`, `repetition_penalty`, `logit_bias` (from token ids to numbers).
+    - `logprobs`: fills the result's `logprobs`, with this many of the likeliest tokens at each position.
+    - `json_schema`, a dict or a Pydantic class, or OpenAI's `response_format`: allows only JSON that fits it.
+    - `n`: returns a list of that many answers, each with random numbers of its own.
     """
 
     def __init__(self, model: _Path = "HuggingFaceTB/SmolLM2-135M-Instruct", **options: Unpack[_LoadOptions]) -> None:
@@ -66,41 +33,59 @@ class Generator:
         """The maximum number of tokens in a prompt and its continuation together."""
         return self._native.context_length()
 
+    @overload
+    def chat(self, messages: _Messages, *, n: None = None, **options: Unpack[ChatOptions]) -> Generation: ...
+    @overload
+    def chat(self, messages: _Messages, *, n: int, **options: Unpack[ChatOptions]) -> list[Generation]: ...
     def chat(
-        self,
-        messages: str | Iterable[Mapping[str, Any]],
-        *,
-        tools: Iterable[Mapping[str, Any]] | None = None,
-        documents: Iterable[Mapping[str, Any]] | None = None,
-        chat_template_kwargs: Mapping[str, Any] | None = None,
-        continue_final_message: bool = False,
-        **sampling: Unpack[_Sampling],
-    ) -> Generation:
+        self, messages: _Messages, *, n: int | None = None, **options: Unpack[ChatOptions]
+    ) -> Generation | list[Generation]:
         """Answers a user's message, or a conversation of `{"role": ..., "content": ...}`.
 
         The chat template gets every field of a message, such as `name`, `tool_calls` and `reasoning_content`. It also
         gets `tools`, which are JSON schemas, `documents`, and the variables in `chat_template_kwargs`. With
         `continue_final_message`, the model goes on with the last message, and does not start a new one.
+
+        `tool_choice` moves the model's calls from the text to the result's `tool_calls`. It is "auto", "none",
+        "required" or `{"type": "function", "function": {"name": ...}}`. `parallel_tool_calls=False` allows one call.
         """
-        conversation = Conversation(messages, tools, documents, chat_template_kwargs, continue_final_message)
-        return self._native.reply(conversation, _checked(sampling))
+        checked = Options(options, ChatOptions)
+        parts = options.get("tools"), options.get("documents"), options.get("chat_template_kwargs")
+        conversation = Conversation(messages, *parts, options.get("continue_final_message", False))
+        return checked.start(lambda: self._native.reply(conversation, checked), n)
 
     def render(
         self,
-        messages: str | Iterable[Mapping[str, Any]],
+        messages: _Messages,
         *,
         tools: Iterable[Mapping[str, Any]] | None = None,
         documents: Iterable[Mapping[str, Any]] | None = None,
         chat_template_kwargs: Mapping[str, Any] | None = None,
         continue_final_message: bool = False,
     ) -> str:
-        """The prompt that `chat` gives to the model for the same arguments."""
+        """The prompt that `chat` gives to the model for the same arguments, and no `tool_choice`."""
         return self._native.render(
             Conversation(messages, tools, documents, chat_template_kwargs, continue_final_message)
         )
 
-    def complete(self, text: str, **sampling: Unpack[_Sampling]) -> Generation:
-        """Continues a text, without the chat template."""
-        if not isinstance(text, str):
-            raise TypeError(f"the text must be a string, not {type(text).__name__}")
-        return self._native.complete(text, _checked(sampling))
+    @overload
+    def complete(self, text: str | Iterable[int], *, n: None = None, **options: Unpack[Sampling]) -> Generation: ...
+    @overload
+    def complete(self, text: str | Iterable[int], *, n: int, **options: Unpack[Sampling]) -> list[Generation]: ...
+    def complete(
+        self, text: str | Iterable[int], *, n: int | None = None, **options: Unpack[Sampling]
+    ) -> Generation | list[Generation]:
+        """Continues a text, or a list of token ids, without the chat template."""
+        checked = Options(options, Sampling)
+        tokens = self.tokenize(text) if isinstance(text, str) else _token_ids(text)
+        return checked.start(lambda: self._native.complete_tokens(tokens, checked), n)
+
+    def tokenize(self, text: str) -> list[int]:
+        """The token ids of a text, as `complete` gives them to the model."""
+        return self._native.tokenize(text)
+
+
+def _token_ids(tokens: object) -> list[int]:
+    if not isinstance(tokens, Iterable) or isinstance(tokens, bytes):
+        raise TypeError(f"the text must be a string or a list of token ids, not {type(tokens).__name__}")
+    return [token_id(token, "the text") for token in tokens]

@@ -26,10 +26,14 @@ def write_tiny_model(folder, name):
         (folder / "preprocessor_config.json").write_text('{"image_processor_type": "ViTImageProcessor", "size": 32}')
         return folder
     tokens = ["[CLS]", "[PAD]", "[SEP]", "[UNK]", "[MASK]", *string.ascii_lowercase]
+    if name == "llama":
+        # Enough to spell JSON, since a token with ## follows the one before without a space.
+        tokens += [f"##{character}" for character in string.printable]
     tokens += [f"w{number}" for number in range(len(tokens), reference["config"]["vocab_size"])]
     words = {"type": "WordLevel", "vocab": {token: id for id, token in enumerate(tokens)}, "unk_token": "[UNK]"}
     ends = {"type": "BertProcessing", "cls": ["[CLS]", 0], "sep": ["[SEP]", 2]} if name == "bert" else None
     tokenizer = {"pre_tokenizer": {"type": "Whitespace"}, "model": words, "post_processor": ends}
+    tokenizer["decoder"] = {"type": "WordPiece", "prefix": "##", "cleanup": False}
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     template = "{% for message in messages %}{{ message.content }} {% endfor %}z"
     settings = {"pad_token": "[PAD]", "chat_template": None if name == "bert" else template}

@@ -1,5 +1,6 @@
 import dataclasses
 import datetime
+import json
 import os
 import shutil
 import subprocess
@@ -26,12 +27,82 @@ def test_generation_streams_and_outlives_its_generator(tiny):
 
 def test_stop_top_k_and_the_length_of_the_prompt(tiny):
     generator = Generator(tiny["llama"])
-    words = "".join(greedy := generator.chat("a b", max_tokens=5, temperature=0))
+    pieces = list(greedy := generator.chat("a b", max_tokens=5, temperature=0))
+    words = "".join(pieces)
     assert (greedy.prompt_tokens, greedy.prompt_token_ids) == (3, [5, 6, 30])
     assert "".join(generator.chat("a b", max_tokens=5, temperature=9, top_k=1)) == words
-    stop = words.split()[2]
+    stop = pieces[2]
     stopped = generator.chat("a b", max_tokens=5, stop=["never", stop])
     assert ("".join(stopped), stopped.finish) == (words.partition(stop)[0], "stop")
+
+
+def test_choices_usage_and_token_ids(tiny):
+    generator = Generator(tiny["llama"])
+    options = {"max_tokens": 6, "min_p": 0.01, "seed": 3, "ignore_eos": True}
+    choices = generator.complete(np.array(generator.tokenize("a b")), n=3, **options)
+    texts = ["".join(choice) for choice in choices]
+    assert texts[0] == "".join(generator.complete("a b", **options)) and len(set(texts)) == 3
+    assert choices[2].usage == {"prompt_tokens": 2, "completion_tokens": 6, "total_tokens": 8}
+    for is_cached in [False, True]:
+        list(long := generator.complete("c d " * 100, max_tokens=1))
+        assert (long.cached_tokens > 100) == is_cached
+
+
+@pytest.mark.parametrize("penalty", ["frequency_penalty", "presence_penalty", "repetition_penalty"])
+def test_a_penalty_ends_a_repetition(tiny, penalty):
+    def tokens(**options):
+        list(generation := Generator(tiny["llama"]).complete("a", max_tokens=30, ignore_eos=True, **options))
+        return set(generation.token_ids)
+
+    assert len(tokens(**{penalty: 2})) > len(tokens(**{penalty: 0.01}))
+
+
+def test_logprobs_grow_while_the_text_streams(tiny):
+    reply = Generator(tiny["llama"]).chat("a", max_tokens=3, logprobs=2, logit_bias={"6": 100})
+    seen = [reply.logprobs for _ in reply]
+    assert [len(entries) for entries in seen] == [1, 2, 3]
+    last = seen[-1][-1]
+    assert (last["id"], last["token"], bytes(last["bytes"])) == (6, " b", b" b")
+    assert last["logprob"] <= last["top_logprobs"][0]["logprob"] < 0 and len(last["top_logprobs"]) == 2
+
+
+CITY = {
+    "type": "object",
+    "properties": {"city": {"enum": ["Oslo", "Rome"]}},
+    "required": ["city"],
+    "additionalProperties": False,
+}
+CITIES = [{"city": "Oslo"}, {"city": "Rome"}]
+
+
+class City:
+    """What Pydantic's classes have."""
+
+    model_json_schema = staticmethod(lambda: CITY)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"json_schema": CITY},
+        {"response_format": City},
+        {"response_format": {"type": "json_schema", "json_schema": {"name": "city", "schema": CITY}}},
+    ],
+)
+def test_the_text_fits_a_schema(tiny, options):
+    assert json.loads("".join(Generator(tiny["llama"]).chat("a", **options))) in CITIES
+
+
+@pytest.mark.parametrize("choice", ["required", {"type": "function", "function": {"name": "rain"}}])
+def test_a_call_can_go_back_into_the_conversation(tiny, choice):
+    generator = Generator(tiny["llama"])
+    tools = [{"type": "function", "function": {"name": "rain", "parameters": CITY}}]
+    reply = generator.chat("a", tools=tools, tool_choice=choice)
+    assert ("".join(reply), reply.finish) == ("", "tool_calls")
+    (call,) = reply.tool_calls
+    assert call["function"]["name"] == "rain" and json.loads(call["function"]["arguments"]) in CITIES
+    history = [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": "q"}]
+    assert generator.tokenize("q")[0] in generator.chat(history, tools=tools, tool_choice="auto").prompt_token_ids
 
 
 @pytest.fixture
@@ -85,6 +156,12 @@ def test_a_template_gets_the_local_time(with_template, tmp_path, hours):
         ("a", {"top_k": 1.5}, "top_k must be an integer"),
         ("a", {"temperature": "hot"}, "temperature must be a number"),
         ("a", {"stop": [1]}, "stop must be a string"),
+        ("a", {"n": 0}, "n must be at least 1"),
+        ("a", {"ignore_eos": 1}, "ignore_eos must be True or False"),
+        ("a", {"logit_bias": {"a": 1}}, "a token id in logit_bias must be an integer"),
+        ("a", {"tool_choice": "any"}, "tool_choice must be"),
+        ("a", {"response_format": {"type": "json_schema"}}, "response_format must be"),
+        ("a", {"json_schema": {"uniqueItems": True}}, "uniqueItems"),
     ],
 )
 def test_a_wrong_argument_is_named(tiny, messages, options, message):

@@ -2,34 +2,55 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
-use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
+use pyo3::types::{IntoPyDict, PyBool, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
 use serde::ser::{Error as _, Serialize, SerializeTuple, Serializer};
-use tegula::models::{self, Finish, GenerateOptions};
+use tegula::models::{self, Finish, GenerateOptions, ToolChoice};
 
 use crate::call::compute;
 use crate::models::Loading;
 
-/// A `tegula._generator._Options`.
+/// A `tegula._generation_options.Options`.
 #[derive(FromPyObject)]
-struct Options {
+struct Options<'py> {
     max_tokens: Option<usize>,
     stop: Vec<String>,
+    ignore_eos: Option<bool>,
     temperature: Option<f32>,
     top_k: Option<usize>,
     top_p: Option<f32>,
+    min_p: Option<f32>,
     seed: Option<u64>,
+    choice: usize,
+    frequency_penalty: Option<f32>,
+    presence_penalty: Option<f32>,
+    repetition_penalty: Option<f32>,
+    logit_bias: Vec<(u32, f32)>,
+    logprobs: Option<usize>,
+    json_schema: Option<Plain<'py>>,
+    tool_choice: Option<String>,
+    tool_name: Option<String>,
+    parallel_tool_calls: Option<bool>,
 }
 
-impl From<Options> for GenerateOptions {
-    fn from(given: Options) -> GenerateOptions {
-        let options = given.max_tokens.into_iter().fold(GenerateOptions::default(), GenerateOptions::max_tokens);
-        let options = given.stop.into_iter().fold(options, GenerateOptions::stop);
-        let options = given.temperature.into_iter().fold(options, GenerateOptions::temperature);
-        let options = given.top_k.into_iter().fold(options, GenerateOptions::top_k);
-        let options = given.top_p.into_iter().fold(options, GenerateOptions::top_p);
-        given.seed.into_iter().fold(options, GenerateOptions::seed)
+impl From<Options<'_>> for GenerateOptions {
+    fn from(given: Options<'_>) -> GenerateOptions {
+        let mode = given.tool_choice.map(|mode| match mode.as_str() {
+            "none" => ToolChoice::None,
+            "auto" => ToolChoice::Auto,
+            _ => ToolChoice::Required,
+        });
+        let mut options = GenerateOptions::default().choice(given.choice);
+        macro_rules! set {
+            ($($name:ident),*) => { $(options = given.$name.into_iter().fold(options, GenerateOptions::$name);)* };
+        }
+        set!(max_tokens, stop, ignore_eos, temperature, top_k, top_p, min_p, seed, frequency_penalty, presence_penalty);
+        set!(repetition_penalty, logprobs, json_schema, parallel_tool_calls);
+        options =
+            given.tool_name.map(ToolChoice::Named).or(mode).into_iter().fold(options, GenerateOptions::tool_choice);
+        given.logit_bias.into_iter().fold(options, |options, (token, bias)| options.logit_bias(token, bias))
     }
 }
 
@@ -92,9 +113,9 @@ impl Generator {
         self.0.context_length()
     }
 
-    fn reply(&self, py: Python<'_>, conversation: Conversation<'_>, options: Options) -> PyResult<Generation> {
-        let conversation = conversation.into();
-        self.start(py, |generator| generator.reply(&conversation, &options.into()))
+    fn reply(&self, py: Python<'_>, conversation: Conversation<'_>, options: Options<'_>) -> PyResult<Generation> {
+        let (conversation, options) = (conversation.into(), options.into());
+        self.start(py, |generator| generator.reply(&conversation, &options))
     }
 
     fn render(&self, py: Python<'_>, conversation: Conversation<'_>) -> PyResult<String> {
@@ -102,8 +123,13 @@ impl Generator {
         compute(py, || self.0.render(&conversation))
     }
 
-    fn complete(&self, py: Python<'_>, text: String, options: Options) -> PyResult<Generation> {
-        self.start(py, |generator| generator.complete(&text, &options.into()))
+    fn complete_tokens(&self, py: Python<'_>, tokens: Vec<u32>, options: Options<'_>) -> PyResult<Generation> {
+        let options = options.into();
+        self.start(py, |generator| generator.complete_tokens(&tokens, &options))
+    }
+
+    fn tokenize(&self, py: Python<'_>, text: String) -> PyResult<Vec<u32>> {
+        compute(py, || self.0.tokenize(&text))
     }
 }
 
@@ -113,7 +139,8 @@ impl Generator {
         py: Python<'_>,
         start: impl for<'a> FnOnce(&'a Arc<models::Generator>) -> tegula::Result<Pieces<'a>> + Send,
     ) -> PyResult<Generation> {
-        compute(py, || Started::try_new(Arc::clone(&self.0), start)).map(Mutex::new).map(Generation)
+        let started = compute(py, || Started::try_new(Arc::clone(&self.0), start))?;
+        Ok(Generation { started: Mutex::new(started), logprobs: PyList::empty(py).unbind() })
     }
 }
 
@@ -128,13 +155,22 @@ self_cell::self_cell! {
 
 /// An iterator over the text as it is generated. A piece never ends in the middle of a character.
 #[pyclass(frozen, module = "tegula.models")]
-pub struct Generation(Mutex<Started>);
+pub struct Generation {
+    started: Mutex<Started>,
+    /// Those that have been converted, since a stream reads them after each piece.
+    logprobs: Py<PyList>,
+}
 
 impl Generation {
     fn with<T: Send>(&self, py: Python<'_>, f: impl FnOnce(&mut Pieces) -> tegula::Result<T> + Send) -> PyResult<T> {
-        let started = &mut *self.0.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner);
+        let started = &mut *self.started.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner);
         compute(py, || started.with_dependent_mut(|_, pieces| f(pieces)))
     }
+}
+
+fn as_json(py: Python<'_>, value: impl Serialize) -> PyResult<Bound<'_, PyAny>> {
+    let text = serde_json::to_string(&value).map_err(|cause| PyValueError::new_err(cause.to_string()))?;
+    py.import("json")?.call_method1("loads", (text,))
 }
 
 #[pymethods]
@@ -159,19 +195,50 @@ impl Generation {
         self.with(py, |pieces| Ok(pieces.prompt_token_ids().to_vec()))
     }
 
+    /// How many of the prompt's tokens were found in the cache, once there is a new token.
+    #[getter]
+    fn cached_tokens(&self, py: Python<'_>) -> PyResult<usize> {
+        self.with(py, |pieces| Ok(pieces.cached_tokens()))
+    }
+
     /// The new tokens so far. Those of a stop token or a stop string are among them, but are not part of the text.
     #[getter]
     fn token_ids(&self, py: Python<'_>) -> PyResult<Vec<u32>> {
         self.with(py, |pieces| Ok(pieces.token_ids().to_vec()))
     }
 
-    /// Why the text ended, once it has: "stop", "max_tokens", "max_time" or "context_limit".
+    /// `prompt_tokens`, `completion_tokens` and `total_tokens`, so far.
+    #[getter]
+    fn usage<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let (prompt, new) = self.with(py, |pieces| Ok((pieces.prompt_token_ids().len(), pieces.token_ids().len())))?;
+        [("prompt_tokens", prompt), ("completion_tokens", new), ("total_tokens", prompt + new)].into_py_dict(py)
+    }
+
+    /// If `logprobs` was given, a dict for each new token so far but a stop token. It has `id`, `token`, `bytes` and
+    /// `logprob`, and the likeliest tokens in `top_logprobs`.
+    #[getter]
+    fn logprobs<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
+        let list = self.logprobs.bind(py);
+        let known = list.len();
+        let new = self.with(py, |pieces| Ok(pieces.logprobs()[known..].to_vec()))?;
+        list.set_slice(known, known + new.len(), &as_json(py, &new)?)?;
+        Ok(list.get_slice(0, list.len()))
+    }
+
+    /// If `tool_choice` was given, the complete calls so far, as OpenAI's `tool_calls`.
+    #[getter]
+    fn tool_calls<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        as_json(py, self.with(py, |pieces| Ok(pieces.tool_calls().to_vec()))?)
+    }
+
+    /// Why the text ended, once it has: "stop", "tool_calls", "max_tokens", "max_time" or "context_limit".
     #[getter]
     fn finish(&self, py: Python<'_>) -> PyResult<Option<&'static str>> {
         let name = |finish| match finish {
             Finish::MaxTokens => "max_tokens",
             Finish::MaxTime => "max_time",
             Finish::ContextLimit => "context_limit",
+            Finish::ToolCalls => "tool_calls",
             _ => "stop",
         };
         self.with(py, |pieces| Ok(pieces.finish().map(name)))

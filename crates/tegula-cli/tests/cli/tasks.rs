@@ -101,6 +101,23 @@ fn generate_uses_the_template_unless_raw_and_warns_at_the_end_of_the_context() {
 }
 
 #[test]
+fn generate_follows_a_schema_and_gives_logprobs() {
+    let model = Tiny::new("llama");
+    let schema = "\u{feff}{\r\n\"const\": {\"a\": [\"\u{9b}\"]}}";
+    let arguments = ["generate", "a", "--json-schema", "lines.txt"];
+    let (_, stdout, _) = tegula(&model, &arguments, schema.as_bytes());
+    assert_eq!(stdout.replace(' ', ""), "{\"a\":[\"\\u009b\"]}\n");
+    let (_, _, warning) = tegula(&model, &[&arguments[..], &["--max-tokens", "2"]].concat(), schema.as_bytes());
+    assert!(warning.contains("cut short"), "{warning}");
+    let (status, _, error) = tegula(&model, &arguments, b"{,");
+    assert!(status == 1 && error.contains("lines.txt is not valid JSON"), "{error}");
+
+    let report = answer(&model, &[&arguments[..], &["--logprobs", "2"]].concat(), schema.as_bytes());
+    let first = &report["logprobs"][0];
+    assert_eq!((&first["token"], first["top_logprobs"].as_array().unwrap().len()), (&json!("{"), 2));
+}
+
+#[test]
 fn mistakes_get_one_message() {
     let (texts, images) = (Tiny::new("bert"), Tiny::new("vit"));
     for (model, arguments, lines, wanted, message) in [

@@ -71,11 +71,12 @@ impl<'a> Generation<'a> {
         generator.engine.check_tokens(&prompt)?;
         let Generator { engine, settings, .. } = generator;
         let grammar = grammar(generator, options, tools.as_ref())?;
+        let before = if continues { &prompt[..] } else { &[] };
         Ok(Generation {
             generator,
             contexts: Some(Contexts { prompted: engine.start(), unprompted: engine.start() }),
+            transcript: Transcript::new(generator, before, options, tools, grammar.is_some())?,
             chooser: Chooser::new(generator, options, grammar, continues)?,
-            transcript: Transcript::new(generator, if continues { &prompt } else { &[] }, options, tools)?,
             tokens: prompt,
             prompt_len,
             cached_tokens: 0,

@@ -53,6 +53,37 @@ impl<'a> Spelling<'a> {
     }
 }
 
+/// Tokens as the text of their bytes, which is what a grammar has checked. A decoder may give another, by cleaning up
+/// spaces or by reading the first token differently.
+pub struct SpelledStream<'a> {
+    spelling: Spelling<'a>,
+    drops_space: bool,
+    /// The beginning of a character.
+    held: Vec<u8>,
+}
+
+impl<'a> SpelledStream<'a> {
+    /// Unless the text `continues` another, it may lose its first space.
+    pub fn new(tokenizer: &'a Tokenizer, continues: bool) -> Self {
+        let spelling = Spelling::of(tokenizer);
+        SpelledStream { drops_space: !continues && spelling.drops_first_space(), spelling, held: vec![] }
+    }
+
+    /// The text that the token completes, which may be none.
+    pub fn push(&mut self, token: u32) -> String {
+        let bytes = self.spelling.bytes(token);
+        self.held.extend(bytes.strip_prefix(b" ").filter(|_| self.drops_space).unwrap_or(&bytes));
+        self.drops_space &= bytes.is_empty();
+        let whole = self.held.utf8_chunks().next().map_or("", |chunk| chunk.valid()).to_owned();
+        self.held.drain(..whole.len());
+        whole
+    }
+
+    pub fn rest(&self) -> String {
+        String::from_utf8_lossy(&self.held).into()
+    }
+}
+
 /// GPT-2 writes a visible byte as itself, and the others, in order, as the characters from U+0100 on.
 fn byte_of(character: char) -> Option<u8> {
     match u32::from(character) {

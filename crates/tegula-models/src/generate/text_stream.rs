@@ -28,11 +28,6 @@ impl<'a> TextStream<'a> {
         Ok(TextStream { tokenizer, tokens: prompt.to_vec(), given_text, given_tokens: prompt.len(), uncleaned })
     }
 
-    /// Leaves every space where the tokens have it, whatever the tokenizer's settings say.
-    pub fn verbatim(self) -> Self {
-        Self { uncleaned: None, ..self }
-    }
-
     /// The text that the token completes, which may be none.
     pub fn push(&mut self, token: u32) -> Result<String> {
         let TextStream { tokenizer, tokens, given_text, given_tokens, .. } = self;

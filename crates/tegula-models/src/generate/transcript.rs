@@ -2,15 +2,21 @@
 
 use tegula_core::Result;
 
+use super::spelling::SpelledStream;
 use super::stop_strings::StopStrings;
 use super::text_stream::TextStream;
 use super::tools::{CallParser, Tools};
 use super::{GenerateOptions, Generator, ToolCall};
 
 pub struct Transcript<'a> {
-    text: TextStream<'a>,
+    text: Text<'a>,
     parser: Option<CallParser>,
     stop_strings: StopStrings,
+}
+
+enum Text<'a> {
+    Decoded(TextStream<'a>),
+    Spelled(SpelledStream<'a>),
 }
 
 impl<'a> Transcript<'a> {
@@ -20,20 +26,26 @@ impl<'a> Transcript<'a> {
         before: &[u32],
         options: &GenerateOptions,
         tools: Option<Tools>,
+        has_grammar: bool,
     ) -> Result<Self> {
-        let text = TextStream::after(before, &generator.tokenizer)?;
+        let text = match has_grammar {
+            true => Text::Spelled(SpelledStream::new(&generator.tokenizer, !before.is_empty())),
+            false => Text::Decoded(TextStream::after(before, &generator.tokenizer)?),
+        };
         let stop_strings = StopStrings::new([&generator.settings.stop_strings[..], &options.stop].concat())?;
-        let has_schema = options.json_schema.is_some();
         Ok(Transcript {
-            text: if has_schema || tools.is_some() { text.verbatim() } else { text },
+            text,
             parser: tools.map(CallParser::new),
-            stop_strings: if has_schema { StopStrings::new(vec![])? } else { stop_strings },
+            stop_strings: if options.json_schema.is_some() { StopStrings::new(vec![])? } else { stop_strings },
         })
     }
 
     /// The text that a token adds, which may be none.
     pub fn push(&mut self, token: u32) -> Result<String> {
-        let piece = self.text.push(token)?;
+        let piece = match &mut self.text {
+            Text::Decoded(text) => text.push(token)?,
+            Text::Spelled(text) => text.push(token),
+        };
         let piece = self.parser.as_mut().map(|parser| parser.pass(token, &piece)).unwrap_or(piece);
         Ok(self.stop_strings.pass(&piece))
     }
@@ -43,7 +55,10 @@ impl<'a> Transcript<'a> {
         if self.stop_strings.found() {
             return Ok(String::new());
         }
-        let piece = self.text.rest()?;
+        let piece = match &mut self.text {
+            Text::Decoded(text) => text.rest()?,
+            Text::Spelled(text) => text.rest(),
+        };
         let piece = self.parser.as_mut().map(|parser| parser.pass_last(&piece)).unwrap_or(piece);
         Ok(self.stop_strings.pass_last(&piece))
     }
