@@ -51,6 +51,8 @@ impl Located {
 impl Source {
     pub fn locate(&self) -> Result<Located> {
         let path = self.path()?;
+        let is_gguf = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gguf"));
+        ensure!(!is_gguf, "{} is a GGUF file, which only `generate` and `serve` take", path.display());
         if path.as_os_str() != STANDARD_INPUT {
             return Ok(Located::File(path));
         }

@@ -27,6 +27,9 @@ impl Task {
     /// Tells the task from a model's settings, without reading its weights.
     pub fn of(source: impl Into<Source>) -> Result<Task> {
         let folder = source.into().open()?;
+        if folder.is_gguf() {
+            return Ok(Task::Generate);
+        }
         let config = folder.model_config()?;
         let class = config.or("architectures", Vec::<String>::new())?.into_iter().next().unwrap_or_default();
         let ends_in = |endings: &[&str]| endings.iter().any(|ending| class.ends_with(ending));

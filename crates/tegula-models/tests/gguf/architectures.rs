@@ -1,7 +1,7 @@
 //! Each architecture as GGUF against the same model as safetensors, which other tests hold to `transformers`.
 
 use serde_json::{Value, json};
-use tegula_models::{Classifier, Embedder, GenerateOptions, LoadOptions};
+use tegula_models::{Classifier, Embedder, GenerateOptions, LoadOptions, Task};
 
 use crate::convert::Model;
 use crate::writer::{Gguf, Tensor};
@@ -166,6 +166,7 @@ fn other_tasks_say_that_it_is_for_generating() {
     let file = folder.path().join("model.gguf");
     std::fs::write(&file, Model::named("llama").gguf().bytes()).unwrap();
     for path in [&file, folder.path()] {
+        assert_eq!(Task::of(path).unwrap(), Task::Generate);
         assert_fails(Embedder::load(path, &LoadOptions::default()), "GGUF files are read only for generating");
         assert_fails(Classifier::load(path, &LoadOptions::default()), "GGUF files are read only for generating");
     }
