@@ -1,6 +1,7 @@
 //! The files of a model: where they are, and its settings, weights and tokenizer.
 
 mod config;
+mod folder;
 mod gguf;
 mod safetensors;
 mod source;
@@ -9,6 +10,7 @@ mod tokenizer;
 mod weights;
 
 pub use config::{Config, read_text};
-pub use source::{Folder, Source, WeightFiles};
+pub use folder::{Folder, WeightFiles};
+pub use source::Source;
 pub use tokenizer::{Sequence, Tokenizer};
 pub use weights::Weights;
