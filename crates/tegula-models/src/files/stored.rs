@@ -67,7 +67,7 @@ impl Stored {
 
     /// A part of it, along its first axis.
     pub fn rows(&self, first: usize, count: usize) -> Stored {
-        let place = |row: usize| self.range.start + self.range.len() * row / self.shape[0];
+        let place = |row: usize| self.range.start + self.range.len() / self.shape[0] * row;
         let shape = [&[count], &self.shape[1..]].concat();
         Stored { range: place(first)..place(first + count), shape, ..self.clone() }
     }

@@ -106,7 +106,8 @@ fn projections_may_come_joined() {
 
 #[test]
 fn what_would_change_the_output_is_refused_by_name() {
-    let changes: [(&str, &str, Value); 15] = [
+    let changes: [(&str, &str, Value); 16] = [
+        ("qwen3_moe", "qwen3moe.expert_count", json!(40_000)),
         ("llama", "general.architecture", json!("mamba")),
         ("llama", "general.type", json!("adapter")),
         ("llama", "general.sampling.mirostat", json!(2)),

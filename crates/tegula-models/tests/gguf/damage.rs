@@ -105,8 +105,8 @@ fn each_fault_is_named() {
 #[test]
 fn a_header_past_the_limit_is_refused_unread() {
     let file = tempfile::Builder::new().suffix(".gguf").tempfile().unwrap();
-    std::fs::write(&file, patched_after("general.name", 4, &(1_u64 << 30).to_le_bytes())).unwrap();
-    file.as_file().set_len(2 << 30).unwrap();
+    std::fs::write(&file, patched_after("general.name", 4, &(65_u64 << 20).to_le_bytes())).unwrap();
+    file.as_file().set_len(66 << 20).unwrap();
     capped(|| assert_fails(crate::load(file.path()), "the header is longer than 64 MiB"));
 }
 

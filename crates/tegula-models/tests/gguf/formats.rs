@@ -131,11 +131,10 @@ fn formats_may_be_mixed_in_any_architecture() {
 
 #[test]
 fn both_kinds_of_half_float_are_read() {
-    let encodings: [(u32, fn(f32) -> [u8; 2]); 2] =
-        [(1, |value| f16::from_f32(value).to_le_bytes()), (30, |value| bf16::from_f32(value).to_le_bytes())];
+    let encoders: [fn(f32) -> [u8; 2]; 2] = [|x| f16::from_f32(x).to_le_bytes(), |x| bf16::from_f32(x).to_le_bytes()];
     for name in ["gpt2", "llama-linear", "qwen3_moe"] {
         let model = Model::named(name);
-        for (type_code, encode) in encodings {
+        for (type_code, encode) in [1, 30].into_iter().zip(encoders) {
             let mut gguf = model.gguf();
             for tensor in gguf.tensors.iter_mut().filter(|tensor| tensor.shape.len() > 1) {
                 let bytes = tensor.bytes.as_chunks().0.iter().flat_map(|&float| encode(f32::from_le_bytes(float)));

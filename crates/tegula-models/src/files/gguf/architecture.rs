@@ -9,7 +9,8 @@ use super::rope;
 use super::tensors::Tensors;
 
 const MAX_LAYERS: usize = 512;
-const MAX_EXPERTS: usize = 1024;
+/// In all layers together, since each becomes weights of its own, however small it is.
+const MAX_EXPERTS: usize = 1 << 16;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Family {
@@ -166,9 +167,13 @@ impl Sizes {
         let (width, query_heads) = (keys.size("embedding_length")?, keys.size("attention.head_count")?);
         let head_width = keys.size_or("attention.key_length", width / query_heads)?;
         keys.only("attention.value_length", head_width)?;
+        let layers = keys.size_up_to("block_count", MAX_LAYERS)?;
         let (experts, inner_width) = if family == Family::Qwen3Moe {
             let shared_out = keys.or("feed_forward_length", 0_usize)? / keys.size("expert_used_count")?;
-            (keys.size_up_to("expert_count", MAX_EXPERTS)?, keys.size_or("expert_feed_forward_length", shared_out)?)
+            (
+                keys.size_up_to("expert_count", MAX_EXPERTS / layers)?,
+                keys.size_or("expert_feed_forward_length", shared_out)?,
+            )
         } else {
             keys.only("expert_count", 0)?;
             keys.only("expert_used_count", 0)?;
@@ -177,7 +182,7 @@ impl Sizes {
         Ok(Sizes {
             vocabulary: keys.metadata.texts("tokenizer.ggml.tokens")?.len(),
             context: keys.size("context_length")?,
-            layers: keys.size_up_to("block_count", MAX_LAYERS)?,
+            layers,
             width,
             inner_width,
             query_heads,
