@@ -22,6 +22,7 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::OnceLock;
 use std::thread::{self, JoinHandle};
 
+use tokio::runtime::Builder;
 use tokio::sync::watch;
 
 use crate::http::{Guard, Memory};
@@ -29,9 +30,6 @@ pub use crate::limits::Limits;
 use crate::metrics::Metrics;
 pub use crate::models::Model;
 use crate::models::Models;
-
-/// Schemas and templates are compiled by recursion. A stack takes memory only as far as it is used.
-const STACK_BYTES: usize = 8 << 20;
 
 /// Where a server listens, and whom it answers.
 pub struct Settings {
@@ -72,14 +70,7 @@ impl Server {
         let address = *addresses.first().ok_or(io::ErrorKind::AddrNotAvailable)?;
         let guard = Guard::new(&settings, address.ip()).map_err(io::Error::other)?;
 
-        // The limits on connections and queues bound the threads. A smaller pool would keep requests from the engine,
-        // which can batch only those that it sees.
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .max_blocking_threads(usize::MAX >> 1)
-            .thread_name("tegula-request")
-            .thread_stack_size(STACK_BYTES)
-            .build()?;
+        let runtime = Builder::new_current_thread().enable_all().thread_stack_size(work::STACK_BYTES).build()?;
         let listener = runtime.block_on(async { http::listen(address) })?;
         let address = listener.local_addr()?;
 

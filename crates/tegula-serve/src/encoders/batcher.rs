@@ -2,7 +2,6 @@
 //!
 //! No request is held back for others to join it: those that arrive during a run make up the next.
 
-use std::panic::{self, AssertUnwindSafe};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::{io, thread};
 
@@ -10,6 +9,7 @@ use tokio::sync::oneshot;
 
 use crate::error::{Error, Result};
 use crate::metrics::ModelMetrics;
+use crate::work::{STACK_BYTES, contained};
 
 /// A batch takes no more once it has this much work: some 4,000 tokens, which fill the products several times over.
 const BATCH_WORK: usize = 16 << 10;
@@ -44,7 +44,7 @@ impl<I: Work, O: Send + 'static> Batcher<I, O> {
         run: impl Fn(&[&I]) -> tegula::Result<Vec<O>> + Send + 'static,
     ) -> io::Result<Self> {
         let ((parts, waiting), metrics) = (mpsc::channel(), metrics.clone());
-        thread::Builder::new().name("tegula-batches".into()).stack_size(crate::STACK_BYTES).spawn(move || {
+        thread::Builder::new().name("tegula-batches".into()).stack_size(STACK_BYTES).spawn(move || {
             while let Some(batch) = next_batch(&waiting) {
                 compute(batch, &run, &metrics);
             }
@@ -89,7 +89,7 @@ fn next_batch<I: Work, O>(waiting: &Receiver<Part<I, O>>) -> Option<Vec<Part<I, 
 fn compute<I, O>(mut batch: Vec<Part<I, O>>, run: &impl Fn(&[&I]) -> tegula::Result<Vec<O>>, metrics: &ModelMetrics) {
     let inputs = Vec::from_iter(batch.iter().flat_map(|part| &part.inputs));
     metrics.requests_running.set(batch.len() as i64);
-    let result = panic::catch_unwind(AssertUnwindSafe(|| Ok(run(&inputs)?))).unwrap_or_else(|_| Err(Error::panicked()));
+    let result = contained(|| Ok(run(&inputs)?));
     metrics.requests_running.set(0);
     match result {
         Ok(outputs) => {

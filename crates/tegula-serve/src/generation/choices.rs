@@ -1,16 +1,15 @@
 //! Generates the texts of one request, each on a thread of its own. The engine below batches what all threads ask of it.
 
-use std::panic::{self, AssertUnwindSafe};
 use std::time::Instant;
 
 use tegula::models::{Finish, Generation, Logprob, Stopper, TokenLogprobs, ToolCall};
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 
-use super::answer::Format;
 use crate::error::{Error, Result};
 use crate::http::{Memory, Reservation};
 use crate::metrics::ModelMetrics;
 use crate::queue::Places;
+use crate::work;
 
 /// What one log probability takes in a generation, in a part, and as JSON.
 const LOGPROB_BYTES: usize = 3 * (size_of::<Logprob>() + 64);
@@ -68,20 +67,20 @@ impl Choices {
         metrics: &'static ModelMetrics,
         memory: &'static Memory,
         arrival: Instant,
-        format: &Format,
-    ) -> Choices {
-        let ((sender, parts), is_stream) = (mpsc::unbounded_channel(), format.is_stream);
+        is_stream: bool,
+    ) -> Result<Choices> {
+        let (sender, parts) = mpsc::unbounded_channel();
         let stoppers = Vec::from_iter(choices.iter().map(|choice| choice.generation.stopper()));
+        let running =
+            Choices { parts, unfinished: stoppers.len(), stoppers, usage: Usage::default(), metrics, arrival };
         for choice in choices {
             let sender = sender.clone();
-            tokio::task::spawn_blocking(move || {
-                let send = |part| _ = sender.send(Ok(part));
-                let generate = || choice.generate(is_stream.then_some(send), metrics, memory, arrival);
-                let last = panic::catch_unwind(AssertUnwindSafe(generate)).unwrap_or_else(|_| Err(Error::panicked()));
-                let _ = sender.send(last);
-            });
+            work::spawn(move || {
+                let stream = is_stream.then_some(|part| _ = sender.send(Ok(part)));
+                let _ = sender.send(work::contained(|| choice.generate(stream, metrics, memory, arrival)));
+            })?;
         }
-        Choices { parts, unfinished: stoppers.len(), stoppers, usage: Usage::default(), metrics, arrival }
+        Ok(running)
     }
 
     pub fn have_ended(&self) -> bool {

@@ -90,7 +90,7 @@ async fn generate(shared: &'static Shared, body: Body, api: Api) -> Result<Respo
         Ok((served, format, choices))
     };
     let ((served, format, choices), held) = body.prepare(prepare).await?;
-    let choices = Choices::run(choices, &served.metrics, &shared.memory, arrival, &format);
+    let choices = Choices::run(choices, &served.metrics, &shared.memory, arrival, format.is_stream)?;
     if format.is_stream { Ok(format.stream(choices)) } else { format.whole(choices, held).await }
 }
 

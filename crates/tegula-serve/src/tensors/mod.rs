@@ -20,7 +20,7 @@ use crate::Shared;
 use crate::error::{Error, Result};
 use crate::http::{self, Body, Reservation, Tail};
 use crate::models::{Models, Served, Worker};
-use crate::work::{self, OnDrop};
+use crate::work::OnDrop;
 
 /// The length of the JSON at the start of a body, if tensors follow it.
 const JSON_LENGTH: &str = "inference-header-content-length";
@@ -75,7 +75,7 @@ pub async fn infer(
     let cancellation = Cancellation::default();
     let options = RunOptions::default().cancellation(&cancellation);
     let _cancel = OnDrop(move || cancellation.cancel());
-    work::blocking(move || {
+    let run = move || {
         metrics.requests_running.inc();
         let _running = (place, turn, OnDrop(|| _ = metrics.requests_running.dec()));
         body.reserve_to_parse(json_length, data::PARSED_VALUE_BYTES)?;
@@ -91,8 +91,9 @@ pub async fn infer(
         metrics.batches.inc();
         metrics.request_seconds.observe(body.arrival.elapsed().as_secs_f64());
         Ok(response)
-    })
-    .await
+    };
+    // Few runs have their turn at once, so they can reuse the runtime's threads, and the scratch memory of those.
+    tokio::task::spawn_blocking(run).await.map_err(|_| Error::panicked())?
 }
 
 #[derive(Serialize)]

@@ -1,8 +1,9 @@
 //! `tegula serve`.
 
+mod process;
+
 use std::env::{self, VarError};
 use std::io::{self, Write};
-use std::panic;
 use std::path::Path;
 use std::time::Duration;
 
@@ -18,8 +19,6 @@ use crate::print;
 use crate::task::Loading;
 
 const KEY_VARIABLE: &str = "TEGULA_API_KEY";
-/// For the models' files, and for connections that are being refused.
-const SPARE_DESCRIPTORS: u64 = 512;
 
 #[derive(Args)]
 pub struct Serve {
@@ -88,8 +87,6 @@ fn bytes(size: ByteSize) -> usize {
 
 impl LimitFlags {
     fn limits(&self) -> Limits {
-        // Many systems let a process open only 256 or 1,024 files until it asks for more.
-        let _ = rlimit::increase_nofile_limit(u64::from(self.max_connections) + SPARE_DESCRIPTORS);
         Limits {
             body_bytes: bytes(self.max_body),
             queue: self.max_queue.into(),
@@ -112,12 +109,8 @@ impl Serve {
         let models = models.collect::<Result<Vec<_>>>()?;
         let tasks = Vec::from_iter(models.iter().map(|(name, model)| (name.clone(), model.task())));
 
-        // The message of a panic may quote a prompt.
-        panic::set_hook(Box::new(|panic| {
-            let place = panic.location().map(ToString::to_string).unwrap_or_default();
-            print::notice("error", format_args!("a request ran into a bug at {place}"));
-        }));
-        let wait_for_signal = signals::catch()?;
+        process::prepare(self.limits.max_connections);
+        let wait_for_signal = process::catch_signals()?;
         server.offer(models)?;
         announce(&format!("http://{}", server.address()), &tasks, json)?;
         wait_for_signal();
@@ -177,40 +170,4 @@ fn announce(url: &str, tasks: &[(String, &str)], json: bool) -> io::Result<()> {
         print::line(format_args!("Serving at {url}"))?;
     }
     io::stdout().flush()
-}
-
-#[cfg(unix)]
-mod signals {
-    use std::sync::Arc;
-    use std::sync::atomic::AtomicBool;
-
-    use signal_hook::consts::{SIGINT, SIGTERM};
-    use signal_hook::flag;
-    use signal_hook::iterator::Signals;
-
-    use crate::files::signals::is_ignored;
-
-    /// Gives a function that waits for the first SIGTERM or Ctrl-C. The second ends the process as usual.
-    pub fn catch() -> std::io::Result<impl FnOnce()> {
-        let caught = Vec::from_iter([SIGINT, SIGTERM].into_iter().filter(|&signal| !is_ignored(signal)));
-        let has_had_one = Arc::new(AtomicBool::new(false));
-        for &signal in &caught {
-            flag::register_conditional_default(signal, has_had_one.clone())?;
-            flag::register(signal, has_had_one.clone())?;
-        }
-        let mut signals = Signals::new(caught)?;
-        Ok(move || _ = signals.forever().next())
-    }
-}
-
-#[cfg(not(unix))]
-mod signals {
-    /// Ctrl-C ends the process at once.
-    pub fn catch() -> std::io::Result<impl FnOnce()> {
-        Ok(|| {
-            loop {
-                std::thread::park();
-            }
-        })
-    }
 }
