@@ -116,6 +116,9 @@ mod tests {
     use super::*;
     use crate::metrics::Metrics;
 
+    /// The outputs, or the status of an error.
+    type Answer = Result<Vec<u8>, u16>;
+
     impl Work for u8 {
         fn bytes(&self) -> usize {
             usize::MAX
@@ -123,8 +126,8 @@ mod tests {
     }
 
     /// Queues the requests, of which the clients of `abandoned` leave, and then computes them. 0 is a bad input, and 1
-    /// causes a panic. Gives each request's outputs or status, and the inputs of each run.
-    fn doubled(requests: &[&[u8]], abandoned: &[usize]) -> (Vec<Result<Vec<u8>, u16>>, Vec<Vec<u8>>) {
+    /// causes a panic. Gives each request's answer, and the inputs of each run.
+    fn doubled(requests: &[&[u8]], abandoned: &[usize]) -> (Vec<Answer>, Vec<Vec<u8>>) {
         let (runs, (parts, waiting), mut answers) = (Mutex::new(vec![]), mpsc::channel(), vec![]);
         for (index, inputs) in requests.iter().enumerate() {
             let (answer, answered) = oneshot::channel();
