@@ -232,7 +232,8 @@ pub(crate) fn multiply<D: Dot>(operands: Operands, mut out: Window) {
         correction,
         upcoming,
         upcoming_share,
-        upcoming_step: if upcoming_share <= steps * LINE { LINE } else { upcoming_share.div_ceil(steps.max(1)) },
+        // Spread out, since a burst of prefetches holds up the arithmetic behind it.
+        upcoming_step: upcoming_share.div_ceil(steps.max(1)).max(LINE / 4),
         out: start,
         out_stride: out.stride(),
         cols,

@@ -9,6 +9,7 @@ use std::arch::x86_64::*;
 use crate::gemm::tiles::Dot;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use crate::gemm::tiles::{self, Job};
+use crate::math::ROUNDER;
 use crate::vector::Vector;
 use crate::vector::portable::Portable;
 #[cfg(target_arch = "x86_64")]
@@ -48,6 +49,7 @@ pub(crate) trait ByteDot: Dot {
     }
 
     /// Adds to each lane of `sums` four products of [centered](Self::centered) `quants` and `values` from -127 to 127.
+    /// Every lane has the same values.
     #[inline(always)]
     fn mixed(_bits: u32, quants: Self::V, values: Self::V, sums: Self::V) -> Self::V {
         Self::step(quants, values, sums)
@@ -320,13 +322,28 @@ pub(crate) struct Singles;
 impl ByteDot for Singles {
     const HAS_MIXED: bool = false;
 
-    #[inline]
-    fn mixed(_bits: u32, quants: Portable, values: Portable, sums: Portable) -> Portable {
-        // A product of bytes fits 16 bits, at which even plain instruction sets multiply vectors.
-        let (quants, values): ([u8; 16], [i8; 16]) = (bytemuck::cast(quants.lanes()), bytemuck::cast(values.lanes()));
-        let product = |at: usize| i32::from(i16::from(quants[at]) * i16::from(values[at]));
-        let lane = |at: usize| product(at) + product(at + 1) + product(at + 2) + product(at + 3);
-        sums.int_add(Portable::from_fn(|index| f32::from_bits(lane(4 * index) as u32)))
+    #[inline(always)]
+    fn mixed_start(_bits: u32, [first, second]: [i32; 2]) -> i32 {
+        (first.wrapping_add(second) as f32).to_bits() as i32
+    }
+
+    /// The sums are floats, which plain instruction sets multiply in vectors. They are exact for this long.
+    #[inline(always)]
+    fn mixed_steps(_bits: u32) -> usize {
+        32
+    }
+
+    #[inline(always)]
+    fn mixed(_bits: u32, quants: Portable, values: Portable, mut sums: Portable) -> Portable {
+        for (byte, value) in (0..).zip(values.first().to_bits().to_le_bytes()) {
+            sums = quants.bit_field(8 * byte, 0xff).int_to_float().mul_add(Portable::splat((value as i8).into()), sums);
+        }
+        sums
+    }
+
+    #[inline(always)]
+    fn mixed_total(_bits: u32, sums: Portable) -> Portable {
+        (sums + Portable::splat(ROUNDER)).int_add(Portable::splat_int(-(ROUNDER.to_bits() as i32)))
     }
 }
 

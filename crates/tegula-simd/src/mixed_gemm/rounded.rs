@@ -47,7 +47,7 @@ impl Rounding<'_> {
                 self.round_rows(cpu, a, rounded);
                 let rounded = Matrix::row_major(rounded, a.rows, words);
                 let grid = Grid::new(cpu, Shape { count: 1, rows: a.rows, depth: a.cols, cols }, MAX_ROWS, width);
-                let grid = if a.rows == 1 { streams::grid(grid, bytes) } else { grid };
+                let grid = if a.rows <= 2 { streams::grid(grid, bytes) } else { grid };
                 grid.run_over(cpu, epilogue, out, &|rows, cols, epilogue, mut out| {
                     task(rounded.part(rows.clone(), 0..words), cols.clone(), out.part(0..rows.len(), 0..cols.len()));
                     epilogue.apply(cpu.isa, out);

@@ -1,4 +1,4 @@
-//! How a single row reads its weights, which is all that it waits for.
+//! How a row or two read their weights, which is all that they wait for.
 //!
 //! A core fetches several long runs of memory at once sooner than one: on a Zen 3, by a half. So a task takes a panel
 //! from each of several parts of its columns, and goes through them side by side.

@@ -13,11 +13,6 @@ impl Portable {
     pub fn from_fn(lane: impl Fn(usize) -> f32) -> Self {
         Self([lane(0), lane(1), lane(2), lane(3)])
     }
-
-    #[inline(always)]
-    pub fn lanes(self) -> [f32; 4] {
-        self.0
-    }
 }
 
 macro_rules! lane_by_lane {

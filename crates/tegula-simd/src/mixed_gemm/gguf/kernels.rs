@@ -67,10 +67,13 @@ impl Form {
     }
 }
 
+type Few = fn(Matrix<f32>, &[u8], &mut [f32], Window);
+
 /// The kernels of one format, for one instruction set.
 struct Kernels {
     round: fn(i32, &[f32], &mut [f32]),
-    row: fn(&[f32], &[u8], &mut [f32], &mut [f32]),
+    /// For one row, and for two.
+    few: [Few; 2],
     unpack: fn(&[u8], &mut [f32], &mut [f32]),
     tiles: fn(Tiles, Window),
 }
@@ -91,7 +94,7 @@ impl Kernels {
             Gguf::Q3_K | Gguf::Q6_K | Gguf::Levels => like!(Q6_K),
             Gguf::Q2_K => like!(Q2_K),
         };
-        with_format!(format, F => Kernels { round, row: row::<D, F>, unpack: unpack::<D, F>, tiles })
+        with_format!(format, F => Kernels { round, few: [few::<D, F, 1>, few::<D, F, 2>], unpack: unpack::<D, F>, tiles })
     }
 }
 
@@ -107,11 +110,11 @@ pub(in crate::mixed_gemm) fn matmul(
     let (kernels, data) = (dispatch_bytes!(cpu.isa, D => Kernels::new::<D>(format)), &b.data[..panels.len(b.cols)]);
     let round = |values: &[f32], out: &mut [f32]| (kernels.round)(form.center(), values, out);
     let rounding = Rounding { len: b.rows, words: b.rows / form.group * form.record(), round: &round };
-    rounding.multiply(cpu, a, (panels.width, data.len()), epilogue, out, &|a, cols, mut out| {
+    rounding.multiply(cpu, a, (panels.width, data.len()), epilogue, out, &|a, cols, out| {
         let data = &data[panels.len(cols.start)..];
-        if a.rows == 1 {
+        if let Some(few) = kernels.few.get(a.rows - 1) {
             let scales = STREAMS * form.factor_count() * panels.width;
-            scratch::with([scales], |[scales]| (kernels.row)(a.row(0), data, scales, out.row(0)));
+            scratch::with([scales], |[scales]| few(a, data, scales, out));
         } else {
             multiply_unpacked(&kernels, panels, a, data, out);
         }
@@ -348,17 +351,21 @@ fn decode_scales<V: Vector, const F: usize>(block: &[u8], out: &mut [f32]) {
     });
 }
 
-/// Multiplies one row by as many panels as `out` has columns for. `scales` is room for those of a block in each stream.
-fn row<D: ByteDot, const F: usize>(a: &[f32], panels: &[u8], scales: &mut [f32], out: &mut [f32]) {
+/// Multiplies `R` rows by as many panels as `out` has columns for. `scales` is room for those of a block in each stream.
+fn few<D: ByteDot, const F: usize, const R: usize>(a: Matrix<f32>, panels: &[u8], scales: &mut [f32], mut out: Window) {
     compiled_for!(D, {
         let (form, width) = (const { form::<F>() }, width::<D::V>());
         let (block_words, block_bytes) = (form.groups() * form.record(), width * form.bytes());
-        let (count, scale_words) = (a.len() / block_words, form.factor_count() * width);
-        for set in streams::sets(out.len().div_ceil(width)) {
-            let mut totals = [[[D::V::zero(); MAX_VECTORS]]; STREAMS];
-            for (at, records) in a.chunks_exact(block_words).enumerate() {
+        let (count, scale_words) = (a.cols / block_words, form.factor_count() * width);
+        for set in streams::sets(out.cols().div_ceil(width)) {
+            let mut totals = [[[D::V::zero(); MAX_VECTORS]; R]; STREAMS];
+            for at in 0..count {
+                let mut rows = [&[][..]; R];
+                for (r, row) in rows.iter_mut().enumerate() {
+                    *row = &a.row(r)[at * block_words..][..block_words];
+                }
                 for span in 0..form.len / SPAN {
-                    for stream in 0..set.len {
+                    for (stream, totals) in totals[..set.len].iter_mut().enumerate() {
                         let block = &panels[(set.panel(stream) * count + at) * block_bytes..][..block_bytes];
                         let scales = &mut scales[stream * scale_words..][..scale_words];
                         if span == 0 {
@@ -367,15 +374,19 @@ fn row<D: ByteDot, const F: usize>(a: &[f32], panels: &[u8], scales: &mut [f32],
                         let share = block_bytes / (form.len / SPAN);
                         streams::fetch_ahead(&block[span * share..][..share]);
                         unrolled!(part < PackedGroup::<D, F>::PARTS, {
-                            let group = PackedGroup::<D, F>::new(block, span, part, scales);
-                            let record = &records[group.index * form.record()..][..form.record()];
-                            add_group::<D, F, 1>([record], &group, &mut totals[stream]);
+                            let (group, mut records) = (PackedGroup::<D, F>::new(block, span, part, scales), rows);
+                            for record in &mut records {
+                                *record = &record[group.index * form.record()..][..form.record()];
+                            }
+                            add_group::<D, F, R>(records, &group, totals);
                         });
                     }
                 }
             }
-            for (stream, [totals]) in totals[..set.len].iter().enumerate() {
-                store_totals(totals, &mut out[set.panel(stream) * width..]);
+            for (stream, totals) in totals[..set.len].iter().enumerate() {
+                for (r, totals) in totals.iter().enumerate() {
+                    store_totals(totals, &mut out.row(r)[set.panel(stream) * width..]);
+                }
             }
         }
     });

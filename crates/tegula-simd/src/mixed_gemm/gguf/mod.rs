@@ -3,7 +3,7 @@
 //! Each format is one [`Form`](form::Form), for which the same kernels are compiled. A lane holds a column, so nothing is
 //! summed across lanes, and one instruction decodes the scales of a whole vector of columns.
 //!
-//! A single row multiplies the quants as it unpacks them. For more, a part of a panel is unpacked to bytes in the
+//! One or two rows multiply the quants as they are unpacked. For more, a part of a panel is unpacked to bytes in the
 //! first-level cache. Both take the same steps for each group of weights, and so give the same bits.
 
 mod file;
