@@ -3,7 +3,8 @@
 //! As in llama.cpp, a *quant* is the small integer that is stored for one weight.
 //!
 //! With few rows the time goes to reading the weights, so they are widened in registers. With many, each panel is
-//! widened once into the cache, and the `f32` tiles do the rest.
+//! widened once into the cache, and the `f32` tiles do the rest. Integer weights may instead be multiplied as bytes,
+//! by rows that are rounded to those.
 
 mod blocks;
 mod gguf;

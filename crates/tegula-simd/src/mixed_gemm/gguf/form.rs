@@ -108,6 +108,11 @@ macro_rules! with_format {
 }
 pub(super) use with_format;
 
+/// The form for such a constant.
+pub(super) const fn form<const F: usize>() -> Form {
+    Gguf::ALL[F].form()
+}
+
 /// A block is groups of weights that share a scale. A weight is `quant * scale + offset` if the format has offsets, and
 /// otherwise `(quant - middle) * scale`.
 #[derive(Clone, Copy)]
