@@ -102,13 +102,22 @@ fn any_object_and_a_bare_number_end_where_they_are_valid() {
 }
 
 #[test]
-fn a_listed_key_cannot_come_again_in_another_spelling() {
-    let schema = json!({"type": "object", "properties": {"a": {"const": 1}}, "required": ["a"]});
-    let wish = [(b',', 20.0), (b'\\', 90.0), (b'u', 80.0)];
-    let options = GenerateOptions::default().json_schema(schema).max_tokens(20);
-    let options = wish.into_iter().fold(options, |options, (byte, bias)| options.logit_bias(byte.into(), bias));
-    let text = finished(load(&chatty()).complete("x", &options)).0.concat();
-    assert!(text.contains(r#""\"#) && !text.contains(r"\u"), "{text}");
+fn other_keys_come_only_if_the_schema_asks_and_are_never_a_listed_one_in_another_spelling() {
+    let generator = load(&chatty());
+    let text = |schema| {
+        let options = GenerateOptions::default().json_schema(schema).max_tokens(30).logit_bias(b' '.into(), -100.0);
+        let wish = [(b',', 20.0), (b'\\', 90.0), (b'u', 80.0)];
+        let options = wish.into_iter().fold(options, |options, (byte, bias)| options.logit_bias(byte.into(), bias));
+        finished(generator.complete("x", &options)).0.concat()
+    };
+    let with = |key: &str| json!({"type": "object", "properties": {key: {"const": 1}}, "required": [key]});
+    let nested = json!({"$defs": {"a": with("a")}, "type": "array", "items": {"$ref": "#/$defs/a"}, "minItems": 2, "maxItems": 2});
+    assert_eq!(text(nested), r#"[{"a":1},{"a":1}]"#);
+    assert!(text(json!({"allOf": [with("a"), with("b")]})).starts_with(r#"{"a":1,"b":1"#));
+    let mut open = with("a");
+    open["additionalProperties"] = true.into();
+    let text = text(open);
+    assert!(text.starts_with(r#"{"a":1,"\"#) && !text.contains(r"\u"), "{text}");
 }
 
 #[test]

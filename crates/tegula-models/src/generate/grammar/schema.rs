@@ -29,6 +29,10 @@ impl Schemas {
         };
         self.values += Survey { root: schema, targets: HashMap::new() }.size(schema, 0)?.values;
         check_values(self.values)?;
+        let mut closed = root.clone();
+        if close_objects(&mut closed) {
+            root = closed;
+        }
         root["x-guidance"] = json!({
             // Given more room, a small model may write white space until its tokens run out.
             "whitespace_flexible": false,
@@ -42,6 +46,31 @@ impl Schemas {
         ensure!(self.bytes <= MAX_BYTES, InvalidArgument, "the JSON schemas are over the limit of {MAX_BYTES} bytes");
         Ok(format!("%json {text}"))
     }
+}
+
+/// Forbids the keys that an object does not list, unless it says otherwise, or a small model invents them without end.
+/// Fails if the schema combines others, since closing each part could then change what the whole allows.
+fn close_objects(schema: &mut Value) -> bool {
+    let count = |keywords: &[&str]| keywords.iter().filter(|&key| schema.get(key).is_some()).count();
+    let choices = count(&["$ref", "allOf", "anyOf", "const", "enum"]);
+    let has_shape =
+        count(&["properties", "required", "items", "prefixItems", "additionalProperties", "minProperties"]) > 0;
+    if schema.get("oneOf").is_some() || len(&schema["allOf"]) > 1 || choices + usize::from(has_shape) > 1 {
+        return false;
+    }
+    let mut required = schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    let lists_all = schema["properties"].is_object() && required.all(|name| schema["properties"].get(name).is_some());
+    if lists_all && count(&["additionalProperties", "minProperties"]) == 0 {
+        schema["additionalProperties"] = false.into();
+    }
+    schema.as_object_mut().into_iter().flatten().all(|(keyword, value)| match (keyword.as_str(), value) {
+        ("properties" | "patternProperties" | "$defs" | "definitions", Value::Object(parts)) => {
+            parts.values_mut().all(close_objects)
+        }
+        ("items" | "prefixItems" | "allOf" | "anyOf", Value::Array(parts)) => parts.iter_mut().all(close_objects),
+        ("items" | "additionalItems" | "additionalProperties", part) => close_objects(part),
+        _ => true,
+    })
 }
 
 fn kind(value: &Value) -> &'static str {

@@ -7,9 +7,6 @@ use super::format::{ARGS, Body, CALL_ID};
 use super::{Tool, Tools};
 use crate::generate::grammar::Schemas;
 
-/// With these, a schema may get properties from elsewhere.
-const COMPOSITIONS: [&str; 4] = ["$ref", "allOf", "anyOf", "oneOf"];
-
 impl Tools {
     /// An expression for the reply and the rules that it names, or nothing if the model is free. `answer` is the
     /// expression for a reply without calls, if that is not any text.
@@ -81,7 +78,7 @@ impl Tools {
 }
 
 impl Tool {
-    /// A function takes no arguments but those that it lists, unless its schema says so.
+    /// A function that lists no parameters has none.
     fn schema(&self) -> Result<Value> {
         let mut schema = if self.parameters.is_null() { json!({}) } else { self.parameters.clone() };
         let is_object = schema.is_object() && schema.get("type").is_none_or(|kind| kind == "object");
@@ -92,10 +89,8 @@ impl Tool {
             self.name
         );
         schema["type"] = "object".into();
-        let is_listed = |name: &Value| name.as_str().is_some_and(|name| schema["properties"].get(name).is_some());
-        let lists_all = schema["required"].as_array().into_iter().flatten().all(is_listed);
-        if lists_all && COMPOSITIONS.iter().chain(&["additionalProperties"]).all(|key| schema.get(key).is_none()) {
-            schema["additionalProperties"] = false.into();
+        if schema["properties"].is_null() {
+            schema["properties"] = json!({});
         }
         Ok(schema)
     }
