@@ -105,6 +105,19 @@ def test_a_call_can_go_back_into_the_conversation(tiny, choice):
     assert generator.tokenize("q")[0] in generator.chat(history, tools=tools, tool_choice="auto").prompt_token_ids
 
 
+@pytest.mark.skipif(not hasattr(os, "openpty"), reason="it needs a terminal")
+def test_the_command_holds_a_chat_on_a_terminal(tiny):
+    command = [sys.executable, "-m", "tegula", "generate", "--model", tiny["llama"], "--max-tokens=2", "--json"]
+    keyboard, terminal = os.openpty()
+    os.write(keyboard, b"a b\n\nc\n\x04")
+    first, second = map(json.loads, subprocess.check_output(command, stdin=terminal, timeout=120).splitlines())
+    history = Generator(tiny["llama"]).tokenize(f"a b {first['text']} c z")
+    assert (first["prompt_tokens"], second["prompt_tokens"]) == (3, len(history))
+    assert subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).returncode == 2
+    os.close(keyboard)
+    os.close(terminal)
+
+
 @pytest.fixture
 def with_template(tiny, tmp_path):
     def load(template):

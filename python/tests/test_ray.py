@@ -15,12 +15,13 @@ from tegula.models import Embedder, Generator
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
-@pytest.fixture
-def local_ray(tmp_path, monkeypatch):
+@pytest.fixture(scope="module")
+def local_ray(tmp_path_factory):
     """A cluster of our own on the loopback interface, which contacts nothing else."""
+    home, monkeypatch = tmp_path_factory.mktemp("home"), pytest.MonkeyPatch()
     # Without a cluster file, Ray asks the clouds' metadata addresses where it is, even with usage statistics off.
-    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
-    monkeypatch.setenv("HOME", str(tmp_path))
+    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
+    monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     # On a busy machine, Serve would give up on a proxy that is still importing its modules.
@@ -31,6 +32,7 @@ def local_ray(tmp_path, monkeypatch):
     ray.init("local", num_cpus=4, num_gpus=0, resources={"TPU": 0}, include_dashboard=False, object_store_memory=2**28)
     yield
     ray.shutdown()
+    monkeypatch.undo()
 
 
 @pytest.mark.filterwarnings("error:The minimum number of concurrent actors", "ignore::DeprecationWarning")
