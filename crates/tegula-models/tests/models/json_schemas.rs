@@ -121,6 +121,26 @@ fn other_keys_come_only_if_the_schema_asks_and_are_never_a_listed_one_in_another
 }
 
 #[test]
+fn a_number_keeps_within_its_bounds_though_the_model_would_rather_stop() {
+    let generator = load(&chatty().with("generation_config.json", json!({"eos_token_id": 257})));
+    let draft_4 = "http://json-schema.org/draft-04/schema#";
+    for (mut schema, low, high) in [
+        (json!({"exclusiveMinimum": 0, "exclusiveMaximum": 0.5}), 0.0, 0.5),
+        (json!({"exclusiveMinimum": -0.5, "exclusiveMaximum": 0}), -0.5, 0.0),
+        (json!({"exclusiveMinimum": -3.5, "exclusiveMaximum": -3, "multipleOf": 0.25}), -3.5, -3.0),
+        (json!({"$schema": draft_4, "minimum": 2, "exclusiveMinimum": true, "maximum": 2.5}), 2.0, 2.6),
+        (json!({"exclusiveMinimum": 0, "maximum": f64::MAX, "multipleOf": 1}), 0.0, f64::MAX),
+        (json!({"minimum": i64::MIN, "exclusiveMaximum": 0}), f64::MIN, 0.0),
+    ] {
+        schema["type"] = "number".into();
+        for seed in 0..3 {
+            let text = answer(&generator, &sampled(seed).json_schema(&schema).logit_bias(257, 100.0));
+            assert!(text.parse::<f64>().is_ok_and(|number| low < number && number < high), "{text} for {schema}");
+        }
+    }
+}
+
+#[test]
 fn what_cannot_be_enforced_is_refused_by_name() {
     let links = |count: usize, link: fn(Value) -> Value| {
         let links = (0..count).map(|index| link(json!(format!("#/$defs/all/{}", index + 1))));
@@ -139,6 +159,12 @@ fn what_cannot_be_enforced_is_refused_by_name() {
         (json!({"type": "string", "pattern": "(?=a)"}), "cannot be enforced"),
         (json!({"type": "integer", "minimum": 2, "maximum": 1}), "minimum"),
         (json!({"type": "é".repeat(80), "minimum": "é".repeat(80)}), "Invalid type"),
+        (json!({"enum": [[9007199254740993_u64]]}), "enum has 9007199254740993"),
+        (json!({"maximum": -1e30}), "maximum has"),
+        (
+            json!({"minProperties": 1, "properties": Value::from_iter((0..101).map(|key| (key.to_string(), true)))}),
+            "100 properties",
+        ),
         (json!({"$ref": "other.json"}), "$ref"),
         (json!({"$ref": "#"}), "cannot be enforced"),
         (json!(false), "cannot be enforced"),

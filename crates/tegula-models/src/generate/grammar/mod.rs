@@ -1,5 +1,6 @@
 //! Holds a text to a grammar, by banning each token that would break it. `llguidance` does the parsing.
 
+mod numbers;
 mod schema;
 
 use std::fmt::Display;

@@ -5,12 +5,16 @@ use std::collections::HashMap;
 use serde_json::{Value, json};
 use tegula_core::{Result, bail, ensure};
 
+use super::numbers;
+
 /// These two hold for all the schemas of a generation together.
 const MAX_BYTES: usize = 1 << 20;
 const MAX_VALUES: usize = 100_000;
 const MAX_DEPTH: usize = 100;
 /// Compiling an object takes time that grows faster than the number of its properties.
 const MAX_KEYS: usize = 500;
+/// It grows faster still if their number is bounded.
+const MAX_COUNTED_KEYS: usize = 100;
 
 /// What the schemas of one generation have cost so far.
 #[derive(Default)]
@@ -27,8 +31,10 @@ impl Schemas {
             Value::Bool(_) => json!({"allOf": [schema]}),
             _ => bail!(InvalidArgument, "a JSON schema must be an object, not {}", kind(schema)),
         };
-        self.values += Survey { root: schema, targets: HashMap::new() }.size(schema, 0)?.values;
+        self.values +=
+            Survey { root: schema, targets: HashMap::new(), keys: 0, counts_keys: false }.size(schema, 0)?.values;
         check_values(self.values)?;
+        numbers::narrow(&mut root)?;
         let mut closed = root.clone();
         if close_objects(&mut closed) {
             root = closed;
@@ -97,6 +103,9 @@ struct Size {
 struct Survey<'a> {
     root: &'a Value,
     targets: HashMap<&'a str, Size>,
+    /// The properties that all its objects list, and whether any object bounds their number.
+    keys: usize,
+    counts_keys: bool,
 }
 
 impl<'a> Survey<'a> {
@@ -108,6 +117,14 @@ impl<'a> Survey<'a> {
         check_depth(level)?;
         let keys = value.as_object().map_or(0, |entries| entries.len()).max(len(&value["required"]));
         ensure!(keys <= MAX_KEYS, InvalidArgument, "an object of the JSON schema has over {MAX_KEYS} keys");
+        self.counts_keys |= value["minProperties"].is_number() || value["maxProperties"].is_number();
+        self.keys += value["properties"].as_object().map_or(0, |properties| properties.len());
+        // Parts may be merged, so any of the properties may come under the bound.
+        ensure!(
+            !self.counts_keys || self.keys <= MAX_COUNTED_KEYS,
+            InvalidArgument,
+            "a JSON schema with minProperties or maxProperties may list only {MAX_COUNTED_KEYS} properties"
+        );
         // A grammar can count keys, but cannot tell that they differ.
         let has_free_keys = value["additionalProperties"] != false || value["patternProperties"].is_object();
         if has_free_keys && value["minProperties"].as_u64() > Some(len(&value["required"]) as u64 + 1) {
