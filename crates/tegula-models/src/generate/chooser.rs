@@ -73,7 +73,7 @@ impl<'a> Chooser<'a> {
         if let Some(grammar) = &self.grammar {
             grammar.restrict(&mut logits, &self.stop_tokens);
         }
-        self.sampler.choose(&logits)
+        self.sampler.choose(logits)
     }
 
     /// Whether the token that was just chosen ends the text, and is no part of it.

@@ -1,9 +1,8 @@
 //! Passes over a whole row of logits. They run for each token of each request, on up to 260,000 values, so each is
-//! vector code, and anything finer looks only into the blocks that matter.
+//! vector code, and anything finer looks only into the blocks that matter. None allocates a row, whose fresh pages
+//! would cost more than the pass.
 
-use std::sync::LazyLock;
-
-use tegula_simd::{Cpu, Isa, ThreadPool, rows};
+use tegula_simd::{Isa, math};
 
 /// Tokens this far below the best, in natural logarithms, are left out of sampling: even a million of them weigh
 /// less than the rounding of its own weight.
@@ -22,10 +21,6 @@ impl<'a> Logits<'a> {
     pub fn new(values: &'a [f32]) -> Self {
         let peaks = Vec::from_iter(values.chunks(BLOCK).map(greatest));
         Logits { values, greatest: greatest(&peaks), peaks }
-    }
-
-    pub fn len(&self) -> usize {
-        self.values.len()
     }
 
     /// The first token with the greatest value, if that is finite.
@@ -49,29 +44,40 @@ impl<'a> Logits<'a> {
         })
     }
 
-    pub fn probabilities(&self, temperature: f32) -> Vec<f32> {
-        self.through(rows::softmax, |logit| {
-            let relative = (logit - self.greatest) / temperature;
-            if relative > -NEGLIGIBLE { relative } else { f32::NEG_INFINITY }
-        })
+    /// What to take from a logit to get its log-probability.
+    pub fn log_total(&self) -> f32 {
+        let weight = |part: &[f32]| {
+            let weights = &mut [0.0; 8 * BLOCK][..part.len()];
+            weights.copy_from_slice(part);
+            into_weights(weights, self.greatest, 1.0);
+            total(weights)
+        };
+        self.greatest + self.values.chunks(8 * BLOCK).map(weight).sum::<f64>().ln() as f32
     }
+}
 
-    pub fn log_probabilities(&self) -> Vec<f32> {
-        self.through(rows::log_softmax, |logit| logit.max(f32::MIN))
-    }
+/// Turns logits into weights for sampling. That of the `greatest` is 1.
+pub fn into_weights(logits: &mut [f32], greatest: f32, temperature: f32) {
+    Isa::best().vectorize_into(
+        logits,
+        #[inline(always)]
+        |logits| {
+            for logit in logits {
+                let relative = (*logit - greatest) / temperature;
+                let weight = math::exp(relative.max(-NEGLIGIBLE));
+                *logit = if relative > -NEGLIGIBLE { weight } else { 0.0 };
+            }
+        },
+    );
+}
 
-    /// Stays on this thread, since the others belong to the model.
-    fn through(&self, kernel: fn(Cpu, &[f32], usize, &mut [f32]), prepare: impl Fn(f32) -> f32) -> Vec<f32> {
-        static ALONE: LazyLock<ThreadPool> = LazyLock::new(|| ThreadPool::new(1));
-        let (row, mut out) = (Vec::from_iter(self.values.iter().copied().map(prepare)), vec![0.0; self.len()]);
-        kernel(Cpu { isa: Isa::best(), pool: &ALONE }, &row, row.len(), &mut out);
-        out
-    }
+pub fn total(weights: &[f32]) -> f64 {
+    weights.chunks(BLOCK).map(sum).map(f64::from).sum()
 }
 
 /// The token at which the running sum of the weights passes a share of their total. Its own weight is above 0.
 pub fn draw(weights: &[f32], share: f64) -> Option<u32> {
-    let sums = Vec::from_iter(weights.chunks(BLOCK).map(|block| fold(block, 0.0, |a, b| a + b)));
+    let sums = Vec::from_iter(weights.chunks(BLOCK).map(sum));
     let mut mass = share * sums.iter().copied().map(f64::from).sum::<f64>();
     let mut reached = |weights: &[f32]| {
         let passes = |&weight: &f32| {
@@ -84,6 +90,10 @@ pub fn draw(weights: &[f32], share: f64) -> Option<u32> {
     };
     let block = reached(&sums)?;
     Some((block * BLOCK + reached(weights.chunks(BLOCK).nth(block)?)?) as u32)
+}
+
+fn sum(values: &[f32]) -> f32 {
+    fold(values, 0.0, |a, b| a + b)
 }
 
 fn greatest(values: &[f32]) -> f32 {

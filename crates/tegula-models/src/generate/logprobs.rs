@@ -55,11 +55,11 @@ impl<'a> Logprobs<'a> {
     }
 
     pub fn record(&mut self, logits: &[f32], chosen: u32) {
-        let logits = Logits::new(logits);
-        let logprobs = logits.log_probabilities();
-        let mut top = if self.top_count > 0 { logits.around_top(self.top_count).collect() } else { vec![] };
+        let row = Logits::new(logits);
+        let log_total = row.log_total();
+        let mut top = if self.top_count > 0 { row.around_top(self.top_count).collect() } else { vec![] };
         top.sort_by(|a, b| b.0.total_cmp(&a.0));
-        let entry = |id: u32| self.entry(id, logprobs[id as usize]);
+        let entry = |id: u32| self.entry(id, logits[id as usize] - log_total);
         let top = top.into_iter().take(self.top_count).map(|(_, id)| entry(id)).collect();
         self.positions.push(TokenLogprobs { chosen: entry(chosen), top });
         self.drops_space = self.drops_space && self.spelling.bytes(chosen).is_empty();

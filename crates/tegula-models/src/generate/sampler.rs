@@ -76,52 +76,58 @@ impl Sampler {
     }
 
     /// Absent if the greatest logit is not a finite number.
-    pub fn choose(&mut self, logits: &[f32]) -> Option<u32> {
-        let logits = Logits::new(logits);
-        let likeliest = logits.likeliest()?;
-        if self.is_greedy() {
+    pub fn choose(&mut self, mut logits: Vec<f32>) -> Option<u32> {
+        let (Sampler { settings, random }, row) = (self, Logits::new(&logits));
+        let (likeliest, greatest) = (row.likeliest()?, row.greatest);
+        if !settings.do_sample {
             return Some(likeliest);
         }
-        let share = self.random.f64();
-        if self.settings.keeps_all() {
-            return Some(logits::draw(&logits.probabilities(self.settings.temperature), share).unwrap_or(likeliest));
-        }
-        let candidates = self.settings.candidates(&logits);
-        Some(candidates[reaching(&candidates, share * sum(&candidates))].1)
+        let candidates = if settings.top_count() > 0 {
+            settings.narrowed(settings.top(&row), 1.0)
+        } else {
+            logits::into_weights(&mut logits, greatest, settings.temperature);
+            if settings.keeps_all() {
+                return logits::draw(&logits, random.f64());
+            }
+            settings.among_all(&logits)
+        };
+        Some(candidates[reaching(&candidates, random.f64() * sum(&candidates))].1)
     }
 }
 
 impl Sampling {
+    /// How many of the likeliest tokens the rules start from, or 0 for all.
+    fn top_count(&self) -> usize {
+        if self.top_h.is_some() { TOP_H_CANDIDATES } else { self.top_k }
+    }
+
     fn keeps_all(&self) -> bool {
-        let has_no_cutoff = self.top_h.or(self.epsilon_cutoff).or(self.eta_cutoff).is_none();
-        has_no_cutoff && self.top_k == 0 && self.top_p >= 1.0 && self.min_p <= 0.0 && self.typical_p >= 1.0
+        let has_no_cutoff = self.epsilon_cutoff.or(self.eta_cutoff).is_none();
+        has_no_cutoff && self.top_count() == 0 && self.top_p >= 1.0 && self.min_p <= 0.0 && self.typical_p >= 1.0
     }
 
-    /// A few more tokens than the first rule keeps, found without listing all. Then the share of the weight that they
-    /// have, among the tokens that the rules are to see.
-    fn shortlist(&self, logits: &Logits) -> (Vec<Candidate>, f64) {
-        let count = if self.top_h.is_some() { TOP_H_CANDIDATES } else { self.top_k };
-        if count > 0 {
-            let relative = |(logit, token)| ((logit - logits.greatest) / self.temperature, token);
-            let mut left = Vec::from_iter(logits.around_top(count).map(relative).filter(|it| it.0 > -NEGLIGIBLE));
-            keep_likeliest(&mut left, count);
-            left.iter_mut().for_each(|(weight, _)| *weight = weight.exp());
-            return (left, 1.0);
-        }
-        let probabilities = logits.probabilities(self.temperature);
-        let probabilities = Logits::new(&probabilities);
-        let best = probabilities.greatest;
-        // Those below the first bound weigh less together than top-p cuts off.
-        let least = ((1.0 - self.top_p) / probabilities.len() as f32).max(best * self.min_p);
-        let left = probabilities.at_least(least.clamp(f32::MIN_POSITIVE, best));
-        let left = Vec::from_iter(left.map(|(probability, token)| (probability / best, token)));
-        let share = sum(&left) * f64::from(best);
-        (left, share)
+    fn top(&self, logits: &Logits) -> Vec<Candidate> {
+        let relative = |(logit, token)| ((logit - logits.greatest) / self.temperature, token);
+        let mut left =
+            Vec::from_iter(logits.around_top(self.top_count()).map(relative).filter(|it| it.0 > -NEGLIGIBLE));
+        keep_likeliest(&mut left, self.top_count());
+        left.iter_mut().for_each(|(weight, _)| *weight = weight.exp());
+        left
     }
 
-    /// Each rule sees what the one before left, in the order of `transformers`, and leaves at least one token.
-    fn candidates(&self, logits: &Logits) -> Vec<Candidate> {
-        let (mut left, listed_share) = self.shortlist(logits);
+    /// Lists only the tokens that top-p and min-p may keep.
+    fn among_all(&self, weights: &[f32]) -> Vec<Candidate> {
+        let total = logits::total(weights);
+        // Those below this weigh less together than top-p cuts off.
+        let least = (1.0 - self.top_p) * total as f32 / weights.len() as f32;
+        let left = Vec::from_iter(Logits::new(weights).at_least(least.max(self.min_p).clamp(f32::MIN_POSITIVE, 1.0)));
+        let listed_share = sum(&left) / total;
+        self.narrowed(left, listed_share)
+    }
+
+    /// Each rule sees what the one before left, in the order of `transformers`, and leaves at least one token. The
+    /// tokens that are listed have `listed_share` of the weight that top-p refers to.
+    fn narrowed(&self, mut left: Vec<Candidate>, listed_share: f64) -> Vec<Candidate> {
         if let Some(share) = self.top_h {
             keep_entropy(&mut left, share);
             keep_likeliest(&mut left, self.top_k);
@@ -252,7 +258,7 @@ mod tests {
         for (case, (settings, weights)) in cases.into_iter().enumerate() {
             let mut sampler = Sampler::new(settings, &GenerateOptions::default().seed(1)).unwrap();
             let mut shares = [0.0_f32; 4];
-            (0..10_000).for_each(|_| shares[sampler.choose(&logits).unwrap() as usize] += 1e-4);
+            (0..10_000).for_each(|_| shares[sampler.choose(logits.to_vec()).unwrap() as usize] += 1e-4);
             for (share, weight) in shares.into_iter().zip(weights) {
                 let tolerance = if weight == 0.0 { 0.0 } else { 0.02 };
                 assert!((share - weight / weights.iter().sum::<f32>()).abs() <= tolerance, "case {case}: {shares:?}");
@@ -272,8 +278,11 @@ mod tests {
             let least = all[0].0 * min_p;
             all.retain(|&(weight, _)| weight >= least);
 
+            let settings = Sampling { temperature: 0.7, top_k, top_p, min_p, ..PLAIN };
+            let (row, mut weights) = (Logits::new(&logits), logits.clone());
+            logits::into_weights(&mut weights, row.greatest, 0.7);
             let mut kept =
-                Sampling { temperature: 0.7, top_k, top_p, min_p, ..PLAIN }.candidates(&Logits::new(&logits));
+                if top_k > 0 { settings.narrowed(settings.top(&row), 1.0) } else { settings.among_all(&weights) };
             kept.sort_by(likeliest_first);
             assert!(kept.iter().map(|it| it.1).eq(all.iter().map(|it| it.1)), "{top_k} {top_p} {min_p}");
         }
@@ -281,7 +290,7 @@ mod tests {
 
     #[test]
     fn top_k_keeps_ties() {
-        let candidates = Sampling { top_k: 2, ..PLAIN }.candidates(&Logits::new(&[1.0, 2.0, 0.0, 1.0]));
+        let candidates = Sampling { top_k: 2, ..PLAIN }.top(&Logits::new(&[1.0, 2.0, 0.0, 1.0]));
         assert_eq!(Vec::from_iter(candidates.iter().map(|&(_, token)| token)), [1, 0, 3]);
     }
 
@@ -289,7 +298,7 @@ mod tests {
     fn logits_that_are_not_numbers_give_no_token() {
         let mut sampler = Sampler::new(PLAIN, &GenerateOptions::default()).unwrap();
         for logits in [vec![], vec![f32::NAN; 20], vec![0.0, f32::INFINITY]] {
-            assert!(sampler.choose(&logits).is_none());
+            assert!(sampler.choose(logits).is_none());
         }
     }
 }
