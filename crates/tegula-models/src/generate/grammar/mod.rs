@@ -16,7 +16,7 @@ use tegula_core::{Error, Result, error};
 use super::spelling::Spelling;
 use crate::files::Tokenizer;
 
-/// The compiler recurses over a schema. Within the limits of [`Schemas`] it needs less than a tenth of this.
+/// The compiler recurses over a schema, and the stack of the caller may be small.
 const COMPILER_STACK: usize = 64 << 20;
 /// The trie cannot hold a token that is much longer.
 const MAX_TOKEN_BYTES: usize = 1000;
