@@ -134,7 +134,8 @@ def generation(name: str) -> Iterator[Finding]:
 
     tokens = tokenizer(" ".join(TEXTS))["input_ids"][:600]
     line = " ".join(map(str, tokens)).encode()
-    raw = subprocess.run([RELEASE / "examples/logits", name], input=line, stdout=subprocess.PIPE, check=True).stdout
+    command = [str(RELEASE / "examples/logits"), name, "full-cache"]
+    raw = subprocess.run(command, input=line, stdout=subprocess.PIPE, check=True).stdout
     yield close("logits", np.frombuffer(raw, np.float32), model(torch.tensor([tokens])).logits.flatten().numpy())
 
 

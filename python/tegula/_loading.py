@@ -18,6 +18,11 @@ class _LoadOptions(TypedDict, total=False):
     quantize: Literal["int8", "int4"] | None
 
 
+class _GeneratorOptions(_LoadOptions, total=False):
+    cache_size: int | None
+    full_cache: bool
+
+
 @dataclasses.dataclass
 class _Loading:
     model: _Path
@@ -28,3 +33,5 @@ class _Loading:
     precision: str = "f32"
     threads: int = 0
     quantize: str | None = None
+    cache_size: int | None = None
+    full_cache: bool = False

@@ -13,7 +13,7 @@ use tegula::models::{Finish, GenerateOptions, Generation, Generator};
 use crate::lines::Lines;
 use crate::print;
 use crate::reader::Reader;
-use crate::task::Task;
+use crate::task::{CacheFlags, Task};
 
 const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 /// Small models may never emit a stop token.
@@ -91,6 +91,9 @@ pub struct Generate {
 
     #[command(flatten)]
     task: Task,
+
+    #[command(flatten)]
+    cache: CacheFlags,
 }
 
 fn up_to(greatest: f32, text: &str) -> Result<f32> {
@@ -104,7 +107,8 @@ impl Generate {
     pub fn execute(self, json: bool) -> Result<()> {
         ensure!(json || self.logprobs.is_none(), "--logprobs needs --json");
         let options = self.options()?;
-        let generator = self.task.load(DEFAULT_MODEL, Generator::load)?;
+        let generator =
+            self.task.load(DEFAULT_MODEL, |source, options| Generator::load(source, &self.cache.apply(options)))?;
         let [prompt, system] =
             [&self.prompt, &self.system].map(|text| text.as_deref().map(crate::texts::one).transpose());
         let mut messages = Vec::from_iter(system?.map(|text| ("system", text)));

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use bytesize::ByteSize;
 use clap::{Args, ValueEnum};
 use tegula::models::{LoadOptions, Quantization, Source};
 
@@ -12,7 +13,7 @@ use crate::hub::Hub;
 #[derive(Args)]
 #[command(next_help_heading = "Model")]
 pub struct Task {
-    /// A Hugging Face name (owner/name), a folder, or a file of weights in one
+    /// A Hugging Face name (owner/name), a folder, a file of weights in one, or a GGUF file (also owner/name:Q4_K_M)
     #[arg(long)]
     model: Option<PathBuf>,
 
@@ -23,7 +24,7 @@ pub struct Task {
 #[derive(Args)]
 #[command(next_help_heading = "Model")]
 pub struct Loading {
-    /// The file of weights within the model [default: its safetensors, or else its ONNX]
+    /// The file of weights within the model [default: its safetensors, or else its ONNX or GGUF]
     #[arg(long)]
     file: Option<String>,
 
@@ -38,6 +39,25 @@ pub struct Loading {
     compute: Compute,
 }
 
+#[derive(Args)]
+#[command(next_help_heading = "Model")]
+pub struct CacheFlags {
+    /// The most memory for a language model's KV cache [default: what the memory limit leaves]
+    #[arg(long, value_name = "SIZE")]
+    cache_size: Option<ByteSize>,
+
+    /// Keep the KV cache in f32 [default: f16, unless the weights are f32]
+    #[arg(long)]
+    full_cache: bool,
+}
+
+impl CacheFlags {
+    pub fn apply(&self, options: &LoadOptions) -> LoadOptions {
+        let bytes = self.cache_size.map(|size| size.0.try_into().unwrap_or(usize::MAX));
+        bytes.into_iter().fold(options.clone().full_cache(self.full_cache), LoadOptions::cache_size)
+    }
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 enum Bits {
     Int8,
@@ -46,7 +66,7 @@ enum Bits {
 
 impl Task {
     /// Loads the chosen model, or else the default one.
-    pub fn load<T>(&self, default: &str, load: fn(Source, &LoadOptions) -> tegula::Result<T>) -> Result<T> {
+    pub fn load<T>(&self, default: &str, load: impl Fn(Source, &LoadOptions) -> tegula::Result<T>) -> Result<T> {
         let options = self.loading.options()?;
         Ok(load(self.loading.source(self.model.as_deref().unwrap_or(Path::new(default)))?, &options)?)
     }

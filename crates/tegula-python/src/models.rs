@@ -25,6 +25,8 @@ pub struct Loading<'py> {
     precision: String,
     threads: usize,
     quantize: Option<Bound<'py, PyAny>>,
+    cache_size: Option<usize>,
+    full_cache: bool,
 }
 
 impl Loading<'_> {
@@ -46,6 +48,7 @@ impl Loading<'_> {
         let source = self.file.into_iter().fold(source, Source::file);
         let mut options = LoadOptions::default().device(device_or_default(&self.device)?).threads(self.threads);
         options = options.precision(self.precision.parse().map_err(exception)?);
+        options = self.cache_size.into_iter().fold(options.full_cache(self.full_cache), LoadOptions::cache_size);
         if let Some(name) = &self.quantize {
             options = options.quantize(choose(name, &[("int8", Quantization::Int8), ("int4", Quantization::Int4)])?);
         }

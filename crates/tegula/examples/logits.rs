@@ -1,4 +1,4 @@
-//! A language model's logits, for another program to check or to score: `logits MODEL [int8|int4]`.
+//! A language model's logits, for another program to check or to score: `logits MODEL [int8|int4|full-cache]`.
 //!
 //! Each line of standard input holds token numbers. For each token, the logits of what follows it go to standard
 //! output as raw `f32`.
@@ -15,7 +15,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         [model] => Generator::load(model, &options)?,
         [model, bits] if bits == "int8" => Generator::load(model, &options.quantize(Quantization::Int8))?,
         [model, bits] if bits == "int4" => Generator::load(model, &options.quantize(Quantization::Int4))?,
-        _ => return Err("usage: logits MODEL [int8|int4]".into()),
+        [model, cache] if cache == "full-cache" => Generator::load(model, &options.full_cache(true))?,
+        _ => return Err("usage: logits MODEL [int8|int4|full-cache]".into()),
     };
     for line in io::stdin().lines() {
         let tokens = line?.split_whitespace().map(str::parse).collect::<Result<Vec<u32>, _>>()?;

@@ -11,12 +11,12 @@ use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use clap::Args;
 use serde_json::json;
-use tegula::models::{Classifier, Embedder, Generator, LoadOptions, Task};
+use tegula::models::{Classifier, Embedder, Generator, Task};
 use tegula::onnx;
 use tegula_serve::{Limits, Model, Server, Settings};
 
 use crate::print;
-use crate::task::Loading;
+use crate::task::{CacheFlags, Loading};
 
 const KEY_VARIABLE: &str = "TEGULA_API_KEY";
 
@@ -51,6 +51,9 @@ pub struct Serve {
 
     #[command(flatten)]
     loading: Loading,
+
+    #[command(flatten)]
+    cache: CacheFlags,
 }
 
 #[derive(Args)]
@@ -63,10 +66,6 @@ struct LimitFlags {
     /// For each model, the most requests that run or wait
     #[arg(long, value_name = "N", default_value_t = Limits::DEFAULT.queue as u16, value_parser = positive())]
     max_queue: u16,
-
-    /// For each language model, the most memory for its KV cache [default: what the memory limit leaves]
-    #[arg(long, value_name = "SIZE")]
-    cache_size: Option<ByteSize>,
 
     /// The most open connections
     #[arg(long, value_name = "N", default_value_t = Limits::DEFAULT.connections as u16, value_parser = positive())]
@@ -141,8 +140,7 @@ impl Serve {
         if model.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx")) && !model.is_dir() {
             return Ok(Model::Tensors(onnx::Model::load(model, &self.loading.onnx_options()?)?.into()));
         }
-        let options =
-            self.limits.cache_size.map(bytes).into_iter().fold(self.loading.options()?, LoadOptions::cache_size);
+        let options = self.cache.apply(&self.loading.options()?);
         let source = self.loading.source(model)?;
         Ok(match Task::of(source.clone())? {
             Task::Generate => Model::Generate(Generator::load(source, &options)?.into()),

@@ -29,7 +29,7 @@ pub struct Settings {
 impl Settings {
     /// Older models have no such file, and keep these keys in their `config`. The two are never mixed.
     pub fn load(folder: &Folder, config: &Config) -> Result<Settings> {
-        let config = if folder.find(FILE)?.is_some() { &folder.config(FILE)? } else { config };
+        let config = &if folder.find(FILE)?.is_some() { folder.config(FILE)? } else { with_text_part(config) };
         let (sampling, stop_tokens) = (Sampling::read(config)?, token_ids(config, "eos_token_id")?);
         refuse_other_methods(config, &sampling)?;
         let seconds = config.get::<f64>("max_time")?;
@@ -62,6 +62,13 @@ impl Settings {
             (None, None) => Ok(options.default_max_tokens.unwrap_or(usize::MAX)),
         }
     }
+}
+
+/// A model that also sees images may have some of the keys only in `text_config`.
+fn with_text_part(config: &Config) -> Config {
+    let (mut whole, text) = (config.clone(), config.section("text_config"));
+    text.keys().filter(|key| !config.has(key)).for_each(|key| whole.set(key, text.raw(key).clone()));
+    whole
 }
 
 /// Refuses all that is not one text, chosen a token at a time from the logits of the last layer.

@@ -68,6 +68,9 @@ fn a_text_ends_at_a_stop_token_a_count_or_the_end_of_the_context() {
     let stopping = load(&Tiny::new("gpt2").with("generation_config.json", json!({"eos_token_id": [257, first]})));
     assert_eq!(finished(stopping.complete(PROMPT, &options)), (vec![], vec![first], Finish::Stop));
 
+    let nested = load(&endless("gpt2").with("config.json", json!({"text_config": {"eos_token_id": first}})));
+    assert_eq!(finished(nested.complete(PROMPT, &options)).2, Finish::Stop);
+
     let generator = load(&endless("gpt2"));
     let (_, tokens, finish) = finished(generator.complete(PROMPT, &options));
     assert_eq!((tokens.len(), finish), (64 - PROMPT.len(), Finish::ContextLimit));
