@@ -76,11 +76,19 @@ fn multiply<V: Vector, const BYTES: usize, const R: usize>(product: Product) {
                         prefetch(segment.upcoming.as_ptr().wrapping_add(k * PAGE * BYTES + line * LINE));
                     }
                     let row = &row[col * BYTES..][..vectors * V::LANES * BYTES];
-                    for c in 0..vectors {
-                        let bytes = &row[c * V::LANES * BYTES..];
-                        let b = if BYTES == 2 { V::load_halves::<false>(bytes) } else { V::load_bytes(bytes) };
-                        for r in 0..R {
-                            sums[r][c] = V::splat(factors[r][k]).mul_add(b, sums[r][c]);
+                    // The shorter side stays in registers, while the longer one goes by.
+                    if R > vectors {
+                        let b = [widen::<V, BYTES>(row, 0), widen::<V, BYTES>(row, 1)];
+                        for (sums, factors) in sums.iter_mut().zip(factors) {
+                            let factor = V::splat(factors[k]);
+                            [sums[0], sums[1]] = [factor.mul_add(b[0], sums[0]), factor.mul_add(b[1], sums[1])];
+                        }
+                    } else {
+                        for c in 0..vectors {
+                            let b = widen::<V, BYTES>(row, c);
+                            for r in 0..R {
+                                sums[r][c] = V::splat(factors[r][k]).mul_add(b, sums[r][c]).pinned();
+                            }
                         }
                     }
                 }
@@ -93,4 +101,10 @@ fn multiply<V: Vector, const BYTES: usize, const R: usize>(product: Product) {
             }
         }
     });
+}
+
+#[inline(always)]
+fn widen<V: Vector, const BYTES: usize>(row: &[u8], vector: usize) -> V {
+    let bytes = &row[vector * V::LANES * BYTES..];
+    if BYTES == 2 { V::load_halves::<false>(bytes) } else { V::load_bytes(bytes) }
 }
