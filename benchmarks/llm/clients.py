@@ -12,8 +12,8 @@ from .files import gguf_file
 
 CLIENTS = [8, 32]
 PROMPT, DECODED = 64, 64
-#: Flash attention, and whether the clients share one cache.
-SETTINGS = [("--flash-attn", flash, cache) for flash in ("off", "on") for cache in ("--no-kv-unified", "--kv-unified")]
+#: Flash attention, and whether the clients share one cache. Sharing one without flash attention is by far the slowest.
+SETTINGS = [("--flash-attn", "off"), ("--flash-attn", "on"), ("--flash-attn", "on", "--kv-unified")]
 
 
 def _load(server: servers.Server, clients: int, requests: int) -> tuple[float, float]:

@@ -2,8 +2,7 @@
 
 import json
 import statistics
-import time
-from concurrent.futures import ThreadPoolExecutor
+import timeit
 from pathlib import Path
 
 import numpy as np
@@ -15,15 +14,10 @@ PROMPT, DECODED, DEPTH = 512, 64, 2000
 WORKS = ["decode", "deep", "prompt"]
 
 
-def read_bandwidth(threads: int) -> float:
-    parts = np.split(np.ones(threads << 27, np.float32), threads)
-    seconds = []
-    with ThreadPoolExecutor(threads) as pool:
-        for _ in range(5):
-            start = time.perf_counter()
-            list(pool.map(np.max, parts))
-            seconds.append(time.perf_counter() - start)
-    return sum(part.nbytes for part in parts) / min(seconds)
+def read_bandwidth() -> float:
+    """The best of NumPy's matrix-vector product over 1 GiB, on all cores. It reads several rows at once, as we do."""
+    matrix, vector = np.ones((1 << 16, 4096), np.float32), np.ones(4096, np.float32)
+    return matrix.nbytes / min(timeit.repeat(lambda: matrix @ vector, number=1, repeat=10))
 
 
 def _time_ours(server: servers.Server, work: str, deep_prompt: list[int]) -> float:
@@ -64,7 +58,7 @@ def report(tools: Path, files: list[tuple[str, str]], threads: int, rounds: int)
     ratios: dict[str, list[float]] = {work: [] for work in WORKS}
     for model, kind in files:
         file, cells = gguf_file(tools, model, kind), []
-        bandwidth = read_bandwidth(threads)
+        bandwidth = read_bandwidth()
         for work, (ours, theirs) in _measure(tools, file, threads, rounds).items():
             ratios[work].append(ours / theirs)
             digits = int(theirs < 100)
