@@ -6,7 +6,7 @@ from typing import Any, Unpack, overload
 from . import _native
 from ._conversation import Conversation
 from ._generation_options import ChatOptions, Options, Sampling, token_id
-from ._loading import _Loading, _GeneratorOptions, _Path
+from ._loading import _GeneratorOptions, _Loading, _Path
 from ._native import Generation
 
 _Messages = str | Iterable[Mapping[str, Any]]
@@ -25,7 +25,9 @@ class Generator:
     - `n`: returns a list of that many answers, each with random numbers of its own.
     """
 
-    def __init__(self, model: _Path = "HuggingFaceTB/SmolLM2-135M-Instruct", **options: Unpack[_GeneratorOptions]) -> None:
+    def __init__(
+        self, model: _Path = "HuggingFaceTB/SmolLM2-135M-Instruct", **options: Unpack[_GeneratorOptions]
+    ) -> None:
         self._native = _native.Generator(_Loading(model, **options))
 
     @property

@@ -42,6 +42,18 @@ impl Fields {
         self.map.shift_remove(key).filter(|value| !value.is_null())
     }
 
+    /// The length of a value as JSON. It is not taken.
+    pub fn json_len(&self, key: &str) -> usize {
+        self.map.get(key).map_or(0, |value| crate::http::to_json(value).len())
+    }
+
+    /// Takes a value with which clients mean that there is none.
+    pub fn drop_if(&mut self, key: &str, none: impl Into<Value>) {
+        if self.map.get(key) == Some(&none.into()) {
+            self.map.shift_remove(key);
+        }
+    }
+
     pub fn get<T: DeserializeOwned>(&mut self, key: &str) -> Result<Option<T>> {
         self.value(key).map(|value| serde_json::from_value(value).map_err(|cause| self.invalid(key, cause))).transpose()
     }

@@ -39,6 +39,9 @@ pub const STOP_STRING_BYTES: usize = 1024;
 pub const TOP_LOGPROBS: usize = 20;
 pub const TOOLS: usize = 512;
 pub const MESSAGES: usize = 16_384;
+/// A compiled schema takes up to this many times the bytes of its JSON, and so do the biases of tokens.
+pub const SCHEMA_GROWTH: usize = 256;
+pub const BIAS_GROWTH: usize = 8;
 
 /// A longer prompt is refused without being tokenized, which takes a hundred times its size. Prose has about 4 bytes
 /// to a token.

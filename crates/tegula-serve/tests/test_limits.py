@@ -148,6 +148,36 @@ def test_a_client_that_leaves_frees_its_pages(server, options):
     eventually(lambda: server.is_idle("chat"))
 
 
+def test_a_client_that_leaves_is_noticed_after_stray_bytes(server):
+    body = json.dumps(ENDLESS).encode()
+    with server.connect() as connection:
+        connection.sendall(server.head(COMPLETE, len(body)) + body + b"\r\n")
+        eventually(lambda: server.metric("cache_pages_in_use", "chat") > 0)
+    eventually(lambda: server.is_idle("chat"))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [with_schema({"enum": [f"{number:040}" for number in range(50)]}), {"logit_bias": dict.fromkeys(range(250), 0.5)}],
+)
+def test_what_each_choice_copies_counts_as_memory(serve, options):
+    with serve(["chat"], "--max-body=128KiB") as server:
+        assert server.ask(COMPLETE, SHORT | options).status == 200
+        assert server.ask(COMPLETE, SHORT | options | {"n": 128}).status == 413
+
+
+def test_a_special_token_cannot_be_replaced(server):
+    chat = {"model": "chat", "messages": [{"role": "user", "content": "a"}], "max_tokens": 1}
+    reply = server.ask("/v1/chat/completions", chat | {"chat_template_kwargs": {"eos_token": "a"}})
+    assert reply.status == 400 and b"eos_token" in reply.body
+
+
+def test_minus_one_is_no_seed_and_no_limit(server):
+    request = SHORT | {"seed": -1, "max_tokens": -1, "temperature": 2, "ignore_eos": True, "return_token_ids": True}
+    first, second = (json.loads(server.ask(COMPLETE, request).body)["choices"][0]["token_ids"] for _ in range(2))
+    assert len(first) == 16 and first != second
+
+
 def test_slow_senders_are_cut_off(impatient):
     with ExitStack() as stack:
         idle, in_headers, in_body, dripping = (stack.enter_context(impatient.connect()) for _ in range(4))

@@ -19,11 +19,16 @@ pub fn read(request: &mut Fields, generator: &Generator) -> Result<Job> {
     let variables = request.object("chat_template_kwargs")?.map(Fields::rest).unwrap_or_default();
     check_prompt_size("messages", http::to_json(&(&messages, &tools, &variables)).len(), generator)?;
 
+    let mut choice_bytes = options::choice_bytes(request);
     let mut options = options::read(request, generator)?;
     let has_used_tools = messages.iter().any(|message| message["role"] == "tool" || message["tool_calls"].is_array());
     let implied_choice =
         if tools.is_empty() { has_used_tools.then_some(ToolChoice::None) } else { Some(ToolChoice::Auto) };
     if let Some(choice) = request.value("tool_choice").map(tool_choice).transpose()?.or(implied_choice) {
+        let is_strict = tools.iter().any(|tool| tool["function"]["strict"] == true);
+        if is_strict || matches!(choice, ToolChoice::Required | ToolChoice::Named(_)) {
+            choice_bytes += http::to_json(&tools).len() * limits::SCHEMA_GROWTH;
+        }
         options = options.tool_choice(choice);
     }
     options = options.parallel_tool_calls(request.get("parallel_tool_calls")?.unwrap_or(true));
@@ -35,7 +40,7 @@ pub fn read(request: &mut Fields, generator: &Generator) -> Result<Job> {
         _ => return Err(Error::invalid("top_logprobs", "it needs logprobs to be true")),
     }
     let conversation = conversation(request, messages, tools, variables)?;
-    Ok(Job { prompts: vec![Prompt::Chat(conversation)], options, has_logprobs })
+    Ok(Job { prompts: vec![Prompt::Chat(conversation)], options, has_logprobs, choice_bytes })
 }
 
 fn conversation(
@@ -46,7 +51,8 @@ fn conversation(
 ) -> Result<Conversation> {
     let mut conversation = Conversation::new(messages);
     for (name, value) in variables {
-        if ["messages", "tools"].contains(&name.as_str()) {
+        // Templates repeat special tokens for each message, so a long one would get past the limit on a prompt's size.
+        if ["messages", "tools"].contains(&name.as_str()) || name.ends_with("_token") {
             return Err(Error::unsupported(&format!("chat_template_kwargs.{name}")));
         }
         conversation = conversation.variable(&name, value);

@@ -21,6 +21,8 @@ pub struct Choice {
     /// A prompt counts once in `usage`, however many choices it has.
     pub counts_prompt: bool,
     pub place: Places,
+    /// For what the generation keeps to its end: its grammar, and its log probabilities, even once they are sent.
+    pub held: Reservation,
 }
 
 /// What a choice has gained since its last part. Without streaming, there is only one.
@@ -118,14 +120,12 @@ impl Choice {
         memory: &'static Memory,
         arrival: Instant,
     ) -> Result<Part> {
-        let Choice { index, mut generation, counts_prompt, place: _place } = self;
+        let Choice { index, mut generation, counts_prompt, place: _place, mut held } = self;
         let empty = |is_first, offset| {
             let (text, token_ids, logprobs, held) = (String::new(), vec![], vec![], memory.reservation());
             Part { index, is_first, text, token_ids, logprobs, offset, end: None, held }
         };
         let (mut part, mut usage, mut logprob_count) = (empty(true, 0), Usage::default(), 0);
-        // A generation keeps its log probabilities to the end, even those that have been sent.
-        let mut held = memory.reservation();
         loop {
             let piece = generation.next().transpose()?;
             if usage.completion == 0 && counts_prompt {

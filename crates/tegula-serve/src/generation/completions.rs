@@ -25,8 +25,9 @@ pub fn read(request: &mut Fields, generator: &Generator) -> Result<Job> {
             .map_err(|_| Error::invalid("prompt", "it must be a text, a list of token ids, or a list of those")),
     };
     let prompts = prompts.into_iter().map(prompt).collect::<Result<_>>()?;
+    let choice_bytes = options::choice_bytes(request);
     let options = options::read(request, generator)?.default_max_tokens(DEFAULT_MAX_TOKENS);
     let top_count = request.within("logprobs", 0..=limits::TOP_LOGPROBS)?;
     let options = top_count.into_iter().fold(options, GenerateOptions::logprobs);
-    Ok(Job { prompts, options, has_logprobs: top_count.is_some() })
+    Ok(Job { prompts, options, has_logprobs: top_count.is_some(), choice_bytes })
 }

@@ -18,7 +18,7 @@ use self::answer::{Api, Format};
 use self::choices::Choices;
 use crate::error::{Error, Result};
 use crate::fields::Fields;
-use crate::http::Body;
+use crate::http::{Body, Memory};
 use crate::models::{Served, Worker};
 use crate::{Shared, limits};
 
@@ -27,6 +27,8 @@ struct Job {
     prompts: Vec<Prompt>,
     options: GenerateOptions,
     has_logprobs: bool,
+    /// The memory that each choice takes for its grammar and its biases.
+    choice_bytes: usize,
 }
 
 enum Prompt {
@@ -86,7 +88,7 @@ async fn generate(shared: &'static Shared, body: Body, api: Api) -> Result<Respo
         }?;
         let format = Format::read(&mut request, api, &served.name, job.has_logprobs)?;
         request.finish()?;
-        let choices = start(served, generator, &job, count, || presence.strong_count() == 0)?;
+        let choices = start(served, generator, &job, count, &shared.memory, || presence.strong_count() == 0)?;
         Ok((served, format, choices))
     };
     let ((served, format, choices), held) = body.prepare(prepare).await?;
@@ -100,6 +102,7 @@ fn start(
     generator: &'static Generator,
     job: &Job,
     count: usize,
+    memory: &'static Memory,
     has_left: impl Fn() -> bool,
 ) -> Result<Vec<choices::Choice>> {
     let (total, limit) = (job.prompts.len() * count, limits::CHOICES);
@@ -110,13 +113,16 @@ fn start(
         ));
     }
     let mut places = served.queue.enter(total)?;
+    let mut held = memory.reservation();
+    held.grow(job.choice_bytes.saturating_mul(total))?;
     let choice = |index: usize| {
         if has_left() {
             return Err(Error::bad_request("the client has left"));
         }
         let generation = job.prompts[index / count].start(generator, &job.options.clone().choice(index % count))?;
         let place = places.split(1).expect("each choice has a place");
-        Ok(choices::Choice { index, generation, counts_prompt: index.is_multiple_of(count), place })
+        let held = held.split(job.choice_bytes);
+        Ok(choices::Choice { index, generation, counts_prompt: index.is_multiple_of(count), place, held })
     };
     (0..total).map(choice).collect()
 }

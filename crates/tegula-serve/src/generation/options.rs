@@ -40,9 +40,16 @@ fn neutral_values() -> impl Iterator<Item = (&'static str, Value)> {
     .into_iter()
 }
 
+/// The memory that each choice takes for its own copy of these options. It must be asked before they are read.
+pub fn choice_bytes(request: &Fields) -> usize {
+    request.json_len("response_format") * limits::SCHEMA_GROWTH + request.json_len("logit_bias") * limits::BIAS_GROWTH
+}
+
 pub fn read(request: &mut Fields, generator: &Generator) -> Result<GenerateOptions> {
     request.ignore(HARMLESS);
     neutral_values().try_for_each(|(key, value)| request.allow(key, value))?;
+    // The clients of llama.cpp and vLLM say this for any seed, and for no limit.
+    ["seed", "max_tokens"].into_iter().for_each(|key| request.drop_if(key, -1));
 
     let mut options = GenerateOptions::default().ignore_eos(request.flag("ignore_eos")?);
     // Of two names for one thing, the later counts.

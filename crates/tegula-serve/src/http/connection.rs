@@ -17,7 +17,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::socket::Socket;
+use super::socket::{Socket, hang_up};
 use crate::error::Error;
 use crate::work::OnDrop;
 use crate::{Shared, limits};
@@ -73,8 +73,8 @@ async fn closed(mut is_closing: watch::Receiver<bool>) {
 
 /// Answers a client's requests. If the client leaves, the future of its request is dropped.
 async fn converse(stream: TcpStream, router: Router, shared: &'static Shared, is_closing: watch::Receiver<bool>) {
-    let mut socket = Socket::new(stream, shared.limits.patience);
-    let outcome = {
+    let mut socket = Socket::new(&stream, shared.limits.patience);
+    let answer = async {
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(shared.limits.patience)
@@ -89,8 +89,12 @@ async fn converse(stream: TcpStream, router: Router, shared: &'static Shared, is
             }
         }
     };
-    let is_late = outcome.is_err_and(|error| error.is_timeout()) && socket.awaits_answer;
-    close(socket.stream, is_late.then(|| Error::new(StatusCode::REQUEST_TIMEOUT, "the headers came too slowly"))).await;
+    let has_timed_out = match select(pin!(answer), pin!(hang_up(&stream))).await {
+        Either::Left((outcome, _)) => outcome.is_err_and(|error| error.is_timeout()),
+        Either::Right(_) => false,
+    };
+    let is_late = has_timed_out && socket.awaits_answer;
+    close(stream, is_late.then(|| Error::new(StatusCode::REQUEST_TIMEOUT, "the headers came too slowly"))).await;
 }
 
 /// Closing a socket that has unread bytes resets it, and a client that is still sending would never see why it was
@@ -103,8 +107,7 @@ async fn close(mut stream: TcpStream, refusal: Option<Error>) {
                 format!("content-type: {}\r\ncontent-length: {}\r\nconnection: close", super::JSON, body.len());
             stream.write_all(format!("HTTP/1.1 {status}\r\n{headers}\r\n\r\n{body}").as_bytes()).await?;
         }
-        // It may have been shut down already.
-        let _ = stream.shutdown().await;
+        stream.shutdown().await?;
         let mut unread = vec![0; 16 << 10];
         while timeout(SILENCE, stream.read(&mut unread)).await?? > 0 {}
         io::Result::Ok(())

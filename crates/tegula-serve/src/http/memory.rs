@@ -37,6 +37,12 @@ impl Reservation {
         self.resize(self.bytes.saturating_add(bytes))
     }
 
+    /// Hands on some of its bytes.
+    pub fn split(&mut self, bytes: usize) -> Reservation {
+        self.bytes -= bytes;
+        Reservation { memory: self.memory, bytes }
+    }
+
     pub fn resize(&mut self, bytes: usize) -> Result<()> {
         let Memory { capacity, held } = self.memory;
         let ceiling = if bytes <= capacity / SMALL_SHARE { *capacity } else { capacity - capacity / 8 };

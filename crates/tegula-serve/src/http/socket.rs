@@ -5,12 +5,16 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Sleep, sleep};
 
-pub struct Socket {
-    pub stream: TcpStream,
+/// How often a socket that has unread bytes is checked for its end.
+const HANG_UP_CHECK: Duration = Duration::from_millis(250);
+
+pub struct Socket<'a> {
+    /// It is shared with [`hang_up`].
+    stream: &'a TcpStream,
     /// Whether the client has sent anything since it was last written to.
     pub awaits_answer: bool,
     patience: Duration,
@@ -18,24 +22,45 @@ pub struct Socket {
     stall: Option<Pin<Box<Sleep>>>,
 }
 
-impl Socket {
-    pub fn new(stream: TcpStream, patience: Duration) -> Socket {
+impl<'a> Socket<'a> {
+    pub fn new(stream: &'a TcpStream, patience: Duration) -> Self {
         // Otherwise a token could wait for the client to acknowledge the one before it.
         let _ = stream.set_nodelay(true);
         Socket { stream, awaits_answer: false, patience, stall: None }
     }
 }
 
-impl AsyncRead for Socket {
-    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
-        let filled = buffer.filled().len();
-        let result = Pin::new(&mut self.stream).poll_read(context, buffer);
-        self.awaits_answer |= buffer.filled().len() > filled;
-        result
+/// Returns once the client has closed its side. hyper does not notice that while it holds any byte past the request.
+pub async fn hang_up(stream: &TcpStream) {
+    while stream.ready(Interest::READABLE).await.is_ok_and(|ready| !ready.is_read_closed()) {
+        sleep(HANG_UP_CHECK).await;
     }
 }
 
-impl AsyncWrite for Socket {
+/// Tries `transfer` each time that the socket says it is ready, until it does not block.
+fn when_ready(
+    mut is_ready: impl FnMut() -> Poll<io::Result<()>>,
+    mut transfer: impl FnMut() -> io::Result<usize>,
+) -> Poll<io::Result<usize>> {
+    loop {
+        ready!(is_ready())?;
+        match transfer() {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            outcome => return Poll::Ready(outcome),
+        }
+    }
+}
+
+impl AsyncRead for Socket<'_> {
+    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+        let stream = self.stream;
+        let count = ready!(when_ready(|| stream.poll_read_ready(context), || stream.try_read_buf(buffer)))?;
+        self.awaits_answer |= count > 0;
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Socket<'_> {
     fn poll_write(self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
         self.poll_write_vectored(context, &[IoSlice::new(bytes)])
     }
@@ -45,7 +70,9 @@ impl AsyncWrite for Socket {
         context: &mut Context,
         slices: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
-        if let Poll::Ready(result) = Pin::new(&mut self.stream).poll_write_vectored(context, slices) {
+        let stream = self.stream;
+        let written = when_ready(|| stream.poll_write_ready(context), || stream.try_write_vectored(slices));
+        if let Poll::Ready(result) = written {
             (self.awaits_answer, self.stall) = (false, None);
             return Poll::Ready(result);
         }
@@ -58,11 +85,12 @@ impl AsyncWrite for Socket {
         true
     }
 
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(context)
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
     }
 
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(context)
+    /// The stream's owner shuts it down.
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
     }
 }
