@@ -7,6 +7,8 @@
 mod pages;
 mod scheduler;
 mod sequence;
+#[cfg(test)]
+mod tests;
 
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -15,17 +17,21 @@ use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 
 use tegula_core::{Result, ensure, error};
-use tegula_runtime::Tensor;
 use tegula_runtime::paged::PAGE;
+use tegula_runtime::{RunOptions, Tensor};
 
-use self::pages::Bounds;
+use self::pages::{Bounds, Pages};
 use self::scheduler::{Id, PATIENCE, Scheduler};
+use self::sequence::Steadiness;
 use super::language_model::{LanguageModel, PagedCache};
 
 /// Unless the user sizes the cache, it grows to no more than this just to keep prefixes.
 const PREFIX_BYTES: usize = 512 << 20;
 /// A step waits for the sequences of the one before to come back, but for no more than that one's time over this.
 const GRACE_DIVISOR: u32 = 4;
+
+/// All the engines of the process, which share the memory.
+static ENGINES: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
 
 pub struct Engine {
     model: LanguageModel,
@@ -139,11 +145,26 @@ impl State {
     }
 }
 
+/// Frees the caches that only keep prefixes, for an engine that is short of memory. Its own is locked, and is passed over.
+fn drop_idle_caches() {
+    for engine in ENGINES.lock().unwrap_or_else(PoisonError::into_inner).iter().filter_map(Weak::upgrade) {
+        if let Ok(mut state) = engine.state.try_lock()
+            && !state.is_driven
+            && state.scheduler.pages.in_use() == 0
+        {
+            (state.scheduler.pages, state.cache) = (Pages::default(), PagedCache::default());
+        }
+    }
+}
+
 impl Engine {
     pub fn new(model: LanguageModel, cache_bytes: Option<usize>) -> Result<Engine> {
         let (page_bytes, max_pages) = (model.page_bytes(), cache_bytes.map(|bytes| bytes / model.page_bytes()));
         ensure!(max_pages != Some(0), InvalidArgument, "the cache's size is less than one page, of {page_bytes} bytes");
-        Ok(Engine { model, max_pages, shared: Arc::default() })
+        let (shared, mut engines) = (Arc::default(), ENGINES.lock().unwrap_or_else(PoisonError::into_inner));
+        engines.retain(|engine| engine.strong_count() > 0);
+        engines.push(Arc::downgrade(&shared));
+        Ok(Engine { model, max_pages, shared })
     }
 
     pub fn context_length(&self) -> usize {
@@ -163,7 +184,8 @@ impl Engine {
     }
 
     pub fn start(&self) -> Context<'_> {
-        Context { engine: self, id: self.shared.lock().scheduler.add(self.model.steady_length), len: 0 }
+        let steadiness = Steadiness { length: self.model.steady_length, rereads: self.model.rereads };
+        Context { engine: self, id: self.shared.lock().scheduler.add(steadiness), len: 0 }
     }
 
     fn predict(&self, id: Id, tokens: &[u32], scored: usize) -> Result<Prediction> {
@@ -180,12 +202,18 @@ impl Engine {
             if let Some(outcome) = state.scheduler.collect(id) {
                 return outcome;
             } else if state.is_driven {
-                state = shared.stepped.wait(state).unwrap_or_else(PoisonError::into_inner);
+                state = shared.stepped.wait_timeout(state, PATIENCE).unwrap_or_else(PoisonError::into_inner).0;
             } else {
                 state.is_driven = true;
                 state = self.step(state);
                 state.is_driven = false;
                 shared.stepped.notify_all();
+            }
+            if state.scheduler.is_pending(id) {
+                // Looking for Ctrl-C takes Python's lock, whose holder may be waiting for ours.
+                drop(state);
+                RunOptions::default().check()?;
+                state = shared.lock();
             }
         }
     }
@@ -199,6 +227,9 @@ impl Engine {
         state.scheduler.pages.bounds = Bounds { for_prefixes, at_most };
         let (before, batch) = (state.scheduler.pending(), state.scheduler.plan(self.model.mixes_runs()));
         if batch.step.tokens.is_empty() {
+            if self.max_pages != Some(at_most) {
+                drop_idle_caches();
+            }
             // Unless one was refused, the pages are held by sequences that may yet come back, leave or stall.
             return if state.scheduler.pending() == before { self.shared.await_change(state, PATIENCE) } else { state };
         }
@@ -236,7 +267,7 @@ impl Context<'_> {
         let steady_length = self.engine.model.steady_length;
         let is_stale = self.engine.model.rereads && (1..=steady_length).contains(&self.len);
         if (is_stale || !use_cache) && text.len() > steady_length {
-            self.engine.shared.lock().scheduler.restart(self.id, steady_length);
+            self.engine.shared.lock().scheduler.restart(self.id);
             self.len = 0;
         }
         self.advance(&text[self.len..], 1)

@@ -9,7 +9,12 @@ const FIRST_PAGES: usize = 8;
 
 /// All the tokens up to the end of a full page: the page's own, and the serial number of the prefix before them.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Prefix(u64, [u32; PAGE]);
+pub struct Prefix {
+    before: u64,
+    /// Whether the text was past its steady length.
+    is_long: bool,
+    tokens: [u32; PAGE],
+}
 
 /// How large the cache may grow, in pages.
 #[derive(Clone, Copy, Default)]
@@ -95,9 +100,9 @@ impl Pages {
     }
 
     /// The prefix that ends with a page of `tokens`, if the page before them is published or there is none.
-    pub fn prefix(&self, before: Option<usize>, tokens: &[u32]) -> Option<Prefix> {
+    pub fn prefix(&self, before: Option<usize>, is_long: bool, tokens: &[u32]) -> Option<Prefix> {
         let serial = before.map_or(Some(0), |page| self.pages[page].published.as_ref().map(|&(_, serial)| serial));
-        Some(Prefix(serial?, tokens.try_into().ok()?))
+        Some(Prefix { before: serial?, is_long, tokens: tokens.try_into().ok()? })
     }
 
     /// The page that holds a prefix, for one more user.

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use tegula_core::{Error, Result, error};
+use tegula_core::{Error, Result, Status, error};
 use tegula_runtime::paged::PAGE;
 use tegula_runtime::{Tensor, ops};
 
 use super::pages::Pages;
-use super::sequence::Sequence;
+use super::sequence::{Sequence, Steadiness};
 use super::{EngineUsage, Prediction};
 use crate::generate::language_model::{Logits, Step};
 
@@ -19,6 +19,12 @@ const STEP_TOKENS: usize = 512;
 const CHUNK_TOKENS: usize = 256;
 /// A sequence that has asked for nothing for this long loses its pages to any that needs them.
 pub const PATIENCE: Duration = Duration::from_millis(250);
+/// Memory that other work holds may soon be free, so a sequence that does not fit alone waits this long before it fails.
+const MEMORY_PATIENCE: Duration = Duration::from_secs(2);
+/// After a step has run out of memory, steps stay smaller for this long.
+const CAUTION: Duration = Duration::from_secs(60);
+/// A GPU copies the keys of a step's sequences side by side, padded to the longest. This bounds that copy.
+const GATHERED_KEYS: usize = 1 << 18;
 
 /// Numbers the sequences in the order of their creation.
 pub type Id = u64;
@@ -33,6 +39,8 @@ struct Request {
     has_predicted: bool,
     /// It was in a step that failed, and so runs alone until it is known not to be the cause.
     is_suspect: bool,
+    /// Since when it has lacked pages, though no other sequence has any.
+    starved_since: Option<Instant>,
 }
 
 enum State {
@@ -56,12 +64,24 @@ pub struct Scheduler {
     totals: EngineUsage,
     /// Whether the last step had tokens of a prompt.
     read_prompt: bool,
+    /// Whether long prompts let others go first in this step. They do in every other step that reads a prompt.
+    long_ones_yield: bool,
+    /// The most tokens in a step since one ran out of memory, and when that was.
+    reduced: Option<(usize, Instant)>,
 }
 
 impl Request {
-    fn new(steady_length: usize) -> Request {
-        let (sequence, state) = (Sequence::new(steady_length), State::Idle(Instant::now(), None));
-        Request { sequence, state, logits: vec![], cached_tokens: 0, has_predicted: false, is_suspect: false }
+    fn new(steadiness: Steadiness) -> Request {
+        let (sequence, state) = (Sequence::new(steadiness), State::Idle(Instant::now(), None));
+        Request {
+            sequence,
+            state,
+            logits: vec![],
+            cached_tokens: 0,
+            has_predicted: false,
+            is_suspect: false,
+            starved_since: None,
+        }
     }
 
     fn is_pending(&self) -> bool {
@@ -78,9 +98,9 @@ pub fn stopped() -> Error {
 }
 
 impl Scheduler {
-    pub fn add(&mut self, steady_length: usize) -> Id {
+    pub fn add(&mut self, steadiness: Steadiness) -> Id {
         self.next_id += 1;
-        self.requests.insert(self.next_id, Request::new(steady_length));
+        self.requests.insert(self.next_id, Request::new(steadiness));
         self.next_id
     }
 
@@ -90,9 +110,9 @@ impl Scheduler {
     }
 
     /// Forgets a sequence's tokens.
-    pub fn restart(&mut self, id: Id, steady_length: usize) {
+    pub fn restart(&mut self, id: Id) {
         if let Some(request) = self.requests.get_mut(&id) {
-            std::mem::replace(&mut request.sequence, Sequence::new(steady_length)).release(&mut self.pages);
+            request.sequence.restart(&mut self.pages);
         }
     }
 
@@ -148,22 +168,39 @@ impl Scheduler {
             }
         }
         pending.retain(|id| self.requests[id].is_pending());
-        let (mut decoding, prompts): (Vec<_>, Vec<_>) = pending.iter().partition(|id| is_decoding(&self.requests[id]));
+        let (mut decoding, mut prompts): (Vec<_>, Vec<_>) =
+            pending.iter().partition(|id| is_decoding(&self.requests[id]));
         let is_short = |id: &Id| self.requests[id].sequence.missing_pages() > 0;
         let admits = !decoding.iter().any(is_short);
         decoding.retain(|id| !is_short(id));
-        decoding.truncate(STEP_TOKENS);
+        let most = self.reduced.filter(|(_, since)| since.elapsed() < CAUTION).map_or(STEP_TOKENS, |(most, _)| most);
+        decoding.truncate(if mixes_runs { most } else { most.min(self.gatherable(&decoding)) });
+        if self.long_ones_yield {
+            let unread = |id: &Id| Some(&self.requests[id].sequence).filter(|it| it.has_pages()).map(Sequence::unread);
+            prompts.sort_by_key(|id| unread(id).filter(|&count| count > STEP_TOKENS));
+        }
 
         let mut batch = Batch::default();
         if mixes_runs || decoding.is_empty() || !self.read_prompt {
-            let budget = if decoding.is_empty() { STEP_TOKENS } else { CHUNK_TOKENS.min(STEP_TOKENS - decoding.len()) };
+            let budget = if decoding.is_empty() { most } else { CHUNK_TOKENS.min(most - decoding.len()) };
             self.add_prompts(&mut batch, &prompts, budget, admits, if mixes_runs { usize::MAX } else { 1 });
         }
         self.read_prompt = !batch.members.is_empty();
+        self.long_ones_yield ^= self.read_prompt;
         if mixes_runs || !self.read_prompt {
             decoding.into_iter().for_each(|id| self.join(&mut batch, id, 1));
         }
         batch
+    }
+
+    /// How many of the first of these sequences a GPU can take together. One always can.
+    fn gatherable(&self, ids: &[Id]) -> usize {
+        let mut longest = 0;
+        let fits = |&(id, count): &(&Id, usize)| {
+            longest = longest.max(self.requests[id].sequence.len());
+            count * longest <= GATHERED_KEYS
+        };
+        ids.iter().zip(1..).take_while(fits).count().max(1)
     }
 
     fn join(&self, batch: &mut Batch, id: Id, count: usize) {
@@ -199,7 +236,9 @@ impl Scheduler {
 
     /// Gives a sequence the pages for all its tokens, or leaves it with none.
     fn admit(&mut self, id: Id) -> bool {
-        let fits = self.find_pages(id, |_| false);
+        // The others do not run while there is a suspect, so they would never free their pages.
+        let is_suspect = self.requests[&id].is_suspect;
+        let fits = self.find_pages(id, |_| is_suspect);
         if !fits {
             self.requests.get_mut(&id).expect("it is pending").sequence.release(&mut self.pages);
         }
@@ -220,19 +259,24 @@ impl Scheduler {
                 others().find(|(_, it)| is_stalled(it)).or_else(|| others().find(|(other, _)| yield_to(**other)));
             let Some(victim) = victim.map(|(&victim, _)| victim) else {
                 if others().next().is_none() {
-                    self.refuse(id);
+                    self.starve(id);
                 }
                 return false;
             };
             self.requests.get_mut(&victim).expect("it was just found").sequence.release(&mut self.pages);
             self.totals.preemptions += 1;
         }
-        self.requests.get_mut(&id).expect("it is pending").sequence.take_pages(&mut self.pages);
+        let request = self.requests.get_mut(&id).expect("it is pending");
+        request.sequence.take_pages(&mut self.pages);
+        request.starved_since = None;
         true
     }
 
-    fn refuse(&mut self, id: Id) {
+    fn starve(&mut self, id: Id) {
         let request = self.requests.get_mut(&id).expect("it is pending");
+        if request.starved_since.get_or_insert_with(Instant::now).elapsed() < MEMORY_PATIENCE {
+            return;
+        }
         request.sequence.release(&mut self.pages);
         let (needed, room) = (request.sequence.len(), self.pages.available() * PAGE);
         let error = error!(OutOfMemory, "the text has {needed} tokens, and the memory limit has room to cache {room}");
@@ -264,10 +308,17 @@ impl Scheduler {
         concluded
     }
 
-    /// A step that fails takes the cache with it, so every sequence is read again. Only one that fails alone is to blame.
+    /// A step that fails takes the cache with it, so every sequence is read again. One is to blame only if it fails
+    /// alone, and for lack of memory only if a single token does.
     pub fn fail(&mut self, batch: Batch, error: Error) {
         self.requests.values_mut().for_each(|request| request.sequence.release(&mut self.pages));
         self.pages = Pages::default();
+        match (error.status(), batch.step.tokens.len()) {
+            // That is meant for the thread that ran the step, which finds out for itself.
+            (Status::Interrupted, _) => return,
+            (Status::OutOfMemory, tokens @ 2..) => return self.reduced = Some((tokens / 2, Instant::now())),
+            _ => {}
+        }
         for (id, ..) in &batch.members {
             match self.requests.get_mut(id) {
                 Some(request) if request.is_suspect => request.conclude(Err(error.clone())),

@@ -7,12 +7,20 @@ use tegula_runtime::paged::PAGE;
 use super::pages::{Pages, Prefix};
 use crate::generate::language_model::{PackedToken, Step};
 
+/// How far a token's keys and values depend on nothing but the tokens before it.
+#[derive(Clone, Copy)]
+pub struct Steadiness {
+    /// They do while the text is no longer than this.
+    pub length: usize,
+    /// Whether a longer text is read again, and all such texts are then alike too.
+    pub rereads: bool,
+}
+
 pub struct Sequence {
     tokens: Vec<u32>,
     /// The length of the text after each time that it was given tokens.
     ends: Vec<usize>,
-    /// Past this length, a token's keys and values depend on more than the tokens before it, and cannot be shared.
-    steady_length: usize,
+    steadiness: Steadiness,
     /// The first token whose logits are still wanted.
     first_scored: usize,
     /// How many tokens are in the pages.
@@ -21,8 +29,13 @@ pub struct Sequence {
 }
 
 impl Sequence {
-    pub fn new(steady_length: usize) -> Sequence {
-        Sequence { tokens: vec![], ends: vec![], steady_length, first_scored: 0, filled: 0, pages: vec![] }
+    pub fn new(steadiness: Steadiness) -> Sequence {
+        Sequence { tokens: vec![], ends: vec![], steadiness, first_scored: 0, filled: 0, pages: vec![] }
+    }
+
+    /// Forgets its tokens.
+    pub fn restart(&mut self, pages: &mut Pages) {
+        std::mem::replace(self, Sequence::new(self.steadiness)).release(pages);
     }
 
     /// Adds tokens, and asks for the logits of the last `scored`.
@@ -66,8 +79,9 @@ impl Sequence {
 
     fn prefix(&self, page: usize, pages: &Pages) -> Option<Prefix> {
         let tokens = self.tokens.get(page * PAGE..(page + 1) * PAGE)?;
-        let is_steady = self.given_with((page + 1) * PAGE - 1).end <= self.steady_length;
-        pages.prefix(page.checked_sub(1).map(|before| self.pages[before]), tokens).filter(|_| is_steady)
+        let is_long = self.given_with((page + 1) * PAGE - 1).end > self.steadiness.length;
+        let before = page.checked_sub(1).map(|before| self.pages[before]);
+        pages.prefix(before, is_long, tokens).filter(|_| !is_long || self.steadiness.rereads)
     }
 
     /// The prefix that its next page will hold, if a page of another sequence would do as well.
