@@ -86,8 +86,8 @@ fn multiply<V: Vector, const BYTES: usize, const R: usize>(product: Product) {
                     } else {
                         for c in 0..vectors {
                             let b = widen::<V, BYTES>(row, c);
-                            for r in 0..R {
-                                sums[r][c] = V::splat(factors[r][k]).mul_add(b, sums[r][c]).pinned();
+                            for (sums, factors) in sums.iter_mut().zip(factors) {
+                                sums[c] = V::splat(factors[k]).mul_add(b, sums[c]).pinned();
                             }
                         }
                     }
