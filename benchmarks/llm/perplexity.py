@@ -21,7 +21,7 @@ SMALLER = ["Q4_0", "IQ4_NL", "IQ4_XS"]
 def _ours(*model: object) -> float:
     """As `llama-perplexity` does, it scores the second half of each window."""
     tokens = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json")).encode(TEXT).ids
-    command, losses = [TARGET / "release/examples/logits", *map(str, model)], []
+    command, losses = list(map(str, [TARGET / "release/examples/logits", *model])), []
     for window in np.reshape(tokens[: WINDOW * WINDOWS], (WINDOWS, WINDOW)):
         line = " ".join(map(str, window[:-1])).encode()
         raw = subprocess.run(command, input=line, stdout=subprocess.PIPE, check=True).stdout

@@ -13,6 +13,7 @@ SNIPPETS = [
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
     for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL))
     if "import torch" not in code  # Exports need PyTorch, which is too large for CI.
+    and page.name != "serving.md"  # The server's own tests run these.
 ]
 STAND_INS = {
     "Xenova/all-MiniLM-L6-v2": "bert",
