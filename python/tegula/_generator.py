@@ -8,11 +8,12 @@ from ._conversation import Conversation
 from ._generation_options import ChatOptions, Options, Sampling, token_id
 from ._loading import _GeneratorOptions, _Loading, _Path
 from ._native import Generation
+from ._task import Task
 
 _Messages = str | Iterable[Mapping[str, Any]]
 
 
-class Generator:
+class Generator(Task):
     """A language model that answers a chat or continues a text. Any number of threads may use it at once.
 
     `chat` and `complete` take these options. What is not given comes from the model's `generation_config.json`.

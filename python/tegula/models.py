@@ -2,13 +2,12 @@
 
 A model is a folder, or a name on the hub. `file` chooses its weights, such as `onnx/model_quantized.onnx`; `revision`
 is a branch, a tag or a commit; `offline` reads only the cache; `quantize` loads safetensors as `int8` or `int4`.
+Each class can be pickled: the pickle holds those arguments, and unpickling loads the model again.
 """
 
-import os
 import pathlib
-import warnings
 from collections.abc import Iterable
-from typing import Literal, NamedTuple, TypeVar, Unpack
+from typing import Literal, NamedTuple, Unpack
 
 import numpy as np
 import numpy.typing as npt
@@ -17,24 +16,12 @@ from . import _native
 from ._generator import Generator
 from ._loading import _Loading, _LoadOptions, _Path
 from ._native import Generation
+from ._task import Task, listed, warn_of_cuts
 
 __all__ = ["Classifier", "Embedder", "Generation", "Generator", "Label"]
 
-_Item = TypeVar("_Item")
 
-
-def _listed(items: Iterable[_Item]) -> list[_Item]:
-    if isinstance(items, str | bytes | os.PathLike):
-        raise TypeError("give a list, even of one input")
-    return list(items)
-
-
-def _warn_of_cuts(count: int) -> None:
-    if count:
-        warnings.warn(f"{count} of the texts were cut to the model's length", stacklevel=3)
-
-
-class Embedder:
+class Embedder(Task):
     """Turns texts into vectors that lie close together if the texts mean much the same.
 
     The length, the pooling and the normalisation are those of the model's sentence-transformers files. The default
@@ -61,8 +48,8 @@ class Embedder:
 
     def embed(self, texts: Iterable[str]) -> npt.NDArray[np.float32]:
         """One row for each text, in order."""
-        vectors, cut = self._native.embed(_listed(texts))
-        _warn_of_cuts(len(cut))
+        vectors, cut = self._native.embed(listed(texts))
+        warn_of_cuts(len(cut))
         return vectors.numpy()
 
 
@@ -73,7 +60,7 @@ class Label(NamedTuple):
     score: float
 
 
-class Classifier:
+class Classifier(Task):
     """Scores the labels of a text or image classifier, or the relevance of a pair of texts by a reranker."""
 
     def __init__(self, model: _Path, **options: Unpack[_LoadOptions]) -> None:
@@ -92,9 +79,9 @@ class Classifier:
         An input is a text, a pair of texts, or the path or the contents of a JPEG, PNG or WebP file. With `logits`,
         the scores are the model's raw outputs, which stay apart where probabilities round to 0 or 1.
         """
-        items = _listed(inputs)
+        items = listed(inputs)
         if self.takes_images:
             items = [it if isinstance(it, bytes | tuple | list) else pathlib.Path(it).read_bytes() for it in items]
         answers = self._native.classify(items, logits)
-        _warn_of_cuts(sum(was_cut for _, was_cut in answers))
+        warn_of_cuts(sum(was_cut for _, was_cut in answers))
         return [[Label(*label) for label in labels] for labels, _ in answers]

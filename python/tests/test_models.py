@@ -1,3 +1,5 @@
+import copy
+import pickle
 import struct
 import zlib
 
@@ -75,3 +77,25 @@ def test_loading_mistakes_are_errors(tiny, tmp_path):
         Generator(tiny["llama"], quantize="int3")
     with pytest.raises(TypeError, match="colour"):
         Generator(tiny["llama"], colour="red")
+
+
+def test_every_task_can_be_pickled():
+    classes = [getattr(tegula.models, name) for name in tegula.models.__all__]
+    tasks = [kind for kind in classes if "model" in getattr(kind.__init__, "__annotations__", {})]
+    assert Embedder in tasks and all(issubclass(kind, tegula._task.Task) for kind in tasks)
+
+
+def test_a_pickle_loads_the_same_model_from_another_folder(tiny, tmp_path, monkeypatch):
+    monkeypatch.chdir(tiny["bert"].parent)
+    embedder = Embedder(tiny["bert"].name, max_length=9, pooling="cls", quantize="int8")
+    classifier, generator = Classifier(model=tiny["bert"].name), Generator(tiny["llama"].name)
+    embedder.note = "kept"
+    monkeypatch.chdir(tmp_path)
+    stored = pickle.dumps([embedder, classifier, generator])
+    twins = pickle.loads(stored)
+    assert len(stored) < 2000 and twins[0].max_length == 9 and twins[0].note == "kept"
+    np.testing.assert_array_equal(twins[0].embed(["a b"]), embedder.embed(["a b"]))
+    assert twins[1].classify(["a b"]) == classifier.classify(["a b"])
+    texts = [list(it.complete("a b", max_tokens=4, temperature=0)) for it in (twins[2], generator)]
+    assert texts[0] == texts[1]
+    assert copy.copy(embedder)._native is embedder._native
