@@ -15,6 +15,8 @@ use super::gguf::{Gguf, choice};
 const SAFETENSORS_FILES: [&str; 2] = ["model.safetensors", "model.safetensors.index.json"];
 pub const ONNX_FILES: [&str; 2] = ["model.onnx", "onnx/model.onnx"];
 pub const MODULES: &str = "modules.json";
+/// The `model_type` that `transformers` gives to the models of timm, which name none.
+pub const TIMM: &str = "timm_wrapper";
 /// The optional files that any program asks for. A cache that cannot say whether a model has one of them is incomplete,
 /// whoever filled it.
 #[cfg(feature = "hub")]
@@ -194,13 +196,16 @@ impl Folder {
         Config::read(&self.file(file)?, format!("{self}: {file}"))
     }
 
-    /// `config.json`, if it is in the form that `transformers` writes.
+    /// `config.json`, if it is in the form that `transformers` or timm writes.
     pub fn model_config(&self) -> Result<Config> {
         if let Some(gguf) = self.gguf() {
             return Ok(gguf.config.clone());
         }
         self.refuse_gguf()?;
-        let config = self.config("config.json")?;
+        let mut config = self.config("config.json")?;
+        if !config.has("model_type") && config.has("pretrained_cfg") {
+            config.set("model_type", TIMM.into());
+        }
         config.only("configuration_files", serde_json::json!([]))?;
         ensure!(
             self.find("adapter_config.json")?.is_none(),
@@ -210,7 +215,7 @@ impl Folder {
         ensure!(
             config.has("model_type"),
             Unsupported,
-            "{self}: config.json has no model_type; only models for `transformers` are read, not timm's or others'"
+            "{self}: config.json has no model_type; only models for `transformers` and timm are read"
         );
         Ok(config)
     }

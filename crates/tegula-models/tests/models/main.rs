@@ -13,6 +13,7 @@ mod json_schemas;
 mod references;
 mod settings;
 mod source;
+mod tasks;
 mod tiny;
 mod tokens;
 mod tools;
