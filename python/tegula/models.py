@@ -5,7 +5,6 @@ is a branch, a tag or a commit; `offline` reads only the cache; `quantize` loads
 Each class can be pickled: the pickle holds those arguments, and unpickling loads the model again.
 """
 
-import pathlib
 from collections.abc import Iterable
 from typing import Literal, NamedTuple, Unpack
 
@@ -14,6 +13,7 @@ import numpy.typing as npt
 
 from . import _native
 from ._generator import Generator
+from ._images import _map_images
 from ._loading import _Loading, _LoadOptions, _Path
 from ._native import Generation
 from ._task import Task, listed, warn_of_cuts
@@ -81,7 +81,8 @@ class Classifier(Task):
         """
         items = listed(inputs)
         if self.takes_images:
-            items = [it if isinstance(it, bytes | tuple | list) else pathlib.Path(it).read_bytes() for it in items]
-        answers = self._native.classify(items, logits)
+            answers = _map_images(lambda files: self._native.classify(files, logits), items)
+        else:
+            answers = self._native.classify(items, logits)
         warn_of_cuts(sum(was_cut for _, was_cut in answers))
         return [[Label(*label) for label in labels] for labels, _ in answers]

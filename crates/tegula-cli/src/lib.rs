@@ -12,6 +12,8 @@ mod files;
 mod generate;
 #[cfg(feature = "hub")]
 mod hub;
+#[cfg(feature = "models")]
+mod images;
 mod inputs;
 mod inspect;
 #[cfg(feature = "models")]

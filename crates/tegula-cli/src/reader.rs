@@ -50,11 +50,16 @@ impl Reader {
 
     /// The whole file, if it fits under the memory limit.
     pub fn read_whole(&mut self) -> Result<Vec<u8>> {
-        let (mut bytes, mut more) = (vec![], usize::try_from(self.size.unwrap_or(0))?);
+        self.read_at_most(usize::MAX)
+    }
+
+    /// The same, but it stops at `limit` bytes.
+    pub fn read_at_most(&mut self, limit: usize) -> Result<Vec<u8>> {
+        let (mut bytes, mut more) = (vec![], usize::try_from(self.size.unwrap_or(0))?.min(limit));
         loop {
             tegula::make_room(bytes.len().saturating_add(more))?;
             bytes.try_reserve(more)?;
-            if self.take(more.max(PIECE_BYTES) as u64).read_to_end(&mut bytes)? == 0 {
+            if self.take(more.max(PIECE_BYTES).min(limit - bytes.len()) as u64).read_to_end(&mut bytes)? == 0 {
                 return Ok(bytes);
             }
             more = 0;

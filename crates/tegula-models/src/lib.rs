@@ -7,10 +7,12 @@
 mod architectures;
 mod batch;
 mod classify;
+mod detect;
 mod embed;
 mod export;
 mod files;
 mod generate;
+mod image;
 mod network;
 mod options;
 mod sentence_transformers;
@@ -18,12 +20,14 @@ mod task;
 mod text_model;
 
 pub use classify::{Classification, Classifier, Input, Label};
+pub use detect::{BoundingBox, DetectOptions, Detection, Detector};
 pub use embed::{Embedder, Embeddings, Pooling};
 pub use files::Source;
 pub use generate::{
     Conversation, EngineUsage, Finish, GenerateOptions, Generation, Generator, Logprob, Message, Stopper,
     TokenLogprobs, ToolCall, ToolChoice,
 };
+pub use image::MAX_IMAGE_BYTES;
 pub use options::{LoadOptions, Quantization};
 pub use task::Task;
 
@@ -37,4 +41,4 @@ macro_rules! opaque_debug {
     )*};
 }
 
-opaque_debug!(Classifier, Embedder, Generator, Generation<'_>, Stopper);
+opaque_debug!(Classifier, Detector, Embedder, Generator, Generation<'_>, Stopper);

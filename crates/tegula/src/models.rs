@@ -16,7 +16,7 @@
 //! ```
 
 pub use tegula_models::{
-    Classification, Classifier, Conversation, Embedder, Embeddings, EngineUsage, Finish, GenerateOptions, Generation,
-    Generator, Input, Label, LoadOptions, Logprob, Message, Pooling, Quantization, Source, Stopper, Task,
-    TokenLogprobs, ToolCall, ToolChoice,
+    BoundingBox, Classification, Classifier, Conversation, DetectOptions, Detection, Detector, Embedder, Embeddings,
+    EngineUsage, Finish, GenerateOptions, Generation, Generator, Input, Label, LoadOptions, Logprob, MAX_IMAGE_BYTES,
+    Message, Pooling, Quantization, Source, Stopper, Task, TokenLogprobs, ToolCall, ToolChoice,
 };

@@ -6,21 +6,18 @@ use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
-use tegula::models::{Classification, Classifier, Input};
+use tegula::models::{Classifier, Input};
 
 use self::report::Report;
-use crate::lines::Lines;
-use crate::reader::Reader;
+use crate::images::{Images, is_image, is_image_name, suggests_images};
 use crate::task::{self, Task};
 use crate::texts::{self, Origin, Texts};
 
 const DEFAULT_FOR_IMAGES: &str = "microsoft/resnet-50";
 const DEFAULT_FOR_TEXTS: &str = "distilbert/distilbert-base-uncased-finetuned-sst-2-english";
 const DEFAULT_FOR_PAIRS: &str = "cross-encoder/ms-marco-MiniLM-L6-v2";
-/// Includes unsupported formats, so that such a file gets an error instead of being classified as text.
-const IMAGE_EXTENSIONS: [&str; 10] = ["jpg", "jpeg", "png", "webp", "avif", "bmp", "gif", "heic", "tif", "tiff"];
 
 #[derive(Args)]
 #[command(after_help = format!(
@@ -60,7 +57,11 @@ impl Classify {
         let mut report = Report::new(json, self.top.get());
         if classifier.takes_images() {
             ensure!(self.query.is_none(), "--query is for texts, and the model classifies images");
-            origins.into_iter().try_for_each(|origin| images(&classifier, origin, &mut report))?;
+            for image in Images::new(origins) {
+                let image = image?;
+                let answers = classifier.classify(&[Input::Image(&image.contents)]).map_err(|it| image.blame(it))?;
+                report.push(image.name, &answers[0])?;
+            }
         } else {
             self.texts(&classifier, origins, &mut report)?;
         }
@@ -88,57 +89,4 @@ impl Classify {
         texts.finish("the length that the model takes");
         Ok(())
     }
-}
-
-/// Classifies images. An input file is either an image or a list of image paths.
-fn images(classifier: &Classifier, origin: Origin, report: &mut Report) -> Result<()> {
-    let (mut file, is_named_as_image) = match origin {
-        Origin::Argument(path) => (open_image(path.as_ref())?, true),
-        Origin::File(file) => (file, false),
-    };
-    if is_named_as_image || is_image(&mut file) {
-        let answer = classify_image(classifier, &mut file)?;
-        return Ok(report.push(file.name, &answer)?);
-    }
-    let mut lines = Lines::new(file);
-    while let Some(path) = lines.next_row().context("it is neither a JPEG, PNG or WebP image nor a list of paths")? {
-        let answer = open_image(path.as_ref()).and_then(|mut file| classify_image(classifier, &mut file));
-        report.push(path, &answer.with_context(|| lines.place())?)?;
-    }
-    Ok(())
-}
-
-fn open_image(path: &Path) -> Result<Reader> {
-    Reader::file(path).with_context(|| format!("cannot read the image {}", path.display()))
-}
-
-fn classify_image(classifier: &Classifier, file: &mut Reader) -> Result<Classification> {
-    let contents = file.read_whole().with_context(|| file.failure())?;
-    Ok(classifier.classify(&[Input::Image(&contents)]).with_context(|| file.name.clone())?.remove(0))
-}
-
-fn suggests_images(origin: &mut Origin) -> bool {
-    match origin {
-        Origin::Argument(input) if is_image_name(&*input) => true,
-        // Only a regular file, since peeking into a pipe would consume its first bytes.
-        Origin::Argument(input) => {
-            Path::new(input).is_file() && Reader::file(input.as_ref()).is_ok_and(|mut file| is_image(&mut file))
-        }
-        Origin::File(file) => {
-            let start = encoding_rs::UTF_8.decode(file.peek().unwrap_or_default()).0;
-            let first_line = start.lines().next().unwrap_or_default();
-            (is_image_name(first_line) && Path::new(first_line).is_file()) || is_image(file)
-        }
-    }
-}
-
-fn is_image_name(input: impl AsRef<Path>) -> bool {
-    let extension = input.as_ref().extension().unwrap_or_default();
-    IMAGE_EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known))
-}
-
-/// Checks the magic bytes. A read error is ignored here, since it recurs when the file is read.
-fn is_image(file: &mut Reader) -> bool {
-    let start = file.peek().unwrap_or_default();
-    start.starts_with(b"\xff\xd8\xff") || start.starts_with(b"\x89PNG") || start.get(8..15) == Some(b"WEBPVP8")
 }

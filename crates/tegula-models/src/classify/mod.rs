@@ -1,7 +1,5 @@
 //! Labels for texts, pairs of texts, and images.
 
-mod image;
-mod preprocessor;
 mod scoring;
 
 use std::collections::BTreeMap;
@@ -9,9 +7,9 @@ use std::collections::BTreeMap;
 use tegula_core::{Result, bail, ensure, error};
 use tegula_runtime::{Tensor, ops};
 
-use self::preprocessor::Preprocessor;
 use self::scoring::Scoring;
 use crate::files::Config;
+use crate::image::{self, Preprocessor};
 use crate::network::{Network, Output};
 use crate::sentence_transformers::Settings;
 use crate::text_model::TextModel;
@@ -78,7 +76,7 @@ impl Classifier {
         let config = settings.apply_to(config);
         let reader = if takes_images(&config)? {
             let preprocessor = Preprocessor::load(&folder, &config)?;
-            let network = Network::for_images(&folder, &config, preprocessor.size, options)?;
+            let network = Network::for_images(&folder, &config, preprocessor.fixed_size()?, options)?;
             Reader::Image(Box::new(preprocessor), Box::new(network))
         } else {
             Reader::Text(Box::new(TextModel::load(&folder, &config, &settings, Output::Logits, options)?))
@@ -122,14 +120,14 @@ impl Classifier {
         network: &Network,
         inputs: &[Input],
     ) -> Result<Vec<Classification>> {
-        let pixels = |input: &Input| match input {
-            Input::Image(file) => preprocessor.pixels(image::decode(file)?),
+        let pixels = |(index, input): (usize, &Input)| match input {
+            Input::Image(file) => preprocessor.read(file).map_err(|error| image::blame(index, error)),
             _ => bail!(InvalidArgument, "the model classifies images, not texts"),
         };
         let mut answers = vec![];
         // An export may take only one image, or let the images of a batch affect each other.
         for batch in inputs.chunks(if network.export().is_some() { 1 } else { BATCH_IMAGES }) {
-            let images = batch.iter().map(pixels).collect::<Result<Vec<_>>>()?;
+            let images = (answers.len()..).zip(batch).map(pixels).collect::<Result<Vec<_>>>()?;
             let images = if let [only] = &images[..] { only.clone() } else { ops::cat(&images, 0)? };
             answers.extend(self.ranked(&network.run(&[images])?)?);
         }

@@ -3,6 +3,7 @@
 mod jpeg;
 mod orientation;
 mod picture;
+mod preprocessor;
 mod resample;
 
 use std::fmt::Display;
@@ -17,8 +18,11 @@ use zune_jpeg::zune_core::options::DecoderOptions;
 
 use self::orientation::Metadata;
 pub use self::picture::Picture;
+pub use self::preprocessor::Preprocessor;
 pub use self::resample::{Axis, Filter, resample};
 
+/// The size of the largest image file that is read.
+pub const MAX_IMAGE_BYTES: usize = 1 << 30;
 /// Room for a phone's 200 megapixels.
 const MAX_PIXELS: usize = 1 << 28;
 /// Resizing takes memory for each pixel of a side, which for a thin picture is more than the picture itself takes.
@@ -29,7 +33,9 @@ const WEBP_ANIMATION_BYTES: usize = 12;
 
 /// The first frame, if there are several.
 pub fn decode(file: &[u8]) -> Result<Picture> {
+    ensure!(file.len() <= MAX_IMAGE_BYTES, Unsupported, "the image file is too large: the most is 1 GiB");
     let (picture, metadata) = match file {
+        [] => bail!(InvalidData, "the image file is empty"),
         [0xff, 0xd8, 0xff, ..] => decode_jpeg(file)?,
         [0x89, b'P', b'N', b'G', ..] => decode_png(file)?,
         _ if file.starts_with(b"RIFF") && file.get(8..12) == Some(b"WEBP") => decode_webp(file)?,
@@ -38,12 +44,18 @@ pub fn decode(file: &[u8]) -> Result<Picture> {
     Ok(metadata.upright(picture))
 }
 
+/// Says which of a call's images an error is about. The command and Python put the file's name in place of the number.
+pub fn blame(index: usize, error: Error) -> Error {
+    error.context(format_args!("input {index}"))
+}
+
 fn other_format(file: &[u8]) -> &'static str {
     match file {
         [b'G', b'I', b'F', b'8', ..] => "GIF",
         [b'I', b'I', b'*', 0, ..] | [b'M', b'M', 0, b'*', ..] => "TIFF",
         [b'B', b'M', ..] => "BMP",
         _ if file.get(4..12) == Some(b"ftypavif") => "AVIF",
+        _ if matches!(file.get(4..12), Some(b"ftypheic" | b"ftypheix")) => "HEIC",
         _ => "none of them",
     }
 }

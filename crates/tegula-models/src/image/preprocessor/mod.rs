@@ -4,17 +4,18 @@ mod geometry;
 mod settings;
 
 use serde::Deserialize;
-use tegula_core::{DType, Result};
+use tegula_core::{DType, Result, ensure};
 use tegula_runtime::Tensor;
 
 use self::geometry::Geometry;
 use self::settings::Settings;
-use super::image::{self, Filter, Picture};
+use super::{Filter, Picture, decode, resample};
 use crate::files::{Config, Folder};
 
 pub struct Preprocessor {
+    settings: Settings,
     /// The height and width of the result. Zeros fill it below a smaller picture, and to its right.
-    pub size: [u32; 2],
+    pad_size: Option<[usize; 2]>,
     geometry: Geometry,
     filter: Filter,
     /// For each channel, the value of each level.
@@ -28,22 +29,41 @@ impl Preprocessor {
         let geometry = Geometry::new(&settings)?;
         // With no `pad_size`, a picture is padded to the largest of its batch, which is itself.
         let is_padded = settings.is_on("do_pad")? && settings.get::<serde_json::Value>("pad_size")?.is_some();
-        let size = if is_padded { Some(geometry::exact_size(&settings, "pad_size")?) } else { geometry.fixed_size() };
-        let size = size.ok_or_else(|| {
-            settings.invalid("do_resize, size and do_center_crop give pictures no one size, which is not supported")
-        })?;
+        let pad_size = is_padded.then(|| geometry::exact_size(&settings, "pad_size")).transpose()?;
         let number = if settings.is_on("do_resize")? { settings.need::<usize>("resample")? } else { 0 };
         let filter = *Filter::ALL.get(number).ok_or_else(|| settings.unsupported("resample"))?;
         let (values, is_bgr) = (values(&settings)?, settings.is_on("do_flip_channel_order")?);
-        Ok(Preprocessor { size: size.map(|side| side as u32), geometry, filter, values, is_bgr })
+        Ok(Preprocessor { settings, pad_size, geometry, filter, values, is_bgr })
+    }
+
+    /// The height and width of the result, if they are the same for every picture.
+    pub fn size(&self) -> Option<[u32; 2]> {
+        self.pad_size.or(self.geometry.fixed_size()).map(|size| size.map(|side| side as u32))
+    }
+
+    /// The same, for a network that takes just one size.
+    pub fn fixed_size(&self) -> Result<[u32; 2]> {
+        let why = "do_resize, size and do_center_crop give pictures no one size, which is not supported";
+        self.size().ok_or_else(|| self.settings.invalid(why))
+    }
+
+    /// The [`pixels`](Self::pixels) of an image file.
+    pub fn read(&self, file: &[u8]) -> Result<Tensor> {
+        self.pixels(decode(file)?)
     }
 
     /// `f32[1, 3, height, width]`.
     pub fn pixels(&self, picture: Picture) -> Result<Tensor> {
-        let [height, width] = self.size.map(|side| side as usize);
-        let axes = self.geometry.axes(picture.size(), [height, width])?;
-        let picture = image::resample(picture, axes, self.filter)?;
-        let ([rows, columns], channels) = (picture.size(), if self.is_bgr { [2, 1, 0] } else { [0, 1, 2] });
+        let axes = self.geometry.axes(picture.size())?;
+        let [rows, columns] = axes.each_ref().map(|axis| axis.kept.len());
+        let [height, width] = self.pad_size.unwrap_or([rows, columns]);
+        ensure!(
+            rows <= height && columns <= width,
+            InvalidData,
+            "the image comes to {columns} by {rows} pixels, which is more than the model's pad_size"
+        );
+        let picture = resample(picture, axes, self.filter)?;
+        let channels = if self.is_bgr { [2, 1, 0] } else { [0, 1, 2] };
         let write = |bytes: &mut [u8]| {
             bytes.fill(0);
             for (row, target) in (0..rows).zip(bytes.as_chunks_mut().0.as_chunks_mut().0.chunks_mut(width)) {

@@ -13,6 +13,7 @@ pub enum Class {
     Clip,
     ConvNext,
     DeiT,
+    Detr,
     EfficientNet,
     Levit,
     MobileNetV1,
@@ -20,18 +21,20 @@ pub enum Class {
     MobileViT,
     PoolFormer,
     Pvt,
+    RtDetr,
     Segformer,
     Siglip,
     ViT,
 }
 
 /// How each class's name begins, and the types of model that take it when their files name none.
-const CLASSES: [(Class, &str, &[&str]); 15] = [
+const CLASSES: &[(Class, &str, &[&str])] = &[
     (Class::Beit, "Beit", &["beit", "data2vec-vision"]),
     (Class::Bit, "Bit", &["bit", "dinov2", "focalnet", "hiera"]),
     (Class::Clip, "CLIP", &["clip", "metaclip_2"]),
     (Class::ConvNext, "ConvNext", &["convnext", "convnextv2", "cvt", "regnet", "resnet"]),
     (Class::DeiT, "DeiT", &["deit"]),
+    (Class::Detr, "Detr", &["detr", "table-transformer"]),
     (Class::EfficientNet, "EfficientNet", &["efficientnet"]),
     (Class::Levit, "Levit", &["levit"]),
     (Class::MobileNetV1, "MobileNetV1", &["mobilenet_v1"]),
@@ -39,6 +42,7 @@ const CLASSES: [(Class, &str, &[&str]); 15] = [
     (Class::MobileViT, "MobileViT", &["mobilevit", "mobilevitv2"]),
     (Class::PoolFormer, "PoolFormer", &["poolformer"]),
     (Class::Pvt, "Pvt", &["pvt", "pvt_v2"]),
+    (Class::RtDetr, "RTDetr", &["d_fine", "rt_detr", "rt_detr_v2"]),
     (Class::Segformer, "Segformer", &["segformer"]),
     (Class::Siglip, "Siglip", &["siglip"]),
     (Class::ViT, "ViT", &["dinat", "ijepa", "swiftformer", "swin", "swinv2", "vit", "vit_msn"]),
@@ -89,6 +93,10 @@ impl Class {
                 vec![json!({"size": {"shortest_edge": 384}, "default_to_square": false, "crop_pct": 0.875})]
             }
             Self::DeiT => vec![json!({"size": [256, 256], "do_center_crop": true, "crop_size": 224})],
+            Self::Detr => {
+                let size = json!({"size": 800, "max_size": 1333, "default_to_square": false});
+                vec![imagenet, size, json!({"resample": 2, "do_pad": true})]
+            }
             Self::EfficientNet => vec![json!({"size": [346, 346], "crop_size": 289, "include_top": true})],
             Self::Levit => vec![cropped, imagenet],
             Self::MobileNetV1 | Self::MobileNetV2 => {
@@ -97,6 +105,10 @@ impl Class {
             Self::MobileViT => vec![cropped, json!({"crop_size": 256, "do_flip_channel_order": true})],
             Self::PoolFormer => vec![cropped, imagenet, json!({"crop_pct": 0.9})],
             Self::Pvt => vec![imagenet],
+            Self::RtDetr => {
+                let size = json!({"size": [640, 640], "default_to_square": false});
+                vec![imagenet, size, json!({"resample": 2, "do_normalize": false})]
+            }
             Self::Segformer => vec![imagenet, json!({"size": [512, 512], "resample": 2})],
             Self::Siglip => vec![json!({"default_to_square": false})],
             Self::ViT => vec![json!({"resample": 2})],
@@ -107,7 +119,7 @@ impl Class {
     /// Whether a step is ever taken. A class passes over the others, whatever its file says.
     fn has_step(self, key: &str) -> bool {
         match key {
-            "do_center_crop" => self != Self::Segformer,
+            "do_center_crop" => !matches!(self, Self::Detr | Self::RtDetr | Self::Segformer),
             "do_normalize" => self != Self::MobileViT,
             "do_flip_channel_order" => self == Self::MobileViT,
             "rescale_offset" | "include_top" => self == Self::EfficientNet,
@@ -146,6 +158,9 @@ impl Settings {
         if class == Class::Clip && file.or("use_square_size", false)? {
             // The edge is the class's own, whatever the file says.
             values.insert("size".into(), vec![224, 224].into());
+        }
+        if class == Class::Detr && !file.has("do_pad") && file.has("pad_and_return_pixel_mask") {
+            values.insert("do_pad".into(), file.raw("pad_and_return_pixel_mask").clone());
         }
         Ok(Settings { class, file, values })
     }

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use tegula_core::{Result, ensure};
 
 use super::settings::{Class, Settings};
-use crate::classify::image::Axis;
+use crate::image::Axis;
 
 /// From this size on, ConvNeXt's preprocessing, which ResNet uses, squeezes the picture and does not crop it.
 const CONVNEXT_UNCROPPED: usize = 384;
@@ -79,6 +79,9 @@ impl Geometry {
         };
         let size = Size::read(settings, "size", settings.is_on("default_to_square")?)?;
         self.resize = Some(match (settings.class, size) {
+            (Class::Detr, Size::Edges(side, None)) if settings.get::<usize>("size").is_ok() => {
+                Size::Edges(side, Some(settings.need("max_size")?))
+            }
             (Class::ConvNext, Size::Edges(side @ CONVNEXT_UNCROPPED.., _)) => Size::Exact([side; 2]),
             (Class::ConvNext, Size::Edges(side, _)) => {
                 self.crops.push([side; 2]);
@@ -93,7 +96,9 @@ impl Geometry {
             (Class::PoolFormer, Size::Exact([height, width])) => {
                 Size::Exact([with_margin(height)?, with_margin(width)?])
             }
-            (Class::ConvNext | Class::PoolFormer, _) | (Class::Levit, Size::Within(_)) => {
+            (Class::ConvNext | Class::PoolFormer, _)
+            | (Class::Levit, Size::Within(_))
+            | (Class::Detr | Class::RtDetr, Size::Edges(_, None)) => {
                 return Err(settings.unsupported("size"));
             }
             _ => size,
@@ -109,16 +114,22 @@ impl Geometry {
         }
     }
 
-    /// What becomes of a picture of this size, which must come out no larger than `bounds`.
-    pub fn axes(&self, size: [usize; 2], bounds: [usize; 2]) -> Result<[Axis; 2]> {
+    /// What becomes of a picture of this size.
+    pub fn axes(&self, size: [usize; 2]) -> Result<[Axis; 2]> {
         let resized = self.resize.map_or(size, |rule| resized(size, rule));
-        ensure!(!resized.contains(&0), InvalidData, "the image is so thin that resizing leaves nothing of it");
+        ensure!(
+            !resized.contains(&0),
+            InvalidData,
+            "the image is so thin that resizing leaves nothing of its {} by {} pixels",
+            size[1],
+            size[0]
+        );
         let stages = [&[resized][..], &self.crops].concat();
         let [height, width] = stages[stages.len() - 1];
         ensure!(
-            height <= bounds[0] && width <= bounds[1],
-            InvalidData,
-            "the image comes to {width} by {height} pixels, which is more than the model's pad_size"
+            height.max(width) <= MAX_SIDE,
+            Unsupported,
+            "the image comes to {width} by {height} pixels, and the most that a model is given are {MAX_SIDE} a side"
         );
         Ok([(0, height), (1, width)].map(|(axis, len)| {
             let before_crop = |position: usize, crop: &[[usize; 2]]| {
