@@ -1,0 +1,1 @@
+"""Speech to text with Whisper, beside whisper.cpp and CTranslate2."""
