@@ -4,7 +4,7 @@ use std::path::Path;
 
 use tegula_core::{DType, Result, bail, ensure};
 use tegula_onnx::{DeclaredDim, Model, Value, ValueInfo, ValueType};
-use tegula_runtime::Tensor;
+use tegula_runtime::{Tensor, ops};
 
 use crate::LoadOptions;
 use crate::network::Output;
@@ -53,9 +53,14 @@ impl Export {
         if let Some(position) = names.iter().position(|name| wanted.names().contains(name)) {
             return Ok(position);
         }
-        let kinds = [Output::TokenStates, Output::Embedding, Output::Logits];
+        let kinds = [Output::TokenStates, Output::Embedding, Output::Logits, Output::SpanLogits];
         let is_known = |name: &&str| kinds.iter().any(|kind| kind.names().contains(name));
-        let task = if wanted == Output::Logits { "classification" } else { "feature-extraction" };
+        let task = match wanted {
+            Output::Logits => "classification",
+            Output::TokenLogits => "token-classification",
+            Output::SpanLogits => "question-answering",
+            _ => "feature-extraction",
+        };
         ensure!(
             wanted != Output::Embedding && !names.is_empty() && !names.iter().any(is_known),
             Unsupported,
@@ -77,6 +82,13 @@ impl Export {
         };
         let values = self.model.inputs().iter().zip(&self.inputs).map(value).collect::<Result<Vec<_>>>()?;
         let position = self.find(output)?;
-        self.model.run(&values)?[position].tensor()?.cast(DType::F32)
+        let results = self.model.run(&values)?;
+        let result = |position: usize| results[position].tensor()?.cast(DType::F32);
+        if output != Output::SpanLogits {
+            return result(position);
+        }
+        let ends = self.model.outputs().iter().position(|output| output.name == "end_logits").unwrap_or(position + 1);
+        ensure!(ends < results.len(), Unsupported, "the export gives no end_logits");
+        ops::stack(&[result(position)?, result(ends)?], -1)
     }
 }

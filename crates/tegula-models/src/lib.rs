@@ -4,6 +4,7 @@
 //! `classify` and `generate` trace one of them and take it from text or images to an answer.
 #![warn(missing_docs)]
 
+mod answer;
 mod architectures;
 mod batch;
 mod classify;
@@ -16,10 +17,13 @@ mod image;
 mod network;
 mod options;
 mod sentence_transformers;
+mod tag;
 mod task;
 mod text_model;
+mod windows;
 
-pub use classify::{Classification, Classifier, Input, Label};
+pub use answer::{Answer, Answerer};
+pub use classify::{Classification, Classifier, Input, Label, Ranked, ZeroShot};
 pub use detect::{BoundingBox, DetectOptions, Detection, Detector};
 pub use embed::{Embedder, Embeddings, Pooling};
 pub use files::Source;
@@ -29,6 +33,7 @@ pub use generate::{
 };
 pub use image::MAX_IMAGE_BYTES;
 pub use options::{LoadOptions, Quantization};
+pub use tag::{Entity, Tagger};
 pub use task::Task;
 
 macro_rules! opaque_debug {
@@ -42,3 +47,4 @@ macro_rules! opaque_debug {
 }
 
 opaque_debug!(Classifier, Detector, Embedder, Generator, Generation<'_>, Stopper);
+opaque_debug!(Answerer, Tagger);

@@ -33,6 +33,10 @@ pub enum Output {
     Embedding,
     /// `f32[batch, labels]`.
     Logits,
+    /// `f32[batch, length, labels]`.
+    TokenLogits,
+    /// `f32[batch, length, 2]`, which an export gives as two outputs.
+    SpanLogits,
 }
 
 impl Output {
@@ -41,7 +45,8 @@ impl Output {
         match self {
             Output::TokenStates => &["last_hidden_state", "token_embeddings"],
             Output::Embedding => &["sentence_embedding"],
-            Output::Logits => &["logits"],
+            Output::Logits | Output::TokenLogits => &["logits"],
+            Output::SpanLogits => &["start_logits"],
         }
     }
 }
@@ -51,22 +56,17 @@ impl Network {
         let forward = |encoder: &(dyn Encoder + 'static), weights: &Weights, inputs: &[Tensor]| {
             let tokens = Tokens::from_list(inputs);
             let states = encoder.states(weights, &tokens)?;
-            if output == Output::Logits {
-                encoder.classify(weights, &tokens.first_states(&states)?)
-            } else {
-                Ok(states)
+            match output {
+                Output::Logits => encoder.classify(weights, &tokens, &states),
+                Output::TokenLogits => encoder.tag(weights, &states),
+                Output::SpanLogits => encoder.bound_answer(weights, &states),
+                _ => Ok(states),
             }
         };
+        let encoder = architectures::encoder(config);
         // Only the CPU has a kernel for attention within packed texts.
-        let packs = options.chosen_device()? == Device::Cpu;
-        let form = Form::load(
-            folder,
-            architectures::encoder(config),
-            &Tokens::specs(packs),
-            &Tokens::NAMES,
-            forward,
-            options,
-        )?;
+        let packs = options.chosen_device()? == Device::Cpu && encoder.as_ref().is_ok_and(|it| it.packs());
+        let form = Form::load(folder, encoder, &Tokens::specs(packs), &Tokens::NAMES, forward, options)?;
         let packs = packs && matches!(form, Form::Traced(_));
         Ok(Network { packs, ..Network::new(folder, form, output)? })
     }
@@ -118,6 +118,7 @@ impl Network {
             Output::TokenStates => (3, 2, "a vector for each token"),
             Output::Embedding => (2, 1, "a vector for each text"),
             Output::Logits => (2, 1, "a score for each label"),
+            Output::TokenLogits | Output::SpanLogits => (3, 2, "scores for each token"),
         };
         let fits = result.rank() == rank && result.sizes()?[..leading] == inputs[0].sizes()?[..leading];
         ensure!(fits, Unsupported, "the model gives {}, not {wanted}", result.shape());

@@ -48,6 +48,10 @@ pub struct Settings {
 }
 
 impl Settings {
+    pub fn none() -> Settings {
+        Settings { model: Config::empty(String::new()), modules: None, network: Config::empty(String::new()) }
+    }
+
     pub fn for_embedder(folder: &Folder) -> Result<Settings> {
         let model = folder.optional_config(MODEL)?;
         model.only("model_type", "SentenceTransformer")?;
@@ -58,8 +62,7 @@ impl Settings {
     pub fn for_cross_encoder(folder: &Folder) -> Result<Settings> {
         let model = folder.optional_config(MODEL)?;
         if model.raw("model_type") != "CrossEncoder" {
-            let none = Config::empty(String::new());
-            return Ok(Settings { model: none.clone(), modules: None, network: none });
+            return Ok(Settings::none());
         }
         let settings = Settings::read(folder, model, "sequence-classification", ["logits", "scores"])?;
         match settings.modules.iter().flatten().next() {

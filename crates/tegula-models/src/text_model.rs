@@ -84,6 +84,38 @@ impl TextModel {
         Ok(model)
     }
 
+    /// A model whose class, if it states one, must have this `ending`: heads of different tasks have the same weights.
+    pub fn with_head(
+        folder: &Folder,
+        config: &Config,
+        ending: &str,
+        output: Output,
+        options: &LoadOptions,
+    ) -> Result<TextModel> {
+        let classes = config.or("architectures", Vec::<String>::new())?;
+        let fits = classes.first().is_none_or(|class| class.contains(ending));
+        ensure!(
+            fits,
+            Unsupported,
+            "{}; this task needs one that ends in {ending}",
+            config.unsupported("architectures")
+        );
+        TextModel::load(folder, config, &Settings::none(), output, options)
+    }
+
+    pub fn tokenizer(&self) -> &Tokenizer {
+        &self.tokenizer
+    }
+
+    /// The tokens that a pair of `length` has left for a window, beside a short text such as a question. That text may
+    /// take three quarters, so that the number of windows stays in proportion.
+    pub fn room_beside(&self, what: &str, tokens: usize, length: usize) -> Result<usize> {
+        let room = length - self.tokenizer.frame_length(true);
+        let most = room * 3 / 4;
+        ensure!(tokens <= most, InvalidArgument, "the {what} has {tokens} tokens, and the model takes at most {most}");
+        Ok(room - tokens)
+    }
+
     /// Whether sentence-transformers would put each input into a chat template, as it does if no modules are listed.
     pub fn would_use_chat_template(&self) -> bool {
         self.would_use_chat_template
@@ -104,7 +136,7 @@ impl TextModel {
     pub fn set_max_length(&mut self, tokens: usize) -> Result<()> {
         let limit = self.length_limit;
         ensure!(tokens <= limit, InvalidArgument, "the model takes at most {limit} tokens, not {tokens}");
-        self.tokenizer.truncate(tokens, self.network.output == Output::Logits)?;
+        self.tokenizer.truncate(tokens, matches!(self.network.output, Output::Logits | Output::SpanLogits))?;
         self.max_length = tokens;
         Ok(())
     }
@@ -146,6 +178,34 @@ impl TextModel {
             }
         }
         Ok(Rows { values: Tensor::from_slice(&values, [texts.len(), width.unwrap_or(0)])?, truncated, token_counts })
+    }
+
+    /// Runs sequences a part at a time. Calls `visit` in order with what came with each, its output, and the width of
+    /// that output's rows. There is one row, or one for each token.
+    pub fn each_output<T>(
+        &self,
+        mut sequences: impl Iterator<Item = Result<(Sequence, T)>>,
+        mut visit: impl FnMut(T, &[f32], usize) -> Result<()>,
+    ) -> Result<()> {
+        loop {
+            let (part, notes): (Vec<_>, Vec<_>) = sequences.by_ref().take(PART_TEXTS).collect::<Result<_>>()?;
+            if part.is_empty() {
+                return Ok(());
+            }
+            let mut outputs = vec![(vec![], 0); part.len()];
+            for batch in self.batches(&part) {
+                let (output, _) = self.run(&batch.iter().map(|&index| &part[index]).collect::<Vec<_>>())?;
+                let (sizes, values, mut start) = (output.sizes()?, output.to_vec::<f32>()?, 0);
+                let (width, is_per_token) = (sizes[sizes.len() - 1], sizes.len() == 3);
+                ensure!(width > 0, Unsupported, "the model gives no scores");
+                for index in batch {
+                    let rows = if is_per_token { part[index].ids.len() } else { 1 };
+                    outputs[index] = (values[start..][..rows * width].to_vec(), width);
+                    start += width * if is_per_token && !self.network.packs { sizes[1] } else { rows };
+                }
+            }
+            notes.into_iter().zip(outputs).try_for_each(|(note, (values, width))| visit(note, &values, width))?;
+        }
     }
 
     fn finished(&self, texts: &[&Sequence], finish: impl Fn(Tensor, &Tensor) -> Result<Tensor>) -> Result<Tensor> {

@@ -15,6 +15,7 @@
 //! # Ok::<(), tegula::Error>(())
 //! ```
 
+pub use tegula_models::{Answer, Answerer, Entity, Ranked, Tagger, ZeroShot};
 pub use tegula_models::{
     BoundingBox, Classification, Classifier, Conversation, DetectOptions, Detection, Detector, Embedder, Embeddings,
     EngineUsage, Finish, GenerateOptions, Generation, Generator, Input, Label, LoadOptions, Logprob, MAX_IMAGE_BYTES,

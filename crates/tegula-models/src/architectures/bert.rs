@@ -70,11 +70,11 @@ impl Encoder for Bert {
         Ok(x)
     }
 
-    fn classify(&self, w: &Weights, first: &Tensor) -> Result<Tensor> {
+    fn classify(&self, w: &Weights, tokens: &Tokens, states: &Tensor) -> Result<Tensor> {
         let (pooler, classifier) = match self.flavor {
             Flavor::Bert => (self.base(w).at("pooler.dense"), w.at("classifier")),
             Flavor::Roberta => (w.at("classifier.dense"), w.at("classifier.out_proj")),
         };
-        classifier.linear(&pooler.linear(first)?.tanh()?)
+        classifier.linear(&pooler.linear(&tokens.first_states(states)?)?.tanh()?)
     }
 }

@@ -44,7 +44,7 @@ impl Encoder for DistilBert {
         Ok(x)
     }
 
-    fn classify(&self, w: &Weights, first: &Tensor) -> Result<Tensor> {
-        w.at("classifier").linear(&w.at("pre_classifier").linear(first)?.relu()?)
+    fn classify(&self, w: &Weights, tokens: &Tokens, states: &Tensor) -> Result<Tensor> {
+        w.at("classifier").linear(&w.at("pre_classifier").linear(&tokens.first_states(states)?)?.relu()?)
     }
 }

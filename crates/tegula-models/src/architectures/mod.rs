@@ -31,8 +31,20 @@ use crate::files::{Config, Weights};
 pub trait Encoder {
     /// `f32[rows, length, width]`.
     fn states(&self, weights: &Weights, tokens: &Tokens) -> Result<Tensor>;
-    /// The logits of each text, from the state of its first token.
-    fn classify(&self, weights: &Weights, first: &Tensor) -> Result<Tensor>;
+    /// `f32[texts, labels]`, from the states.
+    fn classify(&self, weights: &Weights, tokens: &Tokens, states: &Tensor) -> Result<Tensor>;
+    /// `f32[rows, length, labels]`.
+    fn tag(&self, weights: &Weights, states: &Tensor) -> Result<Tensor> {
+        weights.at("classifier").linear(states)
+    }
+    /// `f32[rows, length, 2]`: the logits of each token being an answer's first, and its last.
+    fn bound_answer(&self, weights: &Weights, states: &Tensor) -> Result<Tensor> {
+        weights.at("qa_outputs").linear(states)
+    }
+    /// Whether it can take packed [`Tokens`].
+    fn packs(&self) -> bool {
+        true
+    }
 }
 
 /// Labels images.

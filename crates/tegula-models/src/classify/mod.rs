@@ -1,13 +1,18 @@
 //! Labels for texts, pairs of texts, and images.
 
+mod rerank;
 mod scoring;
+mod zero_shot;
 
 use std::collections::BTreeMap;
 
 use tegula_core::{Result, bail, ensure, error};
 use tegula_runtime::{Tensor, ops};
 
+pub use self::rerank::Ranked;
 use self::scoring::Scoring;
+use self::zero_shot::Inference;
+pub use self::zero_shot::ZeroShot;
 use crate::files::Config;
 use crate::image::{self, Preprocessor};
 use crate::network::{Network, Output};
@@ -23,6 +28,7 @@ pub struct Classifier {
     reader: Reader,
     labels: BTreeMap<usize, String>,
     scoring: Scoring,
+    inference: Option<Inference>,
 }
 
 enum Reader {
@@ -54,6 +60,13 @@ pub struct Classification {
     pub token_count: usize,
 }
 
+impl Classification {
+    fn of(mut labels: Vec<Label>) -> Classification {
+        labels.sort_by(|a, b| b.score.total_cmp(&a.score).then(b.logit.total_cmp(&a.logit)));
+        Classification { labels, truncated: false, token_count: 0 }
+    }
+}
+
 /// A label, and how well it fits.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -82,12 +95,46 @@ impl Classifier {
             Reader::Text(Box::new(TextModel::load(&folder, &config, &settings, Output::Logits, options)?))
         };
         let labels = config.get("id2label")?.unwrap_or_default();
-        Ok(Classifier { reader, labels, scoring: Scoring::read(&config, &settings)? })
+        Ok(Classifier {
+            reader,
+            inference: Inference::read(&config, &labels),
+            labels,
+            scoring: Scoring::read(&config, &settings)?,
+        })
     }
 
     /// Whether the model classifies images, and not texts.
     pub fn takes_images(&self) -> bool {
         matches!(self.reader, Reader::Image(..))
+    }
+
+    /// Whether the model has no labels of its own, so that only [`Classifier::classify_among`] works.
+    pub fn needs_labels(&self) -> bool {
+        false
+    }
+
+    /// Whether [`Classifier::classify_among`] works.
+    pub fn takes_labels(&self) -> bool {
+        self.needs_labels() || (self.inference.is_some() && !self.takes_images())
+    }
+
+    /// Zero-shot classification: one answer for each input, in order, among labels of your own. A text may have any
+    /// length.
+    pub fn classify_among(&self, inputs: &[Input], choice: &ZeroShot) -> Result<Vec<Classification>> {
+        match (&self.reader, self.inference) {
+            (Reader::Text(model), Some(inference)) => {
+                let texts = inputs.iter().map(|input| match *input {
+                    Input::Text(text) => Ok(text),
+                    Input::Pair(..) => bail!(InvalidArgument, "labels can be given for texts, not for pairs"),
+                    Input::Image(_) => bail!(InvalidArgument, "the model classifies texts, not images"),
+                });
+                inference.classify(model, &texts.collect::<Result<Vec<_>>>()?, choice)
+            }
+            _ => bail!(
+                Unsupported,
+                "the model knows only its own labels; for others, take CLIP or a model with the label \"entailment\""
+            ),
+        }
     }
 
     /// One answer for each input, in order.
@@ -143,9 +190,7 @@ impl Classifier {
         let name = |index| self.labels.get(&index).cloned().unwrap_or_else(|| format!("LABEL_{index}"));
         let answer = |(scores, logits): (&[f32], &[f32])| {
             let label = |index| Label { name: name(index), score: scores[index], logit: logits[index] };
-            let mut labels: Vec<_> = (0..count).map(label).collect();
-            labels.sort_by(|a, b| b.score.total_cmp(&a.score).then(b.logit.total_cmp(&a.logit)));
-            Classification { labels, truncated: false, token_count: 0 }
+            Classification::of((0..count).map(label).collect())
         };
         Ok(scores.chunks(count).zip(logits.chunks(count)).map(answer).collect())
     }

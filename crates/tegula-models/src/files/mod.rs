@@ -12,5 +12,5 @@ mod weights;
 pub use config::{Config, read_text};
 pub use folder::{Folder, TIMM, WeightFiles};
 pub use source::Source;
-pub use tokenizer::{Sequence, Tokenizer};
+pub use tokenizer::{Pieces, Sequence, Tokenizer};
 pub use weights::Weights;

@@ -179,11 +179,12 @@ fn default_roles(class: Class) -> [&'static str; 7] {
         Class::Camembert | Class::Roberta | Class::XlmRoberta => {
             ["<s>", "</s>", "<unk>", "</s>", "<pad>", "<s>", "<mask>"]
         }
+        Class::Clip => ["<|startoftext|>", END, END, "", END, "", ""],
         Class::CodeLlama | Class::Llama => ["<s>", "</s>", "<unk>", "", "", "", ""],
         Class::Deberta | Class::DebertaV2 => ["[CLS]", "[SEP]", "[UNK]", "[SEP]", "[PAD]", "[CLS]", "[MASK]"],
         Class::Funnel | Class::XlNet => ["<s>", "</s>", "<unk>", "<sep>", "<pad>", "<cls>", "<mask>"],
         Class::Gemma => ["<bos>", "<eos>", "<unk>", "", "<pad>", "", "<mask>"],
-        Class::Gpt2 => [END, END, END, "", "", "", ""],
+        Class::Gpt2 | Class::Whisper => [END, END, END, "", "", "", ""],
         Class::GptNeoX => [END, END, END, "", "<|padding|>", "", ""],
         Class::Herbert => ["", "", "<unk>", "</s>", "<pad>", "<s>", "<mask>"],
         Class::MpNet => ["<s>", "</s>", "[UNK]", "</s>", "<pad>", "<s>", "<mask>"],

@@ -2,7 +2,7 @@
 
 use tegula_core::{Error, Result, error};
 
-use crate::files::Config;
+use crate::files::{Config, Folder};
 
 /// But for `Plain`, a class keeps only the vocabulary of `tokenizer.json`, and has steps of its own.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -12,6 +12,7 @@ pub enum Class {
     Bert,
     BigBird,
     Camembert,
+    Clip,
     CodeLlama,
     Deberta,
     DebertaV2,
@@ -28,6 +29,7 @@ pub enum Class {
     RemBert,
     Roberta,
     T5,
+    Whisper,
     XlmRoberta,
     XlNet,
 }
@@ -49,6 +51,7 @@ const CLASSES: &[(Class, &str, &str)] = &[
     ),
     (Class::BigBird, "BigBird", "big_bird"),
     (Class::Camembert, "Camembert", "camembert"),
+    (Class::Clip, "CLIP", "clip clip_text_model owlv2 owlvit"),
     (Class::CodeLlama, "CodeLlama", ""),
     (Class::Deberta, "Deberta", "deberta"),
     (Class::DebertaV2, "DebertaV2", "deberta-v2"),
@@ -69,12 +72,13 @@ const CLASSES: &[(Class, &str, &str)] = &[
         "bart data2vec-text ibert led lilt longformer mra mvp roberta roberta-prelayernorm",
     ),
     (Class::T5, "T5", "mt5 t5"),
+    (Class::Whisper, "Whisper", "whisper"),
     (Class::XlmRoberta, "XLMRoberta", "gte jina_embeddings_v3 xlm-roberta xmod"),
     (Class::XlNet, "XLNet", "xlnet"),
 ];
 
 /// The text models whose own class is none of the above.
-const OTHER_MODELS: &str = "biogpt canine clip cohere cohere2 ctrl esm esmc flaubert fnet gpt-sw3 layoutlmv2 layoutlmv3 \
+const OTHER_MODELS: &str = "biogpt canine cohere cohere2 ctrl esm esmc flaubert fnet gpt-sw3 layoutlmv2 layoutlmv3 \
     luke m2m_100 markuplm mbart openai-gpt perceiver plbart reformer roc_bert roformer siglip siglip2 tapas xlm";
 
 /// These so often name the wrong class that the name does not count. Nor does it for a model whose own is `Plain`.
@@ -108,6 +112,14 @@ impl Class {
             }
             None if lists(OTHER_MODELS, model_type) => Err(model.unsupported("model_type")),
             None => Ok(Class::of_model(model_type).filter(fits).unwrap_or(Class::Bert)),
+        }
+    }
+
+    /// The class for a vocabulary that comes without the steps around it, which only a class then has.
+    pub fn for_bare_vocabulary(folder: &Folder, settings: &Config, model: &Config) -> Result<Class> {
+        match Class::for_file(settings, model, "")? {
+            Class::Plain => Err(folder.missing("tokenizer.json")),
+            class => Ok(class),
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod added;
 mod class;
+mod pieces;
 mod steps;
 mod window;
 
@@ -15,6 +16,7 @@ use tokenizers::{AddedToken, Encoding, ModelWrapper, PostProcessor, TruncationDi
 
 use self::added::AddedTokens;
 use self::class::Class;
+pub use self::pieces::Pieces;
 use self::window::Window;
 use super::gguf::Vocabulary;
 use super::{Config, Folder, read_text};
@@ -103,7 +105,7 @@ impl Tokenizer {
     }
 
     /// How many special tokens go around a text or a pair.
-    fn frame_length(&self, pair: bool) -> usize {
+    pub fn frame_length(&self, pair: bool) -> usize {
         self.inner.get_post_processor().map_or(0, |processor| processor.added_tokens(pair))
     }
 
@@ -145,7 +147,7 @@ impl Tokenizer {
     }
 
     /// Puts the special tokens around a text or a pair.
-    fn framed(&self, first: &[u32], second: Option<&[u32]>, truncated: bool) -> Result<Sequence> {
+    pub fn framed(&self, first: &[u32], second: Option<&[u32]>, truncated: bool) -> Result<Sequence> {
         let encoding = |ids: &[u32]| ids.iter().map(|&id| (id, String::new(), (0, 0), None, 0)).collect();
         let tokens = self.inner.post_process(encoding(first), second.map(encoding), true).map_err(failed)?;
         let types = if self.gives_types { tokens.get_type_ids().to_vec() } else { vec![0; tokens.len()] };
@@ -205,7 +207,15 @@ fn read_vocabulary(folder: &Folder, config: &Config, model: &Config) -> Result<(
         let file: Map<_, _> = serde_json::from_str(&text).map_err(|cause| unreadable("tokenizer.json", &cause))?;
         return Ok(("tokenizer.json", Class::for_file(config, model, &text)?, file.into()));
     }
-    let text = text("vocab.txt")?.ok_or_else(|| folder.missing("tokenizer.json"))?;
+    let Some(text) = text("vocab.txt")? else {
+        let (Some(tokens), Some(merges)) = (text("vocab.json")?, text("merges.txt")?) else {
+            return Err(folder.missing("tokenizer.json"));
+        };
+        let tokens: Value = serde_json::from_str(&tokens).map_err(|cause| unreadable("vocab.json", &cause))?;
+        let merges = merges.lines().filter(|line| !line.is_empty() && !line.starts_with("#version"));
+        let file = json!({"model": {"vocab": tokens, "merges": Value::from_iter(merges)}});
+        return Ok(("vocab.json", Class::for_bare_vocabulary(folder, config, model)?, file));
+    };
     let pieces = WordPiece::read_bytes(text.as_bytes()).map_err(|cause| unreadable("vocab.txt", &cause))?;
     let mut file = json!({"model": {}});
     file["model"]["vocab"] = pieces.into_iter().collect();

@@ -15,9 +15,14 @@ pub fn rebuild(file: &mut Value, class: Class, settings: &Config, added: &AddedT
     let mut steps = match class {
         Class::Plain => return Ok(()),
         Class::Bert | Class::DistilBert | Class::Funnel | Class::MpNet => word_pieces(class, settings, unknown)?,
-        Class::Deberta | Class::Gpt2 | Class::GptNeoX | Class::Qwen2 | Class::Qwen3_5 | Class::Roberta => {
-            byte_pairs(class, settings)?
-        }
+        Class::Deberta
+        | Class::Gpt2
+        | Class::GptNeoX
+        | Class::Qwen2
+        | Class::Qwen3_5
+        | Class::Roberta
+        | Class::Whisper => byte_pairs(class, settings)?,
+        Class::Clip => lowered_words(unknown),
         Class::CodeLlama | Class::Gemma | Class::Llama => character_pairs(class, settings, unknown)?,
         Class::Herbert => json!({
             "model": {"type": "BPE", "unk_token": unknown, "end_of_word_suffix": "</w>"},
@@ -85,6 +90,19 @@ fn byte_pairs(class: Class, settings: &Config) -> Result<Value> {
         "pre_tokenizer": sequence("pretokenizers", [split, Some(bytes.clone())]),
         "decoder": bytes,
     }))
+}
+
+/// CLIP's byte-pair encoding, which drops white space and marks the end of each word instead.
+fn lowered_words(unknown: Option<&str>) -> Value {
+    let pattern = r"<\|startoftext\|>|<\|endoftext\|>|'s|'t|'re|'ve|'m|'ll|'d|\p{L}+|\p{N}|[^\s\p{L}\p{N}]+";
+    let words = json!({"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Removed", "invert": true});
+    let bytes = json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true, "use_regex": true});
+    json!({
+        "model": {"type": "BPE", "unk_token": unknown, "end_of_word_suffix": "</w>"},
+        "normalizer": sequence("normalizers", [step("NFC"), replace("Regex", r"\s+", " "), step("Lowercase")].map(Some)),
+        "pre_tokenizer": sequence("pretokenizers", [words, bytes.clone()].map(Some)),
+        "decoder": sequence("decoders", [bytes, replace("String", "</w>", " ")].map(Some)),
+    })
 }
 
 /// SentencePiece's byte-pair encoding, which falls back on bytes only for a character that it lacks.
@@ -211,7 +229,7 @@ pub fn frame(
         | Class::Herbert
         | Class::RemBert => ("cls $A sep", "cls $A sep $B:1 sep:1"),
         Class::Deberta | Class::MpNet | Class::Roberta => ("cls $A sep", "cls $A sep sep $B sep"),
-        Class::Camembert | Class::XlmRoberta => ("bos $A eos", "bos $A eos eos $B eos"),
+        Class::Camembert | Class::Clip | Class::XlmRoberta => ("bos $A eos", "bos $A eos eos $B eos"),
         Class::Funnel => ("cls:2 $A sep", "cls:2 $A sep $B:1 sep:1"),
         Class::T5 => ("$A eos", "$A eos $B eos"),
         Class::XlNet => ("$A sep cls:2", "$A sep $B:1 sep:1 cls:2"),
