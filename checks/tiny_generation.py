@@ -88,8 +88,38 @@ IDLE: Settings = {
 }  # fmt: skip
 CHOICES += [Case(SHORT | IDLE), Case(SHORT | {"prompt_lookup_num_tokens": 3, "max_matching_ngram_size": 2})]
 
+# With so many stop tokens, the beams end at different lengths.
+ENDS = {"eos_token_id": list(range(0, 258, 14))}
+BEAMS = {"num_beams": 3, "max_new_tokens": 40}
+SUMMARY = {"max_length": 45, "min_length": 20, "no_repeat_ngram_size": 2, "forced_bos_token_id": 7, "num_beams": 4}
+SEARCHES = [
+    BEAMS,
+    BEAMS | ENDS,
+    BEAMS | ENDS | {"length_penalty": 2.0, "early_stopping": True},
+    BEAMS | ENDS | {"length_penalty": 2.0},
+    BEAMS | ENDS | {"length_penalty": 1.2, "early_stopping": "never"},
+    BEAMS | ENDS | {"length_penalty": -1.0},
+    BEAMS | {"repetition_penalty": 1.5, "suppress_tokens": list(range(200)), "renormalize_logits": True},
+]
+CHOICES += [Case(search) for search in SEARCHES]
+START = {"decoder_start_token_id": 256}
+CHOICES += [
+    Case(START | settings, model=model)
+    for model in ("t5", "bart")
+    for settings in [
+        SHORT | {"no_repeat_ngram_size": 1},
+        SHORT | {"encoder_repetition_penalty": 9.0, "encoder_no_repeat_ngram_size": 2},
+        BEAMS | ENDS | {"repetition_penalty": 3.0},
+        SUMMARY | {"eos_token_id": 257, "forced_eos_token_id": 257, "length_penalty": 2.0, "early_stopping": True},
+    ]
+]
+CHOICES += [
+    Case(START | SUMMARY, model="bart", prompt=PROMPT.decode() * 15),
+    Case(SHORT | {"bos_token_id": 9}, model="t5"),
+]
+
 REFUSED: Settings = {
-    "num_beams": 2, "num_return_sequences": 2, "penalty_alpha": 0.6, "dola_layers": "high", "constraints": [[1]],
+    "num_return_sequences": 2, "penalty_alpha": 0.6, "dola_layers": "high", "constraints": [[1]],
     "force_words_ids": [[1]], "token_healing": True, "watermarking_config": {"bias": 2.0}, "is_assistant": True,
     "assistant_ensemble_weight": 0.5, "cache_implementation": "quantized",
 }  # fmt: skip
@@ -149,7 +179,9 @@ def load(case: Case) -> Any:
         Path(folder, "config.json").write_text(json.dumps(MODELS[case.model]["config"] | case.config))
         if case.generation is not None:
             Path(folder, "generation_config.json").write_text(json.dumps(case.generation))
-        return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+        has_encoder = MODELS[case.model]["config"].get("is_encoder_decoder")
+        kind = transformers.AutoModelForSeq2SeqLM if has_encoder else transformers.AutoModelForCausalLM
+        return kind.from_pretrained(folder, dtype=torch.float32)
 
 
 def record(case: Case) -> Settings:
@@ -159,7 +191,8 @@ def record(case: Case) -> Settings:
     output = load(case).generate(prompt, attention_mask=mask, return_dict_in_generate=True, output_scores=True)
     if case in DRAWS:
         return case._asdict() | {"drawn": output.scores[0][0].isfinite().nonzero().flatten().tolist()}
-    return case._asdict() | answers | {"tokens": output.sequences[0, prompt.shape[1] :].tolist()}
+    first = 1 if model.config.is_encoder_decoder else prompt.shape[1]
+    return case._asdict() | answers | {"tokens": output.sequences[0, first:].tolist()}
 
 
 def main() -> None:

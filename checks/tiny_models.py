@@ -25,6 +25,10 @@ TEXT = {"vocab_size": 31, "max_position_embeddings": 24, "pad_token_id": 1, "num
 TOKENS = {"vocab_size": 258, "bos_token_id": 256, "eos_token_id": 257}
 LLAMA = COMMON | TOKENS | {"num_key_value_heads": 2, "max_position_embeddings": 640}
 GPT2 = TOKENS | {"n_embd": 32, "n_head": 4, "n_layer": 2, "n_positions": 64}
+T5 = {"vocab_size": 258, "eos_token_id": 257, "decoder_start_token_id": 256, "d_model": 32, "d_kv": 4, "d_ff": 64}
+T5 |= {"num_layers": 2, "num_heads": 4, "relative_attention_num_buckets": 8, "relative_attention_max_distance": 20}
+BART = {"d_model": 32, "encoder_layers": 2, "decoder_layers": 2, "encoder_ffn_dim": 64, "decoder_ffn_dim": 32}
+BART |= {"encoder_attention_heads": 2, "decoder_attention_heads": 4}
 RESNET = {"embedding_size": 8, "hidden_sizes": [16, 32], "depths": [2, 1], "num_labels": 5}
 
 
@@ -82,6 +86,16 @@ MODELS: dict[str, tuple[str, dict[str, Any]]] = {
     "phi3": ("Phi3ForCausalLM", WINDOWED),
     "qwen3_moe": ("Qwen3MoeForCausalLM", LLAMA | MIXTURE | {"norm_topk_prob": True}),
     "qwen3_moe-stacked": ("Qwen3MoeForCausalLM", LLAMA | MIXTURE),
+    "t5": ("T5ForConditionalGeneration", T5),
+    "t5-gated": (
+        "T5ForConditionalGeneration",
+        T5 | {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False, "num_decoder_layers": 1},
+    ),
+    "bart": (
+        "BartForConditionalGeneration",
+        BART | TOKENS | {"max_position_embeddings": 640, "forced_eos_token_id": None},
+    ),
+    "bart-classifier": ("BartForSequenceClassification", BART | TEXT | {"scale_embedding": True}),
 }
 # These are saved as `transformers` holds them in memory, and not converted back to the layout of their first release.
 UNCONVERTED = {"qwen3_moe-stacked"}
@@ -111,6 +125,9 @@ def letters(text: str) -> list[int]:
 
 
 def answers(model: Any) -> dict[str, Any]:
+    if model.can_generate() and model.config.is_encoder_decoder:
+        prompt = torch.tensor([list(PROMPT)])
+        return {"decoder_logits": numbers(model(prompt, decoder_input_ids=prompt.flip(1)).logits[0, :, :2])}
     if model.can_generate():
         prompt = torch.tensor([list(PROMPT)])
         greedy = model.generate(prompt, attention_mask=torch.ones_like(prompt), max_new_tokens=12, do_sample=False)

@@ -16,6 +16,7 @@ class Sampling(TypedDict, total=False):
     top_k: int | None
     top_p: float | None
     min_p: float | None
+    beams: int | None
     seed: int | None
     frequency_penalty: float | None
     presence_penalty: float | None
@@ -35,7 +36,7 @@ class ChatOptions(Sampling, total=False):
     continue_final_message: bool
 
 
-_COUNTS = ["max_tokens", "top_k", "seed", "logprobs"]
+_COUNTS = ["max_tokens", "top_k", "beams", "seed", "logprobs"]
 _NUMBERS = ["temperature", "top_p", "min_p", "frequency_penalty", "presence_penalty", "repetition_penalty"]
 _FLAGS = ["ignore_eos", "parallel_tool_calls"]
 

@@ -14,12 +14,15 @@ _Messages = str | Iterable[Mapping[str, Any]]
 
 
 class Generator(Task):
-    """A language model that answers a chat or continues a text. Any number of threads may use it at once.
+    """A language model that answers a chat or continues a text, or an encoder-decoder model such as T5 or BART.
+
+    Any number of threads may use it at once.
 
     `chat` and `complete` take these options. What is not given comes from the model's `generation_config.json`.
 
     - Ending: `max_tokens`, `stop` (strings that end the text), `ignore_eos`.
     - Sampling: `temperature` (0 is greedy), `top_k`, `top_p`, `min_p`, `seed`.
+    - `beams`: searches with that many, and gives the best text at the end.
     - Logits: `frequency_penalty`, `presence_penalty`, `repetition_penalty`, `logit_bias` (from token ids to numbers).
     - `logprobs`: fills the result's `logprobs`, with this many of the likeliest tokens at each position.
     - `json_schema`, a dict or a Pydantic class, or OpenAI's `response_format`: allows only JSON that fits it.

@@ -24,7 +24,7 @@ const MAX_SCHEMA_FILE_BYTES: usize = 16 << 20;
 #[derive(Args)]
 #[command(after_help = format!("The default model is {DEFAULT_MODEL}."))]
 pub struct Generate {
-    /// What to ask the model or, if it has no chat template, the text to continue; - is standard input. Without
+    /// What to ask the model or, if it has no chat template, the text to continue or to work on; - is standard input. Without
     /// it, a terminal gets a chat
     #[arg(required = !io::stdin().is_terminal())]
     prompt: Option<String>,
@@ -64,6 +64,10 @@ pub struct Generate {
     /// Above 1, make the tokens of the prompt and the new text less likely [default: the model's]
     #[arg(long, value_name = "X")]
     repetition_penalty: Option<f32>,
+
+    /// Search with this many beams; the text then comes at the end [default: the model's, or 1]
+    #[arg(long, value_name = "N")]
+    beams: Option<usize>,
 
     /// Go on past the model's stop tokens
     #[arg(long)]
@@ -125,7 +129,7 @@ impl Generate {
                 reply(&messages)?;
             }
             None => {
-                ensure!(generator.can_chat(), "the model has no chat template: give it a text to continue");
+                ensure!(generator.can_chat(), "the model has no chat template: give it a prompt");
                 while let Some(line) = next_turn()? {
                     messages.push(("user", line));
                     messages.push(("assistant", reply(&messages)?));
@@ -140,7 +144,7 @@ impl Generate {
         macro_rules! set {
             ($($name:ident),*) => { $(options = self.$name.iter().cloned().fold(options, GenerateOptions::$name);)* };
         }
-        set!(max_tokens, stop, temperature, top_k, top_p, min_p, seed, logprobs);
+        set!(max_tokens, stop, temperature, top_k, top_p, min_p, seed, logprobs, beams);
         set!(frequency_penalty, presence_penalty, repetition_penalty);
         let schema = self.json_schema.as_deref().map(read_json).transpose()?;
         Ok(schema.into_iter().fold(options, GenerateOptions::json_schema))

@@ -57,6 +57,7 @@ codes! {
     UnboundSymbol "UNBOUND_SYMBOL" => InvalidArgument,
     NotConcrete "NOT_CONCRETE" => InvalidArgument,
     WrongInputs "WRONG_INPUTS" => InvalidArgument,
+    ContextExceeded "CONTEXT_EXCEEDED" => InvalidArgument,
     InvalidData "INVALID_DATA" => InvalidData,
     Unsupported "UNSUPPORTED" => Unsupported,
     NotFound "NOT_FOUND" => NotFound,

@@ -51,6 +51,7 @@ pub fn attend(cpu: Cpu, op: &PagedAttention, inputs: &[&Array]) -> Result<Array>
     };
     let tokens = Vec::from_iter(sequences.into_iter().zip(firsts?.into_iter().zip(lasts?)).map(token));
     let cache = Dense::row_major(cpu, cache)?;
+    let bias = inputs.get(6).map(|bias| Dense::row_major(cpu, bias)).transpose()?;
     let attention = paged::PagedAttention {
         query: heads(&query, shape),
         tokens: &tokens,
@@ -58,6 +59,7 @@ pub fn attend(cpu: Cpu, op: &PagedAttention, inputs: &[&Array]) -> Result<Array>
         cache: cache.bytes(),
         scale: op.scale.0 as f32,
         soft_cap: op.soft_cap.map(|cap| cap.0 as f32),
+        bias: bias.as_ref().map_or(&[], Dense::values),
     };
     let result = compute(DType::F32, Layout::dense(&shape, &[0, 2, 1, 3]), |out| paged::attend(cpu, &attention, out))?;
     cast(cpu, &result, inputs[0].dtype())

@@ -92,12 +92,23 @@ impl Tokens {
 
     /// `[texts, width]`: the state of each text's first token.
     pub fn first_states(&self, states: &Tensor) -> Result<Tensor> {
-        if !self.are_packed() {
-            return ops::select(states, 1, 0);
+        if self.are_packed() { self.packed_states(states, &self.bounds) } else { ops::select(states, 1, 0) }
+    }
+
+    /// The same for each text's last token.
+    pub fn last_states(&self, states: &Tensor) -> Result<Tensor> {
+        if self.are_packed() {
+            return self.packed_states(states, &(ops::roll(&self.bounds, 0, -1)? - 1)?);
         }
+        let rows = ops::arange(0, states.dim(0)?, 1, DType::I64)?;
+        ops::index(states, &[&rows, &(self.bounds.sum(1, false)? - 1)?])
+    }
+
+    /// `places` has one for each text, and then one more.
+    fn packed_states(&self, states: &Tensor, places: &Tensor) -> Result<Tensor> {
         // The minimum shows the compiler that this selects fewer rows than there are, so that it computes no others.
         let texts = (self.bounds.dim(0)? - 1).minimum(states.dim(1)?);
-        ops::index_select(states, 1, &ops::narrow(&self.bounds, 0, 0, texts)?)?.squeeze(0)
+        ops::index_select(states, 1, &ops::narrow(places, 0, 0, texts)?)?.squeeze(0)
     }
 }
 

@@ -22,6 +22,7 @@ struct Options<'py> {
     top_k: Option<usize>,
     top_p: Option<f32>,
     min_p: Option<f32>,
+    beams: Option<usize>,
     seed: Option<u64>,
     choice: usize,
     frequency_penalty: Option<f32>,
@@ -47,7 +48,7 @@ impl From<Options<'_>> for GenerateOptions {
             ($($name:ident),*) => { $(options = given.$name.into_iter().fold(options, GenerateOptions::$name);)* };
         }
         set!(max_tokens, stop, ignore_eos, temperature, top_k, top_p, min_p, seed, frequency_penalty, presence_penalty);
-        set!(repetition_penalty, logprobs, json_schema, parallel_tool_calls);
+        set!(repetition_penalty, beams, logprobs, json_schema, parallel_tool_calls);
         options =
             given.tool_name.map(ToolChoice::Named).or(mode).into_iter().fold(options, GenerateOptions::tool_choice);
         given.logit_bias.into_iter().fold(options, |options, (token, bias)| options.logit_bias(token, bias))

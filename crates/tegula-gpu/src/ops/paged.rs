@@ -58,13 +58,14 @@ pub fn attend(queue: &Queue, op: &PagedAttention, inputs: &[&Array]) -> Result<A
     let run = op.run.as_i64().expect("its extents are numbers") as usize;
     let (runs, keys) = (tokens / run, inputs[2].sizes()[1] * PAGE);
     let [key, value] = gather(queue, inputs, [runs, inputs[1].sizes()[0], keys, width], run)?;
-    let mask = mask(queue, [inputs[4], inputs[5]], [runs, 1, run, keys])?;
+    let bias = inputs.get(6).copied();
+    let mask = mask(queue, [inputs[4], inputs[5]], bias, [runs, if bias.is_some() { heads } else { 1 }, run, keys])?;
     let query = movement::reshape(queue, query, &[heads, runs, run, width])?;
     let query = query.view(query.layout().permute(&[1, 0, 2, 3]));
 
     // A run ends no later than the keys do, so this hides nothing that the mask shows. It lets tiles be skipped.
     let plain = Attention {
-        causal: Some((keys as i64 - run as i64).into()),
+        causal: op.is_causal.then(|| (keys as i64 - run as i64).into()),
         ..Attention::new(op.scale.0, NanPolicy::SkipMasked)
     };
     let (operands, soft_cap) = ([&query, &key, &value, &mask], op.soft_cap.map(|cap| cap.0));
@@ -99,15 +100,23 @@ fn gather(queue: &Queue, inputs: &[&Array], sizes: [usize; 4], run: usize) -> Re
     Ok(out)
 }
 
-/// 0 from each token's first position to its last, and minus infinity elsewhere.
-fn mask(queue: &Queue, [firsts, lasts]: [&Array; 2], sizes: [usize; 4]) -> Result<Array> {
+/// The bias, or 0, from each token's first position to its last, and minus infinity elsewhere.
+fn mask(queue: &Queue, [firsts, lasts]: [&Array; 2], bias: Option<&Array>, sizes: [usize; 4]) -> Result<Array> {
     let (mut call, out) = (Call::new(queue), queue.empty(DType::F32, &sizes)?);
     let ends = [Strided::<1>::read(&mut call, firsts)?, Strided::read(&mut call, lasts)?];
-    let kernel = (ends, call.int(sizes[3])?, call.write(&out)?);
-    call.each("mask_pages", out.numel(), kernel, |([firsts, lasts], keys, out), number| {
-        let (token, key) = number.div_rem(keys.get());
-        let is_seen = key.ge(firsts.index([token])) & key.le(lasts.index([token]));
-        out.set(number, is_seen.choose(constant(0, DType::F32), f64::NEG_INFINITY));
+    let bias =
+        bias.map(|bias| -> Result<_> { Ok((Strided::<2>::read(&mut call, bias)?, call.int(bias.sizes()[1] - 1)?)) });
+    let kernel =
+        (ends, bias.transpose()?, [call.int(sizes[1])?, call.int(sizes[2])?, call.int(sizes[3])?], call.write(&out)?);
+    call.each("mask_pages", out.numel(), kernel, |([firsts, lasts], bias, sizes, out), number| {
+        let [heads, run, keys] = sizes.map(Given::get);
+        let (row, key) = number.div_rem(keys);
+        let (matrix, within) = row.div_rem(run);
+        let (own, head) = matrix.div_rem(heads);
+        let (first, last) = (firsts.index([own * run + within]), lasts.index([own * run + within]));
+        let added = bias.as_ref().map(|(bias, furthest)| bias.get([head, (last - key).max(0).min(furthest.get())]));
+        let is_seen = key.ge(first) & key.le(last);
+        out.set(number, is_seen.choose(added.unwrap_or_else(|| constant(0, DType::F32)), f64::NEG_INFINITY));
     })?;
     Ok(out)
 }

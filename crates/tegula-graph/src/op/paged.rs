@@ -13,14 +13,19 @@ use super::infer::{agree, of_dtype};
 ///
 /// It takes the query `[1, heads, tokens, width]`, the cache, and the pages of each sequence as `i64[sequences, pages]`.
 /// Then come three `i64[tokens]`: each token's sequence, and the first and the last position that it sees.
+///
+/// A bias of `f32[heads, distances]` may follow. It is added to each score, by how far the key is before that last
+/// position. Keys that are further than it reaches take its last entry.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct PagedAttention {
     pub scale: Exact<f64>,
     /// A score becomes `cap * tanh(score / cap)`.
     pub soft_cap: Option<Exact<f64>>,
-    /// The tokens come in runs of this many, each of which has consecutive positions in one sequence. That is always
-    /// true of 1, but a GPU is faster with more.
+    /// The tokens come in runs of this many, each in one sequence. That is always true of 1, but a GPU is faster with
+    /// more.
     pub run: Dim,
+    /// Whether the last positions of a run are consecutive. If not, they are equal.
+    pub is_causal: bool,
 }
 
 /// The heads and the tokens of `x`, which must suit the cache.
@@ -58,7 +63,12 @@ impl PagedAttention {
         ensure!(divides(heads, &cache.shape[0]), ShapeMismatch, "{heads} query heads cannot share {}", cache.shape[0]);
         ensure!(divides(tokens, &self.run), ShapeMismatch, "{tokens} tokens are not runs of {}", self.run);
         ensure!(of_dtype(table, DType::I64, "the table")?.rank() == 2, ShapeMismatch, "the table must be a matrix");
-        inputs[3..].iter().try_for_each(|indices| one_for_each(indices, tokens))?;
+        inputs[3..6].iter().try_for_each(|indices| one_for_each(indices, tokens))?;
+        if let Some(bias) = inputs.get(6) {
+            let shape = &of_dtype(bias, DType::F32, "the bias")?.shape;
+            let fits = matches!(&shape[..], [rows, distances] if rows == heads && distances.as_i64() > Some(0));
+            ensure!(fits, ShapeMismatch, "a bias of {shape} does not suit {heads} heads");
+        }
         Ok(query.clone())
     }
 }

@@ -33,7 +33,7 @@ impl SelfAttention {
             input_bias: false,
             output_bias: false,
             head_norm: None,
-            scoring: Scoring { scale: (head_width as f64).powf(-0.5), soft_cap: None },
+            scoring: Scoring::scaled((head_width as f64).powf(-0.5)),
         })
     }
 
@@ -50,7 +50,7 @@ impl SelfAttention {
         w: &Weights,
         x: &Tensor,
         rotation: &Rotation,
-        attend: impl FnOnce([Tensor; 3], Scoring) -> Result<Tensor>,
+        attend: impl FnOnce([Tensor; 3], &Scoring) -> Result<Tensor>,
     ) -> Result<Tensor> {
         let (queries, keys, inputs) = (self.query_heads, self.key_heads, w.biased(self.input_bias));
         let projected = match self.is_fused {
@@ -70,6 +70,6 @@ impl SelfAttention {
         };
         let (query, key) = query_and_key(&ops::rotary_embedding(&unrotated, &rotation.cos, &rotation.sin, false)?)?;
         let value = ops::narrow(&heads, 1, queries + keys, keys)?;
-        w.at("o_proj").biased(self.output_bias).linear(&attend([query, key, value], self.scoring)?)
+        w.at("o_proj").biased(self.output_bias).linear(&attend([query, key, value], &self.scoring)?)
     }
 }

@@ -6,7 +6,7 @@ use tegula_runtime::{Tensor, ops};
 use super::layers::{Activation, activation, split_heads};
 use super::vocabulary::Vocabulary;
 use super::window::Windows;
-use super::{Cache, CacheShape, Decoder, Scoring};
+use super::{Cache, CacheShape, Decoder, Scoring, Steadiness};
 use crate::files::{Config, Weights};
 
 pub struct Gpt2 {
@@ -42,7 +42,7 @@ impl Gpt2 {
         let parts = ops::chunk(&w.at("c_attn").transposed_linear(x)?, -1, 3)?;
         let [query, key, value] = [0, 1, 2].map(|part| split_heads(&parts[part], self.shape.heads));
         let scale = if self.scale_by_layer { self.scale / (layer + 1) as f64 } else { self.scale };
-        let scoring = Scoring { scale, soft_cap: None };
+        let scoring = &Scoring::scaled(scale);
         w.at("c_proj").transposed_linear(&cache.attend(
             layer,
             [query?, key?, value?],
@@ -61,8 +61,8 @@ impl Decoder for Gpt2 {
         self.context_length
     }
 
-    fn steady_length(&self) -> usize {
-        self.windows.steady_length()
+    fn steadiness(&self) -> Steadiness {
+        Steadiness { length: self.windows.steady_length(), rereads: false }
     }
 
     fn states(&self, weights: &Weights, tokens: &Tensor, cache: &mut Cache) -> Result<Tensor> {

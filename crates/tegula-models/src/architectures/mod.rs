@@ -1,9 +1,11 @@
 //! The networks, one file each. A network reads its settings, then says what it computes from named weights.
 
 mod attention;
+mod bart;
 mod bert;
 mod cache;
 mod distilbert;
+mod encoder_decoder;
 mod feed_forward;
 mod gemma;
 mod gpt2;
@@ -14,15 +16,17 @@ mod phi3;
 mod qwen;
 mod resnet;
 mod rotary;
+mod t5;
 mod transformer;
 mod vit;
 mod vocabulary;
+mod whisper;
 mod window;
 
-pub use cache::{Cache, CacheShape, Scoring};
+pub use cache::{Cache, CacheShape, Scoring, Steadiness};
 use serde_json::Value;
 use tegula_core::{Error, Result, error};
-use tegula_runtime::Tensor;
+use tegula_runtime::{Tensor, TensorSpec};
 
 use crate::batch::Tokens;
 use crate::files::{Config, Weights};
@@ -58,11 +62,12 @@ pub trait Decoder {
     fn cache_shape(&self) -> CacheShape;
     /// The most tokens that it can attend to.
     fn context_length(&self) -> usize;
-    /// The length up to which a text gives the same logits whether it is read at once or a token at a time.
-    fn steady_length(&self) -> usize;
-    /// Whether a text that grows past that length is read again, once, so that all its keys are rotated alike.
-    fn rereads(&self) -> bool {
-        false
+    fn steadiness(&self) -> Steadiness {
+        Steadiness::ALWAYS
+    }
+    /// Its other half, if it is an encoder-decoder model.
+    fn encoder(&self) -> Option<&dyn SourceEncoder> {
+        None
     }
     /// `f32[1, count, width]`, for `i64[1, count]` tokens, which `cache` places in their sequences.
     fn states(&self, weights: &Weights, tokens: &Tensor, cache: &mut Cache) -> Result<Tensor>;
@@ -70,9 +75,20 @@ pub trait Decoder {
     fn logits(&self, weights: &Weights, states: &Tensor) -> Result<Tensor>;
 }
 
-const ENCODERS: &[&str] = &["bert", "distilbert", "roberta", "xlm-roberta"];
+/// Reads the source that a [`Decoder`] attends to: a text, or a sound.
+pub trait SourceEncoder {
+    /// Tokens as `i64[1, length]`, or a spectrogram.
+    fn input(&self) -> TensorSpec;
+    /// `f32[1, length, width]`.
+    fn encode(&self, weights: &Weights, source: &Tensor) -> Result<Tensor>;
+    /// What a layer of the decoder makes of some of those states, both as `[1, heads, count, head width]`.
+    fn keys_and_values(&self, weights: &Weights, layer: usize, states: &Tensor) -> Result<[Tensor; 2]>;
+}
+
+const ENCODERS: &[&str] = &["bart", "bert", "distilbert", "roberta", "xlm-roberta"];
 const VISION: &[&str] = &["resnet", "vit"];
 const DECODERS: &[&str] = &[
+    "bart",
     "gemma2",
     "gemma3",
     "gemma3_text",
@@ -84,10 +100,12 @@ const DECODERS: &[&str] = &[
     "qwen2",
     "qwen3",
     "qwen3_moe",
+    "t5",
 ];
 
 pub fn encoder(config: &Config) -> Result<Box<dyn Encoder>> {
     Ok(match model_type(config)? {
+        "bart" => Box::new(bart::Bart::new(config)?),
         "bert" => Box::new(bert::Bert::new(config, bert::Flavor::Bert)?),
         "roberta" | "xlm-roberta" => Box::new(bert::Bert::new(config, bert::Flavor::Roberta)?),
         "distilbert" => Box::new(distilbert::DistilBert::new(config)?),
@@ -106,6 +124,7 @@ pub fn vision(config: &Config) -> Result<Box<dyn Vision>> {
 
 pub fn decoder(config: &Config) -> Result<Box<dyn Decoder>> {
     Ok(match model_type(config)? {
+        "bart" => Box::new(bart::Bart::new(config)?),
         "gemma2" => Box::new(gemma::gemma2(config)?),
         "gemma3" => Box::new(gemma::gemma3(config)?),
         "gemma3_text" => Box::new(gemma::gemma3_text(config)?),
@@ -116,8 +135,16 @@ pub fn decoder(config: &Config) -> Result<Box<dyn Decoder>> {
         "qwen2" => Box::new(qwen::qwen2(config)?),
         "qwen3" => Box::new(qwen::qwen3(config)?),
         "qwen3_moe" => Box::new(qwen::qwen3_moe(config)?),
+        "t5" => Box::new(t5::T5::new(config)?),
         _ => return Err(unsupported(config, "language models that generate", DECODERS)),
     })
+}
+
+pub fn transcriber(config: &Config) -> Result<Box<dyn Decoder>> {
+    match model_type(config)? {
+        "whisper" => Ok(Box::new(whisper::Whisper::new(config)?)),
+        _ => Err(unsupported(config, "speech models", &["whisper"])),
+    }
 }
 
 /// The kind of network, once the options that none of ours implements are ruled out.

@@ -12,7 +12,7 @@ use super::mixture::Mixture;
 use super::rotary::Rotary;
 use super::vocabulary::Vocabulary;
 use super::window::{Window, Windows};
-use super::{Cache, CacheShape, Decoder};
+use super::{Cache, CacheShape, Decoder, Steadiness};
 use crate::files::{Config, Weights};
 
 pub struct Transformer {
@@ -25,7 +25,7 @@ pub struct Transformer {
     pub rotary: Rotary,
     /// For the sliding-window layers, if they have their own.
     pub sliding_rotary: Option<Rotary>,
-    /// See [`Decoder::rereads`].
+    /// See [`Steadiness::rereads`].
     pub rereads: bool,
     pub feed_forward: FeedForward,
     pub mixture: Option<Mixture>,
@@ -103,12 +103,9 @@ impl Decoder for Transformer {
         self.rotary.context_length
     }
 
-    fn steady_length(&self) -> usize {
-        self.rotaries().map(|rotary| rotary.steady_length).fold(self.windows.steady_length(), usize::min)
-    }
-
-    fn rereads(&self) -> bool {
-        self.rereads
+    fn steadiness(&self) -> Steadiness {
+        let length = self.rotaries().map(|rotary| rotary.steady_length).fold(self.windows.steady_length(), usize::min);
+        Steadiness { length, rereads: self.rereads }
     }
 
     fn states(&self, weights: &Weights, tokens: &Tensor, cache: &mut Cache) -> Result<Tensor> {

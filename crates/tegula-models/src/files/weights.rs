@@ -144,7 +144,7 @@ impl Weights {
         self.stored.get(&format!("{}{name}", self.prefix))
     }
 
-    fn has(&self, name: &str) -> bool {
+    pub fn has(&self, name: &str) -> bool {
         self.find(name).is_some() && (self.biased || name != "bias")
     }
 
@@ -199,7 +199,8 @@ impl Weights {
             self.named(ops::cat(&layers.iter().map(part).collect::<Result<Vec<_>>>()?, 0))
         };
         let has_bias = layers.iter().any(|layer| layer.has("bias"));
-        let bias = has_bias.then(|| join(&|layer| layer.float("bias"))).transpose()?;
+        let zeros = |layer: &Weights| ops::zeros(&layer.entry("weight")?.shape[..1], DType::F32);
+        let bias = has_bias.then(|| join(&|layer| layer.bias()?.map_or_else(|| zeros(layer), Ok))).transpose()?;
         let Some(format) = layers[0].entry("weight")?.encoding.format() else {
             return self.project(x, &join(&|layer| layer.stored("weight"))?, bias);
         };

@@ -9,7 +9,7 @@ use super::sampler::Sampler;
 use super::{GenerateOptions, Generator};
 
 pub struct Chooser<'a> {
-    processors: Processors,
+    pub processors: Processors,
     sampler: Sampler,
     grammar: Option<Grammar>,
     logprobs: Option<Logprobs<'a>>,
@@ -46,8 +46,7 @@ impl<'a> Chooser<'a> {
 
     /// Whether it would take the likeliest token, and needs no logits besides.
     pub fn takes_likeliest(&self, progress: Progress) -> bool {
-        let is_plain = self.grammar.is_none() && self.logprobs.is_none();
-        is_plain && self.sampler.is_greedy() && self.processors.are_idle(progress)
+        self.is_greedy() && !self.wants_logprobs() && self.processors.are_idle(progress)
     }
 
     pub fn choose(&mut self, mut logits: Vec<f32>, guidance: Option<Guidance>, progress: Progress) -> Result<u32> {
@@ -61,12 +60,30 @@ impl<'a> Chooser<'a> {
         else {
             bail!(InvalidData, "the model's logits are not finite numbers, or its settings ban every token")
         };
+        self.record(&own, token);
+        Ok(token)
+    }
+
+    /// Notes how likely the model found a token, if that is wanted.
+    pub fn record(&mut self, logits: &[f32], token: u32) {
         if !self.is_stop(token)
             && let Some(logprobs) = &mut self.logprobs
         {
-            logprobs.record(&own, token);
+            logprobs.record(logits, token);
         }
-        Ok(token)
+    }
+
+    pub fn wants_logprobs(&self) -> bool {
+        self.logprobs.is_some()
+    }
+
+    /// Whether it neither samples nor follows a grammar, as beam search needs.
+    pub fn is_greedy(&self) -> bool {
+        self.grammar.is_none() && self.sampler.is_greedy()
+    }
+
+    pub fn stop_count(&self) -> usize {
+        self.stop_tokens.len()
     }
 
     fn sample(&mut self, mut logits: Vec<f32>) -> Option<u32> {

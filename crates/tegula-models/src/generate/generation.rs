@@ -1,14 +1,16 @@
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use tegula_core::{Result, ensure};
+use tegula_core::Result;
 
+use super::beams::Search;
 use super::chooser::Chooser;
 use super::engine::{Context, Stopper};
 use super::grammar::{Grammar, Schemas};
 use super::processors::Progress;
 use super::tools::Tools;
 use super::transcript::Transcript;
-use super::{GenerateOptions, Generator, TokenLogprobs, ToolCall};
+use super::{GenerateOptions, Generator, TokenLogprobs, ToolCall, source};
 
 /// A text as it is generated: an iterator over its pieces, each of whole characters, and none empty.
 ///
@@ -20,7 +22,8 @@ pub struct Generation<'a> {
     contexts: Option<Contexts<'a>>,
     chooser: Chooser<'a>,
     transcript: Transcript<'a>,
-    /// The prompt's tokens, then the new ones.
+    prompt: Vec<u32>,
+    /// See [`Progress::tokens`].
     tokens: Vec<u32>,
     prompt_len: usize,
     cached_tokens: usize,
@@ -34,6 +37,10 @@ struct Contexts<'a> {
     prompted: Context<'a>,
     /// For guidance: it reads only the prompt's last token, and the new ones.
     unprompted: Context<'a>,
+    /// Until it has run.
+    search: Option<Search<'a>>,
+    /// The tokens that it found, and that have not been given out yet.
+    found: VecDeque<u32>,
 }
 
 /// Why a [`Generation`] ended.
@@ -61,23 +68,23 @@ impl<'a> Generation<'a> {
         tools: Option<Tools>,
         options: &GenerateOptions,
     ) -> Result<Self> {
-        let (prompt_len, limit) = (prompt.len(), generator.context_length());
-        ensure!(prompt_len > 0, InvalidArgument, "the prompt is empty");
-        ensure!(
-            prompt_len < limit,
-            InvalidArgument,
-            "the prompt has {prompt_len} tokens, which leaves no room in the model's context of {limit}"
-        );
-        generator.engine.check_tokens(&prompt)?;
         let Generator { engine, settings, .. } = generator;
+        generator.check_prompt(&prompt)?;
+        let tokens = settings.decoder_start.map_or_else(|| prompt.clone(), |token| vec![token]);
+        let (prompt_len, continues) = (tokens.len(), continues && !engine.has_encoder());
         let grammar = grammar(generator, options, tools.as_ref())?;
-        let before = if continues { &prompt[..] } else { &[] };
+        let transcript =
+            Transcript::new(generator, if continues { &prompt } else { &[] }, options, tools, grammar.is_some())?;
+        let chooser = Chooser::new(generator, options, grammar, continues)?;
+        let search = settings.beams(options, chooser.is_greedy())?.map(|beams| Search::new(beams, || engine.start()));
+        let (prompted, unprompted) = (engine.start(), engine.start());
         Ok(Generation {
             generator,
-            contexts: Some(Contexts { prompted: engine.start(), unprompted: engine.start() }),
-            transcript: Transcript::new(generator, before, options, tools, grammar.is_some())?,
-            chooser: Chooser::new(generator, options, grammar, continues)?,
-            tokens: prompt,
+            contexts: Some(Contexts { prompted, unprompted, search: search.transpose()?, found: VecDeque::new() }),
+            transcript,
+            chooser,
+            prompt,
+            tokens,
             prompt_len,
             cached_tokens: 0,
             max_tokens: settings.max_tokens(options, prompt_len)?,
@@ -89,7 +96,7 @@ impl<'a> Generation<'a> {
 
     /// The tokens of the prompt, with any chat template.
     pub fn prompt_token_ids(&self) -> &[u32] {
-        &self.tokens[..self.prompt_len]
+        &self.prompt
     }
 
     /// How many of the prompt's tokens were found in the cache, once there is a new token.
@@ -99,7 +106,9 @@ impl<'a> Generation<'a> {
 
     /// A handle by which another thread can end it.
     pub fn stopper(&self) -> Stopper {
-        Stopper::of(&Vec::from_iter(self.contexts.iter().flat_map(|both| [&both.prompted, &both.unprompted])))
+        let Some(Contexts { prompted, unprompted, search, .. }) = &self.contexts else { return Stopper::of(&[]) };
+        let beams = search.iter().flat_map(|search| &search.contexts);
+        Stopper::of(&Vec::from_iter(beams.chain([prompted, unprompted])))
     }
 
     /// The new tokens so far. Those of a stop token or a stop string are among them, but are not part of the text.
@@ -128,17 +137,47 @@ impl<'a> Generation<'a> {
         self.prefill_time
     }
 
-    /// The time that it took to choose the tokens after the first.
+    /// The time that it took to choose the tokens after the first. A beam search counts here, whole.
     pub fn decode_time(&self) -> Duration {
         self.decode_time
     }
 
+    /// The most new tokens.
+    fn room(&self) -> usize {
+        self.max_tokens.min(self.generator.context_length() - self.prompt_len)
+    }
+
+    fn next_token(&mut self, contexts: &mut Contexts) -> Result<u32> {
+        let (mut start, is_first) = (Instant::now(), self.token_ids().is_empty());
+        if is_first && self.generator.engine.has_encoder() {
+            contexts.prompted.read_source(&source(&self.prompt)?)?;
+        }
+        let use_cache = self.generator.settings.use_cache;
+        if let Some(search) = contexts.search.take() {
+            let (prompt, tokens, prompt_len) = (&self.prompt, &self.tokens, self.prompt_len);
+            let (progress, began) = (Progress { prompt, tokens, prompt_len, is_last: false }, Instant::now());
+            contexts.found = search.run(&contexts.prompted, progress, self.room(), &self.chooser, use_cache)?.into();
+            self.decode_time = began.elapsed();
+            start += self.decode_time;
+        }
+        let token = match contexts.found.pop_front() {
+            Some(token) if self.chooser.wants_logprobs() => {
+                self.chooser.record(&contexts.prompted.follow(&self.tokens, use_cache)?.logits.to_vec()?, token);
+                token
+            }
+            Some(token) => token,
+            None => self.choose_token(contexts)?,
+        };
+        self.tokens.push(token);
+        *if is_first { &mut self.prefill_time } else { &mut self.decode_time } += start.elapsed();
+        Ok(token)
+    }
+
     fn choose_token(&mut self, contexts: &mut Contexts) -> Result<u32> {
-        let (start, new_count) = (Instant::now(), self.token_ids().len());
         let (settings, tokens, prompt_len) = (&self.generator.settings, &self.tokens, self.prompt_len);
         let prediction = contexts.prompted.follow(tokens, settings.use_cache)?;
-        let is_last = new_count + 1 == self.max_tokens.min(self.generator.context_length() - prompt_len);
-        let progress = Progress { tokens, prompt_len, is_last };
+        let is_last = self.token_ids().len() + 1 == self.room();
+        let progress = Progress { prompt: &self.prompt, tokens, prompt_len, is_last };
         let is_plain = settings.guidance_scale.is_none() && self.chooser.takes_likeliest(progress);
         let token = match if is_plain { prediction.likeliest } else { None } {
             Some(token) => token,
@@ -150,9 +189,7 @@ impl<'a> Generation<'a> {
                 self.chooser.choose(prediction.logits.to_vec()?, guidance.transpose()?, progress)?
             }
         };
-        self.tokens.push(token);
         self.cached_tokens = prediction.cached_tokens;
-        *if new_count == 0 { &mut self.prefill_time } else { &mut self.decode_time } += start.elapsed();
         Ok(token)
     }
 
@@ -173,7 +210,7 @@ impl<'a> Generation<'a> {
             if let Some(finish) = self.limit_reached() {
                 break finish;
             }
-            let token = self.choose_token(&mut contexts)?;
+            let token = self.next_token(&mut contexts)?;
             if self.chooser.is_stop(token) {
                 break Finish::Stop;
             }

@@ -20,6 +20,7 @@ pub struct GenerateOptions {
     pub(super) top_k: Option<usize>,
     pub(super) top_p: Option<f32>,
     pub(super) min_p: Option<f32>,
+    pub(super) beams: Option<usize>,
     seed: Option<u64>,
     choice: u64,
     pub(super) frequency_penalty: f32,
@@ -75,6 +76,14 @@ impl GenerateOptions {
     #[must_use]
     pub fn min_p(self, share: f32) -> Self {
         Self { min_p: Some(share), ..self }
+    }
+
+    /// Searches with this many beams (1 to 64), and gives the best text once the search has ended.
+    ///
+    /// A search cannot sample, or follow a JSON schema. Asking for either turns off the model's own beams.
+    #[must_use]
+    pub fn beams(self, count: usize) -> Self {
+        Self { beams: Some(count), ..self }
     }
 
     /// Makes sampling repeatable.

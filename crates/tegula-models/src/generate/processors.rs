@@ -36,8 +36,10 @@ pub struct Processors {
 /// A text so far.
 #[derive(Clone, Copy)]
 pub struct Progress<'a> {
-    /// The prompt's tokens, then the new ones.
+    pub prompt: &'a [u32],
+    /// What the decoder has read: the prompt or, if an encoder has that, one token to start with. Then the new tokens.
     pub tokens: &'a [u32],
+    /// How many of them came before the new ones.
     pub prompt_len: usize,
     /// Whether the token that is being chosen is the last that there is room for.
     pub is_last: bool,
@@ -131,8 +133,8 @@ impl Processors {
 
     /// The order is that of `transformers`, and matters.
     pub fn apply(&self, logits: &mut [f32], progress: Progress) {
-        let Progress { tokens, prompt_len, is_last } = progress;
-        let (prompt, new_count) = (&tokens[..prompt_len], tokens.len() - prompt_len);
+        let Progress { prompt, tokens, prompt_len, is_last } = progress;
+        let new_count = tokens.len() - prompt_len;
         for (sequence, bias) in &self.sequence_bias {
             change(logits, completion(sequence, tokens), |logit| logit + bias);
         }

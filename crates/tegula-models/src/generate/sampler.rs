@@ -63,7 +63,8 @@ impl Sampler {
         let (top_k, min_p) = (options.top_k.unwrap_or(model.top_k), options.min_p.unwrap_or(model.min_p));
         ensure!((0.0..=1.0).contains(&min_p), InvalidArgument, "min-p must be from 0 to 1, not {min_p}");
         let is_asked_for = options.temperature.or(options.top_p).or(options.min_p).is_some() || options.top_k.is_some();
-        let do_sample = temperature > 0.0 && (model.do_sample || is_asked_for);
+        let do_sample =
+            temperature > 0.0 && (is_asked_for || (model.do_sample && options.beams.is_none_or(|count| count < 2)));
         Ok(Sampler {
             settings: Sampling { do_sample, temperature, top_k, top_p, min_p, ..model },
             random: options.random(),

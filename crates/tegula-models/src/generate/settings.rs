@@ -7,6 +7,7 @@ use serde_json::Value;
 use tegula_core::{Result, ensure};
 
 use super::GenerateOptions;
+use super::beams::BeamSettings;
 use super::processors::Processors;
 use super::sampler::Sampling;
 use crate::files::{Config, Folder};
@@ -16,6 +17,9 @@ const FILE: &str = "generation_config.json";
 pub struct Settings {
     pub processors: Processors,
     pub sampling: Sampling,
+    beams: BeamSettings,
+    /// The token that the decoder of an encoder-decoder model starts with.
+    pub decoder_start: Option<u32>,
     /// How far to push the logits away from those that the model gives without the prompt.
     pub guidance_scale: Option<f32>,
     pub use_cache: bool,
@@ -28,14 +32,20 @@ pub struct Settings {
 
 impl Settings {
     /// Older models have no such file, and keep these keys in their `config`. The two are never mixed.
-    pub fn load(folder: &Folder, config: &Config) -> Result<Settings> {
+    pub fn load(folder: &Folder, config: &Config, has_encoder: bool) -> Result<Settings> {
         let config = &if folder.find(FILE)?.is_some() { folder.config(FILE)? } else { with_text_part(config) };
         let (sampling, stop_tokens) = (Sampling::read(config)?, token_ids(config, "eos_token_id")?);
         refuse_other_methods(config, &sampling)?;
+        let beams = BeamSettings::read(config)?;
+        if beams.num_beams > 1 {
+            refuse_with_beams(config)?;
+        }
         let seconds = config.get::<f64>("max_time")?;
         Ok(Settings {
             processors: Processors::read(config, &stop_tokens)?,
             sampling,
+            beams,
+            decoder_start: has_encoder.then(|| decoder_start(config)).transpose()?,
             guidance_scale: config.get("guidance_scale")?.filter(|&scale| scale != 1.0),
             use_cache: config.or("use_cache", true)?,
             stop_tokens,
@@ -44,6 +54,24 @@ impl Settings {
             max_new_tokens: count(config, "max_new_tokens")?,
             max_length: count(config, "max_length")?,
         })
+    }
+
+    /// How to search, if there is more than one beam. `is_greedy` says that nothing is sampled or held to a grammar.
+    pub fn beams(&self, options: &GenerateOptions, is_greedy: bool) -> Result<Option<BeamSettings>> {
+        let mut beams = self.beams;
+        beams.num_beams = options.beams.unwrap_or(if is_greedy { beams.num_beams } else { 1 });
+        ensure!(beams.num_beams > 0, InvalidArgument, "there must be at least one beam");
+        if beams.num_beams == 1 {
+            return Ok(None);
+        }
+        ensure!(is_greedy, InvalidArgument, "beam search cannot be combined with sampling, a JSON schema or tools");
+        let is_plain = self.guidance_scale.is_none() && self.max_time.is_none() && self.stop_strings.is_empty();
+        ensure!(
+            is_plain,
+            Unsupported,
+            "beam search cannot follow the model's guidance_scale, max_time or stop_strings"
+        );
+        Ok(Some(beams))
     }
 
     /// The most new tokens after a prompt of this length.
@@ -71,11 +99,21 @@ fn with_text_part(config: &Config) -> Config {
     whole
 }
 
-/// Refuses all that is not one text, chosen a token at a time from the logits of the last layer.
+fn decoder_start(config: &Config) -> Result<u32> {
+    config.only("guidance_scale", 1)?;
+    let falls_back = !config.has("decoder_start_token_id") && config.has("bos_token_id");
+    config.need(if falls_back { "bos_token_id" } else { "decoder_start_token_id" })
+}
+
+fn refuse_with_beams(config: &Config) -> Result<()> {
+    ["num_beam_groups", "guidance_scale"].into_iter().try_for_each(|key| config.only(key, 1))?;
+    ["do_sample", "low_memory"].into_iter().try_for_each(|key| config.only(key, false))?;
+    ["max_time", "stop_strings"].into_iter().try_for_each(|key| config.only(key, Value::Null))
+}
+
+/// Refuses all that is not one text, chosen from the logits of the last layer.
 fn refuse_other_methods(config: &Config, sampling: &Sampling) -> Result<()> {
-    for key in ["num_beams", "num_return_sequences"] {
-        config.only(key, 1)?;
-    }
+    config.only("num_return_sequences", 1)?;
     for key in ["token_healing", "is_assistant"] {
         config.only(key, false)?;
     }

@@ -15,20 +15,20 @@ fn sampled(count: usize) -> GenerateOptions {
 }
 
 /// They differ in length, and some begin alike.
-fn prompts() -> Vec<String> {
+pub fn prompts() -> Vec<String> {
     (0..8).map(|index| format!("{}{index}{}", PROMPT.repeat(index % 3), "la".repeat(3 * index))).collect()
 }
 
-fn with_pages(tiny: &Tiny, pages: usize, options: LoadOptions) -> Generator {
+pub fn with_pages(tiny: &Tiny, pages: usize, options: LoadOptions) -> Generator {
     let too_small = Generator::load(tiny.path(), &options.clone().cache_size(1)).unwrap_err().to_string();
     let page_bytes: usize = too_small.split(' ').find_map(|word| word.parse().ok()).unwrap();
     Generator::load(tiny.path(), &options.cache_size(pages * page_bytes)).unwrap()
 }
 
-fn all_at_once(generator: &Generator, prompts: &[String], count: usize) -> Vec<Vec<u32>> {
+pub fn all_at_once(generator: &Generator, prompts: &[String], options: &GenerateOptions) -> Vec<Vec<u32>> {
     let barrier = Barrier::new(prompts.len());
     let generate = |prompt: &str| {
-        let generation = generator.complete(prompt, &sampled(count));
+        let generation = generator.complete(prompt, options);
         barrier.wait();
         finished(generation).1
     };
@@ -54,7 +54,7 @@ fn a_text_does_not_depend_on_the_others_or_on_the_room_in_the_cache() {
         let alone = Vec::from_iter(prompts.iter().map(alone));
         for pages in [100, 6] {
             let generator = with_pages(&tiny, pages, options.clone());
-            assert_eq!(all_at_once(&generator, &prompts, 40), alone, "{changes} in {pages} pages");
+            assert_eq!(all_at_once(&generator, &prompts, &sampled(40)), alone, "{changes} in {pages} pages");
             let usage = generator.usage();
             assert_eq!((usage.running, usage.waiting, usage.pages_in_use, usage.decoded_tokens), (0, 0, 0, 8 * 40));
             assert!(usage.pages <= pages);
@@ -116,9 +116,9 @@ fn a_text_that_fails_a_step_harms_no_other() {
     // The table of positions is shorter than the settings say, so a long text fails within the model.
     let tiny = endless("gpt2").with("config.json", json!({"n_positions": 128}));
     let (generator, short) = (load(&tiny), ["Tiles".to_owned(), "Slates".to_owned()]);
-    let alone = all_at_once(&generator, &short, 50);
+    let alone = all_at_once(&generator, &short, &sampled(50));
     std::thread::scope(|scope| {
-        let others = scope.spawn(|| all_at_once(&generator, &short, 50));
+        let others = scope.spawn(|| all_at_once(&generator, &short, &sampled(50)));
         for _ in 0..5 {
             let error = generator.complete(&"x".repeat(100), &sampled(1)).unwrap().find_map(Result::err);
             assert_eq!(error.unwrap().code_name(), "INDEX_OUT_OF_RANGE");

@@ -2,6 +2,7 @@ mod chat;
 mod classify;
 mod decoders;
 mod embed;
+mod encoder_decoders;
 mod engine;
 mod exports;
 mod files;

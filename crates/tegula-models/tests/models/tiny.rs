@@ -30,8 +30,8 @@ impl Tiny {
             }
             Some(_) => tiny.write("tokenizer.json", byte_tokenizer().to_string()),
         }
-        // Gemma's own class would not read the bytes.
-        if name.starts_with("gemma") {
+        // Their own classes would not read the bytes as they are.
+        if name.starts_with("gemma") || REFERENCES[name].get("decoder_logits").is_some() {
             tiny.write("tokenizer_config.json", r#"{"tokenizer_class": "TokenizersBackend"}"#);
         }
         tiny

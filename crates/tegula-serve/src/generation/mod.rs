@@ -44,12 +44,10 @@ impl Prompt {
             Prompt::Text(text) => generator.complete(text, options),
             Prompt::Tokens(tokens) => generator.complete_tokens(tokens, options),
         };
-        generation.map_err(Error::from).map_err(|error| {
-            match error.message.contains("no room in the model's context") {
-                // Clients shorten their history when they see this code.
-                true => error.code("context_length_exceeded"),
-                false => error,
-            }
+        generation.map_err(|error| match error.code_name() {
+            // Clients shorten their history when they see this code.
+            "CONTEXT_EXCEEDED" => Error::from(error).code("context_length_exceeded"),
+            _ => error.into(),
         })
     }
 }

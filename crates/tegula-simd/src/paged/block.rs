@@ -62,6 +62,15 @@ impl<'a> Rows<'a> {
         &self.attention.tokens[(self.rows.start + index) / self.group]
     }
 
+    /// Adds a row's bias to its scores for some keys.
+    fn add_bias(&self, index: usize, keys: Range<usize>, scores: &mut [f32]) {
+        let PagedAttention { bias, query, .. } = self.attention;
+        let (head, len) =
+            (self.head * self.group + (self.rows.start + index) % self.group, bias.len() / query.shape[1]);
+        let (bias, last) = (&bias[head * len..][..len], self.token(index).sees.end - 1);
+        scores.iter_mut().zip(keys).for_each(|(score, key)| *score += bias[(last - key).min(len - 1)]);
+    }
+
     /// The keys and the values in one of the sequence's pages.
     fn page(&self, index: usize) -> (&'a [u8], &'a [u8]) {
         self.attention.layout.page(self.attention.cache, self.head, self.token(0).pages[index])
@@ -92,7 +101,7 @@ impl<'a> Rows<'a> {
                 while first < count {
                     let (rows, keys) = (tile_rows(count - first), block * BLOCK..(block + 1) * BLOCK);
                     let seen = std::array::from_fn(|r| overlap(&self.token(first + r.min(rows - 1)).sees, &keys));
-                    let tile = Tile { of: self, rows, start: keys.start, seen, prefetches: first == 0 };
+                    let tile = Tile { of: self, first, rows, start: keys.start, seen };
                     let parts = &mut parts[first * self.part_len()..];
                     tile.score(&queries[first * layout.width..], scores);
                     tile.weigh(scores, weights, parts);
@@ -132,16 +141,21 @@ impl<'a> Rows<'a> {
 /// The rows that are multiplied together, and one block of keys.
 struct Tile<'a> {
     of: &'a Rows<'a>,
+    /// Its first row.
+    first: usize,
     rows: usize,
     /// The block's first key.
     start: usize,
     /// The keys of the block that each row sees. The last row stands in for absent ones.
     seen: [Range<usize>; TILE_ROWS],
-    /// Only a block's first tile has to wait for memory.
-    prefetches: bool,
 }
 
 impl Tile<'_> {
+    /// Only a block's first tile has to wait for memory.
+    fn prefetches(&self) -> bool {
+        self.first == 0
+    }
+
     fn score(&self, queries: &[f32], scores: &mut [f32]) {
         let layout = self.of.attention.layout;
         let multiply = kernel(self.of.isa, layout.is_half, self.rows);
@@ -151,7 +165,7 @@ impl Tile<'_> {
             multiply(Product {
                 a: queries,
                 a_stride: layout.width,
-                segments: &[Segment { rows: keys, upcoming: if self.prefetches { values } else { keys } }],
+                segments: &[Segment { rows: keys, upcoming: if self.prefetches() { values } else { keys } }],
                 out: &mut scores[index * PAGE - self.start..],
                 out_stride: BLOCK,
                 accumulates: false,
@@ -168,6 +182,9 @@ impl Tile<'_> {
                 let (whole, own) = (at(pages.start * PAGE)..at(pages.end * PAGE), at(keys.start)..at(keys.end));
                 if let Some(cap) = soft_cap {
                     scores[whole.clone()].iter_mut().for_each(|score| *score = cap * math::tanh(*score / cap));
+                }
+                if !self.of.attention.bias.is_empty() {
+                    self.of.add_bias(self.first + r, keys.clone(), &mut scores[own.clone()]);
                 }
                 scores[whole.start..own.start].fill(f32::NEG_INFINITY);
                 scores[own.end..whole.end].fill(f32::NEG_INFINITY);
@@ -200,7 +217,7 @@ impl Tile<'_> {
         // The values of each page, and the keys that the next block has in its place.
         let mut sources = [(&[][..], None); BLOCK / PAGE];
         for (source, index) in sources.iter_mut().zip(pages.clone()) {
-            let later = Some(index + BLOCK / PAGE).filter(|later| self.prefetches && later * PAGE < self.of.keys.end);
+            let later = Some(index + BLOCK / PAGE).filter(|later| self.prefetches() && later * PAGE < self.of.keys.end);
             *source = (self.of.page(index).1, later.map(|later| self.of.page(later).0));
         }
         for col in (0..layout.width).step_by(PAGE) {

@@ -46,6 +46,9 @@ pub struct PagedAttention<'a> {
     pub scale: f32,
     /// A score becomes `cap * tanh(score / cap)`.
     pub soft_cap: Option<f32>,
+    /// `[heads, distances]`, or empty. It is then added, by how far the key is before the last one that the token sees.
+    /// Keys that are further than it reaches take its last entry.
+    pub bias: &'a [f32],
 }
 
 /// Some of the queries of one sequence that share a head of the cache. Rows count through a token's heads first.

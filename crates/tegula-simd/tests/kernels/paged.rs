@@ -13,6 +13,7 @@ struct Case {
     group: usize,
     window: usize,
     soft_cap: Option<f32>,
+    bias: Vec<f32>,
     /// The length of each sequence, and its queries.
     lens: Vec<(usize, usize)>,
 }
@@ -35,9 +36,11 @@ impl Case {
             (len, pick(rng, &[1, 1, 2, 5, 19]).min(len))
         }));
         let pages = lens.iter().map(|(len, _)| len.div_ceil(PAGE)).sum::<usize>() + 1;
+        let (heads, group, distances) = (rng.usize(1..3), pick(rng, &[1, 2, 3, 7]), pick(rng, &[0, 0, 1, 40]));
         Case {
-            layout: Layout { heads: rng.usize(1..3), pages, width: pick(rng, &[2, 8, 32, 40]), is_half: rng.bool() },
-            group: pick(rng, &[1, 2, 3, 7]),
+            bias: random(rng, heads * group * distances),
+            layout: Layout { heads, pages, width: pick(rng, &[2, 8, 32, 40]), is_half: rng.bool() },
+            group,
             window: pick(rng, &[1, 3, 270, usize::MAX, usize::MAX]),
             soft_cap: (rng.usize(..4) == 0).then_some(1.5),
             lens,
@@ -85,7 +88,8 @@ impl Case {
     fn attend(&self, cpu: Cpu, cache: &[u8], tokens: &[Token], query: &[f32]) -> Vec<f32> {
         let (mut out, layout) = (unwritten(query.len()), self.layout);
         let query = heads(query, layout.heads * self.group, layout.width);
-        let attention = PagedAttention { query, tokens, layout, cache, scale: 2.0, soft_cap: self.soft_cap };
+        let attention =
+            PagedAttention { query, tokens, layout, cache, scale: 2.0, soft_cap: self.soft_cap, bias: &self.bias };
         paged::attend(cpu, &attention, &mut out);
         out
     }
@@ -94,9 +98,12 @@ impl Case {
         let Layout { heads, width, .. } = self.layout;
         let of_head = |(head, query): (usize, &[f32])| {
             let (mut sums, mut total) = (vec![0.0; width], 0.0);
-            for at in token.sees.clone().map(|key| (key * heads + head / self.group) * width) {
+            let bias = self.bias.chunks((self.bias.len() / (heads * self.group)).max(1)).nth(head).unwrap_or(&[0.0]);
+            for key in token.sees.clone() {
+                let (at, distance) = ((key * heads + head / self.group) * width, token.sees.end - 1 - key);
                 let score = 2.0 * query.iter().zip(&sequence.keys[at..]).map(|(a, b)| f64::from(a * b)).sum::<f64>();
-                let weight = self.soft_cap.map(f64::from).map_or(score, |cap| cap * (score / cap).tanh()).exp();
+                let score = self.soft_cap.map(f64::from).map_or(score, |cap| cap * (score / cap).tanh());
+                let weight = (score + f64::from(bias[distance.min(bias.len() - 1)])).exp();
                 sums.iter_mut().zip(&sequence.values[at..]).for_each(|(sum, &value)| *sum += weight * f64::from(value));
                 total += weight;
             }
@@ -134,8 +141,10 @@ fn each_token_gets_the_exact_result_with_the_bits_that_it_gets_alone() {
 #[test]
 fn a_token_that_is_not_a_number_spoils_only_those_that_see_it() {
     let layout = Layout { heads: 1, pages: 1, width: 8, is_half: true };
-    let (case, rng) =
-        (Case { layout, group: 1, window: 3, soft_cap: None, lens: vec![(12, 12)] }, &mut Rng::with_seed(1));
+    let (case, rng) = (
+        Case { layout, group: 1, window: 3, soft_cap: None, bias: vec![], lens: vec![(12, 12)] },
+        &mut Rng::with_seed(1),
+    );
     let (mut sequences, query) = (case.sequences(rng), random(rng, 12 * 8));
     (sequences[0].keys[4 * 8], sequences[0].values[4 * 8]) = (f32::NAN, f32::NAN);
     let tokens = Vec::from_iter(case.tokens(&sequences).into_iter().map(|(_, token)| token));

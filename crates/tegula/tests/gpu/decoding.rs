@@ -57,6 +57,29 @@ fn windows_slide_while_the_extents_of_steps_are_rounded() {
 }
 
 #[test]
+fn encoder_decoders_search_as_on_the_cpu() {
+    on_each_gpu(|gpu| {
+        // The second prompt fills its page, which hides no key from the first of many queries.
+        for (name, prompt) in
+            [("t5", "Tiles keep the rain out, row upon row."), ("bart", "Tiles keep the rain out of it all")]
+        {
+            let (tiny, options) = (endless(name), GenerateOptions::default().beams(2).max_tokens(4));
+            let [ours, theirs] = [gpu, Device::Cpu].map(|device| -> Result<_> {
+                let generator = load(&tiny, device)?;
+                let mut generation = generator.complete(&prompt[..32], &options)?;
+                generation.by_ref().try_for_each(|piece| piece.map(drop))?;
+                let tokens = generator.tokenize(prompt)?;
+                Ok((generation.token_ids().to_vec(), values(&generator.logits_given(&tokens[..32], &tokens)?)?))
+            });
+            let (ours, theirs) = (ours?, theirs?);
+            assert_eq!(ours.0, theirs.0);
+            assert!(crate::precision::relative_error(&ours.1, &theirs.1) < 1e-4, "{name}");
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn a_decoder_in_16_bits_is_close_to_one_in_32() {
     on_each_gpu(|gpu| {
         let (tiny, tokens) = (endless("llama"), [84, 105, 108, 101, 115]);

@@ -12,6 +12,8 @@ use crate::files::{Folder, Tokenizer, read_text};
 
 /// Follows a message that is to be continued, to show where the template put its end.
 const END_MARK: &str = "CONTINUE_FINAL_MESSAGE_TAG ";
+const PARAGRAPHS: &str = r"{% for message in messages if message.content %}{{ '' if loop.first else '\n\n' }}
+{{- message.content if message.content is string else message.content | map(attribute='text') | join }}{% endfor %}";
 
 pub struct ChatTemplates {
     /// The one named `default`, and the one named `tool_use`, which takes its place when there are tools.
@@ -47,6 +49,11 @@ impl ChatTemplates {
         }
         let special_tokens = tokenizer.roles().map(|(role, token)| (role.to_owned(), Value::from(token))).collect();
         Ok(ChatTemplates { default, tool_use, special_tokens })
+    }
+
+    /// Leaves out the roles, for a model that knows nothing of chats.
+    pub fn paragraphs() -> ChatTemplates {
+        ChatTemplates { default: Some(PARAGRAPHS.into()), tool_use: None, special_tokens: vec![] }
     }
 
     pub fn is_empty(&self) -> bool {

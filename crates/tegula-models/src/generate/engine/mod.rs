@@ -4,6 +4,7 @@
 //! runs the next one, for everybody. Each thread then chooses its own token. So one request costs no hand-over, and a
 //! slow sampler or reader holds up only itself.
 
+mod context;
 mod pages;
 mod scheduler;
 mod sequence;
@@ -20,9 +21,9 @@ use tegula_core::{Result, ensure, error};
 use tegula_runtime::paged::PAGE;
 use tegula_runtime::{RunOptions, Tensor};
 
+pub use self::context::Context;
 use self::pages::{Bounds, Pages};
 use self::scheduler::{Id, PATIENCE, Scheduler};
-use self::sequence::Steadiness;
 use super::language_model::{LanguageModel, PagedCache};
 
 /// Unless the user sizes the cache, it grows to no more than this just to keep prefixes.
@@ -171,6 +172,11 @@ impl Engine {
         self.max_pages.map_or(usize::MAX, |pages| pages.saturating_mul(PAGE)).min(self.model.context_length)
     }
 
+    /// Whether it is an encoder-decoder model, whose contexts each start with a source.
+    pub fn has_encoder(&self) -> bool {
+        self.model.encoder.is_some()
+    }
+
     pub fn check_tokens<'a>(&self, tokens: impl IntoIterator<Item = &'a u32>) -> Result<()> {
         tokens.into_iter().try_for_each(|&token| {
             let is_known = (token as usize) < self.model.vocabulary;
@@ -184,26 +190,32 @@ impl Engine {
     }
 
     pub fn start(&self) -> Context<'_> {
-        let steadiness = Steadiness { length: self.model.steady_length, rereads: self.model.rereads };
-        Context { engine: self, id: self.shared.lock().scheduler.add(steadiness), len: 0 }
+        Context { engine: self, id: self.shared.lock().scheduler.add(self.model.steadiness), len: 0 }
     }
 
-    fn predict(&self, id: Id, tokens: &[u32], scored: usize) -> Result<Prediction> {
+    /// Gives each sequence its tokens, all at once, so that they can share a step.
+    fn predict(&self, texts: &[(Id, &[u32])], scored: usize) -> Result<Vec<Prediction>> {
         let (shared, caller) = (&*self.shared, std::thread::current().id());
         let mut state = shared.lock();
-        state.scheduler.submit(id, tokens, scored)?;
         // While it waits here, this thread cannot come back for any other sequence.
         state.callers.values_mut().for_each(|(own, is_awaited)| *is_awaited &= *own != caller);
-        state.callers.insert(id, (caller, false));
+        for &(id, tokens) in texts {
+            state.scheduler.submit(id, tokens, scored)?;
+            state.callers.insert(id, (caller, false));
+        }
         if state.is_driven && state.grace().is_none() {
             shared.changed.notify_one();
         }
-        loop {
+        let mut predictions = Vec::with_capacity(texts.len());
+        while let Some(&(id, _)) = texts.get(predictions.len()) {
             if let Some(outcome) = state.scheduler.collect(id) {
-                return outcome;
+                predictions.push(outcome?);
+                continue;
             } else if state.is_driven {
                 state = shared.stepped.wait_timeout(state, PATIENCE).unwrap_or_else(PoisonError::into_inner).0;
             } else {
+                // Its other sequences may have had their step, but it cannot choose their tokens yet.
+                state.callers.values_mut().for_each(|(own, is_awaited)| *is_awaited &= *own != caller);
                 state.is_driven = true;
                 state = self.step(state);
                 state.is_driven = false;
@@ -216,6 +228,7 @@ impl Engine {
                 state = shared.lock();
             }
         }
+        Ok(predictions)
     }
 
     fn step<'a>(&'a self, mut state: MutexGuard<'a, State>) -> MutexGuard<'a, State> {
@@ -226,7 +239,7 @@ impl Engine {
         let for_prefixes = self.max_pages.unwrap_or(PREFIX_BYTES / self.model.page_bytes());
         state.scheduler.pages.bounds = Bounds { for_prefixes, at_most };
         let (before, batch) = (state.scheduler.pending(), state.scheduler.plan(self.model.mixes_runs()));
-        if batch.step.tokens.is_empty() {
+        if batch.len() == 0 {
             if self.max_pages != Some(at_most) {
                 drop_idle_caches();
             }
@@ -250,38 +263,5 @@ impl Engine {
         }
         (state.cache, state.waits_until) = (cache, Some(Instant::now() + start.elapsed() / GRACE_DIVISOR));
         state
-    }
-}
-
-/// The tokens that a model has read so far. After an error it must not be used again.
-pub struct Context<'a> {
-    engine: &'a Engine,
-    id: Id,
-    len: usize,
-}
-
-impl Context<'_> {
-    /// What follows a text, of which it has read the beginning. Without `use_cache` it reads the whole text again, but
-    /// only where that gives other logits.
-    pub fn follow(&mut self, text: &[u32], use_cache: bool) -> Result<Prediction> {
-        let steady_length = self.engine.model.steady_length;
-        let is_stale = self.engine.model.rereads && (1..=steady_length).contains(&self.len);
-        if (is_stale || !use_cache) && text.len() > steady_length {
-            self.engine.shared.lock().scheduler.restart(self.id);
-            self.len = 0;
-        }
-        self.advance(&text[self.len..], 1)
-    }
-
-    /// Reads more tokens, and predicts what follows each of the last `scored`, of which there must be one or more.
-    pub fn advance(&mut self, tokens: &[u32], scored: usize) -> Result<Prediction> {
-        self.len += tokens.len();
-        self.engine.predict(self.id, tokens, scored)
-    }
-}
-
-impl Drop for Context<'_> {
-    fn drop(&mut self) {
-        self.engine.shared.remove(self.id);
     }
 }

@@ -86,6 +86,16 @@ impl Pages {
         page
     }
 
+    /// Counts one more user of a page that is in use.
+    pub fn retain(&mut self, page: usize) {
+        self.pages[page].users += 1;
+    }
+
+    /// Whether the page's one user may write to it.
+    pub fn is_private(&self, page: usize) -> bool {
+        self.pages[page].users == 1 && self.pages[page].published.is_none()
+    }
+
     /// A sequence gives its last page first, so that a prefix outlives what follows it.
     pub fn release(&mut self, page: usize) {
         let own = &mut self.pages[page];

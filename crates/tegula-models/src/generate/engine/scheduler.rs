@@ -9,8 +9,9 @@ use tegula_runtime::paged::PAGE;
 use tegula_runtime::{Tensor, ops};
 
 use super::pages::Pages;
-use super::sequence::{Sequence, Steadiness};
+use super::sequence::Sequence;
 use super::{EngineUsage, Prediction};
+use crate::architectures::Steadiness;
 use crate::generate::language_model::{Logits, Step};
 
 /// The most tokens in a step, which bounds the memory of its activations.
@@ -49,11 +50,18 @@ enum State {
     Idle(Instant, Option<Result<Prediction>>),
 }
 
-/// A step, and for each of its sequences the number of tokens and the rows of the logits.
+/// A step, and for each of its sequences the number of places and the rows of the logits.
 #[derive(Default)]
 pub struct Batch {
     pub step: Step,
     members: Vec<(Id, usize, Range<usize>)>,
+}
+
+impl Batch {
+    /// The places that it fills.
+    pub fn len(&self) -> usize {
+        self.members.iter().map(|(_, count, _)| count).sum()
+    }
 }
 
 #[derive(Default)]
@@ -116,8 +124,33 @@ impl Scheduler {
         }
     }
 
+    /// Gives each sequence of `ids` the text of the one at the same index of `parents`, whose pages it then shares.
+    pub fn branch(&mut self, ids: &[Id], parents: &[Id]) {
+        let fork =
+            |id| self.requests.get(id).map(|parent| (parent.sequence.fork(&mut self.pages), parent.has_predicted));
+        for (id, fork) in ids.iter().zip(Vec::from_iter(parents.iter().map(fork))) {
+            // What comes from a stopped sequence is stopped too.
+            let Some((mut sequence, has_predicted)) = fork else {
+                self.remove(*id);
+                continue;
+            };
+            if let Some(request) = self.requests.get_mut(id) {
+                std::mem::swap(&mut request.sequence, &mut sequence);
+                (request.has_predicted, request.state) = (has_predicted, State::Idle(Instant::now(), None));
+            }
+            sequence.release(&mut self.pages);
+        }
+    }
+
+    pub fn set_source(&mut self, id: Id, states: Tensor) -> Result<()> {
+        let len = states.sizes()?[1];
+        self.requests.get_mut(&id).ok_or_else(stopped)?.sequence.set_source(states, len);
+        Ok(())
+    }
+
     pub fn submit(&mut self, id: Id, tokens: &[u32], scored: usize) -> Result<()> {
         let request = self.requests.get_mut(&id).ok_or_else(stopped)?;
+        request.sequence.adopt(&self.pages);
         request.sequence.extend(tokens, scored);
         request.state = State::Pending;
         Ok(())
@@ -213,7 +246,7 @@ impl Scheduler {
         for &id in prompts {
             let request = self.requests.get_mut(&id).expect("it is pending");
             let is_admitted = request.sequence.has_pages();
-            if batch.step.tokens.len() == budget || batch.members.len() == most || !(is_admitted || admits) {
+            if batch.len() == budget || batch.members.len() == most || !(is_admitted || admits) {
                 continue;
             }
             let reused = request.sequence.reuse(&mut self.pages);
@@ -228,7 +261,7 @@ impl Scheduler {
             // If an earlier prompt is about to fill the same page, this one will share it in the next step.
             let is_first = request.sequence.next_prefix(&self.pages).is_none_or(|prefix| under_way.insert(prefix));
             if is_first && request.sequence.missing_pages() == 0 {
-                let count = request.sequence.unread().min(budget - batch.step.tokens.len());
+                let count = request.sequence.unread().min(budget - batch.len());
                 self.join(batch, id, count);
             }
         }
@@ -290,17 +323,18 @@ impl Scheduler {
             let Some(request) = self.requests.get_mut(&id) else { continue };
             request.sequence.advance(count, &mut self.pages);
             let own = ops::narrow(&logits.rows, 0, rows.start, rows.len()).expect("the step has scored them");
-            request.logits.extend((!rows.is_empty()).then_some(own));
             if request.sequence.unread() > 0 {
+                request.logits.extend((!rows.is_empty()).then_some(own));
                 continue;
             }
-            if !std::mem::replace(&mut request.has_predicted, true) {
-                self.totals.prompt_tokens += request.sequence.len() as u64;
+            request.logits.push(own);
+            if !rows.is_empty() && !std::mem::replace(&mut request.has_predicted, true) {
+                self.totals.prompt_tokens += request.sequence.token_count() as u64;
                 self.totals.cached_tokens += request.cached_tokens as u64;
             }
-            self.totals.decoded_tokens += 1;
+            self.totals.decoded_tokens += u64::from(!rows.is_empty());
             let (mut parts, cached_tokens) = (std::mem::take(&mut request.logits), request.cached_tokens);
-            let likeliest = logits.likeliest.get(rows.end - 1).copied().flatten();
+            let likeliest = rows.last().and_then(|row| *logits.likeliest.get(row)?);
             let joined = if parts.len() == 1 { Ok(parts.remove(0)) } else { ops::cat(&parts, 0) };
             request.conclude(joined.map(|logits| Prediction { logits, likeliest, cached_tokens }));
             concluded.push(id);
@@ -313,7 +347,7 @@ impl Scheduler {
     pub fn fail(&mut self, batch: Batch, error: Error) {
         self.requests.values_mut().for_each(|request| request.sequence.release(&mut self.pages));
         self.pages = Pages::default();
-        match (error.status(), batch.step.tokens.len()) {
+        match (error.status(), batch.len()) {
             // That is meant for the thread that ran the step, which finds out for itself.
             (Status::Interrupted, _) => return,
             (Status::OutOfMemory, tokens @ 2..) => return self.reduced = Some((tokens / 2, Instant::now())),

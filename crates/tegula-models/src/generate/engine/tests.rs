@@ -5,10 +5,8 @@ use tegula_runtime::ops;
 
 use super::pages::Bounds;
 use super::scheduler::{Batch, Id, Scheduler};
-use super::sequence::Steadiness;
+use crate::architectures::Steadiness;
 use crate::generate::language_model::Logits;
-
-const STEADY: Steadiness = Steadiness { length: usize::MAX, rereads: false };
 
 struct Bench {
     scheduler: Scheduler,
@@ -23,7 +21,7 @@ impl Bench {
 
     /// A prompt that shares nothing with the others.
     fn prompt(&mut self, len: usize) -> Id {
-        let id = self.scheduler.add(STEADY);
+        let id = self.scheduler.add(Steadiness::ALWAYS);
         self.scheduler.submit(id, &vec![id as u32; len], 1).unwrap();
         id
     }
