@@ -17,17 +17,20 @@ _GROUP = 8
 _MAX_BYTES = 1 << 30
 
 
-def _map_images(run: Callable[[list[bytes]], Iterable[_Result]], images: Sequence[object]) -> list[_Result]:
-    """The results of `run`, which takes the contents of some files and gives a result for each."""
+def _map_images(
+    run: Callable[[list[bytes]], Iterable[_Result]], images: Sequence[object], indices: Sequence[int] | None = None
+) -> list[_Result]:
+    """The results of `run`, which takes the contents of some files and gives a result for each, at all or some `indices`."""
     results: list[_Result] = []
-    for start in range(0, len(images), _GROUP):
-        files = [_contents(image, index) for index, image in enumerate(images[start : start + _GROUP], start)]
+    indices = range(len(images)) if indices is None else indices
+    for start in range(0, len(indices), _GROUP):
+        files = [_contents(images[index], index) for index in indices[start : start + _GROUP]]
         try:
             results.extend(run(files))
         except Error as error:
             if not (blamed := re.fullmatch(r"input (\d+): (.*)", str(error), re.DOTALL)):
                 raise
-            index = start + int(blamed[1])
+            index = indices[start + int(blamed[1])]
             raise from_runtime(f"{_name(images[index], index)}: {blamed[2]}", error.status, error.code_name) from None
     return results
 

@@ -6,51 +6,18 @@ Each class can be pickled: the pickle holds those arguments, and unpickling load
 """
 
 from collections.abc import Iterable
-from typing import Literal, NamedTuple, Unpack
-
-import numpy as np
-import numpy.typing as npt
+from typing import NamedTuple, Unpack
 
 from . import _native
+from ._depth import DepthEstimator
+from ._embedder import Embedder
 from ._generator import Generator
 from ._images import _map_images
 from ._loading import _Loading, _LoadOptions, _Path
 from ._native import Generation
 from ._task import Task, listed, warn_of_cuts
 
-__all__ = ["Classifier", "Embedder", "Generation", "Generator", "Label"]
-
-
-class Embedder(Task):
-    """Turns texts into vectors that lie close together if the texts mean much the same.
-
-    The length, the pooling and the normalisation are those of the model's sentence-transformers files. The default
-    model is all-MiniLM-L6-v2.
-    """
-
-    def __init__(
-        self,
-        model: _Path | None = None,
-        *,
-        max_length: int | None = None,
-        pooling: Literal["mean", "cls", "max", "last"] | None = None,
-        **options: Unpack[_LoadOptions],
-    ) -> None:
-        if model is None:
-            # The second is an ONNX export of the first, and only safetensors can be quantized.
-            model = "sentence-transformers/all-MiniLM-L6-v2" if options.get("quantize") else "Xenova/all-MiniLM-L6-v2"
-        self._native = _native.Embedder(_Loading(model, **options), max_length, pooling)
-
-    @property
-    def max_length(self) -> int:
-        """The maximum number of tokens in a text. A longer text is truncated, with a warning."""
-        return self._native.max_length()
-
-    def embed(self, texts: Iterable[str]) -> npt.NDArray[np.float32]:
-        """One row for each text, in order."""
-        vectors, cut = self._native.embed(listed(texts))
-        warn_of_cuts(len(cut))
-        return vectors.numpy()
+__all__ = ["Classifier", "DepthEstimator", "Embedder", "Generation", "Generator", "Label"]
 
 
 class Label(NamedTuple):

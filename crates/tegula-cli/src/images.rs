@@ -34,11 +34,22 @@ impl Image {
 
     /// The error of a task that was given this image alone. It names the file if that was at fault.
     pub fn blame(&self, error: tegula::Error) -> anyhow::Error {
-        match error.to_string().strip_prefix("input 0: ") {
-            Some(cause) => anyhow!("{}: {cause}", self.place),
-            None => error.into(),
-        }
+        blame([(0, self)], error)
     }
+
+    /// The same image, named by the latest line of a list.
+    pub fn listed_in(self, list: &Lines) -> Image {
+        Image { place: format!("{}: {}", list.place(), self.name), ..self }
+    }
+}
+
+/// The error of a task that was given these images, at these positions. It names the file that was at fault, if any.
+pub fn blame<'a>(images: impl IntoIterator<Item = (usize, &'a Image)>, error: tegula::Error) -> anyhow::Error {
+    let message = error.to_string();
+    let named = |(index, image): (usize, &Image)| {
+        message.strip_prefix(&format!("input {index}: ")).map(|cause| anyhow!("{}: {cause}", image.place))
+    };
+    images.into_iter().find_map(named).unwrap_or_else(|| error.into())
 }
 
 /// Reads one image at a time. An argument is an image's path, and an input file is an image or a list of paths.
@@ -59,7 +70,7 @@ impl Images {
                     list.next_row().context("it is neither a JPEG, PNG or WebP image nor a list of paths")?
             {
                 let image = open(path.as_ref()).with_context(|| list.place())?;
-                return Ok(Some(Image { place: format!("{}: {path}", list.place()), ..image }));
+                return Ok(Some(image.listed_in(list)));
             }
             self.list = None;
             let mut file = match self.origins.next() {
@@ -83,7 +94,7 @@ impl Iterator for Images {
     }
 }
 
-fn open(path: &Path) -> Result<Image> {
+pub fn open(path: &Path) -> Result<Image> {
     Image::read(Reader::file(path).with_context(|| format!("cannot read the image {}", path.display()))?)
 }
 

@@ -4,6 +4,8 @@ mod bench;
 #[cfg(feature = "models")]
 mod classify;
 mod compute;
+#[cfg(feature = "models")]
+mod depth;
 mod devices;
 #[cfg(feature = "models")]
 mod embed;
@@ -50,7 +52,7 @@ struct Command {
 
 #[derive(Subcommand)]
 enum Verb {
-    /// Turn texts into embeddings, and show how similar they are
+    /// Turn texts or images into embeddings, and show how similar they are
     #[cfg(feature = "models")]
     Embed(embed::Embed),
     /// Answer a prompt with a language model
@@ -59,6 +61,9 @@ enum Verb {
     /// Label images or texts
     #[cfg(feature = "models")]
     Classify(classify::Classify),
+    /// Estimate how far away each pixel of an image is
+    #[cfg(feature = "models")]
+    Depth(depth::Depth),
     /// Serve models over HTTP, to OpenAI's and Triton's clients
     #[cfg(feature = "serve")]
     Serve(serve::Serve),
@@ -81,6 +86,8 @@ impl Command {
             Verb::Generate(verb) => verb.execute(self.json),
             #[cfg(feature = "models")]
             Verb::Classify(verb) => verb.execute(self.json),
+            #[cfg(feature = "models")]
+            Verb::Depth(verb) => verb.execute(self.json),
             #[cfg(feature = "serve")]
             Verb::Serve(verb) => verb.execute(self.json),
             Verb::Run(verb) => verb.execute(self.json),

@@ -53,12 +53,13 @@ impl Export {
         if let Some(position) = names.iter().position(|name| wanted.names().contains(name)) {
             return Ok(position);
         }
-        let kinds = [Output::TokenStates, Output::Embedding, Output::Logits, Output::SpanLogits];
+        let kinds = [Output::TokenStates, Output::Embedding, Output::Logits, Output::SpanLogits, Output::Depth];
         let is_known = |name: &&str| kinds.iter().any(|kind| kind.names().contains(name));
         let task = match wanted {
             Output::Logits => "classification",
             Output::TokenLogits => "token-classification",
             Output::SpanLogits => "question-answering",
+            Output::Depth => "depth-estimation",
             _ => "feature-extraction",
         };
         ensure!(

@@ -8,6 +8,7 @@ mod answer;
 mod architectures;
 mod batch;
 mod classify;
+mod depth;
 mod detect;
 mod embed;
 mod export;
@@ -24,8 +25,9 @@ mod windows;
 
 pub use answer::{Answer, Answerer};
 pub use classify::{Classification, Classifier, Input, Label, Ranked, ZeroShot};
+pub use depth::{DepthEstimator, DepthMap};
 pub use detect::{BoundingBox, DetectOptions, Detection, Detector};
-pub use embed::{Embedder, Embeddings, Pooling};
+pub use embed::{EmbedOptions, Embedder, Embeddings, Pooling};
 pub use files::Source;
 pub use generate::{
     Conversation, EngineUsage, Finish, GenerateOptions, Generation, Generator, Logprob, Message, Stopper,
@@ -47,4 +49,4 @@ macro_rules! opaque_debug {
 }
 
 opaque_debug!(Classifier, Detector, Embedder, Generator, Generation<'_>, Stopper);
-opaque_debug!(Answerer, Tagger);
+opaque_debug!(Answerer, DepthEstimator, Tagger);

@@ -1,6 +1,6 @@
 //! A network that runs once for each input: one of our architectures, traced, or an ONNX export.
 
-use tegula_core::{DType, Error, Result, ensure};
+use tegula_core::{DType, Error, Result, bail, ensure};
 use tegula_runtime::{Device, Model, Tensor, TensorSpec, shape, trace};
 
 use crate::LoadOptions;
@@ -37,6 +37,8 @@ pub enum Output {
     TokenLogits,
     /// `f32[batch, length, 2]`, which an export gives as two outputs.
     SpanLogits,
+    /// `f32[batch, height, width]`.
+    Depth,
 }
 
 impl Output {
@@ -47,6 +49,7 @@ impl Output {
             Output::Embedding => &["sentence_embedding"],
             Output::Logits | Output::TokenLogits => &["logits"],
             Output::SpanLogits => &["start_logits"],
+            Output::Depth => &["predicted_depth"],
         }
     }
 }
@@ -72,10 +75,17 @@ impl Network {
     }
 
     pub fn for_images(folder: &Folder, config: &Config, size: [u32; 2], options: &LoadOptions) -> Result<Network> {
-        let inputs = [TensorSpec::new(PIXELS, DType::F32, shape!["batch", 3, size[0], size[1]])];
+        let inputs = [pixels(Some(size))];
         let architecture = architectures::vision(config);
         let form = Form::load(folder, architecture, &inputs, &[PIXELS], |net, w, x| net.logits(w, &x[0]), options)?;
         Network::new(folder, form, Output::Logits)
+    }
+
+    pub fn for_depth(folder: &Folder, config: &Config, options: &LoadOptions) -> Result<Network> {
+        let architecture = architectures::depth_estimator(config);
+        let form =
+            Form::load(folder, architecture, &[pixels(None)], &[PIXELS], |net, w, x| net.depth(w, &x[0]), options)?;
+        Network::new(folder, form, Output::Depth)
     }
 
     /// Whether a text model will run as an export.
@@ -119,6 +129,7 @@ impl Network {
             Output::Embedding => (2, 1, "a vector for each text"),
             Output::Logits => (2, 1, "a score for each label"),
             Output::TokenLogits | Output::SpanLogits => (3, 2, "scores for each token"),
+            Output::Depth => (3, 1, "a depth for each pixel"),
         };
         let fits = result.rank() == rank && result.sizes()?[..leading] == inputs[0].sizes()?[..leading];
         ensure!(fits, Unsupported, "the model gives {}, not {wanted}", result.shape());
@@ -136,11 +147,9 @@ impl Form {
         options: &LoadOptions,
     ) -> Result<Form> {
         match weight_files(folder, &architecture)? {
-            WeightFiles::Safetensors(paths) => {
-                let (architecture, weights) = (architecture?, Weights::open(&paths, options.quantization)?);
-                let weights = weights.for_device(options.chosen_device()?);
-                let graph = trace(inputs, |inputs| Ok(vec![forward(&architecture, &weights, inputs)?]));
-                graph.map_err(|error| error.context(folder))?.compile(options.for_graph()?).map(Form::Traced)
+            WeightFiles::Safetensors(_) => {
+                let architecture = architecture?;
+                compile(folder, inputs, options, |w, x| Ok(vec![forward(&architecture, w, x)?])).map(Form::Traced)
             }
             WeightFiles::Onnx(path) => {
                 ensure!(
@@ -152,6 +161,31 @@ impl Form {
             }
         }
     }
+}
+
+/// The input of a network for images of this height and width, or of any.
+pub fn pixels(size: Option<[u32; 2]>) -> TensorSpec {
+    let shape = size.map_or(shape!["batch", 3, "height", "width"], |[height, width]| shape!["batch", 3, height, width]);
+    TensorSpec::new(PIXELS, DType::F32, shape)
+}
+
+/// Traces one of our architectures on a model's weights.
+pub fn compile(
+    folder: &Folder,
+    inputs: &[TensorSpec],
+    options: &LoadOptions,
+    forward: impl FnOnce(&Weights, &[Tensor]) -> Result<Vec<Tensor>>,
+) -> Result<Model> {
+    let weights = weights(folder, options)?;
+    let graph = trace(inputs, |inputs| forward(&weights, inputs));
+    graph.map_err(|error| error.context(folder))?.compile(options.for_graph()?)
+}
+
+pub fn weights(folder: &Folder, options: &LoadOptions) -> Result<Weights> {
+    let WeightFiles::Safetensors(paths) = folder.weights()? else {
+        bail!(Unsupported, "{folder}: this task needs the model's safetensors, not an ONNX export")
+    };
+    Ok(Weights::open(&paths, options.quantization)?.for_device(options.chosen_device()?))
 }
 
 /// An architecture that is not ours can still run if the model comes with an export.

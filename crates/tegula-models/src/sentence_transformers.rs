@@ -1,7 +1,7 @@
 //! The settings that sentence-transformers keeps beside a model, for embedders and cross-encoders alike.
 
 use serde_json::{Value, json};
-use tegula_core::Result;
+use tegula_core::{Result, error};
 use tegula_runtime::{Tensor, ops};
 
 use crate::files::{Config, Folder};
@@ -55,7 +55,19 @@ impl Settings {
     pub fn for_embedder(folder: &Folder) -> Result<Settings> {
         let model = folder.optional_config(MODEL)?;
         model.only("model_type", "SentenceTransformer")?;
-        Settings::read(folder, model, "feature-extraction", ["last_hidden_state", "token_embeddings"])
+        Settings::read(folder, model, "feature-extraction", ["forward", "last_hidden_state", "token_embeddings"])
+    }
+
+    /// For a model that pools by itself, as CLIP's towers do.
+    pub fn for_towers(folder: &Folder) -> Result<Settings> {
+        let model = folder.optional_config(MODEL)?;
+        model.only("model_type", "SentenceTransformer")?;
+        let texts = ["get_text_features", "pooler_output", "sentence_embedding"];
+        let settings = Settings::read(folder, model, "feature-extraction", texts)?;
+        settings.network.section("modality_config").section("image").only("method_output_name", "pooler_output")?;
+        settings.network.section("processing_kwargs").only("image", json!({}))?;
+        settings.arguments(CONFIG_ARGUMENTS).only_keys(&[])?;
+        settings.prompt().map(|_| settings)
     }
 
     /// No settings, unless the model was saved as a cross-encoder.
@@ -64,15 +76,15 @@ impl Settings {
         if model.raw("model_type") != "CrossEncoder" {
             return Ok(Settings::none());
         }
-        let settings = Settings::read(folder, model, "sequence-classification", ["logits", "scores"])?;
+        let settings = Settings::read(folder, model, "sequence-classification", ["forward", "logits", "scores"])?;
         match settings.modules.iter().flatten().next() {
             Some(module) => Err(module.unsupported("type")),
             None => Ok(settings),
         }
     }
 
-    /// The network must do `task`, and its `output` must be passed on as `passed_on`.
-    fn read(folder: &Folder, model: Config, task: &str, [output, passed_on]: [&str; 2]) -> Result<Settings> {
+    /// The network must do `task`, and the `output` of its `method` must be passed on as `passed_on`.
+    fn read(folder: &Folder, model: Config, task: &str, [method, output, passed_on]: [&str; 3]) -> Result<Settings> {
         let mut files =
             NETWORK_FILES.iter().map(|name| folder.optional_config(&format!("sentence_{name}_config.json")));
         let network = files.find(|file| !matches!(file, Ok(file) if file.keys().next().is_none())).transpose()?;
@@ -85,7 +97,7 @@ impl Settings {
         ["common", "text"].into_iter().try_for_each(|key| processing.only(key, json!({})))?;
         // With this, every text goes through the chat template.
         modalities.only("message", Value::Null)?;
-        modalities.section("text").only("method", "forward")?;
+        modalities.section("text").only("method", method)?;
         modalities.section("text").only("method_output_name", output)?;
 
         let modules = folder.find(MODULES)?.map(|_| folder.config(MODULES)).transpose()?;
@@ -129,13 +141,25 @@ impl Settings {
     /// What goes before each text, or before the first of a pair.
     pub fn prompt(&self) -> Result<String> {
         let Some(name) = self.model.get::<String>("default_prompt_name")? else { return Ok(String::new()) };
+        let unknown =
+            || self.model.invalid(format_args!("default_prompt_name is {name:?}, which is not among prompts"));
+        self.find_prompt(&name)?.ok_or_else(unknown)
+    }
+
+    /// A prompt that a user asks for.
+    pub fn named_prompt(&self, name: &str) -> Result<String> {
+        self.find_prompt(name)?.ok_or_else(|| {
+            let names = Vec::from_iter(self.model.section("prompts").keys().map(|name| format!("{name:?}")));
+            let names = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
+            error!(InvalidArgument, "the model has no prompt named {name:?}; it has {names}")
+        })
+    }
+
+    /// Every model has a `query` and a `document` prompt, which are empty unless it says otherwise.
+    fn find_prompt(&self, name: &str) -> Result<Option<String>> {
         let prompts = self.model.section("prompts");
-        if !prompts.keys().chain(["query", "document"]).any(|known| known == name) {
-            return Err(self
-                .model
-                .invalid(format_args!("default_prompt_name is {name:?}, which is not among prompts")));
-        }
-        prompts.or(&name, String::new())
+        let is_known = prompts.keys().chain(["query", "document"]).any(|known| known == name);
+        is_known.then(|| prompts.or(name, String::new())).transpose()
     }
 }
 

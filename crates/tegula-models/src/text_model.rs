@@ -141,12 +141,17 @@ impl TextModel {
         Ok(())
     }
 
-    /// How many tokens at the start of each text count as its prompt's, with the special ones before them.
-    pub fn prompt_length(&self) -> Result<usize> {
-        if self.prompt.is_empty() {
+    /// For a caller that puts the prompt before each text itself.
+    pub fn clear_prompt(&mut self) {
+        self.prompt.clear();
+    }
+
+    /// How many tokens at the start of a text count as its prompt's, with the special ones before them.
+    pub fn prompt_length(&self, prompt: &str) -> Result<usize> {
+        if prompt.is_empty() {
             return Ok(0);
         }
-        let ids = self.tokenizer.sequence(&self.prompt, None)?.ids;
+        let ids = self.tokenizer.sequence(prompt, None)?.ids;
         Ok(ids.len() - usize::from(ids.last().is_some_and(|&id| self.tokenizer.is_special(id))))
     }
 

@@ -4,9 +4,11 @@
 mod call;
 mod convert;
 mod custom_op;
+mod depth;
 mod devices;
 mod dim;
 mod dlpack;
+mod embed;
 mod generate;
 mod kernels;
 mod models;
@@ -29,6 +31,8 @@ mod _native {
     #[pymodule_export]
     use crate::call::after_fork;
     #[pymodule_export]
+    use crate::depth::DepthEstimator;
+    #[pymodule_export]
     use crate::devices::{
         Event, Stream, counters, default_device, devices, set_cpu_fallback, set_default_device, set_memory_limit,
         set_threads, synchronize, threads, trim,
@@ -38,11 +42,13 @@ mod _native {
     #[pymodule_export]
     use crate::dlpack::{detached, from_capsule, is_read_only, to_capsule};
     #[pymodule_export]
+    use crate::embed::Embedder;
+    #[pymodule_export]
     use crate::generate::{Generation, Generator};
     #[pymodule_export]
     use crate::kernels::{Builder, Derivative, HostArray, Kernel, Region, Tree};
     #[pymodule_export]
-    use crate::models::{Classifier, Embedder};
+    use crate::models::Classifier;
     #[pymodule_export]
     use crate::ops::{apply, apply_in_place, apply_many};
     #[pymodule_export]

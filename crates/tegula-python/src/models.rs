@@ -1,4 +1,4 @@
-//! Loading a model, embedding and classifying.
+//! Loading a model, and classifying.
 
 use std::path::PathBuf;
 
@@ -7,12 +7,11 @@ use pyo3::prelude::*;
 use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
 use pyo3::types::PyString;
 use tegula::hub::Repository;
-use tegula::models::{self, Input, LoadOptions, Pooling, Quantization, Source};
+use tegula::models::{self, Input, LoadOptions, Quantization, Source};
 
 use crate::call::{compute, exception};
 use crate::convert::choose;
 use crate::devices::device_or_default;
-use crate::tensor::wrap;
 
 /// The arguments that all tasks share: a `tegula._loading._Loading`.
 #[derive(FromPyObject)]
@@ -53,34 +52,6 @@ impl Loading<'_> {
             options = options.quantize(choose(name, &[("int8", Quantization::Int8), ("int4", Quantization::Int4)])?);
         }
         compute(self.model.py(), || load(source, &options))
-    }
-}
-
-#[pyclass(frozen, module = "tegula._native")]
-pub struct Embedder(models::Embedder);
-
-#[pymethods]
-impl Embedder {
-    #[new]
-    fn new(loading: Loading<'_>, max_length: Option<usize>, pooling: Option<Bound<'_, PyAny>>) -> PyResult<Self> {
-        let modes = [("mean", Pooling::Mean), ("cls", Pooling::Cls), ("max", Pooling::Max), ("last", Pooling::Last)];
-        let pooling = pooling.map(|name| choose(&name, &modes)).transpose()?;
-        let mut embedder = loading.load(models::Embedder::load)?;
-        max_length.map(|tokens| embedder.set_max_length(tokens)).transpose().map_err(exception)?;
-        if let Some(pooling) = pooling {
-            embedder.set_pooling(pooling);
-        }
-        Ok(Self(embedder))
-    }
-
-    fn max_length(&self) -> usize {
-        self.0.max_length()
-    }
-
-    /// The embeddings, and the indices of the texts that were truncated.
-    fn embed<'py>(&self, py: Python<'py>, texts: Vec<PyBackedStr>) -> PyResult<(Bound<'py, PyAny>, Vec<usize>)> {
-        let embeddings = compute(py, || self.0.embed(&texts))?;
-        Ok((wrap(py, embeddings.vectors)?, embeddings.truncated))
     }
 }
 

@@ -36,11 +36,11 @@ impl Output {
     /// Fails if there can be no room for so many rows.
     pub fn expect(&self, rows: usize) -> Result<()> {
         let fits = self.table.is_none() || rows <= similarity::MAX_TEXTS;
-        ensure!(fits, "over {} texts are too many for a table: use -o FILE.npy or --json", similarity::MAX_TEXTS);
+        ensure!(fits, "over {} inputs are too many for a table: use -o FILE.npy or --json", similarity::MAX_TEXTS);
         Ok(())
     }
 
-    pub fn push(&mut self, texts: &[String], vectors: &Tensor) -> Result<()> {
+    pub fn push(&mut self, names: &[impl AsRef<str>], vectors: &Tensor) -> Result<()> {
         self.width = vectors.sizes()?[1];
         if let Some(file) = &mut self.npy {
             npy::write_elements(file, vectors)?;
@@ -53,10 +53,10 @@ impl Output {
             }
         }
         if let Some((all_texts, all_vectors)) = &mut self.table {
-            all_texts.extend(texts.iter().map(|text| crate::task::excerpt(text)));
+            all_texts.extend(names.iter().map(|name| crate::task::excerpt(name.as_ref())));
             all_vectors.push(vectors.clone());
         }
-        self.rows += texts.len();
+        self.rows += names.len();
         Ok(())
     }
 

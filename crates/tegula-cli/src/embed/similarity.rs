@@ -19,7 +19,7 @@ pub fn print(texts: &[String], vectors: &Tensor) -> Result<()> {
         let values = vectors.to_vec::<f32>()?;
         let first: Vec<_> = values.iter().take(SHOWN_VALUES).map(|value| format!("{value:.4}")).collect();
         print::line(format_args!("f32[{}]  {} …", values.len(), first.join(" ")))?;
-        return Ok(print::line("Give two or more texts to compare them; -o FILE.npy and --json give all values.")?);
+        return Ok(print::line("Give two or more inputs to compare them; -o FILE.npy and --json give all values.")?);
     }
     let units = (vectors / ops::maximum((vectors * vectors)?.sum(1, true)?.sqrt()?, f32::MIN_POSITIVE)?)?;
     let cosines = ops::linear(&units, &units, None)?.to_vec::<f32>()?;

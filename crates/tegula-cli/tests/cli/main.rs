@@ -12,3 +12,6 @@ mod signals;
 mod tasks;
 #[path = "../../../tegula-models/tests/models/tiny.rs"]
 mod tiny;
+#[path = "../../../tegula-models/tests/models/tiny_vit.rs"]
+mod tiny_vit;
+mod vit;

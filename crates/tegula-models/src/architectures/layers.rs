@@ -12,6 +12,7 @@ pub fn activation(config: &Config, key: &str, default: &str) -> Result<Activatio
     Ok(match config.text(key, default)? {
         "gelu" | "gelu_python" => ops::gelu,
         "gelu_new" | "gelu_fast" | "gelu_pytorch_tanh" => ops::gelu_tanh,
+        "quick_gelu" => |x| x * ops::sigmoid(&(x * 1.702)?)?,
         "relu" => ops::relu,
         "silu" | "swish" => ops::silu,
         _ => return Err(config.unsupported(key)),

@@ -4,6 +4,9 @@ mod attention;
 mod bart;
 mod bert;
 mod cache;
+mod clip;
+mod depth_anything;
+mod dinov2;
 mod distilbert;
 mod encoder_decoder;
 mod feed_forward;
@@ -12,7 +15,10 @@ mod gpt2;
 mod layers;
 mod llama;
 mod mixture;
+mod owl;
+mod patches;
 mod phi3;
+mod pre_norm;
 mod qwen;
 mod resnet;
 mod rotary;
@@ -24,6 +30,9 @@ mod whisper;
 mod window;
 
 pub use cache::{Cache, CacheShape, Scoring, Steadiness};
+pub use clip::{ClipText, ClipVision};
+pub use depth_anything::DepthAnything;
+pub use owl::Owl;
 use serde_json::Value;
 use tegula_core::{Error, Result, error};
 use tegula_runtime::{Tensor, TensorSpec};
@@ -57,6 +66,12 @@ pub trait Vision {
     fn logits(&self, weights: &Weights, pixels: &Tensor) -> Result<Tensor>;
 }
 
+/// Embeds images.
+pub trait ImageEncoder {
+    /// `f32[batch, width]`, from `f32[batch, 3, height, width]`.
+    fn embedding(&self, weights: &Weights, pixels: &Tensor) -> Result<Tensor>;
+}
+
 /// Predicts the next token.
 pub trait Decoder {
     fn cache_shape(&self) -> CacheShape;
@@ -86,7 +101,7 @@ pub trait SourceEncoder {
 }
 
 const ENCODERS: &[&str] = &["bart", "bert", "distilbert", "roberta", "xlm-roberta"];
-const VISION: &[&str] = &["resnet", "vit"];
+const VISION: &[&str] = &["dinov2", "dinov2_with_registers", "resnet", "vit"];
 const DECODERS: &[&str] = &[
     "bart",
     "gemma2",
@@ -116,10 +131,30 @@ pub fn encoder(config: &Config) -> Result<Box<dyn Encoder>> {
 pub fn vision(config: &Config) -> Result<Box<dyn Vision>> {
     config.only("num_channels", 3)?;
     Ok(match model_type(config)? {
+        "dinov2" | "dinov2_with_registers" => Box::new(dinov2::Dinov2::new(config)?),
         "resnet" => Box::new(resnet::ResNet::new(config)?),
         "vit" => Box::new(vit::Vit::new(config)?),
         _ => return Err(unsupported(config, "image classifiers", VISION)),
     })
+}
+
+/// `None` for any other kind of model, which may embed texts.
+pub fn image_encoder(config: &Config) -> Result<Option<Box<dyn ImageEncoder>>> {
+    let encoder: Box<dyn ImageEncoder> = match config.text("model_type", "")? {
+        "clip" => Box::new(ClipVision::new(config)?),
+        "dinov2" | "dinov2_with_registers" => Box::new(dinov2::Dinov2::new(config)?),
+        "vit" => Box::new(config.only("pooler_act", "tanh").and_then(|()| vit::Vit::new(config))?),
+        _ => return Ok(None),
+    };
+    refuse_unimplemented(config)?;
+    config.only("num_channels", 3).map(|()| Some(encoder))
+}
+
+pub fn depth_estimator(config: &Config) -> Result<Box<DepthAnything>> {
+    match model_type(config)? {
+        "depth_anything" => DepthAnything::new(config).map(Box::new),
+        _ => Err(unsupported(config, "depth estimators", &["depth_anything"])),
+    }
 }
 
 pub fn decoder(config: &Config) -> Result<Box<dyn Decoder>> {

@@ -13,6 +13,7 @@ pub use self::rerank::Ranked;
 use self::scoring::Scoring;
 use self::zero_shot::Inference;
 pub use self::zero_shot::ZeroShot;
+use crate::embed::Clip;
 use crate::files::Config;
 use crate::image::{self, Preprocessor};
 use crate::network::{Network, Output};
@@ -34,6 +35,7 @@ pub struct Classifier {
 enum Reader {
     Text(Box<TextModel>),
     Image(Box<Preprocessor>, Box<Network>),
+    Clip(Box<Clip>),
 }
 
 /// One thing to classify.
@@ -87,7 +89,9 @@ impl Classifier {
         let config = folder.model_config()?;
         let settings = Settings::for_cross_encoder(&folder)?;
         let config = settings.apply_to(config);
-        let reader = if takes_images(&config)? {
+        let reader = if Clip::is_described_by(&config)? {
+            Reader::Clip(Box::new(Clip::load(&folder, &config, options)?))
+        } else if takes_images(&config)? {
             let preprocessor = Preprocessor::load(&folder, &config)?;
             let network = Network::for_images(&folder, &config, preprocessor.fixed_size()?, options)?;
             Reader::Image(Box::new(preprocessor), Box::new(network))
@@ -105,12 +109,12 @@ impl Classifier {
 
     /// Whether the model classifies images, and not texts.
     pub fn takes_images(&self) -> bool {
-        matches!(self.reader, Reader::Image(..))
+        matches!(self.reader, Reader::Image(..) | Reader::Clip(_))
     }
 
     /// Whether the model has no labels of its own, so that only [`Classifier::classify_among`] works.
     pub fn needs_labels(&self) -> bool {
-        false
+        matches!(self.reader, Reader::Clip(_))
     }
 
     /// Whether [`Classifier::classify_among`] works.
@@ -130,6 +134,7 @@ impl Classifier {
                 });
                 inference.classify(model, &texts.collect::<Result<Vec<_>>>()?, choice)
             }
+            (Reader::Clip(clip), _) => zero_shot::classify_images(clip, inputs, choice),
             _ => bail!(
                 Unsupported,
                 "the model knows only its own labels; for others, take CLIP or a model with the label \"entailment\""
@@ -142,6 +147,9 @@ impl Classifier {
         match &self.reader {
             Reader::Text(model) => self.classify_texts(model, inputs),
             Reader::Image(preprocessor, network) => self.classify_images(preprocessor, network, inputs),
+            Reader::Clip(_) => {
+                bail!(InvalidArgument, "the model has no labels of its own: give it some to choose from")
+            }
         }
     }
 

@@ -1,17 +1,19 @@
 //! Labels that the model was not trained on. A model for natural language inference judges, for each label, whether
-//! the text entails a sentence that names it.
+//! the text entails a sentence that names it. CLIP judges how well such a sentence describes an image.
 
 use std::collections::BTreeMap;
 
-use tegula_core::{Result, ensure};
+use tegula_core::{Result, bail, ensure};
 use tegula_runtime::{Tensor, ops};
 
-use super::{Classification, Label};
+use super::{Classification, Input, Label};
+use crate::embed::Clip;
 use crate::files::Config;
 use crate::text_model::TextModel;
 use crate::windows::windows;
 
 const TEMPLATE_FOR_TEXTS: &str = "This example is {}.";
+const TEMPLATE_FOR_IMAGES: &str = "This is a photo of {}.";
 
 /// The labels that [`Classifier::classify_among`](super::Classifier::classify_among) chooses from.
 #[derive(Clone, Debug)]
@@ -27,13 +29,14 @@ impl ZeroShot {
         ZeroShot { labels: labels.into_iter().map(Into::into).collect(), template: None, multi_label: false }
     }
 
-    /// The sentence that the model judges, with `{}` for the label. For texts it is `This example is {}.` by default.
+    /// The sentence that the model judges, with `{}` for the label. By default it is `This example is {}.` for texts,
+    /// and `This is a photo of {}.` for images.
     #[must_use]
     pub fn template(self, template: impl Into<String>) -> ZeroShot {
         ZeroShot { template: Some(template.into()), ..self }
     }
 
-    /// Scores each label by itself, since any number of them may hold.
+    /// Scores each label by itself, since any number of them may hold. This is for texts alone.
     #[must_use]
     pub fn multi_label(self, multi_label: bool) -> ZeroShot {
         ZeroShot { multi_label, ..self }
@@ -56,6 +59,20 @@ impl ZeroShot {
             |(index, name): (usize, &String)| Label { name: name.clone(), score: scores[index], logit: logits[index] };
         Ok(Classification::of(self.labels.iter().enumerate().map(label).collect()))
     }
+}
+
+pub fn classify_images(clip: &Clip, inputs: &[Input], choice: &ZeroShot) -> Result<Vec<Classification>> {
+    ensure!(
+        !choice.multi_label,
+        InvalidArgument,
+        "CLIP scores labels against each other, and cannot score each by itself"
+    );
+    let images = inputs.iter().map(|input| match *input {
+        Input::Image(file) => Ok(file),
+        _ => bail!(InvalidArgument, "the model classifies images, not texts"),
+    });
+    let logits = clip.logits(&images.collect::<Result<Vec<_>>>()?, &choice.sentences(TEMPLATE_FOR_IMAGES)?)?;
+    logits.to_vec()?.chunks(choice.labels.len()).map(|row| choice.ranked(row, false)).collect()
 }
 
 /// Which outputs of a model for natural language inference say yes and no.

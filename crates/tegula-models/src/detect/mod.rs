@@ -1,10 +1,12 @@
 //! Finds objects in images.
 
+mod open_vocabulary;
 mod options;
 
 use serde::Serialize;
 use tegula_core::{Result, ensure};
 
+use self::open_vocabulary::OpenVocabulary;
 pub use self::options::DetectOptions;
 use crate::image::{self, Picture};
 use crate::{LoadOptions, Source};
@@ -66,9 +68,13 @@ type Search<'a> = Box<dyn Fn(Picture) -> Result<Vec<Detection>> + 'a>;
 
 impl Detector {
     /// Loads a model that was trained to detect objects.
-    pub fn load(source: impl Into<Source>, _options: &LoadOptions) -> Result<Detector> {
+    pub fn load(source: impl Into<Source>, options: &LoadOptions) -> Result<Detector> {
         let folder = source.into().open()?;
-        Err(folder.model_config()?.unsupported("model_type"))
+        let config = folder.model_config()?;
+        match config.text("model_type", "")? {
+            "owlv2" | "owlvit" => Ok(Detector { finder: Box::new(OpenVocabulary::load(&folder, &config, options)?) }),
+            _ => Err(config.unsupported("model_type")),
+        }
     }
 
     /// Whether the model has no labels of its own, and looks for those of [`DetectOptions::labels`].

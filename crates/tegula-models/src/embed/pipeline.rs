@@ -15,9 +15,11 @@ const LAYER_NORM_EPSILON: f64 = 1e-5;
 pub struct Pipeline {
     /// Their results are put side by side.
     pub poolings: Vec<Pooling>,
-    /// The tokens at the start of each text that are left out of the pooling.
-    unpooled: usize,
+    /// Whether the tokens of the prompt count in the pooling.
+    pub pools_prompt: bool,
     stages: Vec<Stage>,
+    /// Whether the stages are followed by normalising.
+    normalizes: bool,
     /// How many leading values of a vector are kept.
     width: Option<usize>,
 }
@@ -26,43 +28,15 @@ pub struct Pipeline {
 type Stage = Box<dyn Fn(&Tensor) -> Result<Tensor> + Send + Sync>;
 
 impl Pipeline {
-    pub fn read(folder: &Folder, config: &Config, settings: &Settings, model: &TextModel) -> Result<Pipeline> {
-        let width = settings.model.has("truncate_dim").then(|| settings.model.size("truncate_dim")).transpose()?;
-        let mut pipeline = Pipeline { poolings: vec![], unpooled: 0, stages: vec![], width };
-        let modules = settings.modules.as_deref().unwrap_or_default();
+    pub fn for_encoder(folder: &Folder, config: &Config, settings: &Settings, model: &TextModel) -> Result<Pipeline> {
+        let mut pipeline = Pipeline::empty(settings)?;
         if model.network().output == Output::Embedding {
             // The export has run the modules. Some leave out the normalising, and doing that twice does no harm.
-            if modules.last().map(module_kind).transpose()? == Some("Normalize") {
-                pipeline.stages.push(Box::new(normalize));
-            }
+            let last = settings.modules.iter().flatten().last();
+            pipeline.normalizes = last.map(module_kind).transpose()? == Some("Normalize");
             return Ok(pipeline);
         }
-        for module in modules {
-            let path = module.text("path", "")?;
-            let file = if path.is_empty() { "config.json".to_owned() } else { format!("{path}/config.json") };
-            let (kind, is_pooled) = (module_kind(module)?, !pipeline.poolings.is_empty());
-            match kind {
-                "Dropout" => {}
-                "Pooling" if !is_pooled => {
-                    let config = folder.config(&file)?;
-                    pipeline.poolings = Pooling::read(&config)?;
-                    pipeline.unpooled = if config.or("include_prompt", true)? { 0 } else { model.prompt_length()? };
-                }
-                "Dense" if is_pooled => pipeline.stages.push(dense(&folder.config(&file)?, &weights(folder, path)?)?),
-                "LayerNorm" if is_pooled => pipeline.stages.push(layer_norm(&weights(folder, path)?)?),
-                "Normalize" if is_pooled => {
-                    only_on_embeddings(&folder.optional_config(&file)?)?;
-                    pipeline.stages.push(Box::new(normalize));
-                }
-                _ => {
-                    return Err(module.unsupported("type").context(if is_pooled {
-                        "after pooling"
-                    } else {
-                        "before pooling"
-                    }));
-                }
-            }
-        }
+        pipeline.add_modules(folder, settings, false)?;
         ensure!(
             !model.would_use_chat_template(),
             Unsupported,
@@ -74,15 +48,67 @@ impl Pipeline {
         Ok(pipeline)
     }
 
-    /// The embedding of each text, from the states of its tokens or from what an export has pooled.
-    pub fn finish(&self, output: Tensor, mask: &Tensor) -> Result<Tensor> {
-        let pool = |states: &Tensor| {
-            let counts = ops::ge(&ops::arange(0, mask.dim(1)?, 1, DType::I64)?, self.unpooled as i64)?;
-            Pooling::apply(&self.poolings, states, &ops::where_(&counts, mask, 0)?)
-        };
-        let pooled = if output.rank() == 3 { pool(&output)? } else { output };
-        let vectors = self.stages.iter().try_fold(pooled, |x, stage| stage(&x))?;
-        self.width.map_or(Ok(vectors.clone()), |width| ops::slice(&vectors, 1, 0, width, 1))
+    /// For a model that pools by itself.
+    pub fn for_towers(folder: &Folder, settings: &Settings) -> Result<Pipeline> {
+        let mut pipeline = Pipeline::empty(settings)?;
+        pipeline.add_modules(folder, settings, true).map(|()| pipeline)
+    }
+
+    fn empty(settings: &Settings) -> Result<Pipeline> {
+        let width = settings.model.has("truncate_dim").then(|| settings.model.size("truncate_dim")).transpose()?;
+        Ok(Pipeline { poolings: vec![], pools_prompt: true, stages: vec![], normalizes: false, width })
+    }
+
+    fn add_modules(&mut self, folder: &Folder, settings: &Settings, mut is_pooled: bool) -> Result<()> {
+        for module in settings.modules.iter().flatten() {
+            let path = module.text("path", "")?;
+            let file = if path.is_empty() { "config.json".to_owned() } else { format!("{path}/config.json") };
+            match module_kind(module)? {
+                "Dropout" => {}
+                "Pooling" if !is_pooled => {
+                    let config = folder.config(&file)?;
+                    (self.poolings, self.pools_prompt) = (Pooling::read(&config)?, config.or("include_prompt", true)?);
+                    is_pooled = true;
+                }
+                "Dense" if is_pooled => self.add_stage(dense(&folder.config(&file)?, &weights(folder, path)?)?),
+                "LayerNorm" if is_pooled => self.add_stage(layer_norm(&weights(folder, path)?)?),
+                "Normalize" if is_pooled => {
+                    only_on_embeddings(&folder.optional_config(&file)?)?;
+                    self.normalizes = true;
+                }
+                _ if is_pooled => return Err(module.unsupported("type").context("after pooling")),
+                _ => return Err(module.unsupported("type").context("before pooling")),
+            }
+        }
+        Ok(())
+    }
+
+    fn add_stage(&mut self, stage: Stage) {
+        if std::mem::take(&mut self.normalizes) {
+            self.stages.push(Box::new(normalize));
+        }
+        self.stages.push(stage);
+    }
+
+    /// A vector for each text, from the states of its tokens but the first `skipped`, or from what an export has pooled.
+    pub fn pool(&self, output: Tensor, mask: &Tensor, skipped: usize) -> Result<Tensor> {
+        if output.rank() != 3 {
+            return Ok(output);
+        }
+        let counts = ops::ge(&ops::arange(0, mask.dim(1)?, 1, DType::I64)?, skipped as i64)?;
+        Pooling::apply(&self.poolings, &output, &ops::where_(&counts, mask, 0)?)
+    }
+
+    /// The embeddings, from pooled vectors. The model normalises before the width is cut, and a user after it.
+    pub fn finish(&self, pooled: Tensor, normalizes: Option<bool>) -> Result<Tensor> {
+        let mut x = self.stages.iter().try_fold(pooled, |x, stage| stage(&x))?;
+        if normalizes.is_none() && self.normalizes {
+            x = normalize(&x)?;
+        }
+        if let Some(width) = self.width {
+            x = ops::slice(&x, 1, 0, width, 1)?;
+        }
+        if normalizes == Some(true) { normalize(&x) } else { Ok(x) }
     }
 }
 

@@ -18,7 +18,7 @@ use zune_jpeg::zune_core::options::DecoderOptions;
 
 use self::orientation::Metadata;
 pub use self::picture::Picture;
-pub use self::preprocessor::Preprocessor;
+pub use self::preprocessor::{Owlv2Preprocessor, Preprocessor};
 pub use self::resample::{Axis, Filter, resample};
 
 /// The size of the largest image file that is read.

@@ -1,5 +1,5 @@
 use serde_json::{Value, json};
-use tegula_models::{Embedder, LoadOptions, Pooling, Source};
+use tegula_models::{EmbedOptions, Embedder, Input, LoadOptions, Pooling, Source};
 
 use crate::references::{TEXTS, expected, relative_error};
 use crate::tiny::{self, Tiny};
@@ -126,4 +126,35 @@ fn added_tokens_follow_a_list_of_word_pieces() {
     // The export's mean is that of the tokens' numbers.
     let tiny = export().with("added_tokens.json", json!({"roof": 31, "eaves": 32}));
     assert_eq!(vectors(&load(tiny.path()), &["Roof", "eaves eaves"]), [(31.0 + 2.0) / 3.0, (64.0 + 2.0) / 4.0]);
+}
+
+#[test]
+fn a_prompt_of_the_callers_acts_as_the_models_default_would() {
+    let with_default = |name: Value| {
+        let prompts = json!({"prompts": {"query": "q u ", "passage": "p "}, "default_prompt_name": name});
+        let tiny = with_modules(Tiny::new("bert"), json!({"include_prompt": false}), &[]);
+        load(tiny.with("config_sentence_transformers.json", prompts).path())
+    };
+    let (embedder, inputs) = (with_default(json!("passage")), TEXTS.map(Input::Text));
+    let with = |options| embedder.embed_with(&inputs, &options).map(|it| it.vectors.to_vec::<f32>().unwrap());
+    let queries = vectors(&with_default(json!("query")), &TEXTS);
+    assert_ne!(vectors(&embedder, &TEXTS), queries);
+    assert_eq!(with(EmbedOptions::default().prompt_name("query")).unwrap(), queries);
+    assert_eq!(with(EmbedOptions::default().prompt("q u ")).unwrap(), queries);
+    assert!(relative_error(&with(EmbedOptions::default().prompt("")).unwrap(), &expected("bert", "embeddings")) < 1e-4);
+    let message = with(EmbedOptions::default().prompt_name("title")).unwrap_err().to_string();
+    assert!(message.contains(r#"no prompt named "title"; it has "query", "passage""#), "{message}");
+}
+
+#[test]
+fn normalising_can_be_added_after_the_width_is_cut_or_left_out() {
+    let tiny = with_modules(Tiny::new("bert"), json!({}), &["Normalize"]);
+    let embedder = load(tiny.with("config_sentence_transformers.json", json!({"truncate_dim": 8})).path());
+    let with = |options| embedder.embed_with(&[Input::Text(TEXTS[0])], &options).unwrap().vectors.to_vec().unwrap();
+    let raw = &expected("bert", "embeddings")[..32];
+    let over =
+        |part: &[f32]| Vec::from_iter(raw[..8].iter().map(|x| x / part.iter().map(|x| x * x).sum::<f32>().sqrt()));
+    assert!(relative_error(&with(EmbedOptions::default()), &over(raw)) < 1e-4);
+    assert!(relative_error(&with(EmbedOptions::default().normalize(true)), &over(&raw[..8])) < 1e-4);
+    assert!(relative_error(&with(EmbedOptions::default().normalize(false)), &raw[..8]) < 1e-4);
 }

@@ -16,5 +16,7 @@ mod settings;
 mod source;
 mod tasks;
 mod tiny;
+mod tiny_vit;
 mod tokens;
 mod tools;
+mod vit;

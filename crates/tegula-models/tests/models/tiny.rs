@@ -37,6 +37,11 @@ impl Tiny {
         tiny
     }
 
+    /// A folder with no files yet.
+    pub fn empty() -> Tiny {
+        Tiny(TempDir::new().unwrap())
+    }
+
     pub fn path(&self) -> &Path {
         self.0.path()
     }

@@ -3,6 +3,7 @@
 use serde::Deserialize;
 use tegula_core::{Result, ensure};
 
+use super::dpt::DptSize;
 use super::settings::{Class, Settings};
 use crate::image::Axis;
 
@@ -24,6 +25,7 @@ enum Size {
     Edges(usize, Option<usize>),
     /// In proportion, and as large as fits.
     Within([usize; 2]),
+    Dpt(DptSize),
 }
 
 impl Size {
@@ -47,6 +49,7 @@ impl Size {
         let sides = match size {
             Size::Exact(sides) | Size::Within(sides) => sides,
             Size::Edges(shortest, longest) => [shortest, longest.map_or(1, |longest| longest.min(MAX_SIDE))],
+            Size::Dpt(_) => return Ok(size),
         };
         if sides.iter().all(|side| (1..=MAX_SIDE).contains(side)) { Ok(size) } else { Err(settings.unsupported(key)) }
     }
@@ -79,6 +82,7 @@ impl Geometry {
         };
         let size = Size::read(settings, "size", settings.is_on("default_to_square")?)?;
         self.resize = Some(match (settings.class, size) {
+            (Class::Dpt, _) => Size::Dpt(DptSize::read(settings)?),
             (Class::Detr, Size::Edges(side, None)) if settings.get::<usize>("size").is_ok() => {
                 Size::Edges(side, Some(settings.need("max_size")?))
             }
@@ -149,6 +153,7 @@ fn resized(size: [usize; 2], rule: Size) -> [usize; 2] {
     let (short, long) = (height.min(width), height.max(width));
     let sides = match rule {
         Size::Exact(size) => return size,
+        Size::Dpt(rule) => return rule.of(size),
         Size::Within([max_height, max_width]) => {
             let scale = (max_height as f64 / height).min(max_width as f64 / width);
             [height * scale, width * scale]

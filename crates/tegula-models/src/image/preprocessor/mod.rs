@@ -1,6 +1,8 @@
 //! From a picture to a network's input, as the model's image processor in `transformers` does it with Pillow.
 
+mod dpt;
 mod geometry;
+mod owlv2;
 mod settings;
 
 use serde::Deserialize;
@@ -8,6 +10,7 @@ use tegula_core::{DType, Result, ensure};
 use tegula_runtime::Tensor;
 
 use self::geometry::Geometry;
+pub use self::owlv2::Owlv2Preprocessor;
 use self::settings::Settings;
 use super::{Filter, Picture, decode, resample};
 use crate::files::{Config, Folder};

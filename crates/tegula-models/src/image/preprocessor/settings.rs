@@ -14,11 +14,14 @@ pub enum Class {
     ConvNext,
     DeiT,
     Detr,
+    Dpt,
     EfficientNet,
     Levit,
     MobileNetV1,
     MobileNetV2,
     MobileViT,
+    Owlv2,
+    OwlViT,
     PoolFormer,
     Pvt,
     RtDetr,
@@ -30,16 +33,19 @@ pub enum Class {
 /// How each class's name begins, and the types of model that take it when their files name none.
 const CLASSES: &[(Class, &str, &[&str])] = &[
     (Class::Beit, "Beit", &["beit", "data2vec-vision"]),
-    (Class::Bit, "Bit", &["bit", "dinov2", "focalnet", "hiera"]),
+    (Class::Bit, "Bit", &["bit", "dinov2", "dinov2_with_registers", "focalnet", "hiera"]),
     (Class::Clip, "CLIP", &["clip", "metaclip_2"]),
     (Class::ConvNext, "ConvNext", &["convnext", "convnextv2", "cvt", "regnet", "resnet"]),
     (Class::DeiT, "DeiT", &["deit"]),
     (Class::Detr, "Detr", &["detr", "table-transformer"]),
+    (Class::Dpt, "DPT", &["depth_anything", "dpt"]),
     (Class::EfficientNet, "EfficientNet", &["efficientnet"]),
     (Class::Levit, "Levit", &["levit"]),
     (Class::MobileNetV1, "MobileNetV1", &["mobilenet_v1"]),
     (Class::MobileNetV2, "MobileNetV2", &["mobilenet_v2"]),
     (Class::MobileViT, "MobileViT", &["mobilevit", "mobilevitv2"]),
+    (Class::Owlv2, "Owlv2", &["owlv2"]),
+    (Class::OwlViT, "OwlViT", &["owlvit"]),
     (Class::PoolFormer, "PoolFormer", &["poolformer"]),
     (Class::Pvt, "Pvt", &["pvt", "pvt_v2"]),
     (Class::RtDetr, "RTDetr", &["d_fine", "rt_detr", "rt_detr_v2"]),
@@ -97,12 +103,15 @@ impl Class {
                 let size = json!({"size": 800, "max_size": 1333, "default_to_square": false});
                 vec![imagenet, size, json!({"resample": 2, "do_pad": true})]
             }
+            Self::Dpt => vec![json!({"size": [384, 384], "ensure_multiple_of": 1})],
             Self::EfficientNet => vec![json!({"size": [346, 346], "crop_size": 289, "include_top": true})],
             Self::Levit => vec![cropped, imagenet],
             Self::MobileNetV1 | Self::MobileNetV2 => {
                 vec![cropped, json!({"size": {"shortest_edge": 256}, "resample": 2})]
             }
             Self::MobileViT => vec![cropped, json!({"crop_size": 256, "do_flip_channel_order": true})],
+            Self::Owlv2 => vec![clip, json!({"size": [960, 960], "do_pad": true})],
+            Self::OwlViT => vec![clip, json!({"size": [768, 768], "crop_size": 768})],
             Self::PoolFormer => vec![cropped, imagenet, json!({"crop_pct": 0.9})],
             Self::Pvt => vec![imagenet],
             Self::RtDetr => {
@@ -119,7 +128,7 @@ impl Class {
     /// Whether a step is ever taken. A class passes over the others, whatever its file says.
     fn has_step(self, key: &str) -> bool {
         match key {
-            "do_center_crop" => !matches!(self, Self::Detr | Self::RtDetr | Self::Segformer),
+            "do_center_crop" => !matches!(self, Self::Detr | Self::Dpt | Self::RtDetr | Self::Segformer),
             "do_normalize" => self != Self::MobileViT,
             "do_flip_channel_order" => self == Self::MobileViT,
             "rescale_offset" | "include_top" => self == Self::EfficientNet,
@@ -127,6 +136,7 @@ impl Class {
                 self,
                 Self::Beit
                     | Self::ConvNext
+                    | Self::Dpt
                     | Self::EfficientNet
                     | Self::MobileNetV2
                     | Self::MobileViT
@@ -161,6 +171,9 @@ impl Settings {
         }
         if class == Class::Detr && !file.has("do_pad") && file.has("pad_and_return_pixel_mask") {
             values.insert("do_pad".into(), file.raw("pad_and_return_pixel_mask").clone());
+        }
+        if matches!(class, Class::Owlv2 | Class::OwlViT) && file.has("rescale") {
+            values.insert("do_rescale".into(), file.raw("rescale").clone());
         }
         Ok(Settings { class, file, values })
     }
