@@ -13,7 +13,7 @@ const MOST_PAGES_AHEAD: usize = 16;
 pub fn pack(cpu: Cpu, packing: &Packing, inputs: &[&Array], sizes: &[usize]) -> Result<Array> {
     clear_pages_ahead(cpu, inputs[0].numel().saturating_mul(inputs[0].dtype().size()));
     let packed = match packing {
-        Packing::MatMul => weights::pack(cpu, inputs[0]),
+        Packing::MatMul => weights::pack_compactly(cpu, inputs[0]),
         Packing::Quantize(blocks) => quantizing::quantize(cpu, blocks, inputs[0]),
         Packing::Levels => quantizing::quantize_to_levels(cpu, inputs[0]),
         Packing::Gguf(format) => weights::pack_gguf(cpu, *format, inputs[0], sizes),

@@ -12,6 +12,9 @@ use crate::elementwise::cast;
 use crate::matmul::matrix;
 use crate::operands::{Dense, TASK_BYTES, aligned, compute, with_axis_last};
 
+/// Smaller weights stay in the cache anyway, where widening them would only cost time.
+const MIN_NARROWED: usize = 1 << 17;
+
 /// Marks packed weights that are stored in half precision or as quantized blocks.
 struct Compressed(Format, Activations);
 
@@ -56,10 +59,40 @@ pub fn pack(cpu: Cpu, weights: &Array) -> Result<Array> {
             matmul::pack(cpu, matrix(&weights), bytemuck::cast_slice_mut(out))
         });
     }
-    let format = if dtype == DType::F16 { Format::F16 } else { Format::BF16 };
+    pack_halves(cpu, &weights, dtype)
+}
+
+/// As [`pack`], but in 16 bits if that loses nothing. Many models were trained so, and saved as `f32`. The products are
+/// the same, and those with few rows take half the time.
+pub fn pack_compactly(cpu: Cpu, weights: &Array) -> Result<Array> {
+    if weights.dtype() != DType::F32 || weights.numel() < MIN_NARROWED {
+        return pack(cpu, weights);
+    }
+    let weights = aligned(cpu, weights)?;
+    match exact_half_type(Dense::in_order(cpu, &weights, &weights.layout().memory_order())?.values()) {
+        Some(half) => pack_halves(cpu, &cast(cpu, &weights, half)?, DType::F32),
+        None => pack(cpu, &weights),
+    }
+}
+
+fn exact_half_type(values: &[f32]) -> Option<DType> {
+    // Whole chunks are tested, so that this is vector code.
+    fn all(values: &[f32], test: impl Fn(f32) -> bool) -> bool {
+        values.chunks(1024).all(|chunk| chunk.iter().fold(true, |all, &value| all & test(value)))
+    }
+    // The steps of an `f16` are no finer than those of an `f32` near 0.5.
+    let is_f16 =
+        |x: f32| (x.to_bits() & 0x1fff == 0) & (x.abs() <= f16::MAX.to_f32_const()) & (x.abs() + 0.5 - 0.5 == x.abs());
+    let is_bf16 = |x: f32| x.to_bits() & 0xffff == 0;
+    if all(values, is_bf16) { Some(DType::BF16) } else { all(values, is_f16).then_some(DType::F16) }
+}
+
+/// Packs half floats as weights of the given type.
+fn pack_halves(cpu: Cpu, weights: &Array, dtype: DType) -> Result<Array> {
+    let (sizes, format) = (weights.sizes(), if weights.dtype() == DType::F16 { Format::F16 } else { Format::BF16 });
     let len = mixed_gemm::packed_len(cpu.isa, format, sizes[0], sizes[1]);
     Array::packed(dtype, sizes, Compressed(format, Activations::F32), len, |out| {
-        mixed_gemm::pack_halves(cpu, matrix(&weights), out)
+        mixed_gemm::pack_halves(cpu, matrix(weights), out)
     })
 }
 
@@ -140,4 +173,20 @@ fn as_gguf(cpu: Cpu, gguf: Gguf, BlockQuantized { quants, scales, .. }: BlockQua
             }
         });
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_a_half_holds_exactly_is_narrowed() {
+        let odd = 1.0 + 2_f32.powi(-10);
+        for bits in (0..=u32::MAX).step_by(1 << 12) {
+            let value = f32::from_bits(bits);
+            let is_exact = value.is_finite() && f16::from_f32(value).to_f32() == value;
+            assert_eq!(exact_half_type(&[odd, value]), is_exact.then_some(DType::F16), "{value:e}");
+        }
+        assert_eq!(exact_half_type(&[1.0, 2_f32.powi(100)]), Some(DType::BF16));
+    }
 }

@@ -64,3 +64,23 @@ fn a_recurrent_network() {
         Ok(ops::lstm(x, None, &weights, &RnnOptions::default().bidirectional(true).batch_first(true))?.0)
     });
 }
+
+#[test]
+fn weights_that_are_kept_in_16_bits_give_the_bits_of_32() -> Result<()> {
+    if device() != Device::Cpu {
+        return Ok(());
+    }
+    for (half, rows) in [(DType::F16, 1), (DType::F16, 50), (DType::BF16, 5)] {
+        let rng = &mut Rng::with_seed(3);
+        let (x, exact) = (random(rng, &[rows, 400]), random(rng, &[400, 400]).cast(half)?.cast(DType::F32)?);
+        // One more output, which no half holds, keeps them all in 32 bits.
+        let wide = ops::cat(&[exact.clone(), ops::full([1, 400], 0.1, DType::F32)?], 0)?;
+        let [narrow, wide] = [exact, wide].map(|weights| -> Result<Vec<f32>> {
+            let inputs = [TensorSpec::new("x", DType::F32, shape![rows, 400])];
+            let model = trace(&inputs, |x| Ok(vec![ops::linear(&x[0], &weights, None)?]))?.compile(Device::Cpu)?;
+            ops::narrow(&model.run(std::slice::from_ref(&x))?[0], 1, 0, 400)?.to_vec()
+        });
+        assert_eq!(narrow?, wide?);
+    }
+    Ok(())
+}
