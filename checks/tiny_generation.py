@@ -88,8 +88,8 @@ IDLE: Settings = {
 }  # fmt: skip
 CHOICES += [Case(SHORT | IDLE), Case(SHORT | {"prompt_lookup_num_tokens": 3, "max_matching_ngram_size": 2})]
 
-# With so many stop tokens, the beams end at different lengths.
-ENDS = {"eos_token_id": list(range(0, 258, 14))}
+# With these stop tokens, the beams end at different lengths.
+ENDS = {"eos_token_id": [13, 161, 117, 128]}
 BEAMS = {"num_beams": 3, "max_new_tokens": 40}
 SUMMARY = {"max_length": 45, "min_length": 20, "no_repeat_ngram_size": 2, "forced_bos_token_id": 7, "num_beams": 4}
 SEARCHES = [
@@ -97,7 +97,7 @@ SEARCHES = [
     BEAMS | ENDS,
     BEAMS | ENDS | {"length_penalty": 2.0, "early_stopping": True},
     BEAMS | ENDS | {"length_penalty": 2.0},
-    BEAMS | ENDS | {"length_penalty": 1.2, "early_stopping": "never"},
+    BEAMS | ENDS | {"early_stopping": "never"},
     BEAMS | ENDS | {"length_penalty": -1.0},
     BEAMS | {"repetition_penalty": 1.5, "suppress_tokens": list(range(200)), "renormalize_logits": True},
 ]

@@ -1,7 +1,7 @@
 //! A language model's logits, for another program to check or to score: `logits MODEL [int8|int4|full-cache]`.
 //!
 //! Each line of standard input holds token numbers. For each token, the logits of what follows it go to standard
-//! output as raw `f32`.
+//! output as raw `f32`. For an encoder-decoder model, a line starts with the prompt's tokens and a `|`.
 
 use std::error::Error;
 use std::io::{self, Write};
@@ -19,8 +19,13 @@ fn main() -> Result<(), Box<dyn Error>> {
         _ => return Err("usage: logits MODEL [int8|int4|full-cache]".into()),
     };
     for line in io::stdin().lines() {
-        let tokens = line?.split_whitespace().map(str::parse).collect::<Result<Vec<u32>, _>>()?;
-        io::stdout().write_all(&generator.logits(&tokens)?.to_bytes()?)?;
+        let (line, tokens) =
+            (line?, |text: &str| text.split_whitespace().map(str::parse).collect::<Result<Vec<_>, _>>());
+        let logits = match line.split_once('|') {
+            Some((prompt, text)) => generator.logits_given(&tokens(prompt)?, &tokens(text)?)?,
+            None => generator.logits(&tokens(&line)?)?,
+        };
+        io::stdout().write_all(&logits.to_bytes()?)?;
         io::stdout().flush()?;
     }
     Ok(())

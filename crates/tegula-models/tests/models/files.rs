@@ -11,7 +11,7 @@ use crate::tiny::{self, Tiny};
 
 fn failure(name: &str, tiny: &Tiny) -> tegula_core::Error {
     let options = LoadOptions::default();
-    let is_decoder = tiny::REFERENCES[name].get("greedy").is_some();
+    let is_decoder = ["greedy", "decoder_logits"].iter().any(|key| tiny::REFERENCES[name].get(key).is_some());
     if is_decoder {
         Generator::load(tiny.path(), &options).err()
     } else {
@@ -72,8 +72,8 @@ fn an_option_that_is_not_implemented_is_named() {
         ("vit", "preprocessor_config.json", "image_processor_type", json!("DonutImageProcessor")),
         ("llama", "config.json", "quantization_config", json!({"quant_method": "gptq"})),
         ("llama", "config.json", "auto_map", json!({"AutoModel": "custom.Model"})),
-        ("llama", "generation_config.json", "num_beams", json!(4)),
-        ("gpt2", "config.json", "num_beams", json!(3)),
+        ("llama", "generation_config.json", "num_return_sequences", json!(4)),
+        ("gpt2", "config.json", "num_return_sequences", json!(3)),
     ] {
         let error = failure(name, &Tiny::new(name).with(file, json!({key: value})));
         let text = error.to_string();
@@ -83,7 +83,19 @@ fn an_option_that_is_not_implemented_is_named() {
 
 #[test]
 fn no_wrong_size_in_the_settings_is_a_panic() {
-    for name in ["bert", "distilbert", "gpt2", "phi3", "qwen3-yarn", "qwen3_moe", "vit", "resnet"] {
+    for name in [
+        "bart",
+        "bart-classifier",
+        "t5",
+        "bert",
+        "distilbert",
+        "gpt2",
+        "phi3",
+        "qwen3-yarn",
+        "qwen3_moe",
+        "vit",
+        "resnet",
+    ] {
         let config = tiny::REFERENCES[name]["config"].as_object().unwrap();
         let tiny = Tiny::new(name);
         for key in config.keys().filter(|key| config[*key].is_u64()) {
