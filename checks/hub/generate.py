@@ -15,13 +15,13 @@ from .common import EXAMPLES, TEXTS, Checks, Finding, close, tegula
 
 PROMPT = "The sky is blue because"
 ARTICLE = (
-    "The town council voted on Tuesday to rebuild the harbour wall, three years after a winter storm tore a gap of forty "
-    "metres in it. The work will cost 4.2 million pounds, of which the government pays two thirds, and is to begin in "
-    "April. Fishing crews, who have had to land their catch twelve miles down the coast, welcomed the decision. Some "
-    "shopkeepers fear that lorries will keep visitors away for two summers, and asked for the stone to be brought in by "
-    "sea. The council's engineer said that barges were being considered, but that the tides leave them only four hours "
-    "a day. The new wall will be a metre higher than the old one, and is designed to last for a hundred years. A café "
-    "at its far end, which the storm destroyed, will not be rebuilt."
+    "The town council voted on Tuesday to rebuild the harbour wall, three years after a winter storm tore a gap of "
+    "forty metres in it. The work will cost 4.2 million pounds, of which the government pays two thirds, and is to "
+    "begin in April. Fishing crews, who have had to land their catch twelve miles down the coast, welcomed the "
+    "decision. Some shopkeepers fear that lorries will keep visitors away for two summers, and asked for the stone to "
+    "be brought in by sea. The council's engineer said that barges were being considered, but that the tides leave "
+    "them only four hours a day. The new wall will be a metre higher than the old one, and is designed to last for a "
+    "hundred years. A café at its far end, which the storm destroyed, will not be rebuilt."
 )
 T5_PROMPTS = [f"summarize: {ARTICLE}", "translate English to German: The café is closed, isn't it?"]
 
