@@ -15,15 +15,35 @@ from ._generator import Generator
 from ._images import _map_images
 from ._loading import _Loading, _LoadOptions, _Path
 from ._native import Generation
+from ._spans import Answer, Answerer, Entity, Tagger
 from ._task import Task, listed, warn_of_cuts
 
-__all__ = ["Classifier", "DepthEstimator", "Embedder", "Generation", "Generator", "Label"]
+__all__ = [
+    "Answer",
+    "Answerer",
+    "Classifier",
+    "DepthEstimator",
+    "Embedder",
+    "Entity",
+    "Generation",
+    "Generator",
+    "Label",
+    "Ranked",
+    "Tagger",
+]
 
 
 class Label(NamedTuple):
     """A label and its probability, or the raw logit of a regression model or of a reranker with no activation."""
 
     name: str
+    score: float
+
+
+class Ranked(NamedTuple):
+    """A document's position in its list, and its relevance. Higher is better."""
+
+    document: int
     score: float
 
 
@@ -39,17 +59,34 @@ class Classifier(Task):
         return self._native.takes_images()
 
     def classify(
-        self, inputs: Iterable[_Path | bytes | tuple[str, str] | list[str]], *, logits: bool = False
+        self,
+        inputs: Iterable[_Path | bytes | tuple[str, str] | list[str]],
+        *,
+        labels: Iterable[str] | None = None,
+        template: str | None = None,
+        multi_label: bool = False,
+        logits: bool = False,
     ) -> list[list[Label]]:
         """Every label for each input, the best first.
 
         An input is a text, a pair of texts, or the path or the contents of a JPEG, PNG or WebP file. With `logits`,
         the scores are the model's raw outputs, which stay apart where probabilities round to 0 or 1.
+
+        CLIP, and a model for natural language inference, choose among `labels` of your own. Each takes the place of
+        `{}` in `template`. With `multi_label`, each is scored by itself.
         """
-        items = listed(inputs)
+        if labels is None and (template is not None or multi_label):
+            raise TypeError("template and multi_label go with labels")
+        items, among = listed(inputs), None if labels is None else (listed(labels), template, multi_label)
         if self.takes_images:
-            answers = _map_images(lambda files: self._native.classify(files, logits), items)
+            answers = _map_images(lambda files: self._native.classify(files, logits, among), items)
         else:
-            answers = self._native.classify(items, logits)
+            answers = self._native.classify(items, logits, among)
         warn_of_cuts(sum(was_cut for _, was_cut in answers))
-        return [[Label(*label) for label in labels] for labels, _ in answers]
+        return [[Label(*label) for label in found] for found, _ in answers]
+
+    def rerank(self, query: str, documents: Iterable[str]) -> list[Ranked]:
+        """Scores each document against the query with a cross-encoder, and gives the most relevant first."""
+        ranking = self._native.rerank(query, listed(documents))
+        warn_of_cuts(sum(was_cut for *_, was_cut in ranking))
+        return [Ranked(index, score) for index, score, _ in ranking]

@@ -1,5 +1,7 @@
 //! The `tegula` command. It is a library so that the Python package can offer it too, and is not public API.
 
+#[cfg(feature = "models")]
+mod answer;
 mod bench;
 #[cfg(feature = "models")]
 mod classify;
@@ -23,10 +25,14 @@ mod lines;
 mod npy;
 mod print;
 mod reader;
+#[cfg(feature = "models")]
+mod rerank;
 mod run;
 #[cfg(feature = "serve")]
 mod serve;
 mod source;
+#[cfg(feature = "models")]
+mod tag;
 #[cfg(feature = "models")]
 mod task;
 #[cfg(feature = "models")]
@@ -61,6 +67,15 @@ enum Verb {
     /// Label images or texts
     #[cfg(feature = "models")]
     Classify(classify::Classify),
+    /// Put texts in the order of their relevance to a query
+    #[cfg(feature = "models")]
+    Rerank(rerank::Rerank),
+    /// Find names, places and other entities in texts
+    #[cfg(feature = "models")]
+    Tag(tag::Tag),
+    /// Find the answer to a question in a text
+    #[cfg(feature = "models")]
+    Answer(answer::Answer),
     /// Estimate how far away each pixel of an image is
     #[cfg(feature = "models")]
     Depth(depth::Depth),
@@ -86,6 +101,12 @@ impl Command {
             Verb::Generate(verb) => verb.execute(self.json),
             #[cfg(feature = "models")]
             Verb::Classify(verb) => verb.execute(self.json),
+            #[cfg(feature = "models")]
+            Verb::Rerank(verb) => verb.execute(self.json),
+            #[cfg(feature = "models")]
+            Verb::Tag(verb) => verb.execute(self.json),
+            #[cfg(feature = "models")]
+            Verb::Answer(verb) => verb.execute(self.json),
             #[cfg(feature = "models")]
             Verb::Depth(verb) => verb.execute(self.json),
             #[cfg(feature = "serve")]

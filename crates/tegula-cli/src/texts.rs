@@ -42,10 +42,16 @@ pub fn one(argument: &str) -> Result<String> {
         warn_of_file_name(argument.as_ref(), "to give what the file holds, use - and standard input");
         return Ok(argument.to_owned());
     }
-    let (mut lines, mut text) = (Lines::new(Reader::open(argument.as_ref())?), String::new());
+    whole_file(argument.as_ref())
+}
+
+/// All of a file, or of standard input for `-`, with LF for each line end but the last.
+pub fn whole_file(path: &Path) -> Result<String> {
+    let reader = Reader::open(path)?;
+    let (name, mut lines, mut text) = (reader.name.clone(), Lines::new(reader), String::new());
     while let Some(line) = lines.next_line()? {
         tegula::make_room((text.len() + line.len()).saturating_mul(TOKENIZER_BYTES))
-            .context("standard input is too long")?;
+            .with_context(|| format!("{name} is too long"))?;
         text.extend([&line, "\n"]);
     }
     text.pop();

@@ -1,14 +1,15 @@
 //! Puts token sequences together for one run of a network: end to end, or padded to one length.
 
-use tegula_core::{DType, Result};
-use tegula_runtime::ops::{self, AttentionOptions};
+use tegula_core::{DType, Dim, Result};
+use tegula_runtime::ops::{self, AttentionOptions, Reduction};
 use tegula_runtime::{Tensor, TensorSpec, shape};
 
 use crate::files::Sequence;
 
-/// Enough rows to keep the matrix products at their best, and few enough for the activations to stay in cache. A text
-/// of over half this length is never padded. That suits networks that switch method for long inputs.
+/// Enough rows to keep the matrix products at their best, and few enough for the activations to stay in cache.
 const BATCH_TOKENS: usize = 1024;
+/// A longer text runs alone. That suits networks that switch method for long inputs.
+pub const LONGEST_BATCHED: usize = BATCH_TOKENS / 2;
 
 /// The tokens of some texts. Packed, they are one row. Otherwise each text has a row, padded on the right.
 #[derive(Clone)]
@@ -90,6 +91,43 @@ impl Tokens {
         Ok(AttentionOptions::default().mask(&self.bounds.cast(DType::Bool)?.unsqueeze(1)?.unsqueeze(1)?))
     }
 
+    /// The same, with a bias on the scores, which broadcasts to `[rows, heads, length, length]`.
+    pub fn attention_with(&self, bias: &Tensor) -> Result<AttentionOptions> {
+        if self.are_packed() {
+            return Ok(self.attention()?.mask(bias));
+        }
+        let is_token = self.bounds.cast(DType::Bool)?.unsqueeze(1)?.unsqueeze(1)?;
+        Ok(AttentionOptions::default().mask(&ops::where_(&is_token, bias, f64::NEG_INFINITY)?))
+    }
+
+    /// Padding counts as part of a text.
+    pub fn mean_length(&self) -> Result<Dim> {
+        let texts = if self.are_packed() { (self.bounds.dim(0)? - 1).maximum(1) } else { Dim::ONE };
+        Ok(self.ids.dim(1)? / texts)
+    }
+
+    /// Each row as several, of the positions in `i64[blocks, size]`. Packed texts are one block, unless there is one.
+    pub fn in_blocks(&self, blocks: &Tensor) -> Result<Tokens> {
+        let cut = |x: &Tensor| ops::index_select(x, 1, blocks)?.flatten(0, 1);
+        let bounds = if self.are_packed() { ops::minimum(&self.bounds, blocks.dim(1)?) } else { cut(&self.bounds) };
+        Ok(Tokens { ids: cut(&self.ids)?, bounds: bounds?, types: cut(&self.types)?, positions: cut(&self.positions)? })
+    }
+
+    /// `[texts, width]`: the mean of each text's states.
+    pub fn mean_states(&self, states: &Tensor) -> Result<Tensor> {
+        if !self.are_packed() {
+            let mask = self.bounds.cast(DType::F32)?.unsqueeze(2)?;
+            return ops::sum(&(states * &mask)?, 1, false)? / ops::maximum(ops::sum(&mask, 1, false)?, 1)?;
+        }
+        let texts = self.bounds.dim(0)? - 1;
+        let [starts, ends] = [ops::narrow(&self.bounds, 0, 0, &texts)?, ops::narrow(&self.bounds, 0, 1, &texts)?];
+        let has_ended = ops::le(&ends, &ops::arange(0, states.dim(1)?, 1, DType::I64)?.unsqueeze(1)?)?;
+        let text_of_token = ops::sum(&has_ended.cast(DType::I64)?, 1, false)?;
+        let mut sums = ops::zeros(shape![texts, states.dim(2)?], DType::F32)?;
+        ops::index_put_(&mut sums, &[&text_of_token], states.squeeze(0)?, Some(Reduction::Sum))?;
+        sums / (ends - starts)?.cast(DType::F32)?.unsqueeze(1)?
+    }
+
     /// `[texts, width]`: the state of each text's first token.
     pub fn first_states(&self, states: &Tensor) -> Result<Tensor> {
         if self.are_packed() { self.packed_states(states, &self.bounds) } else { ops::select(states, 1, 0) }
@@ -126,7 +164,7 @@ pub fn group(sequences: &[Sequence], longest_padded: Option<usize>) -> Vec<Vec<u
             // A sequence joins if at most a quarter of its row would be padding.
             let shortest =
                 longest_padded.map_or(0, |most| if longest > most { longest } else { (3 * longest).div_ceil(4) });
-            tokens <= BATCH_TOKENS && length(index) >= shortest
+            longest <= LONGEST_BATCHED && tokens <= BATCH_TOKENS && length(index) >= shortest
         };
         let (batch, rest) = waiting.split_at(waiting.iter().take_while(fits).count().max(1));
         batches.push(batch.to_vec());

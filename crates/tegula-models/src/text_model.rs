@@ -62,8 +62,7 @@ impl TextModel {
         let unused = if counts_from_padding { padding as usize + 1 } else { 0 };
         let positions = position_count(config)?.map(|count| count.saturating_sub(unused));
         let fixed = network.export().and_then(|export| export.fixed_size(1));
-        let has_table = network.export().is_none() || !has_relative_positions(config);
-        let limit = positions.filter(|_| has_table).into_iter().chain(fixed).min();
+        let limit = positions.filter(|_| !has_relative_positions(config)).into_iter().chain(fixed).min();
         // What sentence-transformers was told may go past the length that the model was trained on.
         let trained = positions.filter(|_| !overrides.has("model_max_length"));
         let max_length = [limit, trained, tokenizer.stated_limit()?].into_iter().flatten().min();

@@ -15,6 +15,7 @@ mod models;
 mod ops;
 mod profile;
 mod session;
+mod spans;
 mod tensor;
 mod trace;
 mod values;
@@ -55,6 +56,8 @@ mod _native {
     use crate::profile::Profile;
     #[pymodule_export]
     use crate::session::{Cancellation, Session};
+    #[pymodule_export]
+    use crate::spans::{Answerer, Tagger};
     #[pymodule_export]
     use crate::tensor::TensorBase;
     #[pymodule_export]

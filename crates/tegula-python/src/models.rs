@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
 use pyo3::types::PyString;
 use tegula::hub::Repository;
-use tegula::models::{self, Input, LoadOptions, Quantization, Source};
+use tegula::models::{self, Input, LoadOptions, Quantization, Source, ZeroShot};
 
 use crate::call::{compute, exception};
 use crate::convert::choose;
@@ -62,6 +62,9 @@ enum OwnedInput {
     Pair([PyBackedStr; 2]),
 }
 
+/// The labels to choose from, their template, and whether several may hold.
+type Among = (Vec<String>, Option<String>, bool);
+
 /// The labels with their scores, and whether the text was truncated.
 type Classification = (Vec<(String, f32)>, bool);
 
@@ -79,7 +82,19 @@ impl Classifier {
         self.0.takes_images()
     }
 
-    fn classify(&self, py: Python<'_>, inputs: Vec<Bound<'_, PyAny>>, logits: bool) -> PyResult<Vec<Classification>> {
+    /// The index and score of each document, and whether it was truncated.
+    fn rerank(&self, py: Python<'_>, query: &str, documents: Vec<PyBackedStr>) -> PyResult<Vec<(usize, f32, bool)>> {
+        let ranking = compute(py, || self.0.rerank(query, &documents))?;
+        Ok(ranking.into_iter().map(|it| (it.index, it.score, it.truncated)).collect())
+    }
+
+    fn classify(
+        &self,
+        py: Python<'_>,
+        inputs: Vec<Bound<'_, PyAny>>,
+        logits: bool,
+        among: Option<Among>,
+    ) -> PyResult<Vec<Classification>> {
         let wrong = |index| PyTypeError::new_err(format!("input {index} is not a text, a pair of texts or an image"));
         let inputs = inputs.iter().enumerate().map(|(index, input)| input.extract().map_err(|_| wrong(index)));
         let inputs = inputs.collect::<PyResult<Vec<OwnedInput>>>()?;
@@ -88,7 +103,15 @@ impl Classifier {
             OwnedInput::Image(file) => Input::Image(file),
             OwnedInput::Pair([first, second]) => Input::Pair(first, second),
         });
-        let answers = compute(py, || self.0.classify(&Vec::from_iter(inputs)))?.into_iter();
+        let inputs = Vec::from_iter(inputs);
+        let choice = among.map(|(labels, template, multi_label)| {
+            template.into_iter().fold(ZeroShot::new(labels).multi_label(multi_label), ZeroShot::template)
+        });
+        let answers = compute(py, || match &choice {
+            Some(choice) => self.0.classify_among(&inputs, choice),
+            None => self.0.classify(&inputs),
+        })?
+        .into_iter();
         let label = |it: models::Label| (it.name, if logits { it.logit } else { it.score });
         Ok(answers.map(|it| (it.labels.into_iter().map(label).collect(), it.truncated)).collect())
     }

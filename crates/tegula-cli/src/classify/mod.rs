@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use tegula::models::{Classifier, Input};
+use tegula::models::{Classification, Classifier, Input, ZeroShot};
 
 use self::report::Report;
 use crate::images::{Images, is_image, is_image_name, suggests_images};
@@ -17,12 +17,16 @@ use crate::texts::{self, Origin, Texts};
 
 const DEFAULT_FOR_IMAGES: &str = "microsoft/resnet-50";
 const DEFAULT_FOR_TEXTS: &str = "distilbert/distilbert-base-uncased-finetuned-sst-2-english";
-const DEFAULT_FOR_PAIRS: &str = "cross-encoder/ms-marco-MiniLM-L6-v2";
+pub const DEFAULT_FOR_PAIRS: &str = "cross-encoder/ms-marco-MiniLM-L6-v2";
+const DEFAULT_FOR_LABELLED_IMAGES: &str = "openai/clip-vit-base-patch32";
+const DEFAULT_FOR_LABELLED_TEXTS: &str = "facebook/bart-large-mnli";
+const DEFAULT_TOP: usize = 5;
 
 #[derive(Args)]
 #[command(after_help = format!(
     "The default model is {DEFAULT_FOR_IMAGES} for images,\n{DEFAULT_FOR_TEXTS} for texts,\n\
-     and {DEFAULT_FOR_PAIRS} with --query."
+     and {DEFAULT_FOR_PAIRS} with --query.\nWith --labels it is {DEFAULT_FOR_LABELLED_IMAGES} for images,\n\
+     and {DEFAULT_FOR_LABELLED_TEXTS} for texts."
 ))]
 pub struct Classify {
     /// Image files (JPEG, PNG, WebP) for an image model, or texts for a text model [default: -, standard input]
@@ -37,9 +41,21 @@ pub struct Classify {
     #[arg(long, value_name = "TEXT")]
     query: Option<String>,
 
-    /// How many of the best labels to show for each input
-    #[arg(long, value_name = "N", default_value = "5")]
-    top: NonZeroUsize,
+    /// Choose among these labels, which the model need not have been trained on
+    #[arg(long, value_name = "A,B", value_delimiter = ',', conflicts_with = "query")]
+    labels: Option<Vec<String>>,
+
+    /// The sentence that the model judges, with {} for the label [default: "This example is {}." for texts]
+    #[arg(long, value_name = "TEXT", requires = "labels")]
+    template: Option<String>,
+
+    /// Score each label by itself, since several may hold
+    #[arg(long, requires = "labels")]
+    multi_label: bool,
+
+    /// How many of the best labels to show for each input [default: 5, or all of --labels]
+    #[arg(long, value_name = "N")]
+    top: Option<NonZeroUsize>,
 
     #[command(flatten)]
     task: Task,
@@ -48,24 +64,41 @@ pub struct Classify {
 impl Classify {
     pub fn execute(self, json: bool) -> Result<()> {
         let mut origins = texts::origins(&self.inputs, self.input.as_deref())?;
-        let default = match self.query {
-            Some(_) => DEFAULT_FOR_PAIRS,
-            None if origins.iter_mut().any(suggests_images) => DEFAULT_FOR_IMAGES,
-            None => DEFAULT_FOR_TEXTS,
+        let default = match (origins.iter_mut().any(suggests_images), self.labels.is_some()) {
+            _ if self.query.is_some() => DEFAULT_FOR_PAIRS,
+            (true, true) => DEFAULT_FOR_LABELLED_IMAGES,
+            (true, false) => DEFAULT_FOR_IMAGES,
+            (false, true) => DEFAULT_FOR_LABELLED_TEXTS,
+            (false, false) => DEFAULT_FOR_TEXTS,
         };
         let classifier = self.task.load(default, Classifier::load)?;
-        let mut report = Report::new(json, self.top.get());
+        ensure!(
+            self.labels.is_some() || !classifier.needs_labels(),
+            "the model has no labels of its own: give --labels"
+        );
+        let top = self.top.map_or(self.labels.as_ref().map_or(DEFAULT_TOP, Vec::len), NonZeroUsize::get);
+        let mut report = Report::new(json, top, self.query.is_some());
         if classifier.takes_images() {
             ensure!(self.query.is_none(), "--query is for texts, and the model classifies images");
             for image in Images::new(origins) {
                 let image = image?;
-                let answers = classifier.classify(&[Input::Image(&image.contents)]).map_err(|it| image.blame(it))?;
+                let answers =
+                    self.classify(&classifier, &[Input::Image(&image.contents)]).map_err(|it| image.blame(it))?;
                 report.push(image.name, &answers[0])?;
             }
         } else {
             self.texts(&classifier, origins, &mut report)?;
         }
         Ok(report.finish()?)
+    }
+
+    fn classify(&self, classifier: &Classifier, inputs: &[Input]) -> tegula::Result<Vec<Classification>> {
+        let Some(labels) = &self.labels else { return classifier.classify(inputs) };
+        let choice = ZeroShot::new(labels.iter().map(|label| label.trim()).filter(|label| !label.is_empty()));
+        classifier.classify_among(
+            inputs,
+            &self.template.iter().fold(choice.multi_label(self.multi_label), ZeroShot::template),
+        )
     }
 
     fn texts(&self, classifier: &Classifier, mut origins: Vec<Origin>, report: &mut Report) -> Result<()> {
@@ -81,7 +114,7 @@ impl Classify {
         let (query, mut texts) = (self.query.as_deref().map(texts::one).transpose()?, Texts::new(origins));
         while let part @ [_, ..] = &texts.next_part()?[..] {
             let inputs = part.iter().map(|text| query.as_ref().map_or(Input::Text(text), |it| Input::Pair(it, text)));
-            let answers = classifier.classify(&Vec::from_iter(inputs))?;
+            let answers = self.classify(classifier, &Vec::from_iter(inputs))?;
             (0..answers.len()).filter(|&index| answers[index].truncated).for_each(|index| texts.note_cut(index));
             texts
                 .print(|| part.iter().zip(&answers).try_for_each(|(text, it)| report.push(task::excerpt(text), it)))?;

@@ -10,8 +10,11 @@ mod shell;
 #[cfg(unix)]
 mod signals;
 mod tasks;
+mod text;
 #[path = "../../../tegula-models/tests/models/tiny.rs"]
 mod tiny;
+#[path = "../../../tegula-models/tests/models/tiny_text.rs"]
+mod tiny_text;
 #[path = "../../../tegula-models/tests/models/tiny_vit.rs"]
 mod tiny_vit;
 mod vit;

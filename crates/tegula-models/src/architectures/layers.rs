@@ -1,6 +1,6 @@
 //! What several networks share.
 
-use tegula_core::Result;
+use tegula_core::{DType, Dim, Result};
 use tegula_runtime::ops::{self, AttentionOptions};
 use tegula_runtime::{Tensor, shape};
 
@@ -15,6 +15,7 @@ pub fn activation(config: &Config, key: &str, default: &str) -> Result<Activatio
         "quick_gelu" => |x| x * ops::sigmoid(&(x * 1.702)?)?,
         "relu" => ops::relu,
         "silu" | "swish" => ops::silu,
+        "tanh" => ops::tanh,
         _ => return Err(config.unsupported(key)),
     })
 }
@@ -43,6 +44,12 @@ pub fn split_heads(x: &Tensor, heads: usize) -> Result<Tensor> {
 
 pub fn merge_heads(x: &Tensor) -> Result<Tensor> {
     x.transpose(1, 2)?.flatten(2, 3)
+}
+
+/// `i64[length, length]`: how far each query comes after each key.
+pub fn distances(length: Dim) -> Result<Tensor> {
+    let positions = ops::arange(0, length, 1, DType::I64)?;
+    positions.unsqueeze(1)? - positions
 }
 
 /// Attention of a sequence to itself, through the query, key and value projections of these names.

@@ -1,12 +1,15 @@
 //! The networks, one file each. A network reads its settings, then says what it computes from named weights.
 
 mod attention;
+mod band;
 mod bart;
 mod bert;
 mod cache;
 mod clip;
+mod deberta;
 mod depth_anything;
 mod dinov2;
+mod disentangled;
 mod distilbert;
 mod encoder_decoder;
 mod feed_forward;
@@ -15,6 +18,8 @@ mod gpt2;
 mod layers;
 mod llama;
 mod mixture;
+mod modernbert;
+mod mpnet;
 mod owl;
 mod patches;
 mod phi3;
@@ -100,7 +105,8 @@ pub trait SourceEncoder {
     fn keys_and_values(&self, weights: &Weights, layer: usize, states: &Tensor) -> Result<[Tensor; 2]>;
 }
 
-const ENCODERS: &[&str] = &["bart", "bert", "distilbert", "roberta", "xlm-roberta"];
+const ENCODERS: &[&str] =
+    &["bart", "bert", "deberta-v2", "distilbert", "modernbert", "mpnet", "roberta", "xlm-roberta"];
 const VISION: &[&str] = &["dinov2", "dinov2_with_registers", "resnet", "vit"];
 const DECODERS: &[&str] = &[
     "bart",
@@ -123,6 +129,9 @@ pub fn encoder(config: &Config) -> Result<Box<dyn Encoder>> {
         "bart" => Box::new(bart::Bart::new(config)?),
         "bert" => Box::new(bert::Bert::new(config, bert::Flavor::Bert)?),
         "roberta" | "xlm-roberta" => Box::new(bert::Bert::new(config, bert::Flavor::Roberta)?),
+        "deberta-v2" => Box::new(deberta::Deberta::new(config)?),
+        "modernbert" => Box::new(modernbert::ModernBert::new(config)?),
+        "mpnet" => Box::new(mpnet::MpNet::new(config)?),
         "distilbert" => Box::new(distilbert::DistilBert::new(config)?),
         _ => return Err(unsupported(config, "text encoders", ENCODERS)),
     })

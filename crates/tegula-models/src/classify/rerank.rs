@@ -1,5 +1,7 @@
 //! Documents in the order of their relevance to a query.
 
+use std::cmp::Ordering;
+
 use serde::Serialize;
 use tegula_core::{Result, bail};
 
@@ -21,6 +23,13 @@ pub struct Ranked {
     pub truncated: bool,
 }
 
+impl Ranked {
+    /// The order of a ranking, by which several can be merged. Logits decide where scores have rounded to the same.
+    pub fn best_first(&self, other: &Ranked) -> Ordering {
+        other.score.total_cmp(&self.score).then(other.logit.total_cmp(&self.logit))
+    }
+}
+
 impl Classifier {
     /// Scores each document against the query with a cross-encoder, and gives the most relevant first.
     pub fn rerank(&self, query: &str, documents: &[impl AsRef<str>]) -> Result<Vec<Ranked>> {
@@ -30,7 +39,7 @@ impl Classifier {
             _ => bail!(Unsupported, "the model has {} labels, and a reranker gives one score", labels.len()),
         };
         let mut ranking = self.classify(&pairs)?.into_iter().enumerate().map(ranked).collect::<Result<Vec<_>>>()?;
-        ranking.sort_by(|a, b| b.score.total_cmp(&a.score).then(b.logit.total_cmp(&a.logit)));
+        ranking.sort_by(Ranked::best_first);
         Ok(ranking)
     }
 }

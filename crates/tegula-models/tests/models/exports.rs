@@ -13,7 +13,7 @@ const FREE: [&str; 2] = ["batch", "length"];
 const TEXTS: [&str; 2] = ["b d", "e z c"];
 
 /// The numbers are those of the fields in `onnx.proto`.
-fn field(number: u8, contents: impl AsRef<[u8]>) -> Vec<u8> {
+pub fn field(number: u8, contents: impl AsRef<[u8]>) -> Vec<u8> {
     let len = contents.as_ref().len();
     [&[number << 3 | 2, len as u8 | 0x80, (len >> 7) as u8], contents.as_ref()].concat()
 }

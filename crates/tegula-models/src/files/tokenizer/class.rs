@@ -2,7 +2,7 @@
 
 use tegula_core::{Error, Result, error};
 
-use crate::files::{Config, Folder};
+use crate::files::Config;
 
 /// But for `Plain`, a class keeps only the vocabulary of `tokenizer.json`, and has steps of its own.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -112,14 +112,6 @@ impl Class {
             }
             None if lists(OTHER_MODELS, model_type) => Err(model.unsupported("model_type")),
             None => Ok(Class::of_model(model_type).filter(fits).unwrap_or(Class::Bert)),
-        }
-    }
-
-    /// The class for a vocabulary that comes without the steps around it, which only a class then has.
-    pub fn for_bare_vocabulary(folder: &Folder, settings: &Config, model: &Config) -> Result<Class> {
-        match Class::for_file(settings, model, "")? {
-            Class::Plain => Err(folder.missing("tokenizer.json")),
-            class => Ok(class),
         }
     }
 

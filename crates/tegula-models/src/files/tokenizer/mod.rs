@@ -3,6 +3,7 @@
 mod added;
 mod class;
 mod pieces;
+mod sentencepiece;
 mod steps;
 mod window;
 
@@ -207,19 +208,30 @@ fn read_vocabulary(folder: &Folder, config: &Config, model: &Config) -> Result<(
         let file: Map<_, _> = serde_json::from_str(&text).map_err(|cause| unreadable("tokenizer.json", &cause))?;
         return Ok(("tokenizer.json", Class::for_file(config, model, &text)?, file.into()));
     }
-    let Some(text) = text("vocab.txt")? else {
-        let (Some(tokens), Some(merges)) = (text("vocab.json")?, text("merges.txt")?) else {
-            return Err(folder.missing("tokenizer.json"));
-        };
+    if let Some(text) = text("vocab.txt")? {
+        let pieces = WordPiece::read_bytes(text.as_bytes()).map_err(|cause| unreadable("vocab.txt", &cause))?;
+        let file = json!({"model": {"vocab": Value::from_iter(pieces)}});
+        return Ok(("vocab.txt", Class::for_word_pieces(config, model)?, file));
+    }
+    // These files lack the steps around the vocabulary, which only a class then has.
+    let class = Class::for_file(config, model, "").unwrap_or(Class::Plain);
+    if class == Class::DebertaV2
+        && let Some(path) = folder.find("spm.model")?
+    {
+        let bytes = std::fs::read(path).map_err(|cause| unreadable("spm.model", &cause))?;
+        return Ok(("spm.model", class, sentencepiece::read(&bytes).map_err(|cause| unreadable("spm.model", &cause))?));
+    }
+    if class != Class::Plain
+        && let Some(tokens) = text("vocab.json")?
+        && let Some(merges) = text("merges.txt")?
+    {
         let tokens: Value = serde_json::from_str(&tokens).map_err(|cause| unreadable("vocab.json", &cause))?;
         let merges = merges.lines().filter(|line| !line.is_empty() && !line.starts_with("#version"));
-        let file = json!({"model": {"vocab": tokens, "merges": Value::from_iter(merges)}});
-        return Ok(("vocab.json", Class::for_bare_vocabulary(folder, config, model)?, file));
-    };
-    let pieces = WordPiece::read_bytes(text.as_bytes()).map_err(|cause| unreadable("vocab.txt", &cause))?;
-    let mut file = json!({"model": {}});
-    file["model"]["vocab"] = pieces.into_iter().collect();
-    Ok(("vocab.txt", Class::for_word_pieces(config, model)?, file))
+        return Ok(("vocab.json", class, json!({"model": {"vocab": tokens, "merges": Value::from_iter(merges)}})));
+    }
+    let missing = folder.missing("tokenizer.json");
+    let remedy = "AutoTokenizer's save_pretrained, in transformers, makes one from a model's other tokenizer files";
+    Err(Error::new(missing.code(), format!("{missing}; {remedy}")))
 }
 
 /// Leaves out the file's padding and truncation, which are only what its last user had set.
