@@ -10,6 +10,7 @@ from typing import NamedTuple, Unpack
 
 from . import _native
 from ._depth import DepthEstimator
+from ._detector import BoundingBox, Detection, Detector
 from ._embedder import Embedder
 from ._generator import Generator
 from ._images import _map_images
@@ -21,8 +22,11 @@ from ._task import Task, listed, warn_of_cuts
 __all__ = [
     "Answer",
     "Answerer",
+    "BoundingBox",
     "Classifier",
     "DepthEstimator",
+    "Detection",
+    "Detector",
     "Embedder",
     "Entity",
     "Generation",

@@ -8,6 +8,8 @@ mod classify;
 mod compute;
 #[cfg(feature = "models")]
 mod depth;
+#[cfg(feature = "models")]
+mod detect;
 mod devices;
 #[cfg(feature = "models")]
 mod embed;
@@ -79,6 +81,9 @@ enum Verb {
     /// Estimate how far away each pixel of an image is
     #[cfg(feature = "models")]
     Depth(depth::Depth),
+    /// Find objects in images
+    #[cfg(feature = "models")]
+    Detect(detect::Detect),
     /// Serve models over HTTP, to OpenAI's and Triton's clients
     #[cfg(feature = "serve")]
     Serve(serve::Serve),
@@ -109,6 +114,8 @@ impl Command {
             Verb::Answer(verb) => verb.execute(self.json),
             #[cfg(feature = "models")]
             Verb::Depth(verb) => verb.execute(self.json),
+            #[cfg(feature = "models")]
+            Verb::Detect(verb) => verb.execute(self.json),
             #[cfg(feature = "serve")]
             Verb::Serve(verb) => verb.execute(self.json),
             Verb::Run(verb) => verb.execute(self.json),

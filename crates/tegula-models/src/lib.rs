@@ -21,19 +21,20 @@ mod sentence_transformers;
 mod tag;
 mod task;
 mod text_model;
+mod timm;
 mod windows;
 
 pub use answer::{Answer, Answerer};
 pub use classify::{Classification, Classifier, Input, Label, Ranked, ZeroShot};
 pub use depth::{DepthEstimator, DepthMap};
-pub use detect::{BoundingBox, DetectOptions, Detection, Detector};
+pub use detect::{BoundingBox, DetectOptions, Detection, Detector, draw_detections};
 pub use embed::{EmbedOptions, Embedder, Embeddings, Pooling};
 pub use files::Source;
 pub use generate::{
     Conversation, EngineUsage, Finish, GenerateOptions, Generation, Generator, Logprob, Message, Stopper,
     TokenLogprobs, ToolCall, ToolChoice,
 };
-pub use image::MAX_IMAGE_BYTES;
+pub use image::{ImageFormat, MAX_IMAGE_BYTES};
 pub use options::{LoadOptions, Quantization};
 pub use tag::{Entity, Tagger};
 pub use task::Task;

@@ -5,6 +5,7 @@ mod call;
 mod convert;
 mod custom_op;
 mod depth;
+mod detect;
 mod devices;
 mod dim;
 mod dlpack;
@@ -33,6 +34,8 @@ mod _native {
     use crate::call::after_fork;
     #[pymodule_export]
     use crate::depth::DepthEstimator;
+    #[pymodule_export]
+    use crate::detect::Detector;
     #[pymodule_export]
     use crate::devices::{
         Event, Stream, counters, default_device, devices, set_cpu_fallback, set_default_device, set_memory_limit,

@@ -18,7 +18,7 @@
 pub use tegula_models::{Answer, Answerer, Entity, Ranked, Tagger, ZeroShot};
 pub use tegula_models::{
     BoundingBox, Classification, Classifier, Conversation, DepthEstimator, DepthMap, DetectOptions, Detection,
-    Detector, EmbedOptions, Embedder, Embeddings, EngineUsage, Finish, GenerateOptions, Generation, Generator, Input,
-    Label, LoadOptions, Logprob, MAX_IMAGE_BYTES, Message, Pooling, Quantization, Source, Stopper, Task, TokenLogprobs,
-    ToolCall, ToolChoice,
+    Detector, EmbedOptions, Embedder, Embeddings, EngineUsage, Finish, GenerateOptions, Generation, Generator,
+    ImageFormat, Input, Label, LoadOptions, Logprob, MAX_IMAGE_BYTES, Message, Pooling, Quantization, Source, Stopper,
+    Task, TokenLogprobs, ToolCall, ToolChoice, draw_detections,
 };

@@ -1,6 +1,7 @@
 //! Drives the binary as a user does.
 
 mod bench;
+mod detect;
 mod inspect;
 mod models;
 mod npy;
@@ -13,6 +14,8 @@ mod tasks;
 mod text;
 #[path = "../../../tegula-models/tests/models/tiny.rs"]
 mod tiny;
+#[path = "../../../tegula-models/tests/models/tiny_detectors.rs"]
+mod tiny_detectors;
 #[path = "../../../tegula-models/tests/models/tiny_text.rs"]
 mod tiny_text;
 #[path = "../../../tegula-models/tests/models/tiny_vit.rs"]

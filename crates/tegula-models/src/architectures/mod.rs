@@ -1,13 +1,16 @@
 //! The networks, one file each. A network reads its settings, then says what it computes from named weights.
 
 mod attention;
+mod backbone;
 mod band;
 mod bart;
 mod bert;
 mod cache;
 mod clip;
+mod convolution;
 mod deberta;
 mod depth_anything;
+mod detection;
 mod dinov2;
 mod disentangled;
 mod distilbert;
@@ -15,6 +18,7 @@ mod encoder_decoder;
 mod feed_forward;
 mod gemma;
 mod gpt2;
+mod hgnet;
 mod layers;
 mod llama;
 mod mixture;
@@ -28,6 +32,7 @@ mod qwen;
 mod resnet;
 mod rotary;
 mod t5;
+mod timm_resnet;
 mod transformer;
 mod vit;
 mod vocabulary;
@@ -37,13 +42,14 @@ mod window;
 pub use cache::{Cache, CacheShape, Scoring, Steadiness};
 pub use clip::{ClipText, ClipVision};
 pub use depth_anything::DepthAnything;
+pub use detection::{Predictions, detector};
 pub use owl::Owl;
 use serde_json::Value;
 use tegula_core::{Error, Result, error};
 use tegula_runtime::{Tensor, TensorSpec};
 
 use crate::batch::Tokens;
-use crate::files::{Config, Weights};
+use crate::files::{Config, TIMM, Weights};
 
 /// An encoder, which reads a whole text at once.
 pub trait Encoder {
@@ -107,7 +113,7 @@ pub trait SourceEncoder {
 
 const ENCODERS: &[&str] =
     &["bart", "bert", "deberta-v2", "distilbert", "modernbert", "mpnet", "roberta", "xlm-roberta"];
-const VISION: &[&str] = &["dinov2", "dinov2_with_registers", "resnet", "vit"];
+const VISION: &[&str] = &["dinov2", "dinov2_with_registers", "resnet", TIMM, "vit"];
 const DECODERS: &[&str] = &[
     "bart",
     "gemma2",
@@ -142,6 +148,7 @@ pub fn vision(config: &Config) -> Result<Box<dyn Vision>> {
     Ok(match model_type(config)? {
         "dinov2" | "dinov2_with_registers" => Box::new(dinov2::Dinov2::new(config)?),
         "resnet" => Box::new(resnet::ResNet::new(config)?),
+        TIMM => Box::new(timm_resnet::TimmResNet::new(config)?),
         "vit" => Box::new(vit::Vit::new(config)?),
         _ => return Err(unsupported(config, "image classifiers", VISION)),
     })

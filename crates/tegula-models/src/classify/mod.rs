@@ -98,7 +98,7 @@ impl Classifier {
         } else {
             Reader::Text(Box::new(TextModel::load(&folder, &config, &settings, Output::Logits, options)?))
         };
-        let labels = config.get("id2label")?.unwrap_or_default();
+        let labels = crate::timm::labels(&config)?;
         Ok(Classifier {
             reader,
             inference: Inference::read(&config, &labels),

@@ -1,11 +1,15 @@
 //! Finds objects in images.
 
+mod drawing;
+mod fixed_vocabulary;
 mod open_vocabulary;
 mod options;
 
 use serde::Serialize;
 use tegula_core::{Result, ensure};
 
+pub use self::drawing::draw_detections;
+use self::fixed_vocabulary::FixedVocabulary;
 use self::open_vocabulary::OpenVocabulary;
 pub use self::options::DetectOptions;
 use crate::image::{self, Picture};
@@ -27,6 +31,13 @@ pub struct Detection {
     /// Where it is.
     #[serde(rename = "box")]
     pub bounds: BoundingBox,
+}
+
+impl Detection {
+    /// An object of your own, to [draw](draw_detections).
+    pub fn new(label: impl Into<String>, score: f32, bounds: BoundingBox) -> Detection {
+        Detection { label: label.into(), score, bounds }
+    }
 }
 
 /// A rectangle in the pixels of the upright image, from its top left corner. It may reach a little past the edges.
@@ -71,10 +82,11 @@ impl Detector {
     pub fn load(source: impl Into<Source>, options: &LoadOptions) -> Result<Detector> {
         let folder = source.into().open()?;
         let config = folder.model_config()?;
-        match config.text("model_type", "")? {
-            "owlv2" | "owlvit" => Ok(Detector { finder: Box::new(OpenVocabulary::load(&folder, &config, options)?) }),
-            _ => Err(config.unsupported("model_type")),
-        }
+        let finder: Box<dyn Finder> = match config.text("model_type", "")? {
+            "owlv2" | "owlvit" => Box::new(OpenVocabulary::load(&folder, &config, options)?),
+            _ => Box::new(FixedVocabulary::load(&folder, &config, options)?),
+        };
+        Ok(Detector { finder })
     }
 
     /// Whether the model has no labels of its own, and looks for those of [`DetectOptions::labels`].

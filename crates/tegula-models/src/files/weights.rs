@@ -95,6 +95,11 @@ impl Weights {
         Some(self.at(name)).filter(Weights::exists).unwrap_or_else(|| self.clone())
     }
 
+    /// The submodule that has one of several names. Errors call it by the first.
+    pub fn either(&self, names: &[&str]) -> Weights {
+        names.iter().map(|name| self.at(name)).find(Weights::exists).unwrap_or_else(|| self.at(names[0]))
+    }
+
     pub fn exists(&self) -> bool {
         self.stored.range(self.prefix.clone()..).next().is_some_and(|(name, _)| name.starts_with(&self.prefix))
     }
@@ -107,6 +112,11 @@ impl Weights {
     /// The same weights, quantized to no fewer than 8 bits.
     pub fn precise(&self) -> Weights {
         Weights { quantization: self.quantization.map(|_| Quantization::Int8), ..self.clone() }
+    }
+
+    /// The same weights, never quantized.
+    pub fn exact(&self) -> Weights {
+        Weights { quantization: None, ..self.clone() }
     }
 
     /// A tensor in its stored type, which may stay in the file until it is packed. One in quantized blocks becomes
@@ -148,8 +158,12 @@ impl Weights {
         self.find(name).is_some() && (self.biased || name != "bias")
     }
 
+    pub fn optional(&self, name: &str) -> Result<Option<Tensor>> {
+        self.has(name).then(|| self.float(name)).transpose()
+    }
+
     pub fn bias(&self) -> Result<Option<Tensor>> {
-        self.has("bias").then(|| self.float("bias")).transpose()
+        self.optional("bias")
     }
 
     /// Puts the module's name on an error, which means that its weights do not fit the settings.
@@ -240,6 +254,13 @@ impl Weights {
 
     pub fn conv(&self, x: &Tensor, window: &Window) -> Result<Tensor> {
         self.named(ops::conv(x, &self.float("weight")?, self.bias()?.as_ref(), window, 1))
+    }
+
+    /// With as many groups as the weight calls for.
+    pub fn grouped_conv(&self, x: &Tensor, window: &Window) -> Result<Tensor> {
+        let weight = self.float("weight")?;
+        let groups = (x.dim(1)? / weight.dim(1)?.maximum(1)).as_i64().map_or(1, |groups| groups.max(1) as usize);
+        self.named(ops::conv(x, &weight, self.bias()?.as_ref(), window, groups))
     }
 
     pub fn layer_norm(&self, x: &Tensor, epsilon: f64) -> Result<Tensor> {

@@ -1,5 +1,6 @@
 //! Image files, as `transformers` opens them: upright, in RGB, and without their alpha.
 
+mod canvas;
 mod jpeg;
 mod orientation;
 mod picture;
@@ -16,6 +17,7 @@ use zune_jpeg::zune_core::bytestream::ZCursor;
 use zune_jpeg::zune_core::colorspace::ColorSpace;
 use zune_jpeg::zune_core::options::DecoderOptions;
 
+pub use self::canvas::{Canvas, ImageFormat};
 use self::orientation::Metadata;
 pub use self::picture::Picture;
 pub use self::preprocessor::{Owlv2Preprocessor, Preprocessor};

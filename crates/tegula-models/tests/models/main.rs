@@ -1,6 +1,7 @@
 mod chat;
 mod classify;
 mod decoders;
+mod detect;
 mod embed;
 mod encoder_decoders;
 mod engine;
@@ -16,7 +17,9 @@ mod settings;
 mod source;
 mod tasks;
 mod text;
+mod timm;
 mod tiny;
+mod tiny_detectors;
 mod tiny_text;
 mod tiny_vit;
 mod tokens;

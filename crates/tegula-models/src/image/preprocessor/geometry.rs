@@ -9,13 +9,15 @@ use crate::image::Axis;
 
 /// From this size on, ConvNeXt's preprocessing, which ResNet uses, squeezes the picture and does not crop it.
 const CONVNEXT_UNCROPPED: usize = 384;
-const MAX_SIDE: usize = 4096;
+pub const MAX_SIDE: usize = 4096;
 
 pub struct Geometry {
     /// `None` leaves the picture as it is.
     resize: Option<Size>,
     /// One after another, each about the centre. One that is larger than the picture adds a black border.
     crops: Vec<[usize; 2]>,
+    /// Whether an odd margin is halved as torchvision does it, and not rounded down.
+    rounds_to_even: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -64,7 +66,7 @@ pub fn exact_size(settings: &Settings, key: &str) -> Result<[usize; 2]> {
 
 impl Geometry {
     pub fn new(settings: &Settings) -> Result<Geometry> {
-        let mut geometry = Geometry { resize: None, crops: vec![] };
+        let mut geometry = Geometry { resize: None, crops: vec![], rounds_to_even: settings.class == Class::Timm };
         if settings.is_on("do_resize")? {
             geometry.resize_as(settings)?;
         }
@@ -138,7 +140,11 @@ impl Geometry {
         Ok([(0, height), (1, width)].map(|(axis, len)| {
             let before_crop = |position: usize, crop: &[[usize; 2]]| {
                 let (before, after) = (crop[0][axis], crop[1][axis]);
-                let margin = (before as isize - after as isize).div_euclid(2);
+                let margin = match before as isize - after as isize {
+                    excess if !self.rounds_to_even => excess.div_euclid(2),
+                    excess @ ..0 => excess / 2,
+                    excess => (excess as f64 / 2.0).round_ties_even() as isize,
+                };
                 position.checked_add_signed(margin).filter(|&position| position < before)
             };
             let kept = (0..len).map(|position| stages.windows(2).try_rfold(position, before_crop));

@@ -4,6 +4,7 @@ mod dpt;
 mod geometry;
 mod owlv2;
 mod settings;
+mod timm;
 
 use serde::Deserialize;
 use tegula_core::{DType, Result, ensure};
@@ -48,6 +49,16 @@ impl Preprocessor {
     pub fn fixed_size(&self) -> Result<[u32; 2]> {
         let why = "do_resize, size and do_center_crop give pictures no one size, which is not supported";
         self.size().ok_or_else(|| self.settings.invalid(why))
+    }
+
+    /// Whether it adds zeros to a picture, to bring it to one size.
+    pub fn pads(&self) -> bool {
+        self.pad_size.is_some()
+    }
+
+    /// The size that a picture of this size has within its padding.
+    pub fn unpadded_size(&self, size: [usize; 2]) -> Result<[usize; 2]> {
+        Ok(self.geometry.axes(size)?.map(|axis| axis.kept.len()))
     }
 
     /// The [`pixels`](Self::pixels) of an image file.

@@ -4,7 +4,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 use tegula_core::{Error, Result};
 
-use crate::files::{Config, Folder};
+use crate::files::{Config, Folder, TIMM};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Class {
@@ -27,6 +27,7 @@ pub enum Class {
     RtDetr,
     Segformer,
     Siglip,
+    Timm,
     ViT,
 }
 
@@ -37,7 +38,7 @@ const CLASSES: &[(Class, &str, &[&str])] = &[
     (Class::Clip, "CLIP", &["clip", "metaclip_2"]),
     (Class::ConvNext, "ConvNext", &["convnext", "convnextv2", "cvt", "regnet", "resnet"]),
     (Class::DeiT, "DeiT", &["deit"]),
-    (Class::Detr, "Detr", &["detr", "table-transformer"]),
+    (Class::Detr, "Detr", &["detr"]),
     (Class::Dpt, "DPT", &["depth_anything", "dpt"]),
     (Class::EfficientNet, "EfficientNet", &["efficientnet"]),
     (Class::Levit, "Levit", &["levit"]),
@@ -120,6 +121,7 @@ impl Class {
             }
             Self::Segformer => vec![imagenet, json!({"size": [512, 512], "resample": 2})],
             Self::Siglip => vec![json!({"default_to_square": false})],
+            Self::Timm => vec![],
             Self::ViT => vec![json!({"resample": 2})],
         };
         [vec![shared], own].concat()
@@ -156,12 +158,7 @@ pub struct Settings {
 
 impl Settings {
     pub fn load(folder: &Folder, model: &Config) -> Result<Settings> {
-        let nested = folder.optional_config("processor_config.json")?;
-        let file = match nested.has("image_processor") {
-            true => nested.section("image_processor"),
-            false => folder.config("preprocessor_config.json")?,
-        };
-        let class = Class::of(&file, model)?;
+        let (class, file) = Settings::find(folder, model)?;
         let mut values = Map::new();
         class.defaults().iter_mut().filter_map(Value::as_object_mut).for_each(|defaults| values.append(defaults));
         values.extend(file.whole::<Map<_, _>>()?.unwrap_or_default());
@@ -176,6 +173,19 @@ impl Settings {
             values.insert("do_rescale".into(), file.raw("rescale").clone());
         }
         Ok(Settings { class, file, values })
+    }
+
+    fn find(folder: &Folder, model: &Config) -> Result<(Class, Config)> {
+        if model.raw("model_type") == TIMM {
+            let own = model.section("pretrained_cfg");
+            return Ok((Class::Timm, Config::new(own.name().to_owned(), super::timm::translate(&own)?)));
+        }
+        let nested = folder.optional_config("processor_config.json")?;
+        let file = match nested.has("image_processor") {
+            true => nested.section("image_processor"),
+            false => folder.config("preprocessor_config.json")?,
+        };
+        Ok((Class::of(&file, model)?, file))
     }
 
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
