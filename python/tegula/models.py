@@ -18,6 +18,7 @@ from ._loading import _Loading, _LoadOptions, _Path
 from ._native import Generation
 from ._spans import Answer, Answerer, Entity, Tagger
 from ._task import Task, listed, warn_of_cuts
+from ._transcriber import Segment, Transcriber, Transcript, Transcription
 
 __all__ = [
     "Answer",
@@ -35,6 +36,7 @@ __all__ = [
     "Ranked",
     "Tagger",
 ]
+__all__ += ["Segment", "Transcriber", "Transcript", "Transcription"]
 
 
 class Label(NamedTuple):

@@ -39,6 +39,8 @@ mod tag;
 mod task;
 #[cfg(feature = "models")]
 mod texts;
+#[cfg(feature = "models")]
+mod transcribe;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -66,6 +68,9 @@ enum Verb {
     /// Answer a prompt with a language model
     #[cfg(feature = "models")]
     Generate(generate::Generate),
+    /// Turn speech into text or subtitles
+    #[cfg(feature = "models")]
+    Transcribe(transcribe::Transcribe),
     /// Label images or texts
     #[cfg(feature = "models")]
     Classify(classify::Classify),
@@ -104,6 +109,8 @@ impl Command {
             Verb::Embed(verb) => verb.execute(self.json),
             #[cfg(feature = "models")]
             Verb::Generate(verb) => verb.execute(self.json),
+            #[cfg(feature = "models")]
+            Verb::Transcribe(verb) => verb.execute(self.json),
             #[cfg(feature = "models")]
             Verb::Classify(verb) => verb.execute(self.json),
             #[cfg(feature = "models")]

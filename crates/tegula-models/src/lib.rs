@@ -6,6 +6,7 @@
 
 mod answer;
 mod architectures;
+mod audio;
 mod batch;
 mod classify;
 mod depth;
@@ -22,9 +23,11 @@ mod tag;
 mod task;
 mod text_model;
 mod timm;
+mod transcribe;
 mod windows;
 
 pub use answer::{Answer, Answerer};
+pub use audio::Audio;
 pub use classify::{Classification, Classifier, Input, Label, Ranked, ZeroShot};
 pub use depth::{DepthEstimator, DepthMap};
 pub use detect::{BoundingBox, DetectOptions, Detection, Detector, draw_detections};
@@ -38,6 +41,7 @@ pub use image::{ImageFormat, MAX_IMAGE_BYTES};
 pub use options::{LoadOptions, Quantization};
 pub use tag::{Entity, Tagger};
 pub use task::Task;
+pub use transcribe::{Segment, Subtitles, TranscribeOptions, Transcriber, Transcription};
 
 macro_rules! opaque_debug {
     ($($kind:ty),*) => {$(
@@ -51,3 +55,4 @@ macro_rules! opaque_debug {
 
 opaque_debug!(Classifier, Detector, Embedder, Generator, Generation<'_>, Stopper);
 opaque_debug!(Answerer, DepthEstimator, Tagger);
+opaque_debug!(Audio, Transcriber, Transcription<'_>);

@@ -19,6 +19,7 @@ mod session;
 mod spans;
 mod tensor;
 mod trace;
+mod transcribe;
 mod values;
 
 use pyo3::prelude::*;
@@ -65,6 +66,8 @@ mod _native {
     use crate::tensor::TensorBase;
     #[pymodule_export]
     use crate::trace::{Graph, Model, trace};
+    #[pymodule_export]
+    use crate::transcribe::{Transcriber, Transcription};
 
     /// Runs the `tegula` command, and gives its exit status.
     #[pyfunction]

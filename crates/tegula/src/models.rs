@@ -16,6 +16,7 @@
 //! ```
 
 pub use tegula_models::{Answer, Answerer, Entity, Ranked, Tagger, ZeroShot};
+pub use tegula_models::{Audio, Segment, Subtitles, TranscribeOptions, Transcriber, Transcription};
 pub use tegula_models::{
     BoundingBox, Classification, Classifier, Conversation, DepthEstimator, DepthMap, DetectOptions, Detection,
     Detector, EmbedOptions, Embedder, Embeddings, EngineUsage, Finish, GenerateOptions, Generation, Generator,

@@ -20,4 +20,7 @@ mod tiny_detectors;
 mod tiny_text;
 #[path = "../../../tegula-models/tests/models/tiny_vit.rs"]
 mod tiny_vit;
+#[path = "../../../tegula-models/tests/models/tiny_whisper.rs"]
+mod tiny_whisper;
+mod transcribe;
 mod vit;

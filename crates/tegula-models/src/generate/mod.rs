@@ -7,7 +7,7 @@ mod engine;
 mod generation;
 mod grammar;
 mod language_model;
-mod logits;
+pub(crate) mod logits;
 mod logprobs;
 mod options;
 mod processors;
@@ -22,7 +22,7 @@ mod tools;
 mod transcript;
 
 pub use chat::{Conversation, Message};
-pub(crate) use engine::{Context, Prediction};
+pub(crate) use engine::Context;
 pub use engine::{EngineUsage, Stopper};
 pub use generation::{Finish, Generation};
 pub use logprobs::{Logprob, TokenLogprobs};
