@@ -3,6 +3,7 @@
 `python -m benchmarks.speech.recording` makes it, and prints where it is.
 """
 
+import re
 import wave
 from pathlib import Path
 from typing import NamedTuple
@@ -26,6 +27,19 @@ class Recording(NamedTuple):
     def samples(self) -> npt.NDArray[np.float32]:
         with wave.open(str(self.path)) as file:
             return np.frombuffer(file.readframes(file.getnframes()), "<i2") / np.float32(32768)
+
+    def start(self, sentences: int) -> Path:
+        """A file of the first few sentences."""
+        samples, path = self.samples(), self.path.with_stem(f"start-{sentences}")
+        pauses = re.finditer(rb"\x01{%d,}" % (RATE * SENTENCE_PAUSE * 0.9), (samples == 0).tobytes())
+        _write(path, samples[: list(pauses)[sentences - 1].end()] * 32768)
+        return path
+
+
+def _write(path: Path, levels: npt.NDArray[np.float32]) -> None:
+    with wave.open(str(path), "wb") as file:
+        file.setparams((1, 2, RATE, 0, "NONE", ""))
+        file.writeframes(levels.round().astype("<i2").tobytes())
 
 
 def _speak() -> tuple[npt.NDArray[np.float32], list[str]]:
@@ -56,9 +70,7 @@ def recording() -> Recording:
     if not words.exists():
         samples, spoken = _speak()
         FOLDER.mkdir(parents=True, exist_ok=True)
-        with wave.open(str(sound), "wb") as file:
-            file.setparams((1, 2, RATE, 0, "NONE", ""))
-            file.writeframes((samples / np.abs(samples).max() * 30000).round().astype("<i2").tobytes())
+        _write(sound, samples / np.abs(samples).max() * 30000)
         words.write_text("\n".join(spoken), encoding="utf-8")
     return Recording(sound, words.read_text(encoding="utf-8"))
 
