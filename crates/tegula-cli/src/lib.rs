@@ -4,6 +4,8 @@
 mod answer;
 mod bench;
 #[cfg(feature = "models")]
+mod cache;
+#[cfg(feature = "models")]
 mod classify;
 mod compute;
 #[cfg(feature = "models")]
@@ -46,7 +48,8 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 
 /// Runs models for inference.
 #[derive(Parser)]
@@ -92,6 +95,12 @@ enum Verb {
     /// Serve models over HTTP, to OpenAI's and Triton's clients
     #[cfg(feature = "serve")]
     Serve(serve::Serve),
+    /// Download what a model's task needs, so that it runs offline
+    #[cfg(feature = "models")]
+    Fetch(cache::Fetch),
+    /// List the downloaded models, with their sizes and tasks
+    #[cfg(feature = "models")]
+    List,
     /// Run an ONNX model once and show its outputs
     Run(run::Run),
     /// Time an ONNX model
@@ -100,6 +109,8 @@ enum Verb {
     Inspect(inspect::Inspect),
     /// List the devices, and why any is unavailable
     Devices,
+    /// Print a script that completes this command's arguments in a shell
+    Completions { shell: Shell },
 }
 
 impl Command {
@@ -125,14 +136,30 @@ impl Command {
             Verb::Detect(verb) => verb.execute(self.json),
             #[cfg(feature = "serve")]
             Verb::Serve(verb) => verb.execute(self.json),
+            #[cfg(feature = "models")]
+            Verb::Fetch(verb) => verb.execute(self.json),
+            #[cfg(feature = "models")]
+            Verb::List => cache::list(self.json),
             Verb::Run(verb) => verb.execute(self.json),
             Verb::Bench(verb) => verb.execute(self.json),
             Verb::Inspect(verb) => verb.execute(self.json),
             Verb::Devices => devices::execute(self.json),
+            Verb::Completions { shell } => completions(shell, self.json),
         }?;
         tegula::cpu_fallbacks().iter().for_each(|fallback| print::notice("note", format_args!("{fallback}")));
         Ok(io::stdout().flush()?)
     }
+}
+
+fn completions(shell: Shell, json: bool) -> Result<()> {
+    // The generator would panic on a closed pipe.
+    let mut script = vec![];
+    clap_complete::generate(shell, &mut Command::command(), "tegula", &mut script);
+    match json {
+        true => print::line(serde_json::json!({ "script": String::from_utf8(script)? }))?,
+        false => io::stdout().write_all(&script)?,
+    }
+    Ok(())
 }
 
 /// Runs the command, whose first argument is its own name. Returns the exit status: 0 for success, 1 for an error, and

@@ -14,6 +14,8 @@ use tempfile::NamedTempFile;
 use crate::listing::Listing;
 use crate::{environment, is_word, wait};
 
+/// The cache also holds data sets and spaces, under other prefixes.
+pub const MODEL_PREFIX: &str = "models--";
 /// The contents of our `.no_exist` files. Python's are empty, and so are those that Tegula 0.1 wrote after any 404.
 const CONFIRMATION: &str = "confirmed\n";
 /// Keeps backup programs out of the cache.
@@ -39,7 +41,7 @@ pub enum Entry {
 
 impl Cache {
     pub fn new(root: &Path, repository: &str) -> Cache {
-        let name = format!("models--{}", repository.replace('/', "--"));
+        let name = format!("{MODEL_PREFIX}{}", repository.replace('/', "--"));
         Cache { root: root.to_owned(), folder: root.join(&name), locks: root.join(".locks").join(name) }
     }
 
@@ -86,20 +88,7 @@ impl Cache {
 
     /// A commit's files if they were ever listed, and otherwise those that have been downloaded.
     pub fn files(&self, commit: &str) -> Vec<String> {
-        if let Some(listing) = self.listing(commit) {
-            return listing.files();
-        }
-        let (mut files, mut folders) = (vec![], vec![String::new()]);
-        while let Some(folder) = folders.pop() {
-            for entry in fs::read_dir(self.file(commit, &folder)).into_iter().flatten().flatten() {
-                let path = format!("{folder}{}", entry.file_name().display());
-                match entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                    true => folders.push(path + "/"),
-                    false => files.push(path),
-                }
-            }
-        }
-        files
+        self.listing(commit).map_or_else(|| files_under(&self.file(commit, "")), |listing| listing.files())
     }
 
     pub fn set_absent(&self, commit: &str, file: &str) -> io::Result<()> {
@@ -161,6 +150,21 @@ impl Cache {
         // Another process may have been quicker.
         outcome.or_else(|error| if path.is_file() { Ok(()) } else { Err(error) })
     }
+}
+
+/// The paths from a folder of all that is in it, at any depth, but folders.
+pub fn files_under(root: &Path) -> Vec<String> {
+    let (mut files, mut folders) = (vec![], vec![String::new()]);
+    while let Some(folder) = folders.pop() {
+        for entry in fs::read_dir(root.join(&folder)).into_iter().flatten().flatten() {
+            let path = format!("{folder}{}", entry.file_name().display());
+            match entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                true => folders.push(path + "/"),
+                false => files.push(path),
+            }
+        }
+    }
+    files
 }
 
 /// A new file beside `path` that no other writer has. Unlike other temporary files, it has the usual permissions.

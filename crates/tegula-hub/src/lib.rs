@@ -8,6 +8,7 @@ mod cache;
 mod download;
 mod environment;
 mod http;
+mod inventory;
 mod listing;
 mod onnx;
 mod repository;
@@ -17,6 +18,7 @@ mod wait;
 pub use download::Download;
 #[doc(hidden)]
 pub use environment::hides_progress;
+pub use inventory::{CachedModel, cached_models};
 pub use repository::Repository;
 
 /// Whether this is a SHA-1 or a SHA-256, which name both commits and contents.

@@ -11,9 +11,9 @@ use crate::download::{self, Download};
 use crate::http::{self, Client};
 use crate::server::{Answer, Remote, Server};
 use crate::wait::Retries;
-use crate::{environment, is_hash, onnx};
+use crate::{CachedModel, environment, is_hash, onnx};
 
-const DEFAULT_BRANCH: &str = "main";
+pub const DEFAULT_BRANCH: &str = "main";
 const MAX_NAME_LENGTH: usize = 96;
 const ONNX_FILES: [&str; 2] = ["model.onnx", "onnx/model.onnx"];
 
@@ -132,6 +132,13 @@ impl Repository {
         Ok(path)
     }
 
+    /// What the cache has of the model, at this revision if it has that. The hub is not asked.
+    pub fn cached(&self) -> Option<CachedModel> {
+        let (cache, revision) = (Cache::new(&self.cache, &self.name), self.checked_revision().ok()?);
+        let commit = self.pinned_commit(&cache, revision).map(str::to_owned).or_else(|| cache.commit(revision));
+        CachedModel::read(&self.cache, self.name.clone(), commit.as_deref())
+    }
+
     /// As [`Repository::file`], with `None` for one that the model is known to lack.
     #[doc(hidden)]
     pub fn optional_file(&self, file: &str) -> Result<Option<PathBuf>> {
@@ -143,6 +150,11 @@ impl Repository {
     #[doc(hidden)]
     pub fn secondary_file(&self, file: &str) -> Result<Option<PathBuf>> {
         self.find(file, Need::Secondary)
+    }
+
+    /// Such as `owner/name`, without a tag.
+    pub fn name(&self) -> &str {
+        &self.name
     }
 
     /// What followed the name and a colon.

@@ -85,8 +85,7 @@ impl Settings {
 
     /// The network must do `task`, and the `output` of its `method` must be passed on as `passed_on`.
     fn read(folder: &Folder, model: Config, task: &str, [method, output, passed_on]: [&str; 3]) -> Result<Settings> {
-        let mut files =
-            NETWORK_FILES.iter().map(|name| folder.optional_config(&format!("sentence_{name}_config.json")));
+        let mut files = network_files().map(|file| folder.optional_config(&file));
         let network = files.find(|file| !matches!(file, Ok(file) if file.keys().next().is_none())).transpose()?;
         let network = network.unwrap_or_else(|| Config::empty(String::new()));
         network
@@ -161,6 +160,15 @@ impl Settings {
         let is_known = prompts.keys().chain(["query", "document"]).any(|known| known == name);
         is_known.then(|| prompts.or(name, String::new())).transpose()
     }
+}
+
+/// All the files that these settings may be in.
+pub fn files() -> impl Iterator<Item = String> {
+    [MODULES, MODEL].map(str::to_owned).into_iter().chain(network_files())
+}
+
+fn network_files() -> impl Iterator<Item = String> {
+    NETWORK_FILES.iter().map(|name| format!("sentence_{name}_config.json"))
 }
 
 /// The class of an entry in `modules.json`, such as `Pooling`. One from another package may do anything.

@@ -1,4 +1,7 @@
-//! What a model is for.
+//! What a model is for, which files that takes, and what to tell the user if Tegula cannot do it.
+
+mod advice;
+mod fetch;
 
 use std::collections::BTreeMap;
 
@@ -23,13 +26,13 @@ pub enum Task {
     Classify,
     /// A `Transcriber`, which turns speech into text.
     Transcribe,
-    /// A `Detector`, which finds objects in images.
+    /// A [`Detector`](crate::Detector), which finds objects in images.
     Detect,
-    /// A `DepthEstimator`.
+    /// A [`DepthEstimator`](crate::DepthEstimator).
     Depth,
-    /// A `Tagger`, which finds entities in texts.
+    /// A [`Tagger`](crate::Tagger), which finds entities in texts.
     Tag,
-    /// An `Answerer`, which finds the answer to a question in a text.
+    /// An [`Answerer`](crate::Answerer), which finds the answer to a question in a text.
     Answer,
 }
 
@@ -45,6 +48,10 @@ const HEADS: &[(&str, Task)] = &[
     ("ForCTC", Task::Transcribe),
 ];
 
+const GENERATORS: &[&str] = &["ForCausalLM", "LMHeadModel", "ForConditionalGeneration"];
+/// These have no head, or only the one that they were first trained with.
+const HEADLESS: &[&str] = &["Model", "ModelWithProjection", "ForMaskedLM", "ForPreTraining"];
+
 /// The kinds of network that are made for one task, whose class does not tell which.
 const KINDS: &[(&str, Task)] = &[
     ("whisper", Task::Transcribe),
@@ -55,9 +62,8 @@ const KINDS: &[(&str, Task)] = &[
     ("rt_detr_v2", Task::Detect),
     ("d_fine", Task::Detect),
     ("owlv2", Task::Detect),
+    ("owlvit", Task::Detect),
     ("depth_anything", Task::Depth),
-    ("clip", Task::Embed),
-    ("dinov2", Task::Embed),
 ];
 
 impl Task {
@@ -71,7 +77,8 @@ impl Task {
         match self {
             Task::Generate => "generate",
             Task::Embed => "embed",
-            Task::Rerank | Task::Classify => "classify",
+            Task::Rerank => "rerank",
+            Task::Classify => "classify",
             Task::Transcribe => "transcribe",
             Task::Detect => "detect",
             Task::Depth => "depth",
@@ -80,42 +87,89 @@ impl Task {
         }
     }
 
-    pub(crate) fn in_folder(folder: &Folder) -> Result<Task> {
+    fn in_folder(folder: &Folder) -> Result<Task> {
         if folder.is_gguf() {
             return Ok(Task::Generate);
         }
         let config = folder.model_config()?;
-        let class = config.or("architectures", Vec::<String>::new())?.into_iter().next().unwrap_or_default();
-        let ends_in = |endings: &[&str]| endings.iter().any(|ending| class.ends_with(ending));
-        let model_type = config.text("model_type", "")?;
-        let kind = KINDS.iter().find(|(kind, _)| *kind == model_type).map(|(_, task)| *task);
-        Ok(if ends_in(&["ForSequenceClassification"]) && label_count(&config)? == 1 {
-            Task::Rerank
-        } else if let Some((_, task)) = HEADS.iter().find(|(ending, _)| class.ends_with(ending)) {
-            *task
-        } else if model_type == TIMM {
+        let class = class(&config)?;
+        let is_encoder_decoder = config.or("is_encoder_decoder", false)?;
+        Ok(if let Some(task) = Task::stated(&config)? {
+            task
+        } else if config.raw("model_type") == TIMM {
             if config.get("num_classes")? == Some(0) { Task::Embed } else { Task::Classify }
         } else if folder.find(MODULES)?.is_some() {
             // Some embedders still name the class of the language model that they were trained from.
             Task::Embed
-        } else if ends_in(&["ForCausalLM", "LMHeadModel", "ForConditionalGeneration"]) {
-            kind.unwrap_or(Task::Generate)
-        } else if ends_in(&["Model", "ModelWithProjection", "ForMaskedLM", "ForPreTraining"]) {
-            // The output layer of a bare encoder-decoder, such as bart-base, is its table of tokens.
-            let generates = config.or("is_encoder_decoder", false)? && !ends_in(&["EncoderModel"]);
-            kind.unwrap_or(if generates { Task::Generate } else { Task::Embed })
-        } else if !class.is_empty() {
-            bail!(Unsupported, "{}: Tegula has no task for such a model", config.unsupported("architectures"))
-        } else if let Some(task) = kind {
-            task
-        } else if architectures::decoder(&config).is_ok() || config.or("is_encoder_decoder", false)? {
+        } else if ends_in(&class, GENERATORS) {
             Task::Generate
-        } else if config.has("vocab_size") {
+        } else if ends_in(&class, HEADLESS) {
+            // The output layer of a bare encoder-decoder, such as bart-base, is its table of tokens.
+            if is_encoder_decoder && !class.ends_with("EncoderModel") { Task::Generate } else { Task::Embed }
+        } else if !class.is_empty() {
+            let remedy = "export it to ONNX with `optimum-cli export onnx`, for `tegula run` or `InferenceSession`";
+            bail!(Unsupported, "{}: Tegula has no task for such a model; {remedy}", config.unsupported("architectures"))
+        } else if is_encoder_decoder || architectures::decoder(&config).is_ok() {
+            Task::Generate
+        } else if Task::Embed.reads_texts(&config) {
             Task::Embed
         } else {
             Task::Classify
         })
     }
+
+    /// The task, if `config.json` alone settles it.
+    fn stated(config: &Config) -> Result<Option<Task>> {
+        let class = class(config)?;
+        if class.ends_with("ForSequenceClassification") && label_count(config)? == 1 {
+            return Ok(Some(Task::Rerank));
+        }
+        let by_head = HEADS.iter().find(|(ending, _)| class.ends_with(ending));
+        let has_no_other_head = class.is_empty() || ends_in(&class, GENERATORS) || ends_in(&class, HEADLESS);
+        let by_kind = KINDS.iter().find(|(kind, _)| has_no_other_head && config.raw("model_type") == kind);
+        Ok(by_head.or(by_kind).map(|(_, task)| *task))
+    }
+
+    /// Fails unless the network is one of ours for this task, with settings that it implements.
+    fn architecture(self, config: &Config) -> Result<()> {
+        let kind = config.text("model_type", "")?;
+        match self {
+            Task::Generate => architectures::decoder(config).map(drop),
+            Task::Transcribe => architectures::transcriber(config).map(drop),
+            Task::Depth => architectures::depth_estimator(config).map(drop),
+            Task::Detect if kind == "owlv2" || kind == "owlvit" => architectures::Owl::new(config).map(drop),
+            Task::Detect => architectures::detector(config).map(drop),
+            Task::Classify if !self.reads_texts(config) => architectures::vision(config).map(drop),
+            Task::Embed | Task::Classify if architectures::image_encoder(config)?.is_some() => Ok(()),
+            _ => architectures::encoder(config).map(drop),
+        }
+    }
+
+    /// Whether the task can run a network that is not ours from its ONNX export.
+    fn runs_exports(self) -> bool {
+        !matches!(self, Task::Generate | Task::Transcribe | Task::Detect)
+    }
+
+    /// Whether the task needs the model's tokenizer.
+    fn reads_texts(self, config: &Config) -> bool {
+        // BEiT has a vocabulary too, of patches.
+        let labels_images = class(config).is_ok_and(|class| class.contains("ForImageClassification"));
+        match self {
+            Task::Depth => false,
+            Task::Detect => config.has("text_config"),
+            Task::Embed | Task::Classify => !labels_images && (config.has("vocab_size") || config.has("text_config")),
+            _ => true,
+        }
+    }
+}
+
+/// The class of `transformers` that the model was saved from, or nothing.
+fn class(config: &Config) -> Result<String> {
+    Ok(config.or("architectures", Vec::<String>::new())?.into_iter().next().unwrap_or_default())
+}
+
+fn ends_in(class: &str, endings: &[&str]) -> bool {
+    endings.iter().any(|ending| class.ends_with(ending))
 }
 
 /// `transformers` leaves its default of two labels out of the file.

@@ -10,4 +10,4 @@
 
 #[doc(hidden)]
 pub use tegula_hub::hides_progress;
-pub use tegula_hub::{Download, Repository};
+pub use tegula_hub::{CachedModel, Download, Repository, cached_models};

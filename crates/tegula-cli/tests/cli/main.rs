@@ -1,6 +1,7 @@
 //! Drives the binary as a user does.
 
 mod bench;
+mod cache;
 mod detect;
 mod inspect;
 mod models;

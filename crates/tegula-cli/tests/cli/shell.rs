@@ -85,7 +85,14 @@ fn wrong_usage_exits_with_2() {
 #[test]
 fn a_closed_pipe_is_no_fault() {
     let shell = Shell::with_product();
-    for line in ["devices", "inspect . --dot", "bench . --profile", "run . -i a=a.npy -i b=b.npy -o out", "--help"] {
+    for line in [
+        "devices",
+        "inspect . --dot",
+        "bench . --profile",
+        "run . -i a=a.npy -i b=b.npy -o out",
+        "--help",
+        "completions zsh",
+    ] {
         let writer = std::io::pipe().unwrap().1;
         let status = shell.command(line).stdout(writer.try_clone().unwrap()).stderr(writer).status().unwrap();
         assert_eq!(status.code(), Some(0), "tegula {line}");
@@ -109,6 +116,17 @@ fn devices_tells_what_each_offers_or_lacks() {
         let detail = if device["available"] == true { "instruction_set" } else { "reason" };
         assert!(!device[detail].as_str().unwrap().is_empty());
     }
+}
+
+#[test]
+fn completions_know_the_verbs_and_their_flags() {
+    let shell = Shell::with_product();
+    for name in ["bash", "elvish", "fish", "powershell", "zsh"] {
+        let script = shell.output(&format!("completions {name}"));
+        assert!(script.contains("inspect") && script.contains("memory-limit"), "{name}");
+        assert_eq!(shell.json(&format!("completions {name}"))["script"], script);
+    }
+    assert!(shell.exits_with(2, "completions dos").1.contains("bash"));
 }
 
 #[test]

@@ -129,7 +129,7 @@ fn mistakes_get_one_message() {
         (&texts, &["embed", "a", "--model", "absent"], "", 1, "no such file or folder, and a name on the hub"),
         (&texts, &["embed", "a", "--model", "maker/model"], "", 1, "config.json is not in the cache"),
         (&texts, &["embed", "a", "--revision", "v1"], "", 1, "is a path"),
-        (&texts, &["generate", "a"], "", 1, "model_type is \"bert\""),
+        (&texts, &["generate", "a"], "", 1, "this model classifies: use `tegula classify`"),
         (&texts, &["generate", "a", "--temperature", "-1"], "", 2, "0 or more"),
         (&images, &["classify", "absent.png"], "", 1, "cannot read the image absent.png"),
         (&images, &["classify", "lines.txt"], "text", 1, "lines.txt: only JPEG, PNG and WebP"),

@@ -9,10 +9,11 @@ use tegula_core::{Result, ensure};
 use tegula_runtime::Tensor;
 
 use self::spans::{Context, Span, WindowLogits};
+use crate::files::Folder;
 use crate::network::Output;
 use crate::text_model::TextModel;
 use crate::windows::windows;
-use crate::{LoadOptions, Source};
+use crate::{LoadOptions, Source, Task};
 
 /// The tokens of a window with its question, and those that it shares with the next. Models are trained on these.
 const WINDOW_TOKENS: usize = 384;
@@ -42,7 +43,10 @@ pub struct Answer {
 impl Answerer {
     /// Loads a model for question answering.
     pub fn load(source: impl Into<Source>, options: &LoadOptions) -> Result<Answerer> {
-        let folder = source.into().open()?;
+        Task::Answer.load(source, |folder| Answerer::read(folder, options))
+    }
+
+    fn read(folder: Folder, options: &LoadOptions) -> Result<Answerer> {
         let config = folder.model_config()?;
         let model = TextModel::with_head(&folder, &config, "ForQuestionAnswering", Output::SpanLogits, options)?;
         let usual_side = if config.raw("model_type") == "xlnet" { "left" } else { "right" };

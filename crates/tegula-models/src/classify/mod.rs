@@ -14,12 +14,12 @@ use self::scoring::Scoring;
 use self::zero_shot::Inference;
 pub use self::zero_shot::ZeroShot;
 use crate::embed::Clip;
-use crate::files::Config;
+use crate::files::{Config, Folder};
 use crate::image::{self, Preprocessor};
 use crate::network::{Network, Output};
 use crate::sentence_transformers::Settings;
 use crate::text_model::TextModel;
-use crate::{LoadOptions, Source};
+use crate::{LoadOptions, Source, Task};
 
 /// The images that share one reading of the weights.
 const BATCH_IMAGES: usize = 8;
@@ -85,7 +85,10 @@ pub struct Label {
 impl Classifier {
     /// Loads a model that was trained to classify texts or images.
     pub fn load(source: impl Into<Source>, options: &LoadOptions) -> Result<Classifier> {
-        let folder = source.into().open()?;
+        Task::Classify.load(source, |folder| Classifier::read(folder, options))
+    }
+
+    fn read(folder: Folder, options: &LoadOptions) -> Result<Classifier> {
         let config = folder.model_config()?;
         let settings = Settings::for_cross_encoder(&folder)?;
         let config = settings.apply_to(config);

@@ -7,9 +7,10 @@ use tegula_runtime::Device;
 use tegula_runtime::ops::{self, Interpolation};
 
 pub use self::map::DepthMap;
+use crate::files::Folder;
 use crate::image::{self, Preprocessor};
 use crate::network::Network;
-use crate::{LoadOptions, Source};
+use crate::{LoadOptions, Source, Task};
 
 /// Estimates the depth of each pixel from one image.
 pub struct DepthEstimator {
@@ -21,7 +22,10 @@ pub struct DepthEstimator {
 impl DepthEstimator {
     /// Loads a model that was trained to estimate depth.
     pub fn load(source: impl Into<Source>, options: &LoadOptions) -> Result<DepthEstimator> {
-        let folder = source.into().open()?;
+        Task::Depth.load(source, |folder| DepthEstimator::read(folder, options))
+    }
+
+    fn read(folder: Folder, options: &LoadOptions) -> Result<DepthEstimator> {
         let config = folder.model_config()?;
         let network = Network::for_depth(&folder, &config, options)?;
         let is_metric = config.raw("depth_estimation_type") == "metric";

@@ -12,8 +12,9 @@ pub use self::drawing::draw_detections;
 use self::fixed_vocabulary::FixedVocabulary;
 use self::open_vocabulary::OpenVocabulary;
 pub use self::options::DetectOptions;
+use crate::files::Folder;
 use crate::image::{self, Picture};
-use crate::{LoadOptions, Source};
+use crate::{LoadOptions, Source, Task};
 
 /// Finds the objects in an image, with a box and a label for each.
 pub struct Detector {
@@ -80,7 +81,10 @@ type Search<'a> = Box<dyn Fn(Picture) -> Result<Vec<Detection>> + 'a>;
 impl Detector {
     /// Loads a model that was trained to detect objects.
     pub fn load(source: impl Into<Source>, options: &LoadOptions) -> Result<Detector> {
-        let folder = source.into().open()?;
+        Task::Detect.load(source, |folder| Detector::read(folder, options))
+    }
+
+    fn read(folder: Folder, options: &LoadOptions) -> Result<Detector> {
         let config = folder.model_config()?;
         let finder: Box<dyn Finder> = match config.text("model_type", "")? {
             "owlv2" | "owlvit" => Box::new(OpenVocabulary::load(&folder, &config, options)?),

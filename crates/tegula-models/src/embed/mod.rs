@@ -24,7 +24,7 @@ use crate::files::{Config, Folder};
 use crate::network::{Network, Output};
 use crate::sentence_transformers::{MODULES, Settings};
 use crate::text_model::{Rows, TextModel};
-use crate::{Input, LoadOptions, Source};
+use crate::{Input, LoadOptions, Source, Task};
 
 const NO_TEXTS: &str = "the model embeds images, not texts";
 
@@ -60,7 +60,10 @@ impl Embedder {
     /// lacks them takes those of its original, but gives its own `sentence_embedding` if it has one. With none of
     /// these, it averages and does not normalise.
     pub fn load(source: impl Into<Source>, options: &LoadOptions) -> Result<Embedder> {
-        let folder = source.into().open()?.for_embedding()?;
+        Task::Embed.load(source, |folder| Embedder::read(folder.for_embedding()?, options))
+    }
+
+    fn read(folder: Folder, options: &LoadOptions) -> Result<Embedder> {
         let config = folder.model_config()?;
         match architectures::image_encoder(&config)? {
             Some(encoder) => Embedder::of_towers(&folder, config, &*encoder, options),

@@ -101,6 +101,37 @@ impl Folder {
         }
     }
 
+    /// Whether the model has one of these files, or may have, for all that an offline cache knows. None is downloaded.
+    pub fn has_any(&self, files: &[&str]) -> Result<bool> {
+        match &self.location {
+            Location::Disk(folder) => Ok(files.iter().any(|file| folder.join(file).symlink_metadata().is_ok())),
+            #[cfg(feature = "hub")]
+            Location::Hub(repository) => repository.may_have_any(files),
+        }
+    }
+
+    /// Whether there are safetensors or an export, by the usual names.
+    pub fn has_weights(&self) -> Result<bool> {
+        self.has_any(&[SAFETENSORS_FILES, ONNX_FILES].concat())
+    }
+
+    pub fn has_export(&self) -> Result<bool> {
+        self.weights.as_ref().map_or_else(|| self.has_any(&ONNX_FILES), |file| Ok(file.ends_with(".onnx")))
+    }
+
+    pub fn is_on_hub(&self) -> bool {
+        !matches!(self.location, Location::Disk(_))
+    }
+
+    /// The name on the hub, without a revision, or the path of the folder.
+    pub fn origin(&self) -> String {
+        match &self.location {
+            Location::Disk(folder) => folder.display().to_string(),
+            #[cfg(feature = "hub")]
+            Location::Hub(repository) => repository.name().to_owned(),
+        }
+    }
+
     /// A path in its plain form. A model's files name other files, which must stay inside its folder.
     fn within(&self, file: &str) -> Result<String> {
         let path: PathBuf = Path::new(file).components().filter(|part| *part != Component::CurDir).collect();
@@ -142,7 +173,6 @@ impl Folder {
 
     /// The GGUF file that was asked for, or the usual one of a model that has its weights in no other form.
     fn choose_gguf(&self) -> Result<Option<String>> {
-        let other_forms = [SAFETENSORS_FILES, ONNX_FILES].concat();
         match (&self.location, &self.weights) {
             #[cfg(feature = "hub")]
             (Location::Hub(repository), file) if repository.tag().is_some() => {
@@ -151,10 +181,8 @@ impl Folder {
                 Ok(Some(choice::tagged(&choice::models(&files), tag).map_err(|error| error.context(self))?.to_owned()))
             }
             (_, Some(file)) => Ok(choice::has_extension(file).then(|| file.clone())),
+            _ if self.has_weights()? => Ok(None),
             (Location::Disk(folder), None) => {
-                if other_forms.iter().any(|file| folder.join(file).symlink_metadata().is_ok()) {
-                    return Ok(None);
-                }
                 let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
                 let files = Vec::from_iter(entries.filter_map(|entry| entry.file_name().into_string().ok()));
                 let file = choice::usual_in_folder(&choice::models(&files)).map_err(|error| error.context(self))?;
@@ -162,9 +190,6 @@ impl Folder {
             }
             #[cfg(feature = "hub")]
             (Location::Hub(repository), None) => {
-                if repository.may_have_any(&other_forms)? {
-                    return Ok(None);
-                }
                 match repository.files() {
                     Ok(files) => Ok(choice::usual(&choice::models(&files)).map(str::to_owned)),
                     Err(error) if error.status() == tegula_core::Status::Interrupted => Err(error),

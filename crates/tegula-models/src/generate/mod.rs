@@ -38,8 +38,8 @@ use self::grammar::Grammars;
 use self::language_model::LanguageModel;
 use self::settings::Settings;
 use self::tools::Tools;
-use crate::files::Tokenizer;
-use crate::{LoadOptions, Source};
+use crate::files::{Folder, Tokenizer};
+use crate::{LoadOptions, Source, Task};
 
 /// A language model that continues a text or answers a chat, or an encoder-decoder model that turns one text into
 /// another. Any number of threads may generate from it at once, and their tokens are then batched together.
@@ -54,7 +54,10 @@ pub struct Generator {
 impl Generator {
     /// Loads a model, with the settings in its `generation_config.json`.
     pub fn load(source: impl Into<Source>, options: &LoadOptions) -> Result<Generator> {
-        let folder = source.into().open()?.for_generating()?;
+        Task::Generate.load(source, |folder| Generator::read(folder.for_generating()?, options))
+    }
+
+    fn read(folder: Folder, options: &LoadOptions) -> Result<Generator> {
         let config = folder.model_config()?;
         let decoder = crate::architectures::decoder(&config)?;
         let settings = Settings::load(&folder, &config, decoder.encoder().is_some())?;

@@ -9,11 +9,11 @@ use tegula_core::Result;
 use tegula_runtime::Tensor;
 
 use self::grouping::Word;
-use crate::files::Pieces;
+use crate::files::{Folder, Pieces};
 use crate::network::Output;
 use crate::text_model::TextModel;
 use crate::windows::windows;
-use crate::{LoadOptions, Source};
+use crate::{LoadOptions, Source, Task};
 
 /// Finds entities in texts, with a model that was trained to label each token.
 pub struct Tagger {
@@ -40,7 +40,10 @@ pub struct Entity {
 impl Tagger {
     /// Loads a model for token classification.
     pub fn load(source: impl Into<Source>, options: &LoadOptions) -> Result<Tagger> {
-        let folder = source.into().open()?;
+        Task::Tag.load(source, |folder| Tagger::read(folder, options))
+    }
+
+    fn read(folder: Folder, options: &LoadOptions) -> Result<Tagger> {
         let config = folder.model_config()?;
         let model = TextModel::with_head(&folder, &config, "ForTokenClassification", Output::TokenLogits, options)?;
         Ok(Tagger { model, labels: config.or("id2label", BTreeMap::new())? })

@@ -6,6 +6,8 @@ mod embed;
 mod encoder_decoders;
 mod engine;
 mod exports;
+#[cfg(feature = "hub")]
+mod fetch;
 mod files;
 mod generate;
 mod generation_options;

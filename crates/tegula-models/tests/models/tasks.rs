@@ -1,9 +1,11 @@
-//! Which task a model is for.
+//! Which task a model is for, and what is said of one that a task cannot load.
 
 use serde_json::{Value, json};
 use tegula_core::Result;
-use tegula_models::Task;
+use tegula_models::*;
 use tempfile::TempDir;
+
+use crate::tiny::Tiny;
 
 fn task_of(config: Value) -> Result<Task> {
     let folder = TempDir::new().unwrap();
@@ -53,4 +55,49 @@ fn a_model_may_name_no_class() {
 fn a_head_that_no_task_reads_is_named() {
     let config = json!({"architectures": ["WhisperForAudioClassification"], "model_type": "whisper"});
     assert!(task_of(config).unwrap_err().to_string().contains("WhisperForAudioClassification"));
+}
+
+fn refusal<T: std::fmt::Debug>(load: fn(Source, &LoadOptions) -> Result<T>, tiny: &Tiny) -> String {
+    load(tiny.path().into(), &LoadOptions::default()).unwrap_err().to_string()
+}
+
+#[track_caller]
+fn assert_ends_with(message: String, ending: &str) {
+    assert!(message.ends_with(ending), "{message}");
+}
+
+#[test]
+fn a_model_for_another_task_is_sent_there() {
+    let of_class = |class: &str| Tiny::new("bert").with("config.json", json!({"architectures": [class]}));
+    let speech = Tiny::new("bert").with("config.json", json!({"model_type": "whisper", "architectures": null}));
+    let advice = "this model transcribes speech: use `tegula transcribe`, or `Transcriber` in Rust and Python";
+    assert_ends_with(refusal(Generator::load, &speech), advice);
+    // Its head has the name and the shape of a tagger's.
+    assert!(refusal(Tagger::load, &of_class("BertForSequenceClassification")).contains("`tegula classify`"));
+    assert!(refusal(Generator::load, &of_class("BertModel")).contains("`tegula embed`"));
+    assert!(refusal(Answerer::load, &Tiny::new("llama")).contains("`tegula generate`"));
+    Embedder::load(of_class("BertForTokenClassification").path(), &LoadOptions::default()).unwrap();
+}
+
+#[test]
+fn a_network_that_we_lack_is_to_be_exported() {
+    let tagger = json!({"model_type": "albert", "architectures": ["AlbertForTokenClassification"]});
+    let (tiny, parent) = (Tiny::new("bert").with("config.json", tagger), TempDir::new().unwrap());
+    let folder = parent.path().join("my model");
+    std::fs::rename(tiny.path(), &folder).unwrap();
+    let error = Tagger::load(&folder, &LoadOptions::default()).unwrap_err().to_string();
+    let export = format!("--model '{}' --task token-classification 'my model-onnx'`", folder.display());
+    assert_ends_with(error, &format!("{export}, then run `tegula tag --model 'my model-onnx'`"));
+
+    let changed = |changes| refusal(Generator::load, &Tiny::new("llama").with("config.json", changes));
+    assert!(changed(json!({"model_type": "falcon"})).contains("--task text-generation-with-past"));
+    assert_ends_with(changed(json!({"quantization_config": {"bits": 4}})), "which Tegula can quantize itself");
+}
+
+#[test]
+fn a_damaged_model_gets_no_advice() {
+    let tiny = Tiny::new("llama");
+    tiny.write("model.safetensors", "cut");
+    tiny.write("pytorch_model.bin", "");
+    assert!(!refusal(Generator::load, &tiny).contains("`tegula"));
 }
