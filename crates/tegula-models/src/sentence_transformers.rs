@@ -103,10 +103,10 @@ impl Settings {
         let modules = modules.map(|file| {
             let entries = file.entries();
             let (first, rest) = entries.split_first().ok_or_else(|| file.invalid("it lists no modules"))?;
-            if module_kind(first)? != "Transformer" {
+            if !matches!(module_kind(first)?, "Transformer" | "CLIPModel") {
                 return Err(first.unsupported("type"));
             }
-            first.only("path", "").map(|()| rest.to_vec())
+            first.only("path", folder.network_path()).map(|()| rest.to_vec())
         });
         let settings = Settings { model, modules: modules.transpose()?, network };
         settings.arguments(MODEL_ARGUMENTS).only_keys(&HARMLESS_ARGUMENTS)?;

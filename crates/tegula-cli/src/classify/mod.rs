@@ -18,7 +18,7 @@ use crate::texts::{self, Origin, Texts};
 const DEFAULT_FOR_IMAGES: &str = "microsoft/resnet-50";
 const DEFAULT_FOR_TEXTS: &str = "distilbert/distilbert-base-uncased-finetuned-sst-2-english";
 pub const DEFAULT_FOR_PAIRS: &str = "cross-encoder/ms-marco-MiniLM-L6-v2";
-const DEFAULT_FOR_LABELLED_IMAGES: &str = "openai/clip-vit-base-patch32";
+const DEFAULT_FOR_LABELLED_IMAGES: &str = "laion/CLIP-ViT-B-32-laion2B-s34B-b79K";
 const DEFAULT_FOR_LABELLED_TEXTS: &str = "facebook/bart-large-mnli";
 const DEFAULT_TOP: usize = 5;
 
@@ -45,7 +45,8 @@ pub struct Classify {
     #[arg(long, value_name = "A,B", value_delimiter = ',', conflicts_with = "query")]
     labels: Option<Vec<String>>,
 
-    /// The sentence that the model judges, with {} for the label [default: "This example is {}." for texts]
+    /// The sentence that the model judges, with {} for the label [default: "This example is {}." for texts, and
+    /// "This is a photo of {}." for images]
     #[arg(long, value_name = "TEXT", requires = "labels")]
     template: Option<String>,
 

@@ -31,6 +31,8 @@ pub struct Folder {
     location: Location,
     form: Form,
     weights: Option<String>,
+    /// The subfolder in which older versions of sentence-transformers keep the network's files, or nothing.
+    network: String,
     #[cfg_attr(not(feature = "hub"), allow(dead_code))]
     offline: bool,
     #[cfg_attr(not(feature = "hub"), allow(dead_code))]
@@ -59,7 +61,7 @@ pub enum WeightFiles {
 
 impl Folder {
     pub(super) fn new(location: Location, weights: Option<String>, offline: bool) -> Folder {
-        Folder { location, form: Form::Transformers, weights, offline, task_files: &[] }
+        Folder { location, form: Form::Transformers, weights, network: String::new(), offline, task_files: &[] }
     }
 
     #[cfg(feature = "hub")]
@@ -73,7 +75,19 @@ impl Folder {
     }
 
     pub(super) fn with_form_chosen(self) -> Result<Folder> {
-        Ok(self.choose_gguf()?.into_iter().fold(self, Folder::in_gguf))
+        if let Some(file) = self.choose_gguf()? {
+            return Ok(self.in_gguf(file));
+        } else if self.weights.is_some() || !matches!(self.find("config.json"), Ok(None)) {
+            return Ok(self);
+        }
+        let modules = self.optional_config(MODULES)?.entries();
+        let network = modules.first().map_or(Ok(""), |first| first.text("path", ""))?.to_owned();
+        Ok(Folder { network, ..self })
+    }
+
+    /// Where the network's files are, as the first entry of `modules.json` must say.
+    pub fn network_path(&self) -> &str {
+        &self.network
     }
 
     /// The path of a file, if the model has it.
@@ -134,9 +148,11 @@ impl Folder {
 
     /// A path in its plain form. A model's files name other files, which must stay inside its folder.
     fn within(&self, file: &str) -> Result<String> {
-        let path: PathBuf = Path::new(file).components().filter(|part| *part != Component::CurDir).collect();
+        let is_networks = !file.contains('/') && ![MODULES, "config_sentence_transformers.json"].contains(&file);
+        let path = Path::new(if is_networks { self.network_path() } else { "" }).join(file);
+        let path: PathBuf = path.components().filter(|part| *part != Component::CurDir).collect();
         let descends = path.components().all(|part| matches!(part, Component::Normal(_)));
-        ensure!(descends, InvalidData, "{self}: the path {file:?} must be relative, and stay in the model's folder");
+        ensure!(descends, InvalidData, "{self}: the path {path:?} must be relative, and stay in the model's folder");
         Ok(slashed(&path))
     }
 

@@ -1,6 +1,7 @@
 //! ViT, DINOv2, CLIP, OWL and Depth Anything against `transformers`.
 
 use std::fmt::Debug;
+use std::fs;
 
 use serde_json::{Value, json};
 use tegula_core::Result;
@@ -76,6 +77,25 @@ fn clip_embeds_texts_and_images_in_any_order() {
         let (image, cut) = (values(embedder.embed_images(&[&file])), values(embedder.embed(&[&long[..60]])));
         assert_eq!(values(Ok(mixed)), [&texts[32..64], &image, &cut, &texts[..32]].concat());
     }
+}
+
+#[test]
+fn clip_is_found_in_the_subfolder_that_sentence_transformers_names() {
+    let (tiny, file) = (model("clip"), picture(SIZES[0]));
+    let names = Vec::from_iter(fs::read_dir(tiny.path()).unwrap().map(|entry| entry.unwrap().file_name()));
+    let inner = tiny.path().join("0_CLIPModel");
+    fs::create_dir(&inner).unwrap();
+    names.iter().for_each(|name| fs::rename(tiny.path().join(name), inner.join(name)).unwrap());
+    let modules = |path| json!([{"path": path, "type": "sentence_transformers.models.CLIPModel"}]).to_string();
+    tiny.write("modules.json", modules("0_CLIPModel"));
+    let tiny = tiny.with("config_sentence_transformers.json", json!({"truncate_dim": 8}));
+
+    let inputs = [Input::Image(&file), Input::Text(TEXTS[0])];
+    let theirs = ["images", "texts"].map(|kind| floats(&RECORDS["clip"][kind])[..8].to_vec()).concat();
+    assert_close("clip", &values(load(&tiny, Embedder::load).embed_with(&inputs, &Default::default())), &theirs);
+    assert!(load(&tiny, Classifier::load).needs_labels());
+    tiny.write("modules.json", modules("../0_CLIPModel"));
+    assert_fails(Embedder::load(tiny.path(), &Default::default()), "stay in the model's folder");
 }
 
 #[test]
