@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::tasks::{answer, tegula};
 use crate::tiny::Tiny;
-use crate::tiny_vit::{RECORDS, SIZES, model, picture};
+use crate::tiny_vit::{LABELS, RECORDS, SIZES, model, picture};
 
 fn with_pictures(tiny: Tiny) -> Tiny {
     ["0.png", "1.PNG", "bare"].into_iter().zip(SIZES).for_each(|(name, size)| tiny.write(name, picture(size)));
@@ -99,4 +99,15 @@ fn depth_is_written_as_numbers_or_as_a_picture() {
     assert_refuses(&model, &["depth", "cut.png", "-o", "out.png"], b"", "cut.png: the image is damaged");
     assert_eq!(fs::read(model.path().join("out.png")).unwrap(), drawn);
     assert_refuses(&model, &["depth", "0.png", "-o", "out.jpg"], b"", "a .npy or a .png file");
+}
+
+#[test]
+fn clip_and_owl_take_labels() {
+    let labels = LABELS.join(",");
+    let best = &answer(&with_pictures(model("clip")), &["classify", "0.png", "--labels", &labels], b"")[0][0];
+    assert_eq!(best["label"], RECORDS["clip"]["ranked"][0][0]["label"]);
+    assert_near(best["score"].as_f64().unwrap() as f32, &RECORDS["clip"]["ranked"][0][0]["score"]);
+    let best = &answer(&with_pictures(model("owlv2")), &["detect", "0.png", "--labels", &labels], b"")[0][0];
+    assert_eq!(best["label"], RECORDS["owlv2"]["objects"][0][0][0]);
+    assert_near(best["score"].as_f64().unwrap() as f32, &RECORDS["owlv2"]["objects"][0][0][1]);
 }

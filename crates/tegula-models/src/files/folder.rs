@@ -117,10 +117,11 @@ impl Folder {
 
     /// Whether the model has one of these files, or may have, for all that an offline cache knows. None is downloaded.
     pub fn has_any(&self, files: &[&str]) -> Result<bool> {
+        let files = files.iter().map(|file| self.within(file)).collect::<Result<Vec<_>>>()?;
         match &self.location {
             Location::Disk(folder) => Ok(files.iter().any(|file| folder.join(file).symlink_metadata().is_ok())),
             #[cfg(feature = "hub")]
-            Location::Hub(repository) => repository.may_have_any(files),
+            Location::Hub(repository) => repository.may_have_any(&Vec::from_iter(files.iter().map(String::as_str))),
         }
     }
 
