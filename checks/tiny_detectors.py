@@ -161,7 +161,9 @@ def record_classifier(folder: Path, name: str) -> dict[str, Any]:
     record = with_named_weights(folder)
     model = transformers.AutoModelForImageClassification.from_pretrained(folder)
     processor = transformers.AutoImageProcessor.from_pretrained(folder)
-    return record | {"logits": numbers(model(**processor(picture())).logits)}
+    pixels = processor(picture())
+    embedding = transformers.AutoModel.from_pretrained(folder)(**pixels).pooler_output
+    return record | {"logits": numbers(model(**pixels).logits), "embedding": numbers(embedding)}
 
 
 def main() -> None:

@@ -4,6 +4,7 @@ use serde_json::json;
 use tegula_core::{Result, error};
 use tegula_runtime::Tensor;
 
+use super::ImageEncoder;
 use super::hgnet::HgNet;
 use super::resnet::ResNet;
 use super::timm_resnet::TimmResNet;
@@ -16,9 +17,11 @@ pub trait Stages {
     fn count(&self) -> usize;
     /// That of the stem, and then that of each stage, as `f32[batch, channels, rows, columns]`.
     fn feature_maps(&self, weights: &Weights, pixels: &Tensor) -> Result<Vec<Tensor>>;
+}
 
-    /// The mean of the last feature map, as `f32[batch, channels]`.
-    fn pooled(&self, weights: &Weights, pixels: &Tensor) -> Result<Tensor> {
+/// The mean of the last feature map.
+impl<Network: Stages> ImageEncoder for Network {
+    fn embedding(&self, weights: &Weights, pixels: &Tensor) -> Result<Tensor> {
         self.feature_maps(weights, pixels)?[self.count()].mean([2, 3], false)
     }
 }

@@ -159,6 +159,8 @@ pub fn image_encoder(config: &Config) -> Result<Option<Box<dyn ImageEncoder>>> {
     let encoder: Box<dyn ImageEncoder> = match config.text("model_type", "")? {
         "clip" => Box::new(ClipVision::new(config)?),
         "dinov2" | "dinov2_with_registers" => Box::new(dinov2::Dinov2::new(config)?),
+        "resnet" => Box::new(resnet::ResNet::new(config)?),
+        TIMM => Box::new(timm_resnet::TimmResNet::new(config)?),
         "vit" => Box::new(config.only("pooler_act", "tanh").and_then(|()| vit::Vit::new(config))?),
         _ => return Ok(None),
     };

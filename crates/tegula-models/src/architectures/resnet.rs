@@ -3,9 +3,9 @@
 use tegula_core::Result;
 use tegula_runtime::Tensor;
 
-use super::Vision;
 use super::backbone::Stages;
 use super::convolution::{ConvNorm, halve_by_max, halve_by_mean, residual_block};
+use super::{ImageEncoder, Vision};
 use crate::files::{Config, Weights};
 
 const LAYER: ConvNorm = ConvNorm::named("convolution", "normalization");
@@ -78,6 +78,6 @@ impl Stages for ResNet {
 
 impl Vision for ResNet {
     fn logits(&self, weights: &Weights, pixels: &Tensor) -> Result<Tensor> {
-        weights.at("classifier.1").linear(&self.pooled(weights, pixels)?)
+        weights.at("classifier.1").linear(&self.embedding(weights, pixels)?)
     }
 }

@@ -5,9 +5,9 @@ use tegula_core::{Result, error};
 use tegula_runtime::Tensor;
 use tegula_runtime::ops::{self, Window};
 
-use super::Vision;
 use super::backbone::Stages;
 use super::convolution::{ConvNorm, halve_by_max, halve_by_mean, residual_block};
+use super::{ImageEncoder, Vision};
 use crate::files::{Config, Weights};
 
 /// The names whose networks differ only in what their weights show: widths, groups, blocks, stems and shortcuts.
@@ -126,6 +126,6 @@ impl Stages for TimmResNet {
 
 impl Vision for TimmResNet {
     fn logits(&self, weights: &Weights, pixels: &Tensor) -> Result<Tensor> {
-        weights.base("timm_model").at("fc").linear(&self.pooled(weights, pixels)?)
+        weights.base("timm_model").at("fc").linear(&self.embedding(weights, pixels)?)
     }
 }

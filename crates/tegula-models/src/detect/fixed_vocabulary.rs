@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use tegula_core::{DType, Dim, Result, bail, ensure};
-use tegula_runtime::{Model, Tensor, TensorSpec, ops, shape, trace};
+use tegula_runtime::{Model, Tensor, TensorSpec, ops, shape};
 
 use super::{BoundingBox, DetectOptions, Detection, Finder, Search};
-use crate::LoadOptions;
 use crate::architectures::{self, Predictions};
-use crate::files::{Config, Folder, WeightFiles, Weights};
+use crate::files::{Config, Folder};
 use crate::image::{Picture, Preprocessor};
+use crate::{LoadOptions, network};
 
 /// How many of a model's labels a message lists.
 const LISTED_LABELS: usize = 100;
@@ -23,28 +23,23 @@ pub struct FixedVocabulary {
 
 impl FixedVocabulary {
     pub fn load(folder: &Folder, config: &Config, options: &LoadOptions) -> Result<FixedVocabulary> {
-        let (network, preprocessor) = (architectures::detector(config)?, Preprocessor::load(folder, config)?);
+        let (detector, preprocessor) = (architectures::detector(config)?, Preprocessor::load(folder, config)?);
         let class = config.or("architectures", Vec::<String>::new())?.into_iter().next();
         if class.is_some_and(|class| !class.ends_with("ForObjectDetection")) {
             bail!(Unsupported, "{}; a detector's ends in ForObjectDetection", config.unsupported("architectures"));
         }
-        let WeightFiles::Safetensors(paths) = folder.weights()? else {
-            bail!(Unsupported, "{folder}: detecting needs safetensors, not an ONNX export");
-        };
-        let weights = Weights::open(&paths, options.quantization)?.for_device(options.chosen_device()?);
         let shape = match preprocessor.size() {
             Some([height, width]) => shape![1, 3, height, width],
             None => shape![1, 3, "height", "width"],
         };
         let mut inputs = vec![TensorSpec::new("pixel_values", DType::F32, shape)];
         inputs.extend(preprocessor.pads().then(|| TensorSpec::new("unpadded_size", DType::I64, shape![2])));
-        let graph = trace(&inputs, |inputs| {
+        let model = network::compile(folder, &inputs, options, |weights, inputs| {
             let unpadded = inputs.get(1).map_or_else(|| Ok(inputs[0].shape()[2..].to_vec()), Tensor::to_dims)?;
-            let Predictions { logits, boxes } = network.predict(&weights, &inputs[0], &unpadded)?;
+            let Predictions { logits, boxes } = detector.predict(weights, &inputs[0], &unpadded)?;
             let (logits, boxes) = (logits.squeeze(0)?, boxes.squeeze(0)?);
-            if network.has_one_class_each() { best_of_each(&logits, boxes) } else { best_of_all(&logits, &boxes) }
-        });
-        let model = graph.map_err(|error| error.context(folder))?.compile(options.for_graph()?)?;
+            if detector.has_one_class_each() { best_of_each(&logits, boxes) } else { best_of_all(&logits, &boxes) }
+        })?;
         Ok(FixedVocabulary { preprocessor, model, labels: config.get("id2label")?.unwrap_or_default() })
     }
 

@@ -10,6 +10,8 @@ use super::Picture;
 
 /// The fraction of a weight, which leaves 8 bits for a level and 2 for a filter's overshoot.
 const WEIGHT_BITS: u32 = 22;
+/// A sum starts here, so that it is rounded to the nearest level.
+const HALF: i32 = 1 << (WEIGHT_BITS - 1);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Filter {
@@ -79,8 +81,7 @@ pub fn resample(picture: Picture, axes: [Axis; 2], filter: Filter) -> Result<Pic
 fn along_both(picture: Picture, rows: &mut [Taps], columns: &[Taps]) -> Result<Picture> {
     let needed = span(rows);
     rows.iter_mut().for_each(|taps| taps.first = taps.first.saturating_sub(needed.start));
-    let narrowed = along_rows(picture, needed, columns)?;
-    Ok(along_rows(narrowed.transposed(), 0..columns.len(), rows)?.transposed())
+    across_rows(along_rows(picture, needed, columns)?, rows)
 }
 
 fn along_rows(picture: Picture, rows: Range<usize>, columns: &[Taps]) -> Result<Picture> {
@@ -91,14 +92,33 @@ fn along_rows(picture: Picture, rows: Range<usize>, columns: &[Taps]) -> Result<
         source.clear();
         source.extend(picture.row(row, needed.clone()));
         for (taps, target) in columns.iter().zip(target.as_chunks_mut().0) {
-            let mut sums = [1 << (WEIGHT_BITS - 1); 3];
+            let mut sums = [HALF; 3];
             for (weight, pixel) in taps.weights.iter().zip(&source[taps.first.saturating_sub(needed.start)..]) {
                 sums = std::array::from_fn(|channel| sums[channel] + weight * i32::from(pixel[channel]));
             }
-            *target = sums.map(|sum: i32| (sum >> WEIGHT_BITS).clamp(0, 255) as u8);
+            *target = sums.map(level);
         }
     }
     Ok(result)
+}
+
+/// Blends whole rows of what [`along_rows`] made, which is vector code.
+fn across_rows(mut picture: Picture, rows: &[Taps]) -> Result<Picture> {
+    let width = picture.size()[1];
+    tegula_runtime::make_room(picture.memory() + rows.len() * width * 3)?;
+    let (mut result, mut sums) = (Picture::black([rows.len(), width], 3)?, vec![0; 3 * width]);
+    for (taps, target) in rows.iter().zip(result.bytes_mut().chunks_exact_mut((3 * width).max(1))) {
+        sums.fill(HALF);
+        for (weight, source) in taps.weights.iter().zip(picture.bytes_mut().chunks_exact(3 * width).skip(taps.first)) {
+            sums.iter_mut().zip(source).for_each(|(sum, &level)| *sum += weight * i32::from(level));
+        }
+        target.iter_mut().zip(&sums).for_each(|(target, &sum)| *target = level(sum));
+    }
+    Ok(result)
+}
+
+fn level(sum: i32) -> u8 {
+    (sum >> WEIGHT_BITS).clamp(0, 255) as u8
 }
 
 /// The pixels of the source that any of these read.

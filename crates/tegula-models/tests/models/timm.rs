@@ -1,5 +1,5 @@
 use serde_json::{Value, json};
-use tegula_models::{Classifier, Input, Label, LoadOptions};
+use tegula_models::{Classifier, Embedder, Input, Label, LoadOptions};
 
 use crate::references::relative_error;
 use crate::tiny::{Tiny, safetensors, weights_of};
@@ -15,9 +15,14 @@ fn labels(tiny: &Tiny) -> Vec<Label> {
 #[test]
 fn timms_resnets_match_transformers() {
     for name in ["resnet18", "resnext50d", "wide_resnet50-dilated"] {
-        let ours = Vec::from_iter(labels(&recorded(name)).iter().map(|label| label.logit));
-        let theirs: Vec<f32> = serde_json::from_value(RECORDS[name]["logits"].clone()).unwrap();
-        assert!(relative_error(&ours, &theirs) < 1e-4, "{name}: {ours:?} for {theirs:?}");
+        let tiny = recorded(name);
+        let logits = Vec::from_iter(labels(&tiny).iter().map(|label| label.logit));
+        let embedder = Embedder::load(tiny.path(), &LoadOptions::default()).unwrap();
+        let embedding = embedder.embed_images(&[&picture(70, 45)]).unwrap().vectors.to_vec().unwrap();
+        for (output, ours) in [("logits", logits), ("embedding", embedding)] {
+            let theirs: Vec<f32> = serde_json::from_value(RECORDS[name][output].clone()).unwrap();
+            assert!(relative_error(&ours, &theirs) < 1e-4, "{name}: {ours:?} for {theirs:?}");
+        }
     }
 }
 
