@@ -63,16 +63,17 @@ impl Deformable {
         ensure!(values.sizes.len() == self.levels(), InvalidData, "num_feature_levels does not fit the backbone");
         let ([_, count, width], [_, cells, _]) = (queries.dims()?, values.tokens.dims()?);
         let (heads, points) = (self.heads, self.points.iter().sum::<usize>());
-        let offsets =
-            w.at("sampling_offsets").precise().linear(queries)?.reshape(shape![&count, heads, 1, points, 2])?;
-        let shares =
-            w.at("attention_weights").linear(queries)?.reshape(shape![&count, heads, 1, points])?.softmax(-1)?;
-        let (boxes, scales) = (boxes.reshape(shape![&count, 1, 1, 1, 4])?, self.scales(w)?);
-        // Along x (0) or y (1), the cells that each point reads and their weights, as `[queries, heads, taps, points]`.
+        // Places and weights are `[points, heads, queries]`, so that their arithmetic runs along the longest axis.
+        let offsets = w.at("sampling_offsets").precise().linear(queries)?.reshape(shape![&count, heads, points, 2])?;
+        let offsets = offsets.permute([3, 2, 1, 0])?.contiguous()?;
+        let shares = w.at("attention_weights").linear(queries)?.reshape(shape![&count, heads, points])?;
+        let shares = shares.softmax(2)?.transpose(0, 2)?.contiguous()?;
+        let (boxes, scales) = (boxes.squeeze(0)?.transpose(0, 1)?.contiguous()?, self.scales(w)?);
+        let lens = |axis: usize| self.each_point(values.sizes.iter().map(|size| size[1 - axis].clone()));
         let along = |axis: usize| {
-            let (center, size) = (ops::select(&boxes, -1, axis)?, ops::select(&boxes, -1, axis + 2)?);
-            let moved = (((ops::select(&offsets, -1, axis)? * &scales)? * size)? * self.reach)?;
-            self.taps(&(moved + center)?, &self.each_point(values.sizes.iter().map(|size| size[1 - axis].clone()))?)
+            let (center, size) = (ops::select(&boxes, 0, axis)?, ops::select(&boxes, 0, axis + 2)?);
+            let moved = (((ops::select(&offsets, 0, axis)? * &scales)? * size)? * self.reach)?;
+            self.taps(&(moved + center)?, &lens(axis)?)
         };
         let ((x, x_weights), (y, y_weights)) = (along(0)?, along(1)?);
 
@@ -81,39 +82,41 @@ impl Deformable {
             .sizes
             .iter()
             .scan(Dim::ZERO, |start, [rows, columns]| Some(std::mem::replace(start, &*start + rows * columns)));
-        let columns = self.each_point(values.sizes.iter().map(|[_, columns]| columns.clone()))?;
-        let row_starts = (((y * columns)? + self.each_point(starts)?)? * heads as i64)?;
-        let head = ops::arange(0, heads as i64, 1, DType::I64)?.reshape([heads, 1, 1])?;
-        let rows = (row_starts.unsqueeze(3)? + ((x * heads as i64)? + head)?.unsqueeze(2)?)?.flatten(2, 4)?;
-        let weights = ((y_weights * shares)?.unsqueeze(3)? * x_weights.unsqueeze(2)?)?.flatten(2, 4)?;
+        let row_starts = (((y * lens(0)?)? + self.each_point(starts)?)? * heads as i64)?;
+        let head = ops::arange(0, heads as i64, 1, DType::I64)?.unsqueeze(1)?;
+        let rows = (row_starts.unsqueeze(1)? + ((x * heads as i64)? + head)?)?;
+        let weights = ((y_weights * shares)?.unsqueeze(1)? * x_weights)?;
+        let by_query = |taps: Tensor| taps.flatten(0, 2)?.transpose(0, 2)?.contiguous();
         let table = values.tokens.reshape(shape![cells * heads, &width / heads])?;
-        weights.unsqueeze(2)?.matmul(&ops::index_select(&table, 0, &rows)?)?.reshape(shape![1, count, width])
+        let read = ops::index_select(&table, 0, &by_query(rows)?)?;
+        by_query(weights)?.unsqueeze(2)?.matmul(&read)?.reshape(shape![1, count, width])
     }
 
     /// For each point, one over the number of points in its map, unless the weights say otherwise.
     fn scales(&self, w: &Weights) -> Result<Tensor> {
         if let Some(stored) = w.optional("n_points_scale")?.or(w.optional("num_points_scale")?) {
-            return Ok(stored);
+            return stored.reshape([stored.dim(0)?, Dim::ONE, Dim::ONE]);
         }
         1.0 / self.each_point(self.points.iter().map(|&points| points.into()))?.cast(DType::F32)?
     }
 
-    /// `i64[points]`, from a number for each map.
+    /// `i64[points, 1, 1]`, from a number for each map.
     fn each_point(&self, of_maps: impl Iterator<Item = Dim>) -> Result<Tensor> {
         let values = Vec::from_iter(of_maps.zip(&self.points).flat_map(|(value, &points)| vec![value; points]));
-        ops::from_dims(&values, [values.len()])
+        ops::from_dims(&values, [values.len(), 1, 1])
     }
 
-    /// `fractions` run from 0 to 1 over `lens` cells. What lies outside counts as zeros.
+    /// The cells that each point reads along x or y, and their weights, on a new first axis. `fractions` run from 0 to 1
+    /// over `lens` cells, and what lies outside counts as zeros.
     fn taps(&self, fractions: &Tensor, lens: &Tensor) -> Result<(Tensor, Tensor)> {
         let lens = lens.cast(DType::F32)?;
         let (positions, last) = ((fractions * &lens)?, (&lens - 1.0)?);
         if self.is_discrete {
-            let cells = ops::clamp(&(&positions + 0.5)?, 0.0, &last)?;
+            let cells = ops::clamp(&(&positions + 0.5)?, 0.0, &last)?.unsqueeze(0)?;
             return Ok((cells.cast(DType::I64)?, ops::ones_like(&cells)?));
         }
         let positions = (positions - 0.5)?;
-        let cells = (ops::floor(&positions)? + Tensor::from_slice(&[0.0_f32, 1.0], [2, 1])?)?;
+        let cells = (ops::floor(&positions)? + Tensor::from_slice(&[0.0_f32, 1.0], [2, 1, 1, 1])?)?;
         let (inside, weights) = (ops::clamp(&cells, 0.0, &last)?, (1.0 - (&positions - &cells)?.abs()?)?);
         Ok((inside.cast(DType::I64)?, ops::where_(&ops::eq(&inside, &cells)?, weights, 0.0)?))
     }
