@@ -92,7 +92,8 @@ DETECTORS: dict[str, tuple[str, dict[str, Any], dict[str, Any]]] = {
     ),
     "d_fine-narrow-decoder": (
         "DFineForObjectDetection",
-        D_FINE | {"backbone_config": HGNET, "d_model": 8, "decoder_attention_heads": 2, "decoder_layers": 3}
+        D_FINE
+        | {"backbone_config": HGNET, "d_model": 8, "decoder_attention_heads": 2, "decoder_layers": 3}
         | {"hidden_expansion": 0.5},
         RT_PROCESSOR,
     ),

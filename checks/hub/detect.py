@@ -31,7 +31,10 @@ def objects(name: str) -> Iterator[Finding]:
 
     def paired(path: Path, threshold: float) -> tuple[dict[str, Any], dict[str, Any]]:
         """Ours and theirs, with each of our objects beside the one that has its label and the nearest box."""
-        [found], wanted = tegula("detect", "--model", name, "--threshold", str(threshold), path), theirs(path, threshold)
+        [found], wanted = (
+            tegula("detect", "--model", name, "--threshold", str(threshold), path),
+            theirs(path, threshold),
+        )
         labels = np.array([model.config.id2label[label] for label in wanted["labels"]])
         boxes = np.array([[it["box"][edge] for edge in EDGES] for it in found])
         distances = np.abs(boxes[:, None] - wanted["boxes"]).max(-1)
@@ -62,7 +65,9 @@ def timm_labels(name: str) -> Iterator[Finding]:
         files = photographs(Path(folder))
         ours = tegula("classify", "--model", name, "--top", "1000", *files)
         logits = model(**processor([upright(file) for file in files])).logits
-    agreeing = sum(it[0]["label"] == model.config.id2label[int(row.argmax())] for it, row in zip(ours, logits, strict=True))
+    agreeing = sum(
+        it[0]["label"] == model.config.id2label[int(row.argmax())] for it, row in zip(ours, logits, strict=True)
+    )
     yield "top label", f"{agreeing} of {len(files)} agree", agreeing == len(files)
     exact = [index for index, file in enumerate(files) if file.suffix == ".png"]
     yield same_logits([ours[index] for index in exact], logits[exact])

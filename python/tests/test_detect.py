@@ -27,7 +27,9 @@ def test_objects_come_best_first_in_the_images_pixels(detector):
 def test_labels_choose_among_the_objects(detector):
     [objects] = detector.detect(["wide.png"], threshold=0)
     for label in ["cat", "dog", "roof"]:
-        assert detector.detect(["wide.png"], threshold=0, labels=[label]) == [[it for it in objects if it.label == label]]
+        assert detector.detect(["wide.png"], threshold=0, labels=[label]) == [
+            [it for it in objects if it.label == label]
+        ]
     with pytest.raises(ValueError, match='^the model has no label "tile"'):
         detector.detect(["wide.png"], labels=["tile"])
     with pytest.raises(TypeError, match="list"):
@@ -47,7 +49,11 @@ def test_a_bad_image_among_many_is_named(detector, tiny, tmp_path):
         file.truncate(2**30 + 1)
     for run in [detector.detect, Classifier(tiny["vit"]).classify]:
         good = [striped_png(4, 4)] * 9
-        for bad, message in [("cut.png", "cut.png: .*damaged"), ("huge.png", "huge.png: .*1 GiB"), (b"", "input 9: .*empty")]:
+        for bad, message in [
+            ("cut.png", "cut.png: .*damaged"),
+            ("huge.png", "huge.png: .*1 GiB"),
+            (b"", "input 9: .*empty"),
+        ]:
             with pytest.raises(tegula.Error, match=f"^{message}"):
                 run([*good, bad])
         with pytest.raises(FileNotFoundError, match="absent"):

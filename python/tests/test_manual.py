@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+from detectors import striped_png, write_detector
 from kernels import define
 from onnx_models import parse
 
@@ -29,4 +30,6 @@ def test_snippet(code, tiny, tmp_path, monkeypatch):
     for name, stand_in in STAND_INS.items():
         (tmp_path / name).parent.mkdir()
         (tmp_path / name).symlink_to(tiny[stand_in])
+    write_detector(tmp_path / "facebook/detr-resnet-50")
+    (tmp_path / "photo.jpg").write_bytes(striped_png(60, 40))
     define(code)

@@ -36,6 +36,9 @@ mod manual {
     #[cfg(feature = "models")]
     #[doc = include_str!("../../../docs/generation.md")]
     mod generation {}
+    #[cfg(feature = "models")]
+    #[doc = include_str!("../../../docs/vision.md")]
+    mod vision {}
     #[doc = include_str!("../../../docs/gpu.md")]
     mod gpu {}
 }

@@ -79,7 +79,7 @@ fn a_wrong_kind_of_input_is_refused() {
         (&images, Input::Image(&cut_jpeg), "cut short"),
         (&images, Input::Image(&file[..file.len() / 2]), "damaged"),
         (&images, Input::Image(b"GIF89a"), "JPEG, PNG and WebP"),
-        (&images, Input::Image(b""), "JPEG, PNG and WebP"),
+        (&images, Input::Image(b""), "the image file is empty"),
         (&images, Input::Text("a"), "classifies images"),
         (&texts, Input::Image(&file), "classifies texts"),
     ] {
