@@ -11,9 +11,23 @@ os.environ |= {"HF_HUB_OFFLINE": "1", "ORT_DISABLE_TELEMETRY": "1", "TEGULA_POIS
 REFERENCES = Path(__file__).parents[2] / "crates/tegula-models/tests/models/references.json"
 
 
+# BERT under other heads: the class, the name of the last layer, and its labels.
+HEADS = {
+    "tagger": ("BertForTokenClassification", "classifier", ["LABEL_0", "LABEL_1"]),
+    "answerer": ("BertForQuestionAnswering", "qa_outputs", ["start", "end"]),
+    "inference": ("BertForSequenceClassification", "classifier", ["contradiction", "neutral", "entailment"]),
+    "reranker": ("BertForSequenceClassification", "classifier", ["LABEL_0"]),
+}
+
+
 def write_tiny_model(folder, name):
     """One of the networks that the Rust tests use, with random weights, and a token for each letter."""
+    head, name = HEADS.get(name), "bert" if name in HEADS else name
     reference = json.loads(REFERENCES.read_text())[name]
+    if head:
+        kind, layer, labels = head
+        reference["config"] |= {"architectures": [kind], "id2label": dict(enumerate(labels)), "label2id": None}
+        reference["shapes"] |= {f"{layer}.weight": [len(labels), 32], f"{layer}.bias": [len(labels)]}
     random, header, data = np.random.default_rng(0), {}, b""
     for weight, shape in reference["shapes"].items():
         values = random.normal(len(shape) == 1 and weight.endswith("weight"), 0.2, shape).astype("<f4").tobytes()
@@ -43,7 +57,7 @@ def write_tiny_model(folder, name):
 
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
-    return {name: write_tiny_model(tmp_path_factory.mktemp(name), name) for name in ["bert", "llama", "vit"]}
+    return {name: write_tiny_model(tmp_path_factory.mktemp(name), name) for name in ["bert", "llama", "vit", *HEADS]}
 
 
 GPUS = [name for name in os.environ.get("TEGULA_TEST_GPUS", "").split(",") if name]

@@ -19,6 +19,10 @@ SNIPPETS = [
 STAND_INS = {
     "Xenova/all-MiniLM-L6-v2": "bert",
     "distilbert/distilbert-base-uncased-finetuned-sst-2-english": "bert",
+    "dslim/bert-base-NER": "tagger",
+    "distilbert/distilbert-base-cased-distilled-squad": "answerer",
+    "facebook/bart-large-mnli": "inference",
+    "cross-encoder/ms-marco-MiniLM-L6-v2": "reranker",
     "HuggingFaceTB/SmolLM2-135M-Instruct": "llama",
 }
 
@@ -28,7 +32,7 @@ def test_snippet(code, tiny, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "model.onnx").write_bytes(parse("g (float[batch, 3] x) => (float[batch, 3] y) { y = Softmax(x) }"))
     for name, stand_in in STAND_INS.items():
-        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).symlink_to(tiny[stand_in])
     write_detector(tmp_path / "facebook/detr-resnet-50")
     (tmp_path / "photo.jpg").write_bytes(striped_png(60, 40))

@@ -158,6 +158,22 @@ fn settings_that_are_not_applied_are_refused_by_name() {
 }
 
 #[test]
+fn no_wrong_size_in_the_settings_is_a_panic() {
+    for name in ["modernbert", "deberta-v2", "deberta-unshared"] {
+        let config = TEXT[name]["config"].as_object().unwrap();
+        let mut refusals = 0;
+        for key in config.keys().filter(|key| config[*key].is_u64()) {
+            for wrong in [0, 1, i32::MAX] {
+                let tiny = with_head(name, "tag").with("config.json", json!({key: wrong}));
+                let tagger = Tagger::load(tiny.path(), &LoadOptions::default());
+                refusals += usize::from(tagger.and_then(|tagger| tagger.tag(&texts()[..1])).is_err());
+            }
+        }
+        assert!(refusals > 0, "{name}");
+    }
+}
+
+#[test]
 fn deberta_reads_the_file_of_sentencepiece() {
     let tiny = with_head("deberta-v2", "tag");
     let tags = || Tagger::load(tiny.path(), &LoadOptions::default()).and_then(|tagger| tagger.tag(&texts()));

@@ -33,7 +33,9 @@ impl Tokenizer {
     pub fn continues_word(&self, id: u32, text: &str, start: usize) -> bool {
         let token = self.inner.id_to_token(id).unwrap_or_default();
         match self.inner.get_model() {
-            ModelWrapper::WordPiece(model) => token.starts_with(&model.continuing_subword_prefix),
+            ModelWrapper::WordPiece(model) if !model.continuing_subword_prefix.is_empty() => {
+                token.starts_with(&model.continuing_subword_prefix)
+            }
             _ if self.special("unk_token") == Some(&token) => false,
             _ => {
                 let (before, after) = text.split_at(start);
