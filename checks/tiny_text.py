@@ -34,7 +34,7 @@ HEADS: dict[str, tuple[str, list[str]]] = {
 
 TEXT = {"vocab_size": 64, "pad_token_id": 1, "max_position_embeddings": 64}
 BERT = COMMON | TEXT
-MODERN = BERT | {"num_hidden_layers": 3, "local_attention": 6, "global_attn_every_n_layers": 2}
+MODERN: dict[str, Any] = BERT | {"num_hidden_layers": 3, "local_attention": 6, "global_attn_every_n_layers": 2}
 MODERN |= {f"{role}_token_id": None for role in ["bos", "eos", "cls", "sep"]}
 RELATIVE = BERT | {"relative_attention": True, "position_biased_input": False, "pos_att_type": "p2c|c2p"}
 V3 = RELATIVE | {"position_buckets": 256, "share_att_key": True, "norm_rel_ebd": "layer_norm"}
