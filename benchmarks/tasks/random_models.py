@@ -1,4 +1,4 @@
-"""Models of a well-known checkpoint's full size, with random weights. Each is written under `target/` the first time."""
+"""Full-size models with random weights. Each is written under `target/` the first time."""
 
 import json
 from collections.abc import Callable
@@ -19,7 +19,9 @@ Parts = tuple[Any, Any]
 
 def _clip_tokenizer() -> tuple[Any, dict[str, int]]:
     """One that has learned our texts, so that a word is one token, and the ids that a model must know."""
-    tokenizer = hf.CLIPTokenizer().train_new_from_iterator([*SENTENCES, "a photo of a cat, cup, rocket or flower"], 4000)
+    tokenizer = hf.CLIPTokenizer().train_new_from_iterator(
+        [*SENTENCES, "a photo of a cat, cup, rocket or flower"], 4000
+    )
     # A model finds the end of a text by its id, or by its being the highest.
     ordinary = sorted(set(tokenizer.get_vocab()) - set(tokenizer.all_special_tokens))
     vocabulary = {token: id for id, token in enumerate([*ordinary, tokenizer.bos_token, tokenizer.eos_token])}

@@ -75,7 +75,10 @@ def classify(name: str, threads: int) -> Workload:
 
 
 def tag(name: str, threads: int) -> Workload:
-    texts, tagger = _by_length([f"{it.rstrip('.')}." for it in ARTICLE.split(". ")]), models.Tagger(name, threads=threads)
+    texts, tagger = (
+        _by_length([f"{it.rstrip('.')}." for it in ARTICLE.split(". ")]),
+        models.Tagger(name, threads=threads),
+    )
     pipeline = hf.pipeline("token-classification", name, aggregation_strategy="first", device="cpu")
 
     def theirs(batch_size: int) -> Any:

@@ -46,7 +46,10 @@ def classify(name: str, threads: int) -> Workload:
 
 def embed(name: str, threads: int) -> Workload:
     files, embedder = photographs(), models.Embedder(name, threads=threads)
-    model, prepare = hf.AutoModel.from_pretrained(name, dtype=torch.float32), hf.AutoImageProcessor.from_pretrained(name)
+    model, prepare = (
+        hf.AutoModel.from_pretrained(name, dtype=torch.float32),
+        hf.AutoImageProcessor.from_pretrained(name),
+    )
     forward = getattr(model, "get_image_features", model)
 
     def directions(vectors: Any) -> Any:
@@ -56,7 +59,7 @@ def embed(name: str, threads: int) -> Workload:
         return directions(forward(**prepare(decoded(files), return_tensors="pt")).pooler_output.numpy())
 
     about = f"Embed {len(files)} photographs"
-    return Workload(about, lambda: directions(embedder.embed_images(files)), {"one batch": theirs})
+    return Workload(about, lambda: directions(embedder.embed(files)), {"one batch": theirs})
 
 
 def detect(name: str, threads: int) -> Workload:

@@ -99,3 +99,19 @@ def test_a_pickle_loads_the_same_model_from_another_folder(tiny, tmp_path, monke
     texts = [list(it.complete("a b", max_tokens=4, temperature=0)) for it in (twins[2], generator)]
     assert texts[0] == texts[1]
     assert copy.copy(embedder)._native is embedder._native
+
+
+@pytest.mark.parametrize(
+    "arguments, kind, message",
+    [
+        ({"model": 3}, TypeError, "a name on the hub or a path, not int"),
+        ({"thread": 2}, TypeError, "no option 'thread'.*threads"),
+        ({"threads": "2"}, TypeError, "threads must be an integer, not '2'"),
+        ({"threads": -1}, ValueError, "threads must be from 0"),
+        ({"quantize": True}, TypeError, 'quantize must be "int8" or "int4"'),
+        ({"revision": 1}, TypeError, "revision must be a string"),
+    ],
+)
+def test_a_wrong_option_is_named(arguments, kind, message, tiny):
+    with pytest.raises(kind, match=message):
+        Classifier(**{"model": tiny["bert"]} | arguments)

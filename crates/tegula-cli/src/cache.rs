@@ -44,16 +44,17 @@ impl Fetch {
         let refusal = || format!("{} is a path, and a name on the hub is owner/name", model.display());
         let repository = self.hub.repository(model)?.with_context(refusal)?;
         let source = self.file.iter().fold(Source::from(repository.clone()), Source::file);
-        let verb = match Task::of(source.clone()) {
-            Ok(task) => task.fetch(source).map(|()| task.name())?,
-            Err(error) if matches!(error.status(), Status::NotFound | Status::Unsupported | Status::Unavailable) => {
-                let may_be_onnx = self.file.as_ref().is_none_or(|file| file.ends_with(".onnx"));
-                match may_be_onnx.then(|| repository.onnx_file(self.file.as_deref())) {
-                    Some(Ok(_)) => RUN,
-                    _ => return Err(error.into()),
-                }
+        let task = Task::of(source.clone());
+        let verb = match task.clone().and_then(|task| task.fetch(source).map(|()| task.name())) {
+            Ok(verb) => verb,
+            Err(error) => {
+                // An ONNX file that no task takes is still of use, if it was asked for or is all that there is.
+                let wants_onnx = self.file.as_ref().map_or(task.is_err(), |file| file.ends_with(".onnx"));
+                let may_have_it = matches!(error.status(), Status::NotFound | Status::Unsupported)
+                    || repository.cached().is_some_and(|model| has_file(&model, ".onnx"));
+                ensure!(wants_onnx && may_have_it && repository.onnx_file(self.file.as_deref()).is_ok(), error);
+                RUN
             }
-            Err(error) => return Err(error.into()),
         };
         Ok((Some(verb), repository.cached().with_context(|| format!("{repository} is no longer in the cache"))?))
     }

@@ -24,7 +24,7 @@ pub enum Task {
     Rerank,
     /// Any other [`Classifier`](crate::Classifier).
     Classify,
-    /// A `Transcriber`, which turns speech into text.
+    /// A [`Transcriber`](crate::Transcriber), which turns speech into text.
     Transcribe,
     /// A [`Detector`](crate::Detector), which finds objects in images.
     Detect,
@@ -146,8 +146,12 @@ impl Task {
     }
 
     /// Whether the task can run a network that is not ours from its ONNX export.
-    fn runs_exports(self) -> bool {
-        !matches!(self, Task::Generate | Task::Transcribe | Task::Detect)
+    fn runs_exports(self, config: &Config) -> bool {
+        match self {
+            Task::Generate | Task::Transcribe | Task::Detect => false,
+            Task::Embed => self.reads_texts(config) && !config.has("vision_config"),
+            _ => true,
+        }
     }
 
     /// Whether the task needs the model's tokenizer.

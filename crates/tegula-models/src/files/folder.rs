@@ -12,7 +12,7 @@ use tegula_hub::Repository;
 use super::Config;
 use super::gguf::{Gguf, choice};
 
-const SAFETENSORS_FILES: [&str; 2] = ["model.safetensors", "model.safetensors.index.json"];
+pub const SAFETENSORS_FILES: [&str; 2] = ["model.safetensors", "model.safetensors.index.json"];
 pub const ONNX_FILES: [&str; 2] = ["model.onnx", "onnx/model.onnx"];
 pub const MODULES: &str = "modules.json";
 /// The `model_type` that `transformers` gives to the models of timm, which name none.
@@ -126,12 +126,17 @@ impl Folder {
     }
 
     /// Whether there are safetensors or an export, by the usual names.
-    pub fn has_weights(&self) -> Result<bool> {
+    fn has_weights(&self) -> Result<bool> {
         self.has_any(&[SAFETENSORS_FILES, ONNX_FILES].concat())
     }
 
     pub fn has_export(&self) -> Result<bool> {
         self.weights.as_ref().map_or_else(|| self.has_any(&ONNX_FILES), |file| Ok(file.ends_with(".onnx")))
+    }
+
+    /// Whether [`Folder::weights`] would be an export.
+    pub fn prefers_export(&self) -> Result<bool> {
+        Ok((self.weights.is_some() || !self.has_any(&SAFETENSORS_FILES)?) && self.has_export()?)
     }
 
     pub fn is_on_hub(&self) -> bool {

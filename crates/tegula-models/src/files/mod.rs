@@ -10,7 +10,7 @@ mod tokenizer;
 mod weights;
 
 pub use config::{Config, read_text};
-pub use folder::{Folder, TIMM, WeightFiles};
+pub use folder::{Folder, SAFETENSORS_FILES, TIMM, WeightFiles};
 pub use source::Source;
 pub use tokenizer::{Pieces, Sequence, Tokenizer};
 pub use weights::Weights;

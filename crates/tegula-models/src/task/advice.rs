@@ -6,7 +6,7 @@ use tegula_core::{Error, Result, Status, bail};
 
 use super::Task;
 use crate::Source;
-use crate::files::{Config, Folder, Tokenizer};
+use crate::files::{Config, Folder, SAFETENSORS_FILES, Tokenizer};
 
 const PYTORCH_FILES: [&str; 2] = ["pytorch_model.bin", "pytorch_model.bin.index.json"];
 const SENTENCEPIECE_FILES: [&str; 4] = ["spiece.model", "spm.model", "sentencepiece.bpe.model", "tokenizer.model"];
@@ -51,14 +51,17 @@ impl Task {
         }
         let config = folder.model_config()?;
         let is_ours = self.architecture(&config).is_ok();
-        let is_missing_file = is_ours && error.status() == Status::NotFound;
+        let has_only_export = is_ours && !self.runs_exports(&config) && folder.prefers_export()?;
+        let is_missing_file = has_only_export || is_ours && error.status() == Status::NotFound;
         Ok(if is_missing_file && let Some(conversion) = self.conversion(folder, &config)? {
             Some(conversion)
         } else if let Some(own) = own.filter(|own| !self.also_suits(*own, &config)) {
             Some(own.recommendation())
+        } else if has_only_export {
+            Some("load the model that it was exported from".into())
         } else if config.has("quantization_config") {
             Some("load the model that it was made from, which Tegula can quantize itself".into())
-        } else if !is_ours && !folder.has_export()? {
+        } else if !is_ours && !(self.runs_exports(&config) && folder.has_export()?) {
             Some(self.export(folder, &config))
         } else {
             None
@@ -119,7 +122,7 @@ impl Task {
             Task::Answer => "question-answering",
         };
         let (model, output) = (quoted(&folder.origin()), quoted(&format!("{}-onnx", short_name(folder))));
-        let then = match self.runs_exports() {
+        let then = match self.runs_exports(config) {
             true => format!("then run `tegula {} --model {output}`", self.name()),
             false => format!("which `tegula run` and `InferenceSession` take, though `{}` does not", self.name()),
         };
@@ -129,7 +132,7 @@ impl Task {
     /// How to rewrite the files that the model has only in a form that is not read.
     fn conversion(self, folder: &Folder, config: &Config) -> Result<Option<String>> {
         let mut steps = vec![];
-        if !folder.has_weights()? && folder.has_any(&PYTORCH_FILES)? {
+        if !folder.has_any(&SAFETENSORS_FILES)? && folder.has_any(&PYTORCH_FILES)? {
             steps.push(CONVERT_WEIGHTS);
         }
         if self.reads_texts(config) && Tokenizer::load(folder).is_err() && folder.has_any(&SENTENCEPIECE_FILES)? {

@@ -1,6 +1,6 @@
 //! Downloads a model without loading it.
 
-use tegula_core::Result;
+use tegula_core::{Result, ensure};
 
 use super::Task;
 use crate::Source;
@@ -40,9 +40,11 @@ impl Task {
     fn fetch_network(self, folder: &Folder, config: &Config) -> Result<WeightFiles> {
         let export = match self.architecture(config) {
             Ok(()) => None,
-            Err(error) if self.runs_exports() => Some(folder.onnx()?.ok_or(error)?),
+            Err(error) if self.runs_exports(config) => Some(folder.onnx()?.ok_or(error)?),
             Err(error) => return Err(error),
         };
+        let is_readable = self.runs_exports(config) || !folder.prefers_export()?;
+        ensure!(is_readable, Unsupported, "{folder}: `{}` needs safetensors, not an ONNX export", self.name());
         if self.reads_texts(config) {
             Tokenizer::load(folder)?;
         }
@@ -53,7 +55,8 @@ impl Task {
 /// The files that sentence-transformers keeps beside a model.
 fn fetch_modules(folder: &Folder) -> Result<()> {
     sentence_transformers::files().try_for_each(|file| folder.find(&file).map(drop))?;
-    for module in folder.optional_config(MODULES)?.entries() {
+    // The first is the network itself.
+    for module in folder.optional_config(MODULES)?.entries().iter().skip(1) {
         let path = module.text("path", "")?;
         if !path.is_empty() {
             folder.find(&format!("{path}/config.json"))?;

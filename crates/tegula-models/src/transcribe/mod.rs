@@ -28,9 +28,9 @@ pub use self::segments::Segment;
 use self::settings::Settings;
 pub use self::subtitles::Subtitles;
 pub use self::transcription::Transcription;
-use crate::files::Tokenizer;
+use crate::files::{Folder, Tokenizer};
 use crate::generate::Speech;
-use crate::{Audio, LoadOptions, Source};
+use crate::{Audio, LoadOptions, Source, Task};
 
 /// Turns speech into text, with a Whisper model. Any number of threads may transcribe at once, and their tokens are
 /// then batched together.
@@ -44,7 +44,10 @@ pub struct Transcriber {
 impl Transcriber {
     /// Loads a model.
     pub fn load(source: impl Into<Source>, options: &LoadOptions) -> Result<Transcriber> {
-        let folder = source.into().open()?.for_generating()?;
+        Task::Transcribe.load(source, |folder| Transcriber::read(folder.for_generating()?, options))
+    }
+
+    fn read(folder: Folder, options: &LoadOptions) -> Result<Transcriber> {
         let config = folder.model_config()?;
         let kind = config.text("model_type", "")?;
         ensure!(kind == "whisper", Unsupported, "{folder}: only Whisper models transcribe, and this is {kind:?}");

@@ -17,6 +17,7 @@ use crate::tiny::Tiny;
 use crate::tiny_detectors::recorded;
 use crate::tiny_text::with_head;
 use crate::tiny_vit::model;
+use crate::tiny_whisper::whisper;
 
 /// What a repository has beside the files that a task reads.
 const UNWANTED: [&str; 5] =
@@ -70,6 +71,7 @@ fn what_is_fetched_loads_offline() {
     assert_is_fetched(&with_head("bert", "answer"), Task::Answer, Answerer::load);
     assert_is_fetched(&recorded("rt_detr"), Task::Detect, Detector::load);
     assert_is_fetched(&recorded("resnet18"), Task::Classify, Classifier::load);
+    assert_is_fetched(&whisper(), Task::Transcribe, Transcriber::load);
     assert_is_fetched(&export(), Task::Embed, Embedder::load);
 
     let module = |kind: &str| json!({"type": format!("sentence_transformers.models.{kind}"), "path": kind});
@@ -108,4 +110,22 @@ fn weights_for_pytorch_are_not_fetched_but_explained() {
     assert!(error.contains("`hf download maker/model --local-dir model && (cd model && python -c"), "{error}");
     assert!(error.ends_with("`tegula generate --model model`"), "{error}");
     assert_eq!(downloaded(&hub), ["config.json", "tokenizer.json"]);
+}
+
+#[test]
+fn an_export_is_not_fetched_for_a_task_that_takes_none() {
+    let tiny = Tiny::new("llama");
+    fs::rename(tiny.path().join("model.safetensors"), tiny.path().join("model.onnx")).unwrap();
+    let hub = Hub::new(&[]);
+    hub.state().commits[0] = files_in(tiny.path(), "");
+    let error = Task::Generate.fetch(hub.model()).unwrap_err().to_string();
+    assert!(error.ends_with("not an ONNX export; load the model that it was exported from"), "{error}");
+    assert!(!downloaded(&hub).contains(&"model.onnx".to_owned()));
+}
+
+#[test]
+fn an_export_brings_the_settings_of_its_original() {
+    // The hub serves the same files under this name, which the cache keeps apart.
+    let tiny = export().with("config.json", json!({"_name_or_path": "maker/renamed"}));
+    assert_is_fetched(&tiny, Task::Embed, Embedder::load);
 }
