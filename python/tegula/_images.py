@@ -20,7 +20,10 @@ _MAX_BYTES = 1 << 30
 def _map_images(
     run: Callable[[list[bytes]], Iterable[_Result]], images: Sequence[object], indices: Sequence[int] | None = None
 ) -> list[_Result]:
-    """The results of `run`, which takes the contents of some files and gives a result for each, at all or some `indices`."""
+    """The results of `run`, which takes the contents of some files and gives a result for each.
+
+    With `indices`, only the images at those are read.
+    """
     results: list[_Result] = []
     indices = range(len(images)) if indices is None else indices
     for start in range(0, len(indices), _GROUP):
