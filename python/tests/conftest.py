@@ -20,6 +20,19 @@ HEADS = {
 }
 
 
+def write_weights(folder, shapes):
+    """Random ones. Scales and variances lie around 1."""
+    random, header, data = np.random.default_rng(0), {}, b""
+    for weight, shape in shapes.items():
+        is_scale = len(shape) == 1 and weight.endswith(("weight", "var"))
+        values = random.normal(is_scale, 0.2, shape).astype("<f4").tobytes()
+        header[weight] = {"dtype": "F32", "shape": shape, "data_offsets": [len(data), len(data) + len(values)]}
+        data += values
+    encoded = json.dumps(header).encode()
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "model.safetensors").write_bytes(len(encoded).to_bytes(8, "little") + encoded + data)
+
+
 def write_tiny_model(folder, name):
     """One of the networks that the Rust tests use, with random weights, and a token for each letter."""
     head, name = HEADS.get(name), "bert" if name in HEADS else name
@@ -28,13 +41,7 @@ def write_tiny_model(folder, name):
         kind, layer, labels = head
         reference["config"] |= {"architectures": [kind], "id2label": dict(enumerate(labels)), "label2id": None}
         reference["shapes"] |= {f"{layer}.weight": [len(labels), 32], f"{layer}.bias": [len(labels)]}
-    random, header, data = np.random.default_rng(0), {}, b""
-    for weight, shape in reference["shapes"].items():
-        values = random.normal(len(shape) == 1 and weight.endswith("weight"), 0.2, shape).astype("<f4").tobytes()
-        header[weight] = {"dtype": "F32", "shape": shape, "data_offsets": [len(data), len(data) + len(values)]}
-        data += values
-    encoded = json.dumps(header).encode()
-    (folder / "model.safetensors").write_bytes(len(encoded).to_bytes(8, "little") + encoded + data)
+    write_weights(folder, reference["shapes"])
     (folder / "config.json").write_text(json.dumps(reference["config"]))
     if name == "vit":
         (folder / "preprocessor_config.json").write_text('{"image_processor_type": "ViTImageProcessor", "size": 32}')

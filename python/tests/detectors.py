@@ -3,22 +3,15 @@ import struct
 import zlib
 from pathlib import Path
 
-import numpy as np
+from conftest import write_weights
 
 RECORDS = Path(__file__).parents[2] / "crates/tegula-models/tests/models/detectors.json"
 
 
 def write_detector(folder):
     """The tiny DETR of the Rust tests, with random weights."""
-    record, random, header, data = json.loads(RECORDS.read_text())["detr"], np.random.default_rng(0), {}, b""
-    for weight, shape in record["shapes"].items():
-        is_scale = len(shape) == 1 and weight.endswith(("weight", "var"))
-        values = random.normal(is_scale, 0.2, shape).astype("<f4").tobytes()
-        header[weight] = {"dtype": "F32", "shape": shape, "data_offsets": [len(data), len(data) + len(values)]}
-        data += values
-    encoded = json.dumps(header).encode()
-    folder.mkdir(parents=True)
-    (folder / "model.safetensors").write_bytes(len(encoded).to_bytes(8, "little") + encoded + data)
+    record = json.loads(RECORDS.read_text())["detr"]
+    write_weights(folder, record["shapes"])
     (folder / "config.json").write_text(json.dumps(record["config"]))
     (folder / "preprocessor_config.json").write_text(json.dumps(record["processor"]))
     return folder

@@ -4,7 +4,7 @@ import string
 
 import numpy as np
 import pytest
-from conftest import REFERENCES
+from conftest import REFERENCES, write_weights
 from test_models import grey_png
 
 import tegula
@@ -16,16 +16,10 @@ RECORDS = json.loads(REFERENCES.with_name("vit.json").read_text())
 @pytest.fixture
 def model(tmp_path):
     def write(name):
-        folder, random, header, data = tmp_path / name, np.random.default_rng(0), {}, b""
-        folder.mkdir()
+        folder = tmp_path / name
+        write_weights(folder, RECORDS[name]["shapes"])
         for file, contents in RECORDS[name]["files"].items():
             (folder / file).write_text(contents if isinstance(contents, str) else json.dumps(contents))
-        for weight, shape in RECORDS[name]["shapes"].items():
-            values = random.normal(len(shape) == 1 and weight.endswith("weight"), 0.2, shape).astype("<f4").tobytes()
-            header[weight] = {"dtype": "F32", "shape": shape, "data_offsets": [len(data), len(data) + len(values)]}
-            data += values
-        encoded = json.dumps(header).encode()
-        (folder / "model.safetensors").write_bytes(len(encoded).to_bytes(8, "little") + encoded + data)
         return folder
 
     return write
