@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sounds import write_whisper_files
 
 os.environ |= {"HF_HUB_OFFLINE": "1", "ORT_DISABLE_TELEMETRY": "1", "TEGULA_POISON": "1"}
 
@@ -36,13 +37,16 @@ def write_weights(folder, shapes):
 def write_tiny_model(folder, name):
     """One of the networks that the Rust tests use, with random weights, and a token for each letter."""
     head, name = HEADS.get(name), "bert" if name in HEADS else name
-    reference = json.loads(REFERENCES.read_text())[name]
+    file, key = (REFERENCES.with_name("speech.json"), "80") if name == "whisper" else (REFERENCES, name)
+    reference = json.loads(file.read_text())[key]
     if head:
         kind, layer, labels = head
         reference["config"] |= {"architectures": [kind], "id2label": dict(enumerate(labels)), "label2id": None}
         reference["shapes"] |= {f"{layer}.weight": [len(labels), 32], f"{layer}.bias": [len(labels)]}
     write_weights(folder, reference["shapes"])
     (folder / "config.json").write_text(json.dumps(reference["config"]))
+    if name == "whisper":
+        return write_whisper_files(folder, reference)
     if name == "vit":
         (folder / "preprocessor_config.json").write_text('{"image_processor_type": "ViTImageProcessor", "size": 32}')
         return folder
@@ -64,7 +68,8 @@ def write_tiny_model(folder, name):
 
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
-    return {name: write_tiny_model(tmp_path_factory.mktemp(name), name) for name in ["bert", "llama", "vit", *HEADS]}
+    names = ["bert", "llama", "vit", "whisper", *HEADS]
+    return {name: write_tiny_model(tmp_path_factory.mktemp(name), name) for name in names}
 
 
 GPUS = [name for name in os.environ.get("TEGULA_TEST_GPUS", "").split(",") if name]

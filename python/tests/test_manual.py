@@ -7,6 +7,7 @@ import pytest
 from detectors import striped_png, write_detector
 from kernels import define
 from onnx_models import parse
+from sounds import beeps, wav
 
 ROOT = Path(__file__).parents[2]
 SNIPPETS = [
@@ -24,6 +25,7 @@ STAND_INS = {
     "facebook/bart-large-mnli": "inference",
     "cross-encoder/ms-marco-MiniLM-L6-v2": "reranker",
     "HuggingFaceTB/SmolLM2-135M-Instruct": "llama",
+    "openai/whisper-base": "whisper",
 }
 
 
@@ -31,6 +33,7 @@ STAND_INS = {
 def test_snippet(code, tiny, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "model.onnx").write_bytes(parse("g (float[batch, 3] x) => (float[batch, 3] y) { y = Softmax(x) }"))
+    (tmp_path / "talk.wav").write_bytes(wav(beeps(2)))
     for name, stand_in in STAND_INS.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).symlink_to(tiny[stand_in])

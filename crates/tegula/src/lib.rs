@@ -37,6 +37,9 @@ mod manual {
     #[doc = include_str!("../../../docs/generation.md")]
     mod generation {}
     #[cfg(feature = "models")]
+    #[doc = include_str!("../../../docs/speech.md")]
+    mod speech {}
+    #[cfg(feature = "models")]
     #[doc = include_str!("../../../docs/vision.md")]
     mod vision {}
     #[doc = include_str!("../../../docs/gpu.md")]
