@@ -56,6 +56,15 @@ impl Error {
         Error { parameter: Some(shortened(parameter)), ..self }
     }
 
+    /// If the request is at fault, it is for the value of this parameter.
+    pub fn caused_by(self, parameter: &str) -> Error {
+        if self.status == StatusCode::BAD_REQUEST {
+            Error { code: self.code, ..Error::invalid(parameter, self.message) }
+        } else {
+            self
+        }
+    }
+
     pub fn code(self, code: &'static str) -> Error {
         Error { code: Some(code), ..self }
     }

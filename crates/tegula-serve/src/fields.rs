@@ -14,10 +14,16 @@ pub struct Fields {
     map: Map<String, Value>,
 }
 
+impl From<Map<String, Value>> for Fields {
+    fn from(map: Map<String, Value>) -> Fields {
+        Fields { prefix: String::new(), map }
+    }
+}
+
 impl Fields {
     pub fn parse(body: &[u8]) -> Result<Fields> {
         match serde_json::from_slice(body) {
-            Ok(Value::Object(map)) => Ok(Fields { prefix: String::new(), map }),
+            Ok(Value::Object(map)) => Ok(map.into()),
             Ok(_) => Err(Error::bad_request("the body must be a JSON object")),
             Err(cause) => Err(Error::bad_request(format_args!("the body is not valid JSON: {cause}"))),
         }
@@ -51,6 +57,15 @@ impl Fields {
     pub fn drop_if(&mut self, key: &str, none: impl Into<Value>) {
         if self.map.get(key) == Some(&none.into()) {
             self.map.shift_remove(key);
+        }
+    }
+
+    /// Reads a text as the number or the truth value that it spells, since a form has only texts.
+    pub fn unquote(&mut self, key: &str) {
+        if let Some(value) = self.map.get_mut(key)
+            && let Some(Ok(spelled)) = value.as_str().map(|text| serde_json::from_str(&text.to_ascii_lowercase()))
+        {
+            *value = spelled;
         }
     }
 
@@ -141,6 +156,15 @@ impl Fields {
 /// The text that is the value of the parameter `name`.
 pub fn text(name: &str, value: Value) -> Result<String> {
     let Value::String(text) = value else { return Err(Error::invalid(name, "it must be a string")) };
+    Ok(text)
+}
+
+/// As [`text`], with a limit on its size.
+pub fn text_within(name: &str, value: Value, most_bytes: usize) -> Result<String> {
+    let text = text(name, value)?;
+    if text.len() > most_bytes {
+        return Err(Error::invalid(name, format_args!("it is over the limit of {most_bytes} bytes")));
+    }
     Ok(text)
 }
 

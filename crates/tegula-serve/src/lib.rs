@@ -1,8 +1,8 @@
 //! The HTTP server of `tegula serve`. It is not public API: `docs/serving.md` says what users may rely on.
 //!
 //! One thread does all the network's work, in `http`. Whatever computes, parsing included, runs on other threads:
-//! `generation` answers for language models, `encoders` for models that read a text or an image once, and `tensors`
-//! for ONNX files.
+//! `generation` answers for language models, `speech` for those that transcribe, `encoders` for models that read a text
+//! or an image once, and `tensors` for ONNX files.
 
 mod encoders;
 mod error;
@@ -12,8 +12,10 @@ mod http;
 mod limits;
 mod metrics;
 mod models;
+mod page;
 mod queue;
 mod routes;
+mod speech;
 mod tensors;
 mod work;
 
@@ -90,8 +92,9 @@ impl Server {
         self.address
     }
 
-    /// Makes the server ready, with these models under these names. Only the first call counts.
-    pub fn offer(&self, models: Vec<(String, Model)>) -> io::Result<()> {
+    /// Makes the server ready, with these models under these names. Each is loaded for one task or more, the main one
+    /// first. Only the first call counts.
+    pub fn offer(&self, models: Vec<(String, Vec<Model>)>) -> io::Result<()> {
         let _ = self.shared.models.set(Models::new(models, &self.shared.limits, &self.shared.metrics)?);
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! `/metrics`, for Prometheus and for the page.
 
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use axum::extract::State;
@@ -16,6 +17,7 @@ use crate::Shared;
 use crate::models::{Served, Worker};
 
 type Labels = Vec<(&'static str, String)>;
+type Sum = Counter<f64, AtomicU64>;
 
 /// From 1 ms to 12 minutes, each bucket half as long again as the one before.
 fn durations() -> Histogram {
@@ -55,6 +57,7 @@ model_metrics! {
     generated_tokens: Counter = Counter::default, "Tokens that were generated";
     inputs: Counter = Counter::default, "Texts, images or sets of tensors that were computed in batches";
     batches: Counter = Counter::default, "The batches that those inputs were computed in";
+    audio_seconds: Sum = Sum::default, "Sound that was transcribed";
     cache_pages: Gauge = Gauge::default, "Pages that the key-value cache has grown to";
     cache_pages_in_use: Gauge = Gauge::default, "Pages that requests hold";
     cache_pages_cached: Gauge = Gauge::default, "Free pages that still hold a prefix for reuse";
@@ -90,8 +93,8 @@ impl Metrics {
 }
 
 /// Sets the figures that are kept elsewhere.
-fn refresh(Served { worker, queue, metrics, .. }: &Served) {
-    if let Worker::Generate(generator) = worker {
+fn refresh(Served { workers, queue, metrics, .. }: &Served) {
+    if let [Worker::Generate(generator)] = &workers[..] {
         let usage = generator.usage();
         metrics.requests_running.set(usage.running as i64);
         metrics.cache_pages.set(usage.pages as i64);

@@ -7,23 +7,29 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
 use serde_json::{Value, json};
-use tegula::models::{Classifier, Embedder, Generator};
+use tegula::models::{Answerer, Classifier, DepthEstimator, Detector, Embedder, Generator, Tagger, Transcriber};
 
-use crate::encoders::{Classifying, Embedding};
+use crate::encoders::{Answering, Classifying, Detecting, Embedding, EstimatingDepth, Tagging};
 use crate::error::{Error, Result};
 use crate::fields::Fields;
 use crate::http::{self, Tail};
 use crate::metrics::{Metrics, ModelMetrics};
 use crate::queue::Queue;
+use crate::speech::Transcribing;
 use crate::tensors::Runner;
 use crate::{Limits, Shared};
 
 /// A loaded model, by its task.
 pub enum Model {
     Generate(Box<Generator>),
+    Transcribe(Box<Transcriber>),
     Embed(Box<Embedder>),
     Rerank(Box<Classifier>),
     Classify(Box<Classifier>),
+    Detect(Box<Detector>),
+    Depth(Box<DepthEstimator>),
+    Tag(Box<Tagger>),
+    Answer(Box<Answerer>),
     Tensors(Box<tegula::onnx::Model>),
 }
 
@@ -31,9 +37,14 @@ impl Model {
     pub fn task(&self) -> &'static str {
         match self {
             Model::Generate(_) => "generate",
+            Model::Transcribe(_) => "transcribe",
             Model::Embed(_) => "embed",
             Model::Rerank(_) => "rerank",
             Model::Classify(_) => "classify",
+            Model::Detect(_) => "detect",
+            Model::Depth(_) => "depth",
+            Model::Tag(_) => "tag",
+            Model::Answer(_) => "answer",
             Model::Tensors(_) => "tensors",
         }
     }
@@ -42,35 +53,67 @@ impl Model {
 /// What computes a model's answers.
 pub enum Worker {
     Generate(Box<Generator>),
+    Transcribe(Transcribing),
     Embed(Embedding),
     Rerank(Classifying),
     Classify(Classifying),
+    Detect(Detecting),
+    Depth(EstimatingDepth),
+    Tag(Tagging),
+    Answer(Answering),
     Tensors(Runner),
+}
+
+impl Worker {
+    fn start(model: Model, metrics: &ModelMetrics) -> io::Result<Worker> {
+        Ok(match model {
+            Model::Generate(generator) => Worker::Generate(generator),
+            Model::Transcribe(transcriber) => Worker::Transcribe(Transcribing::new(transcriber)),
+            Model::Embed(embedder) => Worker::Embed(Embedding::start(*embedder, metrics)?),
+            Model::Rerank(classifier) => Worker::Rerank(Classifying::start(*classifier, metrics)?),
+            Model::Classify(classifier) => Worker::Classify(Classifying::start(*classifier, metrics)?),
+            Model::Detect(detector) => Worker::Detect(Detecting::start(*detector, metrics)?),
+            Model::Depth(estimator) => Worker::Depth(EstimatingDepth::start(*estimator, metrics)?),
+            Model::Tag(tagger) => Worker::Tag(Tagging::start(*tagger, metrics)?),
+            Model::Answer(answerer) => Worker::Answer(Answering::start(*answerer, metrics)?),
+            Model::Tensors(model) => Worker::Tensors(Runner::new(model)),
+        })
+    }
+
+    /// Adds what a client must know to make a request.
+    fn describe(&self, description: &mut Value) {
+        match self {
+            Worker::Generate(generator) => {
+                description["max_model_len"] = generator.context_length().into();
+                description["chat"] = generator.can_chat().into();
+                description["encoder_decoder"] = generator.has_encoder().into();
+            }
+            Worker::Embed(embedding) => embedding.describe(description),
+            Worker::Classify(classifying) => classifying.describe(description),
+            Worker::Detect(detecting) => detecting.describe(description),
+            _ => {}
+        }
+    }
 }
 
 pub struct Served {
     pub name: String,
-    pub worker: Worker,
+    /// One for each of its `tasks`.
+    pub workers: Vec<Worker>,
     pub queue: Queue,
     pub metrics: ModelMetrics,
-    task: &'static str,
+    tasks: Vec<&'static str>,
     loaded_at: u64,
 }
 
 pub struct Models(Vec<Served>);
 
 impl Models {
-    pub fn new(models: Vec<(String, Model)>, limits: &Limits, metrics: &Metrics) -> io::Result<Models> {
-        let serve = |(name, model): (String, Model)| {
-            let (task, metrics) = (model.task(), metrics.of_model(&name));
-            let worker = match model {
-                Model::Generate(generator) => Worker::Generate(generator),
-                Model::Embed(embedder) => Worker::Embed(Embedding::start(*embedder, &metrics)?),
-                Model::Rerank(classifier) => Worker::Rerank(Classifying::start(*classifier, &metrics)?),
-                Model::Classify(classifier) => Worker::Classify(Classifying::start(*classifier, &metrics)?),
-                Model::Tensors(model) => Worker::Tensors(Runner::new(model)),
-            };
-            Ok(Served { name, worker, queue: Queue::new(limits.queue), metrics, task, loaded_at: unix_time() })
+    pub fn new(models: Vec<(String, Vec<Model>)>, limits: &Limits, metrics: &Metrics) -> io::Result<Models> {
+        let serve = |(name, loaded): (String, Vec<Model>)| {
+            let (tasks, metrics) = (loaded.iter().map(Model::task).collect(), metrics.of_model(&name));
+            let workers = loaded.into_iter().map(|model| Worker::start(model, &metrics)).collect::<io::Result<_>>()?;
+            Ok(Served { name, workers, queue: Queue::new(limits.queue), metrics, tasks, loaded_at: unix_time() })
         };
         models.into_iter().map(serve).collect::<io::Result<_>>().map(Models)
     }
@@ -95,7 +138,7 @@ impl Models {
         task: &str,
         able: fn(&'a Worker) -> Option<T>,
     ) -> Result<(&'a Served, T)> {
-        let with_worker = |served: &'a Served| Some((served, able(&served.worker)?));
+        let with_worker = |served: &'a Served| Some((served, served.workers.iter().find_map(able)?));
         if let Some(name) = request.get::<String>("model")? {
             let served = self.named(&name)?;
             return with_worker(served).ok_or_else(|| served.unable(task));
@@ -115,25 +158,16 @@ impl Served {
     pub fn unable(&self, task: &str) -> Error {
         Error::invalid(
             "model",
-            format_args!("the task of {:?} is {}, and this route is for {task}", self.name, self.task),
+            format_args!("the task of {:?} is {}, and this route is for {task}", self.name, self.tasks.join(" or ")),
         )
     }
 
     fn description(&self) -> Value {
         let mut description = json!({
-            "id": self.name, "object": "model", "created": self.loaded_at, "owned_by": "tegula", "task": self.task,
+            "id": self.name, "object": "model", "created": self.loaded_at, "owned_by": "tegula",
+            "task": self.tasks.first(), "tasks": self.tasks,
         });
-        match &self.worker {
-            Worker::Generate(generator) => {
-                description["max_model_len"] = generator.context_length().into();
-                description["chat"] = generator.can_chat().into();
-            }
-            Worker::Embed(embedding) => description["max_model_len"] = embedding.max_length.into(),
-            Worker::Classify(classifying) => {
-                description["input"] = if classifying.takes_images { "image" } else { "text" }.into();
-            }
-            Worker::Rerank(_) | Worker::Tensors(_) => {}
-        }
+        self.workers.iter().for_each(|worker| worker.describe(&mut description));
         description
     }
 }

@@ -9,18 +9,13 @@ use axum::routing::{MethodRouter, get, post};
 use serde_json::json;
 
 use crate::error::{Error, Result};
-use crate::{Shared, encoders, generation, http, metrics, models, tensors};
-
-/// The page may run its own script and style, call its own server, and show images that the user has chosen.
-const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
-    img-src 'self' data: blob:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+use crate::{Shared, encoders, generation, http, metrics, models, page, speech, tensors};
 
 pub fn router(shared: &'static Shared) -> Router {
     // These say nothing of the models. Probes have no key, and the page must load before it can ask for one.
-    let open = Router::new()
-        .route("/", file("text/html; charset=utf-8", include_str!("page/index.html")))
-        .route("/page.js", file("text/javascript; charset=utf-8", include_str!("page/page.js")))
-        .route("/page.css", file("text/css; charset=utf-8", include_str!("page/page.css")))
+    let open = page::FILES
+        .iter()
+        .fold(Router::new(), |router, (path, content_type, contents)| router.route(path, file(content_type, contents)))
         .route("/openapi.json", file("application/json", include_str!("openapi.json")))
         .route("/health", get(health))
         .route("/v2/health/live", get(async || http::json(&json!({"live": true}))))
@@ -31,9 +26,15 @@ pub fn router(shared: &'static Shared) -> Router {
         .route("/v1/models/{*name}", get(models::describe))
         .route("/v1/chat/completions", post(generation::chat))
         .route("/v1/completions", post(generation::complete))
+        .route("/v1/audio/transcriptions", post(speech::transcribe))
+        .route("/v1/audio/translations", post(speech::translate))
         .route("/v1/embeddings", post(encoders::embed))
         .route("/v1/rerank", post(encoders::rerank))
         .route("/v1/classifications", post(encoders::classify))
+        .route("/v1/detections", post(encoders::detect))
+        .route("/v1/depths", post(encoders::estimate_depth))
+        .route("/v1/tags", post(encoders::tag))
+        .route("/v1/answers", post(encoders::answer))
         .route("/v2", get(tensors::describe_server))
         .route("/v2/repository/index", post(tensors::index))
         .route("/v2/models/{*path}", get(tensors::describe_model).post(tensors::infer))
@@ -79,7 +80,7 @@ async fn surround(State(shared): State<&'static Shared>, request: Request, next:
         response.headers_mut().extend(headers);
     }
     response.headers_mut().extend([
-        (header::CONTENT_SECURITY_POLICY, HeaderValue::from_static(CONTENT_SECURITY_POLICY)),
+        (header::CONTENT_SECURITY_POLICY, HeaderValue::from_static(page::CONTENT_SECURITY_POLICY)),
         (header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff")),
         (header::CACHE_CONTROL, HeaderValue::from_static("no-store")),
     ]);

@@ -1,5 +1,6 @@
 """Starts the command, and talks to it in plain HTTP."""
 
+import base64
 import http.client
 import json
 import os
@@ -28,6 +29,22 @@ def verb(*arguments):
     result = command(*arguments, "--json")
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout)
+
+
+def data_url(file):
+    return f"data:image/png;base64,{base64.b64encode(file).decode()}"
+
+
+def form(**fields):
+    """The body and the headers of a multipart request. A list repeats its field."""
+    parts = [
+        f'--edge\r\nContent-Disposition: form-data; name="{name}"\r\n\r\n'.encode()
+        + (value if isinstance(value, bytes) else value.encode())
+        for name, values in fields.items()
+        for value in (values if isinstance(values, list) else [values])
+        if value is not None
+    ]
+    return b"\r\n".join([*parts, b"--edge--\r\n"]), {"Content-Type": "multipart/form-data; boundary=edge"}
 
 
 def eventually(condition):

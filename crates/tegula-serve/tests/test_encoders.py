@@ -1,20 +1,15 @@
 """Embeddings, reranking and classification, held to the command's other verbs."""
 
-import base64
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import openai
 import pytest
 import tiny
-from harness import verb
+from harness import data_url, verb
 
 TEXTS = ["a b c", "z", "t h e e n d", ""]
 TOO_LONG = "a " * 100
-
-
-def data_url(file):
-    return f"data:image/png;base64,{base64.b64encode(file).decode()}"
 
 
 def vectors(answer):
@@ -97,7 +92,7 @@ def test_a_damaged_image_fails_only_its_own_request(server):
 def test_requests_that_wait_together_share_a_batch(server):
     inputs, batches = (server.metric(name, "embed") for name in ("inputs_total", "batches_total"))
     # The first request keeps the model busy for 32 batches, while the others arrive.
-    bodies = [{"input": ["a " * 20] * 4096}] + [{"input": "a"}] * 100
+    bodies = [{"model": "embed", "input": texts} for texts in [["a " * 20] * 4096] + ["a"] * 100]
     for connection in [server.send("/v1/embeddings", body) for body in bodies]:
         with connection:
             assert connection.recv(12) == b"HTTP/1.1 200"
@@ -108,11 +103,11 @@ def test_requests_that_wait_together_share_a_batch(server):
 @pytest.mark.parametrize(
     "path, body, parameter",
     [
-        ("/embeddings", {"input": []}, "input"),
-        ("/embeddings", {"input": [[1, 2]]}, "input[0]"),
-        ("/embeddings", {"input": "a", "dimensions": 33}, "dimensions"),
-        ("/embeddings", {"input": "a", "encoding_format": "int8"}, "encoding_format"),
-        ("/embeddings", {"input": "a", "input_type": "query"}, "input_type"),
+        ("/embeddings", {"model": "embed", "input": []}, "input"),
+        ("/embeddings", {"model": "embed", "input": [[1, 2]]}, "input[0]"),
+        ("/embeddings", {"model": "embed", "input": "a", "dimensions": 33}, "dimensions"),
+        ("/embeddings", {"model": "embed", "input": "a", "encoding_format": "int8"}, "encoding_format"),
+        ("/embeddings", {"model": "embed", "input": "a", "input_type": "query"}, "input_type"),
         ("/embeddings", {"input": "a", "model": "chat"}, "model"),
         ("/rerank", {"documents": ["a"]}, "query"),
         ("/rerank", {"query": "q", "documents": ["a"], "top_n": 0}, "top_n"),

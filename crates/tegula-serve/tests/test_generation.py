@@ -10,7 +10,7 @@ import openai
 import pydantic
 import pytest
 import tiny
-from harness import command, verb
+from harness import Server, command, verb
 
 # The package calls the legacy route deprecated.
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")
@@ -271,3 +271,24 @@ def test_chat_refuses_by_name(chat, options, parameter):
 def test_a_bad_stream_is_refused_before_it_begins(complete, options, named):
     with pytest.raises(openai.BadRequestError, match=named):
         complete(stream=True, extra_body=options)
+
+
+@pytest.mark.parametrize("beams", [1, 3])
+def test_an_encoder_decoder_answers_both_routes(tmp_path, beams):
+    model = tiny.encoder_decoder(tmp_path / "t5")
+    others = [token for token in range(258) if not chr(token).isascii() or not chr(token).isalpha()]
+    tiny.write_json(
+        model / "generation_config.json", num_beams=beams, suppress_tokens=others, decoder_start_token_id=256
+    )
+    wanted = verb("generate", "A tile", "--model", model, "--max-tokens=8")["text"]
+    with Server(model) as server:
+        client = openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused", max_retries=0)
+        options = {"model": str(model), "max_tokens": 8}
+        answer = client.completions.create(prompt="A tile", **options)
+        assert (answer.choices[0].text, answer.usage.completion_tokens) == (wanted, 8)
+        chunks = client.chat.completions.create(
+            messages=[{"role": "user", "content": "A tile"}], stream=True, **options
+        )
+        pieces = [chunk.choices[0].delta.content for chunk in chunks]
+        assert "".join(filter(None, pieces)) == wanted
+        assert client.models.list().data[0].encoder_decoder

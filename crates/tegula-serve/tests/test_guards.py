@@ -7,8 +7,8 @@ import pytest
 import tiny
 from harness import command
 
-EMBED = ("/v1/embeddings", {"input": "a"})
-OPEN_ROUTES = {"/", "/page.js", "/page.css", "/openapi.json", "/health", "/v2/health/live", "/v2/health/ready"}
+EMBED = ("/v1/embeddings", {"model": "embed", "input": "a"})
+OPEN_ROUTES = {"/", "/page/page.js", "/openapi.json", "/health", "/v2/health/live", "/v2/health/ready"}
 
 
 def test_it_listens_on_loopback(server):

@@ -63,7 +63,7 @@ def test_limits_of_a_generation(server, most, request_for):
         (COMPLETE, SHORT | with_schema(json.loads('{"items":' * 101 + "{}" + "}" * 101)), "schema"),
         ("/v1/chat/completions", {"model": "chat", "messages": [{}] * 16_385}, "16384"),
         ("/v1/chat/completions", {"model": "chat", "messages": [{"role": "assistant"}], "tools": [{}] * 513}, "512"),
-        ("/v1/embeddings", {"input": ["a"] * 4097}, "4096"),
+        ("/v1/embeddings", {"model": "embed", "input": ["a"] * 4097}, "4096"),
         ("/v1/rerank", {"query": "a" * (64 * KIB + 1), "documents": ["a"]}, "65536"),
     ],
     ids=["schema size", "schema depth", "messages", "tools", "inputs", "query"],

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import onnx
 import pytest
+import sounds
 from harness import Server
 
 PAGE = Path(__file__).parents[3] / "docs/serving.md"
@@ -17,11 +18,15 @@ def named(models, tmp_path_factory):
     onnx.save(onnx.parser.parse_model(NET), net)
     chat = f"HuggingFaceTB/SmolLM2-135M-Instruct={models['chat']}"
     # The snippet sets no limit on tokens, so a small cache does.
-    with Server(chat, f"minilm={models['embed']}", f"net={net}", "--cache-size=128KiB") as server:
+    with Server(
+        chat, f"minilm={models['embed']}", f"whisper-1={models['whisper']}", f"net={net}", "--cache-size=128KiB"
+    ) as server:
         yield server
 
 
 @pytest.mark.parametrize("code", re.findall(r"```python\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL))
-def test_snippet(named, code):
+def test_snippet(named, code, tmp_path, monkeypatch):
+    (tmp_path / "talk.wav").write_bytes(sounds.wav(1))
+    monkeypatch.chdir(tmp_path)
     assert "127.0.0.1:8000" in code
     exec(code.replace("127.0.0.1:8000", named.address), {})

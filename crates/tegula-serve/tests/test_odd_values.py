@@ -1,15 +1,14 @@
 """Good requests with one odd value each. They get further than made-up ones, which mostly fail at their first key."""
 
-import base64
-
 import pytest
 import tiny
+from harness import data_url
 
 ODD_VALUES = [None, True, 0, -1, 2**31, 2**64 - 1, 1e-45, 1e300, "", "\0</s>{{🙂", [], [[]], {}, {"": None}]
 SCHEMA = {"type": "object", "properties": {"a": {"type": "string", "pattern": "a+", "maxLength": 3}}, "required": ["a"]}
 SAMPLING = {"temperature": 1, "top_p": 0.9, "top_k": 5, "min_p": 0.1, "seed": 1, "repetition_penalty": 1.1, "n": 1}
 CALL = {"id": "1", "type": "function", "function": {"name": "f", "arguments": '{"a": "a"}'}}
-IMAGE = f"data:image/png;base64,{base64.b64encode(tiny.png(0)).decode()}"
+IMAGE = data_url(tiny.png(0))
 # Each route has the keys that stay as they are, and those that are varied.
 REQUESTS = {
     "/v1/chat/completions": (
@@ -37,9 +36,16 @@ REQUESTS = {
             "response_format": {"type": "json_schema", "json_schema": {"schema": SCHEMA}},
         },
     ),
-    "/v1/embeddings": ({}, {"input": ["a"], "dimensions": 2}),
+    "/v1/embeddings": ({"model": "clip"}, {"input": ["a", IMAGE], "dimensions": 2}),
     "/v1/rerank": ({}, {"query": "a", "documents": ["a", {"text": "b"}], "top_n": 1, "return_documents": True}),
-    "/v1/classifications": ({"model": "vision"}, {"input": [IMAGE], "top": 1}),
+    "/v1/classifications": (
+        {"model": "nli"},
+        {"input": ["a"], "top": 1, "labels": ["a", "b"], "template": "{}", "multi_label": True},
+    ),
+    "/v1/detections": ({"model": "owl"}, {"input": [IMAGE], "threshold": 0.5, "labels": ["a"]}),
+    "/v1/depths": ({}, {"input": [IMAGE], "encoding_format": "png"}),
+    "/v1/tags": ({}, {"input": ["a"]}),
+    "/v1/answers": ({}, {"input": [{"question": "a", "context": "b"}]}),
     "/v2/models/product/infer": (
         {},
         {

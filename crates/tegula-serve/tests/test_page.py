@@ -6,8 +6,9 @@ import shutil
 
 import numpy as np
 import pytest
+import sounds
 import tiny
-from harness import PATIENCE, Server, eventually
+from harness import PATIENCE, Server, data_url, eventually, form
 from playwright.sync_api import expect, sync_playwright
 
 MARKUP = "<img src=x onerror=\"document.title='é'\"><b>&amp;</b>"
@@ -33,7 +34,7 @@ def site(models, tmp_path_factory):
     endless = tiny.language_model(folder / "endless", chat_template=tiny.CHAT_TEMPLATE)
     tiny.write_json(endless / "generation_config.json", suppress_tokens=others, do_sample=True)
     own = {ODD_NAME: write_parrot(folder / "parrot"), "endless": endless, "a/b #": models["product"]}
-    usual = {name: models[name] for name in ["base", "embed", "rerank", "classify", "vision"]}
+    usual = {name: path for name, path in models.items() if path.is_dir()}
     with Server(*(f"{name}={path}" for name, path in (own | usual).items())) as server:
         yield server
 
@@ -44,6 +45,8 @@ def browser():
     assert chromium, "install Chromium, or give its path in TEGULA_CHROMIUM"
     # The browser itself would look up its maker's hosts.
     flags = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    # A microphone that beeps.
+    flags += ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=flags)
 
@@ -70,6 +73,18 @@ def say(page, text):
     with page.expect_request(re.compile("/completions$")) as sent:
         page.keyboard.press("Enter")
     return sent.value.post_data_json
+
+
+def give_images(page, *seeds):
+    files = [{"name": f"<b>{seed}.png", "mimeType": "image/png", "buffer": tiny.png(seed, 200)} for seed in seeds]
+    page.locator("[type=file]:visible").set_input_files(files)
+    return [data_url(file["buffer"]) for file in files]
+
+
+def saved(page, link):
+    with page.expect_download() as download:
+        page.get_by_role("link", name=link).click()
+    return download.value.path().read_bytes()
 
 
 def scores(page):
@@ -130,7 +145,9 @@ def test_a_model_without_a_template_continues_a_text_and_an_error_loses_nothing(
 
 def test_texts_are_compared_and_ranked(page, site):
     query, texts = "a b c", ["x y", "a b c", "<u>d</u>"]
-    vectors = np.array([it["embedding"] for it in site.ask("/v1/embeddings", {"input": texts}).json["data"]])
+    vectors = np.array(
+        [it["embedding"] for it in site.ask("/v1/embeddings", {"model": "embed", "input": texts}).json["data"]]
+    )
     cosines = vectors @ vectors[1] / np.linalg.norm(vectors, axis=1) / np.linalg.norm(vectors[1])
     ranked = site.ask("/v1/rerank", {"query": query, "documents": texts}).json["results"]
     relevances = [(texts[it["index"]], it["relevance_score"]) for it in ranked]
@@ -148,14 +165,126 @@ def test_a_text_and_an_image_are_classified(page, site):
         return approximately((it["label"], it["score"]) for it in best)
 
     choose(page, site, "classify")
-    page.locator("[name=text]").fill("a " * 40)
+    page.locator("[name=text]:visible").fill("a " * 40)
     page.get_by_role("button", name="Classify").click()
     assert scores(page) == labels("classify", "a " * 40)
     expect(page.locator(".result:visible")).to_contain_text("cut to the length")
 
     choose(page, site, "vision")
-    page.locator("[name=image]").set_input_files({"name": "a.png", "mimeType": "image/png", "buffer": tiny.png(0)})
+    give_images(page, 0)
     assert scores(page) == labels("vision", page.get_by_alt_text("The chosen image").get_attribute("src"))
+
+
+def test_an_encoder_decoder_takes_each_text_by_itself(page, site):
+    choose(page, site, "t5")
+    page.get_by_role("button", name="Settings").click()
+    page.get_by_label("Most tokens").fill("4")
+    for count, text in enumerate("ab", 1):
+        assert say(page, text)["messages"] == [{"role": "user", "content": text}]
+        expect(page.locator(".assistant .note")).to_have_count(count)
+
+
+def test_given_labels_are_scored(page, site):
+    choose(page, site, "nli")
+    page.locator("[name=text]:visible").fill("a b")
+    page.locator("[name=labels]:visible").fill("a, <i>b</i>,")
+    page.get_by_label("Several may hold").check()
+    page.get_by_role("button", name="Classify").click()
+    request = {"model": "nli", "input": "a b", "labels": ["a", "<i>b</i>"], "multi_label": True}
+    (best,) = site.ask("/v1/classifications", request).json["data"]
+    assert scores(page) == approximately((it["label"], it["score"]) for it in best)
+
+
+def test_clip_compares_images_and_classifies_them(page, site):
+    choose(page, site, "clip")
+    page.get_by_role("button", name="Compare images").click()
+    page.locator("[name=query]:visible").fill("a cat")
+    images = give_images(page, 0, 1)
+    answer = site.ask("/v1/embeddings", {"model": "clip", "input": ["a cat", *images]}).json
+    text, *others = (it["embedding"] / np.linalg.norm(it["embedding"]) for it in answer["data"])
+    assert scores(page) == approximately((f"<b>{seed}.png", text @ other) for seed, other in enumerate(others))
+    page.get_by_role("navigation").get_by_role("button", name="Classify").click()
+    page.locator("[name=labels]:visible").fill("cat, dog")
+    give_images(page, 0)
+    assert {label for label, _ in scores(page)} == {"cat", "dog"}
+
+
+@pytest.mark.parametrize("model, labels", [("detect", None), ("owl", ["a cat", "a chair"])])
+def test_boxes_are_drawn_where_the_objects_are(page, site, model, labels):
+    choose(page, site, model)
+    page.get_by_label("Threshold").fill("0")
+    request = {"model": model, "input": give_images(page, 0), "threshold": 0, "labels": labels}
+    (found,) = site.ask("/v1/detections", request).json["data"]
+    expect(page.locator(".box")).to_have_count(len(found))
+    image, box = page.locator("figure img").bounding_box(), page.locator(".box").last.bounding_box()
+    x, y = box["x"] - image["x"], box["y"] - image["y"]
+    wanted = np.clip(list(found[0]["box"].values()), 0, 200)
+    assert [x, y, x + box["width"], y + box["height"]] == pytest.approx(wanted, abs=1)
+    expect(page.locator(".box").last).to_contain_text(found[0]["label"])
+
+
+def test_a_depth_map_is_shown_and_saved(page, site):
+    choose(page, site, "depth")
+    (wanted,) = site.ask("/v1/depths", {"input": give_images(page, 0)}).json["data"]
+    expect(page.get_by_alt_text("Its depth")).to_have_js_property("naturalWidth", 200)
+    assert data_url(saved(page, "Save the map")) == wanted["png"]
+
+
+def test_spans_are_marked_by_their_characters(page, site):
+    text = "🙂🙂 a <i>b</i> c d e f g"
+    choose(page, site, "tag")
+    page.locator("[name=text]:visible").fill(text)
+    page.get_by_role("button", name="Tag").click()
+    (entities,) = site.ask("/v1/tags", {"input": text}).json["data"]
+    assert entities
+    expect(page.locator("mark")).to_have_text([it["text"] + it["label"] for it in entities])
+
+    choose(page, site, "answer")
+    page.locator("[name=question]").fill("q")
+    page.locator("[name=context]").fill(text)
+    page.get_by_role("button", name="Answer").click()
+    (found,) = site.ask("/v1/answers", {"input": {"question": "q", "context": text}}).json["data"]
+    expect(page.locator("mark")).to_have_text(found["text"])
+    expect(page.locator(".passage")).to_have_text(text)
+
+
+def give_sound(page, file):
+    page.locator("[name=sound]").set_input_files({"name": "a.wav", "mimeType": "audio/wav", "buffer": file})
+
+
+def test_a_file_is_transcribed_and_its_subtitles_are_the_servers(page, site):
+    def answer(kind):
+        return site.ask("/v1/audio/transcriptions", *form(file=sounds.wav(40), response_format=kind))
+
+    choose(page, site, "whisper")
+    give_sound(page, sounds.wav(40))
+    expect(page.locator(".result .note:visible")).to_contain_text("0:40 of sound")
+    texts = [it["text"].strip() for it in answer("verbose_json").json["segments"]]
+    assert page.locator(".segments span").all_text_contents() == texts
+    for kind in ("srt", "vtt"):
+        assert saved(page, f"Save .{kind}") == answer(kind).body
+
+
+def test_segments_show_as_they_come_and_outlive_a_stop(page, site):
+    choose(page, site, "whisper")
+    give_sound(page, sounds.flac(14_000))
+    expect(page.locator(".segments li").first).to_be_visible()
+    page.get_by_role("button", name="Stop").click()
+    expect(page.locator(".result .note:visible")).to_have_text("Stopped")
+    assert saved(page, "Save .srt").startswith(b"1\n00:00:")
+    eventually(lambda: site.is_idle("whisper"))
+
+
+def test_a_recording_is_sent_as_wav(page, site):
+    choose(page, site, "whisper")
+    before = site.metric("audio_seconds_total", "whisper")
+    page.get_by_role("button", name="Record").click()
+    expect(page.get_by_role("button", name="Finish")).to_be_enabled()
+    page.wait_for_timeout(1500)
+    page.get_by_role("button", name="Finish").click()
+    expect(page.locator(".result .note:visible")).to_contain_text("of sound")
+    size = page.locator("[name=sound]").evaluate("input => input.files[0].size")
+    assert site.metric("audio_seconds_total", "whisper") - before == pytest.approx((size - 44) / 32_000)
 
 
 def test_a_tensor_model_shows_its_inputs_and_outputs(page, site):
@@ -166,7 +295,7 @@ def test_a_tensor_model_shows_its_inputs_and_outputs(page, site):
 
 def test_nothing_is_wider_than_a_phone(page, site):
     page.set_viewport_size({"width": 320, "height": 600})
-    for model in ["embed", "vision", "a/b #", ODD_NAME]:
+    for model in ["clip", "vision", "whisper", "owl", "a/b #", ODD_NAME]:
         choose(page, site, model)
         if model == ODD_NAME:
             say(page, "w" * 200)

@@ -8,9 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import onnx.parser
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
-REFERENCES = json.loads((Path(__file__).parents[2] / "tegula-models/tests/models/references.json").read_text())
+RECORDS = Path(__file__).parents[2] / "tegula-models/tests/models"
+REFERENCES, SPEECH, DETECTORS, VISION = (
+    json.loads((RECORDS / f"{name}.json").read_text()) for name in ["references", "speech", "detectors", "vit"]
+)
 # Long enough that a request which fills it is still running when a test ends it.
 CONTEXT = 1 << 17
 END_OF_TEXT = 257
@@ -59,7 +62,15 @@ def write_all(folder):
         "rerank": encoder(folder / "rerank", labels=["relevant"]),
         "classify": encoder(folder / "classify", labels=["sad", "calm", "<b>glad</b>"]),
         "vision": network(folder / "vision", "vit"),
+        "t5": encoder_decoder(folder / "t5"),
+        "whisper": whisper(folder / "whisper"),
+        "nli": encoder(folder / "nli", labels=["contradiction", "neutral", "entailment"]),
+        "tag": encoder(folder / "tag", ["O", "B-<b>", "I-LOC"], architectures=["BertForTokenClassification"]),
+        "answer": encoder(folder / "answer", head="qa_outputs", architectures=["BertForQuestionAnswering"]),
+        "detect": recorded(folder / "detect", DETECTORS["detr"]["shapes"], detector_files()),
     }
+    for name, kind in {"clip": "clip", "dino": "dinov2", "owl": "owlv2", "depth": "depth-metric"}.items():
+        paths[name] = recorded(folder / name, VISION[kind]["shapes"], VISION[kind]["files"])
     write_json(paths["vision"] / "preprocessor_config.json", image_processor_type="ViTImageProcessor", size=32)
     for name, graph in GRAPHS.items():
         paths[name] = folder / f"{name}.onnx"
@@ -71,19 +82,42 @@ def write_json(path, **settings):
     path.write_text(json.dumps(settings))
 
 
-def network(folder, kind, shapes=None, **changes):
+def recorded(folder, shapes, files):
     folder.mkdir()
-    write_json(folder / "config.json", **REFERENCES[kind]["config"] | changes)
+    for name, contents in files.items():
+        (folder / name).write_text(contents if isinstance(contents, str) else json.dumps(contents), encoding="utf-8")
     random, weights = np.random.default_rng(0), {}
-    for name, shape in (REFERENCES[kind]["shapes"] | (shapes or {})).items():
-        is_scale = len(shape) == 1 and name.endswith("weight")
-        weights[name] = (random.uniform(-0.3, 0.3, shape) + is_scale).astype(np.float32)
+    for name, shape in shapes.items():
+        is_scale = len(shape) == 1 and name.endswith(("weight", "var"))
+        weights[name] = np.array(random.uniform(-0.3, 0.3, shape) + is_scale, np.float32)
     save_file(weights, folder / "model.safetensors")
     return folder
 
 
-def encoder(folder, labels=("no", "yes"), **changes):
-    shapes = {"classifier.weight": [len(labels), 32], "classifier.bias": [len(labels)]}
+def network(folder, kind, shapes=None, **changes):
+    record = REFERENCES[kind]
+    return recorded(folder, record["shapes"] | (shapes or {}), {"config.json": record["config"] | changes})
+
+
+def detector_files():
+    return {"config.json": DETECTORS["detr"]["config"], "preprocessor_config.json": DETECTORS["detr"]["processor"]}
+
+
+def whisper(folder):
+    record = SPEECH["80"]
+    recorded(
+        folder, record["shapes"], {"config.json": record["config"], "generation_config.json": record["generation"]}
+    )
+    # Otherwise the timestamps together would outweigh every word.
+    weights = load_file(folder / "model.safetensors")
+    weights["model.decoder.layer_norm.weight"] *= 16
+    save_file(weights, folder / "model.safetensors")
+    names = "endoftext startoftranscript en de fr translate transcribe startoflm startofprev nospeech notimestamps"
+    return byte_tokenizer(folder, [f"<|{name}|>" for name in names.split()])
+
+
+def encoder(folder, labels=("no", "yes"), head="classifier", **changes):
+    shapes = {f"{head}.weight": [len(labels), 32], f"{head}.bias": [len(labels)]}
     network(folder, "bert", shapes, id2label=dict(enumerate(labels)), label2id=None, **changes)
     (folder / "vocab.txt").write_text(
         "\n".join(["[CLS]", "[PAD]", "[SEP]", "[UNK]", "[MASK]", *string.ascii_lowercase])
@@ -93,13 +127,20 @@ def encoder(folder, labels=("no", "yes"), **changes):
 
 
 def language_model(folder, context=CONTEXT, **tokenizer_config):
+    return byte_tokenizer(network(folder, "llama", max_position_embeddings=context), **tokenizer_config)
+
+
+def encoder_decoder(folder):
+    return byte_tokenizer(network(folder, "t5"), tokenizer_class="PreTrainedTokenizerFast")
+
+
+def byte_tokenizer(folder, special=("<s>", "</s>"), **tokenizer_config):
     """Each byte is the token of its own number."""
-    network(folder, "llama", max_position_embeddings=context)
     printable = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
     others = [byte for byte in range(256) if byte not in printable]
     vocabulary = {chr(byte): byte for byte in printable} | {chr(256 + at): byte for at, byte in enumerate(others)}
     flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
-    specials = [{"id": 256 + at, "content": text, "special": True, **flags} for at, text in enumerate(["<s>", "</s>"])]
+    specials = [{"id": 256 + at, "content": text, "special": True, **flags} for at, text in enumerate(special)]
     steps = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
     model = {"type": "BPE", "vocab": vocabulary, "merges": []}
     write_json(folder / "tokenizer.json", added_tokens=specials, pre_tokenizer=steps, decoder=steps, model=model)
@@ -108,10 +149,12 @@ def language_model(folder, context=CONTEXT, **tokenizer_config):
 
 
 def png(seed, side=16):
+    """Noise, or black if there is no seed."""
+
     def chunk(kind, data):
         return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
 
     rows = np.random.default_rng(seed).integers(0, 256, (side, 1 + 3 * side), np.uint8)
-    rows[:, 0] = 0
+    rows[:, : None if seed is None else 1] = 0
     header = chunk(b"IHDR", struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0))
     return b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(rows.tobytes())) + chunk(b"IEND", b"")

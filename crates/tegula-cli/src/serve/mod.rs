@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use clap::Args;
 use serde_json::json;
-use tegula::models::{Classifier, Embedder, Generator, Task};
+use tegula::models::{Answerer, Classifier, DepthEstimator, Detector, Embedder, Generator, Tagger, Task, Transcriber};
 use tegula::onnx;
 use tegula_serve::{Limits, Model, Server, Settings};
 
@@ -59,9 +59,13 @@ pub struct Serve {
 #[derive(Args)]
 #[command(next_help_heading = "Limits")]
 struct LimitFlags {
-    /// The largest body of a request. All bodies together may take eight times this
+    /// The largest body of a request. One with a sound file may be twice this, and all together eight times
     #[arg(long, value_name = "SIZE", default_value_t = ByteSize(Limits::DEFAULT.body_bytes as u64))]
     max_body: ByteSize,
+
+    /// The longest sound that a request may have transcribed
+    #[arg(long, value_name = "SECONDS", default_value_t = Limits::DEFAULT.sound.as_secs(), value_parser = clap::value_parser!(u64).range(1..))]
+    max_audio: u64,
 
     /// For each model, the most requests that run or wait
     #[arg(long, value_name = "N", default_value_t = Limits::DEFAULT.queue as u16, value_parser = positive())]
@@ -91,6 +95,7 @@ impl LimitFlags {
             queue: self.max_queue.into(),
             connections: self.max_connections.into(),
             patience: Duration::from_secs(self.client_timeout.into()),
+            sound: Duration::from_secs(self.max_audio),
         }
     }
 }
@@ -106,7 +111,7 @@ impl Serve {
         let server = server.with_context(|| format!("cannot listen on {}:{}", self.host, self.port))?;
         let models = named.iter().map(|&(name, model)| Ok((name.to_owned(), self.load(model)?)));
         let models = models.collect::<Result<Vec<_>>>()?;
-        let tasks = Vec::from_iter(models.iter().map(|(name, model)| (name.clone(), model.task())));
+        let tasks = Vec::from_iter(models.iter().map(|(name, loaded)| (name.clone(), loaded[0].task())));
 
         process::prepare(self.limits.max_connections);
         let wait_for_signal = process::catch_signals()?;
@@ -136,18 +141,32 @@ impl Serve {
         })
     }
 
-    fn load(&self, model: &Path) -> Result<Model> {
+    /// Loads a model for its task, and for any other that it can do.
+    fn load(&self, model: &Path) -> Result<Vec<Model>> {
         if model.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx")) && !model.is_dir() {
-            return Ok(Model::Tensors(onnx::Model::load(model, &self.loading.onnx_options()?)?.into()));
+            return Ok(vec![Model::Tensors(onnx::Model::load(model, &self.loading.onnx_options()?)?.into())]);
         }
         let options = self.cache.apply(&self.loading.options()?);
         let source = self.loading.source(model)?;
-        Ok(match Task::of(source.clone())? {
-            Task::Generate => Model::Generate(Generator::load(source, &options)?.into()),
-            Task::Embed => Model::Embed(Embedder::load(source, &options)?.into()),
-            Task::Rerank => Model::Rerank(Classifier::load(source, &options)?.into()),
-            Task::Classify => Model::Classify(Classifier::load(source, &options)?.into()),
+        let source = || source.clone();
+        let loaded = match Task::of(source())? {
+            Task::Generate => Model::Generate(Generator::load(source(), &options)?.into()),
+            Task::Transcribe => Model::Transcribe(Transcriber::load(source(), &options)?.into()),
+            Task::Embed => Model::Embed(Embedder::load(source(), &options)?.into()),
+            Task::Rerank => Model::Rerank(Classifier::load(source(), &options)?.into()),
+            Task::Classify => Model::Classify(Classifier::load(source(), &options)?.into()),
+            Task::Detect => Model::Detect(Detector::load(source(), &options)?.into()),
+            Task::Depth => Model::Depth(DepthEstimator::load(source(), &options)?.into()),
+            Task::Tag => Model::Tag(Tagger::load(source(), &options)?.into()),
+            Task::Answer => Model::Answer(Answerer::load(source(), &options)?.into()),
             task => bail!("{}: the task {task:?} is not served", model.display()),
+        };
+        Ok(match &loaded {
+            // It can score labels for an image.
+            Model::Embed(embedder) if embedder.takes_texts() && embedder.takes_images() => {
+                vec![loaded, Model::Classify(Classifier::load(source(), &options)?.into())]
+            }
+            _ => vec![loaded],
         })
     }
 }

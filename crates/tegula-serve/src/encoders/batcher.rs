@@ -13,18 +13,47 @@ use crate::work::{STACK_BYTES, contained};
 
 /// A batch takes no more once it has this much work: some 4,000 tokens, which fill the products several times over.
 const BATCH_WORK: usize = 16 << 10;
-/// So a batch has from 8 inputs to 128. A model reads only the start of a long text.
+/// So a batch has up to 128 texts, or 8 images.
 const LEAST_WORK: usize = BATCH_WORK / 128;
-const MOST_WORK: usize = BATCH_WORK / 8;
+const IMAGE_WORK: usize = BATCH_WORK / 8;
+
+/// What computing an input takes.
+pub enum Size {
+    /// The bytes of a text, of which the model reads only the start.
+    Start(usize),
+    /// The bytes of a text that is read to its end.
+    Whole(usize),
+    Image,
+    /// It is slow or its output is large, so a request has only one such in a batch.
+    Batch,
+}
 
 /// An input of a batch.
 pub trait Work: Send + 'static {
-    /// The bytes of text that would take as long to compute.
-    fn bytes(&self) -> usize;
+    fn size(&self) -> Size;
 }
 
+/// The bytes of text that would take as long to compute.
 fn work(input: &impl Work) -> usize {
-    input.bytes().clamp(LEAST_WORK, MOST_WORK)
+    match input.size() {
+        Size::Start(bytes) => bytes.clamp(LEAST_WORK, IMAGE_WORK),
+        Size::Whole(bytes) => bytes.clamp(LEAST_WORK, BATCH_WORK),
+        Size::Image => IMAGE_WORK,
+        Size::Batch => BATCH_WORK,
+    }
+}
+
+/// Why a part has no outputs.
+pub struct Failure {
+    pub error: Error,
+    /// The position in the part of an input that fails on its own.
+    pub input: Option<usize>,
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Failure {
+        Failure { error, input: None }
+    }
 }
 
 pub struct Batcher<I, O> {
@@ -34,7 +63,7 @@ pub struct Batcher<I, O> {
 /// Some of the inputs of one request.
 struct Part<I, O> {
     inputs: Vec<I>,
-    answer: oneshot::Sender<Result<Vec<O>>>,
+    answer: oneshot::Sender<Result<Vec<O>, Failure>>,
 }
 
 impl<I: Work, O: Send + 'static> Batcher<I, O> {
@@ -52,17 +81,12 @@ impl<I: Work, O: Send + 'static> Batcher<I, O> {
         Ok(Batcher { parts })
     }
 
-    /// A long request goes to the back of the queue after each part. So it holds up no other for long, and it stops
-    /// soon after its client has left.
-    pub async fn run(&self, inputs: Vec<I>) -> Result<Vec<O>> {
-        let (mut outputs, mut inputs) = (Vec::with_capacity(inputs.len()), inputs.into_iter());
-        while inputs.len() > 0 {
-            let (answer, answered) = oneshot::channel();
-            let part = Part { inputs: one_batch(&mut inputs, work), answer };
-            self.parts.send(part).map_err(|_| Error::panicked())?;
-            outputs.extend(answered.await.map_err(|_| Error::panicked())??);
-        }
-        Ok(outputs)
+    /// Computes as many of the inputs as make a batch. A long request thus goes to the back of the queue after each
+    /// part, so it holds up no other for long, and it stops soon after its client has left.
+    pub async fn run_part(&self, inputs: &mut impl Iterator<Item = I>) -> Result<Vec<O>, Failure> {
+        let (answer, answered) = oneshot::channel();
+        self.parts.send(Part { inputs: one_batch(inputs, work), answer }).map_err(|_| Error::panicked())?;
+        answered.await.map_err(|_| Error::panicked())?
     }
 }
 
@@ -88,9 +112,9 @@ fn next_batch<I: Work, O>(waiting: &Receiver<Part<I, O>>) -> Option<Vec<Part<I, 
 /// A batch that fails is halved, until the failure is down to the requests that cause it.
 fn compute<I, O>(mut batch: Vec<Part<I, O>>, run: &impl Fn(&[&I]) -> tegula::Result<Vec<O>>, metrics: &ModelMetrics) {
     let inputs = Vec::from_iter(batch.iter().flat_map(|part| &part.inputs));
-    metrics.requests_running.set(batch.len() as i64);
+    metrics.requests_running.inc_by(batch.len() as i64);
     let result = contained(|| Ok(run(&inputs)?));
-    metrics.requests_running.set(0);
+    metrics.requests_running.dec_by(batch.len() as i64);
     match result {
         Ok(outputs) => {
             metrics.batches.inc();
@@ -100,13 +124,33 @@ fn compute<I, O>(mut batch: Vec<Part<I, O>>, run: &impl Fn(&[&I]) -> tegula::Res
                 let _ = answer.send(Ok(outputs.by_ref().take(inputs.len()).collect()));
             }
         }
-        Err(error) if batch.len() == 1 => _ = batch.remove(0).answer.send(Err(error)),
+        Err(error) if batch.len() == 1 => {
+            let Part { inputs, answer } = batch.remove(0);
+            let _ = answer.send(Err(blame(&inputs, error, run)));
+        }
         Err(_) => {
             let second_half = batch.split_off(batch.len() / 2);
             compute(batch, run, metrics);
             compute(second_half, run, metrics);
         }
     }
+}
+
+/// Finds the input that is at fault, if the fault is the client's.
+fn blame<I, O>(inputs: &[I], error: Error, run: &impl Fn(&[&I]) -> tegula::Result<Vec<O>>) -> Failure {
+    if !error.status.is_client_error() {
+        return error.into();
+    }
+    let failure = |index, mut error: Error| {
+        // The model counts the inputs of its own call, and not those of the request.
+        error.message = error.message.trim_start_matches("input 0: ").to_owned();
+        Failure { error, input: Some(index) }
+    };
+    if inputs.len() == 1 {
+        return failure(0, error);
+    }
+    let alone = |(index, input)| Some(failure(index, contained(|| Ok(run(&[input])?)).err()?));
+    inputs.iter().enumerate().find_map(alone).unwrap_or(error.into())
 }
 
 #[cfg(test)]
@@ -116,12 +160,12 @@ mod tests {
     use super::*;
     use crate::metrics::Metrics;
 
-    /// The outputs, or the status of an error.
-    type Answer = Result<Vec<u8>, u16>;
+    /// The outputs, or the status of an error and the input that is blamed.
+    type Answer = Result<Vec<u8>, (u16, Option<usize>)>;
 
     impl Work for u8 {
-        fn bytes(&self) -> usize {
-            usize::MAX
+        fn size(&self) -> Size {
+            Size::Image
         }
     }
 
@@ -148,7 +192,10 @@ mod tests {
             compute(batch, &run, &Metrics::new().of_model(""));
         }
         let answers = answers.into_iter().map(|answer| answer.blocking_recv().unwrap());
-        (answers.map(|answer| answer.map_err(|error| error.status.as_u16())).collect(), runs.into_inner().unwrap())
+        (
+            answers.map(|answer| answer.map_err(|it| (it.error.status.as_u16(), it.input))).collect(),
+            runs.into_inner().unwrap(),
+        )
     }
 
     #[test]
@@ -160,7 +207,7 @@ mod tests {
 
     #[test]
     fn a_bad_input_or_a_panic_fails_only_its_own_request() {
-        let (answers, _) = doubled(&[&[2], &[0], &[1], &[3]], &[]);
-        assert_eq!(answers, [Ok(vec![4]), Err(400), Err(500), Ok(vec![6])]);
+        let (answers, _) = doubled(&[&[2], &[5, 0, 6], &[1], &[3]], &[]);
+        assert_eq!(answers, [Ok(vec![4]), Err((400, Some(1))), Err((500, None)), Ok(vec![6])]);
     }
 }

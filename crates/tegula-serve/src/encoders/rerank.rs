@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 use tegula::models::Label;
 
 use super::classifications::{Content, Item};
-use super::{Job, Summary};
+use super::job::Job;
+use super::reading::{Summary, Tally};
 use crate::error::{Error, Result};
 use crate::fields::{self, Fields};
 use crate::http::{self, Body};
@@ -46,11 +47,17 @@ pub async fn rerank(State(shared): State<&'static Shared>, body: Body) -> Result
         let documents = request.need_list("documents", limits::INPUTS, document)?;
         let top_n = request.get("top_n")?.map_or(usize::MAX, NonZeroUsize::get);
         let returned = request.flag("return_documents")?.then(|| documents.clone());
-        let items = documents.into_iter().map(|text| Item { content: Content::Pair(query.clone(), text), top: 1 });
-        Ok((Job::new(served, &classifying.batcher, items.collect(), request)?, top_n, returned))
+        let items = documents.into_iter().map(|text| Item {
+            content: Content::Pair(query.clone(), text),
+            top: 1,
+            zero_shot: None,
+        });
+        let tally = Tally::read(&mut request, served)?;
+        Ok((Job::new(served, &classifying.batcher, "documents", items.collect(), request)?, tally, top_n, returned))
     };
-    let ((job, top_n, returned), held) = body.prepare(read).await?;
-    let write = move |answers: Vec<Vec<Label>>, summary| {
+    let ((job, tally, top_n, returned), held) = body.prepare(read).await?;
+    let write = move |readings| {
+        let (answers, summary) = tally.sum_up::<Vec<Label>>(readings)?;
         let mut labels = Vec::from_iter(answers.into_iter().flatten().enumerate());
         // Logits still tell documents apart whose scores have both been rounded to 1.
         labels.sort_by(|(_, a), (_, b)| b.score.total_cmp(&a.score).then(b.logit.total_cmp(&a.logit)));

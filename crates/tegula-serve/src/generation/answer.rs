@@ -1,10 +1,7 @@
 //! Writes completions as OpenAI does: whole, or as server-sent events.
 
-use std::convert::Infallible;
-
-use axum::http::{HeaderName, header};
-use axum::response::{IntoResponse, Response};
-use futures_util::{FutureExt, stream};
+use axum::response::Response;
+use futures_util::FutureExt;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 use tegula::models::{Finish, TokenLogprobs};
@@ -12,12 +9,11 @@ use tegula::models::{Finish, TokenLogprobs};
 use super::choices::{Choices, Part, Usage};
 use crate::error::Result;
 use crate::fields::Fields;
-use crate::http::{self, Reservation};
+use crate::http::{self, Events, Reservation, write_event};
 use crate::{models, work};
 
 /// Events that are ready together go out in one write, of up to about this size.
 const WRITE_BYTES: usize = 16 << 10;
-const LAST_EVENT: &[u8] = b"data: [DONE]\n\n";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Api {
@@ -120,25 +116,6 @@ impl Format {
         work::blocking(move || http::large(http::JSON, http::to_json(&self.completion(&parts, usage)), held)).await
     }
 
-    pub fn stream(self, choices: Choices) -> Response {
-        let events = stream::unfold(Some((self, choices)), async |state| {
-            let (format, mut choices) = state?;
-            let mut events = vec![];
-            let goes_on = format.write_events(&mut choices, &mut events).await.unwrap_or_else(|error| {
-                write_event(&mut events, &error.openai_body());
-                false
-            });
-            if !goes_on {
-                events.extend(LAST_EVENT);
-            }
-            Some((Ok::<_, Infallible>(events), goes_on.then_some((format, choices))))
-        });
-        // Without the second, nginx holds events back.
-        let headers =
-            [(header::CONTENT_TYPE, "text/event-stream"), (HeaderName::from_static("x-accel-buffering"), "no")];
-        (headers, axum::body::Body::from_stream(events)).into_response()
-    }
-
     /// Waits for one part, writes all that are ready, and says whether more will come.
     async fn write_events(&self, choices: &mut Choices, events: &mut Vec<u8>) -> Result<bool> {
         let mut ready = Some(choices.next().await);
@@ -215,8 +192,9 @@ impl Format {
     }
 }
 
-fn write_event(events: &mut Vec<u8>, data: &impl Serialize) {
-    events.extend(b"data: ");
-    events.extend(http::to_json(data));
-    events.extend(b"\n\n");
+impl Events for (Format, Choices) {
+    async fn write(&mut self, events: &mut Vec<u8>) -> Result<bool> {
+        let (format, choices) = self;
+        format.write_events(choices, events).await
+    }
 }

@@ -9,7 +9,7 @@ use crate::fields::Fields;
 use crate::{http, limits};
 
 pub fn read(request: &mut Fields, generator: &Generator) -> Result<Job> {
-    if !generator.can_chat() {
+    if !generator.can_chat() && !generator.has_encoder() {
         return Err(Error::invalid("model", "it has no chat template, but /v1/completions can continue a text"));
     }
     request.allow("modalities", json!(["text"]))?;

@@ -18,7 +18,7 @@ use self::answer::{Api, Format};
 use self::choices::Choices;
 use crate::error::{Error, Result};
 use crate::fields::Fields;
-use crate::http::{Body, Memory};
+use crate::http::{Body, Events, Memory};
 use crate::models::{Served, Worker};
 use crate::{Shared, limits};
 
@@ -91,7 +91,7 @@ async fn generate(shared: &'static Shared, body: Body, api: Api) -> Result<Respo
     };
     let ((served, format, choices), held) = body.prepare(prepare).await?;
     let choices = Choices::run(choices, &served.metrics, &shared.memory, arrival, format.is_stream)?;
-    if format.is_stream { Ok(format.stream(choices)) } else { format.whole(choices, held).await }
+    if format.is_stream { Ok((format, choices).into_stream()) } else { format.whole(choices, held).await }
 }
 
 /// Makes every generation before any runs, so that a bad prompt or schema gets a status and not half a stream.

@@ -81,17 +81,13 @@ pub fn read(request: &mut Fields, generator: &Generator) -> Result<GenerateOptio
     for (token, bias) in request.get::<BTreeMap<u32, f32>>("logit_bias")?.unwrap_or_default() {
         options = options.logit_bias(token, bias);
     }
+    let stop_string = |name: &str, value| fields::text_within(name, value, limits::STOP_STRING_BYTES);
     let stop_strings = request.list("stop", limits::STOP_STRINGS, stop_string)?;
     options = stop_strings.into_iter().filter(|text| !text.is_empty()).fold(options, GenerateOptions::stop);
     match request.object("response_format")? {
         Some(format) => with_format(options, format),
         None => Ok(options),
     }
-}
-
-fn stop_string(name: &str, value: Value) -> Result<String> {
-    let (text, limit) = (fields::text(name, value)?, limits::STOP_STRING_BYTES);
-    if text.len() <= limit { Ok(text) } else { Err(Error::invalid(name, format_args!("it is over {limit} bytes"))) }
 }
 
 fn with_format(options: GenerateOptions, mut format: Fields) -> Result<GenerateOptions> {

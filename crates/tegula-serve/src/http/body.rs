@@ -30,7 +30,13 @@ impl FromRequest<&'static Shared> for Body {
     type Rejection = Error;
 
     async fn from_request(request: Request, shared: &&'static Shared) -> Result<Body> {
-        let (limit, patience) = (shared.limits.body_bytes, shared.limits.patience);
+        Body::read(request, shared, shared.limits.body_bytes).await
+    }
+}
+
+impl Body {
+    pub(super) async fn read(request: Request, shared: &'static Shared, limit: usize) -> Result<Body> {
+        let patience = shared.limits.patience;
         if request.headers().get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
             let message = "Content-Encoding is not supported: send the body uncompressed";
             return Err(Error::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
@@ -57,21 +63,29 @@ impl FromRequest<&'static Shared> for Body {
             body.bytes.extend_from_slice(&piece);
         }
     }
-}
 
-impl Body {
     /// Parses a JSON object and has `read` make a job of it, both on another thread. The reservation covers the job.
     pub async fn prepare<T: Send + 'static>(
-        mut self,
+        self,
         read: impl FnOnce(Fields) -> Result<T> + Send + 'static,
     ) -> Result<(T, Reservation)> {
+        self.in_turn(|mut body| {
+            body.reserve_to_parse(body.bytes.len(), PARSED_VALUE_BYTES)?;
+            let fields = Fields::parse(&body.bytes)?;
+            drop(body.bytes);
+            Ok((read(fields)?, body.held))
+        })
+        .await
+    }
+
+    pub(super) async fn in_turn<T: Send + 'static>(
+        self,
+        prepare: impl FnOnce(Body) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let turn = if self.bytes.len() > LARGE_BYTES { LARGE_TURNS.acquire().await.ok() } else { None };
         work::blocking(move || {
             let _turn = turn;
-            self.reserve_to_parse(self.bytes.len(), PARSED_VALUE_BYTES)?;
-            let fields = Fields::parse(&self.bytes)?;
-            drop(self.bytes);
-            Ok((read(fields)?, self.held))
+            prepare(self)
         })
         .await
     }

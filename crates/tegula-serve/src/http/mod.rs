@@ -2,6 +2,8 @@
 
 mod body;
 mod connection;
+mod events;
+mod form;
 mod guard;
 mod memory;
 mod socket;
@@ -15,6 +17,8 @@ use serde::Serialize;
 
 pub use self::body::Body;
 pub use self::connection::{listen, serve};
+pub use self::events::{Events, write_event};
+pub use self::form::Form;
 pub use self::guard::Guard;
 pub use self::memory::{Memory, Reservation};
 use crate::error::{Error, Result};

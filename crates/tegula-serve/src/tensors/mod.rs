@@ -51,7 +51,7 @@ fn find<'a>(models: &'a Models, path: &str) -> Result<&'a Served> {
 }
 
 fn runner(served: &Served) -> Result<&Runner> {
-    if let Worker::Tensors(runner) = &served.worker { Ok(runner) } else { Err(served.unable("tensors")) }
+    if let [Worker::Tensors(runner)] = &served.workers[..] { Ok(runner) } else { Err(served.unable("tensors")) }
 }
 
 pub async fn infer(
