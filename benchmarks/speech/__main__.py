@@ -60,7 +60,7 @@ def main() -> None:
         cells = ["{:.1f} s, {:.1%}".format(*results[name]) if name in results else "" for name in LOADERS]
         peers = [seconds for name, (seconds, _) in results.items() if name != "tegula"]
         ratio = f"{min(peers) / results['tegula'][0]:.2f}" if peers and "tegula" in results else ""
-        print(f"| {'8 bits' if quantized else 'Unquantised'} | {beams} | {' | '.join(cells)} | {ratio} |", flush=True)
+        print(f"| {'8 bits' if quantized else 'Unquantized'} | {beams} | {' | '.join(cells)} | {ratio} |", flush=True)
 
 
 if __name__ == "__main__":
