@@ -36,7 +36,7 @@ WITH_CRC_8, WITH_CRC_16 = crc(8, 0x07), crc(16, 0x8005)
 
 def flac(seconds, *, is_silent=False, states_length=True, frame_seconds=1):
     """A click at the start of each frame, or silence."""
-    frames, samples = seconds // frame_seconds, frame_seconds * FLAC_RATE
+    frames, samples = round(seconds / frame_seconds), round(frame_seconds * FLAC_RATE)
     # The rate, one channel, 16 bits, and the samples.
     layout = FLAC_RATE << 44 | 15 << 36 | frames * samples * states_length
     parts = [b"fLaC\x80\0\0\x22", struct.pack(">HH6xQ16x", samples, samples, layout)]

@@ -60,8 +60,8 @@ def test_the_task_follows_from_more_than_the_class(serve, tmp_path):
     tiny.write_json(nameless / "preprocessor_config.json", image_processor_type="ViTImageProcessor", size=32)
     with serve([], pooled, nameless) as server:
         assert [model["task"] for model in server.ask("/v1/models").json["data"]] == ["embed", "classify"]
-    tagger = tiny.encoder(tmp_path / "tagger", architectures=["BertForTokenClassification"])
-    assert "BertForTokenClassification" in command("serve", tagger, "--port=0").stderr
+    chooser = tiny.encoder(tmp_path / "chooser", architectures=["BertForMultipleChoice"])
+    assert "BertForMultipleChoice" in command("serve", chooser, "--port=0").stderr
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from pathlib import Path
 import onnx
 import pytest
 import sounds
+import tiny
 from harness import Server
 
 PAGE = Path(__file__).parents[3] / "docs/serving.md"
@@ -16,11 +17,10 @@ NET = '<ir_version: 10, opset_import: ["": 21]> net (float[batch, 3] x) => (floa
 def named(models, tmp_path_factory):
     net = tmp_path_factory.mktemp("manual") / "model.onnx"
     onnx.save(onnx.parser.parse_model(NET), net)
-    chat = f"HuggingFaceTB/SmolLM2-135M-Instruct={models['chat']}"
-    # The snippet sets no limit on tokens, so a small cache does.
-    with Server(
-        chat, f"minilm={models['embed']}", f"whisper-1={models['whisper']}", f"net={net}", "--cache-size=128KiB"
-    ) as server:
+    # The snippet sets no limit on tokens, so a short context does.
+    short = tiny.language_model(net.with_name("chat"), 96, chat_template=tiny.CHAT_TEMPLATE)
+    chat = f"HuggingFaceTB/SmolLM2-135M-Instruct={short}"
+    with Server(chat, f"minilm={models['embed']}", f"whisper-1={models['whisper']}", f"net={net}") as server:
         yield server
 
 

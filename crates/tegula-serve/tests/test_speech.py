@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import openai
 import pytest
 import sounds
-from harness import Reply, command, eventually, form, verb
+from harness import command, eventually, form, verb
 
 TRANSCRIBE = "/v1/audio/transcriptions"
 SHORT = sounds.wav(3)
@@ -59,6 +59,7 @@ def test_a_stream_has_each_segment_and_then_the_whole(client, talk, expected):
     assert "".join(it.delta for it in deltas).rstrip() == done.text == expected["text"].strip()
 
 
+@pytest.mark.filterwarnings("ignore:deprecated")
 def test_the_options_reach_the_model(client, talk, models):
     def heard(api, **options):
         answer = api.create(model="whisper", file=talk, response_format="verbose_json", **options)
@@ -130,9 +131,9 @@ def test_an_upload_may_be_twice_another_body_and_counts_as_memory(serve):
 def test_a_sound_that_is_too_long(serve, server):
     days = sounds.flac(2 * 86_400, frame_seconds=60)
     assert len(days) < 100_000 and server.ask(TRANSCRIBE, *form(file=days)).error["code"] == "audio_too_long"
-    unstated = sounds.flac(99, states_length=False)
+    unstated = sounds.flac(70, states_length=False)
     with serve(["whisper"], "--max-audio=35") as server:
-        for file in (sounds.wav(36), unstated, sounds.flac(99, is_silent=True, states_length=False)):
+        for file in (sounds.wav(36), unstated, sounds.flac(70, is_silent=True, states_length=False)):
             assert "35 seconds" in server.ask(TRANSCRIBE, *form(file=file)).error["message"]
         assert server.ask(TRANSCRIBE, *form(file=sounds.wav(35))).status == 200
         *_, error, last = server.ask(TRANSCRIBE, *form(file=unstated, stream="true")).body.split(b"data:")
@@ -141,20 +142,22 @@ def test_a_sound_that_is_too_long(serve, server):
 
 @pytest.mark.parametrize("is_silent, stream", [(False, "true"), (False, "false"), (True, "false")])
 def test_clients_that_leave_stop_their_work_and_free_the_queue(serve, is_silent, stream):
-    request = form(file=sounds.flac(20_000, is_silent=is_silent), stream=stream)
+    request = form(file=sounds.flac(3000, is_silent=is_silent, frame_seconds=0.1 if is_silent else 1), stream=stream)
     with serve(["whisper"], "--max-queue=2", "--max-audio=9999999") as server:
         with server.send(TRANSCRIBE, *request), server.send(TRANSCRIBE, *request):
             eventually(lambda: server.metric("requests_running", "whisper") == 2)
             assert server.ask(TRANSCRIBE, *form(file=SHORT)).error["code"] == "queue_full"
         eventually(lambda: server.is_idle("whisper"))
-        assert server.metric("audio_seconds_total", "whisper") < 20_000
+        assert server.metric("audio_seconds_total", "whisper") < 3000
 
 
 def test_a_short_sound_does_not_wait_for_long_ones_to_end(server):
+    finished = server.metric("inputs_total", "whisper")
     with ExitStack() as clients:
-        for request in [form(file=sounds.flac(14_000), stream="true")] * 5:
-            long = clients.enter_context(server.send(TRANSCRIBE, *request))
-            assert long.recv(12) == b"HTTP/1.1 200"
-        assert Reply.read(clients.enter_context(server.send(TRANSCRIBE, *form(file=SHORT)))).status == 200
-        assert server.metric("requests_running", "whisper") + server.metric("requests_waiting", "whisper") == 5
+        long = form(file=sounds.flac(14_000))
+        for _ in range(5):
+            clients.enter_context(server.send(TRANSCRIBE, *long))
+        eventually(lambda: server.metric("requests_waiting", "whisper") == 1)
+        assert server.ask(TRANSCRIBE, *form(file=SHORT)).status == 200
+        assert server.metric("inputs_total", "whisper") == finished + 1
     eventually(lambda: server.is_idle("whisper"))

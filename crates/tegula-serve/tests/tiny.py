@@ -104,10 +104,11 @@ def detector_files():
 
 
 def whisper(folder):
-    record = SPEECH["80"]
-    recorded(
-        folder, record["shapes"], {"config.json": record["config"], "generation_config.json": record["generation"]}
-    )
+    # Random text is decoded again at every temperature, so a short context saves much time.
+    record, context = SPEECH["80"], 24
+    config = record["config"] | {"max_target_positions": context}
+    files = {"config.json": config, "generation_config.json": record["generation"] | {"max_length": context}}
+    recorded(folder, record["shapes"] | {"model.decoder.embed_positions.weight": [context, 32]}, files)
     # Otherwise the timestamps together would outweigh every word.
     weights = load_file(folder / "model.safetensors")
     weights["model.decoder.layer_norm.weight"] *= 16
