@@ -45,7 +45,11 @@ def _owl() -> Parts:
     tokenizer, ids = _clip_tokenizer()
     tokenizer.model_max_length = 16
     config = hf.Owlv2Config(text_config=ids, vision_config={"image_size": 960})
-    return hf.Owlv2ForObjectDetection(config), hf.Owlv2Processor(hf.Owlv2ImageProcessor(), tokenizer)
+    model = hf.Owlv2ForObjectDetection(config)
+    # At their usual size, these would round the best scores to 1, and any two answers would agree.
+    for layer in (model.class_head.logit_shift, model.class_head.logit_scale):
+        torch.nn.init.normal_(layer.weight, std=0.02)
+    return model, hf.Owlv2Processor(hf.Owlv2ImageProcessor(), tokenizer)
 
 
 def _depth() -> Parts:

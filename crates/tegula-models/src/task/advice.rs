@@ -61,7 +61,7 @@ impl Task {
             Some("load the model that it was exported from".into())
         } else if config.has("quantization_config") {
             Some("load the model that it was made from, which Tegula can quantize itself".into())
-        } else if !is_ours && !(self.runs_exports(&config) && folder.has_export()?) {
+        } else if !(is_ours || self.runs_exports(&config) && folder.has_export()?) {
             Some(self.export(folder, &config))
         } else {
             None
