@@ -86,8 +86,9 @@ def detect_among(name: str, threads: int) -> Workload:
     def theirs() -> Any:
         (image,) = decoded(files)
         output = model(**prepare(text=[THINGS], images=image, return_tensors="pt"))
-        (found,) = prepare.post_process_grounded_object_detection(output, 0.0, [image.size[::-1]])
-        return _best(found["scores"].numpy())
+        prepare.post_process_grounded_object_detection(output, 0.0, [image.size[::-1]])
+        # That lists a box only under its best label. The pipeline lists it under each, as we do.
+        return _best(output.logits.sigmoid().flatten().numpy())
 
     return Workload(
         f"Detect {len(THINGS)} labels in a photograph",
