@@ -93,8 +93,8 @@ enum PoolingName {
 impl Embed {
     pub fn execute(self, json: bool) -> Result<()> {
         let mut output = Output::new(self.output.as_deref(), json)?;
-        let mut origins = texts::origins(&self.inputs, self.input.as_deref())?;
-        let embedder = self.load(self.default_model(&mut origins))?;
+        let origins = texts::origins(&self.inputs, self.input.as_deref())?;
+        let embedder = self.load(self.default_model(&origins))?;
         let kind = match (embedder.takes_texts(), embedder.takes_images()) {
             (true, true) => self.kind,
             (true, false) => Some(Kind::Texts),
@@ -159,13 +159,14 @@ impl Embed {
         if self.normalize || self.no_normalize { options.normalize(self.normalize) } else { options }
     }
 
-    fn default_model(&self, origins: &mut [Origin]) -> &'static str {
-        let is_image = |origin: &mut Origin| match (self.kind, origin) {
+    /// The lines of a file are texts, even if they name images: people embed the names of files too.
+    fn default_model(&self, origins: &[Origin]) -> &'static str {
+        let is_image = |origin: &Origin| match (self.kind, origin) {
             (Some(kind), _) => kind == Kind::Images,
             (None, Origin::Argument(input)) => items::is_image_file(input.as_ref()),
-            (None, file) => images::suggests_images(file),
+            (None, _) => false,
         };
-        match origins.iter_mut().map(is_image).filter(|&is_image| is_image).count() {
+        match origins.iter().map(is_image).filter(|&is_image| is_image).count() {
             0 if self.task.quantizes() => DEFAULT_TO_QUANTIZE,
             0 => DEFAULT_MODEL,
             images if images == origins.len() => DEFAULT_FOR_IMAGES,

@@ -29,6 +29,7 @@ mod patches;
 mod phi3;
 mod pre_norm;
 mod qwen;
+mod relative_bias;
 mod resnet;
 mod rotary;
 mod t5;

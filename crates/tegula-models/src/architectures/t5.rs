@@ -1,11 +1,12 @@
 //! T5, and T5 1.1 and Flan-T5, whose feed-forward networks are gated.
 
 use tegula_core::{DType, Result};
-use tegula_runtime::ops::{self, AttentionOptions};
+use tegula_runtime::ops::AttentionOptions;
 use tegula_runtime::{Tensor, TensorSpec, shape};
 
 use super::encoder_decoder::{project, token_table};
 use super::layers::{Activation, activation, self_attention};
+use super::relative_bias::Buckets;
 use super::vocabulary::Vocabulary;
 use super::window::Window;
 use super::{Cache, CacheShape, Decoder, Scoring, SourceEncoder};
@@ -13,6 +14,8 @@ use crate::files::{Config, Weights};
 
 /// Relative positions set no limit, but the encoder's bias takes memory for each pair of tokens.
 const CONTEXT_LENGTH: usize = 8192;
+/// All layers share the first one's.
+const BIAS: &str = "block.0.layer.0.SelfAttention.relative_attention_bias";
 const PROJECTIONS: [&str; 3] = ["q", "k", "v"];
 
 pub struct T5 {
@@ -21,9 +24,7 @@ pub struct T5 {
     epsilon: f64,
     activation: Activation,
     is_gated: bool,
-    buckets: usize,
-    /// Tokens that are this far apart, or further, share the last bucket.
-    max_distance: usize,
+    buckets: Buckets,
     output_scale: Option<f64>,
     vocabulary: Vocabulary,
 }
@@ -44,44 +45,14 @@ impl T5 {
             epsilon: config.or("layer_norm_epsilon", 1e-6)?,
             activation: activation(config, "dense_act_fn", function)?,
             is_gated: config.or("is_gated_act", kind.starts_with("gated-"))?,
-            buckets: config.size_or("relative_attention_num_buckets", 32)?,
-            max_distance: config.size_or("relative_attention_max_distance", 128)?,
+            buckets: Buckets {
+                count: config.size_or("relative_attention_num_buckets", 32)?,
+                max_distance: config.size_or("relative_attention_max_distance", 128)?,
+                longest: CONTEXT_LENGTH,
+            },
             output_scale: is_scaled.then(|| width.powf(-0.5)),
             vocabulary: Vocabulary::new(config, |w| [token_table(w, "decoder"), w.at("lm_head")], true)?,
         })
-    }
-
-    /// Near distances have a bucket each, and the others share buckets that grow geometrically.
-    fn bucket(&self, distance: usize, count: usize) -> i64 {
-        let exact = count / 2;
-        let reach = (self.max_distance as f64 / exact as f64).ln() as f32;
-        let further = (distance as f32 / exact as f32).ln() / reach * (count - exact) as f32;
-        if distance < exact {
-            distance as i64
-        } else {
-            (exact as i64).saturating_add(further as i64).min(count as i64 - 1)
-        }
-    }
-
-    /// The furthest distance that needs an entry of its own.
-    fn reach(&self) -> usize {
-        self.max_distance.max(self.buckets).min(CONTEXT_LENGTH)
-    }
-
-    /// `f32[heads, buckets.len()]`.
-    fn bias(&self, stack: &Weights, buckets: &[i64]) -> Result<Tensor> {
-        let table = stack.at("block.0.layer.0.SelfAttention.relative_attention_bias");
-        table.embedding(&Tensor::from_slice(buckets, [buckets.len()])?)?.transpose(0, 1)
-    }
-
-    /// `f32[1, heads, length, length]`. Half of the buckets are for the keys that come after the query.
-    fn encoder_bias(&self, stack: &Weights, tokens: &Tensor) -> Result<Tensor> {
-        let (reach, half) = (self.reach() as i64, self.buckets / 2);
-        let bucket = |ahead: i64| self.bucket(ahead.unsigned_abs() as usize, half) + i64::from(ahead > 0) * half as i64;
-        let table = self.bias(stack, &Vec::from_iter((-reach..=reach).map(bucket)))?;
-        let positions = ops::arange(0, tokens.dim(1)?, 1, DType::I64)?;
-        let ahead = ops::clamp(&(&positions - positions.unsqueeze(1)?)?, -reach, reach)?;
-        ops::index_select(&table, 1, &(ahead + reach)?)?.unsqueeze(0)
     }
 
     fn residual(
@@ -116,7 +87,8 @@ impl SourceEncoder for T5 {
 
     fn encode(&self, weights: &Weights, tokens: &Tensor) -> Result<Tensor> {
         let w = weights.at("encoder");
-        let options = AttentionOptions::default().scale(1.0).mask(&self.encoder_bias(&w, tokens)?);
+        let options =
+            AttentionOptions::default().scale(1.0).mask(&self.buckets.both_ways(&w.at(BIAS), tokens.dim(1)?)?);
         let mut x = token_table(weights, "encoder").embedding(tokens)?;
         for layer in 0..self.encoder_layers {
             x = self.residual(&sublayer(&w, layer, 0), "SelfAttention", &x, |w, x| {
@@ -147,8 +119,7 @@ impl Decoder for T5 {
 
     fn states(&self, weights: &Weights, tokens: &Tensor, cache: &mut Cache) -> Result<Tensor> {
         let (w, heads, plain) = (weights.at("decoder"), self.shape.heads, Scoring::scaled(1.0));
-        let buckets = Vec::from_iter((0..=self.reach()).map(|distance| self.bucket(distance, self.buckets)));
-        let biased = Scoring { bias: Some(self.bias(&w, &buckets)?), ..plain.clone() };
+        let biased = Scoring { bias: Some(self.buckets.backward(&w.at(BIAS))?), ..plain.clone() };
         let mut x = self.vocabulary.embed(weights, tokens)?;
         for layer in 0..self.shape.layers {
             x = self.residual(&sublayer(&w, layer, 0), "SelfAttention", &x, |w, x| {
