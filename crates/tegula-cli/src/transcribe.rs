@@ -124,7 +124,7 @@ impl Transcribe {
         bar.tick();
         let mut segments = vec![];
         while let Some(segment) = transcription.next().transpose()? {
-            bar.set_position(transcription.position() as u64);
+            bar.set_position(transcription.progress() as u64);
             if shows_text {
                 let printed = bar.suspend(|| print::line(self.line(&segment)));
                 // A reader who leaves early does not cost the file.
@@ -133,7 +133,7 @@ impl Transcribe {
             segments.push(segment);
         }
         let text = String::from_iter(segments.iter().map(|segment| segment.text.as_str())).trim().to_owned();
-        Ok(Transcript { text, language: transcription.language().into(), duration: transcription.position(), segments })
+        Ok(Transcript { text, language: transcription.language().into(), duration: transcription.progress(), segments })
     }
 
     fn line(&self, Segment { start, end, text, .. }: &Segment) -> String {

@@ -117,7 +117,7 @@ impl Transcription {
     }
 
     fn position(&self, py: Python<'_>) -> PyResult<f64> {
-        self.with(py, |segments| Ok((*segments).position()))
+        self.with(py, |segments| Ok(segments.progress()))
     }
 
     fn duration(&self, py: Python<'_>) -> PyResult<Option<f64>> {

@@ -40,6 +40,7 @@ pub struct Audio {
     piece: Vec<f32>,
     stated_seconds: Option<f64>,
     seconds_read: f64,
+    watch: Box<dyn FnMut(f64) -> Result<()> + Send + Sync>,
 }
 
 enum Source {
@@ -59,6 +60,13 @@ impl Audio {
     #[must_use]
     pub fn named(self, name: impl Into<String>) -> Audio {
         Audio { name: Some(name.into()), ..self }
+    }
+
+    /// Calls `watch` with the seconds that have been decoded, after each piece. An error from it ends the recording.
+    /// This can stop a transcription within a long silence, which gives no segments.
+    #[must_use]
+    pub fn watched(self, watch: impl FnMut(f64) -> Result<()> + Send + Sync + 'static) -> Audio {
+        Audio { watch: Box::new(watch), ..self }
     }
 
     /// The contents of a file.
@@ -87,7 +95,8 @@ impl Audio {
 
     fn new(source: Source, stated_seconds: Option<f64>) -> Result<Audio> {
         stated_seconds.map_or(Ok(()), check_length)?;
-        Ok(Audio { source, name: None, resampler: None, piece: vec![], stated_seconds, seconds_read: 0.0 })
+        let watch = Box::new(|_| Ok(()));
+        Ok(Audio { source, watch, name: None, resampler: None, piece: vec![], stated_seconds, seconds_read: 0.0 })
     }
 
     /// The length in seconds, if the file states it. That of an MP3 file may be an estimate.
@@ -136,6 +145,7 @@ impl Audio {
         }
         self.seconds_read += self.piece.len() as f64 / f64::from(rate);
         check_length(self.seconds_read)?;
+        (self.watch)(self.seconds_read)?;
         match &mut self.resampler {
             _ if rate as usize == RATE => samples.extend(&self.piece),
             Some(resampler) => resampler.push(&self.piece, samples)?,

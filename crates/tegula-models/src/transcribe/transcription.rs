@@ -71,7 +71,7 @@ impl<'a> Transcription<'a> {
     }
 
     /// How many seconds have been transcribed.
-    pub fn position(&self) -> f64 {
+    pub fn progress(&self) -> f64 {
         let whole = self.duration().filter(|_| self.recording.is_over_at(self.position));
         whole.unwrap_or(seconds(self.position))
     }

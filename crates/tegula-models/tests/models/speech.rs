@@ -63,7 +63,7 @@ fn segments_are_those_of_transformers() {
         let theirs: Vec<(f64, f64, String)> = from_value(SPEECH["80"][name].clone()).unwrap();
         let within = theirs.into_iter().filter(|it| it.0 < 45.0).map(|(start, end, text)| (start, end.min(45.0), text));
         assert_eq!(ours, Vec::from_iter(within), "{name}");
-        assert_eq!((transcription.language(), transcription.position()), (language, 45.0));
+        assert_eq!((transcription.language(), transcription.progress()), (language, 45.0));
     }
 }
 
@@ -88,7 +88,7 @@ fn silence_hiss_and_hum_give_no_text() {
         let seconds = silence.len() as f64 / 16_000.0;
         let mut transcription = transcriber.transcribe(audio(silence), &TranscribeOptions::default()).unwrap();
         assert!(transcription.next().is_none(), "{seconds}");
-        assert_eq!((transcription.language(), transcription.position()), ("en", seconds));
+        assert_eq!((transcription.language(), transcription.progress()), ("en", seconds));
     }
 }
 

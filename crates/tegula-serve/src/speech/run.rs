@@ -1,5 +1,7 @@
 //! Transcribes the sound of one request, on a thread of its own. The engine below batches the tokens of all threads.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -62,22 +64,22 @@ impl Run {
     }
 }
 
-/// A file that ends where it is once its client has left. That also stops a search through silence, which gives no
-/// segment at which to check.
-struct Upload(Bytes, Weak<()>);
-
-impl AsRef<[u8]> for Upload {
-    fn as_ref(&self) -> &[u8] {
-        if self.1.strong_count() > 0 { &self.0 } else { &[] }
-    }
-}
-
 impl Job {
     fn transcribe(self, runtime: &Handle, client: Weak<()>, send: impl Fn(Segment)) -> Result<End> {
         let Job { served: Served { metrics, .. }, transcribing, options, file, longest, arrival } = self;
-        let audio = Audio::from_bytes(Upload(file, client.clone()));
-        let audio = audio.map_err(|error| Error::from(error).caused_by("file"))?;
-        check_length(audio.duration().unwrap_or(0.0), longest)?;
+        let audio = Audio::from_bytes(file).map_err(|error| Error::from(error).caused_by("file"))?;
+        let (limit, is_too_long) = (longest.as_secs_f64(), Arc::new(AtomicBool::new(false)));
+        if audio.duration() > Some(limit) {
+            return Err(too_long(longest));
+        }
+        // The length that a file states may be wrong.
+        let (flag, presence) = (Arc::clone(&is_too_long), client.clone());
+        let audio = audio.watched(move |seconds| {
+            flag.store(seconds > limit, Relaxed);
+            let goes_on = seconds <= limit && presence.strong_count() > 0;
+            goes_on.then_some(()).ok_or_else(|| tegula::Error::invalid_argument("the transcription was stopped"))
+        });
+        let explain = |error: Error| if is_too_long.load(Relaxed) { too_long(longest) } else { error };
         let take_turn = || {
             let turn = runtime.block_on(transcribing.turns.acquire());
             if client.strong_count() == 0 {
@@ -87,15 +89,15 @@ impl Job {
             Ok((OnDrop(|| _ = metrics.requests_running.dec()), turn))
         };
         let mut turn = take_turn()?;
-        let mut transcription = transcribing.transcriber.transcribe(audio, &options)?;
+        let mut transcription =
+            transcribing.transcriber.transcribe(audio, &options).map_err(|error| explain(error.into()))?;
         let (mut seconds, mut is_first) = (0.0, true);
         loop {
-            let segment = transcription.next().transpose().map_err(|error| Error::from(error).caused_by("file"))?;
-            let gained = transcription.position() - seconds;
-            seconds = transcription.position();
+            let segment =
+                transcription.next().transpose().map_err(|error| explain(Error::from(error).caused_by("file")))?;
+            let gained = transcription.progress() - seconds;
+            seconds = transcription.progress();
             metrics.audio_seconds.inc_by(gained.max(0.0));
-            // The length that a file states may be wrong.
-            check_length(seconds, longest)?;
             let Some(segment) = segment else { break };
             if std::mem::take(&mut is_first) {
                 metrics.time_to_first_token_seconds.observe(arrival.elapsed().as_secs_f64());
@@ -113,7 +115,7 @@ impl Job {
     }
 }
 
-fn check_length(seconds: f64, longest: Duration) -> Result<()> {
+fn too_long(longest: Duration) -> Error {
     let why = format_args!("the sound is over the limit of {} seconds; --max-audio raises it", longest.as_secs());
-    if seconds <= longest.as_secs_f64() { Ok(()) } else { Err(Error::invalid("file", why).code("audio_too_long")) }
+    Error::invalid("file", why).code("audio_too_long")
 }
