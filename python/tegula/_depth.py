@@ -27,3 +27,7 @@ class DepthEstimator(Task):
     def estimate(self, image: _Image) -> npt.NDArray[np.float32]:
         """The depths as `[height, width]`, for the path or the contents of a JPEG, PNG or WebP file."""
         return _map_images(lambda files: [self._native.estimate(files[0]).numpy()], [image])[0]
+
+    def draw(self, image: _Image) -> bytes:
+        """The depths in colour, from yellow for the nearest pixel to black for the farthest, as a PNG file."""
+        return _map_images(lambda files: [self._native.draw(files[0])], [image])[0]

@@ -1,4 +1,4 @@
-"""Runs Hugging Face models: sentence embeddings, classification and text generation.
+"""Runs Hugging Face models on texts, images and sound. Each task is a class.
 
 A model is a folder, or a name on the hub. `file` chooses its weights, such as `onnx/model_quantized.onnx`; `revision`
 is a branch, a tag or a commit; `offline` reads only the cache; `quantize` loads safetensors as `int8` or `int4`.

@@ -66,6 +66,7 @@ def test_depth_has_the_size_of_the_image(model, white):
     depths = estimator.estimate(white)
     assert depths.shape == (1, 1) and 0 < depths[0, 0] < 20 and estimator.is_metric
     assert pickle.loads(pickle.dumps(estimator)).estimate(grey_png(255)) == depths != estimator.estimate(grey_png(0))
+    assert estimator.estimate(estimator.draw(white)).shape == (1, 1)
     white.write_bytes(b"")
     with pytest.raises(tegula.Error, match=r"white\.png: the image file is empty"):
         estimator.estimate(white)

@@ -49,6 +49,7 @@ impl Depth {
         let start = |path: &Path| Ok::<_, anyhow::Error>((Format::of(path)?, Draft::new(path)?));
         let output = self.output.as_deref().map(start).transpose()?;
         let image = Image::read(Reader::open(&self.image)?)?;
+        self.output.iter().try_for_each(|path| image.keep_from(path))?;
         let estimator = self.task.load(DEFAULT_MODEL, DepthEstimator::load)?;
         let map = estimator.estimate(&image.contents).map_err(|error| image.blame(error))?;
         if let Some((format, mut file)) = output {

@@ -37,6 +37,13 @@ impl Image {
         blame([(0, self)], error)
     }
 
+    /// Refuses an output file that is the image itself.
+    pub fn keep_from(&self, output: &Path) -> Result<()> {
+        let is_same = output.canonicalize().is_ok_and(|path| Path::new(&self.name).canonicalize().ok() == Some(path));
+        ensure!(!is_same, "{}: the drawing would replace the image itself: give -o another name", self.name);
+        Ok(())
+    }
+
     /// The same image, named by the latest line of a list.
     pub fn listed_in(self, list: &Lines) -> Image {
         Image { place: format!("{}: {}", list.place(), self.name), ..self }

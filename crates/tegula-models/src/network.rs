@@ -1,6 +1,6 @@
 //! A network that runs once for each input: one of our architectures, traced, or an ONNX export.
 
-use tegula_core::{DType, Error, Result, bail, ensure};
+use tegula_core::{DType, Error, Result, Status, bail, ensure};
 use tegula_runtime::{Device, Model, Tensor, TensorSpec, shape, trace};
 
 use crate::LoadOptions;
@@ -190,6 +190,11 @@ pub fn weights(folder: &Folder, options: &LoadOptions) -> Result<Weights> {
 
 /// An architecture that is not ours can still run if the model comes with an export.
 fn weight_files<A>(folder: &Folder, architecture: &Result<A>) -> Result<WeightFiles> {
-    let Err(error) = architecture else { return folder.weights() };
+    let Err(error) = architecture else {
+        // A cache that was filled before the architecture was ours has only the export.
+        return folder.weights().or_else(|error| {
+            (error.status() == Status::Unavailable).then(|| folder.cached_onnx()).flatten().ok_or(error)
+        });
+    };
     folder.onnx()?.ok_or_else(|| Error::new(error.code(), format!("{error}; nor has the model an ONNX export")))
 }

@@ -25,4 +25,8 @@ impl DepthEstimator {
     fn estimate<'py>(&self, py: Python<'py>, image: PyBackedBytes) -> PyResult<Bound<'py, PyAny>> {
         wrap(py, compute(py, || self.0.estimate(&image))?.values)
     }
+
+    fn draw(&self, py: Python<'_>, image: PyBackedBytes) -> PyResult<Vec<u8>> {
+        compute(py, || self.0.estimate(&image)?.to_png())
+    }
 }

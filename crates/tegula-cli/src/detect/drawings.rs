@@ -43,9 +43,7 @@ impl Drawings {
 
     pub fn draw(&mut self, image: &Image, objects: &[Detection]) -> Result<()> {
         let stage = |path: &Path, format| {
-            let is_original =
-                path.canonicalize().is_ok_and(|path| Path::new(&image.name).canonicalize().ok() == Some(path));
-            ensure!(!is_original, "{}: the drawing would replace the image itself: give -o another name", image.name);
+            image.keep_from(path)?;
             let mut draft = Draft::new(path)?;
             draft.write(&draw_detections(&image.contents, objects, format).map_err(|error| image.blame(error))?)?;
             draft.stage()

@@ -93,7 +93,8 @@ enum PoolingName {
 impl Embed {
     pub fn execute(self, json: bool) -> Result<()> {
         let mut output = Output::new(self.output.as_deref(), json)?;
-        let origins = texts::origins(&self.inputs, self.input.as_deref())?;
+        let mut origins = texts::origins(&self.inputs, self.input.as_deref())?;
+        let looks_like_images = self.kind.is_none() && origins.iter_mut().any(images::suggests_images);
         let embedder = self.load(self.default_model(&origins))?;
         let kind = match (embedder.takes_texts(), embedder.takes_images()) {
             (true, true) => self.kind,
@@ -102,6 +103,12 @@ impl Embed {
         };
         let other = if kind == Some(Kind::Texts) { "texts, not images" } else { "images, not texts" };
         ensure!(self.kind.is_none_or(|asked| Some(asked) == kind), "--as: the model embeds {other}");
+        if looks_like_images && kind == Some(Kind::Texts) {
+            print::notice(
+                "warning",
+                format_args!("names of images are embedded as texts; --as images or --as texts says which is meant"),
+            );
+        }
         match kind {
             Some(Kind::Texts) => self.texts(&embedder, Texts::new(origins), &mut output)?,
             _ => self.items(&embedder, Items::new(origins, kind.is_none()), &mut output)?,

@@ -99,6 +99,7 @@ fn depth_is_written_as_numbers_or_as_a_picture() {
     assert_refuses(&model, &["depth", "cut.png", "-o", "out.png"], b"", "cut.png: the image is damaged");
     assert_eq!(fs::read(model.path().join("out.png")).unwrap(), drawn);
     assert_refuses(&model, &["depth", "0.png", "-o", "out.jpg"], b"", "a .npy or a .png file");
+    assert_refuses(&model, &["depth", "0.png", "-o", "./0.png"], b"", "would replace the image itself");
 }
 
 #[test]

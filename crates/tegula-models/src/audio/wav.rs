@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use symphonia::core::audio::Channels;
 use symphonia::core::codecs::audio::AudioCodecParameters;
 use symphonia::core::codecs::audio::well_known::*;
-use symphonia::core::io::{MediaSource, MediaSourceStream, ReadBytes};
+use symphonia::core::io::{MediaSource, MediaSourceStream, ReadBytes, SeekBuffered};
 use symphonia::core::packet::Packet;
 use tegula_core::Result;
 
@@ -17,6 +17,8 @@ use super::{check_channels, check_rate};
 const LEAST_PLACEHOLDER: u64 = 0x7fff_0000;
 const EXTENSIBLE: u16 = 0xfffe;
 const PACKET_BYTES: u64 = 1 << 15;
+/// How much is read past the stated end, to see whether the samples go on.
+const LOOK_AHEAD: usize = 1 << 12;
 
 pub struct Wav {
     file: MediaSourceStream<'static>,
@@ -52,8 +54,11 @@ impl Wav {
     }
 
     pub fn next_packet(&mut self) -> io::Result<Option<Packet>> {
-        let left = self.end.map_or(u64::MAX, |end| end.saturating_sub(self.file.pos()));
-        let (wanted, mut bytes) = (left.min(PACKET_BYTES.next_multiple_of(self.block_bytes)), vec![]);
+        if self.bytes_left() < self.block_bytes && self.goes_on()? {
+            self.end = None;
+        }
+        let whole_blocks = self.bytes_left() / self.block_bytes * self.block_bytes;
+        let (wanted, mut bytes) = (whole_blocks.min(PACKET_BYTES.next_multiple_of(self.block_bytes)), vec![]);
         let read = (&mut self.file).take(wanted).read_to_end(&mut bytes)? as u64;
         if read < wanted && self.end.is_some() {
             return Err(io::ErrorKind::UnexpectedEof.into());
@@ -61,6 +66,28 @@ impl Wav {
         let frames = read / self.block_bytes * self.block_frames;
         Ok((frames > 0).then(|| Packet::new(0, 0.into(), frames.into(), bytes)))
     }
+
+    fn bytes_left(&self) -> u64 {
+        self.end.map_or(u64::MAX, |end| end.saturating_sub(self.file.pos()))
+    }
+
+    /// Whether more samples follow the stated end, and not a chunk or a tag. A recorder that is interrupted leaves the
+    /// length that it last wrote, and one that passes 4 GiB cannot write its length at all.
+    fn goes_on(&mut self) -> io::Result<bool> {
+        let (left, mut ahead) = (self.bytes_left() as usize, vec![]);
+        self.file.ensure_seekback_buffer(left + LOOK_AHEAD);
+        (&mut self.file).take((left + LOOK_AHEAD) as u64).read_to_end(&mut ahead)?;
+        self.file.seek_buffered_rev(ahead.len());
+        let is_chunk = |bytes: &[u8]| is_name(&bytes[..4]) && bytes[7] == 0;
+        let is_tag = |bytes: &[u8]| ["ID3", "TAG", "APETAGEX"].iter().any(|tag| bytes.starts_with(tag.as_bytes()));
+        // A chunk of odd length should be padded.
+        let is_trailer = |padding: usize| is_chunk(&ahead[left + padding..]) || is_tag(&ahead[left + padding..]);
+        Ok(ahead.len() == left + LOOK_AHEAD && !is_trailer(0) && !is_trailer(1))
+    }
+}
+
+fn is_name(bytes: &[u8]) -> bool {
+    bytes.iter().all(|byte| byte.is_ascii_graphic() || *byte == b' ')
 }
 
 struct Header {
@@ -81,7 +108,7 @@ impl Header {
                 let is_open = bytes == 0 && !(file.pos()..LEAST_PLACEHOLDER).contains(&riff_bytes.into());
                 let data_bytes = long_data_bytes.or((!is_open).then_some(bytes));
                 return Ok(Header { format, data_bytes });
-            } else if !name.iter().all(|byte| byte.is_ascii_graphic() || *byte == b' ') {
+            } else if !is_name(&name) {
                 return Err(io::Error::other("a chunk has no name"));
             }
             let start = file.read_boxed_slice_exact(bytes.min(40) as usize)?;

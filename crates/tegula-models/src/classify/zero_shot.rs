@@ -116,8 +116,8 @@ impl Inference {
         let apart = choice.multi_label || hypotheses.len() == 1;
         let mut best = vec![(vec![f32::NAN; hypotheses.len()], 0); texts.len()];
         model.each_output(sequences, |(text, label, tokens), logits, count| {
-            let needed = self.entailment.max(self.contradiction) + 1;
-            ensure!(needed <= count, InvalidData, "the model names {needed} labels, and scores only {count}");
+            let last = self.entailment.max(self.contradiction);
+            ensure!(last < count, InvalidData, "the model names a label {last}, and scores only {count}");
             let logit = logits[self.entailment] - if apart { logits[self.contradiction] } else { 0.0 };
             let (logits, token_count) = &mut best[text];
             (logits[label], *token_count) = (logits[label].max(logit), *token_count + tokens);

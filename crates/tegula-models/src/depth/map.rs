@@ -1,6 +1,6 @@
 //! The result, and its picture.
 
-use tegula_core::{DType, Result, error};
+use tegula_core::{DType, Result, ensure, error};
 use tegula_runtime::{Tensor, make_room, ops};
 
 /// What [`DepthEstimator::estimate`](super::DepthEstimator::estimate) gives.
@@ -20,6 +20,7 @@ pub struct DepthMap {
 impl DepthMap {
     pub(super) fn new(values: Tensor, is_metric: bool) -> Result<DepthMap> {
         let (min, max) = (ops::amin(&values, [0, 1], false)?.item()?, ops::amax(&values, [0, 1], false)?.item()?);
+        ensure!(f32::is_finite(min) && f32::is_finite(max), InvalidData, "the model's depths are not finite numbers");
         Ok(DepthMap { values, min, max, is_metric })
     }
 

@@ -1,6 +1,6 @@
 //! Looks for things that are described in words, with OWL-ViT or OWLv2.
 
-use tegula_core::{DType, Result};
+use tegula_core::{DType, Result, ensure};
 use tegula_runtime::{Model, Tensor, TensorSpec, ops, shape};
 
 use super::{BoundingBox, DetectOptions, Detection, Finder, Search};
@@ -66,6 +66,7 @@ impl Finder for OpenVocabulary {
             let (pixels, area) = self.pixels(picture)?;
             let outputs = self.model.run(&[pixels, vectors.clone()])?;
             let (scores, boxes) = (outputs[0].to_vec::<f32>()?, outputs[1].to_vec::<f32>()?);
+            ensure!(!scores.iter().any(|score| score.is_nan()), InvalidData, "the model's scores are not numbers");
             let mut found = vec![];
             for (scores, &shares) in scores.chunks(options.labels.len()).zip(boxes.as_chunks().0) {
                 let bounds = BoundingBox::from_center(shares, area);

@@ -333,6 +333,17 @@ impl Folder {
         file.map(|file| self.export(file)).transpose()
     }
 
+    /// The export that the hub's cache has. The hub is not asked.
+    pub fn cached_onnx(&self) -> Option<WeightFiles> {
+        match &self.location {
+            Location::Disk(_) => None,
+            #[cfg(feature = "hub")]
+            Location::Hub(repository) => {
+                Folder::on_hub(Repository::clone(repository), self.weights.clone(), true).onnx().ok()?
+            }
+        }
+    }
+
     fn export(&self, file: &str) -> Result<WeightFiles> {
         let path = match &self.location {
             Location::Disk(_) => self.file(file),

@@ -142,9 +142,14 @@ impl<'a> Generation<'a> {
         self.decode_time
     }
 
+    fn context_length(&self) -> usize {
+        let engine = &self.generator.engine;
+        engine.context_after(if engine.has_encoder() { self.prompt.len() } else { 0 })
+    }
+
     /// The most new tokens.
     fn room(&self) -> usize {
-        self.max_tokens.min(self.generator.context_length() - self.prompt_len)
+        self.max_tokens.min(self.context_length() - self.prompt_len)
     }
 
     fn next_token(&mut self, contexts: &mut Contexts) -> Result<u32> {
@@ -196,7 +201,7 @@ impl<'a> Generation<'a> {
     fn limit_reached(&self) -> Option<Finish> {
         if self.token_ids().len() == self.max_tokens {
             Some(Finish::MaxTokens)
-        } else if self.tokens.len() == self.generator.context_length() {
+        } else if self.tokens.len() == self.context_length() {
             Some(Finish::ContextLimit)
         } else {
             (self.prefill_time + self.decode_time > self.generator.settings.max_time?).then_some(Finish::MaxTime)

@@ -162,7 +162,7 @@ impl Generator {
         let (count, limit) = (prompt.len(), self.context_length());
         ensure!(count > 0, InvalidArgument, "the prompt is empty");
         let (fits, fault) = match self.has_encoder() {
-            true => (count <= limit && limit > 1, "are too many for"),
+            true => (count <= limit && self.engine.context_after(count) > 1, "are too many for"),
             false => (count < limit, "leaves no room in"),
         };
         ensure!(fits, ContextExceeded, "the prompt has {count} tokens, which {fault} the model's context of {limit}");

@@ -7,6 +7,7 @@ use tegula_core::{Error, Result, Status, bail};
 use super::Task;
 use crate::Source;
 use crate::files::{Config, Folder, SAFETENSORS_FILES, Tokenizer};
+use crate::image::Preprocessor;
 
 const PYTORCH_FILES: [&str; 2] = ["pytorch_model.bin", "pytorch_model.bin.index.json"];
 const SENTENCEPIECE_FILES: [&str; 4] = ["spiece.model", "spm.model", "sentencepiece.bpe.model", "tokenizer.model"];
@@ -122,7 +123,8 @@ impl Task {
             Task::Answer => "question-answering",
         };
         let (model, output) = (quoted(&folder.origin()), quoted(&format!("{}-onnx", short_name(folder))));
-        let then = match self.runs_exports(config) {
+        let reads_inputs = self.reads_texts(config) || Preprocessor::load(folder, config).is_ok();
+        let then = match self.runs_exports(config) && reads_inputs {
             true => format!("then run `tegula {} --model {output}`", self.name()),
             false => format!("which `tegula run` and `InferenceSession` take, though `{}` does not", self.name()),
         };

@@ -12,13 +12,13 @@ pub struct TranscribeOptions {
     pub(super) temperature: f32,
     pub(super) beams: Option<usize>,
     pub(super) fallback: bool,
-    pub(super) context: bool,
+    pub(super) context: Option<bool>,
 }
 
 impl Default for TranscribeOptions {
     fn default() -> Self {
-        let (language, translate, beams, prompt) = Default::default();
-        Self { language, translate, prompt, temperature: 0.0, beams, fallback: true, context: true }
+        let (language, translate, beams, prompt, context) = Default::default();
+        Self { language, translate, prompt, temperature: 0.0, beams, fallback: true, context }
     }
 }
 
@@ -61,10 +61,11 @@ impl TranscribeOptions {
         Self { fallback, ..self }
     }
 
-    /// Whether the model reads the text so far before each window, which keeps its spelling steady. By default it does.
+    /// Whether the model reads the text so far before each window, which keeps its spelling steady. By default it does,
+    /// unless the model's `condition_on_prev_tokens` is false.
     #[must_use]
     pub fn context(self, context: bool) -> Self {
-        Self { context, ..self }
+        Self { context: Some(context), ..self }
     }
 
     pub(super) fn check(&self) -> Result<()> {

@@ -74,7 +74,7 @@ impl Settings {
             translate,
             no_speech_threshold: generation.or("no_speech_threshold", 0.6)?,
             logprob_threshold: generation.or("logprob_threshold", -1.0)?,
-            defaults: defaults(&generation, &languages, translate)?,
+            defaults: defaults(&generation, config, &languages, translate)?,
             languages,
         })
     }
@@ -85,6 +85,7 @@ impl Settings {
         options.language = options.language.or_else(|| self.defaults.language.clone());
         options.translate = options.translate.or(self.defaults.translate);
         options.beams = options.beams.or(self.defaults.beams);
+        options.context = options.context.or(self.defaults.context);
         options.check().map(|()| options)
     }
 
@@ -102,14 +103,16 @@ impl Settings {
     }
 }
 
-fn defaults(generation: &Config, languages: &[Language], translate: u32) -> Result<TranscribeOptions> {
-    let forced = generation.or("forced_decoder_ids", Vec::<(usize, Option<u32>)>::new())?;
+fn defaults(generation: &Config, model: &Config, languages: &[Language], translate: u32) -> Result<TranscribeOptions> {
+    let forcing = if generation.has("forced_decoder_ids") { generation } else { model };
+    let forced = forcing.or("forced_decoder_ids", Vec::<(usize, Option<u32>)>::new())?;
     let is_forced = |token: u32| forced.iter().any(|&(_, forced)| forced == Some(token));
     let forced_language = languages.iter().find(|language| language.token.is_some_and(is_forced));
     Ok(TranscribeOptions {
         language: generation.get("language")?.or(forced_language.map(|language| language.code.clone())),
         translate: Some(generation.get::<String>("task")?.map_or(is_forced(translate), |task| task == "translate")),
         beams: generation.get("num_beams")?,
+        context: generation.get("condition_on_prev_tokens")?,
         ..TranscribeOptions::default()
     })
 }

@@ -143,7 +143,7 @@ impl<'a> Transcription<'a> {
                 Segment { start, end, text, tokens, temperature, avg_logprob, compression_ratio, no_speech_prob };
             self.ready.push_back(segment);
         }
-        if !self.options.context || temperature > MAX_TRUSTED_TEMPERATURE || attempt.is_repetitive() {
+        if self.options.context == Some(false) || temperature > MAX_TRUSTED_TEMPERATURE || attempt.is_repetitive() {
             self.earlier.clear();
         }
         Ok(heard)

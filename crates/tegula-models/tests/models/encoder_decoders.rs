@@ -99,6 +99,14 @@ fn the_prompt_and_the_text_each_have_the_whole_context() {
 }
 
 #[test]
+fn a_small_cache_holds_the_prompt_and_the_text_together() {
+    let generator = with_pages(&endless("t5"), 3, LoadOptions::default());
+    let (_, tokens, finish) = finished(generator.complete(PROMPT, &searched(2)));
+    assert_eq!((tokens.len(), finish), (31, Finish::ContextLimit));
+    assert_eq!(generator.complete(&"a".repeat(65), &searched(1)).unwrap_err().code_name(), "CONTEXT_EXCEEDED");
+}
+
+#[test]
 fn an_encoder_reads_a_chat_as_paragraphs() {
     let generator = load(&Tiny::new("t5"));
     let generation = generator.chat(&[("system", "Be brief."), ("user", "Why?")], &searched(1)).unwrap();

@@ -129,3 +129,10 @@ fn an_export_brings_the_settings_of_its_original() {
     let tiny = export().with("config.json", json!({"_name_or_path": "maker/renamed"}));
     assert_is_fetched(&tiny, Task::Embed, Embedder::load);
 }
+
+#[test]
+fn a_cache_that_has_only_the_export_loads_offline() {
+    let hub = published(&export().with("config.json", json!({"model_type": "bert"})));
+    Embedder::load(Source::from(hub.model()).file("onnx/model.onnx"), &LoadOptions::default()).unwrap();
+    Embedder::load(hub.model().offline(true), &LoadOptions::default()).unwrap();
+}

@@ -130,6 +130,17 @@ fn wav_is_read_as_recorders_and_pipes_write_it() {
 }
 
 #[test]
+fn a_wav_goes_on_past_a_stale_length_but_not_into_other_chunks() {
+    let samples = glide(16_000);
+    let whole = wav(&samples);
+    let stale = patched(&whole, find(&whole, b"data") + 4, &2047_u32.to_le_bytes());
+    let annotated = [&whole[..], b"LIST", &8000_u32.to_le_bytes(), &[7; 8000]].concat();
+    for file in [stale, annotated] {
+        assert!(decode(&file).unwrap() == samples && piped(&file).unwrap() == samples);
+    }
+}
+
+#[test]
 fn tags_and_cover_art_change_nothing() {
     let mut random = fastrand::Rng::with_seed(1);
     let art = Vec::from_iter((0..1 << 14).map(|_| random.u8(..)));

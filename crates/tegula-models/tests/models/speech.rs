@@ -84,7 +84,10 @@ fn silence_hiss_and_hum_give_no_text() {
     let hiss = Vec::from_iter((0..16_000 * 33).map(|_| (random.f32() - 0.5) / 200.0));
     let hum =
         hiss.iter().take(80_000).zip(0..).map(|(hiss, index)| hiss + (index as f32 / 51.0).sin() / 20.0).collect();
-    for silence in [vec![0.0; 1], vec![0.0; 16_000 * 61], hiss[..8000].to_vec(), hum, hiss] {
+    let between_zeros = [&[0.0; 1600][..], &hiss[..40_000], &[0.0; 3200]].concat();
+    let mut clicks = hiss[..100_000].to_vec();
+    clicks.iter_mut().step_by(23_456).for_each(|sample| *sample = 1.0);
+    for silence in [vec![0.0; 1], vec![0.0; 16_000 * 61], hiss[..8000].to_vec(), between_zeros, clicks, hum, hiss] {
         let seconds = silence.len() as f64 / 16_000.0;
         let mut transcription = transcriber.transcribe(audio(silence), &TranscribeOptions::default()).unwrap();
         assert!(transcription.next().is_none(), "{seconds}");

@@ -169,7 +169,13 @@ impl Engine {
     }
 
     pub fn context_length(&self) -> usize {
-        self.max_pages.map_or(usize::MAX, |pages| pages.saturating_mul(PAGE)).min(self.model.context_length)
+        self.context_after(0)
+    }
+
+    /// The most tokens that fit beside a source of this length.
+    pub fn context_after(&self, source_len: usize) -> usize {
+        let pages = self.max_pages.map_or(usize::MAX, |pages| pages.saturating_sub(source_len.div_ceil(PAGE)));
+        pages.saturating_mul(PAGE).min(self.model.context_length)
     }
 
     /// Whether it is an encoder-decoder model, whose contexts each start with a source.
@@ -200,7 +206,7 @@ impl Engine {
         // While it waits here, this thread cannot come back for any other sequence.
         state.callers.values_mut().for_each(|(own, is_awaited)| *is_awaited &= *own != caller);
         for &(id, tokens) in texts {
-            state.scheduler.submit(id, tokens, scored)?;
+            state.scheduler.submit(id, tokens, scored, Some(caller))?;
             state.callers.insert(id, (caller, false));
         }
         if state.is_driven && state.grace().is_none() {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
+use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 
 use tegula_core::{Error, Result, Status, error};
@@ -33,6 +34,8 @@ pub type Id = u64;
 struct Request {
     sequence: Sequence,
     state: State,
+    /// The thread that last gave it tokens.
+    caller: Option<ThreadId>,
     /// The logits so far of the tokens that it was last given.
     logits: Vec<Tensor>,
     /// The tokens that it found in the cache, before its first prediction.
@@ -84,6 +87,7 @@ impl Request {
         Request {
             sequence,
             state,
+            caller: None,
             logits: vec![],
             cached_tokens: 0,
             has_predicted: false,
@@ -148,11 +152,11 @@ impl Scheduler {
         Ok(())
     }
 
-    pub fn submit(&mut self, id: Id, tokens: &[u32], scored: usize) -> Result<()> {
+    pub fn submit(&mut self, id: Id, tokens: &[u32], scored: usize, caller: Option<ThreadId>) -> Result<()> {
         let request = self.requests.get_mut(&id).ok_or_else(stopped)?;
         request.sequence.adopt(&self.pages);
         request.sequence.extend(tokens, scored);
-        request.state = State::Pending;
+        (request.state, request.caller) = (State::Pending, caller);
         Ok(())
     }
 
@@ -283,13 +287,17 @@ impl Scheduler {
     }
 
     /// Takes pages from those that are free or cached, then from stalled sequences, then from the youngest that must
-    /// `yield_to` this one. If it has all the pages and still lacks some, it fails.
+    /// `yield_to` this one, then from its own caller's other sequences, which cannot go on before it has. If it has all
+    /// the pages and still lacks some, it fails.
     fn find_pages(&mut self, id: Id, yield_to: impl Fn(Id) -> bool) -> bool {
         while self.pages.available() < self.requests[&id].sequence.missing_pages() {
             let others = || self.requests.iter().rev().filter(|(other, it)| **other != id && it.sequence.has_pages());
             let is_stalled = |request: &Request| matches!(request.state, State::Idle(at, _) if at.elapsed() > PATIENCE);
             let victim =
                 others().find(|(_, it)| is_stalled(it)).or_else(|| others().find(|(other, _)| yield_to(**other)));
+            let caller = self.requests[&id].caller;
+            let is_sibling = |request: &Request| caller.is_some() && request.caller == caller && !request.is_pending();
+            let victim = victim.or_else(|| others().find(|(_, it)| is_sibling(it)));
             let Some(victim) = victim.map(|(&victim, _)| victim) else {
                 if others().next().is_none() {
                     self.starve(id);

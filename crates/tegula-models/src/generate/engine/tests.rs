@@ -22,7 +22,7 @@ impl Bench {
     /// A prompt that shares nothing with the others.
     fn prompt(&mut self, len: usize) -> Id {
         let id = self.scheduler.add(Steadiness::ALWAYS);
-        self.scheduler.submit(id, &vec![id as u32; len], 1).unwrap();
+        self.scheduler.submit(id, &vec![id as u32; len], 1, None).unwrap();
         id
     }
 
@@ -77,7 +77,7 @@ fn suspects_take_the_pages_of_those_that_wait_for_them() {
     bench.pages = 2;
     bench.step();
     assert!(bench.has_logits(first));
-    bench.scheduler.submit(first, &[0], 1).unwrap();
+    bench.scheduler.submit(first, &[0], 1, None).unwrap();
     bench.step();
     assert!(bench.has_logits(second));
 }
@@ -90,7 +90,7 @@ fn steps_shrink_until_they_fit_and_only_a_single_token_fails() {
     assert_eq!([(); 4].map(|()| bench.step()), [75; 4]);
     assert!(bench.has_logits(id));
 
-    bench.scheduler.submit(id, &[0], 1).unwrap();
+    bench.scheduler.submit(id, &[0], 1, None).unwrap();
     (0..10).for_each(|_| bench.fail(full()));
     assert!(bench.scheduler.collect(id).unwrap().is_err());
 }
@@ -120,10 +120,22 @@ fn texts_past_the_steady_length_share_pages_only_if_they_are_read_again() {
         let mut bench = Bench::new(100);
         let cached = [40, 100, 100, 40].map(|len| {
             let id = bench.scheduler.add(Steadiness { length: 50, rereads });
-            bench.scheduler.submit(id, &vec![7; len], 1).unwrap();
+            bench.scheduler.submit(id, &vec![7; len], 1, None).unwrap();
             bench.step();
             bench.scheduler.collect(id).unwrap().map(|prediction| prediction.cached_tokens).unwrap()
         });
         assert_eq!(cached, expected);
     }
+}
+
+#[test]
+fn a_beam_does_not_wait_for_the_pages_of_its_siblings() {
+    let (mut bench, caller) = (Bench::new(2), Some(std::thread::current().id()));
+    let beams = [1, 2].map(|token| {
+        let id = bench.scheduler.add(Steadiness::ALWAYS);
+        bench.scheduler.submit(id, &[token; 40], 1, caller).unwrap();
+        id
+    });
+    assert_eq!([bench.step(), bench.step()], [40, 40]);
+    assert!(beams.into_iter().all(|id| bench.has_logits(id)));
 }
