@@ -90,7 +90,7 @@ def tokenizer_cases() -> Iterator[tuple[str, str, Files]]:
         ("characters", "llama", "LlamaTokenizer", {"add_prefix_space": False}),
         ("characters", "llama", "CodeLlamaTokenizer", {}),
         ("characters", "bert", "HerbertTokenizer", {}),
-        ("characters", "clip", "CLIPTokenizer", {"unk_token": "<unk>"}),
+        ("characters", "bert", "CLIPTokenizer", {"unk_token": "<unk>"}),
         ("unigrams", "albert", "AlbertTokenizer", {"keep_accents": True, "do_lower_case": False}),
         ("unigrams", "bert", "XLMRobertaTokenizer", {"add_prefix_space": False}),
         ("unigrams", "bert", "DebertaV2Tokenizer", {"do_lower_case": True, "split_by_punct": True}),

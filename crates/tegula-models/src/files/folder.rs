@@ -338,9 +338,10 @@ impl Folder {
         match &self.location {
             Location::Disk(_) => None,
             #[cfg(feature = "hub")]
-            Location::Hub(repository) => {
-                Folder::on_hub(Repository::clone(repository), self.weights.clone(), true).onnx().ok()?
-            }
+            Location::Hub(repository) => ONNX_FILES
+                .into_iter()
+                .filter(|_| self.weights.is_none())
+                .find_map(|file| Folder::on_hub(Repository::clone(repository), Some(file.into()), true).onnx().ok()?),
         }
     }
 

@@ -1,5 +1,6 @@
 //! Language models, whose steps a GPU replays.
 
+#[allow(dead_code)]
 #[path = "../../../tegula-models/tests/models/tiny.rs"]
 mod tiny;
 

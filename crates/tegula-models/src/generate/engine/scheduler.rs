@@ -299,9 +299,16 @@ impl Scheduler {
             let is_sibling = |request: &Request| caller.is_some() && request.caller == caller && !request.is_pending();
             let victim = victim.or_else(|| others().find(|(_, it)| is_sibling(it)));
             let Some(victim) = victim.map(|(&victim, _)| victim) else {
-                if others().next().is_none() {
-                    self.starve(id);
+                if others().next().is_some() {
+                    return false;
                 }
+                // With no room for a page beside its copy, the text is read again.
+                let own = &mut self.requests.get_mut(&id).expect("it is pending").sequence;
+                if own.is_borrowing() {
+                    own.release(&mut self.pages);
+                    continue;
+                }
+                self.starve(id);
                 return false;
             };
             self.requests.get_mut(&victim).expect("it was just found").sequence.release(&mut self.pages);

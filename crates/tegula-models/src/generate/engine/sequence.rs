@@ -95,11 +95,15 @@ impl Sequence {
     }
 
     pub fn has_pages(&self) -> bool {
-        !self.pages.is_empty() || self.borrowed.is_some()
+        !self.pages.is_empty() || self.is_borrowing()
     }
 
     pub fn missing_pages(&self) -> usize {
         self.len().div_ceil(PAGE) - self.pages.len()
+    }
+
+    pub fn is_borrowing(&self) -> bool {
+        self.borrowed.is_some()
     }
 
     /// Takes over the page that it borrowed, if no other sequence has it any longer.
