@@ -132,8 +132,9 @@ def test_a_sound_that_is_too_long(serve, server):
     days = sounds.flac(2 * 86_400, frame_seconds=60)
     assert len(days) < 100_000 and server.ask(TRANSCRIBE, *form(file=days)).error["code"] == "audio_too_long"
     unstated = sounds.flac(70, states_length=False)
+    silent_month = sounds.flac(30 * 86_400, is_silent=True, frame_seconds=60, states_length=False)
     with serve(["whisper"], "--max-audio=35") as server:
-        for file in (sounds.wav(36), unstated, sounds.flac(3_000_000, is_silent=True, frame_seconds=60, states_length=False)):
+        for file in (sounds.wav(36), unstated, silent_month):
             assert "35 seconds" in server.ask(TRANSCRIBE, *form(file=file)).error["message"]
         assert server.ask(TRANSCRIBE, *form(file=sounds.wav(35))).status == 200
         *_, error, last = server.ask(TRANSCRIBE, *form(file=unstated, stream="true")).body.split(b"data:")

@@ -16,6 +16,9 @@ use crate::http::Reservation;
 use crate::models::Served;
 use crate::work::{self, OnDrop};
 
+/// The lengths of a sound's pieces do not add up exactly.
+const ROUNDING_SECONDS: f64 = 1e-3;
+
 pub struct Job {
     pub served: &'static Served,
     pub transcribing: &'static Transcribing,
@@ -68,7 +71,7 @@ impl Job {
     fn transcribe(self, runtime: &Handle, client: Weak<()>, send: impl Fn(Segment)) -> Result<End> {
         let Job { served: Served { metrics, .. }, transcribing, options, file, longest, arrival } = self;
         let audio = Audio::from_bytes(file).map_err(|error| Error::from(error).caused_by("file"))?;
-        let (limit, is_too_long) = (longest.as_secs_f64(), Arc::new(AtomicBool::new(false)));
+        let (limit, is_too_long) = (longest.as_secs_f64() + ROUNDING_SECONDS, Arc::new(AtomicBool::new(false)));
         if audio.duration() > Some(limit) {
             return Err(too_long(longest));
         }
