@@ -89,10 +89,16 @@ IDLE: Settings = {
 CHOICES += [Case(SHORT | IDLE), Case(SHORT | {"prompt_lookup_num_tokens": 3, "max_matching_ngram_size": 2})]
 
 # With these stop tokens, the beams end at different lengths.
-ENDS = {"eos_token_id": [13, 161, 117, 128]}
-BEAMS = {"num_beams": 3, "max_new_tokens": 40}
-SUMMARY = {"max_length": 45, "min_length": 20, "no_repeat_ngram_size": 2, "forced_bos_token_id": 7, "num_beams": 4}
-SEARCHES = [
+ENDS: Settings = {"eos_token_id": [13, 161, 117, 128]}
+BEAMS: Settings = {"num_beams": 3, "max_new_tokens": 40}
+SUMMARY: Settings = {
+    "max_length": 45,
+    "min_length": 20,
+    "no_repeat_ngram_size": 2,
+    "forced_bos_token_id": 7,
+    "num_beams": 4,
+}
+SEARCHES: list[Settings] = [
     BEAMS,
     BEAMS | ENDS,
     BEAMS | ENDS | {"length_penalty": 2.0, "early_stopping": True},
@@ -102,17 +108,14 @@ SEARCHES = [
     BEAMS | {"repetition_penalty": 1.5, "suppress_tokens": list(range(200)), "renormalize_logits": True},
 ]
 CHOICES += [Case(search) for search in SEARCHES]
-START = {"decoder_start_token_id": 256}
-CHOICES += [
-    Case(START | settings, model=model)
-    for model in ("t5", "bart")
-    for settings in [
-        SHORT | {"no_repeat_ngram_size": 1},
-        SHORT | {"encoder_repetition_penalty": 9.0, "encoder_no_repeat_ngram_size": 2},
-        BEAMS | ENDS | {"repetition_penalty": 3.0},
-        SUMMARY | {"eos_token_id": 257, "forced_eos_token_id": 257, "length_penalty": 2.0, "early_stopping": True},
-    ]
+START: Settings = {"decoder_start_token_id": 256}
+REWRITES: list[Settings] = [
+    SHORT | {"no_repeat_ngram_size": 1},
+    SHORT | {"encoder_repetition_penalty": 9.0, "encoder_no_repeat_ngram_size": 2},
+    BEAMS | ENDS | {"repetition_penalty": 3.0},
+    SUMMARY | {"eos_token_id": 257, "forced_eos_token_id": 257, "length_penalty": 2.0, "early_stopping": True},
 ]
+CHOICES += [Case(START | settings, model=model) for model in ("t5", "bart") for settings in REWRITES]
 CHOICES += [
     Case(START | SUMMARY, model="bart", prompt=PROMPT.decode() * 15),
     Case(SHORT | {"bos_token_id": 9}, model="t5"),
