@@ -204,14 +204,18 @@ fn models_share_equal_packed_weights_and_no_others() {
     let in_use = || Counters::read().pool_bytes_in_use as usize / MIB;
     let before = in_use();
     let (first, second) = (compile(0.0, 1), compile(0.0, 2));
-    assert_eq!(in_use() - before, 4);
+    // Small whole numbers are kept in 16 bits, which cannot hold 4097.
+    assert_eq!(in_use() - before, 2);
     let other = compile(100.0, 1);
+    assert_eq!(in_use() - before, 4);
+    let wide = compile(4097.0, 1);
     assert_eq!(in_use() - before, 8);
     drop(first);
     let last = |model: &tegula::Model| {
         model.run(&[ops::ones([1, 1024], DType::F32).unwrap()]).unwrap()[0].to_vec::<f32>().unwrap()[1023]
     };
     assert_eq!(last(&other) - last(&second), 100.0);
-    drop((second, other));
+    assert_eq!(last(&wide) - last(&second), 4097.0);
+    drop((second, other, wide));
     assert_eq!(in_use(), before);
 }
