@@ -8,11 +8,12 @@ from ._session_options import Loading
 from ._tensor import Tensor
 
 __all__ = [
-    "VERSION", "Builder", "Cancellation", "Classifier", "Derivative", "Dim", "Embedder", "Event", "Generation",
-    "Generator", "Graph", "HostArray", "Kernel", "Model", "Profile", "Region", "Session", "Stream", "TensorBase",
-    "Tree", "after_fork", "apply", "apply_in_place", "apply_many", "cache_folder", "counters", "default_device",
-    "detached", "devices", "from_capsule", "is_read_only", "main", "set_cpu_fallback", "set_default_device",
-    "set_memory_limit", "set_threads", "synchronize", "threads", "to_capsule", "trace", "trim",
+    "VERSION", "Answerer", "Builder", "Cancellation", "Classifier", "DepthEstimator", "Derivative", "Detector", "Dim",
+    "Embedder", "Event", "Generation", "Generator", "Graph", "HostArray", "Kernel", "Model", "Profile", "Region",
+    "Session", "Stream", "Tagger", "TensorBase", "Tree", "after_fork", "apply", "apply_in_place", "apply_many",
+    "cache_folder", "counters", "default_device", "detached", "devices", "from_capsule", "is_read_only", "main",
+    "set_cpu_fallback", "set_default_device", "set_memory_limit", "set_threads", "synchronize", "threads",
+    "to_capsule", "trace", "trim",
 ]  # fmt: skip
 __all__ += ["Transcriber", "Transcription"]
 
