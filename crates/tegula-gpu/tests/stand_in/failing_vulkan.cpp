@@ -9,7 +9,9 @@ using Find = void* (*)(void*, const char*);
 
 static Find find_on_device;
 
-static int report_loss() {
+// A lost device runs nothing more. The real one must finish first, or the process would exit under its threads.
+static int report_loss(void* device) {
+  ((int (*)(void*))find_on_device(device, "vkDeviceWaitIdle"))(device);
   enum { ERROR_DEVICE_LOST = -4 };
   return ERROR_DEVICE_LOST;
 }
