@@ -1,0 +1,1 @@
+//! `libtegula`: Tegula's C API, and ONNX Runtime's.

@@ -1,0 +1,1 @@
+//! ONNX Runtime's C API, implemented on Tegula.
