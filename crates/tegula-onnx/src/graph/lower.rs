@@ -13,7 +13,7 @@ use crate::file::TensorReader;
 use crate::file::proto::{
     AttributeKind, AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OpsetProto, TensorProto,
 };
-use crate::operators::{self, NEWEST_OPSET};
+use crate::operators;
 use crate::options::CustomOp;
 use crate::{ElementType, LoadOptions, Value, ValueInfo};
 
@@ -308,15 +308,14 @@ impl<'a> Lowering<'a> {
     }
 
     fn implementation(&self, domain: &str, name: &str, opset: Option<i64>) -> Implementation {
+        let newest = operators::newest_opset(domain).unwrap_or(i64::MAX);
         let detail = match (operators::find(domain, name), opset) {
             (None, _) => None,
             (Some(_), None) => Some("the model imports no opset for its domain".to_owned()),
             (Some(operator), Some(opset)) if opset < operator.since => {
                 Some(format!("opset {opset}; supported from {}", operator.since))
             }
-            (Some(_), Some(opset)) if domain.is_empty() && opset > NEWEST_OPSET => {
-                Some(format!("opset {opset}; supported up to {NEWEST_OPSET}"))
-            }
+            (Some(_), Some(opset)) if opset > newest => Some(format!("opset {opset}; supported up to {newest}")),
             (Some(operator), Some(_)) => return Implementation::BuiltIn(operator),
         };
         Implementation::Missing { name: qualified(domain, name).escape_debug().to_string(), detail }

@@ -17,6 +17,7 @@ mod linalg;
 mod losses;
 mod low_bit;
 mod microsoft;
+mod ml;
 mod neighbourhoods;
 mod normalization;
 mod packing;
@@ -43,7 +44,7 @@ use tegula_runtime::{Tensor, ops};
 use call::Call;
 pub use dequantized::Dequantized;
 pub use indexing::scatter_nd;
-pub use registry::{Body, NEWEST_OPSET, Operator, find};
+pub use registry::{Body, Operator, find, newest_opset};
 use registry::{many, one, values};
 pub use slicing::pad_end;
 
@@ -67,6 +68,7 @@ const FAMILIES: &[&[Operator]] = &[
     microsoft::grouped_attention::OPERATORS,
     microsoft::norms::OPERATORS,
     microsoft::quantized::OPERATORS,
+    ml::trees::OPERATORS,
     neighbourhoods::OPERATORS,
     normalization::OPERATORS,
     packing::OPERATORS,

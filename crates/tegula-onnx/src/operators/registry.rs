@@ -4,13 +4,20 @@ use std::sync::LazyLock;
 use tegula_core::{Result, ensure};
 use tegula_runtime::{RunOptions, Tensor};
 
+use super::ml::ML;
 use super::{ARITHMETIC_FAMILIES, Call, FAMILIES};
 use crate::exec::Control;
 use crate::graph::Node;
 use crate::{ElementType, Value};
 
-/// The newest version of the default domain whose rules are known.
-pub const NEWEST_OPSET: i64 = 29;
+/// The newest version of a domain whose rules are known, if its versions change them.
+pub fn newest_opset(domain: &str) -> Option<i64> {
+    match domain {
+        "" => Some(29),
+        ML => Some(5),
+        _ => None,
+    }
+}
 
 /// One row of a family's table.
 pub struct Operator {
@@ -133,10 +140,11 @@ mod tests {
         operators.sort_by_key(|operator| (operator.domain, operator.name));
         let mut page = PREAMBLE.to_owned();
         for domain in operators.chunk_by(|a, b| a.domain == b.domain) {
-            let title = match domain[0].domain {
-                "" => format!("The default domain, up to opset {NEWEST_OPSET}"),
+            let mut title = match domain[0].domain {
+                "" => "The default domain".to_owned(),
                 other => format!("`{other}`"),
             };
+            title.extend(newest_opset(domain[0].domain).map(|newest| format!(", up to opset {newest}")));
             write!(page, "\n## {title}\n\n| Operator | From | Notes |\n|---|---|---|\n").unwrap();
             domain.iter().for_each(|op| writeln!(page, "| {} | {} | {} |", op.name, op.since, op.note).unwrap());
         }

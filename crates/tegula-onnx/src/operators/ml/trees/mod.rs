@@ -1,0 +1,5 @@
+//! Ensembles of decision trees.
+
+use crate::operators::Operator;
+
+pub const OPERATORS: &[Operator] = &[];
