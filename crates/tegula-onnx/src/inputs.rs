@@ -53,8 +53,13 @@ impl Inputs {
 
     /// Whether [`Inputs::declared`] says all that a trace needs.
     pub fn are_declared(&self) -> bool {
-        let is_tensor = |input: &Input| matches!(input.info.value_type, ValueType::Tensor { .. });
-        self.all.iter().all(|input| input.default.is_some() || (is_tensor(input) && input.hint.is_some()))
+        self.all.iter().all(|input| match input.info.value_type {
+            _ if input.default.is_some() => true,
+            // No trace reads these, so a run would know no more.
+            ValueType::Tensor { element: ElementType::String, .. } | ValueType::Map { .. } => true,
+            ValueType::Tensor { .. } => input.hint.is_some(),
+            _ => false,
+        })
     }
 
     pub fn by_position(&self, values: &[Value]) -> Result<Vec<Slot>> {
@@ -120,9 +125,21 @@ fn check(value: &Value, declared: &ValueType) -> Result<()> {
                 _ => check(value, content),
             })
         }
-        (Value::Tensor(tensor) | Value::Codes(_, tensor), ValueType::Tensor { element, shape }) => {
-            let given = value.storage()?.0;
-            if given != *element || tensor.dtype() != element.storage()? {
+        (Value::Map(map), ValueType::Map { key, value }) => {
+            let vector = |element| ValueType::Tensor { element, shape: None };
+            check(map.keys(), &vector(*key)).map_err(|error| error.context("its keys"))?;
+            let ValueType::Tensor { element, .. } = **value else { return Ok(()) };
+            check(map.values(), &vector(element)).map_err(|error| error.context("its values"))
+        }
+        (Value::Tensor(_) | Value::Codes(..) | Value::Strings(_), ValueType::Tensor { element, shape }) => {
+            let (given, tensor) = value.storage()?;
+            let is_text = matches!(value, Value::Strings(_));
+            ensure!(
+                is_text == (*element == ElementType::String),
+                DTypeMismatch,
+                "the model takes {declared}, but got {value}"
+            );
+            if !is_text && (given != *element || tensor.dtype() != element.storage()?) {
                 let (given, wanted) = (numpy_name(given), numpy_name(*element));
                 bail!(
                     DTypeMismatch,

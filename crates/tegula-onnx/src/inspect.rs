@@ -7,7 +7,7 @@ use tegula_graph::escape_dot;
 
 use crate::file::ModelFile;
 use crate::graph::Graph;
-use crate::{LoadOptions, Metadata, Model, ValueInfo};
+use crate::{LoadOptions, Metadata, Model, Value, ValueInfo};
 
 /// What is in a model, whether or not it can run.
 #[derive(Clone, Debug)]
@@ -75,13 +75,15 @@ fn summarize(file: ModelFile, options: &LoadOptions) -> Result<Summary> {
         graph.nodes.iter().for_each(|node| *summary.operators.entry(node.operator_name()).or_default() += 1);
         let constants = graph.nodes.iter().filter(|node| node.operator_name() == "Constant");
         let held = constants.filter_map(|node| node.attributes.tensor("value").ok()?);
-        for (element, weight) in
-            graph.constants.values().map(|weight| &**weight).chain(held).filter_map(|weight| weight.storage().ok())
-        {
-            let elements = weight.shape().numel().as_i64().unwrap_or(0) as usize;
+        for weight in graph.constants.values().map(|weight| &**weight).chain(held) {
+            let Ok((element, stored)) = weight.storage() else { continue };
+            let elements = stored.shape().numel().as_i64().unwrap_or(0) as usize;
             summary.weight_count += 1;
             summary.weight_elements += elements;
-            summary.weight_bytes += (elements * element.bits()).div_ceil(8);
+            summary.weight_bytes += match weight {
+                Value::Strings(strings) => strings.table().iter().map(|text| text.len()).sum(),
+                _ => (elements * element.bits()).div_ceil(8),
+            };
         }
     });
     if summary.unsupported.is_empty() {

@@ -92,7 +92,7 @@ impl Model {
         model.precision.check(model.device)?;
         for info in model.inputs().iter().chain(model.outputs()) {
             if let ValueType::Tensor { element, .. } = info.value_type
-                && element.storage().is_err()
+                && !element.is_supported()
             {
                 unsupported.insert(format!("{element} tensors"));
             }

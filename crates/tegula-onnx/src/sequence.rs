@@ -1,11 +1,12 @@
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use imbl::Vector;
 use tegula_core::{Result, ensure};
 use tegula_device::pool::{Charge, make_room};
+use tegula_runtime::{Tensor, ops};
 
-use crate::Value;
+use crate::{Map, Value};
 
 /// The most that a value in a list takes beside the pool: its handle, its layout and, if it is small, its elements.
 const ENTRY_BYTES: usize = 384;
@@ -14,7 +15,40 @@ const ENTRY_BYTES: usize = 384;
 ///
 /// Clones share their values, so a loop that reads a sequence or changes it does not copy it each time round.
 #[derive(Clone, Default)]
-pub struct Sequence(Vector<Arc<Entry>>);
+pub struct Sequence(Contents);
+
+type List = Vector<Arc<Entry>>;
+
+#[derive(Clone)]
+enum Contents {
+    List(List),
+    Rows(Arc<Rows>),
+}
+
+impl Default for Contents {
+    fn default() -> Self {
+        Self::List(List::new())
+    }
+}
+
+/// Maps that share their keys. Most callers read the table, and never need the list.
+struct Rows {
+    keys: Value,
+    table: Tensor,
+    /// The extents of the table, or zeros while it is traced.
+    sizes: [usize; 2],
+    list: OnceLock<List>,
+}
+
+impl Rows {
+    fn list(&self) -> &List {
+        let map = |row: usize| {
+            let values = ops::select(&self.table, 0, row).expect("a table has each of its rows");
+            entry(Map::unchecked(self.keys.clone(), values.into(), self.sizes[1]).into())
+        };
+        self.list.get_or_init(|| (0..self.sizes[0]).map(map).collect())
+    }
+}
 
 struct Entry {
     value: Value,
@@ -28,36 +62,58 @@ fn entry(value: Value) -> Arc<Entry> {
 impl Sequence {
     /// The number of values.
     pub fn len(&self) -> usize {
-        self.0.len()
+        match &self.0 {
+            Contents::List(list) => list.len(),
+            Contents::Rows(rows) => rows.sizes[0],
+        }
     }
 
     /// Whether there are none.
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.len() == 0
     }
 
     /// The value at `index`, if there is one.
     pub fn get(&self, index: usize) -> Option<&Value> {
-        self.0.get(index).map(|entry| &entry.value)
+        self.list().get(index).map(|entry| &entry.value)
     }
 
     /// The values in order.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Value> + ExactSizeIterator {
-        self.0.iter().map(|entry| &entry.value)
+        self.list().iter().map(|entry| &entry.value)
+    }
+
+    /// If these are the maps of [`Map::rows`], as the result of `ZipMap` is: their keys, and a matrix with the values
+    /// of one map in each row. That is much quicker to read than the maps.
+    pub fn as_rows(&self) -> Option<(&Value, &Tensor)> {
+        if let Contents::Rows(rows) = &self.0 { Some((&rows.keys, &rows.table)) } else { None }
+    }
+
+    pub(crate) fn of_rows(keys: Value, table: Tensor) -> Result<Self> {
+        let sizes = if table.is_traced() { vec![0, 0] } else { table.sizes()? };
+        make_room(sizes[0].saturating_mul(ENTRY_BYTES))?;
+        Ok(Self(Contents::Rows(Arc::new(Rows { keys, table, sizes: [sizes[0], sizes[1]], list: OnceLock::new() }))))
+    }
+
+    fn list(&self) -> &List {
+        match &self.0 {
+            Contents::List(list) => list,
+            Contents::Rows(rows) => rows.list(),
+        }
     }
 
     pub(crate) fn with(&self, index: usize, value: Value) -> Result<Self> {
         check_length(self.len() + 1)?;
         make_room(ENTRY_BYTES)?;
-        let mut values = self.0.clone();
+        let mut values = self.list().clone();
         values.insert(index, entry(value));
-        Ok(Self(values))
+        Ok(Self(Contents::List(values)))
     }
 
     pub(crate) fn without(&self, index: usize) -> Self {
-        let mut values = self.0.clone();
+        let mut values = self.list().clone();
         values.remove(index);
-        Self(values)
+        Self(Contents::List(values))
     }
 }
 
@@ -65,13 +121,13 @@ impl std::ops::Index<usize> for Sequence {
     type Output = Value;
 
     fn index(&self, index: usize) -> &Value {
-        &self.0[index].value
+        &self.list()[index].value
     }
 }
 
 impl FromIterator<Value> for Sequence {
     fn from_iter<I: IntoIterator<Item = Value>>(values: I) -> Self {
-        Self(values.into_iter().map(entry).collect())
+        Self(Contents::List(values.into_iter().map(entry).collect()))
     }
 }
 
@@ -110,8 +166,6 @@ fn check_length(length: usize) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use tegula_runtime::Tensor;
-
     use super::*;
 
     #[test]

@@ -72,10 +72,15 @@ impl ElementType {
         found.copied().ok_or_else(|| error!(InvalidData, "there is no element type with the number {code}"))
     }
 
-    /// The type of the tensor that holds such elements: their own, or `U8` for the bits of a low-bit type.
+    /// Whether a [`Value`](crate::Value) can have such elements.
+    pub(crate) fn is_supported(self) -> bool {
+        self == Self::String || self.storage().is_ok()
+    }
+
+    /// The type of the tensor that holds such numbers: their own, or `U8` for the bits of a low-bit type.
     pub(crate) fn storage(self) -> Result<DType> {
         let codes = (1..=8).contains(&self.bits()).then_some(DType::U8);
-        self.dtype().or(codes).ok_or_else(|| error!(Unsupported, "{self} tensors are not supported"))
+        self.dtype().or(codes).ok_or_else(|| error!(Unsupported, "{self} tensors are not supported here"))
     }
 }
 
@@ -116,7 +121,7 @@ impl Display for DeclaredDim {
     }
 }
 
-/// The declared type of an input or an output. Shown as `f32[batch, 384]` or `sequence<i64[...]>`.
+/// The declared type of an input or an output. Shown as `f32[batch, 384]` or `sequence<map<i64, f32>>`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ValueType {
@@ -129,9 +134,16 @@ pub enum ValueType {
     },
     /// Any number of values of one type.
     Sequence(Box<ValueType>),
+    /// A map.
+    Map {
+        /// The type of its keys: integers or strings.
+        key: ElementType,
+        /// The type of each of its values.
+        value: Box<ValueType>,
+    },
     /// A value, or none.
     Optional(Box<ValueType>),
-    /// The model does not say, or declares a kind of value that Tegula does not have, such as a map.
+    /// The model does not say, or declares a kind of value that Tegula does not have, such as a sparse tensor.
     Unknown,
 }
 
@@ -143,6 +155,10 @@ impl ValueType {
         }
         if let Some(optional) = &proto.optional {
             return Self::Optional(Box::new(Self::from_proto(optional.content.as_ref())));
+        }
+        if let Some(map) = &proto.map {
+            let value = Box::new(Self::from_proto(map.value.as_ref()));
+            return ElementType::from_code(map.key.into()).map_or(Self::Unknown, |key| Self::Map { key, value });
         }
         let Some(tensor) = &proto.tensor else { return Self::Unknown };
         let Ok(element) = ElementType::from_code(tensor.elem_type.into()) else { return Self::Unknown };
@@ -167,6 +183,10 @@ impl Display for ValueType {
                 write!(f, "{element}[{}]", shape.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "))
             }
             Self::Sequence(content) => write!(f, "sequence<{content}>"),
+            Self::Map { key, value } => match **value {
+                Self::Tensor { element, .. } => write!(f, "map<{key}, {element}>"),
+                _ => write!(f, "map<{key}, {value}>"),
+            },
             Self::Optional(content) => write!(f, "optional<{content}>"),
             Self::Unknown => f.write_str("unknown"),
         }

@@ -3,7 +3,7 @@ use std::fmt::{self, Display};
 use tegula_core::{Result, bail, error};
 use tegula_runtime::{Device, Tensor};
 
-use crate::{ElementType, Sequence};
+use crate::{ElementType, Map, Sequence, Strings};
 
 /// What an ONNX model takes and gives.
 #[derive(Clone, Debug)]
@@ -14,8 +14,12 @@ pub enum Value {
     /// A tensor of an 8-bit float or of a 6-, 4- or 2-bit type: a `U8` tensor with one element's bits at the low end
     /// of each byte.
     Codes(ElementType, Tensor),
+    /// A tensor of strings.
+    Strings(Strings),
     /// A sequence.
     Sequence(Sequence),
+    /// A map.
+    Map(Map),
     /// An empty optional. One that holds a value is simply that value.
     None,
 }
@@ -26,21 +30,40 @@ impl Value {
         match self {
             Self::Tensor(tensor) => Ok(tensor),
             Self::Codes(element, _) => bail!(Unsupported, "{element} tensors are not supported here"),
+            Self::Strings(_) => bail!(DTypeMismatch, "expected a tensor of numbers, but got {self}"),
             other => bail!(InvalidArgument, "expected a tensor, but got {other}"),
         }
     }
 
-    /// A tensor of type `element`, from the tensor that stores it.
+    /// The strings, if this is [`Value::Strings`].
+    pub fn strings(&self) -> Result<&Strings> {
+        match self {
+            Self::Strings(strings) => Ok(strings),
+            other => bail!(DTypeMismatch, "expected a tensor of strings, but got {other}"),
+        }
+    }
+
+    /// A tensor of numbers of type `element`, from the tensor that stores it.
     pub(crate) fn from_storage(element: ElementType, stored: Tensor) -> Self {
         if element.dtype().is_some() { Self::Tensor(stored) } else { Self::Codes(element, stored) }
     }
 
-    /// The element type of a tensor of any kind, and the tensor that stores it.
+    /// The element type of a tensor of any kind, and the tensor that stores it: for strings, their indices.
     pub(crate) fn storage(&self) -> Result<(ElementType, &Tensor)> {
         match self {
             Self::Codes(element, codes) => Ok((*element, codes)),
+            Self::Strings(strings) => Ok((ElementType::String, strings.indices())),
             other => other.tensor().map(|tensor| (tensor.dtype().into(), tensor)),
         }
+    }
+
+    /// Applies an op that only moves elements to a tensor of any kind.
+    pub(crate) fn rearranged(&self, op: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Self> {
+        let (element, stored) = self.storage()?;
+        Ok(match self {
+            Self::Strings(strings) => strings.clone().into_parts().0.at(op(stored)?).into(),
+            _ => Self::from_storage(element, op(stored)?),
+        })
     }
 
     /// The same value, with each tensor on the device that `place` chooses for it.
@@ -52,9 +75,12 @@ impl Value {
         Ok(match self {
             Self::Tensor(tensor) => Self::Tensor(moved(tensor)?),
             Self::Codes(element, codes) => Self::Codes(*element, moved(codes)?),
-            Self::Sequence(values) => {
-                Self::Sequence(values.iter().map(|value| value.moved(place)).collect::<Result<_>>()?)
-            }
+            Self::Strings(strings) => strings.on_cpu()?.into(),
+            Self::Sequence(values) => Self::Sequence(match values.as_rows() {
+                Some((keys, table)) => Map::rows(keys.clone(), &moved(table)?)?,
+                None => values.iter().map(|value| value.moved(place)).collect::<Result<_>>()?,
+            }),
+            Self::Map(map) => Map::new(map.keys().clone(), map.values().moved(place)?)?.into(),
             Self::None => Self::None,
         })
     }
@@ -68,19 +94,27 @@ impl Value {
         Ok(match self {
             Self::Tensor(tensor) => Self::Tensor(known(tensor)?),
             Self::Codes(element, codes) => Self::Codes(element, known(codes)?),
-            Self::Sequence(_) | Self::None => self,
+            Self::Strings(_) => self.rearranged(|indices| known(indices.clone()))?,
+            Self::Sequence(_) | Self::Map(_) | Self::None => self,
         })
     }
 
     pub(crate) fn is_on_gpu(&self) -> bool {
         match self {
-            Self::Sequence(values) => values.iter().any(Self::is_on_gpu),
+            Self::Sequence(values) => match values.as_rows() {
+                Some((_, table)) => table.device() != Device::Cpu,
+                None => values.iter().any(Self::is_on_gpu),
+            },
+            Self::Map(map) => map.values().is_on_gpu(),
             other => other.storage().is_ok_and(|(_, tensor)| tensor.device() != Device::Cpu),
         }
     }
 
     pub(crate) fn sequence(&self) -> Result<&Sequence> {
         match self {
+            Self::Sequence(values) if values.as_rows().is_some_and(|(_, table)| table.is_traced()) => {
+                bail!(NotConcrete, "the maps of a sequence cannot be traced")
+            }
             Self::Sequence(values) => Ok(values),
             other => Err(error!(InvalidArgument, "expected a sequence, but got {other}")),
         }
@@ -93,6 +127,18 @@ impl From<Tensor> for Value {
     }
 }
 
+impl From<Strings> for Value {
+    fn from(strings: Strings) -> Self {
+        Self::Strings(strings)
+    }
+}
+
+impl From<Map> for Value {
+    fn from(map: Map) -> Self {
+        Self::Map(map)
+    }
+}
+
 /// Shows the type, not the contents: `f32[2, 3]`.
 impl Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -100,6 +146,8 @@ impl Display for Value {
             Self::Tensor(tensor) => write!(f, "{}{}", tensor.dtype(), tensor.shape()),
             Self::Codes(element, codes) => write!(f, "{element}{}", codes.shape()),
             Self::Sequence(values) => write!(f, "a sequence of {}", values.len()),
+            Self::Strings(strings) => write!(f, "string{}", strings.indices().shape()),
+            Self::Map(map) => write!(f, "a map of {}", map.len()),
             Self::None => f.write_str("an empty optional"),
         }
     }

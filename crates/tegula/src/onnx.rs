@@ -1,8 +1,8 @@
 //! Loads and runs ONNX models. `docs/onnx.md` is the guide.
 
 pub use tegula_onnx::{
-    Attribute, Attributes, CustomOpResult, DeclaredDim, ElementType, LoadOptions, Metadata, Model, Sequence, Summary,
-    Value, ValueInfo, ValueType, inspect, inspect_bytes,
+    Attribute, Attributes, CustomOpResult, DeclaredDim, ElementType, LoadOptions, Map, Metadata, Model, Sequence,
+    Strings, Summary, Value, ValueInfo, ValueType, inspect, inspect_bytes,
 };
 
 #[cfg(doctest)]

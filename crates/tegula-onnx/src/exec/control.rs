@@ -1,12 +1,14 @@
 //! If, Loop and SequenceMap. Their subgraphs keep their own compiled segments from one call to the next.
 
-use tegula_core::{DType, Element, Result, Shape, TensorType, bail, ensure};
+use tegula_core::{DType, Element, Result, Shape, bail, ensure};
 use tegula_runtime::{Tensor, ops};
 
 use super::{Executor, Frame, Slot, scan};
 use crate::graph::{Node, Subgraph};
+use crate::operators::join_values;
 use crate::sequence::{Sequence, check_sequence_length};
-use crate::{DeclaredDim, Value, ValueType};
+use crate::strings::Table;
+use crate::{DeclaredDim, ElementType, Value, ValueType};
 
 #[derive(Clone, Copy)]
 pub enum Control {
@@ -60,14 +62,13 @@ impl Callee<'_> {
     }
 
     /// The type that a call would give an output whose rank is not declared, if tracing tells.
-    fn infer(&self, output: usize, arguments: Vec<Slot>) -> Option<TensorType> {
+    fn infer(&self, output: usize, arguments: Vec<Slot>) -> Option<(ElementType, Shape)> {
         if let ValueType::Tensor { shape: Some(_), .. } = self.subgraph.output_types[output] {
             return None;
         }
         // A body that never runs need not be valid.
         let segment = self.executor.prepare(&self.subgraph.graph, self.inputs(arguments).ok()?).ok()?;
-        let (element, shape) = segment.result_type(self.subgraph.graph.outputs[output])?;
-        Some(TensorType::new(element.dtype()?, shape))
+        segment.result_type(self.subgraph.graph.outputs[output])
     }
 
     fn loop_arguments(&self, iteration: i64, carried: Vec<Slot>) -> Result<Vec<Slot>> {
@@ -84,31 +85,36 @@ impl Callee<'_> {
     }
 
     /// One list for each output after the first `carried`, to collect what every iteration gives.
-    pub fn collectors(&self, carried: usize) -> Result<Vec<Vec<Tensor>>> {
+    pub fn collectors(&self, carried: usize) -> Result<Vec<Vec<Value>>> {
         let outputs = self.subgraph.graph.outputs.len();
         ensure!(carried <= outputs, InvalidData, "its body has {outputs} outputs, but needs at least {carried}");
         Ok(vec![Vec::new(); outputs - carried])
     }
 
     /// Stacks what the iterations gave for the body's output number `output`.
-    pub fn stack(&self, output: usize, parts: &[Tensor], axis: i64) -> Result<Tensor> {
+    pub fn stack(&self, output: usize, parts: &[Value], axis: i64) -> Result<Value> {
         if !parts.is_empty() {
-            return ops::stack(parts, axis);
+            return join_values(&Vec::from_iter(parts), |parts| ops::stack(parts, axis));
         }
         // With no iterations, only the declared type is known.
-        let (dtype, dims) = match &self.subgraph.output_types[output] {
-            ValueType::Tensor { element, shape } => (element.storage()?, shape.as_deref().unwrap_or_default()),
-            _ => (DType::F32, &[][..]),
+        let (element, dims) = match &self.subgraph.output_types[output] {
+            ValueType::Tensor { element, shape } => (*element, shape.as_deref().unwrap_or_default()),
+            _ => (ElementType::F32, &[][..]),
         };
         let sizes = dims.iter().map(|dim| if let DeclaredDim::Fixed(size) = dim { *size } else { 0 });
-        none_of(TensorType::new(dtype, sizes.collect::<Shape>()), axis)
+        none_of((element, sizes.collect()), axis)
     }
 }
 
 /// A stack of no tensors of the given type, in which any extent that is not a number is 0.
-fn none_of(part: TensorType, axis: i64) -> Result<Tensor> {
-    let sizes: Shape = part.shape.iter().map(|extent| extent.as_i64().unwrap_or(0)).collect();
-    ops::narrow(&ops::zeros(Shape::default(), part.dtype)?.broadcast_to(sizes)?.unsqueeze(axis)?, axis, 0, 0)
+fn none_of((element, shape): (ElementType, Shape), axis: i64) -> Result<Value> {
+    let sizes: Shape = shape.iter().map(|extent| extent.as_i64().unwrap_or(0)).collect();
+    let none =
+        |dtype| ops::narrow(&ops::zeros(Shape::default(), dtype)?.broadcast_to(sizes)?.unsqueeze(axis)?, axis, 0, 0);
+    Ok(match element {
+        ElementType::String => Table::default().at(none(DType::I64)?).into(),
+        _ => Value::from_storage(element, none(element.storage()?)?),
+    })
 }
 
 fn check_arguments(subgraph: &Subgraph, given: usize) -> Result<()> {
@@ -139,10 +145,11 @@ pub fn present(inputs: impl IntoIterator<Item = Option<Slot>>) -> Result<Vec<Slo
     Ok(inputs)
 }
 
-pub fn collect(collectors: &mut [Vec<Tensor>], outputs: Vec<Slot>) -> Result<()> {
+pub fn collect(collectors: &mut [Vec<Value>], outputs: Vec<Slot>) -> Result<()> {
     check_sequence_length(collectors.iter().map(|parts| parts.len() + 1).sum())?;
     for (parts, output) in collectors.iter_mut().zip(outputs) {
-        parts.push(output.value().tensor()?.clone());
+        output.value().storage()?;
+        parts.push(output.value().clone());
     }
     Ok(())
 }

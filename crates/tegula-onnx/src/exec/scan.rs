@@ -5,8 +5,8 @@ use tegula_runtime::{Tensor, ops};
 
 use super::Slot;
 use super::control::{Callee, collect, present};
-use crate::Attributes;
 use crate::graph::Node;
+use crate::{Attributes, Value};
 
 /// Which way each scanned input is read, or each collected output is written.
 #[derive(Default)]
@@ -37,9 +37,9 @@ pub fn run(node: &Node, body: &Callee, inputs: Vec<Option<Slot>>) -> Result<Vec<
     let mut states = present(inputs)?;
     let count = node.attributes.required("num_scan_inputs", Attributes::int)?;
     ensure!((1..=states.len() as i64).contains(&count), InvalidData, "it scans {count} of its {} inputs", states.len());
-    let scanned = tensors(&states.split_off(states.len() - count as usize))?;
+    let scanned = states.split_off(states.len() - count as usize);
     if batched {
-        return scan_batches(node, body, lengths.as_ref(), &tensors(&states)?, &scanned);
+        return scan_batches(node, body, lengths.as_ref(), &tensors(&states)?, &tensors(&scanned)?);
     }
     let reading = Directions::new(node, "scan_input_axes", "scan_input_directions")?;
     scan(body, states, &scanned, &reading, &Directions::new(node, "scan_output_axes", "scan_output_directions")?)
@@ -52,11 +52,14 @@ fn tensors(slots: &[Slot]) -> Result<Vec<Tensor>> {
 fn scan(
     body: &Callee,
     mut states: Vec<Slot>,
-    scanned: &[Tensor],
+    scanned: &[Slot],
     reading: &Directions,
     writing: &Directions,
 ) -> Result<Vec<Slot>> {
-    let length_of = |(index, input): (usize, &Tensor)| Ok(input.sizes()?[input.shape().axis(reading.axis(index))?]);
+    let length_of = |(index, input): (usize, &Slot)| {
+        let input = input.value().storage()?.1;
+        Ok(input.sizes()?[input.shape().axis(reading.axis(index))?])
+    };
     let lengths = scanned.iter().enumerate().map(length_of).collect::<Result<Vec<usize>>>()?;
     let (length, carried) = (lengths[0], states.len());
     ensure!(lengths.iter().all(|&other| other == length), ShapeMismatch, "its inputs have the lengths {lengths:?}");
@@ -64,9 +67,9 @@ fn scan(
     for step in 0..length {
         for (index, input) in scanned.iter().enumerate() {
             let position = if reading.is_reversed(index) { length - 1 - step } else { step };
-            let slice = ops::select(input, reading.axis(index), position)?;
-            let hint = slice.shape();
-            states.push(Slot::Variable(slice.into(), Some(hint)));
+            let slice = input.value().rearranged(|input| ops::select(input, reading.axis(index), position))?;
+            let hint = slice.storage()?.1.shape();
+            states.push(Slot::Variable(slice, Some(hint)));
         }
         states = body.call(states)?;
         collect(&mut collectors, states.split_off(carried))?;
@@ -98,15 +101,16 @@ fn scan_batches(
             bail!(IndexOutOfRange, "row {row} has no sequence length from 0 to {longest}")
         };
         let row_states = states.iter().map(|state| ops::select(state, 0, row).map(Slot::from));
-        let row_inputs = scanned.iter().map(|input| ops::narrow(&ops::select(input, 0, row)?, 0, 0, length));
+        let row_inputs =
+            scanned.iter().map(|input| ops::narrow(&ops::select(input, 0, row)?, 0, 0, length).map(Slot::from));
         let row_inputs = row_inputs.collect::<Result<Vec<_>>>()?;
         let results = scan(body, row_states.collect::<Result<_>>()?, &row_inputs, &reading, &Directions::default())?;
         for (index, result) in tensors(&results)?.into_iter().enumerate() {
-            outputs[index].push(if index < states.len() {
+            outputs[index].push(Value::from(if index < states.len() {
                 result
             } else {
                 crate::operators::pad_end(&result, 0, longest as i64 - length)?
-            });
+            }));
         }
     }
     outputs.iter().enumerate().map(|(index, rows)| Ok(body.stack(index, rows, 0)?.into())).collect()

@@ -12,7 +12,8 @@ use super::guard::{Fit, GuardBuilder, Guards};
 use super::tracer::Tracer;
 use super::{Executor, Frame, Slot};
 use crate::graph::ValueId;
-use crate::{ElementType, Value};
+use crate::strings::Table;
+use crate::{ElementType, Sequence, Value};
 
 /// How many compilations of one segment are kept. Only other ranks, types, constants or odd sizes make more than one.
 const MAX_VARIANTS: usize = 8;
@@ -31,34 +32,52 @@ pub struct Segment {
 enum Recipe {
     Constant(Arc<Value>),
     Output { index: usize, element: ElementType, shape: Shape },
+    Strings { index: usize, table: Table, shape: Shape },
     Sequence(Vec<Recipe>),
+    Rows { index: usize, keys: Value },
 }
 
 impl Recipe {
     /// Appends the traced tensors in `value` to `outputs`.
     fn new(value: Value, outputs: &mut Vec<Tensor>) -> Self {
-        if let Value::Sequence(values) = value {
-            return Self::Sequence(values.into_iter().map(|value| Self::new(value, outputs)).collect());
-        }
-        match value.storage() {
-            Ok((element, tensor)) if tensor.is_traced() => {
-                outputs.push(tensor.clone());
-                Self::Output { index: outputs.len() - 1, element, shape: tensor.shape() }
+        let mut output = |tensor: &Tensor| {
+            outputs.push(tensor.clone());
+            outputs.len() - 1
+        };
+        match value {
+            Value::Sequence(values) => match values.as_rows() {
+                Some((keys, table)) if table.is_traced() => Self::Rows { index: output(table), keys: keys.clone() },
+                Some(_) => Self::Constant(Arc::new(Value::Sequence(values))),
+                None => Self::Sequence(values.into_iter().map(|value| Self::new(value, outputs)).collect()),
+            },
+            Value::Strings(strings) if strings.indices().is_traced() => {
+                let (table, indices) = strings.into_parts();
+                Self::Strings { index: output(&indices), table, shape: indices.shape() }
             }
-            _ => Self::Constant(Arc::new(value)),
+            _ => match value.storage() {
+                Ok((element, tensor)) if tensor.is_traced() => {
+                    Self::Output { index: output(tensor), element, shape: tensor.shape() }
+                }
+                _ => Self::Constant(Arc::new(value)),
+            },
         }
     }
 
-    fn assemble(&self, outputs: &[Tensor]) -> Slot {
-        match self {
+    fn assemble(&self, outputs: &[Tensor]) -> Result<Slot> {
+        Ok(match self {
             Self::Constant(value) => Slot::Constant(value.clone()),
             Self::Output { index, element, shape } => {
                 Slot::Variable(Value::from_storage(*element, outputs[*index].clone()), Some(shape.clone()))
             }
+            Self::Strings { index, table, .. } => table.at(outputs[*index].clone()).into(),
             Self::Sequence(parts) => {
-                Value::Sequence(parts.iter().map(|part| part.assemble(outputs).value().clone()).collect()).into()
+                let parts = parts.iter().map(|part| Ok(part.assemble(outputs)?.value().clone()));
+                Value::Sequence(parts.collect::<Result<_>>()?).into()
             }
-        }
+            Self::Rows { index, keys } => {
+                Value::Sequence(Sequence::of_rows(keys.clone(), outputs[*index].clone())?).into()
+            }
+        })
     }
 }
 
@@ -83,7 +102,8 @@ impl Segment {
         match &self.results.iter().find(|(result, _)| *result == id)?.1 {
             Recipe::Constant(value) => value.storage().ok().map(|(element, tensor)| (element, tensor.shape())),
             Recipe::Output { element, shape, .. } => Some((*element, shape.clone())),
-            Recipe::Sequence(_) => None,
+            Recipe::Strings { shape, .. } => Some((ElementType::String, shape.clone())),
+            Recipe::Sequence(_) | Recipe::Rows { .. } => None,
         }
     }
 
@@ -94,7 +114,7 @@ impl Segment {
             match recipe {
                 Recipe::Constant(value) => constants.push(&**value),
                 Recipe::Sequence(parts) => recipes.extend(parts),
-                Recipe::Output { .. } => {}
+                Recipe::Output { .. } | Recipe::Strings { .. } | Recipe::Rows { .. } => {}
             }
         }
         constants
@@ -110,7 +130,9 @@ impl Segment {
         // Dropped before the run, so that it can update in place the values that nothing later reads.
         frame.release(self.guards.values(), self.end);
         let outputs = self.model.as_ref().map_or(Ok(Vec::new()), |model| model.run_with(inputs, executor.options))?;
-        frame.slots.extend(self.results.iter().map(|(value, recipe)| (*value, recipe.assemble(&outputs))));
+        for (value, recipe) in &self.results {
+            frame.slots.insert(*value, recipe.assemble(&outputs)?);
+        }
         Ok(())
     }
 }

@@ -9,9 +9,9 @@ use tegula_runtime::{Device, TensorSpec, set_trace_label, trace_input};
 use super::guard::{GuardBuilder, Guards};
 use super::half::Unrounded;
 use super::{Control, Executor, Frame, Slot, control, node_outputs};
-use crate::Value;
 use crate::graph::{Graph, Implementation, Node, Subgraph, ValueId};
 use crate::operators::{Body, Dequantized};
+use crate::{ElementType, Value};
 
 pub struct Tracer<'a> {
     /// Where values from before the segment come from. An inlined branch has none: it is handed all that it reads.
@@ -136,6 +136,10 @@ impl<'a> Tracer<'a> {
             Some(Slot::Constant(constant)) => {
                 self.guards.assume_constant(id, constant);
                 return Ok(self.values.entry(id).or_insert(Value::clone(constant)).clone());
+            }
+            // Their table would become a constant of the trace.
+            Some(Slot::Declared(ElementType::String, _) | Slot::Variable(Value::Strings(_), _)) => {
+                bail!(NotConcrete, "strings cannot be traced")
             }
             Some(Slot::Declared(element, shape)) => {
                 (*element, self.guards.assume_tensor(id, *element, Some(shape), None))

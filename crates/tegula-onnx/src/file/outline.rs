@@ -35,6 +35,7 @@ pub enum Kind {
     Attribute,
     SparseTensor,
     Container,
+    Map,
     Tensor,
 }
 
@@ -55,12 +56,15 @@ impl Kind {
             (Kind::Graph, 1) | (Kind::Function, 7) => Field::Message(Kind::Node),
             (Kind::Node, 5) | (Kind::Function, 11) => Field::Message(Kind::Attribute),
             (Kind::Graph, 15) | (Kind::Attribute, 22) => Field::Message(Kind::SparseTensor),
-            (Kind::Container, 5 | 7) => Field::Message(Kind::Container),
+            (Kind::Container, 5 | 7) | (Kind::Map, 5) => Field::Message(Kind::Container),
+            (Kind::Container, 6) => Field::Message(Kind::Map),
             (Kind::Graph | Kind::Attribute, 5) | (Kind::SparseTensor, 1 | 2) | (Kind::Container, 3) => {
                 Field::Message(Kind::Tensor)
             }
             (Kind::Tensor, 4 | 9 | 10) => Field::Data,
-            (Kind::Tensor, 1 | 5 | 7 | 11) | (Kind::Attribute, 8) | (Kind::SparseTensor, 3) => Field::Integers,
+            (Kind::Tensor, 1 | 5 | 7 | 11) | (Kind::Attribute, 8) | (Kind::SparseTensor | Kind::Map, 3) => {
+                Field::Integers
+            }
             (Kind::Graph, 11 | 12) => Field::Type,
             _ => Field::Other,
         }

@@ -155,6 +155,8 @@ pub struct TensorProto {
     pub float_data: Vec<f32>,
     #[prost(int32, repeated, tag = "5")]
     pub int32_data: Vec<i32>,
+    #[prost(bytes = "bytes", repeated, tag = "6")]
+    pub string_data: Vec<Bytes>,
     #[prost(int64, repeated, tag = "7")]
     pub int64_data: Vec<i64>,
     #[prost(string, tag = "8")]
@@ -206,8 +208,25 @@ pub struct ContainerProto {
     pub tensors: Vec<TensorProto>,
     #[prost(message, repeated, tag = "5")]
     pub sequences: Vec<ContainerProto>,
+    #[prost(message, repeated, tag = "6")]
+    pub maps: Vec<MapProto>,
     #[prost(message, repeated, tag = "7")]
     pub optionals: Vec<ContainerProto>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct MapProto {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(int32, tag = "2")]
+    pub key_type: i32,
+    #[prost(int64, repeated, tag = "3")]
+    pub keys: Vec<i64>,
+    #[prost(bytes = "bytes", repeated, tag = "4")]
+    pub string_keys: Vec<Bytes>,
+    /// A sequence, with one tensor for each key.
+    #[prost(message, required, tag = "5")]
+    pub values: ContainerProto,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
@@ -216,6 +235,7 @@ pub enum ContentKind {
     Undefined = 0,
     Tensor = 1,
     Sequence = 3,
+    Map = 4,
     Optional = 5,
 }
 
@@ -233,8 +253,18 @@ pub struct TypeProto {
     pub tensor: Option<TensorTypeProto>,
     #[prost(message, optional, boxed, tag = "4")]
     pub sequence: Option<Box<ContentTypeProto>>,
+    #[prost(message, optional, boxed, tag = "5")]
+    pub map: Option<Box<MapTypeProto>>,
     #[prost(message, optional, boxed, tag = "9")]
     pub optional: Option<Box<ContentTypeProto>>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct MapTypeProto {
+    #[prost(int32, tag = "1")]
+    pub key: i32,
+    #[prost(message, optional, tag = "2")]
+    pub value: Option<TypeProto>,
 }
 
 #[derive(Clone, PartialEq, Message)]

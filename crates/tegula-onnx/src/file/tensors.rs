@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use bytes::Bytes;
 use tegula_core::{MAX_RANK, Result, bail, ensure, error};
 use tegula_runtime::{SharedBytes, Tensor, make_room, ops};
 
@@ -9,7 +10,7 @@ use super::Source;
 use super::external::ExternalData;
 use super::proto::{SparseTensorProto, TensorProto};
 use crate::operators::scatter_nd;
-use crate::{ElementType, Value};
+use crate::{ElementType, Strings, Value};
 
 /// Turns the tensors of one file into values. Large ones stay where they are, if their layout allows.
 pub struct TensorReader {
@@ -31,8 +32,11 @@ impl TensorReader {
 
     pub fn read(&mut self, proto: &TensorProto) -> Result<Value> {
         let element = ElementType::from_code(proto.data_type.into())?;
-        let dtype = element.storage()?;
         let shape = sizes(&proto.dims)?;
+        if element == ElementType::String {
+            return read_strings(&shape, &proto.string_data);
+        }
+        let dtype = element.storage()?;
         let count = shape.iter().try_fold(1_usize, |count, &size| count.checked_mul(size));
         let Some((count, bits)) = count.and_then(|count| Some((count, count.checked_mul(element.bits())?))) else {
             bail!(InvalidData, "its shape {shape:?} is impossibly large")
@@ -103,17 +107,27 @@ impl TensorReader {
 
 pub fn write(name: &str, value: &Value) -> Result<TensorProto> {
     let (element, tensor) = value.storage()?;
-    let bytes = match element.bits() {
-        width @ ..8 => pack(&tensor.to_vec::<u8>()?, width),
-        _ => tensor.to_bytes()?,
-    };
-    Ok(TensorProto {
-        name: name.to_owned(),
-        data_type: element as i32,
-        dims: tensor.shape().sizes()?.iter().map(|&size| size as i64).collect(),
-        raw_data: Some(bytes.into()),
-        ..TensorProto::default()
-    })
+    let dims = tensor.sizes()?.iter().map(|&size| size as i64).collect();
+    let mut proto = TensorProto { name: name.to_owned(), data_type: element as i32, dims, ..TensorProto::default() };
+    match (value, element.bits()) {
+        (Value::Strings(strings), _) => proto.string_data = write_strings(strings)?,
+        (_, width @ ..8) => proto.raw_data = Some(pack(&tensor.to_vec::<u8>()?, width).into()),
+        _ => proto.raw_data = Some(tensor.to_bytes()?.into()),
+    }
+    Ok(proto)
+}
+
+pub fn read_strings(shape: &[usize], data: &[Bytes]) -> Result<Value> {
+    let texts = data.iter().enumerate().map(|(index, bytes)| {
+        str::from_utf8(bytes).map_err(|cause| error!(InvalidData, "its string {index} is not UTF-8: {cause}"))
+    });
+    Ok(Strings::new(shape, texts.collect::<Result<Vec<_>>>()?)?.into())
+}
+
+pub fn write_strings(strings: &Strings) -> Result<Vec<Bytes>> {
+    let texts = strings.texts()?;
+    make_room(texts.iter().fold(0_usize, |bytes, text| bytes.saturating_add(text.len())))?;
+    Ok(texts.into_iter().map(|text| Bytes::copy_from_slice(text.as_bytes())).collect())
 }
 
 fn sizes(dims: &[i64]) -> Result<Vec<usize>> {

@@ -182,7 +182,7 @@ impl<'a> Lowering<'a> {
     /// Notes a tensor of an unsupported type and goes on, so that all that a model lacks is reported at once.
     fn tensor(&mut self, proto: &TensorProto) -> Result<Value> {
         let element = ElementType::from_code(proto.data_type.into())?;
-        if element.storage().is_err() {
+        if !element.is_supported() {
             self.unsupported.insert(format!("{element} tensors"));
             return Ok(Value::None);
         }
@@ -259,6 +259,7 @@ impl<'a> Lowering<'a> {
             attributes: Default::default(),
             subgraphs: Vec::new(),
             draws: Default::default(),
+            prepared: Default::default(),
         };
         for reference in proto.attribute.iter().filter_map(|attribute| context.arguments.get(&*attribute.ref_attr_name))
         {

@@ -3,6 +3,7 @@
 mod attributes;
 mod lower;
 mod order;
+mod prepared;
 
 use std::sync::{Arc, OnceLock};
 
@@ -17,6 +18,7 @@ use crate::options::CustomOp;
 use crate::{Value, ValueType};
 pub use attributes::{Attribute, Attributes};
 pub use lower::{Lowered, lower};
+use prepared::Prepared;
 
 /// A value of one graph. Each subgraph numbers its own.
 pub type ValueId = usize;
@@ -46,6 +48,7 @@ pub struct Node {
     pub subgraphs: Vec<Subgraph>,
     /// How far a seeded random operator has got, whichever compilations have run it.
     pub draws: OnceLock<Draws>,
+    pub prepared: Prepared,
 }
 
 pub enum Implementation {

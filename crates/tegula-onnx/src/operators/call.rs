@@ -1,11 +1,13 @@
+use std::any::Any;
 use std::ops::Deref;
+use std::sync::Arc;
 
 use tegula_core::{DType, Dim, Element, Result, bail, ensure, error};
 use tegula_runtime::{RunOptions, Tensor, ops};
 
 use crate::graph::Node;
 use crate::sequence::check_sequence_length;
-use crate::{Attributes, ElementType, Value};
+use crate::{Attributes, ElementType, Strings, Value};
 
 /// One node applied to its inputs, which may be concrete or traced. It derefs to the node's [`Attributes`].
 ///
@@ -43,6 +45,12 @@ impl Call<'_> {
         self.options.check()
     }
 
+    /// What `prepare` makes of the node's attributes. It is called once for the node, whichever traces and runs follow,
+    /// so it must not read an input. A node keeps one value of each type.
+    pub fn prepared<T: Any + Send + Sync>(&self, prepare: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
+        self.node.prepared.get_or_make(prepare)
+    }
+
     pub fn optional_value(&self, index: usize) -> Option<&Value> {
         self.inputs.get(index)?.as_ref()
     }
@@ -58,6 +66,10 @@ impl Call<'_> {
 
     pub fn input(&self, index: usize) -> Result<&Tensor> {
         self.value(index)?.tensor()
+    }
+
+    pub fn strings(&self, index: usize) -> Result<&Strings> {
+        self.value(index)?.strings()
     }
 
     pub fn optional(&self, index: usize) -> Result<Option<&Tensor>> {

@@ -5,8 +5,8 @@ use tegula_graph::op::Distribution::{self, Normal, Uniform};
 use tegula_graph::op::{Draws, Seed};
 use tegula_runtime::{Device, ScalarOrTensor, Tensor, ops};
 
-use super::{Call, Operator, as_scalar, many, one, positions_along, values, working_type};
-use crate::{Attribute, Attributes, Value};
+use super::{Call, Operator, StringUse, as_scalar, many, one, positions_along, values, working_type};
+use crate::{Attribute, Attributes, Strings, Value};
 
 pub const OPERATORS: &[Operator] = &[
     one("Bernoulli", 15, bernoulli),
@@ -15,7 +15,7 @@ pub const OPERATORS: &[Operator] = &[
     many("Dropout", 7, dropout),
     one("EyeLike", 9, eye_like),
     one("Multinomial", 7, multinomial),
-    one("OneHot", 9, one_hot),
+    one("OneHot", 9, one_hot).on_strings(StringUse::Moves(&[2])),
     one("RandomNormal", 1, |call| random(call, None, normal)),
     one("RandomNormalLike", 1, |call| random(call, Some(call.input(0)?), normal)),
     one("RandomUniform", 1, |call| random(call, None, uniform)),
@@ -31,14 +31,15 @@ fn constant(call: &Call) -> Result<Vec<Value>> {
         Attribute::Float(number) => Tensor::scalar(*number).into(),
         Attribute::Ints(numbers) => Tensor::from_slice(numbers, [numbers.len()])?.into(),
         Attribute::Floats(numbers) => Tensor::from_slice(numbers, [numbers.len()])?.into(),
-        Attribute::Text(_) | Attribute::Texts(_) => bail!(Unsupported, "string tensors are not supported"),
+        Attribute::Text(text) => Strings::new(&[], [&**text])?.into(),
+        Attribute::Texts(texts) => Strings::new(&[texts.len()], texts.iter().map(String::as_str))?.into(),
     }])
 }
 
 fn constant_of_shape(call: &Call) -> Result<Vec<Value>> {
     let zero = Tensor::scalar(0_f32).into();
-    let (element, fill) = call.tensor("value")?.unwrap_or(&zero).storage()?;
-    Ok(vec![Value::from_storage(element, ops::full(call.dims(0)?, as_scalar(fill)?, fill.dtype())?)])
+    let fill = call.tensor("value")?.unwrap_or(&zero);
+    Ok(vec![fill.rearranged(|fill| ops::full(call.dims(0)?, as_scalar(fill)?, fill.dtype()))?])
 }
 
 fn range(call: &Call) -> Result<Tensor> {

@@ -4,7 +4,7 @@ use tegula_core::{DType, Result, bf16, f16};
 use tegula_runtime::{ScalarOrTensor, Tensor, ops};
 
 use super::low_bit::decode;
-use super::{Call, Operator, as_scalar, one, widened, working_type};
+use super::{Call, Operator, StringUse, as_scalar, one, widened, working_type};
 
 macro_rules! unary {
     ($name:literal, $since:literal, $op:ident) => {
@@ -49,7 +49,7 @@ pub const OPERATORS: &[Operator] = &[
     binary!("BitwiseAnd", 18, and),
     binary!("BitwiseOr", 18, or),
     binary!("BitwiseXor", 18, xor),
-    binary!("Equal", 7, eq),
+    binary!("Equal", 7, eq).on_strings(StringUse::Compares(&[0, 1])),
     binary!("Greater", 7, gt),
     binary!("GreaterOrEqual", 12, ge),
     binary!("Less", 7, lt),
@@ -70,7 +70,8 @@ pub const OPERATORS: &[Operator] = &[
     one("Mod", 10, modulo).note("An integer over 0 leaves 0"),
     one("Pow", 7, power),
     one("Sum", 6, |call| fold(call, |all, next| ops::add(all, next))),
-    one("Where", 9, |call| ops::where_(call.input(0)?, call.input(1)?, call.input(2)?)),
+    one("Where", 9, |call| ops::where_(call.input(0)?, call.input(1)?, call.input(2)?))
+        .on_strings(StringUse::Moves(&[1, 2])),
 ];
 
 fn fold(call: &Call, combine: fn(Tensor, &Tensor) -> Result<Tensor>) -> Result<Tensor> {

@@ -4,7 +4,7 @@ use tegula_core::{Dim, Result, bail, ensure};
 use tegula_runtime::{Device, Tensor, ops};
 
 use super::slicing::joined;
-use super::{Body, Call, Operator, known, one, values};
+use super::{Body, Call, Operator, StringUse, join_values, known, one, values};
 use crate::exec::Control;
 use crate::sequence::check_sequence_length;
 use crate::{Attributes, Sequence, Value};
@@ -17,7 +17,7 @@ pub const OPERATORS: &[Operator] = &[
     Operator::new("Loop", 1, Body::Control(Control::Loop)),
     Operator::new("Scan", 8, Body::Control(Control::Scan)),
     Operator::new("SequenceMap", 17, Body::Control(Control::SequenceMap)),
-    one("ConcatFromSequence", 11, join),
+    values("ConcatFromSequence", 11, join),
     values("Identity", 1, |call| Ok(vec![call.value(0)?.clone()])),
     values("Optional", 15, |call| Ok(vec![call.optional_value(0).cloned().unwrap_or(Value::None)])),
     values("OptionalGetElement", 15, |call| match call.value(0)? {
@@ -39,7 +39,7 @@ pub const OPERATORS: &[Operator] = &[
     values("SequenceErase", 11, erase),
     values("SequenceInsert", 11, insert),
     one("SequenceLength", 11, |call| Ok(Tensor::scalar(call.value(0)?.sequence()?.len() as i64))),
-    values("SplitToSequence", 11, split),
+    values("SplitToSequence", 11, split).on_strings(StringUse::Moves(&[0])),
 ];
 
 /// Operators only put tensors in sequences, so none can nest them without end.
@@ -65,16 +65,16 @@ fn erase(call: &Call) -> Result<Vec<Value>> {
     Ok(vec![Value::Sequence(values.without(position(call, 1, values.len())?))])
 }
 
-fn join(call: &Call) -> Result<Tensor> {
+fn join(call: &Call) -> Result<Vec<Value>> {
     let mut sequence = call.value(0)?.clone();
     // Its tensors lie wherever they were made, and meet on the GPU if any is there.
     let gpu = sequence.sequence()?.iter().flat_map(Value::tensor).map(Tensor::device).find(|at| *at != Device::Cpu);
     if let Some(gpu) = gpu {
         sequence = sequence.moved(&|_| gpu)?;
     }
-    let tensors = sequence.sequence()?.iter().map(Value::tensor).collect::<Result<Vec<_>>>()?;
-    let axis = call.required("axis", Attributes::int)?;
-    if call.flag_or("new_axis", false)? { ops::stack(&tensors, axis) } else { joined(&tensors, axis) }
+    let (axis, is_new) = (call.required("axis", Attributes::int)?, call.flag_or("new_axis", false)?);
+    let parts = Vec::from_iter(sequence.sequence()?.iter());
+    Ok(vec![join_values(&parts, |parts| if is_new { ops::stack(parts, axis) } else { joined(parts, axis) })?])
 }
 
 fn split(call: &Call) -> Result<Vec<Value>> {

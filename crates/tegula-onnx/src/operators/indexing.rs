@@ -4,7 +4,9 @@ use tegula_core::{DType, Result, ensure};
 use tegula_runtime::ops::Reduction;
 use tegula_runtime::{Tensor, ops};
 
-use super::{Call, Operator, along, known, one, positions_along, working_type};
+use super::{Call, Operator, StringUse, along, known, one, positions_along, working_type};
+
+const SCATTERS: StringUse = StringUse::Moves(&[0, 2]);
 
 pub const OPERATORS: &[Operator] = &[
     one("Compress", 9, compress).moving_elements(),
@@ -15,10 +17,11 @@ pub const OPERATORS: &[Operator] = &[
     one("GatherND", 11, gather_nd).moving_elements(),
     one("NonZero", 9, |call| ops::transpose(&ops::nonzero(call.input(0)?)?, 0, 1)),
     one("ReverseSequence", 10, reverse_sequence).moving_elements(),
-    one("Scatter", 9, scatter_elements),
-    one("ScatterElements", 11, scatter_elements),
-    one("ScatterND", 11, |call| scatter(call, |x, values, reduction| scatter_nd(x, call.input(1)?, values, reduction))),
-    one("TensorScatter", 24, tensor_scatter).moving_elements(),
+    one("Scatter", 9, scatter_elements).on_strings(SCATTERS),
+    one("ScatterElements", 11, scatter_elements).on_strings(SCATTERS),
+    one("ScatterND", 11, |call| scatter(call, |x, values, reduction| scatter_nd(x, call.input(1)?, values, reduction)))
+        .on_strings(SCATTERS),
+    one("TensorScatter", 24, tensor_scatter).moving_elements().on_strings(StringUse::Moves(&[0, 1])),
 ];
 
 fn compress(call: &Call) -> Result<Tensor> {

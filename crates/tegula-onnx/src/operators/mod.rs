@@ -33,6 +33,7 @@ mod shaping;
 mod signal;
 mod slicing;
 mod stateful;
+mod text;
 mod unique;
 mod window;
 
@@ -47,6 +48,8 @@ pub use indexing::scatter_nd;
 pub use registry::{Body, Operator, find, newest_opset};
 use registry::{many, one, values};
 pub use slicing::pad_end;
+use text::StringUse;
+pub use text::join_values;
 
 const FAMILIES: &[&[Operator]] = &[
     activation::OPERATORS,

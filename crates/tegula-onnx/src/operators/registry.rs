@@ -5,7 +5,7 @@ use tegula_core::{Result, ensure};
 use tegula_runtime::{RunOptions, Tensor};
 
 use super::ml::ML;
-use super::{ARITHMETIC_FAMILIES, Call, FAMILIES};
+use super::{ARITHMETIC_FAMILIES, Call, FAMILIES, StringUse};
 use crate::exec::Control;
 use crate::graph::Node;
 use crate::{ElementType, Value};
@@ -27,6 +27,8 @@ pub struct Operator {
     pub since: i64,
     pub body: Body,
     pub moves_elements: bool,
+    /// How `body`, which was written for numbers, can work on strings.
+    string_use: Option<StringUse>,
     /// What a user should know about it, for the table in the manual.
     #[cfg_attr(not(test), expect(dead_code))]
     note: &'static str,
@@ -50,23 +52,28 @@ pub const fn many(name: &'static str, since: i64, body: fn(&Call) -> Result<Vec<
     Operator::new(name, since, Body::Many(body))
 }
 
-/// An operator that may give sequences, optionals or tensors of low-bit types.
+/// An operator that may give strings, sequences, maps, optionals or tensors of low-bit types.
 pub const fn values(name: &'static str, since: i64, body: fn(&Call) -> Result<Vec<Value>>) -> Operator {
     Operator::new(name, since, Body::Values(body))
 }
 
 impl Operator {
     pub const fn new(name: &'static str, since: i64, body: Body) -> Self {
-        Self { domain: "", name, since, body, moves_elements: false, note: "" }
+        Self { domain: "", name, since, body, moves_elements: false, string_use: None, note: "" }
     }
 
     pub const fn in_domain(self, domain: &'static str) -> Self {
         Self { domain, ..self }
     }
 
-    /// Marks an operator that only rearranges its first input's elements, and so can work on a low-bit type's bits.
+    /// Marks an operator that only rearranges its first input's elements, and so can work on a low-bit type's bits,
+    /// or on strings.
     pub const fn moving_elements(self) -> Self {
-        Self { moves_elements: true, ..self }
+        Self { moves_elements: true, ..self }.on_strings(StringUse::Moves(&[0]))
+    }
+
+    pub const fn on_strings(self, string_use: StringUse) -> Self {
+        Self { string_use: Some(string_use), ..self }
     }
 
     pub const fn note(self, note: &'static str) -> Self {
@@ -80,6 +87,13 @@ impl Operator {
     }
 
     pub fn apply(&self, node: &Node, mut inputs: Vec<Option<Value>>, options: &RunOptions) -> Result<Vec<Value>> {
+        if let Some(string_use) = self.string_use
+            && let Some(table) = string_use.expose(&mut inputs, &node.attributes)?
+        {
+            let mut outputs = self.apply(node, inputs, options)?;
+            string_use.restore(&table, &mut outputs);
+            return Ok(outputs);
+        }
         let low_bit = if self.moves_elements { expose_bits(&mut inputs)? } else { None };
         let wrap = |tensor| match low_bit {
             Some(element) => Value::Codes(element, tensor),

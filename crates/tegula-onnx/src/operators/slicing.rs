@@ -6,16 +6,16 @@ use tegula_runtime::ops::PadMode;
 use tegula_runtime::{Tensor, ops};
 
 use super::microsoft::MICROSOFT;
-use super::{Call, Operator, axes_from, many, one};
+use super::{Call, Operator, StringUse, axes_from, many, one};
 use crate::Attributes;
 
 pub const OPERATORS: &[Operator] = &[
-    one("CenterCropPad", 18, center_crop_pad),
-    one("Concat", 4, concat).moving_elements(),
-    one("Pad", 2, pad).moving_elements(),
+    one("CenterCropPad", 18, center_crop_pad).on_strings(StringUse::Pads(&[0])),
+    one("Concat", 4, concat).moving_elements().on_strings(StringUse::Joins),
+    one("Pad", 2, pad).moving_elements().on_strings(StringUse::Pads(&[0, 2])),
     one("Slice", 1, |call| slice(call, 10)).moving_elements(),
     many("Split", 2, split).moving_elements(),
-    one("Trilu", 14, triangle),
+    one("Trilu", 14, triangle).on_strings(StringUse::Pads(&[0])),
     one("Trilu", 1, triangle).in_domain(MICROSOFT),
 ];
 

@@ -95,8 +95,8 @@ fn all_unsupported_operators_are_named_at_once() {
         node("unused = Dead(x)"),
         node("y = If(b)").with("then_branch", branch.clone()).with("else_branch", branch),
     ];
-    let refused = graph(&["x: float[n]", "s: string[1]"], nodes, &["y"]).load();
-    let error = assert_refused(refused, &["Frobnicate, Hidden, acme.Widget, string tensors"]);
+    let refused = graph(&["x: float[n]", "s: complex64[1]"], nodes, &["y"]).load();
+    let error = assert_refused(refused, &["Frobnicate, Hidden, acme.Widget, complex64 tensors"]);
     assert_eq!(error.status(), Status::Unsupported);
 }
 

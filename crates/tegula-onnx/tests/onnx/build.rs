@@ -55,7 +55,14 @@ fn declare(text: &str) -> ValueInfoProto {
         (_, name) => DimensionProto { name: if name == "_" { "" } else { name }.into(), ..Default::default() },
     };
     let shape = dims.map(|dims| ShapeProto { dim: dims.split_terminator(", ").map(dimension).collect() });
-    let types = [ElementType::F32, ElementType::I32, ElementType::I64, ElementType::Bool, ElementType::String];
+    let types = [
+        ElementType::F32,
+        ElementType::I32,
+        ElementType::I64,
+        ElementType::Bool,
+        ElementType::String,
+        ElementType::Complex64,
+    ];
     let elem_type = types.into_iter().find(|known| known.onnx_name() == element).unwrap() as i32;
     let tensor = Some(TensorTypeProto { elem_type, shape });
     ValueInfoProto { name: name.into(), value_type: Some(TypeProto { tensor, ..Default::default() }) }

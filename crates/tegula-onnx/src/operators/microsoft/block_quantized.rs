@@ -69,10 +69,8 @@ fn gather(call: &Call) -> Result<Tensor> {
     ensure!(axis != blocked, Unsupported, "the gather_axis must differ from the quantize_axis");
     let inside = ops::and(ops::ge(&indices, -&shape[axis])?, ops::lt(&indices, &shape[axis])?)?.flatten(0, -1)?;
     let rows = ops::where_(&inside, indices.flatten(0, -1)?, 0)?;
-    let picked = |index| {
-        let (element, stored) = call.value(index)?.storage()?;
-        decode(&Value::from_storage(element, ops::index_select(stored, axis as i64, &rows)?))
-    };
+    let picked =
+        |index| decode(&call.value(index)?.rearranged(|stored| ops::index_select(stored, axis as i64, &rows))?);
     let (mut quants, scales) = (picked(0)?, picked(2)?);
     let mut zeros = call.optional_value(3).map(|_| picked(3)).transpose()?;
     if let Value::Tensor(_) = call.value(0)? {

@@ -1,0 +1,5 @@
+//! Operators on strings.
+
+mod indirect;
+
+pub use indirect::{StringUse, join_values};
