@@ -90,7 +90,8 @@ impl Column {
             Test::Below(f64::NEG_INFINITY) => Passing::Range(first, MISSING),
             Test::Below(limit) => Passing::Range(first, self.bin(limit.next_down())),
             Test::OneOf(ref values) => {
-                let mut bins = Vec::from_iter(values.iter().map(|&value| self.bin(value)).filter(|&bin| bin != MISSING));
+                let mut bins =
+                    Vec::from_iter(values.iter().map(|&value| self.bin(value)).filter(|&bin| bin != MISSING));
                 bins.extend(split.missing_passes.then_some(MISSING));
                 bins.sort_unstable();
                 Passing::Each(bins)

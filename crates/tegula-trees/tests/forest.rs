@@ -139,7 +139,8 @@ fn thresholds_past_sixteen_bits() {
 }
 
 fn chain(len: usize, test: impl Fn(usize) -> Test, roots: usize) -> Ensemble {
-    let split = |at| Node::Split(Split { feature: 0, test: test(at), missing_passes: false, passed: len, failed: at + 1 });
+    let split =
+        |at| Node::Split(Split { feature: 0, test: test(at), missing_passes: false, passed: len, failed: at + 1 });
     let leaves = [1.0, 2.0].map(|weight| Node::Leaf(vec![Vote { target: 0, weight }]));
     let mut nodes = Vec::from_iter((0..len).map(split).chain(leaves));
     if let Node::Split(last) = &mut nodes[len - 1] {

@@ -1,5 +1,4 @@
 //! What models do with their raw scores: transform them, and name a class.
-#![expect(dead_code)]
 
 use std::f64::consts::{PI, SQRT_2};
 

@@ -22,7 +22,8 @@ pub fn listed_nodes(call: &Call, prefix: &str) -> Result<(Vec<Node>, Vec<usize>)
     let (if_true, if_false) = (list("nodes_truenodeids")?, list("nodes_falsenodeids")?);
     let (limits, missing) = (of_length(reals(call, "nodes_values")?, "nodes_values", count)?, missing(call, count)?);
 
-    let positions = FxHashMap::from_iter(trees.iter().zip(numbers).zip(0..).map(|((&tree, &number), at)| ((tree, number), at)));
+    let positions =
+        FxHashMap::from_iter(trees.iter().zip(numbers).zip(0..).map(|((&tree, &number), at)| ((tree, number), at)));
     ensure!(positions.len() == count, InvalidData, "two nodes of a tree have the same number");
     let find = |tree: i64, number: i64| {
         positions.get(&(tree, number)).copied().ok_or_else(|| error!(InvalidData, "tree {tree} has no node {number}"))

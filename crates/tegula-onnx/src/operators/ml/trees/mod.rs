@@ -78,7 +78,8 @@ fn ensemble(call: &Call) -> Result<Tensor> {
     use Aggregate::{Max, Min, Sum};
     use PostTransform::{Logistic, Probit, Softmax, SoftmaxZero};
     let aggregate = numbered(call, "aggregate_function", 1, &[None, Some(Sum), Some(Min), Some(Max)])?;
-    let transform = numbered(call, "post_transform", 0, &[PostTransform::None, Softmax, Logistic, SoftmaxZero, Probit])?;
+    let transform =
+        numbered(call, "post_transform", 0, &[PostTransform::None, Softmax, Logistic, SoftmaxZero, Probit])?;
     let regressor = call.prepared(|| Regressor::new(call, compact_nodes(call)?, aggregate))?;
     ops::cast(&regressor.predict(call, &[], transform)?, call.input(0)?.dtype())
 }
@@ -132,7 +133,8 @@ impl Classifier {
 }
 
 fn classify(call: &Call) -> Result<Vec<Value>> {
-    let (classifier, transform): (Arc<Classifier>, _) = (call.prepared(|| Classifier::new(call))?, PostTransform::read(call)?);
+    let (classifier, transform): (Arc<Classifier>, _) =
+        (call.prepared(|| Classifier::new(call))?, PostTransform::read(call)?);
     let votes = with_base(classifier.trees.votes(features(call)?)?, &classifier.base)?;
     let scores = match classifier.scores {
         Scores::EachClass => votes,
@@ -141,7 +143,8 @@ fn classify(call: &Call) -> Result<Vec<Value>> {
     };
     let labels = classifier.labels.pick(&ops::argmax(&scores, 1, false)?)?;
     // As in ONNX Runtime, a softmax leaves alone the pair that one score became.
-    let is_kept = classifier.scores != Scores::EachClass && matches!(transform, PostTransform::Softmax | PostTransform::SoftmaxZero);
+    let is_kept = classifier.scores != Scores::EachClass
+        && matches!(transform, PostTransform::Softmax | PostTransform::SoftmaxZero);
     let scores = if is_kept { scores } else { transform.apply(&scores)? };
     Ok(vec![labels, ops::cast(&scores, DType::F32)?.into()])
 }
