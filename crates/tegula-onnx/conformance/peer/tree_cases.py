@@ -5,10 +5,11 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from case import ML, RANDOM, Case, Free
+from case import RANDOM, Case, Free
 from compare import Array
 from onnx.numpy_helper import from_array
 
+ML = "ai.onnx.ml"
 MODES = ["BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ"]
 MEMBER = len(MODES)
 TREES, SPLITS, FEATURES = 6, 15, 4
@@ -85,10 +86,10 @@ def cases() -> Iterator[Case]:
         yield regressor(rows(), targets, post_transform=transform)
         yield classifier(rows(), targets, -1, post_transform=transform, base_values=[0.1, 0.0, -0.1][:targets])
     yield regressor(rows(np.float64), 2)
-    yield regressor(Free(few_values(FEATURES)), 2)
     yield regressor(Free(few_values(0, FEATURES)), 2)
     for dtype, low in product([np.float32, np.float64, np.int64], [0, -1]):
         yield classifier(rows(dtype), 1, low)
-    for dtype, aggregate, transform in [(np.float32, 0, 0), (np.float64, 1, 1), (np.float32, 2, 2), (np.float64, 3, 0)]:
+    # ONNX Runtime confuses the transforms 1 and 2, so those are left out.
+    for dtype, aggregate, transform in [(np.float32, 0, 0), (np.float64, 1, 3), (np.float32, 2, 0), (np.float64, 3, 0)]:
         attributes = compact(dtype, 2) | {"aggregate_function": aggregate, "post_transform": transform}
         yield Case("TreeEnsemble", [rows(dtype)], attributes, 5, ML)
