@@ -3,7 +3,7 @@
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFloat, PyInt, PyList, PyString, PyTuple};
-use tegula::bindings::{Operand, error};
+use tegula::bindings::{DTYPES, Operand, error};
 use tegula::{DType, Device, Dim, Extents, Scalar, ScalarOrTensor, Target, Tensor};
 
 use crate::call::exception;
@@ -120,23 +120,6 @@ pub fn choose<T: Clone>(name: &Bound<'_, PyAny>, options: &[(&str, T)]) -> PyRes
         exception(error!(InvalidArgument, "{name:?} is not one of {}", known.join(", ")))
     })
 }
-
-/// Each type by the name that NumPy and PyTorch give it.
-pub const DTYPES: [(&str, DType); 13] = [
-    ("float32", DType::F32),
-    ("int64", DType::I64),
-    ("bool", DType::Bool),
-    ("float16", DType::F16),
-    ("bfloat16", DType::BF16),
-    ("float64", DType::F64),
-    ("int8", DType::I8),
-    ("int16", DType::I16),
-    ("int32", DType::I32),
-    ("uint8", DType::U8),
-    ("uint16", DType::U16),
-    ("uint32", DType::U32),
-    ("uint64", DType::U64),
-];
 
 pub fn dtype_name(dtype: DType) -> &'static str {
     DTYPES.iter().find(|(_, known)| *known == dtype).expect("every type has a name").0

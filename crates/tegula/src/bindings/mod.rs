@@ -13,7 +13,7 @@ pub use tegula_core::error;
 pub use tegula_device::pool::resume_after_fork;
 pub use tegula_graph::IS_INTERRUPTED;
 pub use tegula_runtime::check_device;
-pub use value::{Kind, Operand, Value};
+pub use value::{DTYPES, Kind, Operand, Value};
 
 use crate::{Dim, Result};
 

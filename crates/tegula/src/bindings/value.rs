@@ -7,6 +7,23 @@ use crate::{DType, Dim, Error, Extents, Result, ScalarOrTensor, Target, Tensor, 
 /// A number, a size or a tensor.
 pub type Operand = ScalarOrTensor<'static>;
 
+/// Each type by the name that NumPy and PyTorch give it.
+pub const DTYPES: [(&str, DType); 13] = [
+    ("float32", DType::F32),
+    ("int64", DType::I64),
+    ("bool", DType::Bool),
+    ("float16", DType::F16),
+    ("bfloat16", DType::BF16),
+    ("float64", DType::F64),
+    ("int8", DType::I8),
+    ("int16", DType::I16),
+    ("int32", DType::I32),
+    ("uint8", DType::U8),
+    ("uint16", DType::U16),
+    ("uint32", DType::U32),
+    ("uint64", DType::U64),
+];
+
 /// A Rust type that a row of the table may give to a parameter.
 pub(super) trait Argument<'a>: Sized {
     const KIND: Kind;
