@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use tegula_core::{DType, Element, Result, ensure, error};
+use tegula_core::{Element, Result, ensure, error};
 use tegula_device::pool::{Charge, make_room};
 use tegula_runtime::{Device, Tensor, ops};
 
@@ -67,6 +67,10 @@ impl TableBuilder {
         Ok(self.texts.len() as i64 - 1)
     }
 
+    pub fn len(&self) -> usize {
+        self.texts.len()
+    }
+
     pub fn finish(self) -> Table {
         Table { texts: self.texts.into(), _charge: Some(Arc::new(Charge::new(self.bytes))) }
     }
@@ -75,7 +79,11 @@ impl TableBuilder {
 impl Strings {
     /// A tensor of the given shape, from its texts in row-major order.
     pub fn new(shape: &[usize], texts: impl IntoIterator<Item = impl Into<Arc<str>>>) -> Result<Self> {
-        let table = Table::new(texts)?;
+        Self::of_table(shape, Table::new(texts)?)
+    }
+
+    /// All of the table, in order.
+    pub(crate) fn of_table(shape: &[usize], table: Table) -> Result<Self> {
         let (given, wanted) = (table.texts.len(), shape.iter().try_fold(1_usize, |all, &size| all.checked_mul(size)));
         ensure!(wanted == Some(given), ShapeMismatch, "{given} strings do not fill the shape {shape:?}");
         Ok(table.at(Tensor::from_slice(&Vec::from_iter(0..given as i64), shape)?))
@@ -169,7 +177,6 @@ impl Strings {
 
     /// Text is read on the CPU, wherever the model runs.
     pub(crate) fn on_cpu(&self) -> Result<Self> {
-        debug_assert_eq!(self.indices.dtype(), DType::I64);
         Ok(self.table.at(self.indices.to(Device::Cpu)?))
     }
 }

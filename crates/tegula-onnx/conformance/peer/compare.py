@@ -31,7 +31,7 @@ def run_tegula(command: list[str], model: Path, feed: Feed) -> list[Array]:
     with tempfile.TemporaryDirectory() as folder:
         arguments = [str(model), "-o", folder]
         for index, (name, value) in enumerate(feed.items()):
-            np.save(f"{folder}/input_{index}.npy", value)
+            np.save(f"{folder}/input_{index}.npy", value.astype(str) if value.dtype == object else value)
             arguments += ["-i", f"{name}={folder}/input_{index}.npy"]
         process = subprocess.run(command + arguments, capture_output=True, text=True, timeout=600)
         assert process.returncode == 0, process.stderr.strip()
@@ -41,6 +41,9 @@ def run_tegula(command: list[str], model: Path, feed: Feed) -> list[Array]:
 
 def relative_error(actual: Array, expected: Array) -> float:
     """The norm of the difference, over that of `expected`. For integers it is the greatest difference."""
+    if expected.dtype == object:
+        assert actual.shape == expected.shape and actual.tolist() == expected.tolist(), f"got {actual}, not {expected}"
+        return 0.0
     assert actual.dtype == expected.dtype, f"got {actual.dtype}, not {expected.dtype}"
     assert actual.shape == expected.shape, f"got the shape {actual.shape}, not {expected.shape}"
     difference = actual.astype(np.float64) - expected

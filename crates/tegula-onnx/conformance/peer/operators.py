@@ -14,6 +14,7 @@ import edge_cases
 import microsoft_cases
 import onnx
 import standard_cases
+import string_cases
 from case import Case
 from compare import Array, run_peer, run_tegula, worst_error
 from onnx.reference import ReferenceEvaluator
@@ -44,7 +45,7 @@ def main() -> int:
     parser.add_argument("--device", default="cpu")
     args = parser.parse_args()
 
-    cases = [*standard_cases.cases(), *edge_cases.cases(), *microsoft_cases.cases()]
+    cases = [*standard_cases.cases(), *edge_cases.cases(), *microsoft_cases.cases(), *string_cases.cases()]
     cases = [case for case in cases if fnmatch.fnmatchcase(case.operator, args.pattern)]
     command = [args.tegula, "run", "--device", args.device]
     with ThreadPoolExecutor(os.cpu_count()) as pool:

@@ -1,17 +1,18 @@
-//! If, Loop and SequenceMap. Their subgraphs keep their own compiled segments from one call to the next.
+//! The operators that have subgraphs, which keep their own compiled segments from one call to the next.
 
 use tegula_core::{DType, Element, Result, Shape, bail, ensure};
 use tegula_runtime::{Tensor, ops};
 
 use super::{Executor, Frame, Slot, scan};
 use crate::graph::{Node, Subgraph};
-use crate::operators::join_values;
+use crate::operators::{flex_attention, join_values};
 use crate::sequence::{Sequence, check_sequence_length};
 use crate::strings::Table;
 use crate::{DeclaredDim, ElementType, Value, ValueType};
 
 #[derive(Clone, Copy)]
 pub enum Control {
+    FlexAttention,
     If,
     Loop,
     Scan,
@@ -22,21 +23,32 @@ impl Control {
     /// `position` is that of the next node.
     pub(super) fn run(self, node: &Node, frame: &mut Frame, position: usize, executor: &Executor) -> Result<Vec<Slot>> {
         let inputs: Vec<Option<Slot>> = node.inputs.iter().map(|input| input.map(|input| frame.get(input))).collect();
-        let subgraph = match self {
-            Self::If => taken_branch(node, inputs.first().and_then(Option::as_ref).map(Slot::value))?,
-            _ => node.subgraph("body")?,
+        let mut callee = |subgraph| {
+            let body = Callee::new(subgraph, frame, executor);
+            // What nothing later reads now belongs to the subgraph alone, which can write to it in place.
+            frame.release(node.reads(), position);
+            body
         };
-        let captured = subgraph.captures.iter().map(|&value| frame.get(value)).collect();
-        // What nothing later reads now belongs to the subgraph alone, which can write to it in place.
-        frame.release(node.reads(), position);
-        let body = Callee { subgraph, captured, executor };
         match self {
-            Self::If => run_subgraph(subgraph, body.captured, executor),
-            Self::Loop => run_loop(&body, inputs),
-            Self::Scan => scan::run(node, &body, inputs),
-            Self::SequenceMap => map_sequences(&body, &present(inputs)?),
+            Self::FlexAttention => attend(node, &inputs, frame, executor),
+            Self::If => {
+                let branch = taken_branch(node, inputs.first().and_then(Option::as_ref).map(Slot::value))?;
+                run_subgraph(branch, callee(branch).captured, executor)
+            }
+            Self::Loop => run_loop(&callee(node.subgraph("body")?), inputs),
+            Self::Scan => scan::run(node, &callee(node.subgraph("body")?), inputs),
+            Self::SequenceMap => map_sequences(&callee(node.subgraph("body")?), &present(inputs)?),
         }
     }
+}
+
+fn attend(node: &Node, inputs: &[Option<Slot>], frame: &Frame, executor: &Executor) -> Result<Vec<Slot>> {
+    let inputs = inputs.iter().map(|input| input.as_ref().map(|input| executor.place(input.value())).transpose());
+    let result = flex_attention(node, &inputs.collect::<Result<Vec<_>>>()?, |subgraph, argument| {
+        let results = Callee::new(subgraph, frame, executor).call(vec![argument.into()])?;
+        Ok(results.iter().map(|result| result.value().clone()).collect())
+    });
+    Ok(vec![result?.into()])
 }
 
 fn run_subgraph(subgraph: &Subgraph, inputs: Vec<Slot>, executor: &Executor) -> Result<Vec<Slot>> {
@@ -51,7 +63,11 @@ pub struct Callee<'a> {
     executor: &'a Executor<'a>,
 }
 
-impl Callee<'_> {
+impl<'a> Callee<'a> {
+    fn new(subgraph: &'a Subgraph, frame: &Frame, executor: &'a Executor<'a>) -> Self {
+        Self { subgraph, captured: subgraph.captures.iter().map(|&value| frame.get(value)).collect(), executor }
+    }
+
     pub fn call(&self, arguments: Vec<Slot>) -> Result<Vec<Slot>> {
         run_subgraph(self.subgraph, self.inputs(arguments)?, self.executor)
     }

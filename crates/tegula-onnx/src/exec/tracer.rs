@@ -10,7 +10,7 @@ use super::guard::{GuardBuilder, Guards};
 use super::half::Unrounded;
 use super::{Control, Executor, Frame, Slot, control, node_outputs};
 use crate::graph::{Graph, Implementation, Node, Subgraph, ValueId};
-use crate::operators::{Body, Dequantized};
+use crate::operators::{Body, Dequantized, flex_attention};
 use crate::{ElementType, Value};
 
 pub struct Tracer<'a> {
@@ -106,16 +106,21 @@ impl<'a> Tracer<'a> {
         let inputs = self.read_all(&node.inputs)?;
         set_trace_label(Some(node.label.clone()));
         match (operator.body, self.executor.device) {
-            (Body::Control(_), _) => self.inline(control::taken_branch(node, inputs.first().and_then(Option::as_ref))?),
+            (Body::Control(Control::FlexAttention), _) => {
+                Ok(vec![flex_attention(node, &inputs, |subgraph, argument| self.inline(subgraph, vec![argument]))?])
+            }
+            (Body::Control(_), _) => {
+                self.inline(control::taken_branch(node, inputs.first().and_then(Option::as_ref))?, vec![])
+            }
             (_, Device::Cpu) => self.unrounded.apply(operator, node, inputs, self.executor.options),
             _ => operator.apply(node, inputs, self.executor.options),
         }
     }
 
-    fn inline(&mut self, branch: &Subgraph) -> Result<Vec<Value>> {
-        let captured = branch.captures.iter().map(|&value| self.read(value)).collect::<Result<Vec<_>>>()?;
-        let graph = &branch.graph;
-        let mut inner = Tracer::inlining(graph, graph.inputs.iter().copied().zip(captured).collect(), self.executor);
+    fn inline(&mut self, subgraph: &Subgraph, arguments: Vec<Value>) -> Result<Vec<Value>> {
+        let captured = subgraph.captures.iter().map(|&value| self.read(value)).collect::<Result<Vec<_>>>()?;
+        let (graph, inputs) = (&subgraph.graph, arguments.into_iter().chain(captured));
+        let mut inner = Tracer::inlining(graph, graph.inputs.iter().copied().zip(inputs).collect(), self.executor);
         (0..graph.nodes.len()).try_for_each(|position| inner.trace_node(position))?;
         graph.outputs.iter().map(|&output| inner.read(output)).collect()
     }

@@ -4,12 +4,12 @@ use tegula_core::{DType, Result, ensure};
 use tegula_runtime::ops;
 
 use super::low_bit::{Conversion, Rounding, decode, encode};
-use super::{Call, Operator, values};
+use super::{Call, Operator, text, values};
 use crate::{Attributes, ElementType, Value};
 
 pub const OPERATORS: &[Operator] = &[
     values("BitCast", 26, bitcast),
-    values("Cast", 6, |call| convert(call, target(call)?)).note("Not to or from strings"),
+    values("Cast", 6, |call| convert(call, target(call)?)),
     values("CastLike", 15, |call| convert(call, call.value(1)?.storage()?.0)),
 ];
 
@@ -24,7 +24,12 @@ pub fn conversion(call: &Call) -> Result<Conversion> {
 }
 
 fn convert(call: &Call, to: ElementType) -> Result<Vec<Value>> {
-    let mut x = decode(call.value(0)?)?;
+    let mut x = match (call.value(0)?, to) {
+        (same @ Value::Strings(_), ElementType::String) => return Ok(vec![same.clone()]),
+        (numbers, ElementType::String) => return Ok(vec![text::spelled(&decode(numbers)?)?.into()]),
+        (Value::Strings(strings), _) => text::parsed(strings, to)?,
+        (numbers, _) => decode(numbers)?,
+    };
     if x.dtype().is_float() && to.dtype().is_some_and(|to| to.is_integer() && to.size() < 4) {
         // Out of range it then wraps, as in ONNX Runtime and NumPy.
         x = x.cast(DType::I32)?;

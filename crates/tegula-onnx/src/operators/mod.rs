@@ -11,6 +11,7 @@ mod detection;
 mod einsum;
 mod elementwise;
 mod experimental;
+mod flex_attention;
 mod flow;
 mod indexing;
 mod linalg;
@@ -44,6 +45,7 @@ use tegula_runtime::{Tensor, ops};
 
 use call::Call;
 pub use dequantized::Dequantized;
+pub use flex_attention::flex_attention;
 pub use indexing::scatter_nd;
 pub use registry::{Body, Operator, find, newest_opset};
 use registry::{many, one, values};
@@ -61,6 +63,7 @@ const FAMILIES: &[&[Operator]] = &[
     einsum::OPERATORS,
     elementwise::OPERATORS,
     experimental::OPERATORS,
+    flex_attention::OPERATORS,
     flow::OPERATORS,
     indexing::OPERATORS,
     linalg::OPERATORS,
@@ -86,6 +89,7 @@ const FAMILIES: &[&[Operator]] = &[
     signal::OPERATORS,
     slicing::OPERATORS,
     stateful::OPERATORS,
+    text::OPERATORS,
     unique::OPERATORS,
 ];
 

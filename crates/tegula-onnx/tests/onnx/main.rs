@@ -15,4 +15,5 @@ mod proto;
 mod quantized_layers;
 mod resources;
 mod specialised_operators;
+mod strings;
 mod unusual_models;
