@@ -9,8 +9,8 @@ use crate::{DeclaredDim, Model, ValueInfo, ValueType};
 /// `first` is the segment that was compiled ahead of any run.
 pub fn infer_outputs(model: &Model, first: Option<&Segment>) -> Vec<ValueInfo> {
     let infer = |(&id, declared): (&ValueId, &ValueInfo)| ValueInfo {
-        name: declared.name.clone(),
         value_type: merge(&declared.value_type, found_type(model, first, id)),
+        ..declared.clone()
     };
     model.graph.outputs.iter().zip(model.outputs()).map(infer).collect()
 }

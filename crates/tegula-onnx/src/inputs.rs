@@ -88,7 +88,7 @@ impl Inputs {
 
 impl Input {
     fn bind(&self, value: Option<&Value>) -> Result<Slot> {
-        let ValueInfo { name, value_type } = &self.info;
+        let ValueInfo { name, value_type, .. } = &self.info;
         match (value, &self.default, value_type) {
             (Some(value), ..) => {
                 check(value, value_type).map_err(|error| error.context(format_args!("input {name:?}")))?;

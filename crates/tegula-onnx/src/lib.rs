@@ -20,6 +20,8 @@ mod strings;
 mod types;
 mod value;
 
+#[doc(hidden)]
+pub use file::{pack as pack_codes, unpack as unpack_codes};
 pub use graph::{Attribute, Attributes};
 pub use inspect::{Summary, inspect, inspect_bytes};
 pub use map::Map;

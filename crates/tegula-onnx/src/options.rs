@@ -2,7 +2,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use tegula_core::{Error, Result, bail, error};
-use tegula_runtime::{Device, Precision, RunOptions, Tensor};
+use tegula_runtime::{Device, Precision, RunOptions, SharedBytes, Tensor};
 
 use crate::graph::canonical_domain;
 use crate::overrides::Overrides;
@@ -17,6 +17,7 @@ pub struct LoadOptions {
     pub(crate) precision: Precision,
     pub(crate) interruption: RunOptions,
     pub(crate) data_folder: Option<PathBuf>,
+    pub(crate) data_files: Vec<(PathBuf, SharedBytes)>,
     pub(crate) custom_ops: Vec<Arc<CustomOpMaker>>,
     pub(crate) cpu_fallback: bool,
     pub(crate) overrides: Overrides,
@@ -51,6 +52,12 @@ impl LoadOptions {
     /// Where the model's external data lies. The default is beside its file; a model loaded from bytes has none.
     pub fn data_folder(self, folder: impl Into<PathBuf>) -> Self {
         Self { data_folder: Some(folder.into()), ..self }
+    }
+
+    /// The contents of the file of external data that the model knows by this name, which is then not opened.
+    pub fn data_file(mut self, name: impl Into<PathBuf>, contents: Vec<u8>) -> Self {
+        self.data_files.push((name.into(), SharedBytes::owned_by(contents)));
+        self
     }
 
     /// Fixes the size of the inputs' and outputs' free dimensions that have this name.

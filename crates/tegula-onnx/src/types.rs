@@ -27,7 +27,8 @@ macro_rules! element_types {
                 match self { $($(Self::$variant => Some(DType::$dtype),)?)* _ => None }
             }
 
-            pub(crate) fn bits(self) -> usize {
+            /// The width of an element, as it is packed in a file. It is 0 for strings.
+            pub fn bits(self) -> usize {
                 match self { $(Self::$variant => $bits,)* }
             }
         }
@@ -201,10 +202,14 @@ pub struct ValueInfo {
     pub name: String,
     /// Its declared type. For an output this is only a hint: exporters get shapes wrong.
     pub value_type: ValueType,
+    /// What the model says that it is, such as `IMAGE`. Most say nothing.
+    pub denotation: String,
 }
 
 impl ValueInfo {
     pub(crate) fn from_proto(proto: &ValueInfoProto) -> Self {
-        Self { name: proto.name.clone(), value_type: ValueType::from_proto(proto.value_type.as_ref()) }
+        let declared = proto.value_type.as_ref();
+        let denotation = String::from_utf8_lossy(declared.map_or(&[], |declared| &declared.denotation)).into_owned();
+        Self { name: proto.name.clone(), value_type: ValueType::from_proto(declared), denotation }
     }
 }

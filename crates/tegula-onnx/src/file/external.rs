@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 
 use tegula_core::{Error, Result, bail, ensure, error};
-use tegula_runtime::WatchedFile;
+use tegula_runtime::{SharedBytes, WatchedFile};
 
 use super::proto::TensorProto;
 use super::{Source, impostor, links};
@@ -14,12 +14,15 @@ use super::{Source, impostor, links};
 const MAX_OPEN_FILES: usize = 64;
 
 /// The folder that a model's data files lie in, and those of them that are open.
+#[derive(Default)]
 pub struct ExternalData {
-    folder: PathBuf,
+    /// A model that was loaded from bytes may have none.
+    folder: Option<PathBuf>,
     /// The folder that the model's own file really is in, should it be a link.
     blobs: Option<PathBuf>,
     open: HashMap<PathBuf, Source>,
     resolved: HashMap<String, Source>,
+    supplied: HashMap<PathBuf, SharedBytes>,
     /// How many files stay open. Only large ones are read after loading.
     handles: usize,
 }
@@ -27,13 +30,17 @@ pub struct ExternalData {
 impl ExternalData {
     pub fn in_folder(folder: &Path) -> Result<Self> {
         let folder = folder.canonicalize().map_err(|error| Error::from(error).context(folder.display()))?;
-        Ok(Self { folder, blobs: None, open: HashMap::new(), resolved: HashMap::new(), handles: 0 })
+        Ok(Self { folder: Some(folder), ..Self::default() })
     }
 
     pub fn beside(model: &Path) -> Result<Self> {
         let absolute = std::path::absolute(model)?;
         let blobs = model.canonicalize()?.parent().map(Path::to_owned);
         Ok(Self { blobs, ..Self::in_folder(absolute.parent().unwrap_or(&absolute))? })
+    }
+
+    pub fn supply(&mut self, files: &[(PathBuf, SharedBytes)]) {
+        self.supplied.extend(files.iter().map(|(name, bytes)| (without_dots(name), bytes.clone())));
     }
 
     /// The file that holds the data of `tensor`, and where. Without a stated length it has `expected` bytes.
@@ -62,6 +69,9 @@ impl ExternalData {
         if let Some(file) = self.resolved.get(location) {
             return Ok(file.clone());
         }
+        if let Some(bytes) = self.supplied.get(&without_dots(Path::new(location))) {
+            return Ok(Source::Memory(bytes.clone()));
+        }
         let path = self.resolve(Path::new(location))?;
         // Many spellings may name one file, which is still opened once.
         let file = match self.open.get(&path) {
@@ -82,11 +92,18 @@ impl ExternalData {
     }
 
     fn resolve(&self, location: &Path) -> Result<PathBuf> {
+        let Some(folder) = &self.folder else {
+            bail!(InvalidArgument, "its data is in another file: load the model by its path, or name the folder")
+        };
         let descends = location.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
         ensure!(descends, InvalidData, "the path must be relative, and stay in the model's folder");
-        let path = self.folder.join(location).canonicalize()?;
-        let inside = links::may_lead_to(&path, &self.folder, self.blobs.as_deref());
+        let path = folder.join(location).canonicalize()?;
+        let inside = links::may_lead_to(&path, folder, self.blobs.as_deref());
         ensure!(inside, InvalidData, "it is a link that leaves the model's folder");
         Ok(path)
     }
+}
+
+fn without_dots(path: &Path) -> PathBuf {
+    path.components().filter(|part| *part != Component::CurDir).collect()
 }

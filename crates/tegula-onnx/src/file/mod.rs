@@ -18,7 +18,7 @@ use external::ExternalData;
 use outline::Kind;
 use proto::{GraphProto, ModelProto};
 use source::Source;
-pub use tensors::TensorReader;
+pub use tensors::{TensorReader, pack, unpack};
 
 /// A parsed model, whose weights still lie in the file.
 pub struct ModelFile {

@@ -255,6 +255,8 @@ pub struct TypeProto {
     pub sequence: Option<Box<ContentTypeProto>>,
     #[prost(message, optional, boxed, tag = "5")]
     pub map: Option<Box<MapTypeProto>>,
+    #[prost(bytes = "vec", tag = "6")]
+    pub denotation: Vec<u8>,
     #[prost(message, optional, boxed, tag = "9")]
     pub optional: Option<Box<ContentTypeProto>>,
 }

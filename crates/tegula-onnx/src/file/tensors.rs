@@ -1,6 +1,7 @@
 //! `TensorProto` to and from tensors.
 
 use std::ops::Range;
+use std::path::PathBuf;
 
 use bytes::Bytes;
 use tegula_core::{MAX_RANK, Result, bail, ensure, error};
@@ -15,14 +16,19 @@ use crate::{ElementType, Strings, Value};
 /// Turns the tensors of one file into values. Large ones stay where they are, if their layout allows.
 pub struct TensorReader {
     file: Source,
-    external: Option<ExternalData>,
+    external: ExternalData,
     /// The bytes of all the ranges of `file` that were read.
     bytes_read: usize,
 }
 
 impl TensorReader {
     pub(super) fn new(file: Source, external: Option<ExternalData>) -> Self {
-        Self { file, external, bytes_read: 0 }
+        Self { file, external: external.unwrap_or_default(), bytes_read: 0 }
+    }
+
+    /// Gives the contents of files of external data, which are then not opened.
+    pub fn supply(&mut self, files: &[(PathBuf, SharedBytes)]) {
+        self.external.supply(files);
     }
 
     /// At least so many bytes of tensors were read more than once, as those in a function are for each call.
@@ -74,10 +80,7 @@ impl TensorReader {
     /// Where the tensor's elements lie, in the layout of `raw_data`.
     fn data(&mut self, proto: &TensorProto, element: ElementType, expected: usize) -> Result<(Source, Range<usize>)> {
         if proto.is_external {
-            let Some(external) = &mut self.external else {
-                bail!(InvalidArgument, "its data is in another file: load the model by its path, or name the folder")
-            };
-            return external.read(proto, expected);
+            return self.external.read(proto, expected);
         }
         let range = proto.data_range.as_ref().map_or(0..0, |range| range.start as usize..range.end as usize);
         ensure!(range.start <= range.end && range.end <= self.file.size(), InvalidData, "its data is outside the file");
@@ -137,7 +140,7 @@ fn sizes(dims: &[i64]) -> Result<Vec<usize>> {
 }
 
 /// Splits a stream of bits, lowest first, into `count` codes of `width` bits.
-fn unpack(packed: &[u8], width: usize, count: usize) -> Vec<u8> {
+pub fn unpack(packed: &[u8], width: usize, count: usize) -> Vec<u8> {
     let code_at = |bit: usize| {
         let pair = [packed[bit / 8], packed.get(bit / 8 + 1).copied().unwrap_or(0)];
         (u16::from_le_bytes(pair) >> (bit % 8)) as u8 & ((1 << width) - 1)
@@ -145,7 +148,8 @@ fn unpack(packed: &[u8], width: usize, count: usize) -> Vec<u8> {
     (0..count).map(|index| code_at(index * width)).collect()
 }
 
-fn pack(codes: &[u8], width: usize) -> Vec<u8> {
+/// The inverse of [`unpack`].
+pub fn pack(codes: &[u8], width: usize) -> Vec<u8> {
     let length = (codes.len() * width).div_ceil(8);
     let mut packed = vec![0; length + 1];
     for (code, bit) in codes.iter().zip((0..).step_by(width)) {

@@ -12,7 +12,9 @@ pub use table::ops;
 pub use tegula_core::error;
 pub use tegula_device::pool::resume_after_fork;
 pub use tegula_graph::IS_INTERRUPTED;
-pub use tegula_runtime::check_device;
+#[cfg(feature = "onnx")]
+pub use tegula_onnx::{pack_codes, unpack_codes};
+pub use tegula_runtime::{SharedBytes, check_device, with_threads};
 pub use value::{DTYPES, Kind, Operand, Value};
 
 use crate::{Dim, Result};
