@@ -16,6 +16,8 @@ mod device;
 mod dim;
 mod dtype;
 mod error;
+/// cbindgen:ignore
+mod onnxruntime;
 mod ops;
 mod stream;
 mod string;

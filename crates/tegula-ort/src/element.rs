@@ -1,0 +1,46 @@
+//! The header's numbers for element types. From 24 on they are not ONNX's own.
+
+use ort_sys::ONNXTensorElementDataType::{self as Code, *};
+use tegula::onnx::ElementType::{self, *};
+
+use crate::status::{Result, status};
+
+const TYPES: [(Code, ElementType); 26] = [
+    (ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT, F32),
+    (ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8, U8),
+    (ONNX_TENSOR_ELEMENT_DATA_TYPE_INT8, I8),
+    (ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT16, U16),
+    (ONNX_TENSOR_ELEMENT_DATA_TYPE_INT16, I16),
+    (ONNX_TENSOR_ELEMENT_DATA_TYPE_INT32, I32),
+    (ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64, I64),
+    (ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING, String),
+    (ONNX_TENSOR_ELEMENT_DATA_TYPE_BOOL, Bool),
+    (ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16, F16),
+    (ONNX_TENSOR_ELEMENT_DATA_TYPE_DOUBLE, F64),
+    (ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT32, U32),
+    (ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT64, U64),
+    (ONNX_TENSOR_ELEMENT_DATA_TYPE_COMPLEX64, Complex64),
+    (ONNX_TENSOR_ELEMENT_DATA_TYPE_COMPLEX128, Complex128),
+    (ONNX_TENSOR_ELEMENT_DATA_TYPE_BFLOAT16, BF16),
+    (ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT8E4M3FN, F8E4M3Fn),
+    (ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT8E4M3FNUZ, F8E4M3Fnuz),
+    (ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT8E5M2, F8E5M2),
+    (ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT8E5M2FNUZ, F8E5M2Fnuz),
+    (ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT4, U4),
+    (ONNX_TENSOR_ELEMENT_DATA_TYPE_INT4, I4),
+    (ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT4E2M1, F4E2M1),
+    (ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT2, U2),
+    (ONNX_TENSOR_ELEMENT_DATA_TYPE_INT2, I2),
+    (ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT8E8M0, F8E8M0),
+];
+
+pub const UNDEFINED: Code = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
+
+pub fn from_code(code: Code) -> Result<ElementType> {
+    let found = TYPES.iter().find(|(known, _)| *known == code);
+    found.map(|&(_, element)| element).ok_or_else(|| status!(ORT_INVALID_ARGUMENT, "the element type is undefined"))
+}
+
+pub fn code(element: ElementType) -> Code {
+    TYPES.iter().find(|(_, known)| *known == element).map_or(UNDEFINED, |&(code, _)| code)
+}

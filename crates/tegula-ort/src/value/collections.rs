@@ -1,0 +1,150 @@
+//! Sequences and maps. What goes into one or comes out is a copy.
+
+use std::ffi::c_int;
+use std::sync::Arc;
+
+use ort_sys::ONNXType;
+use tegula::bindings::dlpack;
+use tegula::onnx::{self, ElementType, Map, Strings, ValueType};
+use tegula::{DType, Device, Tensor, ops};
+
+use super::Value;
+use crate::ffi::{Allocator, Array, Len};
+use crate::status::{Result, Status, status};
+
+/// The same value on the CPU, with a copy of whatever was in the caller's memory.
+pub(super) fn detached(value: &onnx::Value) -> Result<onnx::Value> {
+    let own = |tensor: &Tensor| {
+        let mut tensor = tensor.to(Device::Cpu)?;
+        dlpack::borrowed(&mut tensor).map_or(Ok(tensor), dlpack::Import::copy)
+    };
+    Ok(match value {
+        onnx::Value::Tensor(tensor) => own(tensor)?.into(),
+        onnx::Value::Codes(element, codes) => onnx::Value::Codes(*element, own(codes)?),
+        onnx::Value::Strings(texts) => onnx::Value::Strings(Strings::new(&texts.sizes()?, texts.to_vec()?)?),
+        onnx::Value::Map(map) => onnx::Value::Map(Map::new(detached(map.keys())?, detached(map.values())?)?),
+        onnx::Value::Sequence(values) => onnx::Value::Sequence(match values.as_rows() {
+            Some((keys, table)) => Map::rows(detached(keys)?, &own(table)?)?,
+            None => values.iter().map(detached).collect::<Result<_>>()?,
+        }),
+        other => other.clone(),
+    })
+}
+
+fn element_of(value: &onnx::Value) -> Option<ElementType> {
+    match value {
+        onnx::Value::Tensor(tensor) => Some(tensor.dtype().into()),
+        onnx::Value::Codes(element, _) => Some(*element),
+        onnx::Value::Strings(_) => Some(ElementType::String),
+        _ => None,
+    }
+}
+
+/// Its type without any shape, unless it is empty, and so cannot tell.
+fn type_of(value: &onnx::Value) -> Option<ValueType> {
+    Some(match value {
+        onnx::Value::Sequence(values) => ValueType::Sequence(Box::new(type_of(values.get(0)?)?)),
+        onnx::Value::Map(map) => {
+            ValueType::Map { key: element_of(map.keys())?, value: Box::new(type_of(map.values())?) }
+        }
+        tensor => ValueType::Tensor { element: element_of(tensor)?, shape: None },
+    })
+}
+
+fn collection(value: onnx::Value, declared: &ValueType) -> Value {
+    let declared = if let ValueType::Optional(content) = declared { content } else { declared };
+    let value_type = type_of(&value).unwrap_or_else(|| declared.clone());
+    Value::Collection(value, value_type)
+}
+
+pub(super) fn from_output(value: onnx::Value, declared: &ValueType) -> Result<Value> {
+    Ok(collection(detached(&value)?, declared))
+}
+
+pub fn create(parts: Array<&Value>, count: Len, kind: ONNXType) -> Result<Arc<Value>> {
+    let parts = parts.read(count)?.iter().map(|part| part.snapshot()).collect::<Result<Vec<_>>>()?;
+    let value = match (kind, &parts[..]) {
+        (ONNXType::ONNX_TYPE_MAP, [keys, values]) => onnx::Value::Map(Map::new(flat(keys)?, flat(values)?)?),
+        (ONNXType::ONNX_TYPE_MAP, _) => {
+            return Err(status!(ORT_FAIL, "a map is made of two tensors, its keys and its values"));
+        }
+        (ONNXType::ONNX_TYPE_SEQUENCE, [first, rest @ ..]) => {
+            let first_type = type_of(first);
+            if let Some(other) = rest.iter().find(|other| type_of(other) != first_type) {
+                return Err(status!(ORT_FAIL, "a sequence cannot hold both {first} and {other}"));
+            }
+            onnx::Value::Sequence(parts.into())
+        }
+        (ONNXType::ONNX_TYPE_SEQUENCE, []) => {
+            return Err(status!(ORT_FAIL, "a sequence needs a value to take its type from"));
+        }
+        _ => return Err(status!(ORT_FAIL, "only a sequence or a map can be made of values")),
+    };
+    Ok(Arc::new(collection(value, &ValueType::Unknown)))
+}
+
+/// The elements of a tensor of any shape, as a vector.
+fn flat(value: &onnx::Value) -> Result<onnx::Value> {
+    if let onnx::Value::Strings(texts) = value {
+        let texts = texts.to_vec()?;
+        return Ok(onnx::Value::Strings(Strings::new(&[texts.len()], texts)?));
+    }
+    Ok(ops::flatten(value.tensor()?, 0, -1)?.into())
+}
+
+pub fn count(value: &Value) -> Result<usize> {
+    match value {
+        Value::Collection(onnx::Value::Sequence(values), _) => Ok(values.len()),
+        Value::Collection(onnx::Value::Map(_), _) => Ok(2),
+        _ => Err(not_a_collection(value)),
+    }
+}
+
+fn not_a_collection(value: &Value) -> Status {
+    status!(ORT_FAIL, "expected a sequence or a map, but got {value}")
+}
+
+/// An element of a sequence. Of a map, 0 is its keys and 1 its values.
+pub fn part(value: &Value, index: c_int, _: Option<Allocator>) -> Result<Arc<Value>> {
+    let out_of_range = || status!(ORT_FAIL, "index {index} is out of range for {value}");
+    let part = match value {
+        Value::Collection(onnx::Value::Sequence(values), _) => {
+            index.try_into().ok().and_then(|index| values.get(index)).ok_or_else(out_of_range)?.clone()
+        }
+        Value::Collection(onnx::Value::Map(map), _) => match index {
+            0 => in_key_order(map, map.keys())?,
+            1 => in_key_order(map, map.values())?,
+            _ => return Err(out_of_range()),
+        },
+        _ => return Err(not_a_collection(value)),
+    };
+    Value::from_output(part, &ValueType::Unknown, Device::Cpu).map(Arc::new)
+}
+
+/// ONNX Runtime's maps are sorted by key, and hold each key once. Callers count on that to find a class by position.
+fn in_key_order(map: &Map, column: &onnx::Value) -> Result<onnx::Value> {
+    fn order<K: Ord>(keys: &[K]) -> Vec<usize> {
+        let mut order = Vec::from_iter(0..keys.len());
+        order.sort_by_key(|&index| &keys[index]);
+        order.dedup_by_key(|index| &keys[*index]);
+        order
+    }
+    let order = match map.keys() {
+        onnx::Value::Strings(keys) => order(&keys.to_vec()?),
+        keys => order(&ops::cast(keys.tensor()?, DType::I64)?.to_vec::<i64>()?),
+    };
+    if order.iter().copied().eq(0..map.len()) {
+        return Ok(column.clone());
+    }
+    if let onnx::Value::Strings(texts) = column {
+        let texts = texts.to_vec()?;
+        return Ok(onnx::Value::Strings(Strings::new(
+            &[order.len()],
+            order.iter().map(|&index| texts[index].clone()),
+        )?));
+    }
+    let (dtype, bytes) = (column.tensor()?.dtype(), column.tensor()?.to_bytes()?);
+    let sorted =
+        Vec::from_iter(order.iter().flat_map(|&index| &bytes[index * dtype.size()..][..dtype.size()]).copied());
+    Ok(Tensor::from_bytes(&sorted, [order.len()], dtype)?.into())
+}
