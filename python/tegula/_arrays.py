@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import _native
+from . import _native, _numpy
 from ._dtypes import DType
 from ._errors import Error, Status, invalid
 from ._onnx_types import BY_NAME
@@ -59,12 +58,9 @@ def from_dlpack(x: Any, /, *, device: Target = None, copy: bool | None = None) -
 def shared_array(x: Any) -> Array:
     """An array over the memory of a capsule or of its producer, which is writable unless that forbids it."""
     capsule = x if _is_capsule(x) else _capsule_of(x, may_copy=False)
-    is_read_only = _native.is_read_only(capsule)
+    is_read_only = _native.is_read_only(capsule) or (isinstance(x, np.ndarray) and not x.flags.writeable)
     view = _import(capsule, copy=False).numpy(copy=False)
-    if is_read_only:
-        return view
-    interface = view.__array_interface__ | {"data": (view.ctypes.data, False)}
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=view)).view(view.dtype)
+    return view if is_read_only else _numpy.as_writable(view)
 
 
 def _is_capsule(x: Any) -> bool:
@@ -99,6 +95,8 @@ def _import(x: Any, copy: bool) -> Tensor:
 
 def _capsule_of(x: Any, may_copy: bool) -> object:
     """A producer on another device is asked for a copy on the CPU."""
+    if isinstance(x, np.ndarray):
+        x = _numpy.exportable(x)
     is_elsewhere = may_copy and hasattr(x, "__dlpack_device__") and x.__dlpack_device__()[0] != DLPACK_CPU[0]
     try:
         return x.__dlpack__(

@@ -11,8 +11,8 @@ __all__ = [
     "VERSION", "Answerer", "Builder", "Cancellation", "Classifier", "DepthEstimator", "Derivative", "Detector", "Dim",
     "Embedder", "Event", "Generation", "Generator", "Graph", "HostArray", "Kernel", "Model", "Profile", "Region",
     "Session", "Stream", "Tagger", "TensorBase", "Tree", "after_fork", "apply", "apply_in_place", "apply_many",
-    "cache_folder", "counters", "default_device", "detached", "devices", "from_capsule", "is_read_only", "main",
-    "set_cpu_fallback", "set_default_device", "set_memory_limit", "set_threads", "synchronize", "threads",
+    "cache_folder", "counters", "default_device", "detached", "devices", "from_capsule", "is_read_only", "location",
+    "main", "set_cpu_fallback", "set_default_device", "set_memory_limit", "set_threads", "synchronize", "threads",
     "to_capsule", "trace", "trim",
 ]  # fmt: skip
 __all__ += ["Transcriber", "Transcription"]
@@ -64,6 +64,7 @@ def apply_in_place(name: str, target: TensorBase, *arguments: object) -> None: .
 def to_capsule(tensor: TensorBase, versioned: bool, copy: bool) -> object: ...
 def detached(tensor: TensorBase) -> Tensor: ...
 def is_read_only(capsule: object) -> bool: ...
+def location(tensor: TensorBase) -> tuple[int, list[int]]: ...
 def from_capsule(capsule: object, copy: bool) -> Tensor: ...
 
 @final

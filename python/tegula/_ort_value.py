@@ -6,7 +6,7 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from . import ops
+from . import _numpy, ops
 from ._arrays import from_dlpack, shared_array, tensor
 from ._errors import invalid, unsupported
 from ._onnx_types import ElementType, element_type_of
@@ -63,7 +63,7 @@ class OrtValue:
         """Shares the memory of an array on the CPU, or of a DLPack capsule."""
         if isinstance(data, Tensor):
             return cls(data.numpy() if data.device == "cpu" else data.clone())
-        if hasattr(data, "__dlpack__") and "bfloat16" not in str(getattr(data, "dtype", "")):
+        if _numpy.HAS_DLPACK_1 and hasattr(data, "__dlpack__") and "bfloat16" not in str(getattr(data, "dtype", "")):
             array = np.from_dlpack(data)
         else:
             array = shared_array(data)
@@ -141,7 +141,7 @@ class OrtValue:
             target[...] = values
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.asarray(self.numpy(), dtype, copy=copy)
+        return _numpy.asarray(self.numpy(), dtype, copy)
 
     def __dlpack__(self, **options: Any) -> Any:
         """Shares memory on the CPU. A GPU's values leave as a copy, and so does bfloat16 before DLPack 1."""

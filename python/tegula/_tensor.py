@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from . import _arrays, _indexing, ops
+from . import _arrays, _indexing, _numpy, ops
 from ._arrays import DLPACK_CPU
 from ._dtypes import DType
 from ._errors import invalid
@@ -79,7 +79,7 @@ class Tensor(TensorBase):
         if self.dtype == DType.bfloat16:
             bits = ops.bitcast(self, DType.uint16).numpy(copy=copy)
             return _arrays.from_bits(bits, "bfloat16")
-        return np.from_dlpack(self, device="cpu", copy=copy)
+        return _numpy.from_dlpack(self, device="cpu", copy=copy)
 
     def _readable(self) -> Array:
         return self.numpy(copy=self.device != "cpu")
@@ -116,7 +116,7 @@ class Tensor(TensorBase):
         return DLPACK_CPU
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        return np.asarray(self.numpy(copy=copy), dtype, copy=False if copy is False else None)
+        return _numpy.asarray(self.numpy(copy=copy), dtype, copy=False if copy is False else None)
 
     def __reduce__(self) -> tuple[type[Tensor], tuple[Array]]:
         return Tensor, (self.numpy(),)

@@ -8,6 +8,8 @@ import pytest
 
 import tegula as tg
 
+needs_dlpack_1 = pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="NumPy is too old")
+
 
 def address(array):
     return array.__array_interface__["data"][0]
@@ -95,6 +97,17 @@ def test_a_write_to_an_export_reaches_no_tensor(export):
     assert [it.sum().item() for it in [*later, model(tg.zeros(1000))]] == [0] * 4
 
 
+@pytest.mark.parametrize("copy", [None, True, False])
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.float16, ml_dtypes.bfloat16, np.float64])
+@pytest.mark.parametrize("index", [(), (1, 2), (slice(1, None), slice(1, None, 2)), slice(0)], ids=str)
+def test_any_view_reaches_numpy_and_only_a_copy_is_writable(index, dtype, copy):
+    whole = np.arange(12).reshape(3, 4).astype(dtype)
+    array = tg.tensor(whole)[index].numpy(copy=copy)
+    assert (array.dtype, array.shape, array.tolist()) == (dtype, whole[index].shape, whole[index].tolist())
+    assert array.flags.writeable == (copy is not False) or array.size == 0
+
+
+@needs_dlpack_1
 def test_memory_is_lent_only_on_request_and_read_only():
     x = tg.zeros((100, 4))
     lent = np.from_dlpack(x, copy=False)
@@ -126,7 +139,7 @@ def test_peers_from_before_versions_work_both_ways():
     assert tg.from_dlpack(Old(np.arange(3))).tolist() == np.from_dlpack(Old(tg.arange(3))).tolist() == [0, 1, 2]
 
 
-@pytest.mark.parametrize("options", [{}, {"max_version": (1, 0)}])
+@pytest.mark.parametrize("options", [{}, pytest.param({"max_version": (1, 0)}, marks=needs_dlpack_1)])
 def test_a_capsule_is_renamed_and_serves_once(options):
     capsule = np.arange(3).__dlpack__(**options)
     assert tg.from_dlpack(capsule).tolist() == [0, 1, 2]

@@ -105,6 +105,15 @@ pub fn detached<'py>(py: Python<'py>, tensor: &TensorBase) -> PyResult<Bound<'py
     }
 }
 
+/// The address of a tensor's first element on the CPU, and its strides in bytes, for a NumPy from before DLPack 1.
+#[pyfunction]
+pub fn location(py: Python<'_>, tensor: &TensorBase) -> PyResult<(usize, Vec<usize>)> {
+    let array = tensor.tensor(py).into_array().map_err(refusal)?;
+    let (layout, width) = (array.layout(), array.dtype().size());
+    let address = array.bytes().as_ptr().expose_provenance() + layout.offset * width;
+    Ok((address, layout.strides.iter().map(|stride| stride * width).collect()))
+}
+
 fn refusal(reason: impl ToString) -> PyErr {
     PyBufferError::new_err(reason.to_string())
 }

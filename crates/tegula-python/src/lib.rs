@@ -45,7 +45,7 @@ mod _native {
     #[pymodule_export]
     use crate::dim::PyDim;
     #[pymodule_export]
-    use crate::dlpack::{detached, from_capsule, is_read_only, to_capsule};
+    use crate::dlpack::{detached, from_capsule, is_read_only, location, to_capsule};
     #[pymodule_export]
     use crate::embed::Embedder;
     #[pymodule_export]

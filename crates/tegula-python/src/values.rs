@@ -96,7 +96,8 @@ impl Output {
         static FROM_DLPACK: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
         match self {
             Self::Array(array, element) => {
-                let array = FROM_DLPACK.import(py, "numpy", "from_dlpack")?.call1((Gift(Mutex::new(Some(array))),))?;
+                let array =
+                    FROM_DLPACK.import(py, "tegula._numpy", "from_dlpack")?.call1((Gift(Mutex::new(Some(array))),))?;
                 let Some(element) = element else { return Ok(array) };
                 arrays(py)?.call_method1("from_bits", (array, element.onnx_name()))
             }

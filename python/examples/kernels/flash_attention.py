@@ -52,6 +52,6 @@ out = wp.empty(q.shape)
 inputs = [wp.array(x, dtype=float) for x in (q, k, v)]
 wp.launch_tiled(attend, dim=[heads, -(-length // BLOCK)], inputs=inputs, outputs=[out], block_dim=128)
 
-weights = np.tril(np.exp(q @ k.mT / np.sqrt(WIDTH)))
+weights = np.tril(np.exp(q @ k.swapaxes(-1, -2) / np.sqrt(WIDTH)))
 np.testing.assert_allclose(out.numpy(), weights @ v / weights.sum(axis=2, keepdims=True), atol=1e-5)
 print("flash attention agrees with the definition")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self
 
 import numpy as np
 
-from .. import _native
+from .. import _native, _numpy
 from .._typing import Array
 from ._annotations import ArrayType, constant_in, is_concrete, name_of
 from ._capture import capturing, replayable
@@ -364,7 +364,7 @@ class array(Generic[_Element]):
         return self.shape[0]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(self.numpy(), dtype, copy=copy)
+        return _numpy.asarray(self.numpy(), dtype, copy)
 
     @property
     def __array_interface__(self) -> dict[str, Any]:

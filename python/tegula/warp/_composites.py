@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from .. import _numpy
 from .._typing import Array
 from ._scalars import BY_NAME, FLOATS, Data, Number, Primitive, canonical, float32, is_data_type
 
@@ -74,7 +75,7 @@ class Composite(Data):
         return (self[index] for index in range(len(self)))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(self._values, dtype, copy=copy)
+        return _numpy.asarray(self._values, dtype, copy)
 
     def __bytes__(self) -> bytes:
         return self._values.tobytes()

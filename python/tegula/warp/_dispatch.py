@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
-from .. import _arrays, ops
+from .. import _arrays, _numpy, ops
 from .._native import Dim, HostArray
 from .._tensor import Tensor
 from ._aliasing import arrange
@@ -135,7 +135,7 @@ def _run_with_copies(variant: Variant, sizes: Sizes, values: list[list[Number]],
         elements = (tensor := own.tensor()).numpy(copy=own.is_written)
         if any(np.may_share_memory(elements, other) for other in written):
             elements = elements.copy()
-        start, end = np.lib.array_utils.byte_bounds(elements)
+        start, end = _numpy.byte_bounds(elements)
         memory, steps = bytes_at(start, end - start, elements), [step // elements.itemsize for step in elements.strides]
         hosts.append(HostArray(memory, tensor.dtype.value, elements.shape, steps))
         copies += [(tensor, elements)] * own.is_written

@@ -53,12 +53,13 @@ def _axes_for(shape: tuple[int, ...], scalar: type[Primitive], dtype: Any) -> tu
 
 def shared(values: Array, dtype: Any = None) -> array:
     """An array over NumPy's memory. It fails if that would need a copy."""
-    own = element_type(dtype or dtype_from_numpy(values.dtype))
+    own, given = element_type(dtype or dtype_from_numpy(values.dtype)), values
     if values.dtype != own._numpy_ or values.shape[values.ndim - len(own._shape_) :] != own._shape_:
         own, shape = _axes_for(values.shape, dtype_from_numpy(values.dtype), dtype)
-        values = values.view(own._numpy_).reshape(shape + own._shape_, copy=False)
+        values = values.view(own._numpy_).reshape(shape + own._shape_)
+    is_copy = values is not given and values.size > 0 and not np.may_share_memory(values, given)
     view = share(values[None] if values.ndim == len(own._shape_) else values, own)
-    if view is None or not values.dtype.isnative:
+    if view is None or is_copy or not values.dtype.isnative:
         raise ValueError(
             f"the data's elements are misaligned or in pieces, so an array of {own.__name__} cannot share it"
         )
