@@ -130,6 +130,7 @@ impl Mapping {
     /// With `spare_recent`, a page that was used since the last such call stays.
     pub fn release(&mut self, wanted: usize, spare_recent: bool) -> usize {
         let mut released = 0;
+        #[cfg_attr(not(unix), expect(unused_variables))]
         for (index, page) in self.pages.iter_mut().enumerate().rev() {
             let spared = spare_recent && std::mem::take(&mut page.recently_used);
             if released < wanted && page.resident && page.spans == 0 && !spared {
