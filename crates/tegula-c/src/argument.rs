@@ -1,9 +1,11 @@
 //! The one tagged union in which C passes numbers, tensors, shapes and all else that ops take.
 
+use std::ffi::{c_char, c_void};
+
 use tegula::bindings::{Operand, error};
 use tegula::{DType, Dim, Error, Extents, Result, Scalar, Target, Tensor};
 
-use crate::boundary::{CText, required, slice};
+use crate::boundary::{CText, required, slice, utf8};
 use crate::dim::TegulaDim;
 use crate::dtype::{TegulaDataType, read_dtype};
 use crate::stream::TegulaTarget;
@@ -25,6 +27,8 @@ pub const TEGULA_ARG_DTYPE: TegulaArgumentKind = 8;
 pub const TEGULA_ARG_TARGET: TegulaArgumentKind = 9;
 pub const TEGULA_ARG_INTS: TegulaArgumentKind = 10;
 pub const TEGULA_ARG_LIST: TegulaArgumentKind = 11;
+pub const TEGULA_ARG_SIZED_TEXT: TegulaArgumentKind = 12;
+pub const TEGULA_ARG_BYTES: TegulaArgumentKind = 13;
 
 /// What a `TegulaArgument` holds.
 #[repr(C)]
@@ -41,6 +45,7 @@ pub union TegulaArgumentValue<'a> {
     as_target: TegulaTarget<'a>,
     as_ints: *const i64,
     as_list: *const TegulaArgument<'a>,
+    as_bytes: *const c_void,
 }
 
 /// An argument of an op, or a shape. The `tegula_arg_*` functions make one, and all zeros is an absent one.
@@ -50,7 +55,7 @@ pub union TegulaArgumentValue<'a> {
 #[derive(Clone, Copy)]
 pub struct TegulaArgument<'a> {
     kind: TegulaArgumentKind,
-    /// The number of items, for `TEGULA_ARG_INTS` and `TEGULA_ARG_LIST`.
+    /// The number of items, for a list, or of bytes, for `TEGULA_ARG_SIZED_TEXT` and `TEGULA_ARG_BYTES`.
     count: usize,
     value: TegulaArgumentValue<'a>,
 }
@@ -61,6 +66,7 @@ pub enum Argument<'a> {
     Absent,
     Scalar(Scalar),
     Text(&'a str),
+    Bytes(&'a [u8]),
     Tensor(&'a Tensor),
     Dim(&'a Dim),
     DType(DType),
@@ -88,6 +94,10 @@ impl TegulaArgument<'_> {
                 TEGULA_ARG_TARGET => Argument::Target(value.as_target),
                 TEGULA_ARG_INTS => Argument::Ints(slice(value.as_ints, self.count, "ints")?),
                 TEGULA_ARG_LIST => Argument::List(slice(value.as_list, self.count, "list")?),
+                TEGULA_ARG_SIZED_TEXT => {
+                    Argument::Text(utf8(slice(value.as_bytes.cast(), self.count, "text")?, "text")?)
+                }
+                TEGULA_ARG_BYTES => Argument::Bytes(slice(value.as_bytes.cast(), self.count, "bytes")?),
                 kind => return Err(error!(InvalidArgument, "{kind} is not a kind of argument")),
             }
         })
@@ -101,6 +111,7 @@ impl<'a> Argument<'a> {
             Self::Absent => "nothing",
             Self::Scalar(value) => &value.to_string(),
             Self::Text(text) => &format!("{text:?}"),
+            Self::Bytes(bytes) => &format!("{} bytes", bytes.len()),
             Self::Tensor(tensor) => &format!("a tensor of type {}", tensor.tensor_type()),
             Self::Dim(dim) => &format!("the size {dim}"),
             Self::DType(dtype) => &format!("the type {dtype}"),
@@ -212,6 +223,18 @@ pub extern "C" fn tegula_arg_text<'a>(value: CText) -> TegulaArgument<'a> {
     TegulaArgument { kind: TEGULA_ARG_TEXT, count: 0, value: TegulaArgumentValue { as_text: value } }
 }
 
+/// A text of `size` bytes, which may be zeros too.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tegula_arg_sized_text<'a>(data: *const c_char, size: usize) -> TegulaArgument<'a> {
+    TegulaArgument { kind: TEGULA_ARG_SIZED_TEXT, count: size, value: TegulaArgumentValue { as_bytes: data.cast() } }
+}
+
+/// What is not text, such as the contents of an image file.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tegula_arg_bytes<'a>(data: *const c_void, size: usize) -> TegulaArgument<'a> {
+    TegulaArgument { kind: TEGULA_ARG_BYTES, count: size, value: TegulaArgumentValue { as_bytes: data } }
+}
+
 #[unsafe(no_mangle)]
 pub extern "C" fn tegula_arg_tensor(value: Option<&TegulaTensor>) -> TegulaArgument<'_> {
     TegulaArgument { kind: TEGULA_ARG_TENSOR, count: 0, value: TegulaArgumentValue { as_tensor: value } }
@@ -238,7 +261,7 @@ pub unsafe extern "C" fn tegula_arg_ints<'a>(items: *const i64, count: usize) ->
     TegulaArgument { kind: TEGULA_ARG_INTS, count, value: TegulaArgumentValue { as_ints: items } }
 }
 
-/// A list of anything but lists, such as tensors, or a shape of integers and tensors.
+/// A list of anything, such as tensors, or a shape of integers and tensors.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tegula_arg_list(items: *const TegulaArgument<'_>, count: usize) -> TegulaArgument<'_> {
     TegulaArgument { kind: TEGULA_ARG_LIST, count, value: TegulaArgumentValue { as_list: items } }

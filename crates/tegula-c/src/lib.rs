@@ -21,5 +21,7 @@ mod onnxruntime;
 mod ops;
 mod stream;
 mod string;
+#[cfg(feature = "models")]
+mod tasks;
 mod tensor;
 mod tensor_list;

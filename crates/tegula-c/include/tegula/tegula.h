@@ -22,8 +22,26 @@
 struct DLManagedTensor;
 struct DLManagedTensorVersioned;
 
+// Finds the answer to a question in a text.
+typedef struct TegulaAnswerer TegulaAnswerer;
+
+// Scores the labels of a text or an image, or the relevance of a pair of texts.
+typedef struct TegulaClassifier TegulaClassifier;
+
+// Estimates the depth of each pixel from one image.
+typedef struct TegulaDepthEstimator TegulaDepthEstimator;
+
+// The depths of an image.
+typedef struct TegulaDepthMap TegulaDepthMap;
+
+// Finds the objects in an image.
+typedef struct TegulaDetector TegulaDetector;
+
 // A size: a number, a symbolic expression in a trace, or one that a stream has still to compute.
 typedef struct TegulaDim TegulaDim;
+
+// Turns texts or images into vectors that lie close together if they mean much the same.
+typedef struct TegulaEmbedder TegulaEmbedder;
 
 // What went wrong, where, and with which values.
 typedef struct TegulaError TegulaError;
@@ -31,17 +49,32 @@ typedef struct TegulaError TegulaError;
 // A point in a stream's work.
 typedef struct TegulaEvent TegulaEvent;
 
+// A text whose pieces are generated as they are asked for. It may outlive its generator, and freeing it ends it.
+typedef struct TegulaGeneration TegulaGeneration;
+
+// A language model. The tokens of threads that use it at once are batched together.
+typedef struct TegulaGenerator TegulaGenerator;
+
 // A queue of work that runs in order, alongside its caller and other streams.
 typedef struct TegulaStream TegulaStream;
 
 // Text in UTF-8. A zero byte follows it, and it may also contain some.
 typedef struct TegulaString TegulaString;
 
+// Finds entities in texts.
+typedef struct TegulaTagger TegulaTagger;
+
 // An n-dimensional array. It behaves as a value: clones and views are cheap, and a write never shows through them.
 typedef struct TegulaTensor TegulaTensor;
 
 // A list of tensors.
 typedef struct TegulaTensorList TegulaTensorList;
+
+// Turns speech into text. The tokens of threads that use it at once are batched together.
+typedef struct TegulaTranscriber TegulaTranscriber;
+
+// The segments of a recording, which are made as they are asked for. It may outlive its transcriber.
+typedef struct TegulaTranscription TegulaTranscription;
 
 // Which field of a `TegulaArgument` is set: one of `TEGULA_ARG_*`.
 typedef uint32_t TegulaArgumentKind;
@@ -78,6 +111,7 @@ typedef union TegulaArgumentValue {
     struct TegulaTarget as_target;
     const int64_t *as_ints;
     const struct TegulaArgument *as_list;
+    const void *as_bytes;
 } TegulaArgumentValue;
 
 // An argument of an op, or a shape. The `tegula_arg_*` functions make one, and all zeros is an absent one.
@@ -85,7 +119,7 @@ typedef union TegulaArgumentValue {
 // It borrows what it points to.
 typedef struct TegulaArgument {
     TegulaArgumentKind kind;
-    // The number of items, for `TEGULA_ARG_INTS` and `TEGULA_ARG_LIST`.
+    // The number of items, for a list, or of bytes, for `TEGULA_ARG_SIZED_TEXT` and `TEGULA_ARG_BYTES`.
     size_t count;
     union TegulaArgumentValue value;
 } TegulaArgument;
@@ -105,6 +139,208 @@ typedef struct TegulaDeviceInfo {
 
 // The broad kind of an error: one of `TEGULA_STATUS_*`. Later releases may add more.
 typedef uint32_t TegulaStatus;
+
+// An option of a task. The function that takes it lists the names. An absent value leaves the default.
+typedef struct TegulaOption {
+    const char *name;
+    struct TegulaArgument value;
+} TegulaOption;
+
+// Options that end at one whose name is null, or null for none.
+typedef const struct TegulaOption *TegulaOptions;
+
+// The options of every task's `_load` function, whose `model` is a folder, a file in one, or `owner/name` on the hub.
+//
+// - `file`: the file of weights within the model.
+// - `revision`: the branch, tag or commit of a model on the hub.
+// - `offline`: whether to read only the hub's cache.
+// - `device`: a `tegula_arg_target` with a device.
+// - `threads`: how many a run may use on the CPU.
+// - `precision`: one of `TEGULA_PRECISION_*`.
+// - `quantize`: `int8` or `int4`.
+// - `cache_size`, `full_cache`: the most bytes of a language model's KV cache, and whether it is in `float32`.
+typedef TegulaOptions TegulaTaskLoadOptions;
+
+// A label, and how well it fits an input.
+typedef struct TegulaLabel {
+    // The input's position, from 0.
+    size_t input;
+    const struct TegulaString *name;
+    // A probability, unless the model is for regression or is a cross-encoder.
+    float score;
+    // The model's raw output.
+    float logit;
+    // How many tokens of the input the model read, special ones included. For an image, 0.
+    size_t token_count;
+    // Whether the input was cut to the model's length.
+    bool truncated;
+} TegulaLabel;
+
+// A document's place in a ranking.
+typedef struct TegulaRanked {
+    // Its position among the documents, from 0.
+    size_t index;
+    // Its relevance. Higher is better.
+    float score;
+    // The model's raw output.
+    float logit;
+    // Whether the query or the document was cut to the model's length.
+    bool truncated;
+} TegulaRanked;
+
+// How much of an input was embedded.
+typedef struct TegulaEmbedded {
+    // The input's position, from 0.
+    size_t input;
+    // How many tokens the model read, special ones included. For an image, 0.
+    size_t token_count;
+    // Whether the text was cut to `tegula_embedder_max_length`.
+    bool truncated;
+} TegulaEmbedded;
+
+// A conversation, as options in order. Each `role` starts a message, to which these then add:
+//
+// - `content`: its text.
+// - `fields`: a list of lists, each of a name and a text, such as the `tool_call_id` of a tool's result.
+// - `tool_calls`: a list of lists, each of the id, name and arguments of a `TegulaToolCall`.
+//
+// These may stand anywhere:
+//
+// - `tools`: a list of texts, each the JSON schema of a function that the model may call.
+// - `variables`: a list of lists, each of the name of a variable of the template and its value as JSON.
+// - `continue_final_message`: whether the model goes on with the last message, and does not start a new one.
+typedef TegulaOptions TegulaConversation;
+
+// How to generate. What is not set comes from the model. docs/generation.md says what each does.
+//
+// - Integers: `max_tokens`, `default_max_tokens`, `top_k`, `beams`, `seed`, `choice`, `logprobs`.
+// - Numbers: `temperature`, `top_p`, `min_p`, `frequency_penalty`, `presence_penalty`, `repetition_penalty`.
+// - Bools: `ignore_eos`, `parallel_tool_calls`.
+// - `stop`: a text, or a list of them.
+// - `logit_bias`: a list of lists, each of a token and its bias.
+// - `json_schema`: JSON, as a text.
+// - `tool_choice`: `none`, `auto` or `required`. In its place, `tool_name` asks for one call of that tool.
+typedef TegulaOptions TegulaGenerateOptions;
+
+// Why a text ended: one of `TEGULA_FINISH_*`. Later releases may add more.
+typedef uint32_t TegulaFinish;
+
+// The state of a `TegulaGeneration`.
+typedef struct TegulaGenerationInfo {
+    TegulaFinish finish;
+    // The tokens of the prompt, with any chat template.
+    const uint32_t *prompt_token_ids;
+    size_t prompt_token_count;
+    // The new tokens so far. Those of a stop token or a stop string are among them, but are not part of the text.
+    const uint32_t *token_ids;
+    size_t token_count;
+    // How many of the prompt's tokens were found in the cache, once there is a new token.
+    size_t cached_tokens;
+    // The seconds that it took to read the prompt and choose the first token.
+    double prefill_time;
+    // The seconds that it took to choose the others.
+    double decode_time;
+} TegulaGenerationInfo;
+
+// A token, and how likely the model found it at some position of the new text.
+typedef struct TegulaLogprob {
+    size_t position;
+    // 0 for the token that was generated. The likeliest tokens follow it, from 1 on.
+    size_t rank;
+    uint32_t id;
+    // Its text, with U+FFFD for part of a character. For a special token, its name.
+    const struct TegulaString *token;
+    // What it adds to the text, which may be part of a character.
+    const uint8_t *bytes;
+    size_t byte_count;
+    float logprob;
+} TegulaLogprob;
+
+// A call that the model has made.
+typedef struct TegulaToolCall {
+    // For the `tool_call_id` of the result.
+    const struct TegulaString *id;
+    const struct TegulaString *name;
+    // A JSON object, as the model wrote it.
+    const struct TegulaString *arguments;
+} TegulaToolCall;
+
+// One or more whole words with one label.
+typedef struct TegulaEntity {
+    // The position of the text that has it, from 0.
+    size_t input;
+    // The model's name for its kind, without a `B-` or an `I-`.
+    const struct TegulaString *label;
+    // The probability of each word's label, averaged over the words.
+    float score;
+    const struct TegulaString *text;
+    // The offset of its first byte in the text.
+    size_t start;
+    // The offset after its last byte.
+    size_t end;
+} TegulaEntity;
+
+// A span of a passage, in whole words.
+typedef struct TegulaAnswer {
+    const struct TegulaString *text;
+    // The probability that the model gives these words.
+    float score;
+    // The offset of their first byte in the passage.
+    size_t start;
+    // The offset after their last byte.
+    size_t end;
+} TegulaAnswer;
+
+// A stretch of speech, of about a sentence. The four figures at the end are those of its window of 30 seconds.
+typedef struct TegulaSegment {
+    // In seconds from the start of the recording.
+    double start;
+    double end;
+    // It begins with a space where the language has them, so the segments add up to the whole text.
+    const struct TegulaString *text;
+    // The tokens of the text, and the timestamps around them.
+    const uint32_t *tokens;
+    size_t token_count;
+    float temperature;
+    float avg_logprob;
+    float compression_ratio;
+    float no_speech_prob;
+} TegulaSegment;
+
+// The state of a `TegulaTranscription`.
+typedef struct TegulaTranscriptionInfo {
+    // The code of the language that is spoken, such as `de`.
+    const struct TegulaString *language;
+    // Its English name, in lower case.
+    const struct TegulaString *language_name;
+    // How many seconds have been transcribed.
+    double progress;
+    // The length of the recording in seconds, or -1 while that is not known.
+    double duration;
+} TegulaTranscriptionInfo;
+
+// An object. Its box is in the pixels of the upright image, from the top left, and may reach a little past the edges.
+typedef struct TegulaDetection {
+    // The image's position, from 0.
+    size_t input;
+    const struct TegulaString *label;
+    // How sure the model is, from 0 to 1.
+    float score;
+    float xmin;
+    float ymin;
+    float xmax;
+    float ymax;
+} TegulaDetection;
+
+// What a `TegulaDepthMap` holds.
+typedef struct TegulaDepthMapInfo {
+    // `float32[height, width]`, as large as the upright image.
+    const struct TegulaTensor *values;
+    float min;
+    float max;
+    // Whether the values are distances in metres. If not, a greater value is nearer.
+    bool is_metric;
+} TegulaDepthMapInfo;
 
 // How precisely a device computes the `float32` parts of a model: one of `TEGULA_PRECISION_*`.
 typedef uint32_t TegulaPrecision;
@@ -133,6 +369,10 @@ typedef uint32_t TegulaPrecision;
 #define TEGULA_ARG_INTS 10
 
 #define TEGULA_ARG_LIST 11
+
+#define TEGULA_ARG_SIZED_TEXT 12
+
+#define TEGULA_ARG_BYTES 13
 
 // Whichever device is the default: the CPU, until `tegula_set_default_device` or `TEGULA_DEVICE` says otherwise.
 #define TEGULA_DEVICE_DEFAULT 0
@@ -214,6 +454,24 @@ typedef uint32_t TegulaPrecision;
 // A bug in Tegula.
 #define TEGULA_STATUS_INTERNAL 9
 
+// It has not ended, or it has failed.
+#define TEGULA_FINISH_NONE 0
+
+// The model gave a stop token or a stop string, or completed its JSON.
+#define TEGULA_FINISH_STOP 1
+
+// It reached `max_tokens`, or the model's own limit.
+#define TEGULA_FINISH_MAX_TOKENS 2
+
+// It filled the model's context.
+#define TEGULA_FINISH_CONTEXT_LIMIT 3
+
+// It took longer than the `max_time` in the model's settings.
+#define TEGULA_FINISH_MAX_TIME 4
+
+// It stopped after calling tools.
+#define TEGULA_FINISH_TOOL_CALLS 5
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -231,6 +489,12 @@ struct TegulaArgument tegula_arg_float(double value);
 // A string, such as the name of a mode. In the shape of a `TegulaTensorSpec`, it names a size.
 struct TegulaArgument tegula_arg_text(const char *value);
 
+// A text of `size` bytes, which may be zeros too.
+struct TegulaArgument tegula_arg_sized_text(const char *data, size_t size);
+
+// What is not text, such as the contents of an image file.
+struct TegulaArgument tegula_arg_bytes(const void *data, size_t size);
+
 struct TegulaArgument tegula_arg_tensor(const struct TegulaTensor *value);
 
 struct TegulaArgument tegula_arg_dim(const struct TegulaDim *value);
@@ -242,7 +506,7 @@ struct TegulaArgument tegula_arg_target(struct TegulaTarget value);
 // A list of integers, such as a shape or some axes.
 struct TegulaArgument tegula_arg_ints(const int64_t *items, size_t count);
 
-// A list of anything but lists, such as tensors, or a shape of integers and tensors.
+// A list of anything, such as tensors, or a shape of integers and tensors.
 struct TegulaArgument tegula_arg_list(const struct TegulaArgument *items, size_t count);
 
 // Reads `cpu`, `cuda[:N]`, `vulkan[:N]` or `metal`. The device need not be present.
@@ -361,6 +625,250 @@ void tegula_string_free(struct TegulaString *string);
 
 // The library's version, such as `0.1.0`.
 const char *tegula_version(void);
+
+struct TegulaError *tegula_classifier_load(const char *model,
+                                           TegulaTaskLoadOptions options,
+                                           struct TegulaClassifier **out);
+
+void tegula_classifier_free(struct TegulaClassifier *classifier);
+
+// Whether the model classifies images, and not texts. False for null.
+bool tegula_classifier_takes_images(const struct TegulaClassifier *classifier);
+
+// Whether the option `labels` works. False for null.
+bool tegula_classifier_takes_labels(const struct TegulaClassifier *classifier);
+
+// Whether the model has no labels of its own. False for null.
+bool tegula_classifier_needs_labels(const struct TegulaClassifier *classifier);
+
+// Visits the labels of each input in turn, the best first. An input is a text, a list of two texts that are judged
+// together, or the bytes of an image file.
+//
+// The option `labels` is a list of your own to choose from. With it go `template`, a sentence with `{}` for the
+// label, and `multi_label`, which scores each by itself.
+struct TegulaError *tegula_classifier_classify(const struct TegulaClassifier *classifier,
+                                               struct TegulaArgument inputs,
+                                               TegulaOptions options,
+                                               void (*visit)(void *context, const struct TegulaLabel *label),
+                                               void *context);
+
+// Scores each document against the query with a cross-encoder, and visits the most relevant first. It has no options
+// yet.
+struct TegulaError *tegula_classifier_rerank(const struct TegulaClassifier *classifier,
+                                             struct TegulaArgument query,
+                                             struct TegulaArgument documents,
+                                             TegulaOptions options,
+                                             void (*visit)(void *context, const struct TegulaRanked *ranked),
+                                             void *context);
+
+struct TegulaError *tegula_embedder_load(const char *model, TegulaTaskLoadOptions options, struct TegulaEmbedder **out);
+
+void tegula_embedder_free(struct TegulaEmbedder *embedder);
+
+// Whether the model embeds texts. False for null.
+bool tegula_embedder_takes_texts(const struct TegulaEmbedder *embedder);
+
+// Whether the model embeds images. False for null.
+bool tegula_embedder_takes_images(const struct TegulaEmbedder *embedder);
+
+// The most tokens of a text that count, special ones included. 0 for null, or if the model takes no texts.
+size_t tegula_embedder_max_length(const struct TegulaEmbedder *embedder);
+
+// Fails past the positions that the model has.
+struct TegulaError *tegula_embedder_set_max_length(struct TegulaEmbedder *embedder, size_t tokens);
+
+// Overrides the model's pooling with `mean`, `cls`, `max`, `last`, `mean_sqrt_length` or `weighted_mean`.
+struct TegulaError *tegula_embedder_set_pooling(struct TegulaEmbedder *embedder, const char *pooling);
+
+// Gives `float32[inputs, width]`. An input is a text, or the bytes of an image file. `visit` may be null.
+//
+// The options are `prompt`, `prompt_name` and `normalize`.
+struct TegulaError *tegula_embedder_embed(const struct TegulaEmbedder *embedder,
+                                          struct TegulaArgument inputs,
+                                          TegulaOptions options,
+                                          void (*visit)(void *context, const struct TegulaEmbedded *embedded),
+                                          void *context,
+                                          struct TegulaTensor **out);
+
+struct TegulaError *tegula_generator_load(const char *model,
+                                          TegulaTaskLoadOptions options,
+                                          struct TegulaGenerator **out);
+
+void tegula_generator_free(struct TegulaGenerator *generator);
+
+// The most tokens that a prompt and its continuation may have. 0 for null.
+size_t tegula_generator_context_length(const struct TegulaGenerator *generator);
+
+// Whether the model has a chat template. False for null.
+bool tegula_generator_can_chat(const struct TegulaGenerator *generator);
+
+// Whether an encoder reads the prompt, as in T5 and BART, so that the new text stands alone. False for null.
+bool tegula_generator_has_encoder(const struct TegulaGenerator *generator);
+
+// Starts to answer a conversation.
+struct TegulaError *tegula_generator_reply(const struct TegulaGenerator *generator,
+                                           TegulaConversation conversation,
+                                           TegulaGenerateOptions options,
+                                           struct TegulaGeneration **out);
+
+// The prompt that the model's chat template makes of a conversation.
+struct TegulaError *tegula_generator_render(const struct TegulaGenerator *generator,
+                                            TegulaConversation conversation,
+                                            struct TegulaString **out);
+
+// Starts to continue a prompt, which is a text or a list of tokens.
+struct TegulaError *tegula_generator_complete(const struct TegulaGenerator *generator,
+                                              struct TegulaArgument prompt,
+                                              TegulaGenerateOptions options,
+                                              struct TegulaGeneration **out);
+
+// The `uint32` tokens of a text, as `tegula_generator_complete` gives them to the model.
+struct TegulaError *tegula_generator_tokenize(const struct TegulaGenerator *generator,
+                                              struct TegulaArgument text,
+                                              struct TegulaTensor **out);
+
+// `float32[tokens, vocabulary]`: the logits of what follows each of a list of tokens.
+struct TegulaError *tegula_generator_logits(const struct TegulaGenerator *generator,
+                                            struct TegulaArgument tokens,
+                                            struct TegulaTensor **out);
+
+// Gives the next piece, which is of whole characters and never empty, or null once the text has ended or failed.
+struct TegulaError *tegula_generation_next(const struct TegulaGeneration *generation, struct TegulaString **out);
+
+// Ends the text from any thread. `tegula_generation_next` then fails with `TEGULA_STATUS_INTERRUPTED`.
+struct TegulaError *tegula_generation_stop(const struct TegulaGeneration *generation);
+
+// Visits the state of the generation.
+struct TegulaError *tegula_generation_info(const struct TegulaGeneration *generation,
+                                           void (*visit)(void *context, const struct TegulaGenerationInfo *info),
+                                           void *context);
+
+// If the option `logprobs` asked for them, visits those of each position so far, from `first` on. A stop token has
+// none.
+struct TegulaError *tegula_generation_logprobs(const struct TegulaGeneration *generation,
+                                               size_t first,
+                                               void (*visit)(void *context, const struct TegulaLogprob *logprob),
+                                               void *context);
+
+// If the option `tool_choice` or `tool_name` was set, visits the calls that are complete.
+struct TegulaError *tegula_generation_tool_calls(const struct TegulaGeneration *generation,
+                                                 void (*visit)(void *context, const struct TegulaToolCall *call),
+                                                 void *context);
+
+void tegula_generation_free(struct TegulaGeneration *generation);
+
+// What a model is for, as the verb of the `tegula` command, such as `embed`. No weights are read.
+struct TegulaError *tegula_task_of(const char *model, TegulaTaskLoadOptions options, struct TegulaString **out);
+
+struct TegulaError *tegula_tagger_load(const char *model, TegulaTaskLoadOptions options, struct TegulaTagger **out);
+
+void tegula_tagger_free(struct TegulaTagger *tagger);
+
+// Visits the entities of each text, in order. It has no options yet.
+struct TegulaError *tegula_tagger_tag(const struct TegulaTagger *tagger,
+                                      struct TegulaArgument texts,
+                                      TegulaOptions options,
+                                      void (*visit)(void *context, const struct TegulaEntity *entity),
+                                      void *context);
+
+struct TegulaError *tegula_answerer_load(const char *model, TegulaTaskLoadOptions options, struct TegulaAnswerer **out);
+
+void tegula_answerer_free(struct TegulaAnswerer *answerer);
+
+// Visits the best answer in the passage. With the option `allow_no_answer`, that is empty if the model finds it more
+// likely that there is none.
+struct TegulaError *tegula_answerer_answer(const struct TegulaAnswerer *answerer,
+                                           struct TegulaArgument question,
+                                           struct TegulaArgument passage,
+                                           TegulaOptions options,
+                                           void (*visit)(void *context, const struct TegulaAnswer *answer),
+                                           void *context);
+
+struct TegulaError *tegula_transcriber_load(const char *model,
+                                            TegulaTaskLoadOptions options,
+                                            struct TegulaTranscriber **out);
+
+void tegula_transcriber_free(struct TegulaTranscriber *transcriber);
+
+// Visits the code of each language that the model knows, such as `en`.
+struct TegulaError *tegula_transcriber_languages(const struct TegulaTranscriber *transcriber,
+                                                 void (*visit)(void *context, const struct TegulaString *code),
+                                                 void *context);
+
+// Starts to transcribe. The audio is the path of a sound file as a text, or its bytes. With the option `rate`, the
+// bytes are the `float` samples of one channel, from -1 to 1, with that many in a second.
+//
+// The other options are `language`, `translate`, `prompt`, `temperature`, `beams`, `fallback` and `context`.
+struct TegulaError *tegula_transcriber_transcribe(const struct TegulaTranscriber *transcriber,
+                                                  struct TegulaArgument audio,
+                                                  TegulaOptions options,
+                                                  struct TegulaTranscription **out);
+
+// Visits the next segment, or nothing once the recording has ended or failed.
+struct TegulaError *tegula_transcription_next(const struct TegulaTranscription *transcription,
+                                              void (*visit)(void *context, const struct TegulaSegment *segment),
+                                              void *context);
+
+// Visits the state of the transcription.
+struct TegulaError *tegula_transcription_info(const struct TegulaTranscription *transcription,
+                                              void (*visit)(void *context, const struct TegulaTranscriptionInfo *info),
+                                              void *context);
+
+void tegula_transcription_free(struct TegulaTranscription *transcription);
+
+// The contents of an `srt` or `vtt` file. A segment is a list of its start, end and text.
+struct TegulaError *tegula_write_subtitles(struct TegulaArgument segments,
+                                           const char *format,
+                                           struct TegulaString **out);
+
+struct TegulaError *tegula_detector_load(const char *model, TegulaTaskLoadOptions options, struct TegulaDetector **out);
+
+void tegula_detector_free(struct TegulaDetector *detector);
+
+// Whether the model has no labels of its own, and looks for those of the option `labels`. False for null.
+bool tegula_detector_needs_labels(const struct TegulaDetector *detector);
+
+// Visits the objects of each image in turn, the best first. An image is the bytes of a JPEG, PNG or WebP file.
+//
+// The options are `threshold` and `labels`.
+struct TegulaError *tegula_detector_detect(const struct TegulaDetector *detector,
+                                           struct TegulaArgument images,
+                                           TegulaOptions options,
+                                           void (*visit)(void *context, const struct TegulaDetection *detection),
+                                           void *context);
+
+// The image with a box and a caption for each object, as the `uint8` contents of a `png` or `jpeg` file.
+//
+// An object is a list of its label, score, xmin, ymin, xmax and ymax.
+struct TegulaError *tegula_draw_detections(struct TegulaArgument image,
+                                           struct TegulaArgument objects,
+                                           const char *format,
+                                           struct TegulaTensor **out);
+
+struct TegulaError *tegula_depth_estimator_load(const char *model,
+                                                TegulaTaskLoadOptions options,
+                                                struct TegulaDepthEstimator **out);
+
+void tegula_depth_estimator_free(struct TegulaDepthEstimator *estimator);
+
+// Whether the model gives distances in metres. False for null.
+bool tegula_depth_estimator_is_metric(const struct TegulaDepthEstimator *estimator);
+
+// The image is the bytes of a JPEG, PNG or WebP file. It has no options yet.
+struct TegulaError *tegula_depth_estimator_estimate(const struct TegulaDepthEstimator *estimator,
+                                                    struct TegulaArgument image,
+                                                    TegulaOptions options,
+                                                    struct TegulaDepthMap **out);
+
+// Visits what the map holds.
+struct TegulaError *tegula_depth_map_info(const struct TegulaDepthMap *map,
+                                          void (*visit)(void *context, const struct TegulaDepthMapInfo *info),
+                                          void *context);
+
+// The `uint8` contents of a PNG file, which is yellow for the nearest pixel and black for the farthest.
+struct TegulaError *tegula_depth_map_to_png(const struct TegulaDepthMap *map, struct TegulaTensor **out);
+
+void tegula_depth_map_free(struct TegulaDepthMap *map);
 
 // A tensor on the CPU with a copy of `size` bytes, which hold its elements in row-major order.
 struct TegulaError *tegula_tensor_from_bytes(const void *data,

@@ -3,6 +3,7 @@
 
 #include "device.hpp"
 #include "error.hpp"
+#include "models.hpp"
 #include "operators.hpp"
 #include "ops.hpp"
 #include "stream.hpp"
