@@ -2,6 +2,7 @@
 
 pub mod attention;
 pub mod block_quantized;
+pub mod distance;
 pub mod fused;
 pub mod grouped_attention;
 pub mod norms;

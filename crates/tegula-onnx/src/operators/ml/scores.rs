@@ -2,11 +2,12 @@
 
 use std::f64::consts::{PI, SQRT_2};
 
-use tegula_core::{Result, ensure};
+use tegula_core::Result;
 use tegula_runtime::{Tensor, ops};
 
 use super::Call;
-use crate::{Attributes, Value};
+use super::lists::{length, list, take};
+use crate::Value;
 
 /// The attribute `post_transform`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +45,13 @@ impl PostTransform {
             Self::Probit => probit(scores),
         }
     }
+
+    /// Two columns from the one score of a linear model or an SVM, which is a probability unless it is a logit.
+    pub fn apply_to_both_classes(self, score: &Tensor) -> Result<Tensor> {
+        let other = if self == Self::Logistic { ops::neg(score) } else { ops::sub(1, score) }?;
+        let both = ops::cat(&[&other, score], -1)?;
+        if matches!(self, Self::Logistic | Self::Probit) { self.apply(&both) } else { Ok(both) }
+    }
 }
 
 /// The normal distribution's quantile, by Winitzki's approximation of the inverse error function. That is right to only
@@ -60,16 +68,15 @@ fn probit(p: &Tensor) -> Result<Tensor> {
 /// The names of a classifier's classes.
 #[derive(Clone)]
 pub struct Labels {
-    names: Tensor,
+    names: Value,
     count: usize,
 }
 
 impl Labels {
     /// Reads whichever of the two attributes the node has.
-    pub fn read(call: &Call, ints_attribute: &str, _strings_attribute: &str) -> Result<Self> {
-        let names = call.required(ints_attribute, Attributes::ints)?;
-        ensure!(!names.is_empty(), InvalidData, "it has no class labels");
-        Ok(Self { names: Tensor::from_slice(names, [names.len()])?, count: names.len() })
+    pub fn read(call: &Call, ints_attribute: &str, strings_attribute: &str) -> Result<Self> {
+        let names = list(call, &[ints_attribute, strings_attribute])?;
+        Ok(Self { count: length(&names)?, names })
     }
 
     pub fn len(&self) -> usize {
@@ -78,6 +85,6 @@ impl Labels {
 
     /// The label of each class in `indices`.
     pub fn pick(&self, indices: &Tensor) -> Result<Value> {
-        Ok(ops::index_select(&self.names, 0, indices)?.into())
+        take(&self.names, indices)
     }
 }
