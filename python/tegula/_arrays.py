@@ -134,9 +134,23 @@ def from_bits(bits: Array, onnx_name: str) -> Array:
     return bits.view(BY_NAME[onnx_name].dtype)
 
 
-def session_input(value: Any, name: str, onnx_name: str | None) -> Tensor:
-    """Lists take the declared type. 8-bit floats and sub-byte types become their raw bits, as `uint8`."""
-    if onnx_name is None:
+def from_texts(texts: list[str], shape: list[int]) -> Array:
+    return np.array(texts, object).reshape(shape)
+
+
+def session_input(value: Any, name: str, onnx_name: str | None) -> Tensor | tuple[tuple[int, ...], list[object]]:
+    """Lists take the declared type. 8-bit floats and sub-byte types become their raw bits, as `uint8`.
+
+    Strings become a shape and a list of the elements.
+    """
+    if isinstance(value, dict):
+        raise invalid(f'input "{name}": the model takes no dict here', "DTYPE_MISMATCH")
+    if onnx_name == "string" and not isinstance(value, np.ndarray):
+        value = np.asarray(value, object if isinstance(value, list | tuple) else None)
+    if isinstance(value, np.ndarray) and value.dtype.kind in "OSTU":
+        elements = value.ravel().tolist()
+        return value.shape, [element.decode() for element in elements] if value.dtype.kind == "S" else elements
+    if onnx_name is None or onnx_name == "string":
         return copy_of(value)
     element = BY_NAME[onnx_name]
     if isinstance(value, list | tuple | int | float) and not isinstance(value, np.generic):

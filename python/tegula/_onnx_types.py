@@ -54,6 +54,8 @@ _ALL = [
     ElementType(27, "float6e2m3", 6, "float6_e2m3fn"),
     ElementType(28, "float6e3m2", 6, "float6_e3m2fn"),
 ]
+#: Not among the others, since no memory can be shared as strings. The width is that of ONNX Runtime's own.
+STRING = ElementType(8, "string", 256, "object_")
 BY_NAME = {element.name: element for element in _ALL}
 _BY_NUMBER_OR_NUMPY_NAME = {key: element for element in _ALL for key in (element.number, element.numpy_name)}
 

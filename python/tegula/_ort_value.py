@@ -9,17 +9,19 @@ import numpy as np
 from . import _numpy, ops
 from ._arrays import from_dlpack, shared_array, tensor
 from ._errors import invalid, unsupported
-from ._onnx_types import ElementType, element_type_of
+from ._onnx_types import STRING, ElementType, element_type_of
 from ._ort_memory import OrtDevice, OrtMemoryInfo, device_name
 from ._tensor import Tensor
 from ._typing import Array
 
-#: An array on the CPU, a tensor on a GPU, a sequence of arrays, or nothing.
-Contents: TypeAlias = Array | Tensor | list[Any] | None
+#: An array on the CPU, a tensor on a GPU, a sequence of arrays or of maps, a map, or nothing.
+Contents: TypeAlias = Array | Tensor | list[Any] | dict[Any, Any] | None
+
+_ITEM_TYPES = {str: "string", int: "int64", float: "float"}
 
 
 class OrtValue:
-    """A tensor or a sequence. One on the CPU shares its memory with the array that it came from, and with `numpy()`."""
+    """A tensor, a sequence or a map. A tensor on the CPU shares memory with the array it came from, and `numpy()`."""
 
     def __init__(self, contents: "Contents | OrtValue", numpy_obj: object = None) -> None:
         # The native session reads this by name.
@@ -77,8 +79,9 @@ class OrtValue:
         return self._contents
 
     def _element(self) -> ElementType:
-        item = self._contents[0] if isinstance(self._contents, list) and self._contents else self._tensor()
-        return element_type_of(item.dtype)
+        item = self._contents[0] if isinstance(self._contents, list) and self._contents else self._contents
+        dtype = OrtValue(item)._tensor().dtype
+        return STRING if isinstance(dtype, np.dtype) and dtype.hasobject else element_type_of(dtype)
 
     def _device(self) -> str:
         return self._contents.device if isinstance(self._contents, Tensor) else "cpu"
@@ -95,7 +98,7 @@ class OrtValue:
         return isinstance(self._contents, np.ndarray | Tensor)
 
     def is_tensor_sequence(self) -> bool:
-        return isinstance(self._contents, list)
+        return isinstance(self._contents, list) and not any(isinstance(item, dict) for item in self._contents[:1])
 
     def is_sparse_tensor(self) -> bool:
         return False
@@ -105,8 +108,12 @@ class OrtValue:
 
     def data_type(self) -> str:
         """Such as `tensor(float)`."""
-        name = f"tensor({self._element().name})"
-        return f"seq({name})" if self.is_tensor_sequence() else name
+        if isinstance(self._contents, list) and self._contents:
+            return f"seq({OrtValue(self._contents[0]).data_type()})"
+        if isinstance(self._contents, dict) and self._contents:
+            key, value = (_ITEM_TYPES[type(item)] for item in next(iter(self._contents.items())))
+            return f"map({key},tensor({value}))"
+        return f"tensor({self._element().name})"
 
     def element_type(self) -> int:
         """The number of the elements' type in `onnx.TensorProto`."""
@@ -164,10 +171,11 @@ class OrtValue:
 
 
 def placed(contents: Any, device: str) -> Any:
-    """The same values on a device, as an `OrtValue` holds them there. A sequence stays on the CPU."""
+    """The same values on a device, as an `OrtValue` holds them there. All but tensors of numbers stay on the CPU."""
     if isinstance(contents, Tensor):
         return contents.numpy() if device == "cpu" else contents.to(device)
-    return tensor(contents, device=device) if device != "cpu" and isinstance(contents, np.ndarray) else contents
+    is_movable = isinstance(contents, np.ndarray) and not contents.dtype.hasobject
+    return tensor(contents, device=device) if is_movable and device != "cpu" else contents
 
 
 class OrtValueVector(list[OrtValue]):

@@ -152,7 +152,8 @@ class InferenceSession:
     ) -> list[Any]:
         """The named outputs, or all of them, as arrays that are the caller's to keep and to change.
 
-        A sequence is a list, and an empty optional is `None`. The inputs must not change during the run.
+        Strings are arrays of objects, a sequence is a list, a map is a dict, and an empty optional is `None`. The
+        inputs must not change during the run.
         """
         if not (output_names is None or isinstance(output_names, _LISTS)):
             output_names = list(output_names)

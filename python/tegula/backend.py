@@ -71,11 +71,14 @@ class _Backend(Backend):
         feed = dict(zip(filter(None, node.input), inputs, strict=True))
         make = onnx.helper
         declared = [
-            make.make_tensor_value_info(name, make.np_dtype_to_tensor_dtype(value.dtype), value.shape)
+            onnx.ValueInfoProto(name=name)
+            if isinstance(value, dict)
+            else make.make_tensor_value_info(name, make.np_dtype_to_tensor_dtype(value.dtype), value.shape)
             for name, value in feed.items()
         ]
         graph = make.make_graph([node], "node", declared, [onnx.ValueInfoProto(name=it) for it in node.output if it])
-        version = kwargs.get("opset_version", 1 if node.domain else onnx.defs.onnx_opset_version())
+        newest = {"": onnx.defs.onnx_opset_version(), "ai.onnx.ml": onnx.defs.onnx_ml_opset_version()}
+        version = kwargs.get("opset_version", newest.get(node.domain, 1))
         model = make.make_model(graph, opset_imports=[make.make_opsetid(node.domain, version)])
         return cls.prepare(model, device).run(feed)
 

@@ -189,6 +189,7 @@ fn type_string(value_type: &ValueType) -> String {
     match value_type {
         ValueType::Tensor { element, .. } => format!("tensor({})", element.onnx_name()),
         ValueType::Sequence(content) => format!("seq({})", type_string(content)),
+        ValueType::Map { key, value } => format!("map({},{})", key.onnx_name(), type_string(value)),
         ValueType::Optional(content) => format!("optional({})", type_string(content)),
         _ => "unknown".into(),
     }

@@ -1,11 +1,11 @@
-//! Converts between ONNX's values and NumPy's arrays.
+//! Converts between ONNX's values and Python's.
 
 use std::sync::{Mutex, PoisonError};
 
 use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyCapsule, PyDict, PyList, PyType};
+use pyo3::types::{PyCapsule, PyDict, PyList, PyTuple, PyType};
 use pyo3::{IntoPyObjectExt, intern};
 use tegula::bindings::dlpack::{CPU, Export};
 use tegula::onnx::{ElementType, Value, ValueType};
@@ -13,6 +13,8 @@ use tegula::{DType, Device, Result, Tensor, ops};
 
 use crate::convert::{arrays, is_list, read};
 use crate::dlpack;
+use crate::maps::{Dicts, to_map};
+use crate::strings::{Texts, to_strings};
 use crate::tensor::wrap;
 
 pub fn without_optional(value_type: &ValueType) -> &ValueType {
@@ -27,6 +29,9 @@ pub fn to_value(object: &Bound<'_, PyAny>, name: &str, declared: &ValueType) -> 
             let items = object.try_iter()?.map(|item| to_value(&item?, name, content));
             return items.collect::<PyResult<_>>().map(Value::Sequence);
         }
+        declared @ (ValueType::Map { .. } | ValueType::Unknown) if object.is_instance_of::<PyDict>() => {
+            return to_map(object.cast()?, name, declared);
+        }
         ValueType::Tensor { element, .. } => Some(*element),
         _ => None,
     };
@@ -40,8 +45,12 @@ pub fn to_value(object: &Bound<'_, PyAny>, name: &str, declared: &ValueType) -> 
         return to_value(&of_ort_value, name, declared);
     }
     let arguments = (object, name, element.map(|element| element.onnx_name()));
-    let tensor = read(&arrays(object.py())?.call_method1("session_input", arguments)?)?;
-    Ok(match narrow {
+    let input = arrays(object.py())?.call_method1(intern!(object.py(), "session_input"), arguments)?;
+    if let Ok(shape_and_elements) = input.cast::<PyTuple>() {
+        return to_strings(shape_and_elements);
+    }
+    let tensor = read(&input)?;
+    Ok(match narrow.filter(|&element| element != ElementType::String) {
         Some(element) => Value::Codes(element, tensor),
         None => Value::Tensor(tensor),
     })
@@ -63,6 +72,8 @@ pub enum Output {
     /// Row-major, in memory that no input, weight or other output shares. A type that NumPy lacks is given as raw bits.
     Array(Export, Option<ElementType>),
     OnGpu(Tensor),
+    Strings(Texts),
+    Maps(Dicts),
     Sequence(Vec<Output>),
     None,
 }
@@ -85,7 +96,12 @@ impl Output {
             }
             Value::Tensor(tensor) => array(tensor, None),
             Value::Codes(element, codes) => array(codes, Some(element)),
+            Value::Strings(strings) => Texts::new(&strings).map(Self::Strings),
+            Value::Map(map) => Dicts::of_map(&map).map(Self::Maps),
             Value::Sequence(items) => {
+                if let Some((keys, table)) = items.as_rows() {
+                    return Dicts::of_rows(keys, table).map(Self::Maps);
+                }
                 items.into_iter().map(|item| Self::new(item, false)).collect::<Result<_>>().map(Self::Sequence)
             }
             _ => Ok(Self::None),
@@ -102,6 +118,8 @@ impl Output {
                 arrays(py)?.call_method1("from_bits", (array, element.onnx_name()))
             }
             Self::OnGpu(tensor) => wrap(py, tensor),
+            Self::Strings(texts) => texts.to_array(py),
+            Self::Maps(dicts) => dicts.into_python(py),
             Self::Sequence(items) => to_list(py, items)?.into_bound_py_any(py),
             Self::None => Ok(py.None().into_bound(py)),
         }

@@ -43,7 +43,8 @@ fn feature_vectorizer(call: &Call) -> Result<Tensor> {
     let parts = inputs.into_iter().zip(widths).map(|(x, &width)| {
         let x = x.tensor()?;
         let rows = as_rows(&if x.rank() > 2 { ops::flatten(x, 1, -1)? } else { x.clone() })?;
-        pad_end(&ops::slice(&rows, 1, 0, width, 1)?, 1, &Dim::from(width))
+        let kept = ops::slice(&rows, 1, 0, width, 1)?;
+        pad_end(&kept, 1, Dim::from(width) - kept.dim(1)?)
     });
     ops::cat(&parts.collect::<Result<Vec<_>>>()?, 1)
 }

@@ -21,7 +21,7 @@ enum Function {
     Linear,
     Polynomial { gamma: f32, offset: f32, degree: f32 },
     Sigmoid { gamma: f32, offset: f32 },
-    Radial(Radial),
+    Radial(Box<Radial>),
 }
 
 impl Kernel {
@@ -35,7 +35,7 @@ impl Kernel {
             "LINEAR" => Function::Linear,
             "POLY" => Function::Polynomial { gamma, offset, degree },
             "SIGMOID" => Function::Sigmoid { gamma, offset },
-            _ => Function::Radial(Radial::new(&vectors, gamma.into())?),
+            _ => Function::Radial(Radial::new(&vectors, gamma.into())?.into()),
         };
         Ok(Self { vectors, function })
     }

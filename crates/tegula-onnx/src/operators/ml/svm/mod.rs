@@ -49,12 +49,22 @@ fn linear_scores(call: &Call, count: usize) -> Result<Tensor> {
     ops::add(ops::linear(&features_for(call, &coefficients)?, &coefficients, None)?, intercept(call)?)
 }
 
+/// The class with the highest score. But of two, ONNX Runtime takes the second whenever either score is high.
+fn linear_winners(call: &Call, scores: &Tensor, classes: usize) -> Result<Tensor> {
+    let (highest, winners) = ops::max(scores, 1, false)?;
+    if classes != 2 || call.floats("prob_a")?.is_some_and(|slopes| !slopes.is_empty()) {
+        return Ok(winners);
+    }
+    let are_probabilities = call.required("coefficients", Attributes::floats)?.iter().all(|&value| value >= 0.0);
+    ops::masked_fill(&winners, &if are_probabilities { ops::ge(highest, 0.5) } else { ops::gt(highest, 0) }?, 1)
+}
+
 fn classifier(call: &Call) -> Result<Vec<Value>> {
     let labels = call.prepared(|| Labels::read(call, "classlabels_ints", "classlabels_strings"))?;
     let (classes, transform) = (labels.len(), PostTransform::read(call)?);
     if call.ints("vectors_per_class")?.unwrap_or_default().iter().all(|&count| count == 0) {
         let scores = linear_scores(call, classes)?;
-        return Ok(vec![labels.pick(&ops::argmax(&scores, 1, false)?)?, transform.apply(&scores)?.into()]);
+        return Ok(vec![labels.pick(&linear_winners(call, &scores, classes)?)?, transform.apply(&scores)?.into()]);
     }
     let model = call.prepared(|| OneAgainstOne::read(call, classes))?;
     let decisions = model.decisions(call)?;
