@@ -19,9 +19,11 @@ pub fn to_map(dict: &Bound<'_, PyDict>, name: &str, declared: &ValueType) -> PyR
             _ => number,
         };
         let (key, value) = match declared {
-            ValueType::Map { key, value } if let ValueType::Tensor { element, .. } = **value => (*key, element),
-            _ => (guess(&keys, ElementType::I64), guess(&values, ElementType::F32)),
+            ValueType::Map { key, value } => (*key, &**value),
+            _ => (guess(&keys, ElementType::I64), declared),
         };
+        let value =
+            if let ValueType::Tensor { element, .. } = value { *element } else { guess(&values, ElementType::F32) };
         Map::new(to_vector(&keys, key)?, to_vector(&values, value)?).map_err(exception)
     };
     read().map(Value::Map).map_err(|cause| {

@@ -8,9 +8,11 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyCapsule, PyDict, PyList, PyTuple, PyType};
 use pyo3::{IntoPyObjectExt, intern};
 use tegula::bindings::dlpack::{CPU, Export};
+use tegula::bindings::error;
 use tegula::onnx::{ElementType, Value, ValueType};
 use tegula::{DType, Device, Result, Tensor, ops};
 
+use crate::call::exception;
 use crate::convert::{arrays, is_list, read};
 use crate::dlpack;
 use crate::maps::{Dicts, to_map};
@@ -43,6 +45,10 @@ pub fn to_value(object: &Bound<'_, PyAny>, name: &str, declared: &ValueType) -> 
     }
     if let Some(of_ort_value) = object.getattr_opt(intern!(object.py(), "_contents"))? {
         return to_value(&of_ort_value, name, declared);
+    }
+    if let ValueType::Map { .. } = without_optional(declared) {
+        let given = object.get_type().name()?;
+        return Err(exception(error!(DTypeMismatch, "input {name:?}: the model takes a dict, but got {given}")));
     }
     let arguments = (object, name, element.map(|element| element.onnx_name()));
     let input = arrays(object.py())?.call_method1(intern!(object.py(), "session_input"), arguments)?;

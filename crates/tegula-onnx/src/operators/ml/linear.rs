@@ -31,7 +31,11 @@ fn classifier(call: &Call) -> Result<Vec<Value>> {
     let labels = call.prepared(|| Labels::read(call, "classlabels_ints", "classlabels_strings"))?;
     let (count, classes) = (call.required("intercepts", Attributes::floats)?.len(), labels.len());
     let is_binary = (count, classes) == (1, 2);
-    ensure!(count == classes || is_binary, InvalidData, "it has {classes} class labels, but {count} intercepts");
+    ensure!(
+        (count == classes && count > 1) || is_binary,
+        InvalidData,
+        "it has {classes} class labels, but {count} intercepts"
+    );
     let (scores, transform) = (scores(call, count)?, PostTransform::read(call)?);
     let (chosen, scores) = match is_binary {
         true => (ops::gt(ops::squeeze(&scores, 1)?, 0)?.cast(DType::I64)?, transform.apply_to_both_classes(&scores)?),
