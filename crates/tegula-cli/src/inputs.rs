@@ -52,7 +52,7 @@ impl Inputs {
 fn read(path: &Path, declared: &ValueType) -> Result<Value> {
     let mut file = Reader::open(path)?;
     let mut decode = || match path.extension().map(|it| it.to_string_lossy().to_lowercase()).as_deref() {
-        _ if file.peek()?.starts_with(npy::MAGIC) => Ok(npy::read(&mut file)?.into()),
+        _ if file.peek()?.starts_with(npy::MAGIC) => npy::read(&mut file),
         Some("npz") => bail!("it is an archive of arrays: save each in a .npy file of its own, with numpy.save"),
         Some("npy") => bail!("it does not begin as a .npy file does: save it with numpy.save"),
         // A pipe has no extension, and it is not `.npy`, so assume protobuf.

@@ -28,6 +28,10 @@ def tensor(name, array, binary=True):
     return given
 
 
+def binary_strings(size):
+    return {"datatype": "BYTES", "data": None, "parameters": {"binary_data_size": size}}
+
+
 def extremes(datatype):
     dtype = np.dtype(ml_dtypes.bfloat16 if datatype == "BF16" else triton_to_np_dtype(datatype))
     if dtype.kind in "iu":
@@ -105,6 +109,28 @@ def test_types_that_the_protocol_lacks(client):
         client.infer("unusual", inputs)
 
 
+@pytest.mark.parametrize("binary", [True, False])
+def test_strings(client, binary):
+    assert client.get_model_metadata("texts")["inputs"][0]["datatype"] == "BYTES"
+    assert client.get_model_config("texts")["output"][0]["data_type"] == "TYPE_STRING"
+    texts = np.array([["", 'a,"[b]'], ["東京\n", "\0"]], object)
+    result = client.infer(
+        "texts", [tensor("x", texts, binary)], outputs=[triton.InferRequestedOutput("doubled", binary)]
+    )
+    expected = [[(2 * text).encode() if binary else 2 * text for text in row] for row in texts]
+    assert result.as_numpy("doubled").tolist() == expected
+
+
+@pytest.mark.parametrize("binary", [True, False])
+def test_the_maps_of_a_classifier_are_a_matrix(client, binary):
+    assert client.get_model_metadata("chances")["outputs"] == [
+        {"name": "chances", "datatype": "FP32", "shape": [-1, -1]}
+    ]
+    result = client.infer("chances", [tensor("x", A)], outputs=[triton.InferRequestedOutput("chances", binary)])
+    np.testing.assert_array_equal(result.as_numpy("chances"), A, strict=True)
+    assert json.loads(result.get_output("chances")["parameters"]["keys"]) == ["no", "yes"]
+
+
 def test_a_model_is_named_by_its_argument(models):
     path = str(models["product"])
     with Server(path, f'say "a/b"={path}') as server, triton.InferenceServerClient(server.address) as client:
@@ -143,7 +169,13 @@ def test_the_client_is_told_why(client, options, named):
         ({"data": [{"a": [1, 2]}]}, b"", "value 0 is no FP32"),
         ({"datatype": "INT8", "data": [1, 128]}, b"", "value 1 is no INT8"),
         ({"datatype": "INT8", "data": [1.5, 1]}, b"", "value 0 is no INT8"),
-        ({"datatype": "BYTES"}, b"", "BYTES"),
+        ({"datatype": "TEXT"}, b"", "BYTES"),
+        ({"datatype": "BYTES", "data": ["a", 2]}, b"", "value 1 is no string"),
+        ({"datatype": "BYTES", "data": ["a"]}, b"", "1 strings do not fill"),
+        ({"datatype": "BYTES", "data": [["a", "b"]]}, b"", "takes f32[rows, 2], but got string[1, 2]"),
+        (binary_strings(7), bytes(7), "end within string 1"),
+        (binary_strings(9), bytes(9), "1 bytes follow"),
+        (binary_strings(9), b"\1\0\0\0\xe9" + bytes(4), "string 0 is not UTF-8"),
         ({"shape": [-1, 2]}, b"", "-1"),
         ({"shape": [1 << 40, 2]}, b"", "needs 2199023255552 values"),
         ({"shape": [0, 1 << 40, 1 << 40], "data": []}, b"", "too large"),

@@ -47,6 +47,10 @@ GRAPHS = {
         wide = Cast<to = 1>(x)
         pieces = SplitToSequence(wide)
     }""",
+    "texts": """(string[rows, 2] x) => (string[rows, 2] doubled) { doubled = StringConcat(x, x) }""",
+    "chances": """(float[rows, 2] x) => (seq(map(string, float)) chances) {
+        chances = ai.onnx.ml.ZipMap<classlabels_strings = ["no", "yes"]>(x)
+    }""",
     "endless": """(float x) => (float y) {
         y = Loop<body = turn (int64 count, bool go, float old) => (bool go, float new) { new = Neg(old) }>(, , x)
     }""",
@@ -74,7 +78,8 @@ def write_all(folder):
     write_json(paths["vision"] / "preprocessor_config.json", image_processor_type="ViTImageProcessor", size=32)
     for name, graph in GRAPHS.items():
         paths[name] = folder / f"{name}.onnx"
-        onnx.save(onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> {name} {graph}'), paths[name])
+        header = '<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 1]>'
+        onnx.save(onnx.parser.parse_model(f"{header} {name} {graph}"), paths[name])
     return paths
 
 

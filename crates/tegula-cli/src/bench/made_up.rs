@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
-use tegula::onnx::{DeclaredDim, Value, ValueInfo, ValueType};
+use tegula::onnx::{DeclaredDim, ElementType, Strings, Value, ValueInfo, ValueType};
 use tegula::{DType, ops};
 
 use crate::inputs::Feed;
@@ -14,14 +14,16 @@ use crate::print;
 pub fn complete<'a>(feed: &mut Feed<'a>, inputs: &'a [ValueInfo], chosen: &[(String, usize)]) -> Result<()> {
     let (mut sizes, mut missing) = (BTreeMap::new(), vec![]);
     for input in inputs {
-        match feed.iter().find(|(name, _)| *name == input.name) {
-            Some((_, Value::Tensor(given))) => {
-                let given = declared_shape(input).iter().zip(given.sizes()?);
-                sizes.extend(given.filter_map(|(dim, size)| Some((name_of(dim)?, size))));
+        let given = match feed.iter().find(|(name, _)| *name == input.name) {
+            Some((_, Value::Tensor(given))) => given.sizes()?,
+            Some((_, Value::Strings(given))) => given.sizes()?,
+            None if !matches!(input.value_type, ValueType::Optional(_)) => {
+                missing.push(input);
+                continue;
             }
-            None if !matches!(input.value_type, ValueType::Optional(_)) => missing.push(input),
-            _ => {}
-        }
+            _ => continue,
+        };
+        sizes.extend(declared_shape(input).iter().zip(given).filter_map(|(dim, size)| Some((name_of(dim)?, size))));
     }
     let free: BTreeSet<&str> = missing.iter().flat_map(|input| declared_shape(input)).filter_map(name_of).collect();
     for (name, size) in chosen {
@@ -46,18 +48,25 @@ pub fn complete<'a>(feed: &mut Feed<'a>, inputs: &'a [ValueInfo], chosen: &[(Str
     Ok(())
 }
 
-/// Floats are uniform in [0, 1). Integers and bools are all 1, which is valid as an index, a mask and a length.
+/// Floats are uniform in [0, 1). Integers, bools and strings are all 1, which is valid as an index, a mask and a length.
 fn make_up(declared: &ValueType, sizes: &BTreeMap<&str, usize>, seed: u64) -> Result<Value> {
     let (dtype, shape) = match declared {
-        ValueType::Tensor { element, shape } => (element.dtype(), shape.as_ref()),
-        _ => (None, None),
+        ValueType::Tensor { element, shape: Some(shape) }
+            if element.dtype().is_some() || *element == ElementType::String =>
+        {
+            (element.dtype(), shape)
+        }
+        _ => bail!("it is {declared}, so give it with -i"),
     };
-    let Some((dtype, shape)) = dtype.zip(shape) else { bail!("it is {declared}, so give it with -i") };
     let size = |dim: &DeclaredDim| match dim {
         DeclaredDim::Fixed(size) => *size,
         _ => name_of(dim).and_then(|name| sizes.get(name).copied()).unwrap_or(1),
     };
     let shape: Vec<usize> = shape.iter().map(size).collect();
+    let Some(dtype) = dtype else {
+        let count = shape.iter().fold(1_usize, |count, &size| count.saturating_mul(size));
+        return Ok(Strings::new(&shape, std::iter::repeat_n("1", count))?.into());
+    };
     let floats = |shape| ops::cast(&ops::rand(shape, Some(seed), DType::F32)?, dtype);
     Ok(if dtype.is_float() { floats(shape) } else { ops::ones(shape, dtype) }?.into())
 }

@@ -9,7 +9,7 @@ use tegula::DType;
 
 use super::MAGIC;
 
-const REMEDY: &str = "save an array of bools, integers or floats of up to 64 bits";
+const REMEDY: &str = "save an array of strings (`.astype(str)`), or of bools, integers or floats of up to 64 bits";
 /// The longest header that we read. NumPy's own limit is far lower.
 const MAX_BYTES: usize = 1 << 16;
 /// What NumPy pads a header to.
@@ -36,6 +36,8 @@ const SPELLINGS: [(DType, &[&str]); 12] = [
 pub struct Header {
     pub dtype: DType,
     pub sizes: Vec<usize>,
+    /// If the elements are texts: how many units of `dtype` each has.
+    pub text_width: Option<usize>,
     pub is_column_major: bool,
     pub is_byte_swapped: bool,
     /// The bytes before the elements.
@@ -70,10 +72,12 @@ pub fn read(file: &mut impl Read) -> Result<Header> {
     let descr = descr.as_str().with_context(|| format!("the array holds records: {REMEDY}"))?;
     let name = descr.strip_prefix(['<', '>', '=', '|']).unwrap_or(descr);
     ensure!(!name.starts_with('O'), "the array holds Python objects: {REMEDY}");
-    let found = SPELLINGS.iter().find(|(_, names)| names.contains(&name));
-    let &(dtype, _) = found.with_context(|| format!("the array has the type '{descr}': {REMEDY}"))?;
+    let text = |code, unit| Some((unit, Some(name.strip_prefix(code)?.parse().ok()?)));
+    let number = SPELLINGS.iter().find(|(_, names)| names.contains(&name)).map(|&(dtype, _)| (dtype, None));
+    let found = number.or_else(|| text('U', DType::U32)).or_else(|| text('S', DType::U8));
+    let (dtype, text_width) = found.with_context(|| format!("the array has the type '{descr}': {REMEDY}"))?;
     let (is_byte_swapped, len) = (descr.starts_with(OTHER_ORDER), MAGIC.len() + 2 + width + len);
-    Ok(Header { dtype, sizes: shape, is_column_major: fortran_order, is_byte_swapped, len })
+    Ok(Header { dtype, sizes: shape, text_width, is_column_major: fortran_order, is_byte_swapped, len })
 }
 
 /// Rewrites a Python literal as JSON, word by word. Python 2's syntax is accepted too.
@@ -99,8 +103,17 @@ pub fn write(dtype: DType, sizes: &[usize]) -> Result<Vec<u8>> {
     let found = SPELLINGS.iter().find(|&&(known, _)| known == dtype);
     let code = found.with_context(|| format!(".npy cannot hold {dtype}"))?.1[0];
     let order = if dtype.size() == 1 { '|' } else { OWN_ORDER };
+    write_for(&format!("{order}{code}"), sizes)
+}
+
+/// As [`write`], for texts of `width` code points.
+pub fn write_for_text(width: usize, sizes: &[usize]) -> Result<Vec<u8>> {
+    write_for(&format!("{OWN_ORDER}U{width}"), sizes)
+}
+
+fn write_for(descr: &str, sizes: &[usize]) -> Result<Vec<u8>> {
     let shape = Vec::from_iter(sizes.iter().map(usize::to_string)).join(", ") + if sizes.len() == 1 { "," } else { "" };
-    let text = format!("{{'descr': '{order}{code}', 'fortran_order': False, 'shape': ({shape}), }}");
+    let text = format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': ({shape}), }}");
     let start = MAGIC.len() + 4;
     let len = (start + text.len() + 1).next_multiple_of(ALIGNMENT) - start;
     let text = format!("{text:0$}\n", len - 1);

@@ -1,10 +1,12 @@
 //! NumPy's `.npy` files.
 
 pub mod header;
+pub mod strings;
 
 use std::io::{self, Read};
 
 use anyhow::{Context, Result, ensure};
+use tegula::onnx::Value;
 use tegula::{Tensor, ops};
 
 use self::header::Header;
@@ -17,11 +19,11 @@ pub const MAGIC: &[u8] = b"\x93NUMPY";
 const PIECE_ELEMENTS: usize = 1 << 18;
 
 /// Reads straight into the tensor, which the memory limit counts.
-pub fn read(file: &mut Reader) -> Result<Tensor> {
-    let Header { dtype, mut sizes, is_column_major, is_byte_swapped, len } = header::read(file)?;
-    let needed = sizes.iter().try_fold(dtype.size(), |bytes, &size| bytes.checked_mul(size));
+pub fn read(file: &mut Reader) -> Result<Value> {
+    let Header { dtype, mut sizes, text_width, is_column_major, is_byte_swapped, len } = header::read(file)?;
+    let needed = sizes.iter().chain(&text_width).try_fold(dtype.size(), |bytes, &size| bytes.checked_mul(size));
     let needed = needed.with_context(|| format!("the shape {sizes:?} is too large"))? as u64;
-    let array = format!("{dtype}{sizes:?}");
+    let array = if text_width.is_some() { format!("string{sizes:?}") } else { format!("{dtype}{sizes:?}") };
     let check = |held: u64| {
         ensure!(held >= needed, "the file is cut short: {array} needs {needed} bytes, and it holds {held}");
         ensure!(held == needed, "the file holds more than its {array}: save one array a file");
@@ -32,8 +34,10 @@ pub fn read(file: &mut Reader) -> Result<Tensor> {
     if is_column_major {
         sizes.reverse();
     }
+    let rank = sizes.len() as i64;
+    sizes.extend(text_width);
     let mut held = 0;
-    let tensor = Tensor::written(sizes.as_slice(), dtype, |bytes| {
+    let mut tensor = Tensor::written(sizes.as_slice(), dtype, |bytes| {
         held = io::copy(&mut file.take(needed), &mut &mut *bytes)?;
         if is_byte_swapped {
             bytes.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
@@ -41,11 +45,11 @@ pub fn read(file: &mut Reader) -> Result<Tensor> {
         Ok(())
     })?;
     check(held + file.read(&mut [0])? as u64)?;
-    if !is_column_major {
-        return Ok(tensor);
+    if is_column_major {
+        let axes = Vec::from_iter((0..rank).rev().chain(text_width.map(|_| rank)));
+        tensor = ops::contiguous(&ops::permute(&tensor, axes.as_slice())?)?;
     }
-    let reversed_axes: Vec<i64> = (0..sizes.len() as i64).rev().collect();
-    Ok(ops::contiguous(&ops::permute(&tensor, reversed_axes.as_slice())?)?)
+    Ok(if text_width.is_some() { strings::decode(&tensor)?.into() } else { tensor.into() })
 }
 
 pub fn write(file: &mut Draft, tensor: &Tensor) -> Result<()> {

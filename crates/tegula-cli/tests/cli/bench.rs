@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::models::{self, FLOAT};
+use crate::models::{self, FLOAT, STRING};
 use crate::shell::Shell;
 
 #[test]
@@ -21,6 +21,9 @@ fn made_up_inputs_agree_with_given_ones() {
     assert_eq!(shell.json("bench . -i a=a.pb")["inputs"]["b"], "f32[3, 2]");
     shell.refuses("bench . --dim batch=2", &["\"batch\"", "rows"]);
     Shell::with_model(models::identity(FLOAT)).refuses("bench .", &["\"x\"", "-i"]);
+
+    let shell = Shell::with_model(models::model(&[], &[models::value("text", STRING, Some(&["rows"]))], &["text"]));
+    assert_eq!(shell.json("bench . --dim rows=3")["inputs"]["text"], "string[3]");
 }
 
 #[test]

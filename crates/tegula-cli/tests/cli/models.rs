@@ -2,6 +2,7 @@
 
 pub const FLOAT: u8 = 1;
 pub const INT64: u8 = 7;
+pub const STRING: u8 = 8;
 pub const BOOL: u8 = 9;
 pub const BFLOAT16: u8 = 16;
 
@@ -55,6 +56,15 @@ pub fn identity(element: u8) -> Vec<u8> {
 pub fn cast_to(element: u8) -> Vec<u8> {
     let to = bytes(5, [bytes(1, "to"), number(3, element), vec![0xa0, 0x01, 2]].concat());
     model(&[[node("Cast", &["x"], "y"), to].concat()], &[value("x", FLOAT, None)], &["x", "y"])
+}
+
+/// A map with these keys for each row of `x`.
+pub fn zip_map(keys: &[&str]) -> Vec<u8> {
+    let keys = keys.iter().flat_map(|key| bytes(9, key)).collect();
+    let keys = bytes(5, [bytes(1, "classlabels_strings"), keys, vec![0xa0, 0x01, 8]].concat());
+    let zip = [node("ZipMap", &["x"], "y"), keys, bytes(7, "ai.onnx.ml")].concat();
+    let opset = bytes(8, [bytes(1, "ai.onnx.ml"), number(2, 1)].concat());
+    [model(&[zip], &[value("x", FLOAT, None)], &["y"]), opset].concat()
 }
 
 /// A loop with no count and no condition.

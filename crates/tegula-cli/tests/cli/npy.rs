@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use crate::models::{self, BOOL, FLOAT};
+use crate::models::{self, BOOL, FLOAT, STRING};
 use crate::shell::Shell;
 
 /// A file as `numpy.save` lays it out.
@@ -41,6 +41,20 @@ fn scalars_empty_arrays_and_bools_pass() {
     assert_eq!(passed_through(BOOL, file(1, "|b1", false, "(2,)", &[1, 0])), json!([[2], [true, false]]));
 }
 
+pub fn texts(shape: &str, width: usize, padded: &str) -> Vec<u8> {
+    let units = padded.chars().flat_map(|character| u32::from(character).to_le_bytes());
+    file(1, &format!("<U{width}"), false, shape, &units.collect::<Vec<_>>())
+}
+
+#[test]
+fn text_is_read_in_each_of_numpys_forms() {
+    assert_eq!(passed_through(STRING, texts("(3,)", 2, "é\0\0\0東1")), json!([[3], ["é", "", "東1"]]));
+    assert_eq!(passed_through(STRING, texts("(0, 2)", 1, "")), json!([[0, 2], []]));
+    assert_eq!(passed_through(STRING, file(1, ">U1", false, "()", &[0, 0, 0, b'7'])), json!([[], ["7"]]));
+    let by_column = file(1, "|S2", true, "(2, 2)", "a\0écdb\0".as_bytes());
+    assert_eq!(passed_through(STRING, by_column), json!([[2, 2], ["a", "cd", "é", "b"]]));
+}
+
 #[test]
 fn a_bad_file_is_refused_with_its_cause() {
     let shell = Shell::with_model(models::identity(FLOAT));
@@ -54,6 +68,7 @@ fn a_bad_file_is_refused_with_its_cause() {
         (floats("(4294967296, 4294967296)", &[]), "too large"),
         (file(1, "|O", false, "(1,)", &[]), "Python objects"),
         (file(1, "<c8", false, "(1,)", &[0; 8]), "'<c8'"),
+        (file(1, "|S1", false, "(1,)", &[0xe9]), "not valid Unicode"),
         (b"1.0, 2.0\n".to_vec(), "numpy.save"),
     ];
     for (contents, cause) in cases {

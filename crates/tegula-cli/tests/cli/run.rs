@@ -2,7 +2,7 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::models::{self, BFLOAT16, FLOAT, INT64, node, value};
+use crate::models::{self, BFLOAT16, FLOAT, INT64, STRING, node, value};
 use crate::npy;
 use crate::shell::Shell;
 
@@ -24,6 +24,26 @@ fn shows_only_the_first_values_and_keeps_nan_in_json() {
     assert_eq!(shell.output("run . -i x=x.npy"), "y: f32[2, 5, 3]\n  [NaN, -inf, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, ...]\n");
     let shown = json!(["NaN", "-inf", 2.0, 3.0, 4.0, 5.0, 6.0, 7.0]);
     assert_eq!(shell.json("run . -i x=x.npy")["outputs"][0]["first_values"], shown);
+}
+
+#[test]
+fn strings_stay_text() {
+    let shell = Shell::with_model(models::identity(STRING));
+    shell.write("x.npy", npy::texts("(2,)", 4, "\x1b[2J\"\n\u{202e}\0"));
+    let shown = r#"["\u001b[2J", "\"\n\u202e"]"#;
+    assert_eq!(shell.output("run . -i x=x.npy -o out --format pb"), format!("y: string[2]\n  {shown}\n"));
+    let again = shell.json("run . -i x=out/output_0.pb");
+    assert_eq!(again["outputs"][0]["first_values"], json!(["\x1b[2J", "\"\n\u{202e}"]));
+}
+
+#[test]
+fn maps_are_shown_by_their_entries_and_saved_as_a_matrix() {
+    let shell = Shell::with_model(models::zip_map(&["no", "yes"]));
+    shell.write("x.npy", npy::floats("(1, 2)", &[0.25, 0.75]));
+    let shown = "y: a sequence of 1\ny[0]: a map of 2\n  {\"no\": 0.25, \"yes\": 0.75}\n";
+    assert_eq!(shell.output("run . -i x=x.npy -o out"), shown);
+    let map = json!({"type": "map", "size": 2, "first_entries": [["no", 0.25], ["yes", 0.75]]});
+    assert_eq!(shell.json("run . -i x=out/output_0.npy")["outputs"][0]["items"], json!([map]));
 }
 
 #[test]

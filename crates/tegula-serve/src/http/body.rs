@@ -97,7 +97,7 @@ impl Body {
 }
 
 /// Each value but the first follows a comma or an opening bracket.
-fn most_values(json: &[u8]) -> usize {
+pub fn most_values(json: &[u8]) -> usize {
     let (mut count, mut is_in_string, mut bytes) = (1, false, json.iter());
     while let Some(byte) = bytes.next() {
         match byte {

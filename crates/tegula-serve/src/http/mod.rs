@@ -15,7 +15,7 @@ use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 
-pub use self::body::Body;
+pub use self::body::{Body, most_values};
 pub use self::connection::{listen, serve};
 pub use self::events::{Events, write_event};
 pub use self::form::Form;

@@ -3,11 +3,13 @@
 //! JSON has no numbers that are not finite. They are the strings `"NaN"`, `"inf"` and `"-inf"`, which NumPy reads.
 
 use std::str::FromStr;
+use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
 use tegula::{DType, Element, Tensor, bf16, f16};
 
+use super::strings::DATATYPE;
 use crate::error::{Error, Result};
 
 /// What an element takes while it is read, and while it is written with its text.
@@ -37,7 +39,7 @@ pub fn name_of(dtype: DType) -> &'static str {
 pub fn dtype_of(name: &str) -> Result<DType> {
     DATATYPES.iter().find(|(it, _)| *it == name).map(|&(_, dtype)| dtype).ok_or_else(|| {
         let names = DATATYPES.map(|(name, _)| name).join(", ");
-        Error::bad_request(format_args!("the datatype {name:?} is not supported; there are {names}"))
+        Error::bad_request(format_args!("the datatype {name:?} is not supported; there are {names}, {DATATYPE}"))
     })
 }
 
@@ -98,6 +100,7 @@ fn float<T: FromStr>(literal: &str) -> Option<T> {
 #[derive(Serialize)]
 #[serde(untagged)]
 pub enum Data {
+    Text(#[serde(serialize_with = "texts")] Vec<Arc<str>>),
     Bool(Vec<bool>),
     Signed(Vec<i64>),
     Unsigned(Vec<u64>),
@@ -115,6 +118,10 @@ impl Data {
             _ => Data::Signed(tensor.cast(DType::I64)?.to_vec()?),
         })
     }
+}
+
+fn texts<S: Serializer>(texts: &[Arc<str>], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(texts.iter().map(|text| &**text))
 }
 
 fn floats<T: Copy + Into<f64> + Serialize, S: Serializer>(values: &[T], serializer: S) -> Result<S::Ok, S::Error> {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tegula::DType;
 use tegula::onnx::{DeclaredDim, ElementType, ValueInfo, ValueType};
 
-use super::{VERSION, data, find, runner};
+use super::{VERSION, data, find, runner, strings};
 use crate::Shared;
 use crate::error::Result;
 use crate::http::{self, Tail};
@@ -43,8 +43,10 @@ fn metadata(served: &Served) -> Result<Value> {
 
 /// In the form of Triton's `config.pbtxt`. With a `max_batch_size` of 0, the shapes include any batch axis.
 fn configuration(served: &Served) -> Result<Value> {
-    let describe =
-        |name: &str, kind: &str, dims| json!({"name": name, "data_type": format!("TYPE_{kind}"), "dims": dims});
+    let describe = |name: &str, datatype: &str, dims| {
+        let kind = if datatype == strings::DATATYPE { "STRING" } else { datatype };
+        json!({"name": name, "data_type": format!("TYPE_{kind}"), "dims": dims})
+    };
     let [input, output] = tensors(served, describe)?;
     Ok(json!({"name": served.name, "platform": PLATFORM, "max_batch_size": 0, "input": input, "output": output}))
 }
@@ -52,14 +54,25 @@ fn configuration(served: &Served) -> Result<Value> {
 /// The inputs and the outputs that are tensors, each described from its name, its datatype and its shape.
 fn tensors(served: &Served, describe: fn(&str, &str, Vec<i64>) -> Value) -> Result<[Value; 2]> {
     let tensor = |ValueInfo { name, value_type, .. }: &ValueInfo| {
-        let (element, shape) = tensor_type(value_type)?;
+        let (element, shape) = tensor_type(value_type).or_else(|| table_type(value_type))?;
         let size = |dim: &DeclaredDim| if let DeclaredDim::Fixed(size) = dim { *size as i64 } else { -1 };
         // The protocol cannot say that a tensor may have any rank.
         let shape = shape.map_or(vec![-1], |shape| shape.iter().map(size).collect());
-        Some(describe(name, data::name_of(element.dtype().unwrap_or(DType::U8)), shape))
+        let datatype = match element {
+            ElementType::String => strings::DATATYPE,
+            _ => data::name_of(element.dtype().unwrap_or(DType::U8)),
+        };
+        Some(describe(name, datatype, shape))
     };
     let model = &runner(served)?.model;
     Ok([model.inputs(), model.inferred_outputs()].map(|values| values.iter().filter_map(tensor).collect()))
+}
+
+/// The maps that `ZipMap` gives travel as the rows of a matrix.
+fn table_type(value_type: &ValueType) -> Option<(ElementType, Option<&[DeclaredDim]>)> {
+    let ValueType::Sequence(content) = value_type else { return None };
+    let ValueType::Map { value, .. } = &**content else { return None };
+    Some((tensor_type(value)?.0, Some(const { &[DeclaredDim::Unknown, DeclaredDim::Unknown] })))
 }
 
 /// The elements and any shape of a tensor, be it optional or not.

@@ -3,22 +3,22 @@
 mod data;
 mod metadata;
 mod request;
+mod response;
+mod strings;
 
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
-use serde::Serialize;
-use serde_json::json;
-use tegula::onnx::{Model, Value};
+use tegula::onnx::Model;
 use tegula::{Cancellation, RunOptions};
 use tokio::sync::Semaphore;
 
-use self::data::Data;
 pub use self::metadata::{describe_model, describe_server, index};
-use self::request::{Request, Wanted};
+use self::request::Request;
+use self::response::respond;
 use crate::Shared;
 use crate::error::{Error, Result};
-use crate::http::{self, Body, Reservation, Tail};
+use crate::http::{Body, Tail};
 use crate::models::{Models, Served, Worker};
 use crate::work::OnDrop;
 
@@ -81,6 +81,7 @@ pub async fn infer(
         body.reserve_to_parse(json_length, data::PARSED_VALUE_BYTES)?;
         let (json, binary) = body.bytes.split_at(json_length);
         let mut request = Request::parse(json)?;
+        body.held.grow(request.string_bytes())?;
         let (wanted, inputs) = (request.wanted(model)?, request.take_inputs(binary, model)?);
         let id = request.id;
         drop(body.bytes);
@@ -94,67 +95,4 @@ pub async fn infer(
     };
     // Few runs have their turn at once, so they can reuse the runtime's threads, and the scratch memory of those.
     tokio::task::spawn_blocking(run).await.map_err(|_| Error::panicked())?
-}
-
-#[derive(Serialize)]
-struct Answer<'a> {
-    model_name: &'a str,
-    model_version: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    id: Option<String>,
-    outputs: Vec<Output<'a>>,
-}
-
-#[derive(Serialize)]
-struct Output<'a> {
-    name: &'a str,
-    datatype: &'a str,
-    shape: Vec<usize>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    parameters: Option<serde_json::Value>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    data: Option<Data>,
-}
-
-fn respond(
-    served: &Served,
-    id: Option<String>,
-    wanted: &[Wanted],
-    values: &[Value],
-    mut held: Reservation,
-) -> Result<Response> {
-    let (mut outputs, mut binary) = (vec![], vec![]);
-    held.resize(0)?;
-    for &Wanted { name, position, is_binary } in wanted {
-        let tensor = match &values[position] {
-            Value::Tensor(tensor) | Value::Codes(_, tensor) => tensor,
-            Value::None => continue,
-            other => {
-                let why = format!("{name:?} is {other}, and the protocol has only tensors: ask for the others by name");
-                return Err(Error::invalid("outputs", why));
-            }
-        };
-        // A broadcast tensor may be far larger than the memory that it takes.
-        let (dtype, shape) = (tensor.dtype(), tensor.sizes()?);
-        let element_bytes = if is_binary { 2 * dtype.size() } else { data::WRITTEN_VALUE_BYTES };
-        held.grow(shape.iter().fold(element_bytes, |bytes, &size| bytes.saturating_mul(size)))?;
-        let mut output = Output { name, datatype: data::name_of(dtype), shape, parameters: None, data: None };
-        if is_binary {
-            let bytes = tensor.to_bytes()?;
-            output.parameters = Some(json!({"binary_data_size": bytes.len()}));
-            binary.push(bytes);
-        } else {
-            output.data = Some(Data::of(tensor)?);
-        }
-        outputs.push(output);
-    }
-    let mut bytes = http::to_json(&Answer { model_name: &served.name, model_version: VERSION, id, outputs });
-    if binary.is_empty() {
-        return http::large(http::JSON, bytes, held);
-    }
-    let json_length = bytes.len();
-    binary.into_iter().for_each(|tensor| bytes.extend(tensor));
-    let mut response = http::large("application/octet-stream", bytes, held)?;
-    response.headers_mut().insert(JSON_LENGTH, json_length.into());
-    Ok(response)
 }

@@ -3,12 +3,13 @@
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
-use tegula::onnx::{Model, Value};
+use tegula::onnx::{ElementType, Model, Value};
 use tegula::{DType, Tensor};
 
-use super::data;
 use super::metadata::tensor_type;
+use super::{data, strings};
 use crate::error::{Error, Result};
+use crate::http::most_values;
 
 /// As for any tensor.
 const MAX_RANK: usize = 32;
@@ -97,6 +98,23 @@ impl Request<'_> {
         Ok(wanted)
     }
 
+    /// What the inputs that are strings will take beyond their text.
+    pub fn string_bytes(&self) -> usize {
+        let most = |input: &Input| match input.data {
+            Some(data) => most_values(data.get().as_bytes()),
+            None => {
+                let size = input.parameters.and_then(|it| it.binary_data_size).unwrap_or(0);
+                input
+                    .shape
+                    .iter()
+                    .fold(1_usize, |count, &size| count.saturating_mul(size))
+                    .min(size / strings::LENGTH_BYTES)
+            }
+        };
+        let counts = self.inputs.iter().filter(|input| input.datatype == strings::DATATYPE).map(most);
+        counts.fold(0, usize::saturating_add).saturating_mul(strings::STRING_BYTES)
+    }
+
     /// `binary` is what follows the JSON: the bytes of each input that has a `binary_data_size`, in order.
     pub fn take_inputs(&mut self, mut binary: &[u8], model: &Model) -> Result<Vec<(String, Value)>> {
         let declared = || model.inputs().iter().chain(model.overridable_inputs());
@@ -108,14 +126,16 @@ impl Request<'_> {
         for input in self.inputs.drain(..) {
             let within =
                 |error: Error| Error::new(error.status, format_args!("input {:?}: {}", input.name, error.message));
-            let tensor = input.tensor(&mut binary).map_err(within)?;
+            let value = input.value(&mut binary).map_err(within)?;
             let element = declared().find(|it| it.name == input.name).and_then(|it| tensor_type(&it.value_type));
-            let value = match element {
+            let value = match (value, element) {
                 // The protocol has no names for 8-bit floats and narrower types, so their bits travel as bytes.
-                Some((element, _)) if element.dtype().is_none() && tensor.dtype() == DType::U8 => {
+                (Value::Tensor(tensor), Some((element, _)))
+                    if element.dtype().is_none() && element != ElementType::String && tensor.dtype() == DType::U8 =>
+                {
                     Value::Codes(element, tensor)
                 }
-                _ => tensor.into(),
+                (value, _) => value,
             };
             values.push((input.name, value));
         }
@@ -127,28 +147,32 @@ impl Request<'_> {
 }
 
 impl Input<'_> {
-    fn tensor(&self, binary: &mut &[u8]) -> Result<Tensor> {
-        let (dtype, shape) = (data::dtype_of(&self.datatype)?, &self.shape[..]);
+    fn value(&self, binary: &mut &[u8]) -> Result<Value> {
+        // `None` for strings.
+        let dtype = (self.datatype != strings::DATATYPE).then(|| data::dtype_of(&self.datatype)).transpose()?;
+        let (shape, element_bytes) = (&self.shape[..], dtype.map_or(size_of::<i64>(), DType::size));
         if shape.len() > MAX_RANK {
             return Err(Error::bad_request(format_args!("it has {} axes, and the limit is {MAX_RANK}", shape.len())));
         }
         // Even an empty tensor has strides, which are products of its other sizes.
-        let bytes = shape.iter().try_fold(dtype.size(), |bytes, &size| bytes.checked_mul(size.max(1)));
+        let bytes = shape.iter().try_fold(element_bytes, |bytes, &size| bytes.checked_mul(size.max(1)));
         if bytes.is_none_or(|bytes| bytes > isize::MAX as usize) {
             return Err(Error::bad_request("its shape is too large"));
         }
-        match (self.data, supported(self.parameters)?.binary_data_size) {
-            (Some(data), None) => data::tensor(data, dtype, shape),
-            (None, Some(size)) => {
+        let mut take = |size| binary.split_off(..size).ok_or_else(|| Error::bad_request("the body ends within it"));
+        match (self.data, supported(self.parameters)?.binary_data_size, dtype) {
+            (Some(data), None, Some(dtype)) => Ok(data::tensor(data, dtype, shape)?.into()),
+            (Some(data), None, None) => Ok(strings::from_json(data, shape)?.into()),
+            (None, Some(size), Some(dtype)) => {
                 let needed = shape.iter().product::<usize>() * dtype.size();
                 if size != needed {
                     return Err(Error::bad_request(format_args!(
                         "the shape {shape:?} needs {needed} bytes, not {size}"
                     )));
                 }
-                let bytes = binary.split_off(..size).ok_or_else(|| Error::bad_request("the body ends within it"))?;
-                Ok(Tensor::from_bytes(bytes, shape, dtype)?)
+                Ok(Tensor::from_bytes(take(size)?, shape, dtype)?.into())
             }
+            (None, Some(size), None) => Ok(strings::from_binary(take(size)?, shape)?.into()),
             _ => Err(Error::bad_request("it must have either data or a binary_data_size")),
         }
     }

@@ -1,5 +1,7 @@
 //! `tegula run`.
 
+mod report;
+
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
@@ -9,8 +11,9 @@ use anyhow::{Result, anyhow, bail};
 use clap::{Args, ValueEnum};
 use serde_json::json;
 use tegula::onnx::{LoadOptions, Value, ValueInfo};
-use tegula::{DType, RunOptions, Tensor, ops};
+use tegula::{DType, RunOptions};
 
+use self::report::{describe, show};
 use crate::compute::Compute;
 use crate::files::{self, Draft, NewFolders};
 use crate::inputs::Inputs;
@@ -18,7 +21,6 @@ use crate::npy;
 use crate::print::{self, printable};
 use crate::source::Source;
 
-const VALUES_SHOWN: usize = 8;
 /// How long past its deadline a run may take to stop by itself, with a message that names the node.
 const GRACE: Duration = Duration::from_millis(500);
 /// As much as a main thread usually has.
@@ -52,7 +54,7 @@ pub struct Run {
 enum Format {
     /// NumPy's
     Npy,
-    /// ONNX's, which also holds sequences, optionals and the types that NumPy lacks
+    /// ONNX's, which also holds sequences, maps, optionals and the types that NumPy lacks
     Pb,
 }
 
@@ -109,78 +111,15 @@ fn write(outputs: &Outputs, folder: &Path, format: Format) -> Result<()> {
     let stage = |(index, (info, value)): (usize, &(ValueInfo, Value))| {
         let extension = if matches!(format, Format::Pb) { "pb" } else { "npy" };
         let mut file = Draft::new(&folder.join(format!("output_{index}.{extension}")))?;
-        match (format, value) {
+        let rows = if let Value::Sequence(maps) = value { maps.as_rows() } else { None };
+        let table = rows.map(|(_, table)| Value::from(table.clone()));
+        match (format, table.as_ref().unwrap_or(value)) {
             (Format::Pb, _) => file.write(&value.to_protobuf(info)?)?,
             (Format::Npy, Value::Tensor(tensor)) if tensor.dtype() != DType::BF16 => npy::write(&mut file, tensor)?,
+            (Format::Npy, Value::Strings(strings)) => npy::strings::write(&mut file, strings)?,
             _ => bail!("the output {:?} is {value}, which .npy cannot hold: add --format pb", info.name),
         }
         file.stage()
     };
     files::commit(outputs.iter().enumerate().map(stage).collect::<Result<_>>()?)
-}
-
-fn show(name: &str, value: &Value) -> Result<()> {
-    print::line(format_args!("{name}: {value}"))?;
-    match value {
-        Value::Tensor(tensor) | Value::Codes(_, tensor) => {
-            let mut values = first_values(tensor)?;
-            if tensor.sizes()?.iter().product::<usize>() > values.len() {
-                values.push("...".into());
-            }
-            let kind = if matches!(value, Value::Codes(..)) { "codes " } else { "" };
-            print::line(format_args!("  {kind}[{}]", values.join(", ")))?;
-        }
-        Value::Sequence(items) => {
-            for (index, item) in items.iter().enumerate().take(VALUES_SHOWN) {
-                show(&format!("{name}[{index}]"), item)?;
-            }
-        }
-        _ => {}
-    }
-    Ok(())
-}
-
-fn describe(name: Option<&str>, value: &Value) -> Result<serde_json::Value> {
-    let mut described = name.map_or_else(|| json!({}), |name| json!({ "name": name }));
-    let (element, tensor, values_key) = match value {
-        Value::Tensor(tensor) => (tensor.dtype().to_string(), tensor, "first_values"),
-        Value::Codes(element, codes) => (element.to_string(), codes, "first_codes"),
-        Value::Sequence(items) => {
-            described["type"] = "sequence".into();
-            described["items"] = items.iter().map(|item| describe(None, item)).collect::<Result<_>>()?;
-            return Ok(described);
-        }
-        _ => {
-            described["type"] = "none".into();
-            return Ok(described);
-        }
-    };
-    described["type"] = element.into();
-    described["shape"] = tensor.sizes()?.into();
-    // JSON has no number for NaN or an infinity, so those stay text.
-    let to_json = |text: String| serde_json::from_str(&text).unwrap_or(serde_json::Value::String(text));
-    described[values_key] = first_values(tensor)?.into_iter().map(to_json).collect();
-    Ok(described)
-}
-
-/// Each value in its shortest form that round-trips.
-fn first_values(tensor: &Tensor) -> Result<Vec<String>> {
-    fn spell<T: tegula::Element + std::fmt::Debug>(values: &Tensor) -> Result<Vec<String>> {
-        Ok(ops::cast(values, T::DTYPE)?.to_vec::<T>()?.iter().map(|value| format!("{value:?}")).collect())
-    }
-    // Cutting each axis first keeps the flattening small, however large a view this is.
-    let (mut corner, mut inner) = (tensor.clone(), 1_usize);
-    for (axis, size) in tensor.sizes()?.into_iter().enumerate().rev() {
-        let kept = size.min(VALUES_SHOWN.div_ceil(inner.max(1)));
-        corner = ops::narrow(&corner, axis as i64, 0, kept)?;
-        inner *= kept;
-    }
-    let first = ops::narrow(&ops::reshape(&corner, [inner])?, 0, 0, inner.min(VALUES_SHOWN))?;
-    match tensor.dtype() {
-        DType::Bool => spell::<bool>(&first),
-        DType::U64 => spell::<u64>(&first),
-        DType::F64 => spell::<f64>(&first),
-        dtype if dtype.is_float() => spell::<f32>(&first),
-        _ => spell::<i64>(&first),
-    }
 }
