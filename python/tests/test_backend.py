@@ -9,9 +9,12 @@ import pytest
 
 import tegula.backend
 
-SAMPLE = r"^test_(add|gemm|if|loop1\d|identity|sequence_(insert|map)|optional|cast_|quantizelinear|split_)\w*_cpu$"
-# Strings are not supported, and the runner itself fails on a 0-D tensor in a sequence.
-LEFT_OUT = "STRING|string|test_loop16_seq_none"
+SAMPLE = (
+    r"^test_(add|gemm|if|loop1\d|identity|sequence_(insert|map)|optional|cast_|quantizelinear|split_|string_|ai_onnx_ml)"
+    r"\w*_cpu$"
+)
+# The runner itself fails on a 0-D tensor in a sequence.
+LEFT_OUT = "test_loop16_seq_none"
 
 
 def test_onnxs_runner_drives_us():

@@ -2,6 +2,7 @@ mod bad_files;
 mod bad_runs;
 mod build;
 mod changed_files;
+mod classical;
 mod control_flow;
 mod edge_cases;
 mod external_data;

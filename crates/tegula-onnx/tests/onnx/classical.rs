@@ -1,0 +1,173 @@
+//! `ai.onnx.ml`. `conformance/peer/ml_cases.py` compares its operators with ONNX Runtime.
+
+use tegula_core::Result;
+use tegula_onnx::{Map, Model, Strings, Value};
+
+use crate::build::*;
+
+fn floats(values: &[f32]) -> AttributeProto {
+    AttributeProto { kind: AttributeKind::Floats as i32, floats: values.into(), ..Default::default() }
+}
+
+fn texts(texts: &[&'static str]) -> AttributeProto {
+    let strings = texts.iter().map(|&text| text.into()).collect();
+    AttributeProto { kind: AttributeKind::Strings as i32, strings, ..Default::default() }
+}
+
+fn words(texts: &[&str]) -> Value {
+    Strings::new(&[texts.len()], texts.iter().copied()).unwrap().into()
+}
+
+fn ml(text: &str) -> NodeProto {
+    node(&text.replacen(" = ", " = ai.onnx.ml.", 1))
+}
+
+fn load(input: &str, nodes: impl IntoIterator<Item = NodeProto>, outputs: &[&str]) -> Result<Model> {
+    let mut model = graph(&[input], nodes, outputs).at_opset(21);
+    model.opset_import.push(OpsetProto { domain: "ai.onnx.ml".into(), version: 3 });
+    model.load()
+}
+
+fn apply(node: &NodeProto, x: Value) -> Result<Vec<Value>> {
+    load("x", [node.clone()], &Vec::from_iter(node.output.iter().map(String::as_str)))?.run(&[x])
+}
+
+fn map(keys: Value, values: Value) -> Value {
+    Map::new(keys, values).unwrap().into()
+}
+
+fn linear_classifier() -> NodeProto {
+    let node = ml("label, scores = LinearClassifier(x)").with("classlabels_strings", texts(&["b", "a"]));
+    node.with("coefficients", floats(&[1.0, 0.0, 0.0, 1.0])).with("intercepts", floats(&[0.0, 0.5]))
+}
+
+fn svm(text: &str) -> NodeProto {
+    let node = ml(text).with("kernel_type", "RBF").with("kernel_params", floats(&[1.0, 0.0, 3.0]));
+    node.with("support_vectors", floats(&[1.0, 0.0, 0.0, 1.0])).with("coefficients", floats(&[1.0, -1.0]))
+}
+
+/// A sound node of each operator that has attributes to spoil, and an input for it.
+fn sound_nodes() -> Vec<(NodeProto, Value)> {
+    let (x, pair) = (|| tensor(&[1.0_f32, 2.0], &[1, 2]), || floats(&[1.0, 2.0]));
+    let dict = || map(vector(&[1_i64]), vector(&[2.0_f32]));
+    let classifier = svm("label, scores = SVMClassifier(x)").with("vectors_per_class", vec![1, 1]);
+    let classifier = classifier.with("classlabels_ints", vec![0, 1]).with("rho", floats(&[0.0]));
+    vec![
+        (linear_classifier(), x()),
+        (
+            ml("y = LinearRegressor(x)")
+                .with("coefficients", pair())
+                .with("intercepts", floats(&[1.0]))
+                .with("targets", 1),
+            x(),
+        ),
+        (classifier.with("prob_a", floats(&[-1.0])).with("prob_b", floats(&[0.0])), x()),
+        (svm("y = SVMRegressor(x)").with("n_supports", 2).with("rho", floats(&[0.0])), x()),
+        (ml("y = Scaler(x)").with("offset", pair()).with("scale", pair()), x()),
+        (ml("y = Imputer(x)").with("imputed_value_floats", pair()), x()),
+        (ml("y = FeatureVectorizer(x)").with("inputdimensions", vec![2]), x()),
+        (ml("y = OneHotEncoder(x)").with("cats_int64s", vec![1, 2]).with("zeros", 0), x()),
+        (ml("y = LabelEncoder(x)").with("keys_floats", pair()).with("values_int64s", vec![1, 2]), x()),
+        (ml("y = CategoryMapper(x)").with("cats_strings", texts(&["a"])).with("cats_int64s", vec![1]), words(&["a"])),
+        (ml("y = ZipMap(x)").with("classlabels_int64s", vec![2, 1]), x()),
+        (ml("y = DictVectorizer(x)").with("int64_vocabulary", vec![2, 1]), dict()),
+        (ml("y = CastMap(x)").with("map_form", "SPARSE").with("max_map", 3), dict()),
+    ]
+}
+
+fn sound(operator: &str) -> (NodeProto, Value) {
+    sound_nodes().into_iter().find(|(node, _)| node.op_type == operator).unwrap()
+}
+
+fn changed(node: &NodeProto, name: &str, value: Option<AttributeProto>) -> NodeProto {
+    let mut node = node.clone();
+    node.attribute.retain(|attribute| attribute.name != name);
+    value.into_iter().fold(node, |node, value| node.with(name, value))
+}
+
+#[test]
+fn a_classifier_and_its_maps_are_one_trace() {
+    let nodes = [linear_classifier(), ml("maps = ZipMap(scores)").with("classlabels_strings", texts(&["b", "a"]))];
+    let model = load("x: float[n, 2]", nodes, &["label", "maps"]).unwrap();
+    let outputs = model.run(&[tensor(&[2.0_f32, 1.0, 0.0, 0.0], &[2, 2])]).unwrap();
+    assert_eq!(outputs[0].strings().unwrap().to_vec().unwrap(), ["b".into(), "a".into()]);
+    let Value::Sequence(maps) = &outputs[1] else { panic!("got {}", outputs[1]) };
+    let (keys, table) = maps.as_rows().unwrap();
+    assert_eq!(keys.strings().unwrap().to_vec().unwrap(), ["a".into(), "b".into()]);
+    assert_eq!(table.to_vec::<f32>().unwrap(), [1.5, 2.0, 0.5, 0.0]);
+}
+
+#[test]
+fn maps_become_rows() {
+    let row =
+        |node: NodeProto| apply(&node, map(vector(&[3_i64, 9, 1]), words(&["30", "90", " 10"]))).unwrap().remove(0);
+    assert_eq!(elements::<f32>(&row(ml("y = CastMap(x)"))), [10.0, 30.0, 90.0]);
+    let sparse = ml("y = CastMap(x)").with("map_form", "SPARSE").with("max_map", 5).with("cast_to", "TO_INT64");
+    assert_eq!(elements::<i64>(&row(sparse)), [0, 10, 0, 30, 0]);
+    let vectorized = row(ml("y = DictVectorizer(x)").with("int64_vocabulary", vec![9, 2, 3, 9]));
+    assert_eq!(vectorized.strings().unwrap().to_vec().unwrap(), ["90", "", "30", "90"].map(Into::into));
+}
+
+#[test]
+fn attributes_that_disagree_are_explained() {
+    let cases: [(&str, &str, AttributeProto, &str); 11] = [
+        ("LinearClassifier", "coefficients", floats(&[1.0; 3]), "do not make 2 equal rows"),
+        ("LinearClassifier", "classlabels_strings", texts(&["a", "b", "c"]), "3 class labels, but 2 intercepts"),
+        ("LinearClassifier", "classlabels_ints", vec![1, 2].into(), "only one of"),
+        ("LinearRegressor", "post_transform", "TANH".into(), "\"TANH\""),
+        ("SVMClassifier", "vectors_per_class", vec![3, -1].into(), "out of range"),
+        ("SVMClassifier", "prob_b", floats(&[0.0; 2]), "\"prob_b\" needs 1 values, not 2"),
+        ("SVMRegressor", "kernel_params", floats(&[1.0]), "\"kernel_params\" needs 3"),
+        ("LabelEncoder", "values_int64s", vec![1].into(), "2 keys, but 1 values"),
+        ("FeatureVectorizer", "inputdimensions", vec![-1].into(), "\"inputdimensions\""),
+        ("OneHotEncoder", "cats_int64s", vec![1].into(), "2 is none of its categories"),
+        ("CastMap", "max_map", 0.into(), "must be positive"),
+    ];
+    for (operator, name, value, phrase) in cases {
+        let (node, x) = sound(operator);
+        assert_refused(apply(&changed(&node, name, Some(value)), x), &[operator, phrase]);
+    }
+}
+
+#[test]
+fn another_number_of_features_is_refused() {
+    for operator in ["LinearClassifier", "SVMClassifier", "SVMRegressor", "Scaler", "Imputer", "ZipMap"] {
+        for width in [1, 3] {
+            assert_refused(apply(&sound(operator).0, tensor(&vec![1.0_f32; 2 * width], &[2, width])), &[operator]);
+        }
+    }
+}
+
+#[test]
+fn an_unknown_class_does_not_count_from_the_end() {
+    let nodes = [node("names = Constant()").with("value_ints", vec![5, 6]), ml("y = ArrayFeatureExtractor(names, x)")];
+    let outcome = load("x: int64[n]", nodes, &["y"]).unwrap().run(&[vector(&[-1_i64])]);
+    assert_eq!(outcome.unwrap_err().code_name(), "INDEX_OUT_OF_RANGE");
+}
+
+#[test]
+fn no_attribute_or_input_causes_a_panic() {
+    let spoilt: [Option<AttributeProto>; 10] = [
+        None,
+        Some(floats(&[])),
+        Some(floats(&[f32::NAN; 3])),
+        Some(texts(&["a"])),
+        Some(vec![].into()),
+        Some(vec![0, 2].into()),
+        Some(vec![i64::MAX; 2].into()),
+        Some(vec![i64::MAX].into()),
+        Some(i64::MAX.into()),
+        Some(i64::MIN.into()),
+    ];
+    let odd = [scalar(1.0_f32), tensor::<f32>(&[], &[0, 2]), vector(&[true]), words(&[]), map(words(&[]), words(&[]))];
+    for (node, x) in sound_nodes() {
+        apply(&node, x.clone()).unwrap();
+        let variants =
+            node.attribute.iter().flat_map(|it| spoilt.iter().map(|value| changed(&node, &it.name, value.clone())));
+        let outcomes =
+            variants.map(|variant| apply(&variant, x.clone())).chain(odd.iter().map(|x| apply(&node, x.clone())));
+        for error in outcomes.filter_map(Result::err) {
+            assert!(error.to_string().contains(&node.op_type), "{error}");
+        }
+    }
+}
