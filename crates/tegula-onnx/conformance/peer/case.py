@@ -10,6 +10,7 @@ from onnx import helper, numpy_helper
 
 RANDOM = np.random.default_rng(5)
 MICROSOFT = "com.microsoft"
+ML = "ai.onnx.ml"
 
 
 def normal(*shape: int) -> Array:
@@ -89,5 +90,6 @@ class Case:
         if self.operator == "MultiHeadAttention":
             # The type of its scores cannot be inferred.
             graph.output[-1].type.tensor_type.elem_type = graph.input[0].type.tensor_type.elem_type
-        opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid(MICROSOFT, 1)]
+        versions = {"": 21, ML: self.opset} if self.domain == ML else {"": self.opset, MICROSOFT: 1}
+        opsets = [helper.make_opsetid(*pair) for pair in versions.items()]
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)

@@ -5,7 +5,7 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from case import MICROSOFT, RANDOM, Case, Free, floats, ints, normal, uniform
+from case import MICROSOFT, ML, RANDOM, Case, Free, floats, ints, normal, uniform
 from compare import Array
 from onnx.numpy_helper import from_array
 from string_cases import texts, words
@@ -16,7 +16,7 @@ TRANSFORMS = ["NONE", "LOGISTIC", "SOFTMAX", "SOFTMAX_ZERO"]
 
 def ml(operator: str, *inputs: Array, opset: int = 1, **attributes: Any) -> Case:
     outputs = 2 if operator.endswith("Classifier") else 1
-    return Case(operator, [Free(x) for x in inputs], attributes, opset, "ai.onnx.ml", outputs)
+    return Case(operator, [Free(x) for x in inputs], attributes, opset, ML, outputs)
 
 
 def weights(count: int) -> list[float]:

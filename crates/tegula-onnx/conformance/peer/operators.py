@@ -12,9 +12,11 @@ from typing import cast
 
 import edge_cases
 import microsoft_cases
+import ml_cases
 import onnx
 import standard_cases
 import string_cases
+import tree_cases
 from case import Case
 from compare import Array, run_peer, run_tegula, worst_error
 from onnx.reference import ReferenceEvaluator
@@ -45,8 +47,8 @@ def main() -> int:
     parser.add_argument("--device", default="cpu")
     args = parser.parse_args()
 
-    cases = [*standard_cases.cases(), *edge_cases.cases(), *microsoft_cases.cases(), *string_cases.cases()]
-    cases = [case for case in cases if fnmatch.fnmatchcase(case.operator, args.pattern)]
+    families = [standard_cases, edge_cases, microsoft_cases, string_cases, ml_cases, tree_cases]
+    cases = [case for family in families for case in family.cases() if fnmatch.fnmatchcase(case.operator, args.pattern)]
     command = [args.tegula, "run", "--device", args.device]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         failures = list(pool.map(lambda case: failure(command, case), cases))

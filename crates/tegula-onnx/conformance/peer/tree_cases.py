@@ -5,11 +5,10 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from case import RANDOM, Case, Free
+from case import ML, RANDOM, Case, Free
 from compare import Array
 from onnx.numpy_helper import from_array
 
-ML = "ai.onnx.ml"
 MODES = ["BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ"]
 MEMBER = len(MODES)
 TREES, SPLITS, FEATURES = 6, 15, 4
