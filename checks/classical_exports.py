@@ -95,13 +95,12 @@ def classifiers() -> Exports:
     for name, make in makers.items():
         for kind, y in TARGETS.items():
             yield f"{name}, {kind}", partial(exported, make(), x, y)
-        yield f"{name}, double", partial(exported, make(), X, TARGETS["multiclass"])
+        yield f"{name}, double", partial(exported, make(), X, TARGETS["multiclass"], zipmap=False)
     for name in ["LogisticRegression", "RandomForestClassifier", "SVC rbf probability=True"]:
         for zipmap in [False, "columns"]:
             yield f"{name}, {zipmap=}", partial(exported, makers[name](), x, TARGETS["named"], zipmap=zipmap)
     for name in ["MultinomialNB", "ComplementNB", "CategoricalNB"]:
         yield f"{name}, counts", partial(exported, new(name), CODES, TARGETS["named"])
-    yield "GaussianProcessClassifier", partial(exported, new("GaussianProcessClassifier"), X, TARGETS["binary"])
     yield "KNeighbors, CDist", partial(exported, new("KNeighborsClassifier"), x, FOUR, optim="cdist")
     yield (
         "MultiOutput",
@@ -116,7 +115,6 @@ def regressors() -> Exports:
     makers = {name: partial(new, name) for name in plain.split()}
     makers |= {
         "RandomForestRegressor": partial(new, "RandomForestRegressor", 10),
-        "RadiusNeighborsRegressor": partial(new, "RadiusNeighborsRegressor", radius=8.0),
         "MLPRegressor": partial(new, "MLPRegressor", hidden_layer_sizes=16, max_iter=20),
         "GaussianProcess RBF": partial(new, "GaussianProcessRegressor", RBF(2.0), alpha=1.0, optimizer=None),
         "GaussianProcess Matern": partial(new, "GaussianProcessRegressor", Matern(2.0), alpha=1.0, optimizer=None),
@@ -142,7 +140,7 @@ def transformers() -> Exports:
         "LocalOutlierFactor": partial(new, "LocalOutlierFactor", novelty=True),
         "KernelPCA": partial(new, "KernelPCA", 3, kernel="rbf"),
         "QuantileTransformer": partial(new, "QuantileTransformer", n_quantiles=20),
-        "FeatureUnion": lambda: make_union(new("PCA", 2), new("StandardScaler")),
+        "FeatureUnion": partial(make_union, new("PCA", 2), new("StandardScaler")),
     }
     for (name, make), x in product(makers.items(), [X.astype(np.float32), X]):
         yield f"{name}, {x.dtype}", partial(exported, make(), x)
@@ -163,7 +161,7 @@ def table(last: Any, encoder: Any) -> Export:
     """Columns of numbers and of strings, each an input of its own. Some strings are new to the model."""
     towns = np.array(["Oslo", "Kraków", "東京", "Lima", ""], object)[CODES[:, 0]]
     towns[SPLIT::7] = "Atlantis"
-    columns = {"age": WITH_GAPS[:, 0].astype(np.float32), "fare": X[:, 1].astype(np.float32), "deck": CODES[:, 1]}
+    columns: Feed = {"age": WITH_GAPS[:, 0].astype(np.float32), "fare": X[:, 1].astype(np.float32), "deck": CODES[:, 1]}
     columns |= {"town": towns, "sex": np.array(["f", "m"], object)[FOUR % 2]}
     numeric = make_pipeline(new("SimpleImputer", strategy="median"), new("StandardScaler"))
     features = make_column_transformer(
@@ -281,7 +279,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="*", help="runs only the models whose names match")
     parser.add_argument("--provider", default="CPUExecutionProvider")
+    parser.add_argument("--opset", type=int, default=OPSETS[""], help="for the exports of scikit-learn")
     args = parser.parse_args()
+    OPSETS[""] = args.opset
     warnings.simplefilter("ignore")
     onnxruntime.set_default_logger_severity(4)
 

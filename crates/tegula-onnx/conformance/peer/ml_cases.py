@@ -69,7 +69,11 @@ def encoders() -> Cases:
 
 def linear_models() -> Cases:
     for transform, count in product(TRANSFORMS, [1, 4]):
-        model = {"coefficients": weights(3 * count), "intercepts": weights(count), "post_transform": transform}
+        model: dict[str, Any] = {
+            "coefficients": weights(3 * count),
+            "intercepts": weights(count),
+            "post_transform": transform,
+        }
         yield ml("LinearClassifier", normal(9, 3), **model, **labels(max(count, 2)))
         yield ml("LinearRegressor", normal(9, 3), **model, targets=count)
     for x in [normal(2), ints([1, 2], [-4, 1]), normal(0, 2), normal(3, 2).astype(np.float64)]:
@@ -87,7 +91,7 @@ def machine(kernel: str, count: int, rows: int = 1) -> dict[str, Any]:
 def classifier(kernel: str, classes: int, is_calibrated: bool, **more: Any) -> Case:
     counts, pairs = [3, 1, 4, 2][:classes], classes * (classes - 1) // 2
     model = machine(kernel, sum(counts), classes - 1) | labels(classes) | more
-    calibration = {"prob_a": weights(pairs), "prob_b": weights(pairs)} if is_calibrated else {}
+    calibration: dict[str, Any] = {"prob_a": weights(pairs), "prob_b": weights(pairs)} if is_calibrated else {}
     return ml("SVMClassifier", normal(30, 3), **model, **calibration, vectors_per_class=counts, rho=weights(pairs))
 
 
@@ -104,7 +108,7 @@ def support_vector_machines() -> Cases:
     far = 1000 * normal(5, 3)
     spread = machine("RBF", 5) | {"support_vectors": far.ravel().tolist()}
     yield ml("SVMRegressor", far + normal(5, 3), **spread, n_supports=5, rho=[0.0])
-    plain = {"rho": [0.1], "kernel_params": [0.0] * 3}
+    plain: dict[str, Any] = {"rho": [0.1], "kernel_params": [0.0] * 3}
     yield ml("SVMRegressor", normal(9, 3), **plain, coefficients=weights(3), n_supports=0)
     for coefficients in [weights(6), RANDOM.random(6).tolist(), weights(12)]:
         yield ml("SVMClassifier", normal(30, 3), **plain, coefficients=coefficients, **labels(len(coefficients) // 3))

@@ -89,6 +89,6 @@ def cases() -> Iterator[Case]:
     for dtype, low in product([np.float32, np.float64, np.int64], [0, -1]):
         yield classifier(rows(dtype), 1, low)
     # ONNX Runtime confuses the transforms 1 and 2, so those are left out.
-    for dtype, aggregate, transform in [(np.float32, 0, 0), (np.float64, 1, 3), (np.float32, 2, 0), (np.float64, 3, 0)]:
-        attributes = compact(dtype, 2) | {"aggregate_function": aggregate, "post_transform": transform}
+    for dtype, function, post in [(np.float32, 0, 0), (np.float64, 1, 3), (np.float32, 2, 0), (np.float64, 3, 0)]:
+        attributes = compact(dtype, 2) | {"aggregate_function": function, "post_transform": post}
         yield Case("TreeEnsemble", [rows(dtype)], attributes, 5, ML)

@@ -86,7 +86,7 @@ fn changed(node: &NodeProto, name: &str, value: Option<AttributeProto>) -> NodeP
 }
 
 #[test]
-fn a_classifier_and_its_maps_are_one_trace() {
+fn a_classifier_gives_labels_and_one_table_for_all_its_maps() {
     let nodes = [linear_classifier(), ml("maps = ZipMap(scores)").with("classlabels_strings", texts(&["b", "a"]))];
     let model = load("x: float[n, 2]", nodes, &["label", "maps"]).unwrap();
     let outputs = model.run(&[tensor(&[2.0_f32, 1.0, 0.0, 0.0], &[2, 2])]).unwrap();
