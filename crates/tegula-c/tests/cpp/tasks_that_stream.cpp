@@ -176,6 +176,8 @@ TEST_CASE("a reply follows a schema, or calls a tool and reads its result") {
 
     CHECK(generator.render({{{"user", "a\0b"s}}}) == "user: a\0b\nassistant:"s);
     CHECK(generator.render({{{"user", "Hi"}}, {}, {{"preamble", R"("> ")"}}, true}) == "> user: Hi");
+    conversation.messages[0].fields["content"] = "Is it wet?";
+    CHECK(contains(ERROR_OF(generator.render(conversation)).what(), "has its content already"));
     const TegulaOption roleless[] = {{"content", tegula_arg_text("Hi")}, {}};
     const Error error = ERROR_OF(detail::get_string(tegula_generator_render, generator.get(), roleless));
     CHECK(contains(error.what(), "must start with its role"));
