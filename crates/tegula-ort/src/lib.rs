@@ -11,6 +11,7 @@ mod ffi;
 mod logging;
 mod memory;
 mod metadata;
+mod ort_format;
 mod pairs;
 mod profile;
 mod providers;

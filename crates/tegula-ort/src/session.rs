@@ -11,6 +11,7 @@ use tegula::{Device, Precision};
 use crate::env::{Env, OWN_THREADS};
 use crate::ffi::{Allocated, Allocator, Bytes, Len};
 use crate::logging::Logger;
+use crate::ort_format::identity_as_onnx;
 use crate::profile::Profiler;
 use crate::providers::Provider;
 use crate::saved_model::save_copy;
@@ -40,7 +41,7 @@ impl Source<'_> {
     fn load(self, options: &LoadOptions) -> tegula::Result<Model> {
         match self {
             Self::File(path) => Model::load(path, options),
-            Self::Bytes(bytes) => Model::from_bytes(bytes.to_vec(), options),
+            Self::Bytes(bytes) => Model::from_bytes(identity_as_onnx(bytes).unwrap_or_else(|| bytes.to_vec()), options),
         }
     }
 }
