@@ -11,6 +11,7 @@ from . import models
 from .originals import CACHE, wheel_library
 
 HERE = Path(__file__).parent
+INSTALLED = CACHE / "swap"
 
 
 @dataclass
@@ -39,10 +40,10 @@ def swap(installed: Path, copy: Path, file_name: str, library: Path) -> Path:
 
 def rust(library: Path, folder: Path) -> tuple[Command, Command]:
     """The `ort` crate with `load-dynamic`. Needs the Python packages `onnx` and `onnxruntime`."""
-    build = ["cargo", "build", "--quiet", "--locked", f"--target-dir={CACHE / 'rust'}"]
+    build = ["cargo", "build", "--quiet", "--locked", f"--target-dir={INSTALLED / 'rust'}"]
     subprocess.run(build, cwd=HERE / "rust", check=True)
     models.write(folder)
-    program: list[str | Path] = [CACHE / "rust/debug/swap", folder]
+    program: list[str | Path] = [INSTALLED / "rust/debug/swap", folder]
     return Command(program, {"ORT_DYLIB_PATH": str(wheel_library())}), Command(
         program, {"ORT_DYLIB_PATH": str(library)}
     )
@@ -51,10 +52,10 @@ def rust(library: Path, folder: Path) -> tuple[Command, Command]:
 def node(library: Path, folder: Path) -> tuple[Command, Command]:
     """`onnxruntime-node`. Needs Node.js and `onnx`."""
     # Its install script would only download the libraries for CUDA.
-    install = ["npm", "install", "--silent", "--ignore-scripts", "--no-audit", f"--prefix={CACHE / 'node'}"]
+    install = ["npm", "install", "--silent", "--ignore-scripts", "--no-audit", f"--prefix={INSTALLED / 'node'}"]
     subprocess.run([*install, "onnxruntime-node@1.31.1"], check=True)
     models.write(folder)
-    theirs = CACHE / "node/node_modules"
+    theirs = INSTALLED / "node/node_modules"
     ours = swap(theirs, folder / "node_modules", "libonnxruntime.so.1", library)
     program: list[str | Path] = ["node", HERE / "node/check.cjs", folder]
     return Command(program, {"NODE_PATH": str(theirs)}), Command(program, {"NODE_PATH": str(ours)})
@@ -64,7 +65,7 @@ def sherpa(library: Path, folder: Path) -> tuple[Command, Command]:
     """`sherpa-onnx` with a Piper voice. Needs `onnx` and `huggingface_hub`."""
     from . import voice
 
-    theirs = CACHE / "sherpa-2.0.4"
+    theirs = INSTALLED / "sherpa-2.0.4"
     if not theirs.exists():
         install = [sys.executable, "-m", "pip", "install", "--quiet", f"--target={theirs}", "sherpa-onnx==2.0.4"]
         subprocess.run(install, check=True)

@@ -5,7 +5,7 @@ import subprocess
 from importlib.metadata import files
 from pathlib import Path
 
-CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "tegula-ci/swap"
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "tegula-ci"
 
 
 def wheel_library() -> Path:
@@ -14,14 +14,11 @@ def wheel_library() -> Path:
     return Path(str(library.locate()))
 
 
-def conda_package() -> Path:
-    """The prefix that has conda-forge's `onnxruntime-cpp`, which is installed if need be."""
-    prefix = CACHE / "onnxruntime-cpp"
-    if not (prefix / "include/onnxruntime").exists():
+def headers() -> Path:
+    """The folder of the C header in conda-forge's package, which is installed if need be."""
+    prefix = CACHE / "onnxruntime-cpp-1.24.2"
+    folder = prefix / "include/onnxruntime/core/session"
+    if not folder.exists():
         create = ["micromamba", "create", "--yes", "--quiet", f"--prefix={prefix}", "--channel=conda-forge"]
         subprocess.run([*create, "onnxruntime-cpp=1.24.2=*cpu"], stdout=subprocess.DEVNULL, check=True)
-    return prefix
-
-
-def headers() -> Path:
-    return conda_package() / "include/onnxruntime/core/session"
+    return folder

@@ -17,8 +17,10 @@ pub struct Metadata {
     pub producer_version: String,
     /// The model's own namespace.
     pub domain: String,
-    /// The model's own version.
+    /// The model's own version, or 0 if it states none.
     pub version: i64,
+    /// Whether it states one.
+    pub has_version: bool,
     /// The model's documentation.
     pub description: String,
     /// The name of its main graph.
@@ -39,7 +41,8 @@ impl Metadata {
             producer_name: model.producer_name.clone(),
             producer_version: model.producer_version.clone(),
             domain: model.domain.clone(),
-            version: model.model_version,
+            version: model.model_version.unwrap_or(0),
+            has_version: model.model_version.is_some(),
             description: text(&model.doc_string),
             graph_name: graph.name.clone(),
             graph_description: text(&graph.doc_string),

@@ -97,8 +97,9 @@ impl Metadata {
 
     texts!(producer_name, graph_name, graph_description, domain, description);
 
+    /// ONNX Runtime gives the largest integer for none.
     pub fn version(&self) -> i64 {
-        self.0.version
+        if self.0.has_version { self.0.version } else { i64::MAX }
     }
 
     pub fn property(&self, allocator: Allocator, key: &str) -> Result<Option<Text>> {

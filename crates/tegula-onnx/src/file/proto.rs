@@ -13,8 +13,8 @@ pub struct ModelProto {
     pub producer_version: String,
     #[prost(string, tag = "4")]
     pub domain: String,
-    #[prost(int64, tag = "5")]
-    pub model_version: i64,
+    #[prost(int64, optional, tag = "5")]
+    pub model_version: Option<i64>,
     #[prost(bytes = "bytes", tag = "6")]
     pub doc_string: Bytes,
     #[prost(message, optional, tag = "7")]
