@@ -102,7 +102,7 @@ pub fn run(session: &Session, options: Option<&RunOptions>, binding: &Binding) -
     }
     for ((_, output), result) in outputs.iter_mut().zip(results) {
         // As in ONNX Runtime, the last run's result is written again, so that its address stays good.
-        match output.value.takes(&result) {
+        match output.value.header().is_ok() && output.value.takes(&result) {
             true => output.value.assign(&result)?,
             false => output.value = result,
         }

@@ -20,6 +20,13 @@ pub struct Env {
     pub allocator: Mutex<Option<Allocator>>,
 }
 
+impl Env {
+    /// Whether the registered allocator is the caller's.
+    pub fn has_own_allocator(&self) -> bool {
+        self.allocator.lock().is_some_and(|allocator| allocator != Allocator::host())
+    }
+}
+
 #[derive(Default)]
 pub struct ThreadingOptions {
     threads: usize,

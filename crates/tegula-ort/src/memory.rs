@@ -139,7 +139,8 @@ pub fn create_v2(
     allocator_type: OrtAllocatorType,
 ) -> MemoryInfo {
     let name = name.to_owned().into();
-    MemoryInfo { name, allocator_type, mem_type: OrtMemTypeDefault, device_type, device_memory, vendor, id }
+    let mem_type = if device_memory == OrtDeviceMemoryType_DEFAULT { OrtMemTypeDefault } else { OrtMemTypeCPUOutput };
+    MemoryInfo { name, allocator_type, mem_type, device_type, device_memory, vendor, id }
 }
 
 /// `OrtArenaCfg`. The runtime's pool needs no tuning, so it keeps nothing.

@@ -64,6 +64,9 @@ impl Session {
         if options.has_thread_function {
             logger.warn(OWN_THREADS);
         }
+        if options.is_set(c"session.use_env_allocators") && env.has_own_allocator() {
+            logger.warn("the registered allocator is not called by runs: they take memory from Tegula's pool");
+        }
         profiler.iter().for_each(|profiler| profiler.record("session_initialization", start, &[], device));
         // Before version 4 of the format, every initializer had to be listed as an input.
         let overridable = model.overridable_inputs().filter(|_| model.metadata().ir_version >= 4).cloned().collect();

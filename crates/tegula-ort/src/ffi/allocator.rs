@@ -68,7 +68,7 @@ unsafe extern "system" fn stats(_: *const OrtAllocator, out: *mut *mut OrtKeyVal
 }
 
 /// By the contract, an allocator outlives all that it allocates, and any thread may call it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Allocator(NonNull<OrtAllocator>);
 
 // SAFETY: as above.

@@ -34,6 +34,7 @@ impl Buffer {
     }
 
     pub fn zeroed(allocator: Allocator, len: usize) -> Result<Self> {
+        tegula::make_room(len)?;
         let start = if len == 0 { Address::NULL } else { allocator.allocate(len)? };
         // SAFETY: so many bytes were allocated.
         unsafe { start.0.cast::<u8>().write_bytes(0, len) };

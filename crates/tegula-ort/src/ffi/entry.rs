@@ -161,15 +161,18 @@ macro_rules! entries {
             };
         }
 
-        impl<N: Name, F, T, O, $($A, $C),*> Entry<N, ($($A,)*), unsafe extern "system" fn($($C,)* *mut O) -> OrtStatusPtr>
-            for F
+        impl<N: Name, F, T, O, $($A, $C),*>
+            Entry<N, ($($A,)*), unsafe extern "system" fn($($C,)* *mut O) -> OrtStatusPtr> for F
         where
             F: Fn($($A),*) -> T + Copy,
             T: Output<Raw: Passes<O>>,
             $($A: Arg<Wire: Passes<$C>>,)*
         {
             const POINTER: unsafe extern "system" fn($($C,)* *mut O) -> OrtStatusPtr = {
-                unsafe extern "system" fn call<N: Name, F, T, $($A: Arg),*>($($a: $A::Wire,)* out: *mut T::Raw) -> OrtStatusPtr
+                unsafe extern "system" fn call<N: Name, F, T, $($A: Arg),*>(
+                    $($a: $A::Wire,)*
+                    out: *mut T::Raw,
+                ) -> OrtStatusPtr
                 where
                     F: Fn($($A),*) -> T + Copy,
                     T: Output,

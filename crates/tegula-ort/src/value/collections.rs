@@ -4,6 +4,7 @@ use std::ffi::c_int;
 use std::sync::Arc;
 
 use ort_sys::ONNXType;
+use parking_lot::Mutex;
 use tegula::bindings::dlpack;
 use tegula::onnx::{self, ElementType, Map, Strings, ValueType};
 use tegula::{DType, Device, Tensor, ops};
@@ -11,6 +12,27 @@ use tegula::{DType, Device, Tensor, ops};
 use super::Value;
 use crate::ffi::{Allocator, Array, Len};
 use crate::status::{Result, Status, status};
+use crate::types::TypeInfo;
+
+/// A sequence, a map or an empty optional. It is in the runtime's memory, where C cannot write.
+#[derive(Clone)]
+pub struct Collection {
+    pub(super) contents: onnx::Value,
+    value_type: ValueType,
+}
+
+impl Collection {
+    /// The contents must be [`detached`]. If they are empty, their type is the declared one.
+    pub(super) fn value(contents: onnx::Value, declared: &ValueType) -> Value {
+        let declared = if let ValueType::Optional(content) = declared { content } else { declared };
+        let value_type = type_of(&contents).unwrap_or_else(|| declared.clone());
+        Value::Collection(Mutex::new(Self { contents, value_type }))
+    }
+
+    pub(super) fn type_info(&self) -> TypeInfo {
+        TypeInfo::from(&self.value_type)
+    }
+}
 
 /// The same value on the CPU, with a copy of whatever was in the caller's memory.
 pub(super) fn detached(value: &onnx::Value) -> Result<onnx::Value> {
@@ -40,25 +62,21 @@ fn element_of(value: &onnx::Value) -> Option<ElementType> {
     }
 }
 
+fn map_type(keys: &onnx::Value, values: &onnx::Value) -> Option<ValueType> {
+    Some(ValueType::Map { key: element_of(keys)?, value: Box::new(type_of(values)?) })
+}
+
 /// Its type without any shape, unless it is empty, and so cannot tell.
 fn type_of(value: &onnx::Value) -> Option<ValueType> {
     Some(match value {
-        onnx::Value::Sequence(values) => ValueType::Sequence(Box::new(type_of(values.get(0)?)?)),
-        onnx::Value::Map(map) => {
-            ValueType::Map { key: element_of(map.keys())?, value: Box::new(type_of(map.values())?) }
-        }
+        onnx::Value::Sequence(values) => ValueType::Sequence(Box::new(match values.as_rows() {
+            // To ask for the first of these maps would make them all.
+            Some((keys, table)) => map_type(keys, &table.clone().into())?,
+            None => type_of(values.get(0)?)?,
+        })),
+        onnx::Value::Map(map) => map_type(map.keys(), map.values())?,
         tensor => ValueType::Tensor { element: element_of(tensor)?, shape: None },
     })
-}
-
-fn collection(value: onnx::Value, declared: &ValueType) -> Value {
-    let declared = if let ValueType::Optional(content) = declared { content } else { declared };
-    let value_type = type_of(&value).unwrap_or_else(|| declared.clone());
-    Value::Collection(value, value_type)
-}
-
-pub(super) fn from_output(value: onnx::Value, declared: &ValueType) -> Result<Value> {
-    Ok(collection(detached(&value)?, declared))
 }
 
 pub fn create(parts: Array<&Value>, count: Len, kind: ONNXType) -> Result<Arc<Value>> {
@@ -80,7 +98,7 @@ pub fn create(parts: Array<&Value>, count: Len, kind: ONNXType) -> Result<Arc<Va
         }
         _ => return Err(status!(ORT_FAIL, "only a sequence or a map can be made of values")),
     };
-    Ok(Arc::new(collection(value, &ValueType::Unknown)))
+    Ok(Arc::new(Collection::value(value, &ValueType::Unknown)))
 }
 
 /// The elements of a tensor of any shape, as a vector.
@@ -93,9 +111,9 @@ fn flat(value: &onnx::Value) -> Result<onnx::Value> {
 }
 
 pub fn count(value: &Value) -> Result<usize> {
-    match value {
-        Value::Collection(onnx::Value::Sequence(values), _) => Ok(values.len()),
-        Value::Collection(onnx::Value::Map(_), _) => Ok(2),
+    match value.view()? {
+        onnx::Value::Sequence(values) => Ok(values.len()),
+        onnx::Value::Map(_) => Ok(2),
         _ => Err(not_a_collection(value)),
     }
 }
@@ -106,19 +124,17 @@ fn not_a_collection(value: &Value) -> Status {
 
 /// An element of a sequence. Of a map, 0 is its keys and 1 its values.
 pub fn part(value: &Value, index: c_int, _: Option<Allocator>) -> Result<Arc<Value>> {
-    let out_of_range = || status!(ORT_FAIL, "index {index} is out of range for {value}");
-    let part = match value {
-        Value::Collection(onnx::Value::Sequence(values), _) => {
-            index.try_into().ok().and_then(|index| values.get(index)).ok_or_else(out_of_range)?.clone()
-        }
-        Value::Collection(onnx::Value::Map(map), _) => match index {
-            0 => in_key_order(map, map.keys())?,
-            1 => in_key_order(map, map.values())?,
-            _ => return Err(out_of_range()),
-        },
-        _ => return Err(not_a_collection(value)),
+    let Value::Collection(collection) = value else { return Err(not_a_collection(value)) };
+    let part = match (&collection.lock().contents, usize::try_from(index)) {
+        (onnx::Value::Sequence(values), Ok(index)) => values.get(index).cloned(),
+        (onnx::Value::Map(map), Ok(0)) => Some(in_key_order(map, map.keys())?),
+        (onnx::Value::Map(map), Ok(1)) => Some(in_key_order(map, map.values())?),
+        _ => None,
     };
-    Value::from_output(part, &ValueType::Unknown, Device::Cpu).map(Arc::new)
+    Ok(Arc::new(match part.ok_or_else(|| status!(ORT_FAIL, "index {index} is out of range for {value}"))? {
+        inner @ (onnx::Value::Sequence(_) | onnx::Value::Map(_)) => Collection::value(inner, &ValueType::Unknown),
+        tensor => Value::from_output(tensor, &ValueType::Unknown, Device::Cpu)?,
+    }))
 }
 
 /// ONNX Runtime's maps are sorted by key, and hold each key once. Callers count on that to find a class by position.

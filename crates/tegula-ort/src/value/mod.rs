@@ -13,6 +13,7 @@ use smallvec::SmallVec;
 use tegula::onnx::{self, ElementType, ValueType};
 use tegula::{Device, Tensor};
 
+use self::collections::Collection;
 use crate::element;
 use crate::ffi::{Buffer, Out, Pointer};
 use crate::memory::{self, MemoryInfo};
@@ -22,8 +23,7 @@ use crate::types::{TensorInfo, TypeInfo};
 
 pub enum Value {
     Tensor(Header, Elements),
-    /// A sequence, a map or an empty optional, with its type. It is in the runtime's memory, where C cannot write.
-    Collection(onnx::Value, ValueType),
+    Collection(Mutex<Collection>),
 }
 
 /// All of a tensor but its elements.
@@ -71,7 +71,7 @@ impl Header {
 impl Value {
     /// What stands for an output until a run has made it.
     pub fn absent() -> Self {
-        Self::Collection(onnx::Value::None, ValueType::Unknown)
+        Collection::value(onnx::Value::None, &ValueType::Unknown)
     }
 
     /// A run's output, in memory that the caller is free to write to.
@@ -82,7 +82,7 @@ impl Value {
             onnx::Value::Tensor(tensor) => tensors::from_storage(tensor.dtype().into(), tensor),
             onnx::Value::Codes(element, codes) => tensors::from_storage(element, codes),
             onnx::Value::Strings(texts) => strings::from_strings(&texts),
-            other => collections::from_output(other, declared),
+            other => Ok(Collection::value(collections::detached(&other)?, declared)),
         }
     }
 
@@ -93,7 +93,7 @@ impl Value {
             Self::Tensor(header, Elements::Host(buffer)) => tensors::view(header, buffer),
             Self::Tensor(header, Elements::Strings(texts)) => strings::to_strings(header, &texts.lock()),
             Self::Tensor(_, Elements::Resident(tensor)) => Ok(tensor.lock().clone().into()),
-            Self::Collection(value, _) => Ok(value.clone()),
+            Self::Collection(collection) => Ok(collection.lock().contents.clone()),
         }
     }
 
@@ -106,7 +106,7 @@ impl Value {
     pub fn header(&self) -> Result<&Header> {
         match self {
             Self::Tensor(header, _) => Ok(header),
-            Self::Collection(value, _) => Err(status!(ORT_INVALID_ARGUMENT, "expected a tensor, but got {value}")),
+            Self::Collection(_) => Err(status!(ORT_INVALID_ARGUMENT, "expected a tensor, but got {self}")),
         }
     }
 
@@ -114,9 +114,13 @@ impl Value {
         if let Self::Tensor(_, Elements::Resident(tensor)) = self { tensor.lock().device() } else { Device::Cpu }
     }
 
-    /// Whether both are tensors of one type and shape.
+    /// Whether both are tensors of one type and shape, or both are something else.
     pub fn takes(&self, source: &Self) -> bool {
-        matches!((self, source), (Self::Tensor(a, _), Self::Tensor(b, _)) if a.element == b.element && a.dims == b.dims)
+        match (self, source) {
+            (Self::Tensor(a, _), Self::Tensor(b, _)) => a.element == b.element && a.dims == b.dims,
+            (Self::Collection(_), Self::Collection(_)) => true,
+            _ => false,
+        }
     }
 
     pub fn check_takes(&self, result: &Self, name: &str) -> Result<()> {
@@ -124,23 +128,25 @@ impl Value {
         Ok(())
     }
 
-    /// Writes the elements of a tensor that this one [takes](Self::takes).
+    /// Writes the contents of a value that this one [takes](Self::takes).
     pub fn assign(&self, source: &Self) -> Result<()> {
+        /// The source is unlocked before the target is locked, since the two may be one.
+        fn copy<T: Clone>(target: &Mutex<T>, source: &Mutex<T>) {
+            let contents = source.lock().clone();
+            *target.lock() = contents;
+        }
+        use Elements::{Host, Resident, Strings};
         ensure!(self.takes(source), "{source} cannot be copied to {self}");
-        let (Self::Tensor(_, target), Self::Tensor(_, elements)) = (self, source) else { return Ok(()) };
-        // Each is read before the target is locked, since the two may be one value.
-        match (target, elements) {
-            (Elements::Host(target), Elements::Host(buffer)) => target.copy_from(buffer),
-            (Elements::Host(target), _) => target.copy_from(&Buffer::of(source.view()?.tensor()?.clone())?),
-            (Elements::Strings(target), Elements::Strings(texts)) => {
-                let texts = texts.lock().clone();
-                *target.lock() = texts;
-            }
-            (Elements::Strings(_), _) => unreachable!("a tensor of strings holds strings"),
-            (Elements::Resident(target), _) => {
+        match (self, source) {
+            (Self::Tensor(_, Host(target)), Self::Tensor(_, Host(buffer))) => target.copy_from(buffer),
+            (Self::Tensor(_, Host(target)), _) => target.copy_from(&Buffer::of(source.view()?.tensor()?.clone())?),
+            (Self::Tensor(_, Resident(target)), _) => {
                 let tensor = source.snapshot()?.tensor()?.to(self.device())?;
                 *target.lock() = tensor;
             }
+            (Self::Tensor(_, Strings(target)), Self::Tensor(_, Strings(texts))) => copy(target, texts),
+            (Self::Collection(target), Self::Collection(contents)) => copy(target, contents),
+            _ => unreachable!("a value takes only its own kind"),
         }
         Ok(())
     }
@@ -151,7 +157,7 @@ impl Value {
     pub fn onnx_type(&self) -> ONNXType {
         match self {
             Self::Tensor(..) => ONNXType::ONNX_TYPE_TENSOR,
-            Self::Collection(_, value_type) => TypeInfo::from(value_type).onnx_type(),
+            Self::Collection(collection) => collection.lock().type_info().onnx_type(),
         }
     }
 
@@ -164,13 +170,14 @@ impl Value {
     }
 
     pub fn has_value(&self) -> c_int {
-        (!matches!(self, Self::Collection(onnx::Value::None, _))).into()
+        (!matches!(self, Self::Collection(collection) if matches!(collection.lock().contents, onnx::Value::None)))
+            .into()
     }
 
     pub fn type_info(&self) -> Result<TypeInfo> {
         match self {
             Self::Tensor(..) => self.tensor_info().map(TypeInfo::from),
-            Self::Collection(_, value_type) => Ok(value_type.into()),
+            Self::Collection(collection) => Ok(collection.lock().type_info()),
         }
     }
 
@@ -204,7 +211,7 @@ impl std::fmt::Display for Value {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Tensor(Header { element, dims, .. }, _) => write!(f, "{element}{dims:?}"),
-            Self::Collection(value, _) => value.fmt(f),
+            Self::Collection(collection) => collection.lock().contents.fmt(f),
         }
     }
 }
