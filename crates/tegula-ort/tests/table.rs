@@ -50,6 +50,10 @@ fn assert_fails(outcome: Outcome, code: OrtErrorCode, part: &str) {
 
 /// A session from `x` to `negated` and `same`, all vectors of floats.
 fn session() -> *mut OrtSession {
+    session_with(null())
+}
+
+fn session_with(options: *const OrtSessionOptions) -> *mut OrtSession {
     let field =
         |number: u8, parts: &[&[u8]]| [&[number << 3 | 2, parts.concat().len() as u8], &parts.concat()[..]].concat();
     let node = |op: &[u8], output: &[u8]| field(1, &[&field(1, &[b"x"]), &field(2, &[output]), &field(4, &[op])]);
@@ -58,7 +62,7 @@ fn session() -> *mut OrtSession {
     let graph = field(7, &[&nodes, &float(11, b"x"), &float(12, b"negated"), &float(12, b"same")]);
     let model = [&[8, 10], &graph[..], &field(8, &[&[16, 21]])].concat();
     let env = get!(CreateEnv(OrtLoggingLevel::ORT_LOGGING_LEVEL_WARNING, c"test".as_ptr()));
-    let session = get!(CreateSessionFromArray(env, model.as_ptr().cast(), model.len(), null()));
+    let session = get!(CreateSessionFromArray(env, model.as_ptr().cast(), model.len(), options));
     unsafe { (api().ReleaseEnv)(env) };
     session
 }
@@ -74,7 +78,8 @@ fn over(data: *mut f32, count: usize) -> *mut OrtValue {
 }
 
 fn floats(value: *mut OrtValue, count: usize) -> Vec<f32> {
-    unsafe { std::slice::from_raw_parts(get!(GetTensorMutableData(value)).cast(), count) }.to_vec()
+    let data = get!(GetTensorMutableData(value));
+    unsafe { std::slice::from_raw_parts(data.cast(), count) }.to_vec()
 }
 
 fn run<const N: usize>(
@@ -235,4 +240,37 @@ fn addresses_on_a_gpu_are_refused_and_never_read() {
     let address = std::ptr::without_provenance_mut(256);
     let outcome = call!(CreateTensorWithDataAsOrtValue(cuda, address, 4, &1, 1, FLOAT, &mut null_mut()));
     assert_fails(outcome, ORT_NOT_IMPLEMENTED, "\"Cuda\" memory");
+}
+
+/// `.ci/gpu` names the devices.
+#[test]
+fn an_output_that_is_bound_to_a_gpu_stays_there() {
+    let Ok(names) = std::env::var("TEGULA_TEST_GPUS") else { return eprintln!("skipped: no GPU is named") };
+    for name in names.split(',') {
+        let name = if name.starts_with("cuda") { c"Cuda" } else { c"Vulkan" }.as_ptr();
+        let options = get!(CreateSessionOptions());
+        call!(SessionOptionsAppendExecutionProvider(options, name, &c"device_id".as_ptr(), &c"0".as_ptr(), 1)).unwrap();
+        let (session, mut data) = (session_with(options), [1.0, 2.0]);
+        let (binding, x) = (get!(CreateIoBinding(session)), over(data.as_mut_ptr(), 2));
+        let gpu = get!(CreateMemoryInfo(name, OrtAllocatorType::OrtDeviceAllocator, 0, OrtMemType::OrtMemTypeDefault));
+        call!(BindInput(binding, c"x".as_ptr(), x)).unwrap();
+        call!(BindOutputToDevice(binding, c"negated".as_ptr(), gpu)).unwrap();
+        call!(BindOutputToDevice(binding, c"same".as_ptr(), gpu)).unwrap();
+        call!(RunWithBinding(session, null(), binding)).unwrap();
+        let mut values = null_mut();
+        call!(GetBoundOutputValues(binding, get!(GetAllocatorWithDefaultOptions()), &mut values, &mut 0)).unwrap();
+        let [negated, same] = unsafe { *values.cast::<[*mut OrtValue; 2]>() };
+        assert_fails(call!(GetTensorMutableData(negated, &mut null_mut())), ORT_NOT_IMPLEMENTED, "addresses");
+
+        let input = get!(GetTensorMutableData(x));
+        unsafe { input.cast::<f32>().write(5.0) };
+        let mut outputs = [null_mut()];
+        run(session, same, [c"negated"], &mut outputs).unwrap();
+        assert_eq!(floats(outputs[0], 2), [-1.0, -2.0]);
+
+        call!(RunWithBinding(session, null(), binding)).unwrap();
+        let env = get!(CreateEnv(OrtLoggingLevel::ORT_LOGGING_LEVEL_WARNING, c"test".as_ptr()));
+        call!(CopyTensors(env, &negated.cast_const(), &mut outputs[0].cast_const(), null_mut(), 1)).unwrap();
+        assert_eq!(floats(outputs[0], 2), [-5.0, -2.0]);
+    }
 }

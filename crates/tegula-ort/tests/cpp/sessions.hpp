@@ -83,7 +83,10 @@ inline void declarations(Ort::Env& env) {
             show(name, "gives", outputs[i], describe_type(session.GetOutputTypeInfo(i)));
     }
     auto session = load(env, "affine");
-    show(session.GetOverridableInitializerNames(), describe_type(session.GetOverridableInitializerTypeInfo(0)));
+    show(
+        session.GetOverridableInitializerCount(), session.GetOverridableInitializerNameAllocated(0, allocator()).get()
+    );
+    show(describe_type(session.GetOverridableInitializerTypeInfo(0)));
     show_code("a name out of range", [&] { session.GetInputNameAllocated(1, allocator()); });
     show_code("a type out of range", [&] { session.GetOutputTypeInfo(3); });
     show(session.GetMemoryInfoForInputs()[0].GetAllocatorName(), session.GetMemoryInfoForOutputs().size());
