@@ -99,11 +99,6 @@ impl Strings {
         Ok(self.texts()?.into_iter().cloned().collect())
     }
 
-    /// The entries of `table` that `indices`, of type `i64`, name. The indices may be traced.
-    pub(crate) fn indexed(table: Arc<[Arc<str>]>, indices: Tensor) -> Self {
-        Self { table: Table { texts: table, _charge: None }, indices }
-    }
-
     pub(crate) fn table(&self) -> &Arc<[Arc<str>]> {
         &self.table.texts
     }
