@@ -89,6 +89,10 @@ fn checked<T>(items: *mut T, count: usize, name: &str) -> Result<*mut [T]> {
 pub struct CText(*const c_char);
 
 impl CText {
+    pub fn is_null(&self) -> bool {
+        self.0.is_null()
+    }
+
     fn bytes(&self) -> Option<&[u8]> {
         // SAFETY: the header asks for null, or for a string that lasts for the call.
         (!self.0.is_null()).then(|| unsafe { CStr::from_ptr(self.0) }.to_bytes())

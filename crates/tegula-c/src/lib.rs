@@ -14,14 +14,20 @@ mod argument;
 mod boundary;
 mod device;
 mod dim;
+mod dlpack;
 mod dtype;
 mod error;
+mod model;
+mod onnx;
 /// cbindgen:ignore
 mod onnxruntime;
 mod ops;
+mod run_options;
+mod settings;
 mod stream;
 mod string;
 #[cfg(feature = "models")]
 mod tasks;
 mod tensor;
 mod tensor_list;
+mod trace;

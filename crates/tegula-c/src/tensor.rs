@@ -160,8 +160,8 @@ fn read(tensor: &Tensor, dtype: DType, out: &mut [MaybeUninit<u8>]) -> Result<()
         return Err(error!(DTypeMismatch, "{} cannot be read as {dtype}", tensor.tensor_type()));
     }
     let tensor = tensor.to(Device::Cpu)?;
-    let array = ops::contiguous(&if dtype == DType::Bool { tensor.cast(DType::U8)? } else { tensor.clone() })?;
-    let array = array.into_array()?;
+    let plain = if dtype == DType::Bool { tensor.cast(DType::U8)? } else { tensor.clone() };
+    let array = plain.contiguous()?.into_array()?;
     let size = array.numel() * dtype.size();
     if size != out.len() {
         return Err(error!(ShapeMismatch, "{} takes {size} bytes, not {}", tensor.tensor_type(), out.len()));
@@ -170,6 +170,40 @@ fn read(tensor: &Tensor, dtype: DType, out: &mut [MaybeUninit<u8>]) -> Result<()
         out.write_copy_of_slice(&array.bytes()[array.layout().offset * dtype.size()..][..size]);
     }
     Ok(())
+}
+
+/// Overwrites the elements with a copy of `size` bytes, in row-major order. `dtype` must be the tensor's own type.
+///
+/// The tensor keeps its shape, its device and its pinning. No other handle sees the write.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tegula_tensor_write(
+    tensor: Option<&mut TegulaTensor>,
+    dtype: TegulaDataType,
+    data: *const c_void,
+    size: usize,
+) -> Option<Box<TegulaError>> {
+    attempt(|| {
+        // SAFETY: as the header asks of the caller.
+        let bytes = unsafe { slice(data.cast(), size, "data") }?;
+        write(&mut required(tensor, "tensor")?.0, read_dtype(dtype)?, bytes)
+    })
+}
+
+fn write(tensor: &mut Tensor, dtype: DType, bytes: &[u8]) -> Result<()> {
+    if tensor.dtype() != dtype {
+        return Err(error!(DTypeMismatch, "{} cannot be written as {dtype}", tensor.tensor_type()));
+    }
+    // A staging buffer is filled again and again, so it is worth sparing it the second copy.
+    if let Some((layout, memory)) = tensor.array_mut().and_then(|array| array.writable())
+        && layout.is_contiguous()
+        && !bytes.is_empty()
+        && layout.numel() * dtype.size() == bytes.len()
+    {
+        memory[layout.offset * dtype.size()..][..bytes.len()].copy_from_slice(bytes);
+        return Ok(());
+    }
+    let values = Tensor::from_bytes(bytes, tensor.sizes()?, dtype)?;
+    ops::fill_(tensor, values)
 }
 
 /// The values and the type, for people to read. A large tensor is shortened.

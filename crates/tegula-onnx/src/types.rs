@@ -68,7 +68,8 @@ element_types! {
 
 impl ElementType {
     /// The type with this number in `TensorProto.DataType`.
-    pub(crate) fn from_code(code: i64) -> Result<Self> {
+    #[doc(hidden)]
+    pub fn from_code(code: i64) -> Result<Self> {
         let found = Self::ALL.iter().find(|element| **element as i64 == code);
         found.copied().ok_or_else(|| error!(InvalidData, "there is no element type with the number {code}"))
     }
@@ -79,7 +80,8 @@ impl ElementType {
     }
 
     /// The type of the tensor that holds such numbers: their own, or `U8` for the bits of a low-bit type.
-    pub(crate) fn storage(self) -> Result<DType> {
+    #[doc(hidden)]
+    pub fn storage(self) -> Result<DType> {
         let codes = (1..=8).contains(&self.bits()).then_some(DType::U8);
         self.dtype().or(codes).ok_or_else(|| error!(Unsupported, "{self} tensors are not supported here"))
     }

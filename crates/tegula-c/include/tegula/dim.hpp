@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <memory>
 #include <string>
 #include <type_traits>
@@ -84,6 +85,10 @@ inline Dim combine(const Dim& a, char sign, const Dim& b) {
     template <class A, class B, detail::IfDims<A, B> = 0> \
     Dim operator sign(const A& a, const B& b) {           \
         return detail::combine(a, #sign[0], b);           \
+    }                                                     \
+    template <class B, detail::IfDims<Dim, B> = 0>        \
+    Dim& operator sign## = (Dim & a, const B& b) {        \
+        return a = a sign b;                              \
     }
 TEGULA_DIM_OPERATOR(+)
 TEGULA_DIM_OPERATOR(-)
@@ -119,7 +124,7 @@ public:
     /// The number of elements.
     Dim numel() const {
         Dim count = 1;
-        for (const Dim& extent : *this) count = count * extent;
+        for (const Dim& extent : *this) count *= extent;
         return count;
     }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <iosfwd>
 #include <memory>
 #include <stdexcept>
 #include <string>
@@ -31,6 +32,27 @@ enum class Status : std::uint32_t {
     /// A bug in Tegula.
     Internal = TEGULA_STATUS_INTERNAL,
 };
+
+/// The name of the enumerator, such as `InvalidArgument`.
+inline std::string to_string(Status status) {
+    switch (status) {
+        case Status::InvalidArgument: return "InvalidArgument";
+        case Status::InvalidData: return "InvalidData";
+        case Status::Unsupported: return "Unsupported";
+        case Status::NotFound: return "NotFound";
+        case Status::Unavailable: return "Unavailable";
+        case Status::OutOfMemory: return "OutOfMemory";
+        case Status::Interrupted: return "Interrupted";
+        case Status::Io: return "Io";
+        case Status::Internal: return "Internal";
+    }
+    return std::to_string(static_cast<std::uint32_t>(status));
+}
+
+template <class Traits>
+std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& out, Status status) {
+    return out << to_string(status);
+}
 
 /// What every failure throws. `what()` says what went wrong, where, and with which values.
 class Error : public std::runtime_error {

@@ -90,6 +90,13 @@ void visit(Function function, Each each, Arguments... arguments) {
     context.relay.check(function(arguments..., callback, &context));
 }
 
+/// The body of a method that sets one option, so that such calls can be chained.
+template <class Options, class Field, class Value>
+Options& set(Options& options, Field& field, const Value& value) {
+    field = value;
+    return options;
+}
+
 /// Gives `<<` to a class that has `to_string()`.
 template <class Self>
 struct Printable {

@@ -3,8 +3,8 @@
 
 // The ops. Each runs at once on real tensors, is queued for tensors on a stream, and is recorded for traced ones.
 // Names and meanings follow PyTorch's, and parameters are those of Tegula's Python package, in the same order.
-// Operands broadcast by NumPy's rules, and meet in one type by PyTorch's. `{}` leaves an optional argument out. In a
-// reduction, that stands for all axes, and `keepdim` keeps them with extent 1.
+// Operands broadcast by NumPy's rules, and meet in one type by PyTorch's. `{}` skips a parameter with that default.
+// In a reduction, it stands for all axes, and `keepdim` keeps them with extent 1.
 #pragma once
 
 #include <array>

@@ -25,6 +25,9 @@ struct DLManagedTensorVersioned;
 // Finds the answer to a question in a text.
 typedef struct TegulaAnswerer TegulaAnswerer;
 
+// A token with which any thread can cancel the runs that use it.
+typedef struct TegulaCancellation TegulaCancellation;
+
 // Scores the labels of a text or an image, or the relevance of a pair of texts.
 typedef struct TegulaClassifier TegulaClassifier;
 
@@ -54,6 +57,21 @@ typedef struct TegulaGeneration TegulaGeneration;
 
 // A language model. The tokens of threads that use it at once are batched together.
 typedef struct TegulaGenerator TegulaGenerator;
+
+// What `tegula_trace` recorded.
+typedef struct TegulaGraph TegulaGraph;
+
+// A compiled graph. It runs at any size, and from any number of threads at once.
+typedef struct TegulaModel TegulaModel;
+
+// An ONNX model, compiled and ready to run at any size, from any number of threads.
+typedef struct TegulaOnnxModel TegulaOnnxModel;
+
+// What an ONNX model takes and gives: a tensor, strings, a sequence, a map, or an empty optional.
+typedef struct TegulaOnnxValue TegulaOnnxValue;
+
+// Collects the time of each op in the runs that use it.
+typedef struct TegulaProfile TegulaProfile;
 
 // A queue of work that runs in order, alongside its caller and other streams.
 typedef struct TegulaStream TegulaStream;
@@ -139,6 +157,189 @@ typedef struct TegulaDeviceInfo {
 
 // The broad kind of an error: one of `TEGULA_STATUS_*`. Later releases may add more.
 typedef uint32_t TegulaStatus;
+
+// How precisely a device computes the `float32` parts of a model: one of `TEGULA_PRECISION_*`.
+typedef uint32_t TegulaPrecision;
+
+// How to compile a graph.
+typedef struct TegulaCompileOptions {
+    struct TegulaDevice device;
+    // The threads that a run may use on the CPU. 0 takes the setting of the process.
+    size_t threads;
+    TegulaPrecision precision;
+    // Runs the graph as it was recorded. That shows whether a wrong result comes from a rewrite or a kernel.
+    bool skip_optimization;
+} TegulaCompileOptions;
+
+// Settings for one run of a model. A run stops between ops, never within one.
+typedef struct TegulaRunOptions {
+    // Fails the run if it is still going this many nanoseconds after the call. 0 sets no limit.
+    uint64_t timeout_ns;
+    // Fails the run once this is cancelled.
+    const struct TegulaCancellation *cancellation;
+    // Is given the time of each op.
+    const struct TegulaProfile *profile;
+} TegulaRunOptions;
+
+// Fixes the size of the inputs' and outputs' free dimensions that have a name.
+typedef struct TegulaOnnxDimension {
+    const char *name;
+    size_t size;
+    // Whether `name` is a denotation, such as `DATA_BATCH`.
+    bool is_denotation;
+} TegulaOnnxDimension;
+
+// A value with its name.
+typedef struct TegulaOnnxNamedValue {
+    const char *name;
+    const struct TegulaOnnxValue *value;
+} TegulaOnnxNamedValue;
+
+// How to load an ONNX model.
+typedef struct TegulaOnnxLoadOptions {
+    struct TegulaDevice device;
+    // The threads that a run may use on the CPU. 0 takes the setting of the process.
+    size_t threads;
+    TegulaPrecision precision;
+    // Lets the CPU run the operators that the model's GPU lacks.
+    bool cpu_fallback;
+    // Where the model's external data lies. The default is beside its file; a model loaded from bytes has none.
+    const char *data_folder;
+    // Makes the model's random values repeatable, by seeding the nodes that have no seed of their own.
+    const uint64_t *seed;
+    const struct TegulaOnnxDimension *dimensions;
+    size_t dimension_count;
+    // Values that take the place of the main graph's initializers of the same names.
+    const struct TegulaOnnxNamedValue *initializers;
+    size_t initializer_count;
+    // Lets a timeout or a cancellation stop the load, which computes the model's constant parts.
+    const struct TegulaRunOptions *interrupted_by;
+} TegulaOnnxLoadOptions;
+
+// What a value or a declared type is: one of `TEGULA_ONNX_NONE` to `TEGULA_ONNX_OPTIONAL`.
+typedef uint32_t TegulaOnnxKind;
+
+// A number of ONNX's `TensorProto.DataType`. Each `TegulaDataType` is one, and that of strings is 8.
+typedef uint32_t TegulaOnnxElementType;
+
+// One extent of a declared shape.
+typedef struct TegulaOnnxDeclaredDim {
+    // It is -1 if any size will do.
+    int64_t size;
+    // What the model calls a size that is free, or empty. Two axes with one name may still differ.
+    const char *name;
+} TegulaOnnxDeclaredDim;
+
+// The declared type of an input or an output.
+typedef struct TegulaOnnxValueType {
+    // `TEGULA_ONNX_TENSOR` (of strings too), `_SEQUENCE`, `_MAP`, `_OPTIONAL`, or `_NONE` if the model does not say.
+    TegulaOnnxKind kind;
+    // The type of a tensor's elements, or of a map's keys. Otherwise it is 0.
+    TegulaOnnxElementType element;
+    // Whether it is a tensor of a known rank.
+    bool has_shape;
+    size_t rank;
+    const struct TegulaOnnxDeclaredDim *shape;
+    // The type of what a sequence or an optional holds, or of a map's values. Otherwise it is null.
+    const struct TegulaOnnxValueType *content;
+    // For people to read, such as `f32[batch, 384]`.
+    const char *text;
+} TegulaOnnxValueType;
+
+// An input or an output.
+typedef struct TegulaOnnxValueInfo {
+    const char *name;
+    struct TegulaOnnxValueType value_type;
+} TegulaOnnxValueInfo;
+
+// An operator domain that a model imports. The default one is empty.
+typedef struct TegulaOnnxOpset {
+    const char *domain;
+    int64_t version;
+} TegulaOnnxOpset;
+
+// Something that a model's author stored in it.
+typedef struct TegulaOnnxProperty {
+    const char *key;
+    const char *value;
+    size_t value_size;
+} TegulaOnnxProperty;
+
+// What a model's file says about the model.
+typedef struct TegulaOnnxModelInfo {
+    // The inputs that a run needs, in order.
+    const struct TegulaOnnxValueInfo *inputs;
+    size_t input_count;
+    // The inputs that have an initializer as a default, which a run by names can override.
+    const struct TegulaOnnxValueInfo *overridable_inputs;
+    size_t overridable_input_count;
+    const struct TegulaOnnxValueInfo *outputs;
+    // The outputs again, with the types and sizes that loading has found beyond what the file declares.
+    const struct TegulaOnnxValueInfo *inferred_outputs;
+    size_t output_count;
+    // The version of ONNX's file format.
+    int64_t ir_version;
+    const struct TegulaOnnxOpset *opsets;
+    size_t opset_count;
+    const char *producer_name;
+    const char *producer_version;
+    // The model's own namespace.
+    const char *domain;
+    // The model's own version.
+    int64_t version;
+    const char *description;
+    const char *graph_name;
+    const char *graph_description;
+    const struct TegulaOnnxProperty *properties;
+    size_t property_count;
+} TegulaOnnxModelInfo;
+
+// Text in UTF-8, which needs no zero byte at its end.
+typedef struct TegulaOnnxText {
+    const char *data;
+    size_t size;
+} TegulaOnnxText;
+
+// One op of one run.
+typedef struct TegulaStepTime {
+    // The op after fusion, such as `matmul`.
+    const struct TegulaString *op;
+    // The types of its inputs, such as `f32[16, 384], f32[384, 384]`.
+    const struct TegulaString *inputs;
+    // The node of the model's file that it came from. It is empty if there is none.
+    const struct TegulaString *origin;
+    uint64_t duration_ns;
+    // The FLOPs of a GEMM, a direct convolution or attention, at two for each multiply-add. It is 0 for other ops.
+    uint64_t flops;
+} TegulaStepTime;
+
+// What the process has done so far. Subtract two readings to see what happened between them.
+typedef struct TegulaCounters {
+    // Calls that block their caller until queued work is done, whether or not it was done already.
+    uint64_t host_waits;
+    // Sizes that the host had to read back from a tensor that a stream computed.
+    uint64_t read_backs;
+    // Kernels run. A view runs none.
+    uint64_t kernel_launches;
+    // Graphs, and kernels for a GPU, that were compiled.
+    uint64_t compilations;
+    // Copies between devices that passed through a staging buffer.
+    uint64_t staged_copies;
+    // Writes in place that first had to copy a tensor whose storage was shared, read-only or broadcast.
+    uint64_t copies_on_write;
+    // Ops that a GPU does not support, and that fell back to the CPU.
+    uint64_t cpu_fallbacks;
+    // GEMMs that cuBLASLt could not handle, and that ran on a slower kernel of Tegula's own.
+    uint64_t library_fallbacks;
+    // Bytes that live tensors on the host hold. Tensors of up to 128 bytes are not counted.
+    uint64_t pool_bytes_in_use;
+    // Bytes that the host's pool keeps for reuse.
+    uint64_t pool_bytes_cached;
+    // Bytes that live tensors hold on all GPUs.
+    uint64_t gpu_bytes_in_use;
+    // Bytes that the pools of all GPUs keep for reuse.
+    uint64_t gpu_bytes_cached;
+} TegulaCounters;
 
 // An option of a task. The function that takes it lists the names. An absent value leaves the default.
 typedef struct TegulaOption {
@@ -342,8 +543,33 @@ typedef struct TegulaDepthMapInfo {
     bool is_metric;
 } TegulaDepthMapInfo;
 
-// How precisely a device computes the `float32` parts of a model: one of `TEGULA_PRECISION_*`.
-typedef uint32_t TegulaPrecision;
+// One input of a traced function.
+typedef struct TegulaTensorSpec {
+    const char *name;
+    TegulaDataType dtype;
+    // A list of integers and names. A named extent may differ from run to run, but equal names must agree.
+    struct TegulaArgument shape;
+} TegulaTensorSpec;
+
+// Pushes its results onto `outputs` and returns null, or returns an error, which `tegula_trace` then returns.
+//
+// It must return: no exception and no `longjmp` may leave it.
+typedef struct TegulaError *(*TegulaTracedFunction)(void *context,
+                                                    const struct TegulaTensorList *inputs,
+                                                    struct TegulaTensorList *outputs);
+
+// An input or an output of a graph.
+typedef struct TegulaTensorType {
+    // It is empty for an output.
+    const struct TegulaString *name;
+    TegulaDataType dtype;
+    size_t rank;
+    // The extent of each axis.
+    const struct TegulaDim *const *shape;
+} TegulaTensorType;
+
+// What it is given lasts until it returns.
+typedef void (*TegulaTensorTypeVisitor)(void *context, const struct TegulaTensorType *info);
 
 // No value. A parameter that has a default takes that.
 #define TEGULA_ARG_ABSENT 0
@@ -454,6 +680,23 @@ typedef uint32_t TegulaPrecision;
 // A bug in Tegula.
 #define TEGULA_STATUS_INTERNAL 9
 
+// An empty optional. One that holds a value is simply that value.
+#define TEGULA_ONNX_NONE 0
+
+#define TEGULA_ONNX_TENSOR 1
+
+// A tensor of an 8-bit float or of a 6-, 4- or 2-bit type, with one element's bits at the low end of each byte.
+#define TEGULA_ONNX_CODES 2
+
+#define TEGULA_ONNX_STRINGS 3
+
+#define TEGULA_ONNX_SEQUENCE 4
+
+#define TEGULA_ONNX_MAP 5
+
+// Only a declared type is this.
+#define TEGULA_ONNX_OPTIONAL 6
+
 // It has not ended, or it has failed.
 #define TEGULA_FINISH_NONE 0
 
@@ -547,6 +790,28 @@ struct TegulaError *tegula_dim_to_string(const struct TegulaDim *dim, struct Teg
 
 void tegula_dim_free(struct TegulaDim *dim);
 
+// A tensor from DLPack 1. It takes ownership of `managed`, even if it fails, and any thread may call the deleter.
+//
+// Without `copy` it shares the memory, which Tegula never writes to. Nor may you, while an op may be reading it.
+struct TegulaError *tegula_tensor_from_dlpack(struct DLManagedTensorVersioned *managed,
+                                              bool copy,
+                                              struct TegulaTensor **out);
+
+// As `tegula_tensor_from_dlpack`, for libraries that predate DLPack 1.
+struct TegulaError *tegula_tensor_from_dlpack_legacy(struct DLManagedTensor *managed,
+                                                     bool copy,
+                                                     struct TegulaTensor **out);
+
+// The values on the CPU, in DLPack 1. Call the result's deleter when you are done. Waits for a stream.
+//
+// Without `copy` it is the tensor's own memory, marked as read-only. Clones and compiled models may share that.
+struct TegulaError *tegula_tensor_to_dlpack(const struct TegulaTensor *tensor,
+                                            bool copy,
+                                            struct DLManagedTensorVersioned **out);
+
+// As `tegula_tensor_to_dlpack`, for libraries that predate DLPack 1. They know no read-only memory, so it copies.
+struct TegulaError *tegula_tensor_to_dlpack_legacy(const struct TegulaTensor *tensor, struct DLManagedTensor **out);
+
 // The name that messages use, such as `f32`.
 struct TegulaError *tegula_dtype_to_string(TegulaDataType dtype, struct TegulaString **out);
 
@@ -563,6 +828,141 @@ const char *tegula_error_code_name(const struct TegulaError *error);
 const char *tegula_error_message(const struct TegulaError *error);
 
 void tegula_error_free(struct TegulaError *error);
+
+// Fuses ops, folds constants, packs weights and plans memory, once for all sizes.
+struct TegulaError *tegula_graph_compile(const struct TegulaGraph *graph,
+                                         const struct TegulaCompileOptions *options,
+                                         struct TegulaModel **out);
+
+// Computes the outputs from inputs in the order of the graph's, which may be on any device.
+struct TegulaError *tegula_model_run(const struct TegulaModel *model,
+                                     const struct TegulaTensor *const *inputs,
+                                     size_t count,
+                                     const struct TegulaRunOptions *options,
+                                     struct TegulaTensorList **out);
+
+// As `tegula_model_run`, but it frees the inputs, and may update in place any whose memory no other handle shares.
+//
+// That is how a KV cache is updated without a copy. Each input that it has taken is set to null, so after a failure,
+// free them all. No handle may be in the list twice.
+struct TegulaError *tegula_model_run_consuming(const struct TegulaModel *model,
+                                               struct TegulaTensor **inputs,
+                                               size_t count,
+                                               const struct TegulaRunOptions *options,
+                                               struct TegulaTensorList **out);
+
+// The graph after fusion, to look at.
+struct TegulaError *tegula_model_graph(const struct TegulaModel *model, struct TegulaGraph **out);
+
+void tegula_model_free(struct TegulaModel *model);
+
+// Loads a model, with any external data beside it.
+struct TegulaError *tegula_onnx_model_load(const char *path,
+                                           const struct TegulaOnnxLoadOptions *options,
+                                           struct TegulaOnnxModel **out);
+
+// Loads a model from the contents of its file, which it copies.
+struct TegulaError *tegula_onnx_model_from_bytes(const void *data,
+                                                 size_t size,
+                                                 const struct TegulaOnnxLoadOptions *options,
+                                                 struct TegulaOnnxModel **out);
+
+// The model's inputs, outputs and metadata, which last as long as it does. It is null only if `model` is.
+const struct TegulaOnnxModelInfo *tegula_onnx_model_info(const struct TegulaOnnxModel *model);
+
+// Runs the model on one value for each of its inputs, and writes a new value for each of its outputs.
+//
+// A GPU's outputs come back to the CPU, unless an input is on a GPU.
+struct TegulaError *tegula_onnx_model_run(const struct TegulaOnnxModel *model,
+                                          const struct TegulaOnnxValue *const *inputs,
+                                          size_t input_count,
+                                          const struct TegulaRunOptions *options,
+                                          struct TegulaOnnxValue **outputs,
+                                          size_t output_count);
+
+// As `tegula_onnx_model_run`, with inputs by name. An optional input may be left out, and a default overridden.
+struct TegulaError *tegula_onnx_model_run_named(const struct TegulaOnnxModel *model,
+                                                const struct TegulaOnnxNamedValue *inputs,
+                                                size_t input_count,
+                                                const struct TegulaRunOptions *options,
+                                                struct TegulaOnnxValue **outputs,
+                                                size_t output_count);
+
+void tegula_onnx_model_free(struct TegulaOnnxModel *model);
+
+// An empty optional.
+struct TegulaOnnxValue *tegula_onnx_value_none(void);
+
+struct TegulaError *tegula_onnx_value_from_tensor(const struct TegulaTensor *tensor, struct TegulaOnnxValue **out);
+
+// A value of the kind `TEGULA_ONNX_CODES`, from a `uint8` tensor.
+struct TegulaError *tegula_onnx_value_from_codes(TegulaOnnxElementType element,
+                                                 const struct TegulaTensor *tensor,
+                                                 struct TegulaOnnxValue **out);
+
+// A tensor of strings, from its texts in row-major order. The shape is a list of integers.
+struct TegulaError *tegula_onnx_value_from_strings(const struct TegulaOnnxText *texts,
+                                                   size_t count,
+                                                   struct TegulaArgument shape,
+                                                   struct TegulaOnnxValue **out);
+
+struct TegulaError *tegula_onnx_value_from_sequence(const struct TegulaOnnxValue *const *items,
+                                                    size_t count,
+                                                    struct TegulaOnnxValue **out);
+
+// A map, from two vectors of one length. The keys are integers or strings, and the values numbers or strings.
+struct TegulaError *tegula_onnx_value_from_map(const struct TegulaOnnxValue *keys,
+                                               const struct TegulaOnnxValue *values,
+                                               struct TegulaOnnxValue **out);
+
+struct TegulaError *tegula_onnx_value_kind(const struct TegulaOnnxValue *value, TegulaOnnxKind *out);
+
+// The type of the elements of a tensor, of codes or of strings.
+struct TegulaError *tegula_onnx_value_element_type(const struct TegulaOnnxValue *value, TegulaOnnxElementType *out);
+
+// The tensor, if the kind is `TEGULA_ONNX_TENSOR`.
+struct TegulaError *tegula_onnx_value_tensor(const struct TegulaOnnxValue *value, struct TegulaTensor **out);
+
+// The `uint8` tensor, if the kind is `TEGULA_ONNX_CODES`.
+struct TegulaError *tegula_onnx_value_codes(const struct TegulaOnnxValue *value, struct TegulaTensor **out);
+
+// The number of axes of a tensor of strings.
+struct TegulaError *tegula_onnx_strings_rank(const struct TegulaOnnxValue *value, size_t *out);
+
+// Writes the extent of each of the `rank` axes of a tensor of strings.
+struct TegulaError *tegula_onnx_strings_sizes(const struct TegulaOnnxValue *value, int64_t *out, size_t rank);
+
+// Calls `visit` with each text of a tensor of strings, in row-major order. A text lasts until `visit` returns.
+struct TegulaError *tegula_onnx_strings_read(const struct TegulaOnnxValue *value,
+                                             void (*visit)(void *context, const struct TegulaString *text),
+                                             void *context);
+
+struct TegulaError *tegula_onnx_sequence_size(const struct TegulaOnnxValue *value, size_t *out);
+
+struct TegulaError *tegula_onnx_sequence_get(const struct TegulaOnnxValue *value,
+                                             size_t index,
+                                             struct TegulaOnnxValue **out);
+
+// Whether the value is a sequence of maps that are the rows of one table, as the result of `ZipMap` is. Its keys and
+// its table are much quicker to read than the maps.
+bool tegula_onnx_value_is_rows(const struct TegulaOnnxValue *value);
+
+// The keys that all the rows share.
+struct TegulaError *tegula_onnx_rows_keys(const struct TegulaOnnxValue *value, struct TegulaOnnxValue **out);
+
+// A matrix with the values of one map in each row.
+struct TegulaError *tegula_onnx_rows_table(const struct TegulaOnnxValue *value, struct TegulaTensor **out);
+
+// A vector of integers or of strings.
+struct TegulaError *tegula_onnx_map_keys(const struct TegulaOnnxValue *value, struct TegulaOnnxValue **out);
+
+// A vector with the value of each key.
+struct TegulaError *tegula_onnx_map_values(const struct TegulaOnnxValue *value, struct TegulaOnnxValue **out);
+
+// The type, not the contents, for people to read: `f32[2, 3]`.
+struct TegulaError *tegula_onnx_value_to_string(const struct TegulaOnnxValue *value, struct TegulaString **out);
+
+void tegula_onnx_value_free(struct TegulaOnnxValue *value);
 
 // Applies an op that gives one tensor. <tegula/ops.hpp> lists the ops, and their parameters in order.
 //
@@ -585,6 +985,39 @@ struct TegulaError *tegula_apply_in_place(const char *op,
                                           struct TegulaTensor *target,
                                           const struct TegulaArgument *arguments,
                                           size_t count);
+
+struct TegulaCancellation *tegula_cancellation_new(void);
+
+// Stops the runs that use the token, present and future.
+struct TegulaError *tegula_cancellation_cancel(const struct TegulaCancellation *cancellation);
+
+void tegula_cancellation_free(struct TegulaCancellation *cancellation);
+
+struct TegulaProfile *tegula_profile_new(void);
+
+// Removes what has been collected, and calls `visit` with each step. What it is given lasts until it returns.
+struct TegulaError *tegula_profile_take(const struct TegulaProfile *profile,
+                                        void (*visit)(void *context, const struct TegulaStepTime *step),
+                                        void *context);
+
+void tegula_profile_free(struct TegulaProfile *profile);
+
+// How many threads an op on the CPU may use.
+struct TegulaError *tegula_threads(size_t *out);
+
+// Sets the threads for eager ops, and for models compiled from now on. 0 restores the default.
+struct TegulaError *tegula_set_threads(size_t threads);
+
+// Caps the bytes that a device's pool holds. Null restores the default, which is nearly all the device's memory.
+struct TegulaError *tegula_set_memory_limit(struct TegulaDevice device, const size_t *bytes);
+
+// Returns the memory that a device's pool has cached to the system.
+struct TegulaError *tegula_trim(struct TegulaDevice device);
+
+// Lets an op that a GPU lacks run on the CPU instead of failing, as `TEGULA_CPU_FALLBACK=1` does.
+struct TegulaError *tegula_set_cpu_fallback(bool allowed);
+
+struct TegulaError *tegula_counters_read(struct TegulaCounters *out);
 
 // Fails if the device is absent.
 struct TegulaError *tegula_stream_new(struct TegulaDevice device, struct TegulaStream **out);
@@ -914,6 +1347,14 @@ struct TegulaError *tegula_tensor_is_traced(const struct TegulaTensor *tensor, b
 // `dtype` must be the tensor's own type, and `size` its size in bytes.
 struct TegulaError *tegula_tensor_read(const struct TegulaTensor *tensor, TegulaDataType dtype, void *out, size_t size);
 
+// Overwrites the elements with a copy of `size` bytes, in row-major order. `dtype` must be the tensor's own type.
+//
+// The tensor keeps its shape, its device and its pinning. No other handle sees the write.
+struct TegulaError *tegula_tensor_write(struct TegulaTensor *tensor,
+                                        TegulaDataType dtype,
+                                        const void *data,
+                                        size_t size);
+
 // The values and the type, for people to read. A large tensor is shortened.
 struct TegulaError *tegula_tensor_to_string(const struct TegulaTensor *tensor, struct TegulaString **out);
 
@@ -930,6 +1371,35 @@ const struct TegulaTensor *tegula_tensor_list_get(const struct TegulaTensorList 
 struct TegulaError *tegula_tensor_list_push(struct TegulaTensorList *list, const struct TegulaTensor *tensor);
 
 void tegula_tensor_list_free(struct TegulaTensorList *list);
+
+// Calls `function` once, on this thread, with tensors that stand for the inputs, and records what it does.
+//
+// Ops on tensors whose values are known run at once, and their results become constants of the graph.
+struct TegulaError *tegula_trace(const struct TegulaTensorSpec *inputs,
+                                 size_t count,
+                                 TegulaTracedFunction function,
+                                 void *context,
+                                 struct TegulaGraph **out);
+
+// Calls `visit` with each input in turn.
+struct TegulaError *tegula_graph_inputs(const struct TegulaGraph *graph, TegulaTensorTypeVisitor visit, void *context);
+
+// Calls `visit` with each output in turn.
+struct TegulaError *tegula_graph_outputs(const struct TegulaGraph *graph, TegulaTensorTypeVisitor visit, void *context);
+
+// Calls `visit` with the name of each op in the graph, and how many there are of it.
+struct TegulaError *tegula_graph_op_counts(const struct TegulaGraph *graph, void (*visit)(void *context,
+                                                                                          const struct TegulaString *op,
+                                                                                          size_t count), void *context);
+
+// The graph as a list of ops.
+struct TegulaError *tegula_graph_to_string(const struct TegulaGraph *graph, struct TegulaString **out);
+
+// A drawing in Graphviz's DOT language.
+struct TegulaError *tegula_graph_to_dot(const struct TegulaGraph *graph, struct TegulaString **out);
+
+// Models that were compiled from the graph do not need it.
+void tegula_graph_free(struct TegulaGraph *graph);
 
 #ifdef __cplusplus
 }  // extern "C"

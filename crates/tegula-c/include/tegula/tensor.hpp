@@ -40,8 +40,7 @@ public:
     /// Copies `count` values, given in row-major order. The tensor has their type, and is on the CPU.
     template <class T>
     static Tensor from_slice(const T* values, std::size_t count, const Extents& shape) {
-        const std::size_t size = count > SIZE_MAX / sizeof(T) ? SIZE_MAX : count * sizeof(T);
-        return from_bytes(values, size, shape, dtype_of<T>());
+        return from_bytes(values, bytes_of<T>(count), shape, dtype_of<T>());
     }
 
     /// The same, for values in braces: `from_slice<float>({1, 2, 3, 4}, {2, 2})`.
@@ -84,6 +83,30 @@ public:
                 device.get(), pinned_for.get()
             )
         );
+    }
+
+    /// A tensor from another library. It takes ownership of `managed`, even if it throws.
+    ///
+    /// Without `copy` it shares the memory, which Tegula never writes to. Nor may you, while an op may be reading it.
+    static Tensor from_dlpack(DLManagedTensorVersioned* managed, bool copy = true) {
+        return adopt(detail::get<TegulaTensor*>(tegula_tensor_from_dlpack, managed, copy));
+    }
+
+    /// The same, for libraries that predate DLPack 1.
+    static Tensor from_dlpack(DLManagedTensor* managed, bool copy = true) {
+        return adopt(detail::get<TegulaTensor*>(tegula_tensor_from_dlpack_legacy, managed, copy));
+    }
+
+    /// The values on the CPU for another library, which calls the deleter. Waits for a stream.
+    ///
+    /// Without `copy` it is the tensor's own memory, marked as read-only. Other tensors and models may share that.
+    [[nodiscard]] DLManagedTensorVersioned* to_dlpack(bool copy = true) const {
+        return detail::get<DLManagedTensorVersioned*>(tegula_tensor_to_dlpack, get(), copy);
+    }
+
+    /// The same, for libraries that predate DLPack 1. They know no read-only memory, so it copies.
+    [[nodiscard]] DLManagedTensor* to_dlpack_legacy() const {
+        return detail::get<DLManagedTensor*>(tegula_tensor_to_dlpack_legacy, get());
     }
 
     /// Whether there is a tensor here.
@@ -147,7 +170,14 @@ public:
     /// Copies all `count` values in row-major order. `T` must be the tensor's own type. Waits for a stream.
     template <class T>
     void copy_to(T* values, std::size_t count) const {
-        read(dtype_of<T>(), values, count > SIZE_MAX / sizeof(T) ? SIZE_MAX : count * sizeof(T));
+        read(dtype_of<T>(), values, bytes_of<T>(count));
+    }
+
+    /// Overwrites all `count` values in row-major order. The tensor keeps its shape, its device and its pinning.
+    template <class T>
+    void copy_from(const T* values, std::size_t count) & {
+        const auto type = static_cast<TegulaDataType>(dtype_of<T>());
+        detail::check(tegula_tensor_write(get(), type, values, bytes_of<T>(count)));
     }
 
     /// The values in row-major order. `T` must be the tensor's own type. Waits for a stream.
@@ -234,6 +264,12 @@ public:
     [[nodiscard]] TegulaTensor* release() noexcept { return handle_.release(); }
 
 private:
+    /// It saturates, at a size that the library refuses.
+    template <class T>
+    static std::size_t bytes_of(std::size_t count) {
+        return count > SIZE_MAX / sizeof(T) ? SIZE_MAX : count * sizeof(T);
+    }
+
     void read(DataType dtype, void* out, std::size_t size) const {
         detail::check(tegula_tensor_read(get(), static_cast<TegulaDataType>(dtype), out, size));
     }

@@ -1,0 +1,6 @@
+//! ONNX models.
+
+mod info;
+mod model;
+mod options;
+mod value;
