@@ -100,7 +100,7 @@ fn copies(_: &Models) -> Result<Json> {
 
 fn own_memory(models: &Models) -> Result<Json> {
     let mut session = models.open("echo")?;
-    let mut x = vec![3f32, 4.0];
+    let mut x = [3f32, 4.0];
     let mut first = session.run(inputs![TensorRef::from_array_view(([2], &x[..]))?])?;
     first["weight"].try_extract_tensor_mut::<f32>()?.1.fill(-1.0);
     first["size"].try_extract_tensor_mut::<i64>()?.1.fill(-1);
