@@ -68,8 +68,8 @@ fn session_with(options: *const OrtSessionOptions) -> *mut OrtSession {
 }
 
 fn cpu() -> *const OrtMemoryInfo {
-    let mut info = null();
-    call!(AllocatorGetInfo(get!(GetAllocatorWithDefaultOptions()), &mut info)).unwrap();
+    let (allocator, mut info) = (get!(GetAllocatorWithDefaultOptions()), null());
+    call!(AllocatorGetInfo(allocator, &mut info)).unwrap();
     info
 }
 
@@ -257,8 +257,8 @@ fn an_output_that_is_bound_to_a_gpu_stays_there() {
         call!(BindOutputToDevice(binding, c"negated".as_ptr(), gpu)).unwrap();
         call!(BindOutputToDevice(binding, c"same".as_ptr(), gpu)).unwrap();
         call!(RunWithBinding(session, null(), binding)).unwrap();
-        let mut values = null_mut();
-        call!(GetBoundOutputValues(binding, get!(GetAllocatorWithDefaultOptions()), &mut values, &mut 0)).unwrap();
+        let (allocator, mut values) = (get!(GetAllocatorWithDefaultOptions()), null_mut());
+        call!(GetBoundOutputValues(binding, allocator, &mut values, &mut 0)).unwrap();
         let [negated, same] = unsafe { *values.cast::<[*mut OrtValue; 2]>() };
         assert_fails(call!(GetTensorMutableData(negated, &mut null_mut())), ORT_NOT_IMPLEMENTED, "addresses");
 
