@@ -104,6 +104,7 @@ impl CText {
     }
 
     /// As [`CText::read`], for an argument that may be null.
+    #[cfg(feature = "models")]
     pub fn optional(&self, name: &str) -> Result<Option<&str>> {
         self.bytes().map(|bytes| utf8(bytes, name)).transpose()
     }

@@ -58,6 +58,7 @@ public:
     template <class List, class Convert>
     TegulaArgument list(const List& items, Convert convert) {
         std::vector<TegulaArgument> arguments;
+        arguments.reserve(std::size(items));
         for (const auto& item : items) arguments.push_back(convert(item));
         return keep(std::move(arguments));
     }
