@@ -55,7 +55,8 @@ def test_strings_come_back_as_objects(ort, given, expected):
 def test_strings_are_never_cut_short_or_run_together():
     assert through(tegula, np.array(["a\0b"])).tolist() == ["a\0b"]
     assert through(tegula, np.array([b"ab", b"cd"])).tolist() == ["ab", "cd"]
-    assert through(tegula, np.array(["ab"], np.dtypes.StringDType())).tolist() == ["ab"]
+    if hasattr(np.dtypes, "StringDType"):  # From NumPy 2 on.
+        assert through(tegula, np.array(["ab"], np.dtypes.StringDType())).tolist() == ["ab"]
 
 
 @both
