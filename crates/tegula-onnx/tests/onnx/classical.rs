@@ -139,6 +139,14 @@ fn another_number_of_features_is_refused() {
 }
 
 #[test]
+fn a_row_that_is_infinitely_far_away_is_like_no_support_vector() {
+    let node = changed(&sound("SVMRegressor").0, "rho", Some(floats(&[0.5])));
+    let x = [f32::INFINITY, 0.0, 1.0, f32::NEG_INFINITY, f32::MAX, f32::MIN, f32::NAN, f32::INFINITY];
+    let y = elements::<f32>(&apply(&node, tensor(&x, &[4, 2])).unwrap()[0]);
+    assert!(y[..3] == [0.5; 3] && y[3].is_nan(), "{y:?}");
+}
+
+#[test]
 fn an_unknown_class_does_not_count_from_the_end() {
     let nodes = [node("names = Constant()").with("value_ints", vec![5, 6]), ml("y = ArrayFeatureExtractor(names, x)")];
     let outcome = load("x: int64[n]", nodes, &["y"]).unwrap().run(&[vector(&[-1_i64])]);

@@ -79,6 +79,8 @@ impl Radial {
     fn apply(&self, x: &Tensor) -> Result<Tensor> {
         let x = ops::sub(x, &self.centre)?;
         let own = ops::mul(ops::sum(&ops::square(&x)?, 1, true)?, self.gamma)?;
+        // A row that is infinitely far away is like no vector, but its products would make that `inf - inf`.
+        let x = ops::masked_fill(&x, &ops::eq(&own, f64::INFINITY)?, 0)?;
         ops::exp(&ops::sub(ops::add(ops::matmul(&x, &self.weights)?, &self.biases)?, own)?.cast(DType::F32)?)
     }
 }
