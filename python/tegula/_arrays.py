@@ -148,7 +148,12 @@ def session_input(value: Any, name: str, onnx_name: str | None) -> Tensor | tupl
     if onnx_name == "string" and not isinstance(value, np.ndarray):
         value = np.asarray(value, object if isinstance(value, list | tuple) else None)
     if isinstance(value, np.ndarray) and value.dtype.kind in "OSTU":
-        elements = value.ravel().tolist()
+        if value.dtype.kind == "O" and onnx_name and onnx_name != "string":
+            # What pandas gives for columns of mixed types, which would be reported as strings.
+            wanted = BY_NAME[onnx_name].numpy_name
+            problem = f'the model takes {wanted}, but got objects: convert them, as with `.astype("{wanted}")`'
+            raise invalid(f'input "{name}": {problem}', "DTYPE_MISMATCH")
+        elements = np.asarray(value).ravel().tolist()
         return value.shape, [element.decode() for element in elements] if value.dtype.kind == "S" else elements
     if onnx_name is None or onnx_name == "string":
         return copy_of(value)

@@ -44,6 +44,8 @@ def through(ort, value, type="string[]"):
         (np.array([1, None, np.nan, b"b"], object), ["1", "None", "nan", "b'b'"]),
         (np.array("a"), "a"),
         (np.empty((0, 2), object), []),
+        (np.ma.array(["a", "b"], mask=[False, True]), ["a", "b"]),
+        (np.array([["a", "b"]]).view(np.matrix), [["a", "b"]]),
         ([["a"], ["b"]], [["a"], ["b"]]),
     ],
 )
@@ -68,6 +70,11 @@ def test_what_is_no_text_is_refused(ort):
     for given in [np.array([b"\xff"], "S2"), np.array(["\ud800"], object)]:
         with pytest.raises(UnicodeError):
             through(ort, given)
+
+
+def test_objects_in_place_of_numbers_are_not_called_strings():
+    with pytest.raises(tegula.Error, match=r'got objects: .*astype\("float32"\)'):
+        through(tegula, np.array([1.5, True], object), "float[]")
 
 
 @both
