@@ -117,7 +117,10 @@ impl Strings {
             let found = usize::try_from(index).ok().and_then(|index| self.table().get(index));
             found.ok_or_else(|| error!(IndexOutOfRange, "there is no string {index} among {}", self.table().len()))
         };
-        self.indices.to_vec::<i64>()?.into_iter().map(text).collect()
+        let indices = self.indices.to_vec::<i64>()?;
+        // The result of `Expand` may have taken no memory so far.
+        make_room(indices.len() * TEXT_BYTES)?;
+        indices.into_iter().map(text).collect()
     }
 
     /// A number for each element, in a tensor of the same shape. It never ends a trace. `number` may also be called on

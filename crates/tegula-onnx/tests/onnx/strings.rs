@@ -145,6 +145,33 @@ fn a_text_that_doubles_stops_at_the_memory_limit() {
 }
 
 #[test]
+fn reading_an_expanded_text_stops_at_the_memory_limit() {
+    alone(|| {
+        let main = graph(&["x: string[1]", "shape: int64[1]"], [node("y = Expand(x, shape)")], &["y"]);
+        let y = main.load().unwrap().run(&[words(&["a"]), vector(&[500_000_i64])]).unwrap().remove(0);
+        // There is room for their indices, but not for a list of them.
+        set_memory_limit(Device::Cpu, Some(14 << 20)).unwrap();
+        assert_eq!(y.strings().unwrap().to_vec().err().map(|error| error.status()), Some(Status::OutOfMemory));
+    });
+}
+
+#[test]
+fn patterns_count_against_the_memory_limit() {
+    alone(|| {
+        let model = || {
+            let matching = node("y = RegexFullMatch(x)").with("pattern", "a{9000}");
+            graph(&["x: string[1]"], [matching], &["y"]).load().unwrap()
+        };
+        let models = Vec::from_iter((0..32).map(|_| model()));
+        set_memory_limit(Device::Cpu, Some(4 << 20)).unwrap();
+        let failure = models.iter().find_map(|model| model.run(&[words(&["a"])]).err());
+        assert_eq!(failure.map(|error| error.status()), Some(Status::OutOfMemory));
+        drop(models);
+        assert_eq!(run::<bool>(&model(), &[words(&["a"])]), [false]);
+    });
+}
+
+#[test]
 fn a_damaged_pool_is_refused() {
     let damage = |name: &str, value: Vec<i64>| {
         let mut model = text_classifier();

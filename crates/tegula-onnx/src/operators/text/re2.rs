@@ -6,9 +6,10 @@ use regex_automata::meta::{Config, Regex};
 use regex_automata::util::syntax;
 use regex_automata::{Anchored, Input, MatchKind};
 use tegula_core::{Result, error};
+use tegula_device::pool::{Charge, make_room};
 
 /// A pattern that must match a whole text.
-pub struct Whole(Regex);
+pub struct Whole(Compiled);
 
 impl Whole {
     pub fn new(pattern: &str) -> Result<Self> {
@@ -22,8 +23,8 @@ impl Whole {
 
 /// A pattern that finds the longest of the matches that start first, as in POSIX.
 pub struct Longest {
-    first: Regex,
-    all: Regex,
+    first: Compiled,
+    all: Compiled,
 }
 
 impl Longest {
@@ -32,25 +33,33 @@ impl Longest {
     }
 
     pub fn find(&self, text: &str, from: usize) -> Option<Range<usize>> {
-        let start = self.first.search(&Input::new(text).range(from..))?.start();
+        let start = self.first.regex.search(&Input::new(text).range(from..))?.start();
         Some(start..longest_from(&self.all, text, start)?)
     }
 }
 
 /// An expression that is compiled for all matches goes on to the last.
-fn longest_from(all: &Regex, text: &str, start: usize) -> Option<usize> {
-    all.search_half(&Input::new(text).range(start..).anchored(Anchored::Yes)).map(|end| end.offset())
+fn longest_from(all: &Compiled, text: &str, start: usize) -> Option<usize> {
+    all.regex.search_half(&Input::new(text).range(start..).anchored(Anchored::Yes)).map(|end| end.offset())
 }
 
-fn compile(pattern: &str, kind: MatchKind) -> Result<Regex> {
+/// A few bytes of pattern can compile to megabytes, so those count against the memory limit.
+struct Compiled {
+    regex: Regex,
+    _charge: Charge,
+}
+
+fn compile(pattern: &str, kind: MatchKind) -> Result<Compiled> {
     let mut builder = Regex::builder();
     builder.configure(Config::new().match_kind(kind)).syntax(syntax::Config::new().octal(true));
-    builder.build(&translate(pattern)).map_err(|error| {
+    let regex = builder.build(&translate(pattern)).map_err(|error| {
         // A syntax error draws the translated pattern, and then names the cause.
         let cause = error.syntax_error().map_or_else(|| error.to_string(), ToString::to_string);
         let cause = cause.lines().last().unwrap_or_default().trim_start_matches("error: ");
         error!(InvalidData, "the pattern {pattern:?} is not valid: {cause}")
-    })
+    })?;
+    make_room(regex.memory_usage())?;
+    Ok(Compiled { _charge: Charge::new(regex.memory_usage()), regex })
 }
 
 /// In RE2, `\d`, `\w`, `\s` and `\b` know only ASCII, classes neither nest nor intersect, and more is literal.

@@ -93,9 +93,10 @@ struct Tokenizer {
 
 impl Tokenizer {
     fn read(call: &Call) -> Result<Self> {
+        let separator = |pattern: &String| call.check_interruption().and_then(|()| Longest::new(pattern));
         let rule = match (call.texts("separators")?, call.text("tokenexp")?) {
             (Some([only]), _) if only.is_empty() => Rule::Characters,
-            (Some(all @ [_, ..]), _) => Rule::Separators(all.iter().map(|it| Longest::new(it)).collect::<Result<_>>()?),
+            (Some(all @ [_, ..]), _) => Rule::Separators(all.iter().map(separator).collect::<Result<_>>()?),
             (_, Some(".")) => Rule::Characters,
             (_, Some(pattern)) if !pattern.is_empty() => Rule::Matches(Box::new(Longest::new(pattern)?)),
             _ => bail!(InvalidData, "it needs separators or a tokenexp"),
