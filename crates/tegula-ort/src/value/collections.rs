@@ -1,6 +1,7 @@
-//! Sequences and maps. What goes into one or comes out is a copy.
+//! Sequences and maps. A sequence shares the tensors that it is made of. All else that goes in or comes out is a copy.
 
 use std::ffi::c_int;
+use std::fmt;
 use std::sync::Arc;
 
 use ort_sys::ONNXType;
@@ -14,11 +15,19 @@ use crate::ffi::{Allocator, Array, Len};
 use crate::status::{Result, Status, status};
 use crate::types::TypeInfo;
 
-/// A sequence, a map or an empty optional. It is in the runtime's memory, where C cannot write.
+/// A sequence, a map or an empty optional.
 #[derive(Clone)]
 pub struct Collection {
-    pub(super) contents: onnx::Value,
+    contents: Contents,
     value_type: ValueType,
+}
+
+#[derive(Clone)]
+enum Contents {
+    /// In the runtime's memory, where C cannot write.
+    Own(onnx::Value),
+    /// A sequence of the caller's tensors, which it may write to between runs.
+    Shared(Arc<[Arc<Value>]>),
 }
 
 impl Collection {
@@ -26,11 +35,52 @@ impl Collection {
     pub(super) fn value(contents: onnx::Value, declared: &ValueType) -> Value {
         let declared = if let ValueType::Optional(content) = declared { content } else { declared };
         let value_type = type_of(&contents).unwrap_or_else(|| declared.clone());
-        Value::Collection(Mutex::new(Self { contents, value_type }))
+        Value::Collection(Mutex::new(Self { contents: Contents::Own(contents), value_type }))
+    }
+
+    pub(super) fn view(&self) -> Result<onnx::Value> {
+        match &self.contents {
+            Contents::Own(value) => Ok(value.clone()),
+            Contents::Shared(tensors) => {
+                tensors.iter().map(|tensor| tensor.view()).collect::<Result<_>>().map(onnx::Value::Sequence)
+            }
+        }
+    }
+
+    pub(super) fn has_value(&self) -> bool {
+        !matches!(self.contents, Contents::Own(onnx::Value::None))
     }
 
     pub(super) fn type_info(&self) -> TypeInfo {
         TypeInfo::from(&self.value_type)
+    }
+
+    fn count(&self) -> Option<usize> {
+        match &self.contents {
+            Contents::Own(onnx::Value::Sequence(values)) => Some(values.len()),
+            Contents::Own(onnx::Value::Map(_)) => Some(2),
+            Contents::Own(_) => None,
+            Contents::Shared(tensors) => Some(tensors.len()),
+        }
+    }
+
+    fn part(&self, index: usize) -> Result<Option<onnx::Value>> {
+        match (&self.contents, index) {
+            (Contents::Own(onnx::Value::Sequence(values)), _) => Ok(values.get(index).cloned()),
+            (Contents::Own(onnx::Value::Map(map)), 0) => in_key_order(map, map.keys()).map(Some),
+            (Contents::Own(onnx::Value::Map(map)), 1) => in_key_order(map, map.values()).map(Some),
+            (Contents::Own(_), _) => Ok(None),
+            (Contents::Shared(tensors), _) => tensors.get(index).map(|tensor| tensor.view()).transpose(),
+        }
+    }
+}
+
+impl fmt::Display for Collection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.contents {
+            Contents::Own(value) => value.fmt(f),
+            Contents::Shared(tensors) => write!(f, "a sequence of {} tensors", tensors.len()),
+        }
     }
 }
 
@@ -79,26 +129,38 @@ fn type_of(value: &onnx::Value) -> Option<ValueType> {
     })
 }
 
-pub fn create(parts: Array<&Value>, count: Len, kind: ONNXType) -> Result<Arc<Value>> {
-    let parts = parts.read(count)?.iter().map(|part| part.snapshot()).collect::<Result<Vec<_>>>()?;
-    let value = match (kind, &parts[..]) {
-        (ONNXType::ONNX_TYPE_MAP, [keys, values]) => onnx::Value::Map(Map::new(flat(keys)?, flat(values)?)?),
+pub fn create(parts: Array<Arc<Value>>, count: Len, kind: ONNXType) -> Result<Arc<Value>> {
+    let value = match (kind, &parts.read(count)?[..]) {
+        (ONNXType::ONNX_TYPE_SEQUENCE, parts) => sequence(parts)?,
+        (ONNXType::ONNX_TYPE_MAP, [keys, values]) => {
+            let map = Map::new(flat(&keys.snapshot()?)?, flat(&values.snapshot()?)?)?;
+            Collection::value(onnx::Value::Map(map), &ValueType::Unknown)
+        }
         (ONNXType::ONNX_TYPE_MAP, _) => {
             return Err(status!(ORT_FAIL, "a map is made of two tensors, its keys and its values"));
         }
-        (ONNXType::ONNX_TYPE_SEQUENCE, [first, rest @ ..]) => {
-            let first_type = type_of(first);
-            if let Some(other) = rest.iter().find(|other| type_of(other) != first_type) {
-                return Err(status!(ORT_FAIL, "a sequence cannot hold both {first} and {other}"));
-            }
-            onnx::Value::Sequence(parts.into())
-        }
-        (ONNXType::ONNX_TYPE_SEQUENCE, []) => {
-            return Err(status!(ORT_FAIL, "a sequence needs a value to take its type from"));
-        }
         _ => return Err(status!(ORT_FAIL, "only a sequence or a map can be made of values")),
     };
-    Ok(Arc::new(Collection::value(value, &ValueType::Unknown)))
+    Ok(Arc::new(value))
+}
+
+fn sequence(parts: &[Arc<Value>]) -> Result<Value> {
+    let value_type = |part: &Value| match part {
+        Value::Tensor(header, _) => ValueType::Tensor { element: header.element, shape: None },
+        Value::Collection(collection) => collection.lock().value_type.clone(),
+    };
+    let first = parts.first().ok_or_else(|| status!(ORT_FAIL, "a sequence needs a value to take its type from"))?;
+    let element = value_type(first);
+    if let Some(other) = parts.iter().find(|other| value_type(other) != element) {
+        return Err(status!(ORT_FAIL, "a sequence cannot hold both {first} and {other}"));
+    }
+    let contents = match **first {
+        Value::Tensor(..) => Contents::Shared(parts.into()),
+        Value::Collection(_) => {
+            Contents::Own(onnx::Value::Sequence(parts.iter().map(|part| part.snapshot()).collect::<Result<_>>()?))
+        }
+    };
+    Ok(Value::Collection(Mutex::new(Collection { contents, value_type: ValueType::Sequence(Box::new(element)) })))
 }
 
 /// The elements of a tensor of any shape, as a vector.
@@ -111,11 +173,8 @@ fn flat(value: &onnx::Value) -> Result<onnx::Value> {
 }
 
 pub fn count(value: &Value) -> Result<usize> {
-    match value.view()? {
-        onnx::Value::Sequence(values) => Ok(values.len()),
-        onnx::Value::Map(_) => Ok(2),
-        _ => Err(not_a_collection(value)),
-    }
+    let count = if let Value::Collection(collection) = value { collection.lock().count() } else { None };
+    count.ok_or_else(|| not_a_collection(value))
 }
 
 fn not_a_collection(value: &Value) -> Status {
@@ -125,12 +184,7 @@ fn not_a_collection(value: &Value) -> Status {
 /// An element of a sequence. Of a map, 0 is its keys and 1 its values.
 pub fn part(value: &Value, index: c_int, _: Option<Allocator>) -> Result<Arc<Value>> {
     let Value::Collection(collection) = value else { return Err(not_a_collection(value)) };
-    let part = match (&collection.lock().contents, usize::try_from(index)) {
-        (onnx::Value::Sequence(values), Ok(index)) => values.get(index).cloned(),
-        (onnx::Value::Map(map), Ok(0)) => Some(in_key_order(map, map.keys())?),
-        (onnx::Value::Map(map), Ok(1)) => Some(in_key_order(map, map.values())?),
-        _ => None,
-    };
+    let part = usize::try_from(index).map_or(Ok(None), |index| collection.lock().part(index))?;
     Ok(Arc::new(match part.ok_or_else(|| status!(ORT_FAIL, "index {index} is out of range for {value}"))? {
         inner @ (onnx::Value::Sequence(_) | onnx::Value::Map(_)) => Collection::value(inner, &ValueType::Unknown),
         tensor => Value::from_output(tensor, &ValueType::Unknown, Device::Cpu)?,

@@ -93,7 +93,7 @@ impl Value {
             Self::Tensor(header, Elements::Host(buffer)) => tensors::view(header, buffer),
             Self::Tensor(header, Elements::Strings(texts)) => strings::to_strings(header, &texts.lock()),
             Self::Tensor(_, Elements::Resident(tensor)) => Ok(tensor.lock().clone().into()),
-            Self::Collection(collection) => Ok(collection.lock().contents.clone()),
+            Self::Collection(collection) => collection.lock().view(),
         }
     }
 
@@ -170,8 +170,10 @@ impl Value {
     }
 
     pub fn has_value(&self) -> c_int {
-        (!matches!(self, Self::Collection(collection) if matches!(collection.lock().contents, onnx::Value::None)))
-            .into()
+        match self {
+            Self::Tensor(..) => true.into(),
+            Self::Collection(collection) => collection.lock().has_value().into(),
+        }
     }
 
     pub fn type_info(&self) -> Result<TypeInfo> {
@@ -211,7 +213,7 @@ impl std::fmt::Display for Value {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Tensor(Header { element, dims, .. }, _) => write!(f, "{element}{dims:?}"),
-            Self::Collection(collection) => collection.lock().contents.fmt(f),
+            Self::Collection(collection) => collection.lock().fmt(f),
         }
     }
 }

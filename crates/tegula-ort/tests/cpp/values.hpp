@@ -162,8 +162,14 @@ inline void collections(Ort::Env& env) {
     {
         auto session = load(env, "sequences");
         Floats last{4, 5, 6};
-        auto sequence = Ort::Value::CreateSequence(list(tensor({1}, {1}), tensor({2, 3}, {2})));
-        outputs = run(session, {"list", "x"}, list(std::move(sequence), over(last, {3})), {"longer", "none"});
+        auto parts = list(tensor({1}, {1}), tensor({2, 3}, {2}));
+        auto inputs = list(Ort::Value::CreateSequence(parts), over(last, {3}));
+        // The sequence sees what is written to its tensors, and keeps them alive. What is got from it is a copy.
+        *parts[1].GetTensorMutableData<float>() = -2;
+        parts.clear();
+        *inputs[0].GetValue(0, allocator()).GetTensorMutableData<float>() = -1;
+        show(describe(inputs[0]), describe_type(inputs[0].GetTypeInfo()));
+        outputs = run(session, {"list", "x"}, inputs, {"longer", "none"});
     }
     show_all("sequence", outputs);
     show(describe_type(outputs[0].GetTypeInfo()));
