@@ -52,9 +52,10 @@ pub enum Choice {
 }
 
 impl Choice {
-    fn append(&mut self, provider: Provider) {
+    /// An appended provider stands, whatever is chosen before or after it.
+    fn choose(&mut self, choice: Self) {
         if !matches!(self, Self::Appended(_)) {
-            *self = Self::Appended(provider);
+            *self = choice;
         }
     }
 
@@ -112,7 +113,7 @@ fn append_named(options: &mut SessionOptions, name: &str, settings: &Pairs) -> R
             "the {name} execution provider is not supported in this build: {CHOICES}"
         ));
     };
-    Provider::new(device, settings).map(|provider| options.provider.append(provider))
+    Provider::new(device, settings).map(|provider| options.provider.choose(Choice::Appended(provider)))
 }
 
 pub fn append(
@@ -153,15 +154,15 @@ pub fn append_devices(
     let devices = devices.read(device_count)?;
     ensure!(!devices.is_empty(), "no device is given");
     Provider::new(devices[0].device, &Pairs::read(keys, values, count)?)
-        .map(|provider| options.provider.append(provider))
+        .map(|provider| options.provider.choose(Choice::Appended(provider)))
 }
 
 pub fn set_policy(options: &mut SessionOptions, policy: OrtExecutionProviderDevicePolicy) {
-    options.provider = Choice::Policy(policy);
+    options.provider.choose(Choice::Policy(policy));
 }
 
 pub fn set_delegate(options: &mut SessionOptions, chooser: DeviceChooser, state: Address) {
-    options.provider = Choice::Delegate(chooser, state);
+    options.provider.choose(Choice::Delegate(chooser, state));
 }
 
 /// `OrtCUDAProviderOptionsV2`.

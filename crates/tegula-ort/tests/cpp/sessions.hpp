@@ -254,4 +254,5 @@ inline void providers(Ort::Env& env) {
     run_affine("by delegate", load(env, "affine", by_delegate.SetEpSelectionPolicy(delegate, &is_willing).Clone()));
     is_willing = false;
     show_code("a delegate that refuses", [&] { load(env, "affine", by_delegate); });
+    run_affine("appended first", load(env, "affine", options.SetEpSelectionPolicy(delegate, &is_willing).Clone()));
 }
