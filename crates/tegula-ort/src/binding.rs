@@ -3,8 +3,10 @@
 use std::ffi::c_char;
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use ort_sys::OrtValue;
 use parking_lot::Mutex;
+use rustc_hash::FxBuildHasher;
 use tegula::Device;
 use tegula::bindings::check_device;
 
@@ -16,11 +18,14 @@ use crate::session::Session;
 use crate::status::{Result, ensure};
 use crate::value::Value;
 
+/// A name that is bound again keeps its place.
+type Bound<T> = IndexMap<String, T, FxBuildHasher>;
+
 pub struct Binding {
     session: Arc<Session>,
-    inputs: Vec<(String, Arc<Value>)>,
+    inputs: Bound<Arc<Value>>,
     /// A run fills these in through a `const` handle.
-    outputs: Mutex<Vec<(String, BoundOutput)>>,
+    outputs: Mutex<Bound<BoundOutput>>,
 }
 
 struct BoundOutput {
@@ -30,36 +35,27 @@ struct BoundOutput {
     device: Device,
 }
 
-/// A name that is bound again keeps its place.
-fn bind<T>(bound: &mut Vec<(String, T)>, name: &str, value: T) {
-    match bound.iter_mut().find(|(known, _)| known == name) {
-        Some((_, old)) => *old = value,
-        None => bound.push((name.to_owned(), value)),
-    }
-}
-
 impl Binding {
     pub fn new(session: Arc<Session>) -> Self {
-        Self { session, inputs: vec![], outputs: Mutex::default() }
+        Self { session, inputs: Bound::default(), outputs: Mutex::default() }
     }
 
     pub fn bind_input(&mut self, name: &str, value: Arc<Value>) -> Result<()> {
-        let model = &self.session.model;
-        let is_known = model.inputs().iter().chain(model.overridable_inputs()).any(|input| input.name == name);
-        ensure!(is_known, "the model has no input {name:?}");
-        bind(&mut self.inputs, name, value);
+        ensure!(self.session.input_names.contains(name), "the model has no input {name:?}");
+        self.inputs.insert(name.to_owned(), value);
         Ok(())
     }
 
     pub fn bind_output(&mut self, name: &str, value: Arc<Value>) {
         let output = BoundOutput { is_given: value.header().is_ok(), device: value.device(), value };
-        bind(self.outputs.get_mut(), name, output);
+        self.outputs.get_mut().insert(name.to_owned(), output);
     }
 
     pub fn bind_output_to_device(&mut self, name: &str, info: &MemoryInfo) -> Result<()> {
         let device = info.device()?;
         check_device(device)?;
-        bind(self.outputs.get_mut(), name, BoundOutput { value: Arc::new(Value::absent()), is_given: false, device });
+        let output = BoundOutput { value: Arc::new(Value::absent()), is_given: false, device };
+        self.outputs.get_mut().insert(name.to_owned(), output);
         Ok(())
     }
 
@@ -79,28 +75,28 @@ impl Binding {
         lengths_out: Out<Allocated<usize>>,
     ) -> Result<usize> {
         let outputs = self.outputs.lock();
-        let names = String::from_iter(outputs.iter().map(|(name, _)| &**name));
+        let names = String::from_iter(outputs.keys().map(String::as_str));
         let names = allocator.array(names.bytes().map(|byte| byte as c_char))?;
-        lengths_out.set(allocator.array(outputs.iter().map(|(name, _)| name.len()))?)?;
+        lengths_out.set(allocator.array(outputs.keys().map(String::len))?)?;
         names_out.set(names).map(|()| outputs.len())
     }
 
     pub fn output_values(&self, allocator: Allocator, out: Out<Allocated<*mut OrtValue>>) -> Result<usize> {
         let outputs = self.outputs.lock();
-        out.set(allocator.array(outputs.iter().map(|(_, output)| output.value.clone()))?).map(|()| outputs.len())
+        out.set(allocator.array(outputs.values().map(|output| output.value.clone()))?).map(|()| outputs.len())
     }
 }
 
 pub fn run(session: &Session, options: Option<&RunOptions>, binding: &Binding) -> Result<()> {
     let inputs = named_views(binding.inputs.iter().map(|(name, value)| (&**name, &**value)))?;
     let mut outputs = binding.outputs.lock();
-    let names = Few::from_iter(outputs.iter().map(|(name, _)| &**name));
-    let results = session.run(&inputs, &names, options.into(), |index| outputs[index].1.device)?;
+    let names = Few::from_iter(outputs.keys().map(String::as_str));
+    let results = session.run(&inputs, &names, options.into(), |index| outputs[index].device)?;
     drop(names);
     for ((name, output), result) in outputs.iter().zip(&results).filter(|((_, output), _)| output.is_given) {
         output.value.check_takes(result, name)?;
     }
-    for ((_, output), result) in outputs.iter_mut().zip(results) {
+    for (output, result) in outputs.values_mut().zip(results) {
         // As in ONNX Runtime, the last run's result is written again, so that its address stays good.
         match output.value.header().is_ok() && output.value.takes(&result) {
             true => output.value.assign(&result)?,

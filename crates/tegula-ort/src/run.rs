@@ -97,10 +97,10 @@ impl Session {
         })
     }
 
-    pub fn output_position(&self, name: &str) -> Result<usize> {
-        let names = || self.model.outputs().iter().map(|output| &output.name);
-        names().position(|known| known == name).ok_or_else(|| {
-            status!(ORT_INVALID_ARGUMENT, "the model has no output {name:?}; it gives {:?}", Vec::from_iter(names()))
+    fn output_position(&self, name: &str) -> Result<usize> {
+        self.output_positions.get(name).copied().ok_or_else(|| {
+            let names = Vec::from_iter(self.model.outputs().iter().map(|output| &output.name));
+            status!(ORT_INVALID_ARGUMENT, "the model has no output {name:?}; it gives {names:?}")
         })
     }
 

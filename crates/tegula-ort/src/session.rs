@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
+use rustc_hash::{FxHashMap, FxHashSet};
 use tegula::onnx::{LoadOptions, Model, ValueInfo};
 use tegula::{Device, Precision};
 
@@ -21,6 +22,9 @@ use crate::status::{self, Result, status};
 pub struct Session {
     pub model: Model,
     pub overridable: Vec<ValueInfo>,
+    /// Language models have hundreds of inputs and outputs, which are named again for each token.
+    pub input_names: FxHashSet<String>,
+    pub output_positions: FxHashMap<String, usize>,
     pub device: Device,
     pub threads: usize,
     pub logger: Logger,
@@ -70,7 +74,10 @@ impl Session {
         profiler.iter().for_each(|profiler| profiler.record("session_initialization", start, &[], device));
         // Before version 4 of the format, every initializer had to be listed as an input.
         let overridable = model.overridable_inputs().filter(|_| model.metadata().ir_version >= 4).cloned().collect();
-        Ok(Arc::new(Self { model, overridable, device, threads, logger, profiler }))
+        let inputs = model.inputs().iter().chain(model.overridable_inputs());
+        let input_names = inputs.map(|input| input.name.clone()).collect();
+        let output_positions = model.outputs().iter().map(|output| output.name.clone()).zip(0..).collect();
+        Ok(Arc::new(Self { model, overridable, input_names, output_positions, device, threads, logger, profiler }))
     }
 
     /// Gives the path of the profile, or an empty text if there is none.
