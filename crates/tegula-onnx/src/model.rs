@@ -75,6 +75,7 @@ impl Model {
 
     /// The model before any compilation, and all that keeps it from running.
     pub(crate) fn import(mut file: ModelFile, options: &LoadOptions) -> Result<(Self, BTreeSet<String>)> {
+        options.overrides.check_required(&file.graph)?;
         options.overrides.fix_dimensions(&mut file.graph);
         file.tensors.supply(&options.data_files);
         let Lowered { graph, mut unsupported } = lower(&file.header, &file.graph, &mut file.tensors, options)?;

@@ -78,6 +78,12 @@ impl LoadOptions {
         self
     }
 
+    /// As [`LoadOptions::initializer`], but the load fails if the main graph has none of this name.
+    pub fn required_initializer(mut self, name: &str, value: Value) -> Self {
+        self.overrides.required.insert(name.to_owned());
+        self.initializer(name, value)
+    }
+
     /// Makes the model's random values repeatable, by seeding the nodes that have no seed of their own.
     pub fn seed(mut self, seed: u64) -> Self {
         self.overrides.seed = Some(seed);

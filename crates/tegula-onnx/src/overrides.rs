@@ -1,8 +1,8 @@
 //! What a caller puts in place of a file's own dimensions, initializers and seeds.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
-use tegula_core::{Result, Shape, ensure};
+use tegula_core::{Result, Shape, bail, ensure};
 
 use crate::file::proto::{GraphProto, TensorProto};
 use crate::{Attribute, ElementType, Value};
@@ -13,6 +13,8 @@ pub struct Overrides {
     /// In lower case, since a denotation matches in any.
     pub sizes_by_denotation: HashMap<String, usize>,
     pub initializers: HashMap<String, Value>,
+    /// Those of the initializers that the model must have.
+    pub required: BTreeSet<String>,
     pub seed: Option<u64>,
 }
 
@@ -24,6 +26,15 @@ impl Overrides {
             let by_denotation = || self.sizes_by_denotation.get(&dim.denotation.to_ascii_lowercase());
             dim.value = self.sizes_by_name.get(&dim.name).or_else(by_denotation).map(|&size| size as i64);
         }
+    }
+
+    pub fn check_required(&self, graph: &GraphProto) -> Result<()> {
+        let mut absent = self.required.clone();
+        for initializer in &graph.initializer {
+            absent.remove(&initializer.name);
+        }
+        let Some(name) = absent.first() else { return Ok(()) };
+        bail!(InvalidArgument, "weight {name:?}: the model has none to replace")
     }
 
     /// The `seed` attribute of a random node that has none. Each node has its own `number`.

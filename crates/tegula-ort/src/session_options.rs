@@ -27,7 +27,7 @@ pub struct SessionOptions {
     loading: LoadOptions,
     has_data_files: bool,
     /// They are read when a session is made.
-    initializers: BTreeMap<String, Arc<Value>>,
+    initializers: BTreeMap<String, Initializer>,
     entries: Pairs,
     threads: usize,
     uses_global_threads: bool,
@@ -40,19 +40,27 @@ pub struct SessionOptions {
     lacks_memory_pattern: bool,
 }
 
+#[derive(Clone)]
+struct Initializer {
+    value: Arc<Value>,
+    /// The model must have an external one. The others are offered to each model that shares the options.
+    is_external: bool,
+}
+
 /// What a session is made from.
 impl SessionOptions {
     pub fn load_options(&self) -> Result<LoadOptions> {
         let mut options = self.loading.clone().interrupted_by(self.cancellation.run_options());
-        for (name, value) in &self.initializers {
-            options = options.initializer(name, value.snapshot()?);
+        for (name, Initializer { value, is_external }) in &self.initializers {
+            let add = if *is_external { LoadOptions::required_initializer } else { LoadOptions::initializer };
+            options = add(options, name, value.snapshot()?);
         }
         let folder =
             self.entry(c"session.model_external_initializers_file_folder_path").filter(|path| !path.is_empty());
-        Ok(folder
-            .map(|folder| folder.to_string_lossy().into_owned())
-            .into_iter()
-            .fold(options, LoadOptions::data_folder))
+        if let Some(folder) = folder {
+            options = options.data_folder(folder.to_string_lossy().into_owned());
+        }
+        Ok(options)
     }
 
     pub fn threads(&self, env: &Env) -> usize {
@@ -83,6 +91,13 @@ impl SessionOptions {
 
     fn entry(&self, key: &CStr) -> Option<&CStr> {
         self.entries.get(key)
+    }
+
+    fn insert_initializer(&mut self, name: &str, initializer: Initializer) -> Result<()> {
+        initializer.value.header()?;
+        ensure!(!self.initializers.contains_key(name), "the initializer {name:?} has been added already");
+        self.initializers.insert(name.to_owned(), initializer);
+        Ok(())
     }
 
     fn change_loading(&mut self, change: impl FnOnce(LoadOptions) -> LoadOptions) {
@@ -162,15 +177,17 @@ impl SessionOptions {
     }
 
     pub fn add_initializer(&mut self, name: &str, value: Arc<Value>) -> Result<()> {
-        value.header()?;
-        ensure!(!self.initializers.contains_key(name), "the initializer {name:?} has been added already");
-        self.initializers.insert(name.to_owned(), value);
-        Ok(())
+        self.insert_initializer(name, Initializer { value, is_external: false })
     }
 
-    pub fn add_initializers(&mut self, names: Array<&str>, values: Array<Arc<Value>>, count: Len) -> Result<()> {
+    pub fn add_external_initializers(
+        &mut self,
+        names: Array<&str>,
+        values: Array<Arc<Value>>,
+        count: Len,
+    ) -> Result<()> {
         let mut pairs = names.read(count)?.into_iter().zip(values.read(count)?);
-        pairs.try_for_each(|(name, value)| self.add_initializer(name, value))
+        pairs.try_for_each(|(name, value)| self.insert_initializer(name, Initializer { value, is_external: true }))
     }
 
     pub fn add_data_files(

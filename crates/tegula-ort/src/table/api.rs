@@ -77,7 +77,7 @@ const VERSION_31: OrtApi = table! {
             AddFreeDimensionOverride: SessionOptions::fix_denoted_dimension,
             AddFreeDimensionOverrideByName: SessionOptions::fix_named_dimension,
             AddInitializer: SessionOptions::add_initializer,
-            AddExternalInitializers: SessionOptions::add_initializers,
+            AddExternalInitializers: SessionOptions::add_external_initializers,
             AddExternalInitializersFromMemory: SessionOptions::add_data_files,
             AddSessionConfigEntry: SessionOptions::add_entry,
             HasSessionConfigEntry: SessionOptions::has_entry,

@@ -214,6 +214,9 @@ inline void weights(Ort::Env& env) {
     options.AddInitializer("scale", value);
     run_affine("an added initializer", load(env, "affine", options));
     show_code("added twice", [&] { options.AddInitializer("scale", value); });
+    weigh("one that this model lacks", load(env, "weighted", options));
+    options.AddExternalInitializers({"misspelt"}, list(over(scale, {3})));
+    show_code("an external one that it lacks", [&] { load(env, "weighted", options); });
 }
 
 inline void providers(Ort::Env& env) {
