@@ -69,7 +69,8 @@ impl Inputs {
         self.all.iter().map(|input| input.bind(input.default.is_none().then(|| values.next()).flatten())).collect()
     }
 
-    pub fn by_name(&self, values: &[(&str, Value)]) -> Result<Vec<Slot>> {
+    /// `can_be_spared` tells, by its position, whether a required input may be left out.
+    pub fn by_name(&self, values: &[(&str, Value)], can_be_spared: impl Fn(usize) -> bool) -> Result<Vec<Slot>> {
         let mut given = vec![None; self.all.len()];
         for (name, value) in values {
             let Some(&index) = self.by_name.get(*name) else {
@@ -77,7 +78,11 @@ impl Inputs {
             };
             ensure!(given[index].replace(value).is_none(), WrongInputs, "the input {name:?} is given twice");
         }
-        self.all.iter().zip(given).map(|(input, value)| input.bind(value)).collect()
+        let bind = |(index, input): (usize, &Input)| match given[index] {
+            None if input.default.is_none() && can_be_spared(index) => Ok(Value::None.into()),
+            value => input.bind(value),
+        };
+        self.all.iter().enumerate().map(bind).collect()
     }
 
     fn names(&self) -> String {

@@ -150,7 +150,13 @@ impl Model {
 
     /// Runs the model on inputs given by name. An optional input may be left out, and a default overridden.
     pub fn run_named(&self, inputs: &[(&str, Value)], options: &RunOptions) -> Result<Vec<Value>> {
-        self.execute(self.inputs.by_name(inputs)?, options)
+        self.execute(self.inputs.by_name(inputs, |_| false)?, options)
+    }
+
+    /// As [`Model::run_named`], but an input that no output depends on may be left out too.
+    pub fn run_needed(&self, inputs: &[(&str, Value)], options: &RunOptions) -> Result<Vec<Value>> {
+        let is_unread = |index: usize| !self.graph.is_needed_from(self.graph.inputs[index], 0);
+        self.execute(self.inputs.by_name(inputs, is_unread)?, options)
     }
 
     fn execute(&self, inputs: Vec<Slot>, options: &RunOptions) -> Result<Vec<Value>> {

@@ -119,7 +119,7 @@ impl Session {
     }
 
     fn run_model(&self, inputs: &Inputs, options: &tegula::RunOptions) -> Result<Vec<onnx::Value>> {
-        let mut outputs = self.model.run_named(inputs, options);
+        let mut outputs = self.model.run_needed(inputs, options);
         if self.device != Device::Cpu {
             // Work that is still queued may read the caller's buffers, even if the run failed.
             let waited = tegula::synchronize(self.device);

@@ -22,6 +22,7 @@ GRAPHS = {
             end = Constant<value = int64[1] {1000000}>()
             tail = Slice(x, one, end)
         }""",
+    "idle": """(int64[n] unread, float[n] x) => (float[n] y) { y = Neg(x) }""",
     "weighted": """(float[2] x) => (float[2] y) { y = Mul(x, weight) }""",
     "pick": """(float[n] x, int64[m] at, float[k] other) => (float[m] y, float[?] sum) {
             y = Gather(x, at)

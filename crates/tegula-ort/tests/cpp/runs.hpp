@@ -22,6 +22,11 @@ inline void runs(Ort::Env& env) {
     show_code("a wrong rank", [&] { run(session, {"x"}, list(tensor({1, 2, 3}, {3})), {"y"}); });
     show_code("a wrong extent", [&] { run(session, {"x"}, list(tensor({1, 2}, {1, 2})), {"y"}); });
 
+    auto idle = load(env, "idle");
+    show_all("without an unread input", run(idle, {"x"}, list(tensor({1, 2}, {2})), {"y"}));
+    show_all("with it", run(idle, {"x", "unread"}, list(tensor({3}, {1}), tensor<int64_t>({0}, {1})), {"y"}));
+    show_failure("with it alone", [&] { run(idle, {"unread"}, list(tensor<int64_t>({0}, {1})), {"y"}); });
+
     auto pick = load(env, "pick");
     auto try_pick = [&](int64_t at, int64_t count) {
         auto inputs = list(tensor({1, 2}, {2}), tensor<int64_t>({at}, {1}), tensor(Floats(size_t(count)), {count}));
