@@ -132,16 +132,21 @@ fn type_of(value: &onnx::Value) -> Option<ValueType> {
 pub fn create(parts: Array<Arc<Value>>, count: Len, kind: ONNXType) -> Result<Arc<Value>> {
     let value = match (kind, &parts.read(count)?[..]) {
         (ONNXType::ONNX_TYPE_SEQUENCE, parts) => sequence(parts)?,
-        (ONNXType::ONNX_TYPE_MAP, [keys, values]) => {
-            let map = Map::new(flat(&keys.snapshot()?)?, flat(&values.snapshot()?)?)?;
-            Collection::value(onnx::Value::Map(map), &ValueType::Unknown)
-        }
+        (ONNXType::ONNX_TYPE_MAP, [keys, values]) => map(keys, values)?,
         (ONNXType::ONNX_TYPE_MAP, _) => {
             return Err(status!(ORT_FAIL, "a map is made of two tensors, its keys and its values"));
         }
         _ => return Err(status!(ORT_FAIL, "only a sequence or a map can be made of values")),
     };
     Ok(Arc::new(value))
+}
+
+/// A key that is given twice keeps its first value.
+fn map(keys: &Value, values: &Value) -> Result<Value> {
+    let given = Map::new(flat(&keys.snapshot()?)?, flat(&values.snapshot()?)?);
+    let given = given.map_err(|cause| status!(ORT_FAIL, "{cause}"))?;
+    let map = Map::new(in_key_order(&given, given.keys())?, in_key_order(&given, given.values())?)?;
+    Ok(Collection::value(onnx::Value::Map(map), &ValueType::Unknown))
 }
 
 fn sequence(parts: &[Arc<Value>]) -> Result<Value> {

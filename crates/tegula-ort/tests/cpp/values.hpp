@@ -185,8 +185,9 @@ inline void collections(Ort::Env& env) {
     show("written again", describe(outputs[1]));
     show(describe_type(outputs[0].GetTypeInfo()), describe_type(outputs[1].GetValue(0, allocator()).GetTypeInfo()));
 
-    auto map = Ort::Value::CreateMap(words({"c", "a"}), tensor({3, 1}, {2}));
+    auto map = Ort::Value::CreateMap(words({"c", "a", "c"}), tensor({3, 1, 4}, {3}));
     show(describe(map));
+    show_code("too few values", [&] { Ort::Value::CreateMap(words({"a", "b"}), tensor({1}, {1})); });
     show_code("no third part", [&] { map.GetValue(2, allocator()); });
     auto dictionary = load(env, "dictionary");
     show_all("from a map", run(dictionary, {"features"}, list(std::move(map)), {"row"}));
