@@ -93,7 +93,7 @@ fn compare(seed: u64, features: usize, values: i32, sizes: &[usize], rows: &[usi
     let aggregate = [Aggregate::Sum, Aggregate::Sum, Aggregate::Min, Aggregate::Max][seed as usize % 4];
     let targets = rng.usize(1..4);
     let ensemble = Ensemble { nodes: vec![], roots: vec![], targets, aggregate };
-    let mut grower = Grower { rng: rng.fork(), features, values, categorical: seed % 3 == 0, ensemble };
+    let mut grower = Grower { rng: rng.fork(), features, values, categorical: seed.is_multiple_of(3), ensemble };
     for &leaves in sizes {
         let root = grower.tree(leaves, rng.bool().then(|| rng.usize(..targets)));
         grower.ensemble.roots.push(root);

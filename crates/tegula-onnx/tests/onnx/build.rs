@@ -2,7 +2,7 @@
 
 use prost::Message;
 use tegula_core::{Element, Error, Result};
-use tegula_onnx::{ElementType, LoadOptions, Model, Value};
+use tegula_onnx::{ElementType, LoadOptions, Model, Strings, Value};
 use tegula_runtime::Tensor;
 
 pub use crate::proto::*;
@@ -42,6 +42,15 @@ attributes! {
     Vec<i64> => Ints ints Into::into;
     TensorProto => Tensor t |tensor| Some(Box::new(tensor));
     GraphProto => Graph g |graph| Some(Box::new(graph));
+}
+
+pub fn floats(values: &[f32]) -> AttributeProto {
+    AttributeProto { kind: AttributeKind::Floats as i32, floats: values.into(), ..Default::default() }
+}
+
+pub fn texts(texts: &[&'static str]) -> AttributeProto {
+    let strings = texts.iter().map(|&text| text.into()).collect();
+    AttributeProto { kind: AttributeKind::Strings as i32, strings, ..Default::default() }
 }
 
 /// `x: float[n, 3]`, `x: int64` for any rank, or `x` for any type. An extent `_` has neither size nor name.
@@ -121,6 +130,14 @@ pub fn vector<T: Element>(values: &[T]) -> Value {
 
 pub fn scalar<T: Element>(value: T) -> Value {
     tensor(&[value], &[])
+}
+
+pub fn strings(texts: &[&str], shape: &[usize]) -> Value {
+    Strings::new(shape, texts.iter().copied()).unwrap().into()
+}
+
+pub fn words(texts: &[&str]) -> Value {
+    strings(texts, &[texts.len()])
 }
 
 pub fn elements<T: Element>(value: &Value) -> Vec<T> {

@@ -1,22 +1,9 @@
 //! `ai.onnx.ml`. `conformance/peer/ml_cases.py` compares its operators with ONNX Runtime.
 
 use tegula_core::Result;
-use tegula_onnx::{Map, Model, Strings, Value};
+use tegula_onnx::{Map, Model, Value};
 
 use crate::build::*;
-
-fn floats(values: &[f32]) -> AttributeProto {
-    AttributeProto { kind: AttributeKind::Floats as i32, floats: values.into(), ..Default::default() }
-}
-
-fn texts(texts: &[&'static str]) -> AttributeProto {
-    let strings = texts.iter().map(|&text| text.into()).collect();
-    AttributeProto { kind: AttributeKind::Strings as i32, strings, ..Default::default() }
-}
-
-fn words(texts: &[&str]) -> Value {
-    Strings::new(&[texts.len()], texts.iter().copied()).unwrap().into()
-}
 
 fn ml(text: &str) -> NodeProto {
     node(&text.replacen(" = ", " = ai.onnx.ml.", 1))
@@ -24,7 +11,7 @@ fn ml(text: &str) -> NodeProto {
 
 fn load(input: &str, nodes: impl IntoIterator<Item = NodeProto>, outputs: &[&str]) -> Result<Model> {
     let mut model = graph(&[input], nodes, outputs).at_opset(21);
-    model.opset_import.push(OpsetProto { domain: "ai.onnx.ml".into(), version: 3 });
+    model.opset_import.push(OpsetProto { domain: "ai.onnx.ml".into(), version: 5 });
     model.load()
 }
 
@@ -46,6 +33,33 @@ fn svm(text: &str) -> NodeProto {
     node.with("support_vectors", floats(&[1.0, 0.0, 0.0, 1.0])).with("coefficients", floats(&[1.0, -1.0]))
 }
 
+/// A tree that asks whether the second feature is at most 1.5. Its leaves have `weights`, for the first target.
+fn stump(text: &str, prefix: &str, weights: [f32; 2]) -> NodeProto {
+    let nodes = [("treeids", [0, 0, 0]), ("nodeids", [0, 1, 2]), ("featureids", [1, 0, 0])];
+    let nodes = nodes.into_iter().chain([("truenodeids", [1, 0, 0]), ("falsenodeids", [2, 0, 0])]);
+    let votes = [("treeids", [0, 0]), ("nodeids", [1, 2]), ("ids", [0, 0])];
+    let node = nodes.fold(ml(text), |node, (name, list)| node.with(&format!("nodes_{name}"), list.to_vec()));
+    let node = votes.iter().fold(node, |node, (name, list)| node.with(&format!("{prefix}_{name}"), list.to_vec()));
+    node.with("nodes_modes", texts(&["BRANCH_LEQ", "LEAF", "LEAF"]))
+        .with("nodes_values", floats(&[1.5, 0.0, 0.0]))
+        .with(&format!("{prefix}_weights"), floats(&weights))
+}
+
+fn tree_classifier(weights: [f32; 2]) -> NodeProto {
+    stump("label, scores = TreeEnsembleClassifier(x)", "class", weights).with("classlabels_int64s", vec![5, 9])
+}
+
+/// The same tree in the newer form, with its leaves voting for different targets.
+fn compact_stump() -> NodeProto {
+    let lists = [("featureids", 1), ("truenodeids", 0), ("trueleafs", 1), ("falsenodeids", 1), ("falseleafs", 1)];
+    let node = ml("y = TreeEnsemble(x)").with("n_targets", 2).with("tree_roots", vec![0]);
+    let node = lists.iter().fold(node, |node, (name, entry)| node.with(&format!("nodes_{name}"), vec![*entry]));
+    node.with("nodes_modes", weight("", &[0_u8], &[1]))
+        .with("nodes_splits", weight("", &[1.5_f32], &[1]))
+        .with("leaf_targetids", vec![0, 1])
+        .with("leaf_weights", weight("", &[1.0_f32, 3.0_f32.ln()], &[2]))
+}
+
 /// A sound node of each operator that has attributes to spoil, and an input for it.
 fn sound_nodes() -> Vec<(NodeProto, Value)> {
     let (x, pair) = (|| tensor(&[1.0_f32, 2.0], &[1, 2]), || floats(&[1.0, 2.0]));
@@ -63,6 +77,9 @@ fn sound_nodes() -> Vec<(NodeProto, Value)> {
         ),
         (classifier.with("prob_a", floats(&[-1.0])).with("prob_b", floats(&[0.0])), x()),
         (svm("y = SVMRegressor(x)").with("n_supports", 2).with("rho", floats(&[0.0])), x()),
+        (tree_classifier([0.25, 0.75]).with("base_values", floats(&[0.0])), x()),
+        (stump("y = TreeEnsembleRegressor(x)", "target", [1.0, 2.0]).with("n_targets", 1), x()),
+        (compact_stump().with("aggregate_function", 1).with("post_transform", 0), x()),
         (ml("y = Scaler(x)").with("offset", pair()).with("scale", pair()), x()),
         (ml("y = Imputer(x)").with("imputed_value_floats", pair()), x()),
         (ml("y = FeatureVectorizer(x)").with("inputdimensions", vec![2]), x()),
@@ -98,6 +115,25 @@ fn a_classifier_gives_labels_and_one_table_for_all_its_maps() {
 }
 
 #[test]
+fn the_label_of_trees_is_the_class_with_the_best_score() {
+    let labels = |node| elements::<i64>(&apply(&node, tensor(&[0.0_f32, 1.0, 0.0, 2.0], &[2, 2])).unwrap()[0]);
+    assert_eq!(labels(tree_classifier([0.5, 0.75])), [5, 9]);
+    assert_eq!(labels(tree_classifier([0.25, -0.25])), [9, 5]);
+    assert_eq!(labels(tree_classifier([0.25, 0.0]).with("post_transform", "LOGISTIC")), [9, 5]);
+    assert_eq!(labels(changed(&tree_classifier([1.0, 1.0]), "class_ids", Some(vec![0, 1].into()))), [5, 9]);
+}
+
+#[test]
+fn transforms_are_numbered_as_the_standard_says() {
+    for (number, expected) in [(1, [0.25, 0.75]), (2, [0.5, 0.75])] {
+        let scores = apply(&compact_stump().with("post_transform", number), vector(&[0.0_f32, 2.0])).unwrap();
+        assert_eq!(sizes(&scores[0]), [1, 2]);
+        let scores = elements::<f32>(&scores[0]);
+        assert!(scores.iter().zip(expected).all(|(score, expected)| (score - expected).abs() < 1e-6), "{scores:?}");
+    }
+}
+
+#[test]
 fn maps_become_rows() {
     let row =
         |node: NodeProto| apply(&node, map(vector(&[3_i64, 9, 1]), words(&["30", "90", " 10"]))).unwrap().remove(0);
@@ -110,7 +146,15 @@ fn maps_become_rows() {
 
 #[test]
 fn attributes_that_disagree_are_explained() {
-    let cases: [(&str, &str, AttributeProto, &str); 11] = [
+    let cases: [(&str, &str, AttributeProto, &str); 19] = [
+        ("TreeEnsembleRegressor", "nodes_truenodeids", vec![0, 0, 0].into(), "cycle"),
+        ("TreeEnsembleRegressor", "nodes_truenodeids", vec![7, 0, 0].into(), "tree 0 has no node 7"),
+        ("TreeEnsembleRegressor", "nodes_nodeids", vec![0, 1, 1].into(), "the same number"),
+        ("TreeEnsembleRegressor", "nodes_featureids", vec![2, 0, 0].into(), "read 3 features, but a row has 2"),
+        ("TreeEnsembleRegressor", "nodes_values", floats(&[1.0]), "has 1 entries, and not 3"),
+        ("TreeEnsembleClassifier", "class_ids", vec![0, 2].into(), "target 2 of 2"),
+        ("TreeEnsembleClassifier", "base_values", floats(&[0.0; 3]), "3 base_values for 2 scores"),
+        ("TreeEnsemble", "nodes_falsenodeids", vec![2].into(), "no leaf 2"),
         ("LinearClassifier", "coefficients", floats(&[1.0; 3]), "do not make 2 equal rows"),
         ("LinearClassifier", "classlabels_strings", texts(&["a", "b", "c"]), "3 class labels, but 2 intercepts"),
         ("LinearClassifier", "classlabels_ints", vec![1, 2].into(), "only one of"),

@@ -8,31 +8,18 @@ use tegula_runtime::{Device, Tensor, set_memory_limit};
 use crate::build::*;
 use crate::resources::{alone, compilations_in};
 
-fn strings(texts: &[&str], shape: &[usize]) -> Value {
-    Strings::new(shape, texts.iter().copied()).unwrap().into()
-}
-
-fn words(texts: &[&str]) -> Value {
-    strings(texts, &[texts.len()])
-}
-
-fn texts(value: &Value) -> Vec<String> {
+fn read(value: &Value) -> Vec<String> {
     value.strings().unwrap().to_vec().unwrap().iter().map(|text| text.to_string()).collect()
 }
 
-fn list(texts: &[&'static str]) -> AttributeProto {
-    let strings = texts.iter().map(|&text| text.into()).collect();
-    AttributeProto { kind: AttributeKind::Strings as i32, strings, ..Default::default() }
-}
-
-fn constant(name: &str, texts: &[&'static str]) -> NodeProto {
-    node(&format!("{name} = Constant()")).with("value_strings", list(texts))
+fn constant(name: &str, values: &[&'static str]) -> NodeProto {
+    node(&format!("{name} = Constant()")).with("value_strings", texts(values))
 }
 
 /// Counts "cat", "dog" and "cat dog" in each text, and weighs the counts.
 fn text_classifier() -> ModelProto {
     let tokenizer = node("tokens = com.microsoft.Tokenizer(lower)").with("tokenexp", r"\w+").with("pad_value", "#");
-    let counter = node("counts = TfIdfVectorizer(tokens)").with("pool_strings", list(&["cat", "dog", "cat", "dog"]));
+    let counter = node("counts = TfIdfVectorizer(tokens)").with("pool_strings", texts(&["cat", "dog", "cat", "dog"]));
     let counter = counter.with("ngram_counts", vec![0, 2]).with("ngram_indexes", vec![0, 1, 2]).with("mode", "TF");
     let nodes = [
         node("lower = StringNormalizer(x)").with("case_change_action", "LOWER"),
@@ -58,7 +45,7 @@ fn new_texts_cause_no_compilation() {
         let model = text_classifier().load().unwrap();
         let classify = |given: &[&str], expected: &[&str]| {
             let outputs = model.run(&[words(given)]).unwrap();
-            assert_eq!(texts(&outputs[0]), expected);
+            assert_eq!(read(&outputs[0]), expected);
             assert_eq!(elements::<bool>(&outputs[1]), Vec::from_iter(expected.iter().map(|it| *it == "feline")));
         };
         assert_eq!(compilations_in(|| classify(&["A Cat!", "dog, dog"], &["feline", "canine"])), 1);
@@ -83,12 +70,12 @@ fn control_flow_and_sequences_carry_strings() {
     ];
     let model = graph(&["x: string[n, 1]"], nodes, &["steps", "joined"]).load().unwrap();
     let outputs = model.run(&[strings(&["a", "é"], &[2, 1])]).unwrap();
-    assert_eq!(texts(&outputs[0]), ["a", ">", "é", ">a"]);
-    assert_eq!(texts(&outputs[1]), ["a", "é", ">aé"]);
+    assert_eq!(read(&outputs[0]), ["a", ">", "é", ">a"]);
+    assert_eq!(read(&outputs[1]), ["a", "é", ">aé"]);
 
     let body = graph(&["i: int64[]", "go: bool[]"], [node("text = Cast(i)").with("to", 8)], &["go", "text: string[]"]);
     let model = graph(&["n: int64[]"], [node("y = Loop(n)").with("body", body)], &["y"]).load().unwrap();
-    assert_eq!(texts(&model.run(&[scalar(3_i64)]).unwrap()[0]), ["0", "1", "2"]);
+    assert_eq!(read(&model.run(&[scalar(3_i64)]).unwrap()[0]), ["0", "1", "2"]);
     assert_eq!(model.run(&[scalar(0_i64)]).unwrap()[0].to_string(), "string[0]");
 }
 
@@ -96,7 +83,7 @@ fn control_flow_and_sequences_carry_strings() {
 fn padding_is_empty_strings() {
     let padding = |nodes: &[NodeProto]| {
         let model = graph(&["x: string[n]"], nodes.to_vec(), &["y"]).weight("pads", &[1_i64, 1], &[2]).load();
-        texts(&model.unwrap().run(&[words(&["a"])]).unwrap()[0])
+        read(&model.unwrap().run(&[words(&["a"])]).unwrap()[0])
     };
     assert_eq!(padding(&[node("y = Pad(x, pads)")]), ["", "a", ""]);
     assert_eq!(
@@ -108,7 +95,7 @@ fn padding_is_empty_strings() {
 #[test]
 fn any_whitespace_splits() {
     let model = graph(&["x: string[n]"], [node("y, count = StringSplit(x)")], &["y"]).load().unwrap();
-    assert_eq!(texts(&model.run(&[words(&["\ta\n b\u{a0}c "])]).unwrap()[0]), ["a", "b", "c"]);
+    assert_eq!(read(&model.run(&[words(&["\ta\n b\u{a0}c "])]).unwrap()[0]), ["a", "b", "c"]);
 }
 
 #[test]
