@@ -32,23 +32,10 @@ impl Finish {
             if same { Ok(x) } else { copy(cpu, &x, layout.clone()) }
         };
         let (bias, residual) = epilogue.operands(inputs);
-        let activation = match epilogue.activation {
-            None => Activation::Identity,
-            Some(Unary::Relu) => Activation::Relu,
-            Some(Unary::LeakyRelu(slope)) => Activation::LeakyRelu(slope.0 as f32),
-            Some(Unary::Clamp(low, high)) => Activation::Clamp(low.0 as f32, high.0 as f32),
-            Some(Unary::Gelu) => Activation::Gelu,
-            Some(Unary::GeluTanh) => Activation::GeluTanh,
-            Some(Unary::Silu) => Activation::Silu,
-            Some(Unary::HardSwish) => Activation::HardSwish,
-            Some(Unary::Sigmoid) => Activation::Sigmoid,
-            Some(Unary::Tanh) => Activation::Tanh,
-            Some(other) => unreachable!("{other:?} is not an activation"),
-        };
         Ok(Finish {
             bias: bias.map(|bias| laid_out(bias, &Layout::contiguous(bias.sizes()))).transpose()?,
             residual: residual.map(|residual| laid_out(residual, result)).transpose()?,
-            activation,
+            activation: activation(epilogue),
         })
     }
 
@@ -62,6 +49,22 @@ impl Finish {
                 .map(|residual| &residual.elements()[residual.layout().offset + start..][..len]),
             activation: self.activation,
         }
+    }
+}
+
+pub fn activation(epilogue: &Epilogue) -> Activation {
+    match epilogue.activation {
+        None => Activation::Identity,
+        Some(Unary::Relu) => Activation::Relu,
+        Some(Unary::LeakyRelu(slope)) => Activation::LeakyRelu(slope.0 as f32),
+        Some(Unary::Clamp(low, high)) => Activation::Clamp(low.0 as f32, high.0 as f32),
+        Some(Unary::Gelu) => Activation::Gelu,
+        Some(Unary::GeluTanh) => Activation::GeluTanh,
+        Some(Unary::Silu) => Activation::Silu,
+        Some(Unary::HardSwish) => Activation::HardSwish,
+        Some(Unary::Sigmoid) => Activation::Sigmoid,
+        Some(Unary::Tanh) => Activation::Tanh,
+        Some(other) => unreachable!("{other:?} is not an activation"),
     }
 }
 

@@ -10,11 +10,12 @@ use tegula_simd::Cpu;
 use tegula_simd::matmul::{tile, tile_matches_matmul};
 
 use crate::elementwise::evaluate;
-use crate::matmul::matrix;
+use crate::matmul::{activation, matrix};
 use crate::movement::{fill, full};
 use crate::operands::{compute, from_first};
 use crate::reduce::reduce_middle;
 use crate::rows::softmax;
+use crate::weights;
 
 /// Larger ops may gain from threads.
 const MAX_ELEMENTS: usize = 8192;
@@ -31,6 +32,7 @@ pub fn run(cpu: Cpu, op: &Op, inputs: &[&Array]) -> Option<Result<Array>> {
         (Op::Full(value, ty), []) => Some(full(cpu, value.0, ty.dtype, &sizes(ty)?)),
         (Op::Softmax { log }, [x]) if is_few_floats(x) && !x.sizes().is_empty() => Some(softmax(cpu, x, *log)),
         (Op::Reduce(reduction, axes), [x]) if is_few_floats(x) => reduce(cpu, *reduction, axes, x),
+        (Op::MatMul(epilogue), [_, b, ..]) if b.is_packed() => linear(cpu, epilogue, inputs),
         (Op::MatMul(epilogue), [a, b]) if *epilogue == Epilogue::default() => product(cpu, a, b),
         _ => elementwise(cpu, op, inputs),
     }
@@ -62,6 +64,22 @@ fn product(cpu: Cpu, a: &Array, b: &Array) -> Option<Result<Array>> {
             })
         },
     )
+}
+
+/// A few rows times packed weights, with at most a bias and an activation.
+fn linear(cpu: Cpu, epilogue: &Epilogue, inputs: &[&Array]) -> Option<Result<Array>> {
+    let (x, weights, (bias, None)) = (inputs[0], inputs[1], epilogue.operands(inputs)) else { return None };
+    let (&[rows, inner], &[depth, cols]) = (x.sizes(), weights.sizes()) else { return None };
+    let is_plain =
+        |x: &Array| x.dtype() == DType::F32 && x.is_aligned() && !x.is_packed() && x.layout().is_contiguous();
+    let suits = inner == depth && cols > 0 && (1..=MAX_ELEMENTS).contains(&x.numel()) && epilogue.requantize.is_none();
+    (suits && is_plain(x) && bias.is_none_or(|bias| bias.sizes() == [cols] && is_plain(bias))).then(|| {
+        let bias = bias.map(|bias| &from_first(bias)[..cols]);
+        let finish = tegula_simd::Epilogue { bias, residual: None, activation: activation(epilogue) };
+        compute(DType::F32, Layout::contiguous(&[rows, cols]), |out| {
+            weights::multiply(cpu, matrix(x), weights, finish, out)
+        })
+    })
 }
 
 #[inline]

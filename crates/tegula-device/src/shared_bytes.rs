@@ -11,6 +11,13 @@ impl SharedBytes {
     }
 }
 
+impl<T: AsRef<[u8]> + Send + Sync + 'static> From<Arc<T>> for SharedBytes {
+    #[inline]
+    fn from(owner: Arc<T>) -> SharedBytes {
+        SharedBytes(owner)
+    }
+}
+
 impl AsRef<[u8]> for SharedBytes {
     #[inline]
     fn as_ref(&self) -> &[u8] {

@@ -12,6 +12,7 @@ pub mod op;
 mod plan;
 pub mod rewrite;
 mod run_options;
+mod signature;
 
 pub use backend::{Backend, evaluate, evaluate_custom, evaluate_decomposed, evaluate_in_place};
 pub use builder::{Builder, MAX_EXTENT_WEIGHT};

@@ -7,10 +7,11 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use smallvec::SmallVec;
-use tegula_core::{Bindings, Result, TensorType, ensure};
+use tegula_core::{Bindings, Result};
 use tegula_device::Array;
 
 use crate::graph::at_origin;
+use crate::signature::Signature;
 use crate::{Backend, Graph, Op, RunOptions, evaluate, evaluate_custom, evaluate_in_place};
 
 /// A run reads few rows of an embedding table, so one this large may stay in its file.
@@ -18,12 +19,14 @@ const MIN_TABLE_BYTES: usize = 8 << 20;
 
 /// Runs a graph at any size, from any number of threads at once.
 pub struct Plan {
-    inputs: Vec<(String, TensorType)>,
+    inputs: Signature,
     constants: Vec<Array>,
     /// Values live in numbered slots, the inputs in the first.
     slots: usize,
     steps: Vec<Step>,
     outputs: Vec<Source>,
+    reads_symbols: bool,
+    writes_in_place: bool,
 }
 
 struct Step {
@@ -45,8 +48,7 @@ enum Source {
 
 impl Plan {
     pub fn new(graph: &Graph) -> Plan {
-        let inputs = graph.inputs.clone();
-        let mut plan = Plan { slots: inputs.len(), inputs, constants: vec![], steps: vec![], outputs: vec![] };
+        let (mut slots, mut constants, mut steps) = (graph.inputs.len(), vec![], Vec::<Step>::new());
         let mut reads_left = vec![0_usize; graph.nodes.len()];
         let live: Vec<_> = graph.live_nodes().collect();
         live.iter().flat_map(|(_, node)| &node.inputs).chain(&graph.outputs).for_each(|&id| reads_left[id] += 1);
@@ -57,8 +59,8 @@ impl Plan {
             // A slot is written only once the step's inputs are done with, so it may be one of theirs.
             let mut new_slot = |free_slots: &mut Vec<usize>| {
                 free_slots.pop().unwrap_or_else(|| {
-                    plan.slots += 1;
-                    plan.slots - 1
+                    slots += 1;
+                    slots - 1
                 })
             };
             let result = match &node.op {
@@ -67,8 +69,8 @@ impl Plan {
                     continue;
                 }
                 Op::Constant(constant) => {
-                    sources[id] = Source::Constant(plan.constants.len());
-                    plan.constants.push(constant.0.clone());
+                    sources[id] = Source::Constant(constants.len());
+                    constants.push(constant.0.clone());
                     continue;
                 }
                 // These follow their custom op directly.
@@ -83,18 +85,29 @@ impl Plan {
                         }
                     }
                     let (op, origin) = (op.clone(), node.origin.clone());
-                    plan.steps.push(Step { is_bound: op.is_bound(), op, inputs, results: SmallVec::new(), origin });
+                    steps.push(Step { is_bound: op.is_bound(), op, inputs, results: SmallVec::new(), origin });
                     (!matches!(node.op, Op::Custom(_)) && reads_left[id] > 0).then_some(0)
                 }
             };
-            if let (Some(result), Some(step)) = (result, plan.steps.last_mut()) {
+            if let (Some(result), Some(step)) = (result, steps.last_mut()) {
                 let slot = new_slot(&mut free_slots);
                 step.results.push((result, slot));
                 sources[id] = Source::Slot(slot);
             }
         }
-        plan.outputs = graph.outputs.iter().map(|&output| sources[output]).collect();
-        plan
+        let output = |&id: &usize| {
+            reads_left[id] -= 1;
+            if let (Source::Slot(slot), 0) = (sources[id], reads_left[id]) { Source::Last(slot) } else { sources[id] }
+        };
+        Plan {
+            inputs: Signature::new(graph.inputs.clone()),
+            outputs: graph.outputs.iter().map(output).collect(),
+            reads_symbols: steps.iter().any(|step| !step.is_bound),
+            writes_in_place: steps.iter().any(|step| step.op.writes_in_place()),
+            constants,
+            slots,
+            steps,
+        }
     }
 
     /// Replaces each constant, as by a copy on the device that is to run the plan.
@@ -137,54 +150,33 @@ impl Plan {
 
     /// Inputs that the caller holds nowhere else may be overwritten, and come back as outputs.
     pub fn run(&self, backend: &dyn Backend, inputs: Vec<Array>, options: &RunOptions) -> Result<Vec<Array>> {
-        let bindings = self.bind_inputs(&inputs)?;
-        let mut slots: Vec<_> = inputs.into_iter().map(Some).collect();
-        slots.resize(self.slots, None);
+        let bindings = match self.inputs.plainly_takes(&inputs) {
+            true if self.reads_symbols => self.inputs.values(&inputs),
+            true => Bindings::new(),
+            false => self.inputs.bind(&inputs)?,
+        };
+        let mut slots = Vec::with_capacity(self.slots);
+        slots.extend(inputs.into_iter().map(Some));
+        slots.resize_with(self.slots, || None);
         let mut run = Run { constants: &self.constants, backend, slots, bindings };
         for step in &self.steps {
             options.check().and_then(|()| run.step(step, options)).map_err(|error| at_origin(&step.origin, error))?;
         }
         // An output may be passed in again and updated in place, as a loop's state is.
-        if self.steps.iter().any(|step| step.op.writes_in_place()) {
+        if self.writes_in_place {
             self.outputs.iter().try_for_each(|&output| run.detach_parts_of(&run.get(output).clone()))?;
         }
-        self.outputs.iter().map(|&output| evaluate(backend, &Op::Contiguous, &[run.get(output)])).collect()
+        let mut outputs = Vec::with_capacity(self.outputs.len());
+        for &output in &self.outputs {
+            let x = run.take(output);
+            outputs.push(if x.layout().is_contiguous() { x } else { evaluate(backend, &Op::Contiguous, &[&x])? });
+        }
+        Ok(outputs)
     }
 
     /// Checks the types of the inputs, and gives the values that their extents give to symbols.
     pub fn bind_inputs(&self, given: &[Array]) -> Result<Bindings> {
-        let names = || self.inputs.iter().map(|(name, _)| name).collect::<Vec<_>>();
-        let count = self.inputs.len();
-        ensure!(
-            given.len() == count,
-            WrongInputs,
-            "the model takes {count} inputs, {:?}, not {}",
-            names(),
-            given.len()
-        );
-        let mut bindings = Bindings::new();
-        for ((name, ty), array) in self.inputs.iter().zip(given) {
-            ensure!(array.dtype() == ty.dtype, DTypeMismatch, "the input {name:?} must be {ty}, not {array:?}");
-            ensure!(array.sizes().len() == ty.rank(), ShapeMismatch, "the input {name:?} must be {ty}, not {array:?}");
-            for (extent, &size) in ty.shape.iter().zip(array.sizes()) {
-                if let Some(symbol) = extent.as_symbol() {
-                    bindings.entry(symbol.clone()).or_insert(size as i64);
-                }
-            }
-        }
-        for ((name, ty), array) in self.inputs.iter().zip(given) {
-            for (extent, &size) in ty.shape.iter().zip(array.sizes()) {
-                let wanted = extent.evaluate(&bindings)?;
-                let because = || extent.as_i64().map_or(format!(", since {extent} is {wanted}"), |_| String::new());
-                ensure!(
-                    wanted == size as i64,
-                    ShapeMismatch,
-                    "the input {name:?} must be {ty}, not {array:?}{}",
-                    because()
-                );
-            }
-        }
-        Ok(bindings)
+        self.inputs.bind(given)
     }
 }
 
@@ -203,10 +195,14 @@ impl Run<'_> {
         }
     }
 
+    #[inline(always)]
     fn get_all(&self, sources: &[Source]) -> SmallVec<[&Array; 8]> {
-        sources.iter().map(|&source| self.get(source)).collect()
+        let mut all = SmallVec::new();
+        sources.iter().for_each(|&source| all.push(self.get(source)));
+        all
     }
 
+    #[inline(always)]
     fn take(&mut self, source: Source) -> Array {
         match source {
             Source::Last(slot) => self.slots[slot].take().expect("a value has one last use"),

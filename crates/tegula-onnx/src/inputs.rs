@@ -3,12 +3,16 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
 use tegula_core::{DType, Dim, Result, Shape, Symbol, bail, ensure};
 
 use crate::exec::Slot;
 use crate::file::proto::GraphProto;
 use crate::graph::Graph;
 use crate::{DeclaredDim, ElementType, Value, ValueInfo, ValueType};
+
+/// What a caller gave for each of the graph's inputs, once it has been checked.
+pub type Given<'a> = SmallVec<[Option<&'a Value>; 8]>;
 
 pub struct Inputs {
     /// Those that have no default.
@@ -62,27 +66,41 @@ impl Inputs {
         })
     }
 
-    pub fn by_position(&self, values: &[Value]) -> Result<Vec<Slot>> {
+    pub fn by_position<'a>(&self, values: &'a [Value]) -> Result<Given<'a>> {
         let (count, given) = (self.required.len(), values.len());
         ensure!(count == given, WrongInputs, "the model takes {count} inputs ({}), but got {given}", self.names());
         let mut values = values.iter();
-        self.all.iter().map(|input| input.bind(input.default.is_none().then(|| values.next()).flatten())).collect()
+        let given =
+            Given::from_iter(self.all.iter().map(|input| input.default.is_none().then(|| values.next()).flatten()));
+        self.all.iter().zip(&given).try_for_each(|(input, value)| input.check(*value)).map(|()| given)
     }
 
     /// `can_be_spared` tells, by its position, whether a required input may be left out.
-    pub fn by_name(&self, values: &[(&str, Value)], can_be_spared: impl Fn(usize) -> bool) -> Result<Vec<Slot>> {
-        let mut given = vec![None; self.all.len()];
-        for (name, value) in values {
-            let Some(&index) = self.by_name.get(*name) else {
+    pub fn by_name<'a>(&self, values: &'a [(&str, Value)], can_be_spared: impl Fn(usize) -> bool) -> Result<Given<'a>> {
+        let mut given = Given::from_elem(None, self.all.len());
+        for (place, (name, value)) in values.iter().enumerate() {
+            // Most callers keep the model's order, which spares a hash.
+            let is_in_place = self.all.get(place).is_some_and(|input| input.info.name == *name);
+            let Some(index) = is_in_place.then_some(place).or_else(|| self.by_name.get(*name).copied()) else {
                 bail!(WrongInputs, "the model has no input {name:?}; it takes {}", self.names())
             };
             ensure!(given[index].replace(value).is_none(), WrongInputs, "the input {name:?} is given twice");
         }
-        let bind = |(index, input): (usize, &Input)| match given[index] {
-            None if input.default.is_none() && can_be_spared(index) => Ok(Value::None.into()),
-            value => input.bind(value),
+        for (index, (input, &value)) in self.all.iter().zip(&given).enumerate() {
+            if value.is_some() || !can_be_spared(index) {
+                input.check(value)?;
+            }
+        }
+        Ok(given)
+    }
+
+    pub fn slots(&self, given: &Given) -> Vec<Slot> {
+        let slot = |(input, value): (&Input, &Option<&Value>)| match (*value, &input.default) {
+            (Some(value), _) => Slot::Variable(value.clone(), input.hint.clone()),
+            (None, Some(default)) => Slot::Constant(default.clone()),
+            (None, None) => Value::None.into(),
         };
-        self.all.iter().enumerate().map(bind).collect()
+        self.all.iter().zip(given).map(slot).collect()
     }
 
     fn names(&self) -> String {
@@ -92,16 +110,12 @@ impl Inputs {
 }
 
 impl Input {
-    fn bind(&self, value: Option<&Value>) -> Result<Slot> {
+    fn check(&self, value: Option<&Value>) -> Result<()> {
         let ValueInfo { name, value_type, .. } = &self.info;
-        match (value, &self.default, value_type) {
-            (Some(value), ..) => {
-                check(value, value_type).map_err(|error| error.context(format_args!("input {name:?}")))?;
-                Ok(Slot::Variable(value.clone(), self.hint.clone()))
-            }
-            (None, Some(default), _) => Ok(Slot::Constant(default.clone())),
-            (None, None, ValueType::Optional(_)) => Ok(Value::None.into()),
-            (None, None, _) => bail!(WrongInputs, "the input {name:?} ({value_type}) is missing"),
+        match value {
+            Some(value) => check(value, value_type).map_err(|error| error.context(format_args!("input {name:?}"))),
+            None if self.default.is_some() || matches!(value_type, ValueType::Optional(_)) => Ok(()),
+            None => bail!(WrongInputs, "the input {name:?} ({value_type}) is missing"),
         }
     }
 }
@@ -151,7 +165,7 @@ fn check(value: &Value, declared: &ValueType) -> Result<()> {
                     "the model takes {wanted}, but got {given}: convert it, as with `.astype(\"{wanted}\")`"
                 );
             }
-            let sizes = tensor.sizes()?;
+            let sizes = tensor.borrowed_sizes()?;
             let fits = |(dim, size): (&DeclaredDim, &usize)| !matches!(dim, DeclaredDim::Fixed(fixed) if fixed != size);
             let agrees = |shape: &Vec<_>| match shape.len() {
                 // Callers of such models give `[rate]` as often as `rate`.

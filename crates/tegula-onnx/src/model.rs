@@ -8,11 +8,11 @@ use tegula_runtime::{
     Device, Keep, Precision, RunOptions, check_device, default_device, with_cpu_fallback, with_threads,
 };
 
-use crate::exec::{Executor, Segment, Slot};
+use crate::exec::{Executor, Segment};
 use crate::file::ModelFile;
 use crate::graph::{Graph, Lowered, lower};
 use crate::inferred::infer_outputs;
-use crate::inputs::Inputs;
+use crate::inputs::{Given, Inputs};
 use crate::{LoadOptions, Metadata, Value, ValueInfo, ValueType};
 
 /// Up to this size, unpacked weights stay in memory, in case a later compilation must pack them again.
@@ -159,7 +159,14 @@ impl Model {
         self.execute(self.inputs.by_name(inputs, is_unread)?, options)
     }
 
-    fn execute(&self, inputs: Vec<Slot>, options: &RunOptions) -> Result<Vec<Value>> {
+    fn execute(&self, given: Given, options: &RunOptions) -> Result<Vec<Value>> {
+        if self.device == Device::Cpu
+            && let Some(segment) = self.graph.segments.first()
+            && let Some(outputs) = with_threads(self.threads, || segment.run_as_whole(&given, options))?
+        {
+            return Ok(outputs);
+        }
+        let inputs = self.inputs.slots(&given);
         let comes_back = self.device != Device::Cpu && !inputs.iter().any(|input| input.value().is_on_gpu());
         let outputs = self.with_executor(options, |executor| executor.run(&self.graph, inputs))?;
         let delivered = |value: &Value| if comes_back { value.moved(&|_| Device::Cpu) } else { Ok(value.clone()) };

@@ -23,6 +23,7 @@ macro_rules! element_types {
             }
 
             /// The same type as a [`DType`], if there is one.
+            #[inline]
             pub fn dtype(self) -> Option<DType> {
                 match self { $($(Self::$variant => Some(DType::$dtype),)?)* _ => None }
             }
@@ -30,6 +31,13 @@ macro_rules! element_types {
             /// The width of an element, as it is packed in a file. It is 0 for strings.
             pub fn bits(self) -> usize {
                 match self { $(Self::$variant => $bits,)* }
+            }
+        }
+
+        impl From<DType> for ElementType {
+            #[inline]
+            fn from(dtype: DType) -> Self {
+                match dtype { $($(DType::$dtype => Self::$variant,)?)* _ => unreachable!("ONNX has every DType") }
             }
         }
     };
@@ -84,12 +92,6 @@ impl ElementType {
     pub fn storage(self) -> Result<DType> {
         let codes = (1..=8).contains(&self.bits()).then_some(DType::U8);
         self.dtype().or(codes).ok_or_else(|| error!(Unsupported, "{self} tensors are not supported here"))
-    }
-}
-
-impl From<DType> for ElementType {
-    fn from(dtype: DType) -> Self {
-        *Self::ALL.iter().find(|element| element.dtype() == Some(dtype)).expect("ONNX has every DType")
     }
 }
 

@@ -17,6 +17,7 @@ use crate::run_options::RunOptions;
 use crate::session::Session;
 use crate::status::{Result, ensure};
 use crate::value::Value;
+use crate::value::tensors::write_all;
 
 /// A name that is bound again keeps its place.
 type Bound<T> = IndexMap<String, T, FxBuildHasher>;
@@ -91,8 +92,12 @@ pub fn run(session: &Session, options: Option<&RunOptions>, binding: &Binding) -
     let inputs = named_views(binding.inputs.iter().map(|(name, value)| (&**name, &**value)))?;
     let mut outputs = binding.outputs.lock();
     let names = Few::from_iter(outputs.keys().map(String::as_str));
-    let results = session.run(&inputs, &names, options.into(), |index| outputs[index].device)?;
+    let mut results = session.run(&inputs, &names, options.into())?;
     drop(names);
+    if write_all(&mut results.values, outputs.values().map(|output| Some(&*output.value))) {
+        return Ok(());
+    }
+    let results = session.hand_over(results, |index| outputs[index].device)?;
     for ((name, output), result) in outputs.iter().zip(&results).filter(|((_, output), _)| output.is_given) {
         output.value.check_takes(result, name)?;
     }

@@ -15,11 +15,18 @@ use crate::run_options::{RunOptions, RunSettings};
 use crate::session::Session;
 use crate::status::{Result, ensure, status};
 use crate::value::Value;
+use crate::value::tensors::write_all;
 
 /// A list of inputs or outputs. Most models have so few that it needs no allocation.
 pub type Few<T> = SmallVec<[T; 4]>;
 
 pub type Inputs<'a> = [(&'a str, onnx::Value)];
+
+/// The outputs that a run was asked for, and the position of each among the model's.
+pub struct Results {
+    pub values: Vec<onnx::Value>,
+    positions: Few<usize>,
+}
 
 #[expect(clippy::too_many_arguments, reason = "they are the header's")]
 pub fn run(
@@ -39,7 +46,7 @@ pub fn run(
 /// The inputs as the runtime takes them.
 #[inline]
 pub fn named_views<'n, 'v>(inputs: impl Iterator<Item = (&'n str, &'v Value)>) -> Result<Few<(&'n str, onnx::Value)>> {
-    let mut views = Few::new();
+    let mut views = Few::with_capacity(inputs.size_hint().0);
     for (name, value) in inputs {
         views.push((name, value.view().map_err(|error| error.context(format_args!("input {name:?}")))?));
     }
@@ -55,7 +62,11 @@ impl Session {
         settings: RunSettings,
         outputs: &mut Outputs,
     ) -> Result<()> {
-        let results = self.run(inputs, names, settings, |_| Device::Cpu)?;
+        let mut results = self.run(inputs, names, settings)?;
+        if write_all(&mut results.values, (0..names.len()).map(|index| outputs.given(index))) {
+            return Ok(());
+        }
+        let results = self.hand_over(results, |_| Device::Cpu)?;
         for (index, result) in results.iter().enumerate() {
             outputs.given(index).map_or(Ok(()), |given| given.check_takes(result, names[index]))?;
         }
@@ -68,28 +79,28 @@ impl Session {
         Ok(())
     }
 
-    /// The named outputs, each on the device that `place` gives for its index. They share memory with nothing, so they
-    /// can be copied in any order to buffers that were inputs too.
-    pub fn run(
-        &self,
-        inputs: &Inputs,
-        names: &[&str],
-        settings: RunSettings,
-        place: impl Fn(usize) -> Device,
-    ) -> Result<Few<Arc<Value>>> {
+    pub fn run(&self, inputs: &Inputs, names: &[&str], settings: RunSettings) -> Result<Results> {
         ensure!(!names.is_empty(), "at least one output must be requested");
-        let mut positions = Few::new();
-        for name in names {
-            positions.push(self.output_position(name)?);
+        let mut positions = Few::with_capacity(names.len());
+        for (place, name) in names.iter().enumerate() {
+            let is_in_place = self.model.outputs().get(place).is_some_and(|output| output.name == *name);
+            positions.push(if is_in_place { place } else { self.output_position(name)? });
         }
         let mut wanted = self.compute(inputs, settings)?;
         if !positions.iter().copied().eq(0..wanted.len()) {
             // This drops the others, since an output's memory can be handed over only if nothing else refers to it.
             wanted = positions.iter().map(|&position| wanted[position].clone()).collect();
         }
+        Ok(Results { values: wanted, positions })
+    }
+
+    /// Each result on the device that `place` gives for its index. They share memory with nothing, so they can be copied
+    /// in any order to buffers that were inputs too.
+    pub fn hand_over(&self, results: Results, place: impl Fn(usize) -> Device) -> Result<Few<Arc<Value>>> {
+        let Results { values, positions } = results;
         with_threads(self.threads, || {
-            let mut results = Few::new();
-            for (index, (value, position)) in wanted.into_iter().zip(positions).enumerate() {
+            let mut results = Few::with_capacity(values.len());
+            for (index, (value, position)) in values.into_iter().zip(positions).enumerate() {
                 let declared = &self.model.outputs()[position].value_type;
                 results.push(Arc::new(Value::from_output(value, declared, place(index))?));
             }

@@ -106,8 +106,11 @@ impl Model {
                 return self.queue(stream, Arc::clone(gpu), inputs, options.clone());
             }
         }
-        let inputs = inputs.into_iter().map(Tensor::into_array).collect::<Result<_>>()?;
-        Ok(self.plan.run(self.cpu, inputs, options)?.into_iter().map(Tensor::from).collect())
+        let mut arrays = Vec::with_capacity(inputs.len());
+        for input in inputs {
+            arrays.push(input.into_array()?);
+        }
+        Ok(self.plan.run(self.cpu, arrays, options)?.into_iter().map(Tensor::from).collect())
     }
 
     fn queue(

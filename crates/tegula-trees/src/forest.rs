@@ -4,10 +4,10 @@ use tegula_core::Result;
 use tegula_simd::{Cpu, Isa};
 
 use crate::bins::{Bin, Column};
-use crate::layout::{Copies, Forks, Link};
+use crate::layout::{Copies, Forks};
 use crate::sweep::{ROWS, Sweep};
 use crate::votes::{Real, Votes};
-use crate::walk::Walker;
+use crate::walk::{PATHS, Paths};
 use crate::{Aggregate, Ensemble};
 
 /// A sweep costs as much for one row as for a whole block, so fewer rows than this go one at a time.
@@ -78,11 +78,11 @@ trait Scorer<T>: Send + Sync {
 
 struct Trees<T, B> {
     columns: Vec<Column>,
-    forks: Forks<B>,
+    paths: Paths<B>,
     targets: usize,
     aggregate: Aggregate,
     // These have an entry for each tree. They are apart, since a single row reads them at different times.
-    roots: Vec<Link>,
+    roots: Vec<u32>,
     sweeps: Vec<Option<Sweep<B>>>,
     votes: Vec<Votes<T>>,
 }
@@ -90,24 +90,29 @@ struct Trees<T, B> {
 impl<T: Real, B: Bin> Trees<T, B> {
     fn new(ensemble: &Ensemble, columns: Vec<Column>) -> Result<Self> {
         let (mut forks, mut copies) = (Forks::default(), Copies::new(ensemble));
-        let (mut roots, mut sweeps, mut votes) = (vec![], vec![], vec![]);
+        let (mut roots, mut sweeps, mut votes, mut most_leaves) = (vec![], vec![], vec![], 0);
         for &root in &ensemble.roots {
             let first = forks.forks.len();
             let (root, leaves) = forks.add_tree(ensemble, &columns, root, &mut copies)?;
             roots.push(root);
+            most_leaves = most_leaves.max(leaves.len());
             sweeps.push(Sweep::new(&forks, first, root, leaves.len()));
             votes.push(Votes::new(&leaves, ensemble.aggregate));
         }
-        forks.drop_unused_sets();
-        Ok(Trees { columns, forks, targets: ensemble.targets, aggregate: ensemble.aggregate, roots, sweeps, votes })
+        let paths = Paths::new(forks, most_leaves);
+        let roots = roots.into_iter().map(|root| paths.position(root)).collect();
+        Ok(Trees { columns, paths, targets: ensemble.targets, aggregate: ensemble.aggregate, roots, sweeps, votes })
     }
 
     fn score_row(&self, x: &[T], scores: &mut [T]) {
         let bins = Vec::from_iter(self.columns.iter().map(|column| B::of(column.bin(x[column.feature].into()))));
-        let (bins, mut paths) = (&bins[..], self.roots.clone());
-        Walker::new(&self.forks, paths.len()).walk(&mut paths, move |_, column| bins[column]);
-        for (votes, path) in self.votes.iter().zip(paths) {
-            votes.cast_one(path.leaf(), scores, self.aggregate);
+        let bins = &bins[..];
+        for (roots, votes) in self.roots.chunks(PATHS).zip(self.votes.chunks(PATHS)) {
+            // A path that starts at a leaf takes no steps of its own.
+            let starts = std::array::from_fn(|path| roots.get(path).copied().unwrap_or(0));
+            for (votes, leaf) in votes.iter().zip(self.paths.walk(starts, |_, column| bins[column])) {
+                votes.cast_one(leaf as usize, scores, self.aggregate);
+            }
         }
     }
 
@@ -119,7 +124,7 @@ impl<T: Real, B: Bin> Trees<T, B> {
                 *bin = B::of(column.bin(x[row * width + column.feature].into()));
             }
         }
-        let (bins, mut walker) = (&bins[..], Walker::new(&self.forks, rows));
+        let bins = &bins[..];
         for ((&root, sweep), votes) in self.roots.iter().zip(&self.sweeps).zip(&self.votes) {
             if let Some(sweep) = sweep {
                 let leaves = isa.vectorize(
@@ -128,9 +133,10 @@ impl<T: Real, B: Bin> Trees<T, B> {
                 );
                 votes.cast(leaves.iter().map(|&leaf| leaf.into() as usize), scores, self.targets, self.aggregate);
             } else {
-                let paths = &mut [root; ROWS][..rows];
-                walker.walk(paths, move |row, column| bins[column][row % ROWS]);
-                votes.cast(paths.iter().map(|path| path.leaf()), scores, self.targets, self.aggregate);
+                for (first, scores) in (0..ROWS).step_by(PATHS).zip(scores.chunks_mut(PATHS * self.targets)) {
+                    let leaves = self.paths.walk([root; PATHS], |path, column| bins[column][(first + path) % ROWS]);
+                    votes.cast(leaves.iter().map(|&leaf| leaf as usize), scores, self.targets, self.aggregate);
+                }
             }
         }
     }

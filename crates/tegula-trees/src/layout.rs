@@ -6,44 +6,28 @@ use tegula_core::{Result, bail, ensure};
 use crate::bins::{Bin, Column, Passing};
 use crate::{Ensemble, Node, Split, Vote};
 
-/// Trees that share nodes get a copy each. This many are allowed beyond the file's own.
-const MAX_COPIES: usize = 1 << 22;
+/// Trees that share nodes get a copy each. So many are allowed for each node, which keeps a forest in proportion to its file.
+const MAX_COPIES: usize = 16;
 
-/// The position of a fork in its forest, or the number of a leaf in its tree.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub struct Link(u32);
+/// Forks and leaves are numbered together in 32 bits.
+const MAX_NODES: usize = 1 << 30;
 
-impl Link {
-    const LEAF: u32 = 1 << 31;
-
-    pub fn to_fork(position: usize) -> Link {
-        Link(position as u32)
-    }
-
-    #[inline(always)]
-    pub fn is_fork(self) -> bool {
-        self.0 < Self::LEAF
-    }
-
-    #[inline(always)]
-    pub fn fork(self) -> usize {
-        self.0 as usize
-    }
-
-    #[inline(always)]
-    pub fn leaf(self) -> usize {
-        (self.0 - Self::LEAF) as usize
-    }
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Link {
+    /// Its position in the forest.
+    Fork(u32),
+    /// Its number in its tree.
+    Leaf(u32),
 }
 
 /// A split, in terms of bins. Those from `first` to `first + more` pass, if they are in the fork's set.
 #[derive(Clone, Copy)]
-pub struct Fork<B> {
+pub struct Fork<B, L = Link> {
     pub column: u32,
     pub first: B,
     pub more: B,
     /// Where a row goes if it fails, and if it passes.
-    pub next: [Link; 2],
+    pub next: [L; 2],
 }
 
 /// A bit for each bin of a fork, from its first on.
@@ -77,11 +61,11 @@ impl<B: Bin> Forks<B> {
                 Node::Leaf(votes) => {
                     copies.count(node, votes.len())?;
                     leaves.push(&votes[..]);
-                    Link(Link::LEAF + leaves.len() as u32 - 1)
+                    Link::Leaf(leaves.len() as u32 - 1)
                 }
                 Node::Split(split) => {
                     links.insert(node, None);
-                    let mut next = [Link::default(); 2];
+                    let mut next = [Link::Leaf(0); 2];
                     for (link, child) in next.iter_mut().zip([split.failed, split.passed]) {
                         match links.get(&child) {
                             Some(Some(found)) => *link = *found,
@@ -98,7 +82,7 @@ impl<B: Bin> Forks<B> {
             links.insert(node, Some(link));
             path.pop();
         }
-        ensure!(self.forks.len().max(leaves.len()) < Link::LEAF as usize, Unsupported, "the trees have too many nodes");
+        ensure!(self.forks.len().max(leaves.len()) < MAX_NODES, Unsupported, "the trees have too many nodes");
         Ok((links[&root].expect("the root leaves the path last"), leaves))
     }
 
@@ -114,7 +98,7 @@ impl<B: Bin> Forks<B> {
             let (first, more) = (B::of(first), B::of(last - first));
             self.forks.push(Fork { column: column as u32, first, more, next: [failed, passed] });
             self.sets.push(set);
-            failed = Link::to_fork(self.forks.len() - 1);
+            failed = Link::Fork(self.forks.len() as u32 - 1);
         };
         match columns[column].passing(split) {
             Passing::Range(first, last) => {
@@ -152,7 +136,8 @@ impl Copies {
         if std::mem::replace(&mut self.is_used[node], true) {
             self.size += parts.max(1);
         }
-        ensure!(self.size <= MAX_COPIES, Unsupported, "the trees share over {MAX_COPIES} nodes");
+        let is_modest = self.size <= MAX_COPIES * self.is_used.len();
+        ensure!(is_modest, Unsupported, "the trees share their nodes, over {MAX_COPIES} times each on average");
         Ok(())
     }
 }

@@ -39,7 +39,7 @@ impl<B: Bin> Sweep<B> {
         let mut steps = Vec::new();
         for position in (first..forks.forks.len()).rev() {
             let (fork, set) = (forks.forks[position], forks.sets[position]);
-            let Some(from) = labels.remove(&Link::to_fork(position)) else { continue };
+            let Some(from) = labels.remove(&Link::Fork(position as u32)) else { continue };
             let to = *labels.entry(fork.next[1]).or_insert_with(|| (count, count += 1).0);
             if set == ALL {
                 steps.push((fork.column, from, to, fork.first, fork.more));
@@ -59,7 +59,9 @@ impl<B: Bin> Sweep<B> {
 
         // Only leaves have labels now. Each takes its leaf's number, and the other labels follow those.
         let mut numbers = vec![None; count];
-        labels.iter().for_each(|(link, &label)| numbers[label] = Some(link.leaf()));
+        for (link, label) in labels {
+            numbers[label] = if let Link::Leaf(leaf) = link { Some(leaf as usize) } else { None };
+        }
         let mut spare = leaves..;
         let numbers = Vec::from_iter(numbers.iter().filter_map(|number| number.or_else(|| spare.next())));
         let number = |label: usize| B::of(numbers[label] as u32);

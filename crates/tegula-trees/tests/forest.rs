@@ -171,5 +171,5 @@ fn bad_ensembles_are_refused() {
     let mut ensemble = chain(1, |_| Test::AtMost(0.0), 1);
     ensemble.nodes[1] = Node::Leaf(vec![Vote { target: 1, weight: 0.0 }]);
     assert!(refusal(ensemble).contains("target 1 of 1"));
-    assert!(refusal(chain(1, |_| Test::OneOf(vec![0.0; 10_000]), 10_000)).contains("share"));
+    assert!(refusal(chain(1, |_| Test::OneOf(vec![0.0; 100]), 10)).contains("share"));
 }

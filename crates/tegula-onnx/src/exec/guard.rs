@@ -9,8 +9,9 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 use tegula_core::{Bindings, Dim, Result, Shape, Symbol};
-use tegula_runtime::assumptions;
+use tegula_runtime::{Tensor, assumptions};
 
 use super::{Frame, Slot};
 use crate::graph::ValueId;
@@ -48,8 +49,20 @@ impl Guards {
         self.tensors.iter().map(|(value, ..)| *value)
     }
 
+    pub fn constants(&self) -> impl Iterator<Item = ValueId> {
+        self.constants.iter().map(|(value, _)| *value)
+    }
+
     pub fn values(&self) -> impl Iterator<Item = ValueId> {
-        self.tensors().chain(self.constants.iter().map(|(value, _)| *value))
+        self.tensors().chain(self.constants())
+    }
+
+    /// Whether these inputs of the compiled model are as assumed in every way.
+    pub fn admit(&self, inputs: &[Tensor]) -> Result<bool> {
+        let mut pairs = self.tensors.iter().zip(inputs);
+        let have_types =
+            pairs.all(|((_, element, axes), x)| element.dtype() == Some(x.dtype()) && x.rank() == axes.len());
+        Ok(have_types && matches!(self.fit_sizes(inputs.iter().map(Ok))?, Fit::Exact))
     }
 
     /// Whether the constants, element types and ranks are as assumed.
@@ -65,9 +78,13 @@ impl Guards {
 
     /// Compares the sizes, given that the types are as assumed.
     pub fn fit(&self, frame: &Frame) -> Result<Fit> {
-        let mut classes = vec![None; self.classes.len()];
-        for (value, _, axes) in &self.tensors {
-            let sizes = frame.slots[value].value().storage()?.1.sizes()?;
+        self.fit_sizes(self.tensors().map(|value| Ok(frame.slots[&value].value().storage()?.1)))
+    }
+
+    fn fit_sizes<'a>(&self, inputs: impl Iterator<Item = Result<&'a Tensor>>) -> Result<Fit> {
+        let mut classes = SmallVec::<[_; 8]>::from_elem(None, self.classes.len());
+        for ((.., axes), input) in self.tensors.iter().zip(inputs) {
+            let sizes = input?.borrowed_sizes()?;
             let fits = axes.iter().zip(sizes.iter()).all(|(axis, &size)| match *axis {
                 Axis::Fixed(fixed) => size == fixed,
                 Axis::Free(class) => size == *classes[class].get_or_insert(size),

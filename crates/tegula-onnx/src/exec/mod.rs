@@ -10,6 +10,7 @@ mod half;
 mod scan;
 mod segment;
 mod tracer;
+mod whole;
 
 use std::sync::Arc;
 use std::time::Instant;

@@ -10,6 +10,7 @@ use tegula_runtime::{CompileOptions, Model, Tensor, trace};
 
 use super::guard::{Fit, GuardBuilder, Guards};
 use super::tracer::Tracer;
+use super::whole::Wiring;
 use super::{Executor, Frame, Slot};
 use crate::graph::ValueId;
 use crate::strings::Table;
@@ -21,15 +22,17 @@ const MAX_VARIANTS: usize = 8;
 pub struct Segment {
     /// The position of the first node that is not part of it.
     pub end: usize,
-    guards: Guards,
+    pub(super) guards: Guards,
     /// Absent when nothing is left to compute.
-    model: Option<Model>,
+    pub(super) model: Option<Model>,
     /// The values that later nodes need.
-    results: Vec<(ValueId, Recipe)>,
+    pub(super) results: Vec<(ValueId, Recipe)>,
+    /// Present if the segment is all of its graph.
+    pub(super) wiring: Option<Wiring>,
 }
 
 /// How a value is put together from the compiled model's outputs.
-enum Recipe {
+pub(super) enum Recipe {
     Constant(Arc<Value>),
     Output { index: usize, element: ElementType, shape: Shape },
     Strings { index: usize, table: Table, shape: Shape },
@@ -63,20 +66,24 @@ impl Recipe {
         }
     }
 
+    #[inline]
+    pub fn value(&self, outputs: &[Tensor]) -> Result<Value> {
+        Ok(match self {
+            Self::Constant(value) => Value::clone(value),
+            Self::Output { index, element, .. } => Value::from_storage(*element, outputs[*index].clone()),
+            Self::Strings { index, table, .. } => table.at(outputs[*index].clone()).into(),
+            Self::Sequence(parts) => {
+                Value::Sequence(parts.iter().map(|part| part.value(outputs)).collect::<Result<_>>()?)
+            }
+            Self::Rows { index, keys } => Value::Sequence(Sequence::of_rows(keys.clone(), outputs[*index].clone())?),
+        })
+    }
+
     fn assemble(&self, outputs: &[Tensor]) -> Result<Slot> {
         Ok(match self {
             Self::Constant(value) => Slot::Constant(value.clone()),
-            Self::Output { index, element, shape } => {
-                Slot::Variable(Value::from_storage(*element, outputs[*index].clone()), Some(shape.clone()))
-            }
-            Self::Strings { index, table, .. } => table.at(outputs[*index].clone()).into(),
-            Self::Sequence(parts) => {
-                let parts = parts.iter().map(|part| Ok(part.assemble(outputs)?.value().clone()));
-                Value::Sequence(parts.collect::<Result<_>>()?).into()
-            }
-            Self::Rows { index, keys } => {
-                Value::Sequence(Sequence::of_rows(keys.clone(), outputs[*index].clone())?).into()
-            }
+            Self::Output { shape, .. } => Slot::Variable(self.value(outputs)?, Some(shape.clone())),
+            _ => self.value(outputs)?.into(),
         })
     }
 }
@@ -94,7 +101,10 @@ impl Segment {
         })?;
         let options = CompileOptions::new(executor.device).precision(executor.precision);
         let model = if outputs.is_empty() { None } else { Some(graph.compile(options)?) };
-        Ok(Self { end, guards, model, results })
+        let is_whole = start == 0 && end == frame.graph.nodes.len();
+        let wiring =
+            is_whole.then(|| Wiring::new(frame.graph, &guards, results.iter().map(|result| result.0))).flatten();
+        Ok(Self { end, guards, model, results, wiring })
     }
 
     /// The type that the trace found for a tensor that it leaves for later.
@@ -142,6 +152,11 @@ impl Segment {
 pub struct SegmentCache(Mutex<FxHashMap<usize, Vec<Arc<Segment>>>>);
 
 impl SegmentCache {
+    /// The latest compilation of the graph's first segment.
+    pub fn first(&self) -> Option<Arc<Segment>> {
+        self.0.lock().get(&0)?.last().cloned()
+    }
+
     pub(super) fn find_or_compile(&self, frame: &Frame, start: usize, executor: &Executor) -> Result<Arc<Segment>> {
         // Held while compiling, so that callers who arrive together do not each pack the weights.
         let mut segments = self.0.lock();

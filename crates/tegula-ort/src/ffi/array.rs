@@ -12,6 +12,9 @@ use super::output::Output;
 use crate::status::{Result, ensure, status};
 use crate::value::Value;
 
+/// A wrong length must fail at a bad element, and not in the allocator.
+const MAX_RESERVED: usize = 1024;
+
 /// The length that the caller gave for an array. Entries cannot make one up.
 #[derive(Clone, Copy)]
 pub struct Len(pub(super) usize);
@@ -58,7 +61,7 @@ impl<A: Arg> Array<A> {
     #[inline]
     pub fn read(&self, len: Len) -> Result<SmallVec<[A; 4]>> {
         len.check(self.0)?;
-        let mut elements = SmallVec::new();
+        let mut elements = SmallVec::with_capacity(len.0.min(MAX_RESERVED));
         for index in 0..len.0 {
             // SAFETY: the index is within the array, whose elements keep the contract as arguments do.
             let element = unsafe { A::read(self.0.add(index).read()) };

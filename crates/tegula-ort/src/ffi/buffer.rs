@@ -61,13 +61,7 @@ impl Buffer {
     /// A read-only tensor over the bytes, which sees all that was written before it.
     #[inline]
     pub fn view(self: &Arc<Self>, dtype: DType, sizes: &[usize]) -> Result<Tensor> {
-        struct Shared(Arc<Buffer>);
-        impl AsRef<[u8]> for Shared {
-            fn as_ref(&self) -> &[u8] {
-                self.0.bytes()
-            }
-        }
-        Ok(Tensor::from_shared_bytes(&SharedBytes::owned_by(Shared(self.clone())), 0..self.len, dtype, sizes)?)
+        Ok(Tensor::from_shared_bytes(&SharedBytes::from(self.clone()), 0..self.len, dtype, sizes)?)
     }
 
     #[inline]
@@ -85,6 +79,21 @@ impl Buffer {
         assert_eq!(self.len, source.len);
         // SAFETY: both have so many bytes. By the contract, nothing else uses a value while it is being written.
         unsafe { ptr::copy(source.start.0.cast::<u8>(), self.start.0.cast(), self.len) }
+    }
+
+    /// Takes as many bytes as it has, from the runtime's own memory.
+    #[inline]
+    pub fn write(&self, bytes: &[u8]) {
+        assert_eq!(self.len, bytes.len());
+        // SAFETY: as for `copy_from`.
+        unsafe { ptr::copy(bytes.as_ptr(), self.start.0.cast(), self.len) }
+    }
+}
+
+impl AsRef<[u8]> for Buffer {
+    #[inline]
+    fn as_ref(&self) -> &[u8] {
+        self.bytes()
     }
 }
 

@@ -14,6 +14,7 @@ use crate::element;
 use crate::env::Env;
 use crate::ffi::{Address, Allocator, Array, Buffer, Len, Pointer};
 use crate::memory::MemoryInfo;
+use crate::run::Few;
 use crate::status::{Result, ensure, status};
 
 fn on_host(header: Header, buffer: Buffer) -> Value {
@@ -49,6 +50,33 @@ pub(super) fn view(header: &Header, buffer: &Arc<Buffer>) -> Result<onnx::Value>
         }
         _ => Err(status!(ORT_NOT_IMPLEMENTED, "{element} tensors are not supported")),
     }
+}
+
+/// Copies each result straight to its target, if all are plain tensors that fit and that read no input's memory. Says
+/// whether it did. If not, it has written nothing.
+pub fn write_all<'a>(results: &mut [onnx::Value], targets: impl Iterator<Item = Option<&'a Value>>) -> bool {
+    let mut copies = Few::new();
+    for (result, target) in results.iter_mut().zip(targets) {
+        let (onnx::Value::Tensor(result), Some(Value::Tensor(header, Elements::Host(buffer)))) = (result, target)
+        else {
+            return false;
+        };
+        let Some(array) = result.array_mut().map(|array| &*array) else { return false };
+        let fits = header.element.dtype() == Some(array.dtype())
+            && header.dims.iter().map(|&dim| dim as usize).eq(array.sizes().iter().copied());
+        if !fits
+            || array.numel() == 0
+            || !array.layout().is_contiguous()
+            || array.is_borrowed()
+            || array.file_part().is_some()
+        {
+            return false;
+        }
+        let width = array.dtype().size();
+        copies.push((buffer, &array.bytes()[array.layout().offset * width..][..array.numel() * width]));
+    }
+    copies.iter().for_each(|(buffer, bytes)| buffer.write(bytes));
+    true
 }
 
 #[inline]

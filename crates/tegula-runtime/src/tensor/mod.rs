@@ -178,8 +178,19 @@ impl Tensor {
 
     /// The extents as plain integers. Waits for any that a stream has yet to compute, and fails for symbolic ones.
     pub fn sizes(&self) -> Result<Vec<usize>> {
-        let shape = if self.is_traced() { self.shape() } else { self.shape().bind(&Bindings::new())? };
-        Ok(shape.sizes()?.to_vec())
+        self.borrowed_sizes().map(Cow::into_owned)
+    }
+
+    /// As [`Tensor::sizes`], with no allocation if the tensor has been computed.
+    #[doc(hidden)]
+    #[inline]
+    pub fn borrowed_sizes(&self) -> Result<Cow<'_, [usize]>> {
+        let shape = match &self.0 {
+            Repr::Ready(array) => return Ok(Cow::Borrowed(array.sizes())),
+            Repr::Pending(_) => self.shape().bind(&Bindings::new())?,
+            Repr::Traced(_) => self.shape(),
+        };
+        Ok(Cow::Owned(shape.sizes()?.to_vec()))
     }
 
     /// The device that holds the elements.

@@ -29,6 +29,17 @@ pub(crate) struct Shape {
     pub cols: usize,
 }
 
+impl Shape {
+    fn work(self) -> usize {
+        [self.count, self.depth, self.cols].into_iter().fold(self.rows + WEIGHT_ROWS, usize::saturating_mul)
+    }
+
+    /// Whether it is best run as one task, with no time spent on planning.
+    pub fn is_tiny(self) -> bool {
+        (1..=TILE_ROWS).contains(&self.rows) && (1..=THREAD_WORK).contains(&self.work())
+    }
+}
+
 /// Tasks are numbered by row block, then batch index, then column block. Each thread gets consecutive tasks, so threads
 /// split the rows when there are many, and split the weights when there are few.
 #[derive(Clone, Copy, Debug)]
@@ -45,9 +56,8 @@ pub(crate) struct Grid {
 impl Grid {
     /// Tasks have at most about `max_rows` rows, and whole panels of `panel` columns.
     pub fn new(cpu: Cpu, shape: Shape, max_rows: usize, panel: usize) -> Grid {
-        let Shape { count, rows, depth, cols } = shape;
-        let work = [count, depth, cols].into_iter().fold(rows + WEIGHT_ROWS, usize::saturating_mul);
-        let threads = cpu.pool.threads().min(work / THREAD_WORK).max(1);
+        let Shape { count, rows, cols, .. } = shape;
+        let threads = cpu.pool.threads().min(shape.work() / THREAD_WORK).max(1);
         let panels = cols.div_ceil(panel);
         // The last round of tasks may leave threads idle, but for no more than a sixteenth of the time.
         let is_even = |tasks: usize| tasks.next_multiple_of(threads) * 15 <= tasks * 16;

@@ -186,6 +186,10 @@ pub(crate) fn product(
     out: &mut [f32],
 ) {
     let shape = Shape { count: 1, rows: a.rows, depth: a.cols, cols };
+    if shape.is_tiny() {
+        let task = Task { weights, first_col: 0, all_cols: cols, next_rows: None };
+        return block(cpu.isa, a, task, epilogue, Window::row_major(out, a.rows, cols));
+    }
     let grid = Grid::new(cpu, shape, weights.max_rows(), panel_width(cpu.isa));
     grid.run_over(cpu, epilogue, out, &|rows, own, epilogue, out| {
         let is_streamed = a.cols * cols <= CACHED_WEIGHTS && a.row_stride == a.cols && a.has_rows();
