@@ -1,11 +1,15 @@
 //! Replaces a feature by its place among the thresholds that the trees compare it with.
 
 use std::collections::BTreeMap;
+use std::hint::select_unpredictable;
 
 use crate::{Ensemble, Split, Test};
 
 /// The bin of NaN. Numbers have theirs from 1 up.
 pub const MISSING: u32 = 0;
+
+/// How many values are searched for together.
+pub const SEARCHES: usize = 8;
 
 /// An unsigned integer that can hold any bin of a forest. The narrower it is, the more rows a vector holds.
 pub trait Bin: Copy + Default + Ord + Into<u32> + Send + Sync + 'static {
@@ -79,7 +83,23 @@ impl Column {
     #[inline(always)]
     pub fn bin(&self, value: f64) -> u32 {
         let bin = self.cuts.partition_point(|&cut| cut < value) as u32 + 1;
-        std::hint::select_unpredictable(value.is_nan(), MISSING, bin)
+        select_unpredictable(value.is_nan(), MISSING, bin)
+    }
+
+    /// As [`Column::bin`], with the searches in step, so that none waits for its own comparisons.
+    #[inline(never)]
+    pub fn bins<B: Bin>(&self, values: [f64; SEARCHES]) -> [B; SEARCHES] {
+        let (cuts, mut below) = (&self.cuts[..], [0; SEARCHES]);
+        // Each answer is one of so many, from `below` on.
+        let mut count = cuts.len() + 1;
+        while count > 1 {
+            let half = count / 2;
+            for (below, value) in below.iter_mut().zip(values) {
+                *below = select_unpredictable(cuts[*below + half - 1] < value, *below + half, *below);
+            }
+            count -= half;
+        }
+        std::array::from_fn(|at| B::of(select_unpredictable(values[at].is_nan(), MISSING, below[at] as u32 + 1)))
     }
 
     /// The bins that pass a split of this column.

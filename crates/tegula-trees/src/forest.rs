@@ -1,9 +1,11 @@
 //! An ensemble that is ready to score rows.
 
+use std::array::from_fn;
+
 use tegula_core::Result;
 use tegula_simd::{Cpu, Isa};
 
-use crate::bins::{Bin, Column};
+use crate::bins::{Bin, Column, SEARCHES};
 use crate::layout::{Copies, Forks};
 use crate::sweep::{ROWS, Sweep};
 use crate::votes::{Real, Votes};
@@ -106,22 +108,22 @@ impl<T: Real, B: Bin> Trees<T, B> {
 
     fn score_row(&self, x: &[T], scores: &mut [T]) {
         let bins = Vec::from_iter(self.columns.iter().map(|column| B::of(column.bin(x[column.feature].into()))));
-        let bins = &bins[..];
-        for (roots, votes) in self.roots.chunks(PATHS).zip(self.votes.chunks(PATHS)) {
+        let (bins, mut leaves) = (&bins[..], Vec::with_capacity(self.roots.len().div_ceil(PATHS)));
+        for roots in self.roots.chunks(PATHS) {
             // A path that starts at a leaf takes no steps of its own.
-            let starts = std::array::from_fn(|path| roots.get(path).copied().unwrap_or(0));
-            for (votes, leaf) in votes.iter().zip(self.paths.walk(starts, |_, column| bins[column])) {
-                votes.cast_one(leaf as usize, scores, self.aggregate);
-            }
+            let starts = from_fn(|path| roots.get(path).copied().unwrap_or(0));
+            leaves.push(self.paths.walk(starts, move |_, column| bins[column]));
         }
+        Votes::cast_each(&self.votes, leaves.as_flattened(), scores, self.aggregate);
     }
 
     fn score_block(&self, isa: Isa, x: &[T], width: usize, scores: &mut [T]) {
         let rows = scores.len() / self.targets;
         let mut bins = vec![[B::default(); ROWS]; self.columns.len()];
         for (column, bins) in self.columns.iter().zip(&mut bins) {
-            for (row, bin) in bins[..rows].iter_mut().enumerate() {
-                *bin = B::of(column.bin(x[row * width + column.feature].into()));
+            for (first, bins) in (0..rows).step_by(SEARCHES).zip(bins.as_chunks_mut().0) {
+                let row = |offset: usize| (first + offset).min(rows - 1);
+                *bins = column.bins(from_fn(|offset| x[row(offset) * width + column.feature].into()));
             }
         }
         let bins = &bins[..];
@@ -134,7 +136,8 @@ impl<T: Real, B: Bin> Trees<T, B> {
                 votes.cast(leaves.iter().map(|&leaf| leaf.into() as usize), scores, self.targets, self.aggregate);
             } else {
                 for (first, scores) in (0..ROWS).step_by(PATHS).zip(scores.chunks_mut(PATHS * self.targets)) {
-                    let leaves = self.paths.walk([root; PATHS], |path, column| bins[column][(first + path) % ROWS]);
+                    let leaves =
+                        self.paths.walk([root; PATHS], move |path, column| bins[column][(first + path) % ROWS]);
                     votes.cast(leaves.iter().map(|&leaf| leaf as usize), scores, self.targets, self.aggregate);
                 }
             }

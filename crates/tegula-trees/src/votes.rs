@@ -87,8 +87,25 @@ impl<T: Real> Votes<T> {
         }
     }
 
+    /// Counts the votes of one leaf of each tree in one row of scores.
+    pub fn cast_each(trees: &[Self], leaves: &[u32], scores: &mut [T], aggregate: Aggregate) {
+        let each = trees.iter().zip(leaves);
+        let [score] = scores else {
+            return each.for_each(|(votes, &leaf)| votes.cast_one(leaf as usize, scores, aggregate));
+        };
+        // A lone score stays in a register, so that no addition waits for a store.
+        *score = each.fold(*score, |score, (votes, &leaf)| match votes {
+            Self::Addends { weights, .. } => score + weights[leaf as usize],
+            Self::Lists { .. } => {
+                let mut scores = [score];
+                votes.cast_one(leaf as usize, &mut scores, aggregate);
+                scores[0]
+            }
+        });
+    }
+
     #[inline(always)]
-    pub fn cast_one(&self, leaf: usize, scores: &mut [T], aggregate: Aggregate) {
+    fn cast_one(&self, leaf: usize, scores: &mut [T], aggregate: Aggregate) {
         match self {
             Self::Addends { target, weights } => scores[*target] = scores[*target] + weights[leaf],
             Self::Lists { starts, votes } => {

@@ -49,7 +49,8 @@ impl<B: Bin> Paths<B> {
         }
     }
 
-    #[inline(always)]
+    /// Out of line, so that it has all the registers.
+    #[inline(never)]
     fn walk_with(
         &self,
         mut paths: [u32; PATHS],
