@@ -110,7 +110,8 @@ def main() -> None:
         # ONNX Runtime may be quicker on one thread, and gets whichever suits it.
         sessions = [session(tegula, path, arguments.threads)]
         sessions += [session(onnxruntime, path, threads) for threads in {1, arguments.threads}]
-        if not np.allclose(*(scores(it.run(None, {"X": x})) for it in sessions[:2]), atol=1e-5):
+        our_scores, their_scores = (scores(it.run(None, {"X": x})) for it in sessions[:2])
+        if not np.allclose(our_scores, their_scores, atol=1e-5):
             sys.exit(f"Our scores are not ONNX Runtime's for {name}.")
         for rows in BATCHES:
             feeds = itertools.cycle([{"X": batch} for batch in x.reshape(-1, rows, FEATURES)])

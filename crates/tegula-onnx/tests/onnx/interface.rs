@@ -139,3 +139,29 @@ fn half_precision_fuses_as_single_precision_does() {
     assert_eq!(fused.remove("matmul"), Some(1));
     assert_eq!(fused.values().sum::<usize>(), 2, "only the conversions at either end are left: {fused:?}");
 }
+
+#[test]
+fn the_short_way_through_one_segment_gives_the_same_outputs() {
+    // An input that is also an output makes the second model take the general way.
+    let models = [&["sum", "half", "sum"][..], &["sum", "half", "sum", "b"]].map(|outputs| {
+        let nodes = [node("half = Mul(a, w)"), node("sum = Add(half, b)")];
+        graph(&["b: float[n]", "w: float[1]", "a: float[n]"], nodes, outputs)
+            .weight("w", &[0.5_f32], &[1])
+            .load()
+            .unwrap()
+    });
+    let (a, b) = (("a", vector(&[2.0_f32, 4.0])), ("b", vector(&[10.0_f32, 20.0])));
+    let usual = vec![a.clone(), b.clone()];
+    let runs = [
+        (usual.clone(), [11.0, 22.0]),
+        (vec![b, ("w", vector(&[2.0_f32])), a.clone()], [14.0, 28.0]),
+        (usual.clone(), [11.0, 22.0]),
+        (vec![a, ("b", vector(&[1.0_f32]))], [2.0, 3.0]),
+        (usual, [11.0, 22.0]),
+    ];
+    for (inputs, sum) in runs.iter().flat_map(|run| [run; 2]) {
+        let [whole, general] = models.each_ref().map(|model| model.run_named(inputs, &Default::default()).unwrap());
+        assert_eq!(elements::<f32>(&whole[0]), sum);
+        assert!(whole.iter().map(elements::<f32>).eq(general[..3].iter().map(elements::<f32>)));
+    }
+}
